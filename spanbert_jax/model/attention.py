@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from spanbert_jax.model.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.model.execution import Execution
+from spanbert_jax.model.products import multiply, similarities
 
 Heads = Float[Array, "batch heads length head_size"]
 Head = Float[Array, "batch length head_size"]
@@ -34,11 +35,11 @@ def attend(
     # The length x length weights dwarf all other activations, so they are recomputed, not kept.
     @jax.checkpoint
     def attend_head(head: Array, query: Head, key: Head, value: Head) -> Head:
-        scores = jnp.einsum("bqd,bkd->bqk", query, key, preferred_element_type=jnp.float32)
+        scores = similarities(query, key, execution)
         same_segment = segment_ids[:, :, None] == segment_ids[:, None, :]
         weights = jax.nn.softmax(jnp.where(same_segment, scores, jnp.finfo(jnp.float32).min))
         weights = dropout(weights, dropout_rate, fork(dropout_keys, head))
-        return jnp.einsum("bqk,bkd->bqd", weights.astype(value.dtype), value)
+        return multiply(weights.astype(value.dtype), value, execution)
 
     heads = jnp.arange(query.shape[1])
     if execution.attention == "xla":

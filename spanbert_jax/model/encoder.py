@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from spanbert_jax.config import ModelConfig
@@ -13,6 +14,8 @@ from spanbert_jax.model.layers import dense, embedding, gelu, layer_norm
 
 Hidden = Float[Array, "batch length hidden"]
 Ids = Int[Array, "batch length"]
+
+_KEPT = "kept"
 
 
 class EncoderLayer(nnx.Module):
@@ -30,14 +33,14 @@ class EncoderLayer(nnx.Module):
         config = self.config
         x = self.execution.shard_rows(x)
         projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
-        query, key, value = jnp.unstack(projected.transpose(2, 0, 3, 1, 4))
+        query, key, value = jnp.unstack(_keep(projected.transpose(2, 0, 3, 1, 4)))
         attended = attend(
             query, key, value, segment_ids, config.attention_dropout, fork(keys, 0), self.execution
         )
-        update = self.attention_output(attended.swapaxes(1, 2).reshape(x.shape))
-        x = self.attention_norm(x + dropout(update, config.dropout, fork(keys, 1)))
-        update = self.mlp_output(gelu(self.execution.shard_rows(self.mlp_input(x))))
-        return self.mlp_norm(x + dropout(update, config.dropout, fork(keys, 2)))
+        update = self.attention_output(_keep(attended.swapaxes(1, 2).reshape(x.shape)))
+        x = self.attention_norm(_keep(x + dropout(update, config.dropout, fork(keys, 1))))
+        update = self.mlp_output(gelu(_keep(self.execution.shard_rows(self.mlp_input(x)))))
+        return self.mlp_norm(_keep(x + dropout(update, config.dropout, fork(keys, 2))))
 
 
 class Encoder(nnx.Module):
@@ -92,7 +95,14 @@ class Encoder(nnx.Module):
             index, layer_weights = layer
             return nnx.merge(structure, layer_weights)(x, segment_ids, fork(keys, index)), None
 
-        body = jax.checkpoint(run_layer) if self.execution.remat else run_layer
+        body = run_layer
+        if self.execution.remat:
+            body = jax.checkpoint(run_layer)
+        elif self.execution.remat_cheap_parts:
+            policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+            body = jax.checkpoint(
+                run_layer, policy=policy, prevent_cse=not self.execution.scan_layers
+            )
         if self.execution.scan_layers:
             return jax.lax.scan(body, x, stacked)[0]
         leaves, tree = jax.tree.flatten(stacked)
@@ -100,6 +110,11 @@ class Encoder(nnx.Module):
         for layer in zip(*map(jnp.unstack, leaves), strict=True):
             x, _ = body(x, jax.tree.unflatten(tree, layer))
         return x
+
+
+def _keep(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Marks what `remat_cheap_parts` keeps for the backward pass."""
+    return checkpoint_name(x, _KEPT)
 
 
 def _positions_in_segments(segment_ids: Ids) -> Ids:

@@ -14,8 +14,10 @@ AttentionPath = Literal["xla", "xla_by_head", "splash", "splash_interpreted"]
 class Execution:
     dtype: Literal["float32", "bfloat16"] = "float32"
     attention: AttentionPath = "xla"
-    remat: bool = False
+    remat: bool = False  # The backward pass redoes each layer,
+    remat_cheap_parts: bool = False  # or only what lies between its matrix products.
     scan_layers: bool = True
+    cpu_gradients: bool = False  # Only for float32, and only for reverse-mode autodiff.
     row_sharding: jax.sharding.NamedSharding | None = None
 
     def precision(self) -> contextlib.AbstractContextManager[None]:

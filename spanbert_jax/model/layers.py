@@ -1,5 +1,7 @@
 """Flax's layers with BERT's settings: float32 weights, computed in the execution's dtype."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -7,12 +9,16 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from spanbert_jax.model.execution import Execution
+from spanbert_jax.model.products import cpu_dot_general
 
 _INIT = nnx.initializers.normal(stddev=0.02)
 
 
 def dense(inputs: int, outputs: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, kernel_init=_INIT, dtype=execution.dtype, rngs=rngs)
+    product: Any = cpu_dot_general if execution.cpu_gradients else jax.lax.dot_general
+    return nnx.Linear(
+        inputs, outputs, kernel_init=_INIT, dtype=execution.dtype, dot_general=product, rngs=rngs
+    )
 
 
 def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
@@ -34,6 +40,7 @@ def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def cross_entropy(
-    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*#batch"]
 ) -> Float[Array, "*batch"]:
+    labels = jnp.broadcast_to(labels, logits.shape[:-1])
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels)

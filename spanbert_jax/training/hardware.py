@@ -10,6 +10,8 @@ from spanbert_jax.model.execution import AttentionPath, Execution
 from spanbert_jax.training.mesh import row_sharding
 
 GIB = 2**30
+# A CPU is fastest when a pass is small enough for its activations to stay in the cache.
+_CPU_TOKENS_PER_PASS = 1024
 
 
 class Chip(NamedTuple):
@@ -34,7 +36,7 @@ def chip_of(mesh: Mesh) -> Chip | None:
 
 
 def choose_execution(config: Config, mesh: Mesh) -> Execution:
-    platform, train = mesh.devices.flat[0].platform, config.train
+    platform, train = _platform(mesh), config.train
     dtype = train.precision
     if dtype == "auto":
         dtype = "float32" if platform == "cpu" else "bfloat16"
@@ -42,15 +44,25 @@ def choose_execution(config: Config, mesh: Mesh) -> Execution:
         dtype=dtype,
         attention=choose_attention(config, platform)[0],
         remat=train.remat,
+        remat_cheap_parts=platform == "cpu",  # On a TPU it would save memory, but cost time.
         scan_layers=train.scan_layers,
+        cpu_gradients=platform == "cpu" and dtype == "float32",
         row_sharding=row_sharding(mesh),
     )
 
 
 def inference_execution(mesh: Mesh) -> Execution:
     """Float32 everywhere, so that predictions hardly depend on the device."""
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    on_cpu = _platform(mesh) == "cpu"
     return Execution(attention="xla_by_head" if on_cpu else "xla", row_sharding=row_sharding(mesh))
+
+
+def most_rows_per_pass(config: Config, mesh: Mesh) -> int:
+    """On one device."""
+    most = config.train.microbatch_size
+    if _platform(mesh) != "cpu":
+        return most
+    return min(most, max(1, _CPU_TOKENS_PER_PASS // config.data.max_length))
 
 
 def choose_attention(config: Config, platform: str) -> tuple[AttentionPath, str]:
@@ -62,8 +74,9 @@ def choose_attention(config: Config, platform: str) -> tuple[AttentionPath, str]
     if config.model.attention_dropout:
         return "xla", "XLA (splash needs model.attention_dropout=0)"
     if config.data.max_length % SPLASH_LENGTH_MULTIPLE:
-        return (
-            "xla",
-            f"XLA (splash needs a multiple of {SPLASH_LENGTH_MULTIPLE} as data.max_length)",
-        )
+        return "xla", f"XLA (splash needs data.max_length to divide by {SPLASH_LENGTH_MULTIPLE})"
     return "splash", "Pallas splash"
+
+
+def _platform(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform

@@ -9,7 +9,7 @@ import jax
 from jax.experimental import topologies
 
 from spanbert_jax.errors import UserError
-from spanbert_jax.training.hardware import chip_of
+from spanbert_jax.training.hardware import chip_of, most_rows_per_pass
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Programs, count_microbatches
 
@@ -88,7 +88,7 @@ def plan(programs: Programs, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
 def ways_to_save_memory(programs: Programs) -> list[str]:
     """Cheapest first. None of them changes the results."""
     config, mesh = programs.config, programs.mesh
-    rows = min(config.train.batch_size // mesh.size, config.train.microbatch_size)
+    rows = min(config.train.batch_size // mesh.size, most_rows_per_pass(config, mesh))
     ways = {
         f"--config.train.microbatch_size={rows // 2}": rows > 1,
         "--config.train.remat=true": not config.train.remat,

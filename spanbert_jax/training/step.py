@@ -15,7 +15,7 @@ from spanbert_jax.config import Config
 from spanbert_jax.model.blueprint import Blueprint, Params
 from spanbert_jax.model.dropout import DropoutKeys
 from spanbert_jax.training import mesh as meshes
-from spanbert_jax.training.hardware import choose_execution
+from spanbert_jax.training.hardware import choose_execution, most_rows_per_pass
 from spanbert_jax.training.optimizer import build_optimizer, learning_rate
 from spanbert_jax.training.task import Batch, Mean, Task
 
@@ -154,16 +154,16 @@ def total_loss(means: Means) -> Any:
 
 
 def count_microbatches(rows: int, config: Config, mesh: Mesh) -> int:
-    """The fewest equal passes that put at most `train.microbatch_size` rows on a device."""
+    """The fewest equal passes that put no more rows on a device than it should have."""
     meshes.check_batch_divides(rows, mesh)
     each = rows // mesh.size
-    most = min(each, config.train.microbatch_size)
+    most = min(each, most_rows_per_pass(config, mesh))
     return each // max(size for size in range(1, most + 1) if each % size == 0)
 
 
 def padded_rows(rows: int, config: Config, mesh: Mesh) -> int:
     """Rounds up to equal passes on every device."""
-    passes = -(-rows // (mesh.size * config.train.microbatch_size))
+    passes = -(-rows // (mesh.size * most_rows_per_pass(config, mesh)))
     return -(-rows // (mesh.size * passes)) * mesh.size * passes
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -21,20 +23,41 @@ def test_a_packed_block_equals_the_block_alone():
         )
 
 
-def test_remat_and_unrolling_change_nothing_with_dropout_on():
-    def loss_and_gradients(execution):
-        task, model = lively_model(micro_config(), execution)
-        batch, keys = (
-            masked_batch(task, random_rows(2, 64)),
-            jax.random.bits(jax.random.key(0), (2, 2)),
-        )
-        measure = nnx.value_and_grad(
-            lambda m: task.measure(m, batch, keys)["sbo_loss"].total.mean()
-        )
-        return jax.tree.leaves(nnx.jit(measure)(model))
+@functools.cache
+def loss_and_gradients(execution):
+    task, model = lively_model(micro_config(), execution)
+    batch, keys = masked_batch(task, random_rows(2, 64)), jax.random.bits(jax.random.key(0), (2, 2))
 
-    other = Execution(remat=True, scan_layers=False)
-    assert_trees_close(loss_and_gradients(other), loss_and_gradients(Execution()), 1e-4)
+    def loss(model):
+        means = task.measure(model, batch, keys)
+        return means["sbo_loss"].total.mean() + means["mlm_loss"].total.mean() / 3
+
+    return jax.tree.leaves(nnx.jit(nnx.value_and_grad(loss))(model))
+
+
+@pytest.mark.parametrize(
+    "execution",
+    [
+        pytest.param(Execution(remat=True, scan_layers=False), id="remat, unrolled"),
+        pytest.param(
+            Execution(attention="xla_by_head", remat_cheap_parts=True, cpu_gradients=True),
+            id="as on a CPU",
+        ),
+    ],
+)
+def test_executions_agree_with_dropout_on(execution):
+    assert_trees_close(loss_and_gradients(execution), loss_and_gradients(Execution()), 1e-4)
+
+
+def test_the_public_encoder_differentiates_in_forward_mode_too():
+    structure, weights = nnx.split(lively_model(micro_config())[1].encoder)
+
+    def output(scale):
+        scaled = jax.tree.map(lambda x: scale * x, weights)
+        return nnx.merge(structure, scaled)(jax.numpy.arange(8)[None])[0, 0, 0]
+
+    forward, reverse = jax.jit(jax.jacfwd(output))(1.0), jax.jit(jax.grad(output))(1.0)
+    np.testing.assert_allclose(forward, reverse, rtol=1e-3)
 
 
 def test_base_has_berts_number_of_weights():

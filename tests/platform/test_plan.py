@@ -3,6 +3,7 @@
 import json
 import re
 
+import jax
 import pytest
 
 from spanbert_jax.tasks.coref.segments import Shape, fill_row
@@ -10,7 +11,7 @@ from spanbert_jax.tasks.coref.task import Coreference
 from spanbert_jax.tasks.finetuning.job import Objective
 from spanbert_jax.tasks.pretrain.objective import Pretraining
 from spanbert_jax.training import planning
-from spanbert_jax.training.mesh import build_mesh
+from spanbert_jax.training.mesh import build_mesh, row_sharding
 from spanbert_jax.training.step import Programs
 from tests.harness import flags, micro_config, run_here
 
@@ -35,9 +36,22 @@ def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
     )
     text = planning.compile_step(programs, task.row_shapes()).as_text()
     assert programs.execution.dtype == "bfloat16"
-    assert ("tpu_custom_call" in text) == splash
+    # One kernel forward and one backward; a third would be recomputation.
+    assert text.count('custom_call_target="tpu_custom_call"') == 2 * splash
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
     assert not re.search(r"\[\d+,128,600\]", text)
+
+
+def test_masking_compiles_for_v5e_and_moves_nothing():
+    config = micro_config(SMALL)
+    task = Pretraining.without_data(config, 600)
+    mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
+    rows = {
+        name: jax.ShapeDtypeStruct((32, *x.shape), x.dtype, sharding=row_sharding(mesh))
+        for name, x in task.row_shapes().items()
+    }
+    text = Programs(task, config, mesh).augment.lower(0, 0, rows).compile().as_text()
+    assert not re.findall(COLLECTIVE, text)
 
 
 def test_the_coreference_step_compiles_for_v5e():

@@ -27,7 +27,7 @@ def test_both_heads_and_losses_match_a_plain_reference():
     rows = random_rows(6, 64)
     batch = masked_batch(task, rows)
     encoded = np.float64(model.encoder(batch.spans.inputs, batch.segment_ids))
-    logits, weights = np.asarray(model(batch)["sbo"]), weights_of(model)
+    logits, weights = np.asarray(model(batch).pieces[:, 1]), weights_of(model)
     embeddings, mlm, sbo = weights["encoder"]["tokens"]["embedding"], weights["mlm"], weights["sbo"]
 
     mlm_losses, sbo_losses = [], []

@@ -76,7 +76,7 @@ def test_hidden_states_logits_and_gradients_match():
     real = tokens != PAD
     assert_trees_close(hidden[real], output.hidden_states[-1].detach().numpy()[real], 1e-4)
     assert_trees_close(
-        model(batch)["mlm"][spans.valid], output.logits.detach().numpy()[targets], 1e-4
+        model(batch).pieces[:, 0][spans.valid], output.logits.detach().numpy()[targets], 1e-4
     )
     assert loss == pytest.approx(output.loss.item(), abs=1e-4)
     assert_trees_close(

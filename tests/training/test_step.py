@@ -10,7 +10,7 @@ from spanbert_jax.tasks.pretrain.objective import Pretraining
 from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.optimizer import build_optimizer, learning_rate
-from spanbert_jax.training.step import Programs, count_microbatches, total_loss
+from spanbert_jax.training.step import Programs, count_microbatches, padded_rows, total_loss
 from tests.examples import make_row, random_rows, vocabulary
 from tests.harness import assert_trees_close, micro_config
 
@@ -129,6 +129,16 @@ def test_microbatches_are_equal_and_within_the_limit():
     mesh = build_mesh(MeshConfig(), jax.devices())
     sizes = {256: 8, 32: 1, 40: 2, 44: 11}
     assert {n: count_microbatches(n, micro_config(), mesh) for n in sizes} == sizes
+
+
+@pytest.mark.parametrize(
+    ("length", "passes", "padded"), [(64, 2, 28), (384, 8, 32), (2048, 16, 28)]
+)
+def test_a_cpu_takes_fewer_long_rows_at_a_time(length, passes, padded):
+    config = micro_config({"data.max_length": length, "model.max_positions": length})
+    mesh = build_mesh(MeshConfig(), jax.devices())
+    assert count_microbatches(64, config, mesh) == passes
+    assert padded_rows(25, config, mesh) == padded
 
 
 def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():

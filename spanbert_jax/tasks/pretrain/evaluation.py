@@ -30,11 +30,11 @@ class _BySpanLength(Pretraining):
     def measure(
         self, model: PretrainingModel, batch: MaskedRows, dropout_keys: DropoutKeys
     ) -> dict[str, Mean]:
-        spans, logits = batch.spans, model(batch)
+        spans, logits = batch.spans, model(batch).pieces
         lengths = jnp.minimum(spans.span_ends - spans.span_starts, _LONGEST_LISTED)
         means = {}
-        for head, counted in self.targets_of_heads(spans).items():
-            scores = logits[head]
+        for index, (head, counted) in enumerate(self.targets_of_heads(spans).items()):
+            scores = logits[:, index]
             figures = {
                 "loss": cross_entropy(scores, spans.labels),
                 "accuracy": 100.0 * (scores.argmax(axis=-1) == spans.labels),

@@ -15,10 +15,13 @@ from spanbert_jax.masking import MaskedSpans, MaskingVocabulary, mask_spans, max
 from spanbert_jax.model.dropout import DropoutKeys
 from spanbert_jax.model.encoder import Encoder
 from spanbert_jax.model.execution import Execution
-from spanbert_jax.model.heads import MaskedLanguageHead, SpanBoundaryHead, TargetVectors
+from spanbert_jax.model.heads import MaskedLanguageHead, SpanBoundaryHead
 from spanbert_jax.model.layers import cross_entropy, dense
+from spanbert_jax.model.products import add_biases
 from spanbert_jax.model.token_model import encoder_flops
 from spanbert_jax.training.task import Mean
+
+PieceLogits = Float[Array, "batch heads targets vocab"]  # MLM, then SBO.
 
 
 class MaskedRows(NamedTuple):
@@ -27,6 +30,11 @@ class MaskedRows(NamedTuple):
     # Only in the two-segment baseline:
     token_types: Int[Array, "*batch length"] | None = None
     is_next: Bool[Array, "*batch"] | None = None
+
+
+class Logits(NamedTuple):
+    pieces: PieceLogits
+    is_next: Float[Array, "batch 2"] | None = None
 
 
 class PretrainingModel(nnx.Module):
@@ -42,26 +50,29 @@ class PretrainingModel(nnx.Module):
             self.pooler = dense(sizes.hidden_size, sizes.hidden_size, execution, rngs)
             self.nsp = dense(sizes.hidden_size, 2, Execution(), rngs)
 
-    def __call__(self, rows: MaskedRows, dropout_keys: DropoutKeys = None) -> dict[str, Array]:
-        """Each head's logits: `[batch, targets, vocab]`, or for NSP `[batch, 2]`."""
+    def __call__(self, rows: MaskedRows, dropout_keys: DropoutKeys = None) -> Logits:
         spans = rows.spans
         encoded = self.encoder(
             spans.inputs, rows.segment_ids, token_types=rows.token_types, dropout_keys=dropout_keys
         )
-        logits = {"mlm": self._score(self.mlm(encoded, spans.positions), self.mlm.bias[...])}
+        vectors, biases = [self.mlm(encoded, spans.positions)], [self.mlm.bias[...]]
         if self.objective.sbo:
-            vectors = self.sbo(encoded, spans.positions, spans.span_starts, spans.span_ends)
-            logits["sbo"] = self._score(vectors, self.sbo.bias[...])
-        if self.objective.nsp:
-            logits["nsp"] = self.nsp(jnp.tanh(self.pooler(encoded[:, 0])))
-        return logits
+            vectors.append(self.sbo(encoded, spans.positions, spans.span_starts, spans.span_ends))
+            biases.append(self.sbo.bias[...])
+        # One product for both heads reads the embeddings, and writes their gradient, only once.
+        pieces = self._score(jnp.stack(vectors, axis=1), jnp.stack(biases))
+        if not self.objective.nsp:
+            return Logits(pieces)
+        return Logits(pieces, self.nsp(jnp.tanh(self.pooler(encoded[:, 0]))))
 
     def _score(
-        self, vectors: TargetVectors, bias: Float[Array, " vocab"]
-    ) -> Float[Array, "batch targets vocab"]:
+        self,
+        vectors: Float[Array, "batch heads targets hidden"],
+        biases: Float[Array, "heads vocab"],
+    ) -> PieceLogits:
         tied = self.encoder.tokens.embedding[...].astype(vectors.dtype)
-        scores = jnp.einsum("btd,vd->btv", vectors, tied, preferred_element_type=jnp.float32)
-        return self.execution.shard_rows(scores) + bias
+        scores = jnp.einsum("bhtd,vd->bhtv", vectors, tied, preferred_element_type=jnp.float32)
+        return add_biases(self.execution.shard_rows(scores), biases, self.execution)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,13 +115,13 @@ class Pretraining:
     ) -> dict[str, Mean]:
         logits, each_row = model(batch, dropout_keys), jnp.ones(len(batch.segment_ids))
         means = {"tokens": Mean((batch.segment_ids > 0).sum(axis=1), each_row)}
-        for head, counted in self.targets_of_heads(batch.spans).items():
-            losses = cross_entropy(logits[head], batch.spans.labels)
-            means[f"{head}_loss"] = Mean(losses.sum(axis=1, where=counted), counted.sum(axis=1))
-        if batch.is_next is not None:
+        losses = cross_entropy(logits.pieces, batch.spans.labels[:, None])
+        for index, (head, counted) in enumerate(self.targets_of_heads(batch.spans).items()):
+            means[f"{head}_loss"] = Mean(losses[:, index].sum(1, where=counted), counted.sum(1))
+        if batch.is_next is not None and logits.is_next is not None:
             labels = jnp.where(batch.is_next, 0, 1)  # As BERT numbers them.
-            means["nsp_loss"] = Mean(cross_entropy(logits["nsp"], labels), each_row)
-            means["nsp_accuracy"] = Mean(100 * (logits["nsp"].argmax(axis=1) == labels), each_row)
+            means["nsp_loss"] = Mean(cross_entropy(logits.is_next, labels), each_row)
+            means["nsp_accuracy"] = Mean(100 * (logits.is_next.argmax(1) == labels), each_row)
         return means
 
     def targets_of_heads(self, spans: MaskedSpans) -> dict[str, Bool[Array, "batch targets"]]:
