@@ -2,7 +2,8 @@
 
     python -m benchmarks.pretraining_step [--corpus=PATH] [--shapes small base] [--flax=PYTHON]
 
-Each contender runs in a process of its own, in turn, so that its peak memory is its own.
+Each contender runs in a process of its own, in turn, so that its peak memory is its own. That
+is repeated for --rounds, and medians are shown, since a shared machine's speed drifts.
 All use float32, dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. The Flax peer
 needs transformers 4, and so the Python of another environment.
 """
@@ -164,7 +165,7 @@ def _time_steps(step: Callable[[int], None], count: int) -> float:
     return statistics.median(seconds[WARM_UP_STEPS:])
 
 
-def compare(shape: str, corpus: str, peers: dict[str, str]) -> None:
+def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int) -> None:
     """`peers` gives each one's Python."""
 
     def measure(name: str) -> dict[str, Any]:
@@ -172,23 +173,30 @@ def compare(shape: str, corpus: str, peers: dict[str, str]) -> None:
         python = peers.get(name, sys.executable)
         return measure_apart("benchmarks.pretraining_step", *arguments, python=python)
 
-    limit, we = measure("products")["rate"], measure("ours")
-    rate = we["flops"] / we["seconds"]
+    results = [
+        {name: measure(name) for name in ("products", "ours", *peers)} for _ in range(rounds)
+    ]
+
+    def median(name: str, figure: str) -> float:
+        return statistics.median(each[name][figure] for each in results)
+
+    we, limit = results[0]["ours"], median("products", "rate")
+    seconds, memory = median("ours", "seconds"), median("ours", "memory")
+    rate = we["flops"] / seconds
     print(
-        f"{shape}: ours {we['seconds']:.2f} s a step on {we['device']}, "
-        f"peak memory {we['memory'] / 1e9:.2f} GB\n"
+        f"{shape}: ours {seconds:.2f} s a step on {we['device']}, in {memory / 1e9:.2f} GB\n"
         f"  {rate / 1e9:.0f} model GFLOP/s, {rate / limit:.0%} of the {limit / 1e9:.0f} of matrix "
         f"products alone\n"
-        f"  {we['compilations']} compilation, input and masking {we['input_wait']:.2%} of the "
-        f"time, {we['real_positions']:.1%} real positions",
-        flush=True,
+        f"  {we['compilations']} compilation, input and masking {median('ours', 'input_wait'):.2%} "
+        f"of the time, {we['real_positions']:.1%} real positions"
     )
     for name in peers:
-        peer = measure(name)
+        ratios = [each[name]["seconds"] / each["ours"]["seconds"] for each in results]
         print(
-            f"  {name}: {peer['seconds']:.2f} s on {peer['device']}, {peer['memory'] / 1e9:.2f} GB"
-            f"; ours has {peer['seconds'] / we['seconds']:.2f}x its step rate in "
-            f"{we['memory'] / peer['memory']:.0%} of its memory",
+            f"  {name}: {median(name, 'seconds'):.2f} s on {results[0][name]['device']}, "
+            f"{median(name, 'memory') / 1e9:.2f} GB; ours has {statistics.median(ratios):.2f}x its "
+            f"step rate ({min(ratios):.2f} to {max(ratios):.2f}) in "
+            f"{memory / median(name, 'memory'):.0%} of its memory",
             flush=True,
         )
 
@@ -198,6 +206,7 @@ def main() -> None:
     parser.add_argument("--corpus", default="builtin:pydoc")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--flax", metavar="PYTHON")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
@@ -206,7 +215,7 @@ def main() -> None:
         return
     peers = {"pytorch": sys.executable} | ({"flax": options.flax} if options.flax else {})
     for shape in options.shapes:
-        compare(shape, options.corpus, peers)
+        compare(shape, options.corpus, peers, options.rounds)
 
 
 if __name__ == "__main__":
