@@ -5,20 +5,19 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatch
 from typing import Any
 
 from spanbert_jax import storage
 from spanbert_jax.api import Model
 from spanbert_jax.cli.loading import model_from
 from spanbert_jax.console import counted, log
-from spanbert_jax.data import text_files
+from spanbert_jax.data import text_files, tfds
 from spanbert_jax.data.listing import list_files, split_names
 from spanbert_jax.errors import UserError
 from spanbert_jax.interop.pretrained import Pretrained
 from spanbert_jax.tasks.coref.page import coloured, whole_page
 from spanbert_jax.tasks.finetuning.evaluation import predict_file
-from spanbert_jax.tasks.finetuning.files import field, identify
+from spanbert_jax.tasks.finetuning.files import field, identify, split_half
 from spanbert_jax.tasks.registry import bound_task
 
 
@@ -41,17 +40,16 @@ def run(arguments: argparse.Namespace) -> None:
 def _checked_output(name: str, flag: str, source: str) -> storage.Path:
     path = storage.as_path(name)
     is_special = os.path.exists(path) and (not os.path.isfile(path) or os.path.islink(path))
-    inputs = (
-        str(storage.as_path(x.removesuffix("@dev").removesuffix("@test")))
-        for x in split_names([source])
-    )
-    is_input = any(
-        x == str(path) or fnmatch(str(path), x) or str(path).startswith(f"{x}/") for x in inputs
-    )
-    if is_special or (is_input and path.exists()):
+    if is_special or (path.exists() and _is_among(path, source)):
         raise UserError(f"{flag}={path} is an input, or not a plain file. Name a new file.")
     storage.check_writable(path.parent)
     return path
+
+
+def _is_among(path: storage.Path, source: str) -> bool:
+    names = [split_half(x)[0] for x in split_names([source]) if not x.startswith(tfds.PREFIX)]
+    inputs = {os.path.realpath(each) for name in names for each in _paths(name)}
+    return os.path.realpath(path) in inputs
 
 
 def _fill_files(pretrained: Pretrained, source: str, output: storage.Path) -> None:

@@ -50,13 +50,11 @@ class DataFile(NamedTuple):
     def tfds_records(self) -> Iterator[tuple[str, dict[str, list[Any]]]]:
         for path in self.paths:
             for number, record in tfds.read_examples(path):
-                yield (
-                    f"{path}, record {number}",
-                    {
-                        name: [x.decode() if isinstance(x, bytes) else x for x in values]
-                        for name, values in record.items()
-                    },
-                )
+                decoded = {
+                    name: [x.decode() if isinstance(x, bytes) else x for x in values]
+                    for name, values in record.items()
+                }
+                yield f"{path}, record {number}", decoded
 
 
 def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[DataFile]:
@@ -67,7 +65,7 @@ def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[Dat
             shards = tfds.shard_paths(name, "train" if is_train else "validation", tfds_dir)
             files.append(DataFile(name, [storage.as_path(shard) for shard in shards]))
             continue
-        name, half = name.rsplit("@", 1) if name.endswith(_HALVES) else (name, None)
+        name, half = split_half(name)
         paths = [file.path for file in list_files(name, key)]
         if storage.as_path(name).is_dir():
             paths = _of_one_split(paths, storage.as_path(name), key)
@@ -75,6 +73,12 @@ def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[Dat
     if not files:
         raise UserError(f"{key} names no file. Set it to your examples.")
     return files
+
+
+def split_half(name: str) -> tuple[str, str | None]:
+    """`dev.jsonl@test` names one half of a file."""
+    path, _, half = name.rpartition("@")
+    return (path, half) if name.endswith(_HALVES) else (name, None)
 
 
 def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> list[storage.Path]:

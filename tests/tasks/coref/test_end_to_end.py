@@ -92,6 +92,7 @@ def test_plain_text_from_the_shell(run, model, tmp_path, capsys):
     assert record["clusters"][0][0] == {"text": "The name", "start": 0, "end": 8}
     assert record["replaced"] == expected.replaced() != toy_tasks.STORY
     assert (tmp_path / "a.html").read_text() == expected.html()
-    for source in (tmp_path, tmp_path / "*.txt"):
+    (tmp_path / "link.txt").symlink_to("a.txt")
+    for source in (tmp_path, tmp_path / "*.txt", tmp_path / "link.txt"):
         files = [f"--input={source}", f"--output={tmp_path}/a.txt"]
         assert "is an input" in refusal(capsys, "predict", f"--model={run}", *files)
