@@ -115,14 +115,14 @@ def describe_row(
     opens_word = word_starts | ~is_text | ~jnp.roll(is_text, 1)
     # Draws collide, so covering a share of the row takes more than that share of draws.
     expected_draws = -math.log1p(-config.rate) * length
+    if phrase_lengths is None:
+        phrase_lengths = jnp.zeros_like(tokens)
     return MaskingRow(
         tokens=tokens,
         is_text=is_text,
         word_starts=jax.lax.cummax(jnp.where(opens_word, jnp.arange(length), 0)),
         word_ends=1 + next_where(jnp.append(opens_word[1:], True)),
-        phrase_lengths=jnp.zeros_like(tokens)
-        if phrase_lengths is None
-        else phrase_lengths.astype(jnp.int32),
+        phrase_lengths=phrase_lengths.astype(jnp.int32),
         budget=jnp.minimum(_budget(is_text.sum(), config), max_targets(length, config)),
         draws=math.ceil(expected_draws + math.sqrt(expected_draws)) + _SPARE_DRAWS,
     )
@@ -161,6 +161,5 @@ def _replace(
     random_pieces = jnp.searchsorted(cumulative, tickets, side="right")
     replaced = config.mask_probability + config.random_probability
     pieces = jnp.where(fate < replaced, random_pieces, labels)
-    return jnp.where(fate < config.mask_probability, vocabulary.mask_id, pieces).astype(
-        labels.dtype
-    )
+    pieces = jnp.where(fate < config.mask_probability, vocabulary.mask_id, pieces)
+    return pieces.astype(labels.dtype)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from spanbert_jax.data.documents import Passage, Phrases
+from spanbert_jax.data.text_files import is_number_pair
 from spanbert_jax.data.tokenizer import Tokenized
 from spanbert_jax.errors import UserError
 
@@ -27,8 +28,7 @@ def given_phrases(record: dict[str, Any], field: str, text: str, place: str) -> 
     if (pairs := record.get(field)) is None:
         return None
     for pair in pairs if isinstance(pairs, list) else [pairs]:
-        is_pair = isinstance(pair, list) and list(map(type, pair)) == [int, int]
-        if not (is_pair and 0 <= pair[0] < pair[1] <= len(text)):
+        if not (is_number_pair(pair) and 0 <= pair[0] < pair[1] <= len(text)):
             raise UserError(
                 f"{place}: {field!r} holds {str(pair)[:40]}. Give [start, end] pairs of "
                 f"characters, with 0 <= start < end <= {len(text)}."

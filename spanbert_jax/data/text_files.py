@@ -44,9 +44,9 @@ _BINARY_FORMATS = {
 def plain_suffix(path: storage.Path) -> str:
     """`.jsonl` for `a.JSONL.gz`."""
     name = path.name.lower()
-    return storage.Path(
-        name.rpartition(".")[0] if name.endswith(_COMPRESSED_SUFFIXES) else name
-    ).suffix
+    if name.endswith(_COMPRESSED_SUFFIXES):
+        name = name.rpartition(".")[0]
+    return storage.Path(name).suffix
 
 
 def read_fragments(path: storage.Path) -> Iterator[str]:
@@ -124,6 +124,11 @@ def parse_json(text: str, path: storage.Path, first_line: int, remedy: str) -> A
             f"{path}, line {first_line}: JSON that is nested too deeply or holds a number that is "
             "too long for Python. Simplify the record."
         ) from error
+
+
+def is_number_pair(value: Any) -> bool:
+    """Of a parsed JSON value, in which `true` is no number."""
+    return isinstance(value, list) and list(map(type, value)) == [int, int]
 
 
 def check_unicode(text: str, place: str) -> str:

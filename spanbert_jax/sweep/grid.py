@@ -31,18 +31,19 @@ class Run:
 
 def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list[list[Run]]:
     """For each index: a pre-training run and all that start from it, or one run by itself."""
-    _check_keys(settings | flags)
+    given = settings | flags
+    _check_keys(given)
     _check_flags(settings, flags)
-    seeds = _listed((settings | flags).get("seeds", 0), "seeds")
-    points = _grid_points(_under("grid", settings | flags))
+    seeds = _listed(given.get("seeds", 0), "seeds")
+    points = _grid_points(_under("grid", given))
     tasks = {
         name: _layered(settings, flags, "finetune", f"tasks.{name}")
-        for name in _names("tasks", settings | flags)
+        for name in _names("tasks", given)
     }
     tasks = {name: task for name, task in tasks.items() if task.get("data.train")}
     if not tasks:
         raise UserError("No task of the sweep has data. Set --config.tasks.NAME.data.train=PATH.")
-    variants = _names("variants", settings | flags)
+    variants = _names("variants", given)
     if len(variants) * len(seeds) * len(tasks) * len(points) > MOST_RUNS:
         raise UserError(f"The sweep has more than the limit of {MOST_RUNS:,} runs. Divide it.")
 
@@ -58,13 +59,11 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
     indices = []
     for variant, seed in itertools.product(variants, seeds):
         parts, first = [variant, f"seed{seed}"], []
-        if f"variants.{variant}" not in settings | flags:
+        if f"variants.{variant}" not in given:
             own = _layered(settings, flags, "pretrain", f"variants.{variant}") | {"seed": seed}
             first = [make_run([*parts, "pretrain"], own, variant=variant)]
             start = str(first[0].workdir.path)
-        elif not (
-            start := config_keys.checked("init_from", (settings | flags)[f"variants.{variant}"])
-        ):
+        elif not (start := config_keys.checked("init_from", given[f"variants.{variant}"])):
             continue
         later = [
             make_run(

@@ -69,13 +69,10 @@ class Monitor:
         if self._peak_token_rate:
             figures["mfu"] = 100 * figures["tokens_per_second"] / self._peak_token_rate
 
-        left = datetime.timedelta(
-            seconds=round(seconds / self._steps * (self._config.steps - step))
-        )
-        compiled = step == self._resumed_step + 1
-        status = _describe(figures) + (
-            "" if compiled else f", {_describe_speed(figures)}, {left} left"
-        )
+        status, compiled = _describe(figures), step == self._resumed_step + 1
+        if not compiled:
+            left = round(seconds / self._steps * (self._config.steps - step))
+            status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
         self._bar.set_description_str(status, refresh=False)
         self._bar.update()
         if step in (1, self._config.steps) or step % self._config.log_every == 0:

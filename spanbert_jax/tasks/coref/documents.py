@@ -1,6 +1,7 @@
 """A document of words, and the clusters of its mentions."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,11 @@ class Document(Example):
     @property
     def group(self) -> str:
         return " ".join(self.words)
+
+
+def genre_in(name: str) -> str | None:
+    """OntoNotes begins a document's name with its genre, as in `bc/cctv/00/cctv_0000`."""
+    return name[:2] if re.match(r"[a-z]{2}/", name) else None
 
 
 def clusters_of(mentions: Iterable[tuple[Any, Span]], place: str) -> Clusters:

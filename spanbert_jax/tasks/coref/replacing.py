@@ -36,9 +36,8 @@ def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
     edits = []
     for name, cluster in named:
         whole = [x for x in cluster if _bare(x).casefold() == name.casefold()]
-        if (
-            whole[0].start in pronouns and pronouns[whole[0].start][0] != name
-        ):  # "her dog" is named "Ann's dog".
+        # "her dog" is named "Ann's dog".
+        if whole[0].start in pronouns and pronouns[whole[0].start][0] != name:
             owner, pronoun = pronouns[whole[0].start]
             name = _inflected(owner, pronoun, text) + name[len(pronoun.text) :]
         edits += [

@@ -49,12 +49,11 @@ def _read_squad(path: storage.Path) -> Iterator[Question]:
     for place, paragraph, entry in entries:
         key = str(field(entry, "id", str | int, place))
         place = f"{place}, id {key}"
-        located = (
-            [] if entry.get("is_impossible") is True else _located(entry.get("answers"), place)
-        )
-        yield _question(
-            key, place, entry, paragraph, located if located or is_version_2 else None, is_version_2
-        )
+        answers = [] if entry.get("is_impossible") is True else entry.get("answers")
+        located = _located(answers, place)
+        if not (located or is_version_2):
+            located = None  # Version 1 always has an answer, so this question is unlabelled.
+        yield _question(key, place, entry, paragraph, located, is_version_2)
 
 
 def _read_flat(path: storage.Path) -> Iterator[Question]:
@@ -84,7 +83,7 @@ def _read_mrqa(path: storage.Path) -> Iterator[Question]:
             spans = [
                 span for answer in detected for span in field(answer, "char_spans", list, place)
             ]
-            if not all(isinstance(x, list) and list(map(type, x)) == [int, int] for x in spans):
+            if not all(map(text_files.is_number_pair, spans)):
                 raise UserError(f"{place}: char_spans must be [start, end] pairs. Repair them.")
             answers = entry.get("answers")
             yield Question(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spanbert_jax import storage
 from spanbert_jax.data import text_files
 from spanbert_jax.errors import UserError
-from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of
+from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of, genre_in
 from spanbert_jax.tasks.coref.formats.brackets import BracketReader, brackets_by_word
 
 Lines = list[tuple[int, str]]
@@ -17,7 +17,6 @@ _END = re.compile(r"\s*# ?end document", re.IGNORECASE)
 _BRACKET = re.compile(r"(\(?)(\w+)(\)?)")
 _BRACKETS = re.compile(r"(?:(?:\(\w++\)?+|\w++\))\|?+)++")
 _BLANKS = ("", "-", "_")
-_GENRE = re.compile(r"([a-z]{2})/")
 _COLUMNS_WITH_SPEAKER, _SPEAKER = 12, 9
 
 
@@ -89,7 +88,7 @@ def _document(path: storage.Path, lines: Lines) -> Document:
             tokens.append(token)
             word_lines.append(number)
 
-    place, genre = f"{path}, line {lines[0][0]}", _GENRE.match(name)
+    place = f"{path}, line {lines[0][0]}"
     return Document(
         id=(name or path.name.partition(".")[0]) + (f" part {int(part)}" if int(part or 0) else ""),
         place=place,
@@ -97,7 +96,7 @@ def _document(path: storage.Path, lines: Lines) -> Document:
         sentence_starts=sorted(set(sentence_starts) - {len(tokens)}),
         clusters=clusters_of(brackets.mentions(), place),
         speakers=[token.speaker for token in tokens],
-        genre=genre and genre[1],
+        genre=genre_in(name),
         format="CoNLL",
         source=[line for _, line in lines],
         path=str(path),

@@ -2,19 +2,16 @@
 
 import itertools
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from spanbert_jax import storage
 from spanbert_jax.data import text_files
 from spanbert_jax.errors import UserError
-from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of
+from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of, genre_in
 from spanbert_jax.tasks.finetuning.files import field
 
 NAME = "JSON Lines of sentences"
-
-_GENRE = re.compile(r"([a-z]{2})/")
 
 
 def read(path: storage.Path) -> Iterator[Document]:
@@ -28,7 +25,7 @@ def read(path: storage.Path) -> Iterator[Document]:
         if speakers and list(map(len, speakers)) != list(map(len, sentences)):
             raise UserError(f"{place}: 'speakers' must have one name for each word. Repair it.")
         name = str(record.get("doc_key", record.get("id", "")))
-        genre = record.get("genre") or ((found := _GENRE.match(name)) and found[1])
+        genre = record.get("genre") or genre_in(name)
         starts = set(itertools.accumulate(map(len, sentences), initial=0)) - {len(words)}
         yield Document(
             id=name or path.name.partition(".")[0],
@@ -58,8 +55,7 @@ def read_clusters(record: dict[str, Any], name: str, words: int, place: str) -> 
     mentions = []
     for number, cluster in enumerate(field(record, name, list, place)):
         for pair in cluster if isinstance(cluster, list) else [cluster]:
-            is_pair = isinstance(pair, list) and list(map(type, pair)) == [int, int]
-            if not (is_pair and 0 <= pair[0] <= pair[1] < words):
+            if not (text_files.is_number_pair(pair) and 0 <= pair[0] <= pair[1] < words):
                 raise UserError(
                     f"{place}: {name!r} holds {str(pair)[:40]}. Give lists of [first, last] "
                     f"pairs of words, with 0 <= first <= last < {words}."
