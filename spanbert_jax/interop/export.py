@@ -56,6 +56,8 @@ def check_vacant(folder: storage.Path) -> None:
 def export(model: Pretrained, folder: storage.Path) -> None:
     architecture, auto_class = next(names for head, names in _CLASSES.items() if model.has(head))
     tokenizer = model.tokenizer
+    titles = {"sbo": "span boundary", "coref": "coreference"}
+    ours_alone = [title for head, title in titles.items() if model.has(head)]
     files = {
         "tokenizer.json": to_tokenizers(tokenizer).to_str().encode(),
         "model.safetensors": safetensors.numpy.save(
@@ -66,11 +68,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
             auto_class=auto_class,
             model=model.config.model,
             pieces=len(tokenizer.pieces),
-            ignored="".join(
-                f", with the {title} head that transformers ignores"
-                for head, title in [("sbo", "span boundary"), ("coref", "coreference")]
-                if model.has(head)
-            ),
+            ignored="".join(f", with the {x} head that transformers ignores" for x in ours_alone),
         ).encode(),
     }
     if isinstance(tokenizer, SentencePieceTokenizer):

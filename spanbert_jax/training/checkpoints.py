@@ -70,9 +70,8 @@ class Checkpoints:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         # After a crash other hosts may be gone, and waiting for them would hang.
-        if self._manager and (
-            error is None or (isinstance(error, RunError) and hosts.count() == 1)
-        ):
+        can_wait = error is None or (isinstance(error, RunError) and hosts.count() == 1)
+        if self._manager and can_wait:
             self.wait()
             self._manager.close()
 

@@ -175,14 +175,23 @@ def test_a_folders_splits_are_never_mixed(tmp_path):
         read(tmp_path, key="data.train")
 
 
-def test_an_empty_text_keeps_its_row(tmp_path):
+def test_an_empty_text_keeps_its_row_with_a_warning(tmp_path, capsys):
     (tmp_path / "a.csv").write_text('text\na\n""\n\nb\n')
     assert [x.texts for x in read(tmp_path / "a.csv", labelled=False)] == [("a",), ("",), ("b",)]
+    assert "line 3: a row without text (1 in all)" in capsys.readouterr().err
 
 
 def test_scores_against_whole_numbers_are_a_regression(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,1\nb,5\n")
     assert glue().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])["pearson"] == pytest.approx(100)
+
+
+def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,n/a\nc,4\n")
+    task = glue()
+    task.learn(read(tmp_path / "a.csv"), None)
+    assert task.head["labels"] == ["1.5", "4", "n/a"]
+    assert "line 3: 'n/a' is no number" in capsys.readouterr().err
 
 
 def test_an_imported_heads_labels_are_matched_by_meaning():

@@ -173,6 +173,7 @@ def test_every_format_gives_the_same_question(tmp_path):
         ('{"data": [{"paragraphs": [{"qas": [{"id": "a"}]}]}]}', "id a: no field 'question'"),
         ('{"data": [\n{', "line 2, column 2: bad JSON"),
         ("sentence\tlabel\n", "looks like a table, such as GLUE's"),
+        ('// dev set\n{"data": []}', "begins '// dev set.*qa reads SQuAD JSON"),
         ('[{"subj_start": 1}]', "looks like TACRED"),
         (" ", "is empty"),
     ],

@@ -151,13 +151,17 @@ def same_label(label: str) -> str:
     return plain.removesuffix(".0") if plain[:-2].lstrip("-").isdecimal() else plain
 
 
-def as_number(text: str, place: str) -> float:
+def number_in(text: str) -> float | None:
     try:
         # "1,234" could be a decimal comma or a thousands mark, unless it cannot be the latter.
         whole, comma, rest = text.partition(",")
         number = float(f"{whole}.{rest}" if comma and (len(rest) != 3 or whole == "0") else text)
     except ValueError:
-        number = np.nan
-    if not np.isfinite(number):
+        return None
+    return number if np.isfinite(number) else None
+
+
+def as_number(text: str, place: str) -> float:
+    if (number := number_in(text)) is None:
         raise UserError(f"{place}: {text!r} is not a plain number. Write a score such as 3.25.")
     return number

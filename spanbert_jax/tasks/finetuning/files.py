@@ -110,13 +110,14 @@ def identify(path: storage.Path) -> tuple[str, str]:
 
 def format_of(path: storage.Path, task: str) -> str:
     """Names the file's format, and refuses one of another task."""
-    if not text_files.read_beginning(path).strip():
+    if not (beginning := text_files.read_beginning(path).strip()):
         raise UserError(f"{path} is empty. Name a file with examples.")
     found, owner = identify(path)
     if owner != task:
+        formats = dict.fromkeys(name for name, its in _SIGNATURES.values() if its == task)
         raise UserError(
-            f"{path} looks like {found}, which is for {owner}, not {task}. Check the path, or use "
-            "the config or model of that task."
+            f"{path} begins {beginning[:30]!r} and looks like {found}, but {task} reads "
+            f"{'; or '.join(formats)}. Check the file, or use the config or model of its task."
         )
     return found
 

@@ -59,6 +59,8 @@ def read_texts(file: DataFile, config: GlueConfig, name: str) -> Iterator[Texts]
             f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
             f"{', '.join(sorted(ignored))}. See glue.text_column and glue.pair_column."
         )
+    if blank := [place for place, x in records if not any(x.get(t, "").strip() for t in texts)]:
+        log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
     for number, (place, record) in enumerate(records):
         if missing := [column for column in (*texts, id_column) if column and column not in record]:
             raise UserError(
@@ -81,24 +83,7 @@ def _read_records(file: DataFile) -> Records:
         ]
         return sorted(records, key=lambda pair: int(pair[1].get("idx", 0)))  # TFDS shuffles.
     if format_of(file.path, "glue").startswith("JSON"):
-        records = []
-        for line, record in text_files.read_json_lines(file.path):
-            place = f"{file.name}, line {line}"
-            cells = {
-                k: v if isinstance(v, str) else json.dumps(v)
-                for k, v in record.items()
-                if v is not None
-            }
-            records.append(
-                (
-                    place,
-                    {
-                        k.strip().lower(): text_files.check_unicode(v, place)
-                        for k, v in cells.items()
-                    },
-                )
-            )
-        return records
+        return list(_read_json_records(file))
     rows = tables.read_rows(file.path)
     _check_header_comes_first(file, rows)
     first = rows[0][1]
@@ -111,6 +96,16 @@ def _read_records(file: DataFile) -> Records:
     return [
         (f"{file.name}, line {line}", dict(zip(header, cells, strict=True))) for line, cells in rows
     ]
+
+
+def _read_json_records(file: DataFile) -> Iterator[tuple[str, dict[str, str]]]:
+    for line, record in text_files.read_json_lines(file.path):
+        place, cells = f"{file.name}, line {line}", {}
+        for name, value in record.items():
+            if value is not None:
+                text = value if isinstance(value, str) else json.dumps(value)
+                cells[name.strip().lower()] = text_files.check_unicode(text, place)
+        yield place, cells
 
 
 def _check_header_comes_first(file: DataFile, rows: list[tables.Row]) -> None:
@@ -136,9 +131,8 @@ def _identify(file: DataFile, records: Records) -> str | None:
             return name
         # With no column of its own, the columns must be exactly its, and so must the labels.
         labels = {record.get(label, "") for _, record in records} - {""}
-        if columns <= {*benchmark.columns, "index"} and all(
-            known_label(x, benchmark.labels or ()) for x in labels
-        ):
+        has_its_labels = all(known_label(x, benchmark.labels or ()) for x in labels)
+        if has_its_labels and columns <= {*benchmark.columns, "index"}:
             return name
     return None
 

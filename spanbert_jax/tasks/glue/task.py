@@ -1,6 +1,5 @@
 """Classifies or scores a text or a pair of texts."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +16,7 @@ from spanbert_jax.tasks.finetuning.classification import (
     Classifying,
     as_number,
     known_label,
+    number_in,
     same_label,
 )
 from spanbert_jax.tasks.finetuning.files import DataFile
@@ -126,6 +126,13 @@ class Glue(Classifying[Texts]):
             return None
         if benchmark := BENCHMARKS.get(examples[0].benchmark):
             return list(benchmark.labels or ())
+        numbers = [number_in(example.label or "") for example in examples]
+        if self.config.glue.regression is None and _has_a_fraction(numbers):
+            odd = examples[numbers.index(None)]
+            log.warning(
+                f"{odd.place}: {odd.label!r} is no number, so all the labels are taken as classes. "
+                "If they are scores, repair that row."
+            )
         spellings = sorted({example.label or "" for example in examples}, reverse=True)
         labels = sorted({same_label(label): label for label in spellings}.values())
         if not 2 <= len(labels) <= _MOST_LABELS:
@@ -140,15 +147,18 @@ class Glue(Classifying[Texts]):
             return BENCHMARKS[benchmark].labels is None
         if self.config.glue.regression is not None:
             return self.config.glue.regression
-        with contextlib.suppress(UserError):
-            return bool(np.any(np.array([as_number(value, "") for value in values]) % 1))
-        return False
+        numbers = list(map(number_in, values))
+        return None not in numbers and _has_a_fraction(numbers)
 
     def _official_names(self, benchmark: str) -> dict[str, str]:
         labels = self.head["labels"]
         return (
             official_names(benchmark, labels and tuple(labels)) if benchmark in BENCHMARKS else {}
         )
+
+
+def _has_a_fraction(numbers: Iterable[float | None]) -> bool:
+    return any(number % 1 for number in numbers if number)
 
 
 def _metric_names(benchmark: str, is_regression: bool) -> tuple[str, ...]:

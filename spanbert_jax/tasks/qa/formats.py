@@ -83,8 +83,11 @@ def _read_mrqa(path: storage.Path) -> Iterator[Question]:
             spans = [
                 span for answer in detected for span in field(answer, "char_spans", list, place)
             ]
-            if not all(map(text_files.is_number_pair, spans)):
-                raise UserError(f"{place}: char_spans must be [start, end] pairs. Repair them.")
+            if bad := [span for span in spans if not text_files.is_number_pair(span)]:
+                raise UserError(
+                    f"{place}: char_spans holds {str(bad[0])[:40]}. Give [start, end] pairs of "
+                    "integers."
+                )
             answers = entry.get("answers")
             yield Question(
                 id=key,

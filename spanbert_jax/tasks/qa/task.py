@@ -108,9 +108,8 @@ class QuestionAnswering(Packed[Question]):
         return float(np.mean([loss for each in predictions for loss in each.losses] or [0.0]))
 
     def decide(self, example: Question, prediction: Guess, head: Head) -> str:
-        return prediction.answer(
-            head["null_threshold"] if example.may_be_unanswerable else None
-        ).text
+        threshold = head["null_threshold"] if example.may_be_unanswerable else None
+        return prediction.answer(threshold).text
 
     def tune(self, examples: Sequence[Question], predictions: list[Guess]) -> Head:
         if self.head["null_threshold"] is None or all(x.answers for x in examples):
