@@ -62,7 +62,7 @@ def test_fill_agrees_with_the_training_model(model, pretrained):
     blueprint = Blueprint(lambda rngs: PretrainingModel(source.config, 600, Execution(), rngs))
     whole = blueprint.bind(jax.device_put(blueprint.pick(source.weights)))
     logits = nnx.jit(PretrainingModel.__call__)(whole, MaskedRows(spans, jnp.ones_like(ids)))
-    chances = [np.asarray(jax.nn.softmax(logits[head]))[0, :, 5:] for head in ("mlm", "sbo")]
+    chances = np.asarray(jax.nn.softmax(logits.pieces))[0, :, :, 5:]
     for (left, right), candidates in zip(chances, (first.mlm, first.sbo), strict=True):
         best = np.sort(np.outer(left, right).ravel())[::-1][:4]
         np.testing.assert_allclose([x.probability for x in candidates], best, rtol=1e-4)
