@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -17,7 +17,7 @@ from spanbert_jax.interop.pretrained import Pretrained
 from spanbert_jax.interop.reading import read_pretrained, report
 from spanbert_jax.model.token_model import TokenModel
 from spanbert_jax.tasks.coref.resolution import Resolution, resolve
-from spanbert_jax.tasks.finetuning.classification import Classification
+from spanbert_jax.tasks.finetuning.classification import Classification, Labelled
 from spanbert_jax.tasks.glue.formats import Texts
 from spanbert_jax.tasks.pretrain.fill import Blank, Filler
 from spanbert_jax.tasks.qa.decoding import Answer
@@ -50,7 +50,10 @@ def load(model: storage.PathLike, *, tokenizer: str | None = None) -> "Model":
 
 def open_model(name: storage.PathLike, tokenizer: str | None = None) -> Pretrained:
     pretrained = read_pretrained(name, tokenizer)
-    report(pretrained, pretrained.weights)
+    if pretrained.unused:
+        report(pretrained, pretrained.weights)
+    else:
+        log.info(f"Weights from {pretrained.name}: all loaded.")
     caches.keep_compilations(storage.local_cache())
     return pretrained
 
@@ -127,17 +130,8 @@ class Model:
         """The label or score of a text or a pair. For a relation, mark <e1>...</e1> and <e2>."""
         self._require("classify", "glue", "relation")
         rows = [(text,) for text in _listed(texts)] if pairs is None else _paired(texts, pairs)
-        examples: list[Any] = []
-        for index, row in enumerate(rows):
-            key, place = str(index), f"Text {index}"
-            if self._model.config.task == "glue":
-                examples.append(
-                    Texts(id=key, place=place, label=None, texts=row, benchmark="custom")
-                )
-            elif pairs is None:
-                examples.append(from_marked(row[0], key, place))
-            else:
-                raise UserError("A relation model takes single texts. Leave out `pairs`.")
+        task = self._model.config.task
+        examples = [example_to_classify(task, row, f"Text {n}") for n, row in enumerate(rows)]
         return _like(texts, self._predict(examples))
 
     def _require(self, method: str, *tasks: str) -> None:
@@ -180,8 +174,16 @@ class Model:
         return bound_task(self._model)
 
 
+def example_to_classify(task: str, texts: tuple[str, ...], place: str) -> Labelled:
+    if task == "glue":
+        return Texts(id=place, place=place, label=None, texts=texts, benchmark="custom")
+    if len(texts) > 1:
+        raise UserError("A relation model takes single texts. Leave out `pairs`.")
+    return from_marked(texts[0], place, place)
+
+
 def _listed(texts: Text) -> list[str]:
-    listed = [texts] if isinstance(texts, str) else list(texts)
+    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
     for index, text in enumerate(listed):
         if not isinstance(text, str):
             raise UserError(f"Text {index} is {type(text).__name__}. Give strings.")

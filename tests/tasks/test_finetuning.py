@@ -1,5 +1,6 @@
 """Each task from `train` to `score`, on problems that a small model can solve."""
 
+import dataclasses
 import json
 import random
 import shutil
@@ -124,6 +125,27 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
         assert_trees_close(scores.T, np.concatenate([output.start_logits, output.end_logits]), 1e-4)
     else:
         assert_trees_close(scores[:1], output.logits.numpy(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "line"), [("glue", 'a name, "not" it'), ("relation", "<e1>name</e1> with <e2>it</e2>")]
+)
+def test_each_line_of_plain_text_is_classified(trained, task, line, tmp_path, capsys):
+    workdir, lines = trained(task).workdir, [line, line.replace("name", "class")]
+    (tmp_path / "a.txt").write_text("\r\n\r\n".join(lines), "utf-16")
+    files = [f"--model={workdir}", f"--input={tmp_path}/a.txt", f"--output={tmp_path}/p"]
+    assert run_here("predict", *files) == 0
+    expected = map(dataclasses.asdict, spanbert_jax.load(workdir).classify(lines))
+    assert list(map(json.loads, (tmp_path / "p").read_text().splitlines())) == [
+        {"text": text, **result} for text, result in zip(lines, expected, strict=True)
+    ]
+
+    (tmp_path / "a.txt").write_text("Text\nnot marked")
+    if task == "relation":
+        assert "a.txt" in refusal(capsys, "predict", *files)
+    else:
+        assert run_here("predict", *files) == 0
+        assert (tmp_path / "p").read_text().startswith("index\tprediction\n0\t")
 
 
 def test_answers_are_substrings_whatever_the_order(trained):

@@ -186,6 +186,14 @@ def test_scores_against_whole_numbers_are_a_regression(tmp_path):
     assert glue().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])["pearson"] == pytest.approx(100)
 
 
+def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("I loved it\nI did not\n")
+    assert len(read(tmp_path / "a.csv", labelled=False)) == 1
+    assert "taking 'i loved it' as the header" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"cannot find the text \(review\)"):
+        read(tmp_path / "a.csv", {"glue.text_column": "review"}, labelled=False)
+
+
 def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,n/a\nc,4\n")
     task = glue()

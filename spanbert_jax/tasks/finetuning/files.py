@@ -10,11 +10,11 @@ from spanbert_jax.data import text_files, tfds
 from spanbert_jax.data.listing import list_files, split_names
 from spanbert_jax.errors import UserError
 
+PLAIN_TEXT = "a table or plain text"
+
 _HALVES = ("@dev", "@test")
-_TRAIN_WORDS, _VALID_WORDS = (
-    ("train", "training"),
-    ("dev", "val", "development", "valid", "validation"),
-)
+_TRAIN_WORDS = ("train", "training")
+_VALID_WORDS = ("dev", "val", "development", "valid", "validation")
 _SPLITS = {*_TRAIN_WORDS, *_VALID_WORDS, "test"}
 # The first that matches a file's beginning names its format and its task.
 _SIGNATURES = {
@@ -30,7 +30,7 @@ _SIGNATURES = {
     r"^\s*\{": ("JSON Lines of texts", "glue"),
     r"^\s*\[": ("a JSON array", "no task"),
     r"^\s*[^\n]*\t": ("a table, such as GLUE's", "glue"),
-    r"": ("a table or plain text", "glue"),
+    r"": (PLAIN_TEXT, "glue"),
 }
 
 

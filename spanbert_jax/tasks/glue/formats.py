@@ -1,8 +1,8 @@
 """Reads GLUE's TSV files, `tfds:glue`, and a user's own CSV, TSV or JSON Lines."""
 
 import dataclasses
-import itertools
 import json
+import re
 from collections.abc import Iterator
 
 from spanbert_jax.config import GlueConfig
@@ -28,6 +28,7 @@ _USUAL_TEXTS = (
 )
 _USUAL_LABELS = ("label", "labels", "gold_label", "class", "target", "score")
 _USUAL_IDS = ("index", "idx", "id")
+_KNOWN = set(_USUAL_LABELS).union(*_USUAL_TEXTS, *(x.columns for x in BENCHMARKS.values()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,11 @@ def read_texts(file: DataFile, config: GlueConfig, name: str) -> Iterator[Texts]
         )
 
 
+def is_header(line: str, config: GlueConfig) -> bool:
+    names = _KNOWN | {name.lower() for name in (config.text_column, config.pair_column) if name}
+    return any(cell.strip(' "') in names for cell in re.split("[,;|]", line.lower()))
+
+
 def _read_records(file: DataFile) -> Records:
     if file.is_tfds:
         records = [
@@ -109,13 +115,9 @@ def _read_json_records(file: DataFile) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _check_header_comes_first(file: DataFile, rows: list[tables.Row]) -> None:
-    known = {
-        *_USUAL_LABELS,
-        *itertools.chain(*_USUAL_TEXTS, *(x.columns for x in BENCHMARKS.values())),
-    }
     first, *later = ({cell.strip().lower() for cell in cells} - {""} for _, cells in rows[:10])
     is_title = len(first) == 1 and len(rows[0][1]) > 1
-    if not first & known and (is_title or any(len(names & known) > 1 for names in later)):
+    if not first & _KNOWN and (is_title or any(len(names & _KNOWN) > 1 for names in later)):
         raise UserError(f"{file.name}, line {rows[0][0]}: a title, not the header. Remove it.")
 
 
@@ -184,8 +186,12 @@ def _own_columns(
         named = (config.text_column or "".join(texts[:1]), config.pair_column)
         texts = tuple(name.lower() for name in named if name is not None)
     if not texts or not set(texts) <= set(columns):
+        wanted = f" ({' and '.join(texts)})" if texts else ""
         raise UserError(
-            f"{file.name}: cannot find the text among the columns {', '.join(columns)[:200]}. Give "
-            "the file a header, and set glue.text_column, glue.pair_column and glue.label_column."
+            f"{file.name}: cannot find the text{wanted} among the columns "
+            f"{', '.join(columns)[:200]}. Begin the file with a header, and name the text's column "
+            "with --config.glue.text_column (and a second one with glue.pair_column)."
         )
+    if len(columns) == 1 and not is_header(columns[0], config):
+        log.warning(f"{file.name}: taking {columns[0][:40]!r} as the header, and not as a text.")
     return texts, label

@@ -56,8 +56,10 @@ class Glue(Classifying[Texts]):
         inputs, cut = [], 0
         for example in examples:
             if len(example.texts) != self.head.get("texts", len(example.texts)):
-                wanted = "pairs of texts" if self.head["texts"] == 2 else "single texts"
-                raise UserError(f"{example.place}: this model takes {wanted}. Give it those.")
+                wanted = "single texts. Leave out the second"
+                if self.head["texts"] == 2:
+                    wanted = "pairs of texts. Give a table of both, or `pairs` in Python"
+                raise UserError(f"{example.place}: this model takes {wanted}.")
             parts = [next(encoded) for _ in example.texts]
             room = self.config.data.max_length - len(parts) - 1
             cut += sum(map(len, parts)) > room
