@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from spanbert_jax.model.heads import SpanBoundaryHead as SpanBoundaryHead
     from spanbert_jax.runs import train as train
 
+__version__ = "0.1.0"
+
 # Imported on first use, so that `spanbert --help` does not wait for JAX.
 _HOMES = {
     "Encoder": "model.encoder",

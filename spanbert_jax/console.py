@@ -16,7 +16,7 @@ class _AboveProgressBar(logging.Handler):
 
 
 log.addHandler(_AboveProgressBar())
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)  # The user's program may have chosen already.
 log.propagate = False
 
 

@@ -32,7 +32,7 @@ class ModelFolder:
         if self.path is None:
             return UserError(
                 f"{self.name} is not a folder, and the Hugging Face hub has no model of that name "
-                f"with {what}. Check the name; a private model needs `hf auth login`."
+                f"with {what}. Check the path or name; a private model needs `hf auth login`."
             )
         return UserError(f"{self.path} lacks {what}. Check the path.")
 

@@ -17,7 +17,7 @@ LAYERS = [
     {"masking_schemes"},
     {"config_keys", "storage", "console"},
     {"config"},
-    {"errors"},
+    {"errors", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

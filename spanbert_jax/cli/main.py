@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from spanbert_jax import __version__
 from spanbert_jax.errors import RunError, UserError
 
 _OVERRIDE = "--config."
@@ -58,13 +59,23 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if not equals and (not words or words[0].startswith("--")):
             raise UserError(f"{word} needs a value: {word}=VALUE.")
         overrides[key] = value if equals else words.pop(0)
-    arguments = _build_parser().parse_args(others)
+    arguments, unknown = _build_parser().parse_known_args(others)
+    if unknown and unknown[0].startswith("-"):
+        raise UserError(
+            f"Unknown flag {unknown[0]}. See `spanbert {arguments.command} --help`; a config key "
+            "is set as in --config.train.steps=100."
+        )
+    if unknown:
+        raise UserError(
+            f"{unknown[0]} belongs to no flag. Put a glob, or a value with spaces, in quotes."
+        )
     arguments.overrides = overrides
     return arguments
 
 
 def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="spanbert", description="SpanBERT in JAX.")
+    parser.add_argument("--version", action="version", version=f"spanbert-jax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -97,7 +108,7 @@ def _build_parser() -> argparse.ArgumentParser:
     predict = command("predict", "Write predictions in the input's official format.")
     _add_model(predict)
     predict.add_argument(
-        "--input", required=True, help="a task's file, plain text to resolve, or lines with [MASK]"
+        "--input", required=True, help="a task's file, or plain text to resolve, classify or fill"
     )
     predict.add_argument("--output", required=True)
     plain = predict.add_argument_group("for coreference in plain text")
@@ -105,6 +116,7 @@ def _build_parser() -> argparse.ArgumentParser:
     plain.add_argument("--html", metavar="PAGE", help="also write a page with coloured clusters")
 
     score = command("score", "Print the metrics of a predictions file.")
+    score.epilog = "Name your own columns with --config.glue.text_column=NAME and its like."
     score.add_argument(
         "--task", required=True, help="qa, coref, relation, glue, or a GLUE task such as stsb"
     )

@@ -1,6 +1,7 @@
 """Saves in the background with Orbax, and restores the newest checkpoint that is whole."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,9 @@ _STORAGE_STATUSES = (
     "PERMISSION_DENIED",
     "UNAUTHENTICATED",
 )
+
+# Orbax warns of this at every save that does without OCDBT, as ours do.
+logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
 
 
 class Best(NamedTuple):

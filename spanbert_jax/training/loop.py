@@ -63,6 +63,8 @@ def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figur
         log.info(f"Saved step {step:,} and stopped. Run the same command to resume.")
         leave(stop_signal)
     best = checkpoints.best or Best(last_step, job.validate(programs, state.params))
+    if best.step != last_step:
+        log.info(f"The model is that of step {best.step:,}, the first with the best {job.best_by}.")
     results = {"step": best.step, **best.figures}
     hosts.on_leader(lambda: storage.write_json(workdir.results, results))
     return results

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import termios
 
-from tests.harness import MICRO, ROOT, flags, logged, run_apart, run_here, train_command
+import pytest
+
+from tests.harness import MICRO, ROOT, flags, logged, refusal, run_apart, run_here, train_command
 
 
 def test_help_does_not_import_jax():
@@ -17,6 +19,25 @@ def test_help_does_not_import_jax():
 def test_a_mistake_gives_status_2_and_no_traceback():
     output = run_apart(["train", "--config=tiny", "--config.train.step", "5"], status=2)
     assert output == "error: Unknown config key train.step. The nearest one is train.steps.\n"
+
+
+@pytest.mark.parametrize(
+    ("word", "remedy"), [("--steps=3", "--config.train.steps=100"), ("b.txt", "in quotes")]
+)
+def test_a_stray_word_gets_a_remedy(capsys, word, remedy):
+    assert remedy in refusal(capsys, "train", "--config=tiny", word)
+
+
+def test_training_from_python_is_silent_at_the_level_that_the_program_chose(tmp_path):
+    code = f"""
+import logging, spanbert_jax
+logging.getLogger("spanbert").setLevel(logging.WARNING)
+config = spanbert_jax.load_config("tiny")
+config.update_from_flattened_dict({MICRO})
+spanbert_jax.train(config, "{tmp_path}")
+"""
+    assert run_apart([], program=("-c", code)) == ""
+    assert (tmp_path / "results.json").exists()
 
 
 def test_base_without_a_corpus_is_a_trial(tmp_path):
