@@ -11,7 +11,7 @@ test: $(VENV)/installed-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/spacy-model
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
 
 test-learning: $(VENV)/installed-test
 	$(BIN)/pytest -m learning

@@ -43,6 +43,24 @@ install_import_hook(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The slow suite starts its longest files first, so that its workers finish together."""
+    longest = [
+        "sweep",
+        "many_hosts",
+        "manual",
+        "bucket",
+        "installation",
+        "plan",
+        "interruptions",
+        "notebook",
+    ]
+    rank = {f"test_{name}.py": place for place, name in enumerate(longest)}
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    others = [item for item in items if not item.get_closest_marker("slow")]
+    items[:] = others + sorted(slow, key=lambda item: rank.get(item.path.name, len(rank)))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("SPANBERT_TEST_DATA")
