@@ -12,9 +12,21 @@ import spanbert_jax
 from spanbert_jax import storage
 from spanbert_jax.data.store import TokenStore
 from spanbert_jax.training.workdir import Workdir
-from tests.harness import assert_trees_close, losses
+from tests.harness import assert_trees_close, losses, printed
 
 V1 = Path(__file__).parent / "v1"
+V1_TASKS = Path(__file__).parent / "v1_tasks"
+SAMPLES = [
+    f"{task}_{vocabulary}"
+    for task in ("qa", "glue", "relation", "coref")
+    for vocabulary in ("sentencepiece", "wordpiece")
+]
+
+
+def resume(workdir):
+    stored = json.loads(Path(workdir, "config.json").read_text())
+    del stored["format_version"], stored["head"], stored["data_digest"]
+    return spanbert_jax.train(ConfigDict(stored), workdir)
 
 
 @pytest.mark.parametrize("name", ["run", "export"])
@@ -29,9 +41,7 @@ def test_a_model_predicts_the_same(name):
 def test_a_run_resumes_as_it_first_went_on(tmp_path, monkeypatch, capsys):
     """It was logged up to step 4, and its newest checkpoint is step 2."""
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
-    stored = json.loads(Path("run/config.json").read_text())
-    del stored["format_version"], stored["head"], stored["data_digest"]
-    assert spanbert_jax.train(ConfigDict(stored), "run")["step"] == 4
+    assert resume("run")["step"] == 4
     assert "Resuming from step 2" in capsys.readouterr().err
     assert_trees_close(losses("run"), losses(V1 / "run"), 1e-4)
 
@@ -41,3 +51,29 @@ def test_a_prepared_corpus_holds_its_text():
     tokens = store.read(np.arange(len(store)))["tokens"]
     (expected,) = tokenizer.encode([(V1 / "corpus.txt").read_text()])
     assert sorted(tokens[tokens > 4]) == sorted(expected)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_fine_tuned_model_predicts_the_same(sample, tmp_path, capsys):
+    folder, (dev,) = V1_TASKS / sample, V1_TASKS.glob(f"data/{sample.partition('_')[0]}_dev.*")
+    expected = json.loads((folder / "expected.json").read_text())["evaluate"]
+    for name in ("run", "export"):
+        model = f"--model={folder / name}"
+        printed(capsys, "predict", model, f"--input={dev}", f"--output={tmp_path / name}")
+        assert (tmp_path / name).read_bytes() == (folder / "predictions").read_bytes()
+    metrics = printed(capsys, "evaluate", model, f"--data={dev}")
+    assert metrics.pop("loss") == pytest.approx(expected.pop("loss"), abs=1e-5)
+    assert metrics.items() >= expected.items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_fine_tuning_run_resumes_as_it_first_went_on(sample, tmp_path, monkeypatch, capsys):
+    """It was logged up to step 200, its checkpoint is step 100, and its init_from is gone."""
+    shutil.copytree(V1_TASKS / sample / "run", tmp_path / "run")
+    (tmp_path / "data").symlink_to(V1_TASKS / "data")
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads((V1_TASKS / sample / "expected.json").read_text())["results"]
+    assert resume("run") == pytest.approx(expected, rel=0.01, abs=1e-3)
+    assert "Resuming from step 100" in capsys.readouterr().err
+    assert_trees_close(losses("run"), losses(V1_TASKS / sample / "run"), 1e-3)
