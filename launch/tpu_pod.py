@@ -20,13 +20,15 @@ ARCHIVE = "spanbert-jax.tar.gz"
 WATCHED_SECONDS = 45  # Long enough for a mistake in the config or a path to show.
 
 # TPU VM images come with a Python that is too old, so uv brings a newer one.
+# PyTorch reads the .bin and .pt files that init_from may name.
 INSTALL = f"""set -e
 mkdir -p ~/spanbert-jax && cd ~/spanbert-jax
 if ! flock -n run.lock true; then echo 'A run is active on this worker.' >&2; exit 1; fi
 rm -rf {" ".join(SHIPPED)} && tar -xzf ~/{ARCHIVE}
 [ -x tools/bin/uv ] || python3 -m pip install --quiet --target tools uv
 [ -x .venv/bin/python ] || tools/bin/uv venv --quiet --python 3.12 .venv
-tools/bin/uv pip install --quiet --python .venv -r requirements.txt 'jax[tpu]'"""
+tools/bin/uv pip install --quiet --python .venv -r requirements.txt 'jax[tpu]'
+tools/bin/uv pip install --quiet --python .venv --torch-backend=cpu 'torch>=2.6'"""
 
 
 def start_script(train_arguments: list[str]) -> str:
@@ -86,7 +88,11 @@ def main() -> None:
             if not options.dry_run and subprocess.run(command).returncode:
                 sys.exit("That gcloud command failed. Mend the cause and run this again.")
     if not options.dry_run:
-        print("Started. Each worker logs to ~/spanbert-jax/train.log.", file=sys.stderr)
+        print(
+            "Started. Each worker's ~/spanbert-jax/train.log names the one that logs the progress, "
+            "which is also in the work directory's metrics.jsonl.",
+            file=sys.stderr,
+        )
 
 
 if __name__ == "__main__":

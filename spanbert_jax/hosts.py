@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import socket
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,9 @@ from spanbert_jax.console import log
 from spanbert_jax.errors import RunError, UserError
 
 # How long the others wait for a silent host before they end with an error.
-_HEARTBEAT_TIMEOUT_SECONDS = 60
+HEARTBEAT_SECONDS = 60
+# Slices are installed and started one after another, which takes longer than JAX's five minutes.
+_START_SECONDS = 3600
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _MESSAGE_BYTES = 2**14
 
@@ -32,9 +35,28 @@ def connect(
         return
     # JAX's own SIGTERM handler would swallow the signal until the loop installs ours.
     jax.config.update("jax_enable_preemption_service", False)
-    jax.distributed.initialize(**options, heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT_SECONDS)
+    log.info(f"Waiting for the job's other hosts, for up to {_START_SECONDS // 60} minutes.")
+    jax.distributed.initialize(
+        **options,
+        initialization_timeout=_START_SECONDS,
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+    )
+    # A TPU numbers its hosts by their place in the slice, so host 0 need not be worker 0.
+    log.info(
+        f"This is host {index()} of {count()}. Progress is logged by host 0, which is "
+        f"{on_leader(socket.gethostname)}, and in the work directory's metrics.jsonl."
+    )
     if not is_leader():
         log.setLevel(logging.ERROR)
+
+
+def check_connected() -> None:
+    """A TPU pod finds its chips by itself, and each of its hosts would then act as the leader."""
+    if jax.process_count() != count():
+        raise UserError(
+            f"This is one of {jax.process_count()} hosts, which have not been joined. Call "
+            "jax.distributed.initialize() on each, before any other use of JAX."
+        )
 
 
 def cluster_options(
@@ -43,7 +65,7 @@ def cluster_options(
     """Arguments for `jax.distributed.initialize`, found without touching the network."""
     if (coordinator_address, num_processes, process_id) == (None, None, None):
         if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-            return {"cluster_detection_method": "slurm"}
+            return {"cluster_detection_method": "slurm", "local_device_ids": _own_slurm_gpus()}
         return {} if _may_be_tpu_pod() else None
     if coordinator_address is None or num_processes is None or process_id is None:
         raise UserError("Give --coordinator_address, --num_processes and --process_id together.")
@@ -75,15 +97,14 @@ def is_leader() -> bool:
 
 
 def together(work: Callable[[], Any]) -> list[Any]:
-    """Runs `work` on every host and returns all the (small, JSON) results, or raises on all."""
+    """Runs `work` on every host and returns all the (JSON) results, or raises on all."""
     if count() == 1:
         return [work()]
     try:
         outcome = {"result": work()}
     except (UserError, RunError) as error:
         outcome = {"error": str(error)[:2000], "by_user": isinstance(error, UserError)}
-    message = np.frombuffer(json.dumps(outcome).encode().ljust(_MESSAGE_BYTES), np.uint8)
-    outcomes = [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(message)]
+    outcomes = list(map(json.loads, _exchange(json.dumps(outcome).encode())))
     for outcome in outcomes:
         if "error" in outcome:
             raise (UserError if outcome["by_user"] else RunError)(outcome["error"])
@@ -110,6 +131,26 @@ def check_shared(folder: storage.Path, remedy: str) -> None:
 
 def is_lost_connection(error: Exception) -> bool:
     return any(sign in str(error) for sign in ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE_EXCEEDED"))
+
+
+def _exchange(message: bytes) -> list[bytes]:
+    """Every host's message. One that outgrows the usual size takes a second round."""
+    size, framed = _MESSAGE_BYTES, len(message).to_bytes(8, "little") + message
+    while True:
+        rows = multihost_utils.process_allgather(np.frombuffer(framed[:size].ljust(size), np.uint8))
+        longest = 8 + max(int.from_bytes(row[:8].tobytes(), "little") for row in rows)
+        if longest <= size:
+            return [row[8:].tobytes() for row in rows]
+        size = 1 << longest.bit_length()
+
+
+def _own_slurm_gpus() -> list[int] | None:
+    """JAX picks a GPU by the task's rank, but a task that has GPUs of its own sees them from 0."""
+    visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    are_own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ
+    if not visible or not are_own or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    return list(range(len(visible)))
 
 
 def _may_be_tpu_pod() -> bool:

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -61,6 +63,11 @@ def pytest_collection_modifyitems(items):
     items[:] = others + sorted(slow, key=lambda item: rank.get(item.path.name, len(rank)))
 
 
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("spanbert_jax.training.checkpoints.RETRY_SECONDS", 0)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("SPANBERT_TEST_DATA")
@@ -91,3 +98,18 @@ def pretrained(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("pretrained")
     assert run_here(*train_command(workdir)) == 0
     return workdir
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """The working tree, committed to a repository of its own."""
+    folder = tmp_path_factory.mktemp("source") / "repository"
+    shutil.copytree(
+        Path(__file__).parent.parent,
+        folder,
+        ignore=shutil.ignore_patterns(".*", "runs", "__pycache__", "tests"),
+    )
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+    return folder

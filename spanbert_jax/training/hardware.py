@@ -1,7 +1,10 @@
 """Every choice that differs by platform, and what is known of each chip."""
 
+import re
 from typing import NamedTuple
 
+import jax
+import psutil
 from jax.sharding import Mesh
 
 from spanbert_jax.config import Config
@@ -12,6 +15,7 @@ from spanbert_jax.training.mesh import row_sharding
 GIB = 2**30
 # A CPU is fastest when a pass is small enough for its activations to stay in the cache.
 _CPU_TOKENS_PER_PASS = 1024
+_AMPERE = 8  # Its compute capability.
 
 
 class Chip(NamedTuple):
@@ -35,11 +39,24 @@ def chip_of(mesh: Mesh) -> Chip | None:
     return CHIPS.get(mesh.devices.flat[0].device_kind)
 
 
+def has_native_bfloat16(device: jax.Device) -> bool:
+    """NVIDIA's GPUs have it from Ampere on. A T4 or a V100 would emulate it, slowly."""
+    capability = re.fullmatch(r"(\d+)\.\d+", getattr(device, "compute_capability", ""))
+    return device.platform != "cpu" and not (capability and int(capability[1]) < _AMPERE)
+
+
+def memory_bytes(device: jax.Device) -> int | None:
+    """A host's CPU devices all share its memory."""
+    if device.platform == "cpu":
+        return psutil.virtual_memory().total + psutil.swap_memory().total
+    return (device.memory_stats() or {}).get("bytes_limit")
+
+
 def choose_execution(config: Config, mesh: Mesh) -> Execution:
     platform, train = _platform(mesh), config.train
     dtype = train.precision
     if dtype == "auto":
-        dtype = "float32" if platform == "cpu" else "bfloat16"
+        dtype = "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
     return Execution(
         dtype=dtype,
         attention=choose_attention(config, platform)[0],

@@ -52,3 +52,18 @@ from spanbert_jax.cli.main import main
 main(sys.argv[1:])
 """
     assert "step 12/12" in run_apart(train_command(tmp_path), program=("-c", program))
+
+
+@pytest.mark.parametrize(
+    ("environment", "devices"),
+    [
+        pytest.param({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None, id="the node's GPUs, by rank"),
+        pytest.param({"CUDA_VISIBLE_DEVICES": "3"}, [0], id="bound to one"),
+        pytest.param({"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "2"}, [0, 1], id="two"),
+        pytest.param({"CUDA_VISIBLE_DEVICES": "3", "JAX_LOCAL_DEVICE_IDS": "0"}, None, id="named"),
+    ],
+)
+def test_a_slurm_task_gets_gpus_that_it_can_see(monkeypatch, environment, devices):
+    for name, value in (environment | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_LOCALID": "3"}).items():
+        monkeypatch.setenv(name, value)
+    assert hosts.cluster_options(None, None, None)["local_device_ids"] == devices

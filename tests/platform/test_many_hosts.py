@@ -24,20 +24,44 @@ def one_device(tmp_path_factory):
 def test_two_hosts_log_the_losses_of_one_device(tmp_path, one_device, fsdp):
     with two_hosts(train_command(tmp_path, RUN | {"mesh.fsdp": fsdp})) as (leader, follower):
         output = leader.finish()
-        assert "step" not in follower.finish()
+        assert "step" not in (followed := follower.finish())
     assert "4 x cpu (2 hosts" in output
     for split in ("train", "valid"):
         assert_trees_close(losses(tmp_path, split), losses(one_device, split), 1e-4)
 
-    arrays = json.loads((tmp_path / "checkpoints/40/state/array_metadatas/process_0").read_text())
-    shapes = {
-        entry["array_metadata"]["param_name"]: entry["array_metadata"]["write_shape"]
-        for entry in arrays["array_metadatas"]
-    }
+    assert "This is host 1 of 2. Progress is logged by host 0" in followed
     if fsdp == -1:
         assert "weights sharded over 4" in output
         for part in ("params", "first_moments", "second_moments"):
-            assert shapes[f"{part}.encoder.tokens.embedding"] == [150, 32]
+            array = tmp_path / f"checkpoints/40/state/{part}.encoder.tokens.embedding/.zarray"
+            assert json.loads(array.read_text())["chunks"] == [150, 32]
+    else:
+        assert objects(tmp_path, 40) == objects(one_device, 40)
+
+
+def objects(workdir, step):
+    folder = workdir / f"checkpoints/{step}"
+    return sorted(path.relative_to(folder) for path in folder.rglob("*"))
+
+
+def test_a_checkpoint_has_as_many_objects_on_16_devices_as_on_1(tmp_path, one_device):
+    run_apart(train_command(tmp_path, {"train.steps": 1, "train.batch_size": 16}), devices=16)
+    assert len(objects(tmp_path, 1)) == len(objects(one_device, 40))
+
+
+def test_hosts_exchange_messages_of_any_size():
+    program = """
+import sys
+from spanbert_jax import hosts
+hosts.connect(sys.argv[1], 2, int(sys.argv[2]))
+for size in (1, 20_000):
+    steps = list(range(size))
+    assert hosts.together(lambda: steps * hosts.index()) == [[], steps]
+"""
+    address = f"127.0.0.1:{free_port()}"
+    with Process([address, 0], program=("-c", program)) as leader:
+        run_apart([address, 1], program=("-c", program))
+        leader.finish()
 
 
 def test_preempted_in_a_bucket_and_resumed_on_another_layout(bucket, one_device):

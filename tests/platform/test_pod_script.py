@@ -36,10 +36,13 @@ def write_program(path, source):
 def test_arguments_arrive_unchanged_and_a_running_job_is_left_alone(tmp_path):
     write_program(tmp_path / "bin/gcloud", GCLOUD)
     write_program(tmp_path / "bin/sleep", "import time; time.sleep(1)")
-    write_program(tmp_path / "spanbert-jax/tools/bin/uv", "")
+    write_program(tmp_path / "spanbert-jax/tools/bin/uv", "import sys; print(*sys.argv)")
     write_program(tmp_path / "spanbert-jax/.venv/bin/python", PYTHON)
     environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    launch("--", *TRAIN, environment=environment)
+    assert (
+        "\ntools/bin/uv pip install --quiet --python .venv --torch-backend=cpu torch>="
+        in launch("--", *TRAIN, environment=environment)
+    )
     log, deadline = tmp_path / "spanbert-jax/train.log", time.monotonic() + 30
     while not log.read_text() and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -1,4 +1,5 @@
 import functools
+import types
 
 import jax
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from spanbert_jax import UserError
 from spanbert_jax.config import MeshConfig, TrainConfig
 from spanbert_jax.tasks.pretrain.objective import Pretraining
-from spanbert_jax.training.hardware import choose_attention
+from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.optimizer import build_optimizer, learning_rate
 from spanbert_jax.training.step import Programs, count_microbatches, padded_rows, total_loss
@@ -147,3 +148,10 @@ def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
     assert choose_attention(without, "gpu")[0] == "xla"
     assert choose_attention(micro_config({"data.max_length": 128}), "tpu")[0] == "xla"
     assert choose_attention(micro_config({"model.attention_dropout": 0}), "tpu")[0] == "xla"
+
+
+def test_gpus_before_ampere_compute_in_float32():
+    gpus = {"7.0": False, "7.5": False, "8.0": True, "12.0": True, "gfx90a": True}
+    for capability, is_native in gpus.items():
+        device = types.SimpleNamespace(platform="gpu", compute_capability=capability)
+        assert has_native_bfloat16(device) == is_native
