@@ -1,5 +1,10 @@
 """Writes a dataset with TFDS's own tools, in either of its file formats."""
 
+import contextlib
+import http.server
+import io
+import threading
+import zipfile
 from unittest import mock
 
 import numpy as np
@@ -69,12 +74,24 @@ def prepare_questions(data_dir, record):
     ExampleQuestions(data_dir=data_dir, file_format="array_record").download_and_prepare()
 
 
-def prepare_glue(data_dir, name, splits):
-    """With the folders, features and splits of tfds:glue, from TFDS's own description of it."""
+@contextlib.contextmanager
+def glue_download(name, files):
+    """Serves a zip of `files` on loopback, as the download of TFDS's own builder for the task."""
     from tensorflow_datasets.text import glue
 
-    def generators(builder, dl_manager):
-        return {split: enumerate(records) for split, records in splits.items()}
+    archive, config = io.BytesIO(), glue.Glue.builder_configs[name]
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for file_name, content in files.items():
+            zipped.writestr(f"{config.data_dir}/{file_name}", content)
 
-    with mock.patch.object(glue.Glue, "_split_generators", generators):
-        glue.Glue(config=name, data_dir=data_dir, file_format="array_record").download_and_prepare()
+    class Download(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(archive.getvalue())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Download) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with mock.patch.object(config, "data_url", f"http://127.0.0.1:{server.server_port}/a.zip"):
+            yield
+        server.shutdown()

@@ -5,6 +5,7 @@ import importlib
 import sys
 import tempfile
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from spanbert_jax import storage
@@ -59,6 +60,8 @@ def _find_or_prepare(dataset: str, data_dir: str | None) -> Any:
     from tensorflow_datasets.core import read_only_builder
 
     family = dataset.partition(":")[0].partition("/")[0]
+    folder = data_dir or tfds.core.utils.file_utils.get_default_data_dir()
+    remedy = "Check the name, or set data.tfds_dir to a folder with a prepared copy"
     try:
         if family in _LAZY_DATASETS:
             importlib.import_module(f"tensorflow_datasets.text.{family}")
@@ -66,18 +69,39 @@ def _find_or_prepare(dataset: str, data_dir: str | None) -> Any:
             return read_only_builder.builder_from_files(dataset, data_dir=data_dir)
         if family not in tfds.list_builders(with_community_datasets=False):
             raise ValueError("it is not prepared there, and TFDS knows no such name")
+        if storage.is_remote(folder):
+            remedy = (
+                "Run once with a local data.tfds_dir, and copy that folder with "
+                f"`gcloud storage rsync --recursive FOLDER {folder}`"
+            )
+            raise ValueError("it is not prepared there, and can be prepared only on a disk")
         log.info(f"Downloading and preparing {PREFIX}{dataset}.")
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), _extracting_without_tensorflow():
             builder = tfds.builder(dataset, data_dir=data_dir, file_format="array_record")
             builder.download_and_prepare()
         return builder
     except Exception as error:  # A dataset's own code can fail in any way.
-        folder = data_dir or tfds.core.utils.file_utils.get_default_data_dir()
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        if isinstance(error, ImportError):
+            remedy = "Preparing this dataset needs that package, so install it for the first run"
         raise UserError(
-            f"Cannot load {PREFIX}{dataset} from {folder}: {cause}. Check the name, or set "
-            "data.tfds_dir to a folder with a prepared copy."
+            f"Cannot load {PREFIX}{dataset} from {folder}: {cause}. {remedy}."
         ) from error
+
+
+@contextlib.contextmanager
+def _extracting_without_tensorflow() -> Iterator[None]:
+    """TFDS unpacks an archive itself, but asks TensorFlow to open the files."""
+    from tensorflow_datasets.core.download import extractor
+
+    original = extractor.tf
+    extractor.tf = SimpleNamespace(
+        compat=SimpleNamespace(as_text=str), io=SimpleNamespace(gfile=SimpleNamespace(GFile=open))
+    )
+    try:
+        yield
+    finally:
+        extractor.tf = original
 
 
 def _read_array_record(path: storage.Path) -> Iterator[bytes]:

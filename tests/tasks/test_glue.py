@@ -112,12 +112,15 @@ def test_labels_never_become_formulas(tmp_path):
         glue().read_answers(path, examples[:2])
 
 
-def test_tfds_glue(tmp_path):
-    from tests.tfds_example import prepare_glue
+def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
+    from tests.tfds_example import glue_download
 
-    records = [{"premise": "a", "hypothesis": f"b{n}", "label": n, "idx": n} for n in range(3)]
-    prepare_glue(tmp_path, "mnli", {"train": records, "validation_matched": records[:1]})
-    examples = read("tfds:glue/mnli", {"data.tfds_dir": tmp_path}, "data.train")
+    labels = enumerate(["entailment", "neutral", "contradiction"])
+    lines = ["sentence1\tsentence2\tgold_label\n", *(f"a\tb{n}\t{x}\n" for n, x in labels)]
+    others = ["dev_matched", "dev_mismatched", "test_matched", "test_mismatched"]
+    files = {"train.tsv": "".join(lines)} | {f"{name}.tsv": "".join(lines[:2]) for name in others}
+    with glue_download("mnli", files):
+        examples = read("tfds:glue/mnli", {"data.tfds_dir": tmp_path}, "data.train")
     assert [x.label for x in examples] == ["entailment", "neutral", "contradiction"]
     assert (examples[2].id, examples[2].texts, examples[2].benchmark) == ("2", ("a", "b2"), "mnli")
     assert len(read("tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "mnli"})) == 1
@@ -171,6 +174,7 @@ def test_a_folders_splits_are_never_mixed(tmp_path):
     with pytest.raises(UserError, match="no dev file"):
         read(tmp_path)
     (tmp_path / "emma.csv").touch()
+    (tmp_path / "train.csv").rename(tmp_path / "night_train.csv")
     with pytest.raises(UserError, match="named like a split, but its neighbours are not"):
         read(tmp_path, key="data.train")
 
@@ -211,3 +215,20 @@ def test_an_imported_heads_labels_are_matched_by_meaning():
     assert official_names("mnli", ("LABEL_0", "LABEL_1", "LABEL_2"))["LABEL_2"] == "contradiction"
     with pytest.raises(UserError, match="are not SST-2's"):
         official_names("sst2", ("cat", "dog"))
+
+
+@pytest.mark.parametrize(
+    ("splits", "others"),
+    [
+        (["train", "dev"], ["original/raw/in_domain_train.tsv", "original/raw/in_domain_dev.tsv"]),
+        (["train", "dev"], ["msr_paraphrase_train.txt", "msr_paraphrase_test.txt", "dev_ids.tsv"]),
+        (["train", "dev_matched", "dev_mismatched"], ["original/multinli_1.0_dev_matched.jsonl"]),
+        (["Train", "Dev"], ["original/sts-train.tsv", "original/train.tsv", "original/dev.tsv"]),
+    ],
+)
+def test_a_download_gives_its_splits_and_not_their_sources(tmp_path, splits, others):
+    for name in [*(f"{split}.tsv" for split in splits), *others]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"text\tlabel\n{name}\ta\n")
+    found = [x.texts[0] for key in ("data.train", "data.valid") for x in read(tmp_path, key=key)]
+    assert found == [f"{split}.tsv" for split in splits]

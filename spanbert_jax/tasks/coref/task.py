@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,7 @@ from spanbert_jax.training.task import Batch, Mean
 
 # A corpus that does not mark singletons may still have a few, by mistake.
 _LEAST_SINGLETON_SHARE = 0.05
+_ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
 
 
 class Coreference(Finetuning[Document]):
@@ -52,6 +54,12 @@ class Coreference(Finetuning[Document]):
         if odd := next((x for x in found if x.is_tfds or (x.half and found[1:])), None):
             raise UserError(f"{odd.name}: coreference is read from whole files. Name some.")
         paths = [file.path for file in found]
+        languages = {x for path in paths for x in re.findall(_ONTONOTES_LANGUAGE, str(path))}
+        if len(languages) > 1:
+            log.warning(
+                f"{key} mixes OntoNotes' {' and '.join(sorted(languages))} documents. For English "
+                "alone, name data/english/**/*gold_conll."
+            )
         return [DataFile(", ".join(map(str, paths)), paths, found[0].half)]
 
     def parse(self, file: DataFile) -> Iterable[Document]:

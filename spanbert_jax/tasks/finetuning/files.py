@@ -88,6 +88,13 @@ def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> 
     if folder.name.lower() in _SPLITS or not any(own & _SPLITS for own in words):
         return paths
     chosen = [path for path, own in zip(paths, words, strict=True) if own & set(wanted)]
+    # Downloads also hold the sources of their splits, such as CoLA's original/raw/*_train.tsv.
+    exact = re.compile(rf"({'|'.join(wanted)})(_(mis)?matched)?(\.\w+)*", re.IGNORECASE)
+    if named := [x for x in chosen if x.parent == folder and exact.fullmatch(x.name)]:
+        others = ", ".join(str(x.relative_to(folder)) for x in chosen if x not in named)
+        used = ", ".join(path.name for path in named) + f", and not {others}" * bool(others)
+        log.info(f"{key}: of the files in {folder}, using {used}.")
+        return named
     remedy = f"Name the files, or all of them as '{folder}/*'."
     if not chosen:
         raise UserError(f"{key}: {folder} has other splits, but no {wanted[0]} file. {remedy}")
