@@ -12,6 +12,7 @@ DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
 GlueName = Literal[
     "auto", "custom", "cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"
 ]
+_MOST = 2**24  # Of any size. Whether a smaller one fits in memory is checked when a run starts.
 
 
 def _key(
@@ -23,15 +24,15 @@ def _key(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    num_layers: int = _key(12, least=1)
-    hidden_size: int = _key(768, least=1)
+    num_layers: int = _key(12, least=1, most=_MOST)
+    hidden_size: int = _key(768, least=1, most=_MOST)
     num_heads: int = _key(12, least=1)
-    mlp_size: int = _key(3072, least=1)
-    max_positions: int = _key(512, least=4)
+    mlp_size: int = _key(3072, least=1, most=_MOST)
+    max_positions: int = _key(512, least=4, most=_MOST)
     dropout: float = _key(0.1, least=0, most=0.99)
     attention_dropout: float = _key(0.1, least=0, most=0.99)
-    sbo_positions: int = _key(32, least=1)
-    sbo_position_size: int = _key(200, least=1)
+    sbo_positions: int = _key(32, least=1, most=_MOST)
+    sbo_position_size: int = _key(200, least=1, most=_MOST)
 
     def __post_init__(self) -> None:
         if self.hidden_size % self.num_heads:
@@ -77,8 +78,8 @@ class CorefConfig:
     spans_per_piece: float = _key(0.4, least=0.001, most=2)
     max_antecedents: int = _key(50, least=1)
     rounds: int = _key(2, least=1, most=10)
-    ffnn_size: int = _key(3000, least=1)
-    feature_size: int = _key(20, least=1)
+    ffnn_size: int = _key(3000, least=1, most=_MOST)
+    feature_size: int = _key(20, least=1, most=_MOST)
     dropout: float = _key(0.3, least=0, most=0.99)
     training_segments: int = _key(3, least=1, most=64)
     prediction_segments: int = _key(8, least=2, most=64)
@@ -97,8 +98,9 @@ class GlueConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    train: tuple[str, ...] = _key(())
-    valid: tuple[str, ...] = _key(())
+    # The files may move, since a run knows its data by a digest.
+    train: tuple[str, ...] = _key((), free=True)
+    valid: tuple[str, ...] = _key((), free=True)
     tokenizer: str | None = _key(None)
     vocab_size: int = _key(28_996, least=512, most=1_000_000)
     max_length: int = _key(512, least=4)
@@ -110,7 +112,7 @@ class DataConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    batch_size: int = _key(256, least=1)
+    batch_size: int = _key(256, least=1, most=2**20)
     steps: int = _key(2_400_000, least=1, most=2**31 - 1)
     epochs: float | None = _key(None, least=1e-9)
     learning_rate: float = _key(1e-4, least=0)
@@ -129,6 +131,7 @@ class TrainConfig:
     log_every: int = _key(100, least=1, free=True)
     valid_every: int | None = _key(10_000, least=1, free=True)
     profile_steps: tuple[int, ...] = _key((), free=True)
+    preempted_status: int = _key(0, least=0, most=255, free=True)
 
     def __post_init__(self) -> None:
         steps = self.profile_steps

@@ -83,11 +83,18 @@ def differences(stored: Config, wanted: Config) -> list[str]:
     for derived, source in DERIVED_FROM.items():
         if new[source] is not None:
             new[derived] = old[derived]
+    for key in ("init_from", "data.tokenizer"):
+        if old[key] and new[key] and _as_path(old[key]) == _as_path(new[key]):
+            new[key] = old[key]
     return [
         f"{key} (was {_spell(old[key])}, now {_spell(new[key])})"
         for key, field in KEYS.items()
         if old[key] != new[key] and not field.metadata["free"]
     ]
+
+
+def _as_path(name: str) -> str:
+    return os.path.realpath(os.path.expanduser(name))
 
 
 def _spell(value: Any) -> str:

@@ -15,15 +15,16 @@ from spanbert_jax.data.tokenizer_files import load_tokenizer
 from spanbert_jax.errors import RunError, UserError
 from spanbert_jax.interop.pretrained import Pretrained
 from spanbert_jax.interop.reading import read_pretrained, starting_weights
-from spanbert_jax.model.blueprint import Weights, by_name
+from spanbert_jax.model.blueprint import Blueprint, Weights, by_name
+from spanbert_jax.model.encoder import Encoder
 from spanbert_jax.tasks.finetuning.job import finetuning_job
 from spanbert_jax.tasks.pretrain.job import pretraining_job
 from spanbert_jax.tasks.registry import FINETUNING
 from spanbert_jax.training.checkpoints import finished_steps
 from spanbert_jax.training.job import Job
 from spanbert_jax.training.loop import fit
+from spanbert_jax.training.memory import check_fits, ways_to_save_memory
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
-from spanbert_jax.training.planning import ways_to_save_memory
 from spanbert_jax.training.step import Programs
 from spanbert_jax.training.workdir import Workdir
 
@@ -42,20 +43,24 @@ def train(config: ConfigDict | str, workdir: storage.PathLike) -> dict[str, floa
 
 
 def run(config: Config, workdir: Workdir) -> dict[str, float]:
+    hosts.check_connected()
     mesh = build_mesh(config.mesh, jax.devices())
     if config.task == "pretrain":  # Fine-tuning fills its packed rows up to the devices.
         check_batch_divides(config.train.batch_size, mesh)
     with workdir.locked():
         config, source = _with_starting_model(config, workdir)
         hosts.together(lambda: workdir.check_belongs_to(config))
+        check_fits(config, mesh, Blueprint(lambda rngs: Encoder(config.model, 1, rngs=rngs)).shapes)
         cache = caches.cache_folder(config, workdir.path)
-        job = _make_job(config, source.tokenizer if source else workdir.tokenizer(), cache)
+        stored = workdir.tokenizer() if hosts.on_leader(workdir.has_progress) else None
+        job = _make_job(config, source.tokenizer if source else stored, cache)
         config = _with_schedule(config, job)
+        programs = Programs(job.task, config, mesh)
+        check_fits(config, mesh, programs.abstract_state.params)
         hosts.on_leader(lambda: workdir.claim(config, job))
         log.info(f"Work directory: {workdir.path}")
 
         caches.keep_compilations(cache)
-        programs = Programs(job.task, config, mesh)
         shapes = by_name(programs.abstract_state.params)
         given: Weights = starting_weights(source, job, shapes, config.seed) if source else {}
         del source
@@ -70,6 +75,8 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
         return None
     inherited = _ARCHITECTURE + _SBO_SIZES if config.init_from else ()
     workdir.check_belongs_to(_with_sizes(config, stored, inherited))
+    if (config.data.train, config.data.valid) != (stored.data.train, stored.data.valid):
+        return None  # Only `run` can tell whether the files are the same.
     return storage.read_json(workdir.results)
 
 
@@ -137,7 +144,7 @@ def _explained(programs: Programs) -> Iterator[None]:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error):
-            ways = " or ".join(ways_to_save_memory(programs))
+            ways = " or ".join(ways_to_save_memory(programs.config, programs.mesh))
             raise UserError(f"The step does not fit in memory. Try {ways}.") from error
         if hosts.count() > 1 and hosts.is_lost_connection(error):
             raise RunError(

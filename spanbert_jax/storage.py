@@ -90,6 +90,11 @@ def check_version(record: dict[str, Any], newest_version: int, path: Path) -> No
         )
 
 
+def remove(path: Path) -> None:
+    with failures(f"remove {path}", RunError):
+        path.unlink(missing_ok=True)
+
+
 def move_folder(source: Path, target: Path) -> None:
     if not is_remote(source):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +112,12 @@ def check_writable(folder: Path) -> None:
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
         probe = folder / f".probe-{uuid.uuid4().hex}"
-        probe.write_bytes(b"probe")
+        try:
+            probe.write_bytes(b"probe")
+        except OSError:
+            if not is_remote(probe):
+                probe.unlink(missing_ok=True)  # A full disk takes the name, but not the content.
+            raise
         probe.unlink()
 
 

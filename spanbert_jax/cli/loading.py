@@ -43,7 +43,8 @@ def model_from(arguments: argparse.Namespace) -> Pretrained:
     model = open_model(arguments.model, arguments.overrides.get("data.tokenizer"))
     # The training corpus's layout and place say nothing of another text's.
     settings = {"data.document_break": "auto", "cache_dir": None}
-    settings["masking.scheme"] = "spans"  # So that all models are measured on the same masks.
+    if arguments.command == "evaluate":
+        settings["masking.scheme"] = "spans"  # So that all models are measured on the same masks.
     settings |= arguments.overrides
     return dataclasses.replace(model, config=config_keys.changed(model.config, settings))
 

@@ -1,4 +1,4 @@
-"""The loop reports a failed save in one message. Orbax's threads would add dozens of tracebacks."""
+"""Shows each of Orbax's warnings and errors once, as one line, in place of dozens of tracebacks."""
 
 import functools
 import logging
@@ -7,7 +7,7 @@ import threading
 
 from spanbert_jax.console import log
 
-_say_once = functools.cache(log.error)
+_say_once = functools.cache(log.log)
 
 
 def quieten_failed_saves() -> None:
@@ -20,7 +20,9 @@ def quieten_failed_saves() -> None:
 def _as_one_line(record: logging.LogRecord) -> bool:
     # With several hosts, the loop hears of a failure only when Orbax's barrier times out.
     if record.exc_info and record.exc_info[1]:
-        _say_once(f"While saving: {str(record.exc_info[1]).strip()[:300]}")
+        _say_once(logging.ERROR, f"While saving: {str(record.exc_info[1]).strip()[:300]}")
+    elif record.levelno >= logging.WARNING:
+        _say_once(record.levelno, " ".join(record.getMessage().split())[:300])
     return False
 
 

@@ -80,16 +80,21 @@ class TokenStore:
         return columns
 
     def _fetch_shard(self, shard: dict[str, Any]) -> str:
+        def is_whole(path: storage.Path) -> bool:
+            with storage.failures(f"read {path}"):
+                if not path.exists():
+                    return False
+                with open(path, "rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest() == shard["sha256"]
+
         path = local = self.folder / f"{shard['name']}.rows"
         if storage.is_remote(path):
             local = storage.local_cache() / "copies" / self.digest[:24] / path.name
-            if not local.exists():
-                with storage.failures(f"read {path}"):
-                    content = path.read_bytes()
-                if hashlib.sha256(content).hexdigest() == shard["sha256"]:
-                    storage.write_bytes(local, content)
-        size = shard["rows"] * self._dtype.itemsize
-        if not local.exists() or local.stat().length != size:
+            if is_whole(local):
+                return str(local)
+            with storage.failures(f"read {path}"):
+                storage.write_bytes(local, path.read_bytes())
+        if not is_whole(local):
             raise UserError(f"{path} is missing or damaged. Delete {self.folder} to rebuild it.")
         return str(local)
 

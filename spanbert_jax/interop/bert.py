@@ -1,5 +1,6 @@
 """Imports a BERT from a Hugging Face folder, the hub, or a single file of weights."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ _TIED = {
 }
 _CASED_BERT, _CASED_BERT_PIECES = "google-bert/bert-base-cased", 28_996
 _USUAL_HEAD_SIZE = 64
+_TACRED_LABELS = 42
 
 
 def import_bert(
@@ -52,7 +54,7 @@ def import_bert(
         if not np.array_equal(tensors[key], weights.get(_TIED[key], tensors[key])):
             raise UserError(f"{name}: {key} is not tied to the input side, as BERT's is.")
         unused.remove(key)
-    if not _classifies_sequences(weights, settings):
+    if not _classifies_sequences(weights, settings) or _is_authors_tacred(weights, settings, name):
         unused += [key for key in weights if key.startswith("classifier.")]
     if EXTRAS_KEY not in settings:
         unused += [key for key in weights if key.startswith("coref.")]
@@ -74,7 +76,7 @@ def import_bert(
 
 def _read_settings(folder: ModelFolder, required: bool) -> dict[str, Any]:
     path = folder.find("config.json") or folder.find("bert_config.json")
-    if path is None and required:
+    if path is None and required and not folder.find(tensor_files.AUTHORS_FILE):
         raise folder.lacks("a config.json")
     settings = storage.read_json(path) if path else {}
     for key, value in _REQUIRED.items():
@@ -94,6 +96,18 @@ def _classifies_sequences(weights: Weights, settings: dict[str, Any]) -> bool:
     is_multi_label = settings.get("problem_type") == "multi_label_classification"
     fits = architectures[0].endswith("ForSequenceClassification") and not is_multi_label
     return fits and "pooler.kernel" in weights
+
+
+def _is_authors_tacred(weights: Weights, settings: dict[str, Any], name: str) -> bool:
+    shape = len(weights[_EMBEDDINGS]), len(weights.get("classifier.bias", ()))
+    if shape != (_CASED_BERT_PIECES, _TACRED_LABELS) or {"architectures", "id2label"} & {*settings}:
+        return False
+    log.warning(
+        f"{name} looks like the SpanBERT authors' TACRED model. It records neither the order of "
+        "its labels nor the ids of its entity placeholders, so only its encoder is used. "
+        "Fine-tune that with finetune/relation."
+    )
+    return True
 
 
 def _choose_tokenizer(folder: ModelFolder, given: Tokenizer | None, rows: int) -> Tokenizer:
@@ -151,16 +165,38 @@ def _describe(weights: Weights, settings: dict[str, Any], name: str) -> tuple[Co
     if (table := weights.get("sbo.positions.embedding")) is not None:
         keys["model.sbo_positions"], keys["model.sbo_position_size"] = table.shape
 
-    head: Head = {}
-    if extras := settings.get(EXTRAS_KEY):
-        keys, head = extras["settings"] | keys, extras["head"]
-    elif "qa.bias" in weights:
-        keys["task"], head = "qa", {"null_threshold": 0.0}
-    elif "classifier.bias" in weights:
+    task, head = _task_of(weights, settings)
+    extras, own = settings.get(EXTRAS_KEY), {"task": task, "data.max_length": min(positions, 512)}
+    if extras and _still_holds(extras, weights, task, head):
+        own, head = extras["settings"], extras["head"]
+        if extras.get("head_digest", digest := head_digest(weights)) != digest:
+            # It was trained further elsewhere, on data that we know nothing of.
+            own = own | {"glue.name": "auto"}
+            head = {key: head[key] for key in head.keys() & {"placeholders"}} | _task_of(
+                weights, settings
+            )[1]
+    return config_keys.to_config(own | keys), head
+
+
+def head_digest(weights: Weights) -> str:
+    names = sorted(name for name in weights if name.startswith(("qa.", "classifier.")))
+    return hashlib.sha256(b"".join(weights[name].tobytes() for name in names)).hexdigest()
+
+
+def _task_of(weights: Weights, settings: dict[str, Any]) -> tuple[str, Head]:
+    if "qa.bias" in weights:
+        return "qa", {"null_threshold": 0.0}
+    if "classifier.bias" in weights:
         count, names = len(weights["classifier.bias"]), settings.get("id2label", {})
         labels = [names.get(str(index), f"LABEL_{index}") for index in range(count)]
-        keys["task"], head = "glue", {"labels": labels if count > 1 else None}
-    return config_keys.to_config({"data.max_length": min(positions, 512)} | keys), head
+        return "glue", {"labels": labels if count > 1 else None}
+    return "coref" if "coref.attention.bias" in weights else "pretrain", {}
+
+
+def _still_holds(extras: dict[str, Any], weights: Weights, task: str, head: Head) -> bool:
+    """transformers copies our key along when it gives the model another head, or other labels."""
+    stored = extras["settings"]["task"].replace("relation", "glue")
+    return stored == task and extras["head"].get("labels") == head.get("labels")
 
 
 def _check_shapes(weights: Weights, config: Config, name: str) -> None:

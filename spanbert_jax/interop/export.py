@@ -7,7 +7,7 @@ import safetensors.numpy
 from spanbert_jax import config_keys, storage
 from spanbert_jax.data.tokenizer import SentencePieceTokenizer
 from spanbert_jax.errors import UserError
-from spanbert_jax.interop.bert import EXTRAS_KEY, EXTRAS_VERSION
+from spanbert_jax.interop.bert import EXTRAS_KEY, EXTRAS_VERSION, head_digest
 from spanbert_jax.interop.pretrained import Pretrained
 from spanbert_jax.interop.tensor_names import to_transformers
 from spanbert_jax.interop.tokenizer_export import to_tokenizers
@@ -21,6 +21,7 @@ _CLASSES = {
 }
 # What using the model depends on. Paths and the training recipe stay private.
 _KEPT_KEYS = ("task", "data.max_length", "model.", "masking.", "qa.", "coref.", "glue.")
+_UNFINISHED = ".unfinished-export"
 
 _CARD = """---
 library_name: transformers
@@ -49,7 +50,8 @@ The licences of the training data, and of any weights that it started from, appl
 
 def check_vacant(folder: storage.Path) -> None:
     with storage.failures(f"open {folder}"):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        is_taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+        if is_taken and not (folder.is_dir() and (folder / _UNFINISHED).exists()):
             raise UserError(f"{folder} is not an empty folder. Choose another --output.")
 
 
@@ -73,12 +75,24 @@ def export(model: Pretrained, folder: storage.Path) -> None:
     }
     if isinstance(tokenizer, SentencePieceTokenizer):
         files[tokenizer.file_name] = tokenizer.serialized
-    storage.check_writable(folder)
+    _begin(folder)
     for name, content in files.items():
         storage.write_bytes(folder / name, content)
     storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model))
     # Last, since nothing loads a folder without it.
     storage.write_json(folder / "config.json", _model_settings(model, architecture))
+    storage.remove(folder / _UNFINISHED)
+
+
+def _begin(folder: storage.Path) -> None:
+    """Marks the folder as ours, and clears what an export that failed there has left."""
+    with storage.failures(f"write to {folder}"):
+        if not storage.is_remote(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        (folder / _UNFINISHED).write_bytes(b"")
+        leftovers = [folder / "config.json", folder / "tokenizer.model", *folder.glob(".*.partial")]
+    for path in leftovers:
+        storage.remove(path)
 
 
 def _tokenizer_settings(model: Pretrained) -> dict[str, Any]:
@@ -115,6 +129,7 @@ def _model_settings(model: Pretrained, architecture: str) -> dict[str, Any]:
             "format_version": EXTRAS_VERSION,
             "settings": {key: value for key, value in ours.items() if key.startswith(_KEPT_KEYS)},
             "head": model.head,
+            "head_digest": head_digest(model.weights),
         },
     }
     if model.has("classifier"):

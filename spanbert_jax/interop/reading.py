@@ -1,5 +1,6 @@
 """Opens a model by whatever names it, and fits its weights to a model that is to be trained."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from spanbert_jax import storage
 from spanbert_jax.console import log
 from spanbert_jax.data.tokenizer_files import load_tokenizer
-from spanbert_jax.errors import UserError
+from spanbert_jax.errors import RunError, UserError
+from spanbert_jax.interop import tensor_files
 from spanbert_jax.interop.bert import import_bert
 from spanbert_jax.interop.pretrained import Pretrained
 from spanbert_jax.model.blueprint import Weights
@@ -19,6 +21,7 @@ from spanbert_jax.training.workdir import Workdir
 
 # These weights have a row for each item of a list in the head, so they suit only the same list.
 _ROWS_NAMED_BY = {"classifier.": "labels", "coref.genres.": "genres"}
+_MOST_READS = 10
 _RESIZED = ("encoder.tokens.", *_ROWS_NAMED_BY)
 
 
@@ -30,6 +33,10 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
     workdir = Workdir(path.parent.parent if is_step else path)
     with storage.failures(f"open {path}"):
         is_file = path.is_file()
+    if is_file and path.name.lower().endswith(tensor_files.ARCHIVES):
+        with tensor_files.unpacked(path) as folder:
+            model = import_bert(ModelFolder(folder), None, tokenizer)
+        return dataclasses.replace(model, name=str(path))
     if is_file:
         return import_bert(ModelFolder(path.parent), path, tokenizer)
     if not workdir.holds_a_run():
@@ -41,22 +48,72 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
 
 
 def _read_run(workdir: Workdir, step: int | None) -> Pretrained:
+    """A run that is going on may delete a checkpoint while it is read. Then it has a newer one."""
+    for _ in range(_MOST_READS):
+        steps = checkpoints.finished_steps(workdir.checkpoints)
+        try:
+            return _read_step(
+                workdir, steps, _step_of_model(workdir, steps) if step is None else step
+            )
+        except checkpoints.DamagedCheckpoint as error:
+            if checkpoints.finished_steps(workdir.checkpoints) == steps:
+                raise UserError(f"{error} {_remedy(workdir, steps)}") from error
+    raise RunError(
+        f"The run in {workdir.path} deletes its checkpoints faster than they can be read. Wait "
+        "for its end, or raise its checkpoint.keep."
+    )
+
+
+def _step_of_model(workdir: Workdir, steps: list[int]) -> int:
+    """The checkpoint that the run stands for: its best, or else its newest."""
+    if not steps:
+        raise UserError(f"{workdir.path} has no checkpoint yet. Train it first.")
+    if workdir.results.exists() and (step := storage.read_json(workdir.results)["step"]) in steps:
+        return step
+    for step in reversed(steps):
+        try:
+            best = checkpoints.read_record(workdir.checkpoints, step).best
+        except checkpoints.DamagedCheckpoint as error:
+            if step == steps[0]:
+                raise
+            log.warning(f"{error} Looking at the one before.")
+            continue
+        if best and best.step not in steps:
+            raise checkpoints.DamagedCheckpoint(f"The best checkpoint, step {best.step}, is gone.")
+        break
+    step = best.step if best else step
+    log.warning(
+        f"The run in {workdir.path} is not finished: this is its model of step {step:,}. Run its "
+        "train command again to finish it."
+    )
+    return step
+
+
+def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
     folder, config, tokenizer = workdir.checkpoints, workdir.config(), workdir.tokenizer()
-    steps = checkpoints.finished_steps(folder)
-    if not steps or config is None or tokenizer is None:
-        raise UserError(f"{workdir.path} has no checkpoint with a tokenizer yet. Train it first.")
-    if step is None:
-        best = checkpoints.read_record(folder, steps[-1]).best
-        step = best.step if best else steps[-1]
     if step not in steps:
         raise UserError(f"{folder} has no step {step}. It has {', '.join(map(str, steps))}.")
+    if config is None or tokenizer is None:
+        raise UserError(f"{workdir.path} lacks its tokenizer. Copy the directory again.")
 
-    # Settings that validation tunes, such as a threshold, are among its figures.
+    # Settings that validation tunes, such as a threshold, are among that step's figures.
     head, best = workdir.head(), checkpoints.read_record(folder, step).best
-    head |= {key: best.figures[key] for key in head if best and key in best.figures}
+    if tuned := [key for key in head if best and key in best.figures]:
+        figures = best.figures if best and best.step == step else workdir.validation(step)
+        if figures:
+            head |= {key: figures[key] for key in tuned}
+        else:
+            log.warning(f"Step {step:,} was not validated, so its {tuned[0]} is not tuned.")
     weights = checkpoints.read_weights(folder, step)
     return Pretrained(
         name=str(folder / str(step)), config=config, tokenizer=tokenizer, head=head, weights=weights
+    )
+
+
+def _remedy(workdir: Workdir, steps: list[int]) -> str:
+    return (
+        "Run the train command again to go on from those that are whole, or name one of "
+        f"{workdir.checkpoints}/{{{','.join(map(str, steps[-10:]))}}}."
     )
 
 

@@ -1,7 +1,14 @@
 """Reads tensors from safetensors and PyTorch files, whole or sharded. No file can run code."""
 
 import argparse
+import contextlib
 import pickle
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -12,10 +19,47 @@ from spanbert_jax.errors import UserError
 from spanbert_jax.model.blueprint import Weights
 from spanbert_jax.model_folder import ModelFolder
 
-_FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
+ARCHIVES = (".tar.gz", ".tgz", ".tar")
+AUTHORS_FILE = "model.pt"  # SpanBERT's with both heads, which comes without a config.
+
+_FILE_NAMES = ("model.safetensors", "pytorch_model.bin", AUTHORS_FILE)
+_MOST_UNPACKED_BYTES = 2**35
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 # A fairseq checkpoint keeps these beside its weights. They are read into inert stand-ins.
-_FAIRSEQ_METERS = ("AverageMeter", "TimeMeter", "StopwatchMeter")
+_FAIRSEQ_CLASSES = (
+    "fairseq.meters.AverageMeter",
+    "fairseq.meters.StopwatchMeter",
+    "fairseq.meters.TimeMeter",
+    "fairseq.models.pair_bert.BertConfig",
+)
+
+
+@contextlib.contextmanager
+def unpacked(archive: storage.Path) -> Iterator[str]:
+    """A temporary folder with the archive's plain files, side by side."""
+    with tempfile.TemporaryDirectory() as folder:
+        with storage.failures(f"unpack {archive}"), archive.open("rb") as file:
+            try:
+                with tarfile.open(fileobj=file, mode="r|*") as tar:
+                    _unpack(tar, Path(folder), archive)
+            except (tarfile.TarError, EOFError, zlib.error) as error:
+                raise _damaged(archive, error) from error
+        yield folder
+
+
+def _unpack(tar: tarfile.TarFile, folder: Path, archive: storage.Path) -> None:
+    size = 0
+    for member in tar:
+        path, size = folder / Path(member.name).name, size + member.size
+        if not member.isfile() or path.name.startswith("."):
+            continue
+        if size > _MOST_UNPACKED_BYTES or path.exists():
+            raise UserError(
+                f"{archive} holds several models, or more than {_MOST_UNPACKED_BYTES >> 30} GiB. "
+                "Unpack it, and name the model's folder."
+            )
+        with open(path, "wb") as target:
+            shutil.copyfileobj(tar.extractfile(member), target)  # type: ignore[arg-type,misc]
 
 
 def read_folder(folder: ModelFolder) -> Weights:
@@ -29,7 +73,7 @@ def read_folder(folder: ModelFolder) -> Weights:
                     raise folder.lacks(f"the shard {shard}")
                 tensors.update(read_file(path))
             return tensors
-    raise folder.lacks(f"weights ({' or '.join(_FILE_NAMES)})")
+    raise folder.lacks(f"weights ({', '.join(_FILE_NAMES)})")
 
 
 def read_file(path: storage.Path) -> Weights:
@@ -57,7 +101,7 @@ def _read_pytorch(path: storage.Path) -> Weights:
         raise UserError(
             f"{path} is a PyTorch file. Reading it needs the torch extra: pip install torch."
         ) from None
-    stand_ins = [(type(name, (), {}), f"fairseq.meters.{name}") for name in _FAIRSEQ_METERS]
+    stand_ins = [(type("StandIn", (), {}), name) for name in _FAIRSEQ_CLASSES]
     try:
         with (
             path.open("rb") as file,

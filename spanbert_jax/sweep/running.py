@@ -48,7 +48,8 @@ def _is_finished(run: Run) -> bool:
 
 def _check_nothing_is_stale(indices: list[list[Run]], waiting: list[list[Run]]) -> None:
     for (first, *later), own in zip(indices, waiting, strict=True):
-        if first in own and (stale := next((x for x in later if x.workdir.config()), None)):
+        is_gone = first in own and not first.workdir.results.exists()
+        if is_gone and (stale := next((x for x in later if x.workdir.has_progress()), None)):
             raise UserError(
                 f"{stale.workdir.path} started from a pre-training run that is gone. "
                 f"Restore {first.workdir.path}, or move the runs beside it away."

@@ -1,8 +1,13 @@
 """Saves in the background with Orbax, and restores the newest checkpoint that is whole."""
 
+import contextlib
+import functools
 import itertools
+import json
 import logging
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -21,14 +26,14 @@ from spanbert_jax.training.step import TrainState
 
 FORMAT_VERSION = 1
 
-# How TensorStore says that it could not get at the data, as opposed to the data being wrong.
-_STORAGE_STATUSES = (
-    "UNAVAILABLE",
-    "ABORTED",
-    "DEADLINE_EXCEEDED",
-    "PERMISSION_DENIED",
-    "UNAUTHENTICATED",
+# TensorStore raises only ValueError. Its status says that it could not get at the data, as opposed
+# to the data being wrong. Of the system's error codes, 2, 20 and 21 mean a file that is not there.
+_UNREACHABLE = re.compile(
+    r"UNAVAILABLE|ABORTED|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED"
+    r"|os_error_code='(?!2[01]?')"
 )
+_NOT_THERE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+RETRY_SECONDS = 1.0
 
 # Orbax warns of this at every save that does without OCDBT, as ours do.
 logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
@@ -47,14 +52,20 @@ class Record(NamedTuple):
     sums: dict[str, int]
     best: Best | None
 
+    def to_json(self) -> dict[str, Any]:
+        best = self.best and self.best._asdict()
+        return {"format_version": FORMAT_VERSION, "sums": self.sums, "best": best}
+
 
 class Checkpoints:
-    """Keeps the newest few, and `best`. As a preservation policy it speaks for the latter."""
+    """Keeps the newest few and the best. Orbax calls `should_preserve` to learn which is best."""
 
     def __init__(self, folder: storage.Path, config: CheckpointConfig) -> None:
         self._folder = folder
         self._saving: int | None = None
         self.best: Best | None = None
+        self.lost_best = False  # Whether `restore` found the best one damaged or gone.
+        self._newest = 0
         policies = ocp.checkpoint_managers
         kept: list[Any] = [policies.LatestN(config.keep), self]
         if config.keep_every:
@@ -82,10 +93,12 @@ class Checkpoints:
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         return [self.best is not None and each.step == self.best.step for each in checkpoints]
 
+    def steps(self) -> list[int]:
+        return hosts.on_leader(lambda: finished_steps(self._folder))
+
     def restore(self, like: TrainState) -> TrainState | None:
         """Restores into the shardings of `like`. Damaged checkpoints are set aside, and kept."""
-        steps = hosts.on_leader(lambda: finished_steps(self._folder))
-        damaged: dict[int, str] = {}
+        steps, damaged = self.steps(), {}
         for step in reversed(steps):
             try:
                 state = TrainState(**read_checkpoint(self._folder, step, like._asdict()))
@@ -93,9 +106,15 @@ class Checkpoints:
                 damaged[step] = str(error)
                 continue
             for later, message in damaged.items():
-                hosts.on_leader(lambda: self._set_aside(later, message))  # noqa: B023
-            best = read_record(self._folder, step).best
-            self.best = best if best and best.step in steps else None
+                hosts.on_leader(functools.partial(self._set_aside, later, message))
+            self._newest, best = step, read_record(self._folder, step).best
+            if best and best.step != step:
+                del state  # Two states might not fit beside each other.
+                if best.step not in steps:
+                    log.warning(f"The best checkpoint, {self._folder}/{best.step}, is gone.")
+                self.lost_best = best.step not in steps or not self.read(best.step, like)
+                state = TrainState(**read_checkpoint(self._folder, step, like._asdict()))
+            self.best = None if self.lost_best else best
             return state
         if damaged:
             raise UserError(
@@ -104,13 +123,29 @@ class Checkpoints:
             )
         return None
 
+    def read(self, step: int, like: TrainState) -> TrainState | None:
+        """Sets a damaged checkpoint aside, and returns None for it."""
+        try:
+            return TrainState(**read_checkpoint(self._folder, step, like._asdict()))
+        except DamagedCheckpoint as error:
+            hosts.on_leader(functools.partial(self._set_aside, step, str(error)))
+            return None
+
+    def mark_best(self, best: Best) -> None:
+        """The newest checkpoint's record names the best. A step that is yet to be saved will."""
+        self.wait()  # The previous save still prunes by the previous best.
+        self.best = best
+        if best.step <= self._newest:
+            record = Record(read_record(self._folder, self._newest).sums, best).to_json()
+            path = self._folder / str(self._newest) / "record" / "metadata"
+            hosts.on_leader(lambda: storage.write_json(path, record))
+
     def save(self, step: int, state: TrainState) -> None:
         """Returns once the state is copied from the devices; the writing goes on behind."""
         self.wait()
-        self._saving = step
+        self._saving = self._newest = step
         checksums = {name: int(_checksum(part)) for name, part in state._asdict().items()}
-        record = {"format_version": FORMAT_VERSION, "sums": checksums}
-        record["best"] = self.best and self.best._asdict()
+        record = Record(checksums, self.best).to_json()
         with self._failures():
             if self._manager is None:
                 self._manager = ocp.CheckpointManager(
@@ -143,7 +178,7 @@ class Checkpoints:
         with storage.failures(f"move step {step} out of {self._folder}", RunError):
             target = next(name for name in names if not name.exists())
             storage.move_folder(self._folder / str(step), target)
-        log.warning(f"{message} It is kept as {target}, and the run resumes from the one before.")
+        log.warning(f"{message} It is kept as {target}, and the run goes on without it.")
 
 
 class DamagedCheckpoint(UserError):
@@ -166,73 +201,89 @@ def finished_steps(folder: storage.Path) -> list[int]:
 
 def read_checkpoint(folder: storage.Path, step: int, like: dict[str, Any]) -> dict[str, Any]:
     """Reads and verifies the parts of the state that `like` names, into its shardings."""
+    try:
+        return _read_verified(folder, step, like)
+    except DamagedCheckpoint:
+        time.sleep(RETRY_SECONDS)  # A fault of the storage can look like damage, but it passes.
+        return _read_verified(folder, step, like)
+
+
+def read_record(folder: storage.Path, step: int) -> Record:
+    path = folder / str(step)
+    with _as_damage(path):
+        record = json.loads((path / "record" / "metadata").read_bytes())
+        version = {"format_version": record["format_version"]}
+    storage.check_version(version, FORMAT_VERSION, path)
+    with _as_damage(path):
+        return Record(dict(record["sums"]), record["best"] and Best(**record["best"]))
+
+
+def read_weights(folder: storage.Path, step: int) -> Weights:
+    """The model's weights alone, on this host, whatever devices saved them."""
+    path = folder / str(step)
+    with _as_damage(path):
+        shapes = _arrays().metadata(path / "state").tree["params"]
+        like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
+    return by_name(read_checkpoint(folder, step, {"params": like})["params"])
+
+
+def _read_verified(folder: storage.Path, step: int, like: dict[str, Any]) -> dict[str, Any]:
     path = folder / str(step)
     restored: dict[str, Any] = {}
     sums: dict[str, int] = {}
 
     def read() -> str | None:
+        restore_args = ocp.checkpoint_utils.construct_restore_args(like)
+        args = ocp.args.PyTreeRestore(like, restore_args=restore_args, partial_restore=True)
         try:
             sums.update(read_record(folder, step).sums)
             # Each host reads alone, so that one host's failure cannot strand the rest at a barrier.
-            restored.update(
-                _arrays().restore(
-                    path / "state",
-                    args=ocp.args.PyTreeRestore(
-                        like,
-                        restore_args=ocp.checkpoint_utils.construct_restore_args(like),
-                        partial_restore=True,
-                    ),
-                )
-            )
-        except Exception as error:  # Damage shows up as almost any exception.
-            if type(error) is UserError or "RESOURCE_EXHAUSTED" in str(error):
-                raise
-            if _is_not_the_checkpoints_fault(error):
-                with storage.failures(f"read {path}", RunError):
-                    raise error.__cause__ or error from None
-            finished_steps(folder)  # Raises if the storage as a whole has failed.
-            return f"{type(error).__name__}: {str(error).strip()[:200]}"
+            with _as_damage(path):
+                restored.update(_arrays().restore(path / "state", args=args))
+        except DamagedCheckpoint as error:
+            return str(error)
         return None
 
-    problems = [problem for problem in hosts.together(read) if problem]
-    if not problems and any(int(_checksum(restored[name])) != sums[name] for name in like):
-        problems = ["its checksum does not match"]
-    if problems:
-        raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({problems[0]}).")
+    if problems := [problem for problem in hosts.together(read) if problem]:
+        raise DamagedCheckpoint(problems[0])
+    if any(int(_checksum(restored[name])) != sums.get(name) for name in like):
+        raise DamagedCheckpoint(f"The checkpoint {path} is damaged (its checksum does not match).")
     return restored
 
 
 def _arrays() -> ocp.PyTreeCheckpointHandler:
+    # By default each replica writes a part of every array, and each host a file of its own.
+    once = ocp.type_handlers.ArrayHandler(use_replica_parallel=False, array_metadata_store=None)
+    handlers = ocp.type_handlers.create_type_handler_registry(
+        (jax.Array, once), (np.ndarray, ocp.type_handlers.NumpyHandler())
+    )
     # Stacked layers make few arrays, so each can be a plain Zarr folder. That needs no shared
     # manifest, and so no conditional writes from the storage.
-    return ocp.PyTreeCheckpointHandler(use_ocdbt=False)
+    return ocp.PyTreeCheckpointHandler(use_ocdbt=False, type_handler_registry=handlers)
 
 
-def _is_not_the_checkpoints_fault(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    is_passing = isinstance(error, MemoryError | PermissionError | ConnectionError | TimeoutError)
-    has_status = any(status in str(error) for status in _STORAGE_STATUSES)
-    return is_passing or has_status or _is_not_the_checkpoints_fault(error.__cause__)
-
-
-def read_record(folder: storage.Path, step: int) -> Record:
-    path = folder / str(step)
+@contextlib.contextmanager
+def _as_damage(path: storage.Path) -> Iterator[None]:
+    """Damage shows up as almost any exception, so it is what no failure of the storage explains."""
     try:
-        record = ocp.JsonCheckpointHandler().restore(path / "record")
-    except (OSError, ValueError) as error:
-        raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({error}).") from error
-    storage.check_version(record, FORMAT_VERSION, path)
-    return Record(record["sums"], record["best"] and Best(**record["best"]))
+        yield
+    except Exception as error:
+        if cause := _storage_failure(error):
+            with storage.failures(f"read {path}", RunError):
+                raise cause from None
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            raise
+        finished_steps(path.parent)  # Raises if the storage as a whole has failed.
+        problem = f"{type(error).__name__}: {str(error).strip()[:200]}"
+        raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({problem}).") from error
 
 
-def read_weights(folder: storage.Path, step: int) -> Weights:
-    """The model's weights alone, on this host, whatever devices saved them."""
-    path = folder / str(step) / "state"
-    with storage.failures(f"read the checkpoint {path}"):
-        shapes = _arrays().metadata(path).tree["params"]
-    like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
-    return by_name(read_checkpoint(folder, step, {"params": like})["params"])
+def _storage_failure(error: BaseException | None) -> BaseException | None:
+    if error is None:
+        return None
+    is_system_error = isinstance(error, OSError) and not isinstance(error, _NOT_THERE)
+    is_own = is_system_error or _UNREACHABLE.search(str(error))
+    return _storage_failure(error.__cause__) or (error if is_own else None)
 
 
 @jax.jit

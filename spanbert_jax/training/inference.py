@@ -17,6 +17,7 @@ from spanbert_jax.model.blueprint import Blueprint, Params, Weights
 from spanbert_jax.model.execution import Execution
 from spanbert_jax.training.hardware import inference_execution
 from spanbert_jax.training.mesh import replicated, row_sharding
+from spanbert_jax.training.stopping import interruptible
 
 BuildModel = Callable[[Execution, nnx.Rngs], nnx.Module]
 # A model with its weights. It gives one output for each input.
@@ -53,7 +54,8 @@ class Inference(abc.ABC):
         sharding = row_sharding(self.mesh)
         places = own_rows(sharding, rows)
         with progress_bar(total=len(groups), desc="Predicting", leave=False, delay=2) as bar:
-            for batch in serve(lambda n: read(groups[n], places), range(len(groups)), sharding):
+            batches = serve(lambda n: read(groups[n], places), range(len(groups)), sharding)
+            for batch in interruptible(batches):
                 yield jax.device_get(self._compiled(params, batch))
                 bar.update()
 

@@ -20,6 +20,7 @@ class Job:
     tokenizer: Tokenizer
     head: Head
     data_digest: str
+    valid_digest: str = ""  # Of the validation labels, where there are any.
     epoch_size: int  # In the unit of `train.batch_size`.
     batches: Callable[[Programs, range], Iterator[Batch]]  # For a range of updates, counted from 0.
     validate: Callable[[Programs, Params], Figures]

@@ -1,5 +1,8 @@
 """The one training loop."""
 
+import contextlib
+import os
+
 import jax
 
 from spanbert_jax import hosts, storage
@@ -8,11 +11,13 @@ from spanbert_jax.model.blueprint import Weights, by_name, nested
 from spanbert_jax.training.checkpoints import Best, Checkpoints
 from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.job import Figures, Job
-from spanbert_jax.training.monitor import Monitor
+from spanbert_jax.training.monitor import Monitor, check_finite
 from spanbert_jax.training.profiling import Profiler
 from spanbert_jax.training.step import Programs, TrainState
-from spanbert_jax.training.stopping import StopRequests, leave
+from spanbert_jax.training.stopping import Interrupted, StopRequests, leave
 from spanbert_jax.training.workdir import Workdir
+
+_DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
 
 def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figures:
@@ -23,51 +28,88 @@ def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figur
     config, last_step = programs.config, programs.config.train.steps
     _describe(programs)
 
+    def is_validated(step: int) -> bool:
+        if not step:
+            return job.best_by is None
+        return step % (config.train.valid_every or last_step) == 0 or step == last_step
+
+    def validate(step: int, state: TrainState) -> Figures:
+        figures = job.validate(programs, state.params)
+        check_finite(step, figures)
+        if _is_best(figures, checkpoints.best, job.best_by, step == last_step):
+            checkpoints.mark_best(Best(step, figures))
+        return figures
+
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
         state = checkpoints.restore(programs.abstract_state) or _start(programs, given)
-        done, stop_signal = int(state.step), 0
-        if done:
-            log.info(f"Resuming from step {done:,} of {last_step:,}.")
+        step = int(state.step)
+        if step:
+            log.info(f"Resuming from step {step:,} of {last_step:,}.")
+        if step < last_step or checkpoints.lost_best:
+            hosts.on_leader(lambda: storage.remove(workdir.results))
+        if checkpoints.lost_best:
+            del state  # A second state might not fit beside it.
+            state = _choose_best_again(job, programs, checkpoints)
 
         with (
-            StopRequests(programs.mesh) as stop_requests,
-            Monitor(programs, workdir, done) as monitor,
+            StopRequests(programs.mesh) as stop,
+            Monitor(programs, workdir, step) as monitor,
             Profiler(config.train.profile_steps, workdir.events) as profiler,
         ):
-            if not done and job.best_by is None:
-                monitor.validated(0, job.validate(programs, state.params))
-            batches = monitor.timed(job.batches(programs, range(done, last_step)))
-            for step, batch in enumerate(batches, done + 1):
+            # That of step 0, or one that a stop cut short.
+            if is_validated(step) and not hosts.on_leader(lambda: workdir.validation(step)):
+                with contextlib.suppress(Interrupted):
+                    monitor.validated(step, validate(step, state))
+            updates = range(step, step if stop.agreed else last_step)
+            for batch in monitor.timed(job.batches(programs, updates)):
+                step += 1
                 profiler.before_step(step, state)
                 batch, dropout_keys = programs.augment(config.seed, step - 1, batch)
                 state, report = programs.update(state, batch, dropout_keys)
                 monitor.step_started(step, report)
-                stop_signal = stop_requests.poll() if step < last_step else 0
-                save = stop_signal or step % config.checkpoint.every == 0 or step == last_step
-
-                if step % (config.train.valid_every or last_step) == 0 or step == last_step:
+                if not stop.poll() and is_validated(step):
                     monitor.catch_up()
-                    figures = job.validate(programs, state.params)
-                    monitor.validated(step, figures)
-                    if _is_best(figures, checkpoints.best, job.best_by, step == last_step):
-                        checkpoints.wait()  # The previous save still prunes by the previous best.
-                        checkpoints.best, save = Best(step, figures), True
-                if save:
+                    with contextlib.suppress(Interrupted):
+                        monitor.validated(step, validate(step, state))
+                is_best = checkpoints.best and checkpoints.best.step == step
+                if (
+                    stop.agreed
+                    or is_best
+                    or step % config.checkpoint.every == 0
+                    or step == last_step
+                ):
                     monitor.sync()
                     checkpoints.save(step, state)
-                if stop_signal:
+                if stop.agreed:
                     break
+            monitor.sync()
             checkpoints.wait()
 
-    if stop_signal:
-        log.info(f"Saved step {step:,} and stopped. Run the same command to resume.")
-        leave(stop_signal)
+    if stop.agreed:
+        saved = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
+        log.info(f"{saved}. Run the same command to resume.")
+        leave(stop.agreed, config.train.preempted_status)
     best = checkpoints.best or Best(last_step, job.validate(programs, state.params))
     if best.step != last_step:
         log.info(f"The model is that of step {best.step:,}, the first with the best {job.best_by}.")
     results = {"step": best.step, **best.figures}
+    hosts.on_leader(workdir.confirm_lock)
     hosts.on_leader(lambda: storage.write_json(workdir.results, results))
     return results
+
+
+def _choose_best_again(job: Job, programs: Programs, checkpoints: Checkpoints) -> TrainState:
+    """Validates the checkpoints that are left. Returns the newest one's state."""
+    best = None
+    for step in checkpoints.steps():
+        state = None  # Frees the one before.
+        if state := checkpoints.read(step, programs.abstract_state):
+            figures = job.validate(programs, state.params)
+            best = Best(step, figures) if _is_best(figures, best, job.best_by, True) else best
+    assert best and state, "The newest checkpoint was whole a moment ago."
+    checkpoints.mark_best(best)
+    log.warning(f"Of the checkpoints that are left, step {best.step:,} is the best.")
+    return state
 
 
 def _start(programs: Programs, given: Weights) -> TrainState:
@@ -97,3 +139,5 @@ def _describe(programs: Programs) -> None:
         f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, device.platform)[1]}.")
+    if device.platform == "gpu" and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
+        log.info(f"A GPU resumes to identical weights only with XLA_FLAGS={_DETERMINISTIC}=true.")

@@ -4,6 +4,7 @@ import json
 import os
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -11,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from spanbert_jax import storage
 from spanbert_jax.data.tfrecord import framed_record
 from spanbert_jax.errors import RunError
-from spanbert_jax.training.workdir import Workdir
+from spanbert_jax.training.workdir import Workdir, logged_lines
 
 _UPLOAD_SECONDS = 30
 
@@ -19,18 +20,15 @@ _UPLOAD_SECONDS = 30
 class MetricLog:
     def __init__(self, workdir: Workdir, resumed_step: int) -> None:
         """Forgets what was logged after `resumed_step`, since those steps will run again."""
-        lines = []
-        with storage.failures(f"read {workdir.metrics}"):
-            if resumed_step and workdir.metrics.exists():
-                lines = workdir.metrics.read_bytes().splitlines(keepends=True)
-        kept = b"".join(line for line in lines if _step_of(line) <= resumed_step)
-        self._lines = _GrowingFile(workdir.metrics, kept)
+        lines = logged_lines(workdir.metrics) if resumed_step else ()
+        kept = b"".join(line for line, record in lines if record["step"] <= resumed_step)
+        self._lines = _GrowingFile(workdir.metrics, kept, workdir.confirm_lock)
 
         name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
         # A session's start makes TensorBoard hide older points from that step on.
         restart = _event(step=resumed_step and resumed_step + 1, session_log={"status": "START"})
         header = _event(file_version="brain.Event:2") + restart
-        self._events = _GrowingFile(workdir.events / name, header)
+        self._events = _GrowingFile(workdir.events / name, header, workdir.confirm_lock)
 
     def write(self, step: int, split: str, figures: dict[str, float]) -> None:
         self._lines.append(json.dumps({"step": step, "split": split, **figures}).encode() + b"\n")
@@ -45,8 +43,12 @@ class MetricLog:
 class _GrowingFile:
     """Appends to a local file. A bucket cannot append, so it gets the whole file at intervals."""
 
-    def __init__(self, path: storage.Path, content: bytes) -> None:
+    def __init__(
+        self, path: storage.Path, content: bytes, confirm_lock: Callable[[], None]
+    ) -> None:
+        confirm_lock()
         storage.write_bytes(path, content)
+        self._confirm_lock = confirm_lock
         self._path, self._content = path, bytearray(content if storage.is_remote(path) else b"")
         self._uploaded_size, self._uploaded_at = len(content), time.monotonic()
 
@@ -63,16 +65,11 @@ class _GrowingFile:
         if not storage.is_remote(self._path):
             with storage.failures(f"write {self._path}", RunError), open(self._path, "ab") as file:
                 os.fsync(file.fileno())
-        elif len(self._content) > self._uploaded_size:
+            return
+        self._confirm_lock()
+        if len(self._content) > self._uploaded_size:
             storage.write_bytes(self._path, bytes(self._content))
             self._uploaded_size, self._uploaded_at = len(self._content), time.monotonic()
-
-
-def _step_of(line: bytes) -> float:
-    try:
-        return json.loads(line)["step"]
-    except ValueError:
-        return float("inf")  # A kill tore this line, so it came after the last checkpoint.
 
 
 def _event(**fields: Any) -> bytes:

@@ -59,7 +59,7 @@ class Monitor:
         (step, report), self._pending = self._pending, None
         report = jax.device_get(report)
         figures = {**summarise(report.means), "gradient_norm": float(report.gradient_norm)}
-        _check_finite(step, figures)
+        check_finite(step, figures)
         self._steps += 1
         self._tokens += float(report.means["tokens"].total)
         seconds = time.perf_counter() - self._since
@@ -85,7 +85,6 @@ class Monitor:
             self._restart_clock()
 
     def validated(self, step: int, figures: Figures) -> None:
-        _check_finite(step, figures)
         if self._log:
             self._log.write(step, "valid", figures)
         console.log.info(f"step {step} validation: {_describe(figures)}")
@@ -105,7 +104,7 @@ def summarise(means: Means) -> Figures:
     return {"loss": float(total_loss(means)), **figures}
 
 
-def _check_finite(step: int, figures: Figures) -> None:
+def check_finite(step: int, figures: Figures) -> None:
     for name, value in figures.items():
         if not math.isfinite(value):
             raise RunError(

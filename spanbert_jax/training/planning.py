@@ -9,7 +9,8 @@ import jax
 from jax.experimental import topologies
 
 from spanbert_jax.errors import UserError
-from spanbert_jax.training.hardware import chip_of, most_rows_per_pass
+from spanbert_jax.training.hardware import chip_of
+from spanbert_jax.training.memory import ways_to_save_memory
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Programs, count_microbatches
 
@@ -81,20 +82,8 @@ def plan(programs: Programs, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
         rows_per_chip=batch_size // programs.mesh.size,
         microbatches=count_microbatches(batch_size, programs.config, programs.mesh),
         attention=programs.execution.attention,
-        advice=[] if fits else ways_to_save_memory(programs),
+        advice=[] if fits else ways_to_save_memory(programs.config, programs.mesh),
     )
-
-
-def ways_to_save_memory(programs: Programs) -> list[str]:
-    """Cheapest first. None of them changes the results."""
-    config, mesh = programs.config, programs.mesh
-    rows = min(config.train.batch_size // mesh.size, most_rows_per_pass(config, mesh))
-    ways = {
-        f"--config.train.microbatch_size={rows // 2}": rows > 1,
-        "--config.train.remat=true": not config.train.remat,
-        "--config.mesh.fsdp=-1": mesh.shape["fsdp"] < mesh.size // config.mesh.slices,
-    }
-    return [way for way, helps in ways.items() if helps] or ["more or larger chips"]
 
 
 def _describe_this_machine_to_libtpu() -> None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from spanbert_jax import config_keys, hosts, storage
@@ -10,11 +11,13 @@ from spanbert_jax.config import Config
 from spanbert_jax.data.tokenizer import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
 from spanbert_jax.errors import UserError
 from spanbert_jax.training import lock
-from spanbert_jax.training.job import Head, Job
+from spanbert_jax.training.checkpoints import finished_steps
+from spanbert_jax.training.job import Figures, Head, Job
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TOKENIZERS = (SentencePieceTokenizer, HuggingFaceTokenizer)
+_NOT_CONFIG = ("head", "data_digest", "valid_digest")
 
 
 class Workdir:
@@ -25,12 +28,17 @@ class Workdir:
         self.results = self.path / "results.json"
         self.events = self.path / "tensorboard"
         self._record = self.path / "config.json"
+        # To call before a write. It raises if another run has taken the directory over.
+        self.confirm_lock: Callable[[], None] = lambda: None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        def lock_it() -> None:
+            self.confirm_lock = held.enter_context(lock.exclusive(self.path))
+
         hosts.check_shared(self.path, "Give --workdir")
         with contextlib.ExitStack() as held:
-            hosts.on_leader(lambda: held.enter_context(lock.exclusive(self.path)))
+            hosts.on_leader(lock_it)
             yield
 
     def holds_a_run(self) -> bool:
@@ -38,13 +46,16 @@ class Workdir:
         with storage.failures(f"open {self.path}"):
             return self._record.exists() and "data_digest" in storage.read_json(self._record)
 
+    def has_progress(self) -> bool:
+        """Until a run has something to lose, any other config may take its place."""
+        return bool(finished_steps(self.checkpoints)) or self.results.exists()
+
     def config(self) -> Config | None:
         """The config of the run that lives here, or None when there is none yet."""
-        record = self._read_record()
-        if record is None:
+        if (record := self._read_record()) is None:
             return None
-        del record["data_digest"], record["head"]
-        return config_keys.to_config(config_keys.flatten(record))
+        settings = {name: value for name, value in record.items() if name not in _NOT_CONFIG}
+        return config_keys.to_config(config_keys.flatten(settings))
 
     def head(self) -> Head:
         return (self._read_record() or {})["head"]
@@ -53,6 +64,13 @@ class Workdir:
         for kind in _TOKENIZERS:
             if (path := self.path / kind.file_name).exists():
                 return kind(path.read_bytes(), str(path))
+        return None
+
+    def validation(self, step: int) -> Figures | None:
+        """What was logged for that step."""
+        for _, record in logged_lines(self.metrics):
+            if (record.pop("step"), record.pop("split")) == (step, "valid"):
+                return record
         return None
 
     def check_belongs_to(self, config: Config) -> None:
@@ -64,7 +82,7 @@ class Workdir:
                     f"{self.path} holds {', '.join(found)} but no config.json, so it is not a run "
                     "that can be resumed. Choose another --workdir."
                 )
-        elif differences := config_keys.differences(stored, config):
+        elif self.has_progress() and (differences := config_keys.differences(stored, config)):
             raise UserError(
                 f"{self.path} belongs to a run with a different config: {'; '.join(differences)}. "
                 "Restore those values to resume it, or choose another --workdir."
@@ -72,19 +90,40 @@ class Workdir:
 
     def claim(self, config: Config, job: Job) -> None:
         """Called once the data is known to be good, so that a failed start claims nothing."""
-        record = self._read_record()
-        if record is not None and record["data_digest"] != job.data_digest:
-            raise UserError(
-                f"The text of data.train or data.valid has changed since the run in {self.path} "
-                "began. Restore the files to resume it, or choose another --workdir."
-            )
-        record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
+        ours = {"head": job.head, "data_digest": job.data_digest, "valid_digest": job.valid_digest}
+        if (record := self._read_record()) and self.has_progress():
+            self._check_same_data(record, json.loads(json.dumps(ours)))
+        self.confirm_lock()
         storage.write_json(
-            self._record, {**record, "head": job.head, "data_digest": job.data_digest}
+            self._record, {"format_version": FORMAT_VERSION, **dataclasses.asdict(config), **ours}
         )
         storage.write_bytes(self.path / job.tokenizer.file_name, job.tokenizer.serialized)
+        for name in {kind.file_name for kind in _TOKENIZERS} - {job.tokenizer.file_name}:
+            storage.remove(self.path / name)
+
+    def _check_same_data(self, stored: dict[str, Any], now: dict[str, Any]) -> None:
+        # Version 1 has no digest of the validation labels.
+        digests = [name for name in ("data_digest", "valid_digest") if name in stored]
+        same_head = all(now["head"].get(key) == value for key, value in stored["head"].items())
+        if not same_head or any(stored[name] != now[name] for name in digests):
+            train, valid = (",".join(stored["data"][key]) or "unset" for key in ("train", "valid"))
+            raise UserError(
+                f"The text or a label of data.train (was {train}) or data.valid (was {valid}) has "
+                f"changed since the run in {self.path} began. Restore the files to resume it, or "
+                "choose another --workdir."
+            )
 
     def _read_record(self) -> dict[str, Any] | None:
         with storage.failures(f"open {self.path}"):
             exists = self._record.exists()
         return storage.read_versioned(self._record, FORMAT_VERSION) if exists else None
+
+
+def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Each line of a metrics.jsonl with its record, but for one that a kill tore."""
+    with storage.failures(f"read {path}"):
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    for line in lines:
+        if line.endswith(b"\n"):
+            with contextlib.suppress(ValueError):
+                yield line, json.loads(line)

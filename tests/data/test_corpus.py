@@ -86,7 +86,8 @@ def test_hosts_share_out_the_same_shards(prepare, tmp_path, hosts):
 
 def test_a_damaged_or_newer_store_is_explained(prepare):
     folder = prepare().train.store.folder
-    next(iter(folder.glob("*.rows"))).write_bytes(b"")
+    shard = next(iter(folder.glob("*.rows")))
+    shard.write_bytes(shard.read_bytes()[::-1])
     with pytest.raises(UserError, match="missing or damaged"):
         all_tokens(prepare().train)
     (folder / "manifest.json").write_text(json.dumps({"format_version": 2}))

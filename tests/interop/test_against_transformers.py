@@ -10,7 +10,7 @@ from spanbert_jax.data.tokenizer import SentencePieceTokenizer
 from spanbert_jax.interop.export import export
 from spanbert_jax.interop.reading import read_pretrained
 from spanbert_jax.interop.tokenizer_export import to_tokenizers
-from tests.harness import assert_trees_close, run_here
+from tests.harness import ROOT, assert_trees_close, run_here
 
 pytestmark = pytest.mark.slow
 
@@ -93,3 +93,44 @@ def test_a_foreign_unigram_model_exports_too(real_data):
     theirs = to_tokenizers(ours).encode_batch(lines, add_special_tokens=False)
     same = [a.ids == b.tolist() for a, b in zip(theirs, ours.encode(lines), strict=True)]
     assert np.mean(same) > 0.99  # Equally likely splits, as of "---", are chosen differently.
+
+
+@pytest.mark.parametrize(
+    ("sample", "kind", "labels", "task"),
+    [
+        ("v1", "ForSequenceClassification", ["no", "yes"], "glue"),
+        ("v1", "ForQuestionAnswering", None, "qa"),
+        ("v1_tasks/glue_wordpiece", "ForSequenceClassification", ["a", "b", "c"], "glue"),
+        ("v1_tasks/relation_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
+        ("v1_tasks/qa_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
+        ("v1_tasks/coref_wordpiece", "", None, "pretrain"),
+        ("v1_tasks/glue_wordpiece", "ForTokenClassification", ["a", "b", "c"], "pretrain"),
+    ],
+)
+def test_an_export_that_transformers_gave_another_head(sample, kind, labels, task, tmp_path):
+    import transformers
+
+    source = ROOT / "tests/stored" / sample / "export"
+    names = {"id2label": dict(enumerate(labels)), "ignore_mismatched_sizes": True} if labels else {}
+    getattr(transformers, f"AutoModel{kind}").from_pretrained(source, **names).save_pretrained(
+        tmp_path
+    )
+    transformers.AutoTokenizer.from_pretrained(source).save_pretrained(tmp_path)
+    assert "spanbert_jax" in (tmp_path / "config.json").read_text()
+    model = read_pretrained(tmp_path)
+    assert (model.config.task, model.head.get("labels")) == (
+        task,
+        labels if task == "glue" else None,
+    )
+
+
+def test_a_threshold_lasts_until_transformers_trains_its_head(tmp_path):
+    import transformers
+
+    source = read_pretrained(ROOT / "tests/stored/v1_tasks/qa_wordpiece/export")
+    export(source, storage.as_path(tmp_path))
+    peer = transformers.AutoModelForQuestionAnswering.from_pretrained(tmp_path)
+    for change, threshold in [(0, source.head["null_threshold"]), (1, 0)]:
+        peer.qa_outputs.weight.data = peer.qa_outputs.weight.data + change
+        peer.save_pretrained(tmp_path)
+        assert read_pretrained(tmp_path).head == {"null_threshold": threshold}

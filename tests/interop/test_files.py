@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import shutil
 import sys
+import tarfile
 import types
 
 import numpy as np
@@ -66,6 +68,13 @@ def test_export_then_import_is_exact(pretrained, exported, capsys):
     assert "not an empty folder" in refusal(
         capsys, "export", f"--model={pretrained}", f"--output={exported}"
     )
+
+
+def test_an_export_records_the_scheme_that_trained(pretrained, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    (run / "config.json").write_text((run / "config.json").read_text().replace('"spans"', '"mine"'))
+    assert run_here("export", f"--model={run}", f"--output={tmp_path}/hf") == 0
+    assert read_pretrained(tmp_path / "hf").config.masking.scheme == "mine"
 
 
 def test_any_step_of_a_run(pretrained):
@@ -161,7 +170,7 @@ def test_no_network_is_explained(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_authors_layouts(tmp_path, exported, monkeypatch):
+def test_the_authors_layouts(tmp_path, exported, monkeypatch, capsys):
     """A fairseq file with both heads, and a headless hub folder. Neither has a vocabulary."""
     import torch
 
@@ -181,11 +190,15 @@ def test_the_authors_layouts(tmp_path, exported, monkeypatch):
         tensors[f"cls.{head}.decoder.weight"] = tensors["bert.embeddings.word_embeddings.weight"]
     meters = types.ModuleType("fairseq.meters")
     meters.AverageMeter = type("AverageMeter", (), {"__module__": "fairseq.meters"})
+    pair_bert = types.ModuleType("fairseq.models.pair_bert")
+    pair_bert.BertConfig = type("BertConfig", (), {"__module__": pair_bert.__name__})
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "fairseq", types.ModuleType("fairseq"))
-        patch.setitem(sys.modules, "fairseq.meters", meters)
+        for module in (meters, pair_bert, *map(types.ModuleType, ["fairseq", "fairseq.models"])):
+            patch.setitem(sys.modules, module.__name__, module)
+        config = pair_bert.BertConfig()
+        config.hidden_size = 64
         checkpoint = {
-            "args": argparse.Namespace(arch="cased_bert_pair"),
+            "args": argparse.Namespace(arch="cased_bert_pair", config=config),
             "model": {f"decoder.{k}": torch.tensor(x) for k, x in with_old_names(tensors).items()},
             "extra_state": {"train_meters": {"loss": meters.AverageMeter()}},
         }
@@ -200,10 +213,26 @@ def test_the_authors_layouts(tmp_path, exported, monkeypatch):
     linear = tensors["cls.pair_target_predictions.mlp_layer_norm.linear1.weight"]
     np.testing.assert_array_equal(model.weights["sbo.first_dense.kernel"], linear.T)
 
+    # As published: a flat state dict, alone in a tarball.
+    torch.save(checkpoint["model"], tmp_path / "model.pt", _use_new_zipfile_serialization=False)
+    with tarfile.open(tmp_path / "with_head.tar.gz", "w:gz", compresslevel=1) as tar:
+        tar.add(tmp_path / "model.pt", "../with_head/model.pt")
+    for name in (tmp_path, tmp_path / "with_head.tar.gz"):
+        assert_trees_close(read_pretrained(name).weights, model.weights)
+    os.truncate(tmp_path / "with_head.tar.gz", 100_000)
+    with pytest.raises(UserError, match="damaged or cut short"):
+        read_pretrained(tmp_path / "with_head.tar.gz")
+
     headless = {k: torch.tensor(x).half() for k, x in tensors.items() if k.startswith("bert.")}
     torch.save(headless, tmp_path / "pytorch_model.bin")
     (tmp_path / "config.json").write_text('{"num_attention_heads": 2}')
     assert not read_pretrained(tmp_path).has("mlm")
+    shapes = {"bert.pooler.dense": 64, "classifier": 42}
+    tacred = {f"{name}.weight": torch.zeros(rows, 64) for name, rows in shapes.items()}
+    tacred |= {f"{name}.bias": torch.zeros(rows) for name, rows in shapes.items()}
+    torch.save(headless | tacred, tmp_path / "pytorch_model.bin")
+    assert not read_pretrained(tmp_path).has("classifier")
+    assert "authors' TACRED model" in capsys.readouterr().err
     torch.save({"model": headless, "other": range(3)}, tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match="never unpickled"):
         read_pretrained(tmp_path)

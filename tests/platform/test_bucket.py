@@ -6,7 +6,7 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from tests.harness import ROOT, Process, run_apart, train_command
+from tests.harness import ROOT, Process, flags, run_apart, train_command
 
 pytestmark = pytest.mark.slow
 
@@ -89,6 +89,13 @@ def test_a_missing_bucket_is_explained(bucket):
     output = run_apart(train_command("gs://missing/run"), status=2, environment=bucket.environment)
     assert "no such bucket" in output
     assert "Traceback" not in output
+
+
+def test_a_dataset_is_not_downloaded_for_a_bucket(bucket):
+    changes = {"data.train": "tfds:squad", "data.tfds_dir": "gs://bucket/tfds"}
+    output = run_apart(["prepare", *flags(changes)], status=2, environment=bucket.environment)
+    assert "gcloud storage rsync" in output
+    assert "Downloading" not in output
 
 
 def test_missing_permission_is_explained():

@@ -31,7 +31,7 @@ def contents(folder):
 
 def test_a_work_directory_holds_what_the_manual_says(pretrained):
     config = json.loads((pretrained / "config.json").read_text())
-    assert (config["format_version"], config["train"]["steps"]) == (1, 12)
+    assert (config["format_version"], config["train"]["steps"]) == (2, 12)
     assert (pretrained / "tokenizer.model").exists()
     assert sorted(os.listdir(pretrained / "checkpoints")) == ["12", "4", "8"]
     train, valid = logged(pretrained), logged(pretrained, "valid")
@@ -140,6 +140,8 @@ def test_a_tiny_corpus_trains_and_is_then_held_to(tmp_path, capsys):
     assert all(loss > 0 for _, loss in losses(tmp_path / "run"))
     os.utime(corpus, (0, 0))
     assert run_here(*command) == 0
+    moved = shutil.copy(corpus, tmp_path / "moved.txt")
+    assert run_here(*command, f"--config.data.train={moved}") == 0
     corpus.write_text("Another text.")
     assert run_here(*command) == 2
     assert "has changed since the run" in capsys.readouterr().err
@@ -200,3 +202,11 @@ def test_a_passing_read_failure_is_not_taken_for_damage(copy, monkeypatch, capsy
     assert run_here(*train_command(copy)) == 1
     assert "Cannot read" in capsys.readouterr().err
     assert not (copy / "damaged").exists()
+
+
+def test_orbaxs_warnings_are_shown_once_each(copy, capsys):
+    assert run_here(*train_command(copy)) == 0
+    assert "warning: " not in capsys.readouterr().err
+    for _ in range(2):
+        logging.getLogger("absl").warning("Failed to delete\n%s.", "step 4")
+    assert capsys.readouterr().err == "warning: Failed to delete step 4.\n"

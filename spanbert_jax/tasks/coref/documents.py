@@ -36,8 +36,12 @@ class Document(Example):
     is_named: bool = True
 
     @property
-    def is_labelled(self) -> bool:
-        return self.clusters is not None
+    def content(self) -> str:
+        return self.group
+
+    @property
+    def gold(self) -> Clusters | None:
+        return self.clusters
 
     @property
     def group(self) -> str:

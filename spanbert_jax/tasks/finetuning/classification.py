@@ -40,8 +40,8 @@ class Labelled(Example):
     label: str | None
 
     @property
-    def is_labelled(self) -> bool:
-        return self.label is not None
+    def gold(self) -> str | None:
+        return self.label
 
 
 L = TypeVar("L", bound=Labelled)

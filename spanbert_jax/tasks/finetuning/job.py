@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import json
 from typing import Any
 
 from flax import nnx
@@ -16,7 +17,7 @@ from spanbert_jax.model.dropout import DropoutKeys
 from spanbert_jax.model.execution import Execution
 from spanbert_jax.model.token_model import encoder_flops
 from spanbert_jax.tasks.finetuning.evaluation import evaluate
-from spanbert_jax.tasks.finetuning.task import Finetuning, split_off
+from spanbert_jax.tasks.finetuning.task import Example, Finetuning, split_off
 from spanbert_jax.training.job import Figures, Job
 from spanbert_jax.training.step import Programs
 from spanbert_jax.training.task import Batch, Mean
@@ -46,19 +47,17 @@ class Objective:
 
 def finetuning_job(task: Finetuning[Any], tokenizer: Tokenizer) -> Job:
     data = task.config.data
-    train_files = task.read(data.train, "data.train")
-    train = [x for examples in train_files.values() for x in examples]
+    train = [x for examples in task.read(data.train, "data.train").values() for x in examples]
     tokenizer = task.learn(train, tokenizer)
     if data.valid:
         valid = task.read(data.valid, "data.valid")
-        for name in train_files.keys() & valid.keys():
-            log.warning(f"{name} is in both data.train and data.valid.")
     else:
         held_out, train = split_off(train, _HELD_OUT_SHARE, lambda example: example.group)
         log.info(f"Holding out {counted(len(held_out), 'example')}, as data.valid is not set.")
         valid = {"held out": held_out}
     valid_examples = [x for examples in valid.values() for x in examples]
     task.check(train + valid_examples)
+    _warn_of_overlap(train, valid_examples)
     inputs = task.training_set(train, tokenizer)
     if not inputs.size:
         raise UserError("data.train leaves nothing to train on. Add examples, or set data.valid.")
@@ -80,9 +79,25 @@ def finetuning_job(task: Finetuning[Any], tokenizer: Tokenizer) -> Job:
         tokenizer=tokenizer,
         head=task.head,
         data_digest=hashlib.sha256("".join(described).encode()).hexdigest(),
+        valid_digest=_digest(valid_examples),
         epoch_size=inputs.size,
         batches=inputs.batches,
         validate=validate,
         new_weights=task.new_weights(),
         best_by=task.main_metric(),
     )
+
+
+def _warn_of_overlap(train: list[Example], valid: list[Example]) -> None:
+    seen = {example.content: example for example in train}
+    if both := [example for example in valid if example.content in seen]:
+        log.warning(
+            f"{len(both):,} of {counted(len(valid), 'validation example')} also stand in "
+            f"data.train, which flatters the scores. The first is {both[0].place}, at "
+            f"{seen[both[0].content].place}."
+        )
+
+
+def _digest(examples: list[Example]) -> str:
+    described = json.dumps([[example.content, example.gold] for example in examples])
+    return hashlib.sha256(described.encode()).hexdigest()

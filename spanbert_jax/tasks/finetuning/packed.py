@@ -22,7 +22,7 @@ from spanbert_jax.training.step import Programs, padded_rows
 from spanbert_jax.training.task import Batch, Mean
 
 # The rows that these first steps need at most become the shape of every step.
-_SURVEYED_STEPS = 1000
+_SURVEYED_STEPS, _SURVEYED_INPUTS = 1000, 2**17
 
 
 class Packed(Finetuning[E]):
@@ -63,7 +63,7 @@ def _batches(inputs: Sequence[Input], programs: Programs, updates: range) -> Ite
         chosen = [inputs[order[place]] for place in range(number * size, (number + 1) * size)]
         return chosen, arrange(chosen, length)
 
-    surveyed = range(min(config.train.steps, _SURVEYED_STEPS))
+    surveyed = range(min(config.train.steps, _SURVEYED_STEPS, -(-_SURVEYED_INPUTS // size)))
     usual = max(len(arranged(number)[1]) for number in surveyed)
 
     def read(number: int) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,8 +30,13 @@ class Example:
     place: str  # Its file and line, for messages.
 
     @property
-    def is_labelled(self) -> bool:
-        return True
+    def content(self) -> Hashable:
+        """All that the model is given."""
+        return self.id
+
+    @property
+    def gold(self) -> Any:
+        """The right answer, or None if the example is unlabelled."""
 
     @property
     def group(self) -> str:
@@ -136,7 +141,7 @@ class Finetuning(abc.ABC, Generic[E]):
                 examples = dev if file.half == "dev" else test
             if not examples:
                 raise UserError(f"{file.name} is empty. Name a file with examples.")
-            if labelled and (bare := next((x for x in examples if not x.is_labelled), None)):
+            if labelled and (bare := next((x for x in examples if x.gold is None), None)):
                 raise UserError(
                     f"{bare.place}: no label or answer. Add it; a file that has none is for "
                     "`spanbert predict`."

@@ -37,6 +37,10 @@ class Texts(Labelled):
     benchmark: str  # A key of BENCHMARKS, or "custom".
 
     @property
+    def content(self) -> tuple[str, ...]:
+        return self.texts
+
+    @property
     def group(self) -> str:
         return self.texts[0]
 

@@ -18,6 +18,7 @@ from spanbert_jax.training.job import Job
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.monitor import summarise
 from spanbert_jax.training.step import Means, Programs, count_microbatches
+from spanbert_jax.training.stopping import interruptible
 from spanbert_jax.training.task import Batch
 
 _NEW_HEAD_SCALE = 0.3
@@ -51,7 +52,7 @@ def measure_rows(programs: Programs, params: Params, rows: Rows) -> Means:
     size //= count_microbatches(size, programs.config, programs.mesh)
     parts = (
         jax.tree.map(np.float64, jax.device_get(programs.validate(params, *batch)))
-        for batch in each_row_once(rows, size, row_sharding(programs.mesh))
+        for batch in interruptible(each_row_once(rows, size, row_sharding(programs.mesh)))
     )
     return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 

@@ -20,8 +20,12 @@ class Question(Example):
     may_be_unanswerable: bool = True  # False in benchmarks that always have an answer.
 
     @property
-    def is_labelled(self) -> bool:
-        return self.answers is not None
+    def content(self) -> tuple[str, str]:
+        return self.question, self.context
+
+    @property
+    def gold(self) -> tuple[str, ...] | None:
+        return self.answers
 
     @property
     def group(self) -> str:

@@ -35,6 +35,10 @@ class Statement(Labelled):
             raise UserError(f"{self.place}: the two entities overlap. Mark separate words.")
 
     @property
+    def content(self) -> tuple[str, Entity, Entity]:
+        return self.text, self.subject, self.object
+
+    @property
     def group(self) -> str:
         return self.text
 

@@ -1,0 +1,216 @@
+"""Damage, changed data and stops, each of which could leave a run wrong without a word."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import spanbert_jax
+from spanbert_jax import UserError
+from spanbert_jax.interop.reading import read_pretrained
+from spanbert_jax.training import checkpoints, inference
+from tests import toy_tasks
+from tests.harness import (
+    assert_trees_close,
+    finetune_command,
+    logged,
+    losses,
+    printed,
+    refusal,
+    run_here,
+    saved_state,
+    train_command,
+)
+
+
+def results_of(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def original(pretrained, tmp_path_factory):
+    """A QA run whose best checkpoint is not its newest."""
+    folder = tmp_path_factory.mktemp("recovery")
+    toy_tasks.write_questions(folder / "train.json", 400, seed=0)
+    toy_tasks.write_questions(folder / "dev.json", 61, seed=1)
+    assert run_here(*command_for(folder, pretrained)) == 0
+    assert results_of(folder / "run")["step"] < 140
+    return folder
+
+
+def command_for(folder, pretrained, changes=None):
+    changes = {"data.valid": folder / "dev.json", "checkpoint.every": 70} | (changes or {})
+    return finetune_command("qa", pretrained, folder / "train.json", folder / "run", changes)
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    """Everything at another path, which alone must not keep a run from resuming."""
+    return shutil.copytree(original, tmp_path / "copy")
+
+
+def spoil(checkpoint):
+    (checkpoint / "state/params.qa.kernel/0.0").write_bytes(b"damaged")
+
+
+@pytest.mark.parametrize("damage", [spoil, shutil.rmtree])
+def test_a_lost_best_checkpoint_is_noticed_and_replaced(folder, pretrained, damage, capsys):
+    run, lost = folder / "run", results_of(folder / "run")["step"]
+    damage(run / f"checkpoints/{lost}")
+    with pytest.raises(UserError, match="Run the train command again"):
+        read_pretrained(run)
+    assert run_here(*command_for(folder, pretrained)) == 0
+    assert "Of the checkpoints that are left" in capsys.readouterr().err
+    results = results_of(run)
+    assert results["step"] in (140, 150)
+    evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={folder}/dev.json")
+    assert evaluated["f1"] == results["f1"]
+    assert printed(capsys, *command_for(folder, pretrained)) == results
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_damaged_newest_record_does_not_hide_the_best(folder, is_finished, capsys):
+    run, best = folder / "run", results_of(folder / "run")["step"]
+    (run / "checkpoints/150/record/metadata").write_text("[]")
+    if not is_finished:
+        (run / "results.json").unlink()
+    assert read_pretrained(run).name.endswith(f"checkpoints/{best}")
+    assert ("is not finished" in capsys.readouterr().err) != is_finished
+
+
+def test_each_checkpoint_has_its_own_threshold(original, capsys):
+    last = logged(original / "run", "valid")[-1]["null_threshold"]
+    assert last != results_of(original / "run")["null_threshold"]
+    assert read_pretrained(original / "run/checkpoints/150").head["null_threshold"] == last
+    assert read_pretrained(original / "run/checkpoints/140").head["null_threshold"] == 0
+    assert "Step 140 was not validated" in capsys.readouterr().err
+
+
+def test_changed_validation_labels_are_refused(folder, pretrained, capsys):
+    dev = json.loads((folder / "dev.json").read_text())
+    dev["data"][0]["paragraphs"][1]["qas"][0]["answers"] = []
+    (folder / "dev.json").write_text(json.dumps(dev))
+    assert "a label of data.train" in refusal(capsys, *command_for(folder, pretrained))
+
+
+def test_validation_examples_in_the_training_data_are_counted(folder, pretrained, capsys):
+    shutil.rmtree(folder / "run")
+    toy_tasks.write_questions(folder / "dev.json", 7, seed=0)
+    assert run_here(*command_for(folder, pretrained, {"train.steps": 1})) == 0
+    assert "7 of 7 validation examples also stand in data.train" in capsys.readouterr().err
+
+
+def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
+    folder, original, pretrained, monkeypatch, capsys
+):
+    run, serve, served = folder / "run", inference.serve, []
+
+    def serve_until_preempted(*arguments):
+        for batch in serve(*arguments):
+            served.append(batch)
+            os.kill(os.getpid(), signal.SIGTERM)
+            yield batch
+
+    shutil.rmtree(run / "checkpoints")  # Its results.json must not outlive it.
+    command = command_for(folder, pretrained, {"train.preempted_status": 143})
+    with monkeypatch.context() as patch:
+        patch.setattr(inference, "serve", serve_until_preempted)
+        assert run_here(*command) == 143
+    assert (len(served), os.listdir(run / "checkpoints"), logged(run, "valid")) == (1, ["50"], [])
+    assert not (run / "results.json").exists()
+    assert run_here("export", f"--model={run}", f"--output={folder}/half") == 0
+    assert "is not finished" in capsys.readouterr().err
+
+    assert run_here(*command) == 0
+    assert losses(run, "valid") == losses(original / "run", "valid")
+    assert results_of(run) == results_of(original / "run")
+
+
+@pytest.fixture
+def copy(pretrained, tmp_path):
+    return shutil.copytree(pretrained, tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["record/metadata", "state/params.mlm.bias/0"])
+def test_a_file_that_the_system_cannot_open_is_not_damage(copy, name, capsys):
+    path = copy / "checkpoints/12" / name
+    path.unlink()
+    path.symlink_to(path)
+    assert run_here(*train_command(copy)) == 1
+    assert "Cannot read" in capsys.readouterr().err
+    assert not (copy / "damaged").exists()
+
+
+def test_wrong_bytes_that_pass_are_not_damage(copy, monkeypatch, capsys):
+    path = copy / "checkpoints/12/state/params.mlm.bias/0"
+    content = path.read_bytes()
+    path.write_bytes(b"")
+    monkeypatch.setattr(time, "sleep", lambda _: path.write_bytes(content))
+    assert run_here(*train_command(copy)) == 0
+    assert "Resuming from step 12" in capsys.readouterr().err
+
+
+def test_loading_keeps_up_with_a_run_that_rotates_its_checkpoints(copy, tmp_path, monkeypatch):
+    (copy / "results.json").unlink()
+    newer, read_weights = (
+        (copy / "checkpoints/12").rename(tmp_path / "12"),
+        checkpoints.read_weights,
+    )
+
+    def rotate_and_read(folder, step):
+        if newer.exists():
+            newer.rename(copy / "checkpoints/12")
+            shutil.rmtree(copy / "checkpoints/8/state")
+        return read_weights(folder, step)
+
+    monkeypatch.setattr(checkpoints, "read_weights", rotate_and_read)
+    assert read_pretrained(copy).name.endswith("checkpoints/12")
+
+
+def test_an_export_that_ran_out_of_space_can_be_repeated(pretrained, tmp_path, monkeypatch, capsys):
+    def full_at_the_last_file(source, target, replace=os.replace):
+        if Path(target).name == "config.json":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        replace(source, target)
+
+    command = ["export", f"--model={pretrained}", f"--output={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full_at_the_last_file)
+        assert run_here(*command) == 1
+    assert "the disk is full" in capsys.readouterr().err
+    assert run_here(*command) == 0
+    assert not list(tmp_path.glob(".*"))
+    assert_trees_close(read_pretrained(tmp_path).weights, read_pretrained(pretrained).weights)
+
+
+@pytest.mark.parametrize(
+    ("changes", "remedy"),
+    [
+        ({"model.hidden_size": 10**6}, "Lower the model's sizes"),
+        ({"model.num_layers": 10**7}, "Lower the model's sizes"),
+        ({"model.sbo_positions": 10**7, "model.sbo_position_size": 10**6}, "model's sizes"),
+        ({"model.max_positions": 10**6, "data.max_length": 10**6}, "Lower data.max_length"),
+        ({"train.batch_size": 10**9}, "train.batch_size must be at most"),
+    ],
+)
+def test_what_cannot_fit_is_refused(tmp_path, changes, remedy, capsys):
+    assert remedy in refusal(capsys, *train_command(tmp_path, changes))
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_a_directory_without_a_checkpoint_takes_the_corrected_command(pretrained, tmp_path):
+    wrong = {"train.learning_rate": 1e30, "data.vocab_size": 1000}
+    assert run_here(*train_command(tmp_path, wrong)) == 1
+    assert run_here(*train_command(tmp_path)) == 0
+    assert_trees_close(saved_state(tmp_path, 12), saved_state(pretrained, 12))
+
+
+def test_a_pod_that_was_not_joined_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("jax.process_count", lambda: 4)
+    with pytest.raises(UserError, match=r"jax\.distributed\.initialize"):
+        spanbert_jax.train("tiny", tmp_path)
