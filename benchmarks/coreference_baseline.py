@@ -6,8 +6,8 @@ python -m benchmarks.coreference_baseline --model=WORKDIR --data=CORPUS
 import argparse
 
 from spanbert_jax.api import open_model
+from spanbert_jax.tasks.base import task_of
 from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of
-from spanbert_jax.tasks.registry import bound_task
 
 
 def by_string(document: Document, clusters: Clusters, singletons: bool) -> Clusters:
@@ -21,13 +21,12 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--data", required=True)
     options = parser.parse_args()
-    model = open_model(options.model)
-    task, forward = bound_task(model)
+    task = task_of(open_model(options.model))
     (documents,) = task.read([options.data], "--data").values()
-    pairs = list(zip(documents, task.predict(forward, model.tokenizer, documents), strict=True))
-    singletons = task.head["singletons"]
+    pairs = list(zip(documents, task.predictions_for(documents), strict=True))
+    singletons = task.metadata["singletons"]
     systems = {
-        "the model": [task.decide(x, prediction, task.head) for x, prediction in pairs],
+        "the model": [task.decide(x, prediction, task.metadata) for x, prediction in pairs],
         "string match, its mentions": [by_string(x, p.clusters, singletons) for x, p in pairs],
         "string match, gold mentions": [by_string(x, x.clusters, singletons) for x in documents],
     }

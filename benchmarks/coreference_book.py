@@ -8,8 +8,8 @@ import time
 
 import spanbert_jax
 from benchmarks.processes import peak_memory
-from spanbert_jax import storage
-from spanbert_jax.data.text_files import read_text
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.text_files import read_text
 
 
 def main() -> None:

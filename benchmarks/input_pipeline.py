@@ -11,26 +11,27 @@ import timeit
 import jax
 import numpy as np
 
-from spanbert_jax import config_keys, storage
+from spanbert_jax.config import keys
 from spanbert_jax.data.batches import training_batches
-from spanbert_jax.data.corpus import masking_vocabulary, open_corpus
-from spanbert_jax.tasks.pretrain.objective import Pretraining
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import masking_vocabulary, open_corpus
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training.mesh import build_mesh, row_sharding
-from spanbert_jax.training.step import Programs
+from spanbert_jax.training.step import Trainer
 
 
 def measure(corpus_name: str, cache: storage.Path) -> None:
-    config = config_keys.to_config({"data.train": corpus_name})
+    config = keys.to_config({"data.train": corpus_name})
     rows, size = open_corpus(config, cache).train, config.train.batch_size
     mesh = build_mesh(config.mesh, jax.devices("cpu")[:1])
-    programs = Programs(Pretraining(config, masking_vocabulary(rows)), config, mesh)
+    trainer = Trainer(SpanObjective(config, masking_vocabulary(rows)), config, mesh)
 
     def first_batch(done: int) -> dict[str, jax.Array]:
         return next(training_batches(rows, 0, size, range(done, done + 1), row_sharding(mesh)))
 
     batch = first_batch(0)
     masking = timeit.repeat(
-        lambda: jax.block_until_ready(programs.augment(0, 0, batch)), number=5, repeat=9
+        lambda: jax.block_until_ready(trainer.augment(0, 0, batch)), number=5, repeat=9
     )
     early, late = (
         np.median(timeit.repeat(lambda done=done: first_batch(done), number=1, repeat=30))

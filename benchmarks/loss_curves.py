@@ -8,7 +8,7 @@ import json
 
 from matplotlib.figure import Figure
 
-from spanbert_jax import storage
+from spanbert_jax.runtime import storage
 
 
 def main() -> None:

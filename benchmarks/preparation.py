@@ -13,13 +13,13 @@ from pathlib import Path
 import sentencepiece
 
 from benchmarks.processes import measure_apart, peak_memory
-from spanbert_jax import storage
-from spanbert_jax.config import DataConfig
+from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.preparation import prepare_store
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.store import Layout
-from spanbert_jax.data.tokenizer_files import load_tokenizer
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
+from spanbert_jax.runtime import storage
+from spanbert_jax.tokenizers.files import load_tokenizer
 
 BARE_MEGABYTES = 100
 

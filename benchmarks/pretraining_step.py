@@ -19,6 +19,10 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.processes import measure_apart, peak_memory
+from spanbert_jax.config import keys
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import open_corpus
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 
 VOCAB_SIZE, LENGTH = 28_996, 512
 SHAPES = {
@@ -32,14 +36,11 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
     import jax
     import numpy as np
 
-    from spanbert_jax import config_keys, storage
     from spanbert_jax.data.batches import training_batches
-    from spanbert_jax.data.corpus import open_corpus
-    from spanbert_jax.tasks.pretrain.objective import Pretraining
     from spanbert_jax.training.mesh import build_mesh, row_sharding
-    from spanbert_jax.training.step import Programs
+    from spanbert_jax.training.step import Trainer
 
-    config = config_keys.to_config(
+    config = keys.to_config(
         {
             "model.num_layers": shape["layers"],
             "model.hidden_size": shape["hidden"],
@@ -54,17 +55,17 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
         corpus = open_corpus(config, storage.as_path(cache))
         mesh = build_mesh(config.mesh, jax.devices()[:1])
         # The full vocabulary, even if a small corpus uses only part of it.
-        programs = Programs(Pretraining.without_data(config, VOCAB_SIZE), config, mesh)
-        state = programs.initial_state(0)
+        trainer = Trainer(SpanObjective.without_data(config, VOCAB_SIZE), config, mesh)
+        state = trainer.initial_state(0)
         batches = training_batches(corpus.train, 0, shape["batch"], range(99), row_sharding(mesh))
         waits, fills = [], []
 
         def step(done: int) -> None:
             nonlocal state
             asked = time.perf_counter()
-            batch, dropout_keys = jax.block_until_ready(programs.augment(0, done, next(batches)))
+            batch, dropout_keys = jax.block_until_ready(trainer.augment(0, done, next(batches)))
             waits.append(time.perf_counter() - asked)
-            state, _ = jax.block_until_ready(programs.update(state, batch, dropout_keys))
+            state, _ = jax.block_until_ready(trainer.update(state, batch, dropout_keys))
             fills.append(np.mean(np.asarray(batch.segment_ids) > 0))
 
         seconds = _time_steps(step, shape["steps"])
@@ -72,9 +73,9 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
     return {
         "seconds": seconds,
         "input_wait": statistics.mean(waits[WARM_UP_STEPS:]) / seconds,
-        "compilations": programs.update._cache_size(),
+        "compilations": trainer.update._cache_size(),
         "real_positions": float(np.mean(fills)),
-        "flops": programs.task.flops_per_row() * shape["batch"],
+        "flops": trainer.objective.flops_per_row() * shape["batch"],
         "device": mesh.devices.flat[0].device_kind,
     }
 

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -6,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from jaxtyping import install_import_hook
+
+from spanbert_jax.config.schema import DataConfig
+from spanbert_jax.runtime import storage
 
 # Set before JAX and the Google libraries load, as several would ask the cloud's metadata server.
 os.environ.update(
@@ -36,27 +40,23 @@ os.environ["XDG_CACHE_HOME"] = _scratch.name
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_scratch.name}/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # The models are so small that optimising their code would take longer than running it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if importlib.metadata.version("jaxlib").startswith(
+    "0.10."
+):  # Its older emitters take half as long.
+    _flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", _flags)
 
 # The array shapes in these modules' signatures are checked on every call.
 install_import_hook(
-    ["spanbert_jax.masking", "spanbert_jax.masking_schemes", "spanbert_jax.model"],
+    ["spanbert_jax.masking", "spanbert_jax.models"],
     "beartype.beartype",
 )
 
 
 def pytest_collection_modifyitems(items):
     """The slow suite starts its longest files first, so that its workers finish together."""
-    longest = [
-        "sweep",
-        "many_hosts",
-        "manual",
-        "bucket",
-        "installation",
-        "plan",
-        "interruptions",
-        "notebook",
-    ]
+    longest = ["many_hosts", "manual", "bucket", "notebook", "sweep", "examples", "interruptions"]
     rank = {f"test_{name}.py": place for place, name in enumerate(longest)}
     slow = [item for item in items if item.get_closest_marker("slow")]
     others = [item for item in items if not item.get_closest_marker("slow")]
@@ -65,7 +65,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("spanbert_jax.training.checkpoints.RETRY_SECONDS", 0)
+    monkeypatch.setattr("spanbert_jax.training.checkpoint_files.RETRY_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")
@@ -81,8 +81,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def tokenizer():
     """A small SentencePiece model of the built-in corpus."""
-    from spanbert_jax import storage
-    from spanbert_jax.config import DataConfig
     from spanbert_jax.data.sources import find_sources
     from spanbert_jax.data.tokenizer_training import trained_tokenizer
 

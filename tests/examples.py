@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from flax import nnx
 
-from spanbert_jax.masking import MaskingVocabulary
-from spanbert_jax.model.execution import Execution
-from spanbert_jax.tasks.pretrain.objective import Pretraining
+from spanbert_jax.masking.masker import MaskingVocabulary
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 
 PAD, UNKNOWN, CLS, SEP, MASK = range(5)
 VOCAB_SIZE = 600
@@ -48,7 +48,7 @@ def masked_batch(task, rows):
 
 
 def lively_model(config, execution=Execution()):
-    task = Pretraining(config, vocabulary())
+    task = SpanObjective(config, vocabulary())
     return task, enlivened(lambda rngs: task.build_model(execution, rngs))
 
 

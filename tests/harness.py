@@ -13,10 +13,12 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from spanbert_jax import config_keys, storage
 from spanbert_jax.cli.main import main
+from spanbert_jax.config import keys
+from spanbert_jax.runtime import storage
 
 ROOT = Path(__file__).parent.parent
+IMPATIENT = ("-m", "tests.impatient")
 
 MICRO = {
     "model.num_layers": 2,
@@ -38,7 +40,7 @@ MICRO = {
 
 
 def micro_config(changes=None):
-    return config_keys.to_config(MICRO | (changes or {}))
+    return keys.to_config(MICRO | (changes or {}))
 
 
 def flags(changes=None):

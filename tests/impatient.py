@@ -1,9 +1,17 @@
-"""`spanbert`, with time-outs of a second or so in place of a minute."""
+"""`spanbert`, with time-outs of seconds in place of a minute."""
 
-from spanbert_jax import hosts
+import asyncio
+import sys
+import types
+
 from spanbert_jax.cli.main import main
-from spanbert_jax.training import lock
+from spanbert_jax.runtime import hosts, lock
 
 hosts.HEARTBEAT_SECONDS = 10
 lock.HEARTBEAT_SECONDS = 1
+if any("gs://" in word for word in sys.argv):
+    import gcsfs.retry
+
+    quicker = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 5)}
+    gcsfs.retry.asyncio = types.SimpleNamespace(**quicker)
 main()

@@ -9,10 +9,10 @@ from flax import nnx
 
 import spanbert_jax
 from spanbert_jax import UserError
-from spanbert_jax.interop.reading import read_pretrained
-from spanbert_jax.masking import MaskedSpans
-from spanbert_jax.model.blueprint import Blueprint
-from spanbert_jax.model.execution import Execution
+from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.masking.masker import MaskedSpans
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import AbstractModel
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal
 
@@ -59,10 +59,12 @@ def test_fill_agrees_with_the_training_model(model, pretrained):
     shown = ["[CLS]", "▁the", "[MASK]", "[MASK]", ",", "▁of", "▁a", "[MASK]", "[SEP]"]
     ids, two = jnp.array([[pieces.index(piece) for piece in shown]]), jnp.ones((1, 2), int)
     spans = MaskedSpans(ids, jnp.array([[2, 3]]), two, 2 * two, 4 * two, two > 0)
-    blueprint = Blueprint(lambda rngs: PretrainingModel(source.config, 600, Execution(), rngs))
-    whole = blueprint.bind(jax.device_put(blueprint.pick(source.weights)))
+    abstract_model = AbstractModel(
+        lambda rngs: PretrainingModel(source.config, 600, Execution(), rngs)
+    )
+    whole = abstract_model.bind(jax.device_put(abstract_model.pick(source.weights)))
     logits = nnx.jit(PretrainingModel.__call__)(whole, MaskedRows(spans, jnp.ones_like(ids)))
-    chances = np.asarray(jax.nn.softmax(logits.pieces))[0, :, :, 5:]
+    chances = np.asarray(jax.nn.softmax(logits))[0, :, :, 5:]
     for (left, right), candidates in zip(chances, (first.mlm, first.sbo), strict=True):
         best = np.sort(np.outer(left, right).ravel())[::-1][:4]
         np.testing.assert_allclose([x.probability for x in candidates], best, rtol=1e-4)

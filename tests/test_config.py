@@ -1,10 +1,14 @@
+import inspect
+import json
 import re
 
 import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, load_config
-from spanbert_jax.config_keys import KEYS, differences, to_config
+from spanbert_jax.config import keys
+from spanbert_jax.config.keys import differences, to_config
+from spanbert_jax.config.registry import SECTIONS, TASKS
 from tests.harness import ROOT
 
 
@@ -36,6 +40,8 @@ def test_text_from_the_command_line_is_converted():
         ({"train.learning_rat": 1}, "nearest one is train.learning_rate"),
         ({"batch_size": 1}, "nearest one is train.batch_size"),
         ({"trian.steps": 1}, "nearest one is train.steps"),
+        ({"train.momentum": 1}, "Those of train are batch_size, "),
+        ({"task": "squad"}, "task must be one of .*qa"),
         ({"model.num_heads": 7}, r"hidden_size \(768\) does not divide by model.num_heads \(7\)"),
         ({"data.max_length": 1024}, "model.max_positions"),
         ({"train.steps": "many"}, "train.steps must be a whole number"),
@@ -71,9 +77,28 @@ def test_only_keys_that_change_the_maths_are_differences():
     assert differences(to_config({}), other) == ["seed (was 0, now 1)"]
 
 
+def test_a_section_that_a_run_does_not_use_makes_no_difference():
+    changes = {"coref.rounds": 1, "masking.rate": 0.3, "qa.stride": 5}
+    for task, expected in [("pretrain", ["masking.rate"]), ("qa", ["qa.stride"]), ("relation", [])]:
+        found = differences(to_config({"task": task}), to_config({"task": task} | changes))
+        assert [line.split()[0] for line in found] == expected
+
+
+def test_every_key_of_the_first_release_still_has_its_default():
+    stored = json.loads((ROOT / "tests/stored/v1/run/config.json").read_text())
+    now = load_config("tiny")
+    for section in ("masking", "objective", "qa", "coref", "glue"):
+        assert stored[section].items() <= now[section].to_dict().items()
+
+
 def test_the_reference_lists_exactly_the_keys():
+    def is_ours(section):
+        return section not in SECTIONS or SECTIONS[section].__module__.startswith("spanbert_jax.")
+
     rows = re.findall(r"^\| (`[a-z].*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == set(KEYS)
+    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == {
+        key for key in keys.all_keys() if is_ours(key.rpartition(".")[0])
+    }
 
 
 def test_every_public_name_exists_and_is_documented():
@@ -81,3 +106,14 @@ def test_every_public_name_exists_and_is_documented():
     for name in spanbert_jax.__all__:
         assert getattr(spanbert_jax, name).__name__ == name
         assert f"`{name}" in manual
+
+
+def test_public_functions_document_their_arguments(pretrained):
+    model = spanbert_jax.load(pretrained)
+    public = [getattr(spanbert_jax, name) for name in spanbert_jax.__all__]
+    public += [model.encode, model.fill, spanbert_jax.MaskingVocabulary.from_counts]
+    public += [getattr(TASKS[name], x) for name in TASKS.entries for x in TASKS[name].methods]
+    public += [x for name, x in vars(spanbert_jax.Task).items() if name[0] != "_"]
+    for function in filter(inspect.isroutine, public):
+        for name in inspect.signature(function).parameters.keys() - {"self"}:
+            assert f"\n  {name}: " in inspect.getdoc(function), (function, name)

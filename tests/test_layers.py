@@ -1,36 +1,108 @@
-"""Imports run one way, from the top of this list down."""
+"""Imports run one way, and shared code names no task and no architecture."""
 
 import ast
+import re
 
-from tests.harness import ROOT
+import pytest
 
+from spanbert_jax.config.registry import ARCHITECTURES, TASKS
+from tests.harness import ROOT, run_apart
+
+PACKAGE = ROOT / "spanbert_jax"
 LAYERS = [
     {"__main__"},
     {"cli", "__init__"},
     {"sweep"},
     {"runs", "api"},
+    {"hub"},
     {"tasks"},
-    {"interop"},
     {"training"},
-    {"data", "model", "caches"},
-    {"masking", "config_files", "model_folder", "hosts"},
-    {"masking_schemes"},
-    {"config_keys", "storage", "console"},
+    {"data", "models"},
+    {"masking", "tokenizers"},
     {"config"},
-    {"errors", "__version__"},
+    {"runtime", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+# These are other people's names, or a released key, and not references to a part of ours.
+ALLOWED = {
+    "__init__.py": {"bert", "pretrain"},  # Where the public names live.
+    "data/tfds.py": {"glue"},
+    "tokenizers/files.py": {"bert"},
+    "sweep/grid.py": {"pretrain"},
+}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def own_folders():
+    """The folder of each task and architecture, by its name."""
+    return {
+        name: PACKAGE.joinpath(*entry.implementation.split(".")[1:3])
+        for registry in (TASKS, ARCHITECTURES)
+        for name, entry in registry.entries.items()
+        if entry.source is None
+    }
+
+
+def imported(source):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("spanbert_jax"):
-            yield from (f"{node.module}.{name.name}".split(".")[1] for name in node.names)
+            yield from (f"{node.module}.{name.name}".split(".")[1:] for name in node.names)
+
+
+def parts_named(source):
+    """In identifiers, strings and imports. Comments and docstrings may give examples."""
+    tree, folders = ast.parse(source), own_folders()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    words = set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", ast.unparse(tree).replace("SpanBERT", "")))
+    paths = {PACKAGE.joinpath(*parts[:2]) for parts in imported(source)}
+    return {x for x, folder in folders.items() if x in map(str.lower, words) or folder in paths}
 
 
 def test_imports_run_one_way():
-    package = ROOT / "spanbert_jax"
-    for path in package.rglob("*.py"):
-        part = path.relative_to(package).parts[0].removesuffix(".py")
-        for imported in set(imported_parts(path)) - {part}:
-            assert DEPTH[imported] > DEPTH[part], f"{path} imports {imported}"
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for other in {parts[0] for parts in imported(path.read_text())} - {part}:
+            assert DEPTH[other] > DEPTH[part], f"{path} imports {other}"
+
+
+def test_shared_code_names_no_task_and_no_architecture():
+    for path in PACKAGE.rglob("*.py"):
+        if not set(path.parents) & set(own_folders().values()):
+            allowed = ALLOWED.get(str(path.relative_to(PACKAGE)), set())
+            assert parts_named(path.read_text()) == allowed, path
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ('is_ours = task == "qa"', {"qa"}),
+        ("size = config.coref.rounds", {"coref"}),
+        ("def import_bert(): ...", {"bert"}),
+        ("from spanbert_jax.tasks.classification.formats import Texts", {"glue"}),
+        ('"""As in BERT."""\nimport spanbert_jax', set()),
+    ],
+)
+def test_that_check_can_fail(source, named):
+    assert parts_named(source) == named
+
+
+def test_importing_changes_no_global_state():
+    program = """
+import csv, importlib, logging, os, pkgutil, signal, sys, threading, warnings
+import fsspec, flax.nnx, grain, jax, matplotlib.figure, optax, orbax.checkpoint, tokenizers
+def state():
+    loggers = [logging.getLogger(name) for name in ("", "absl", "gcsfs", "spanbert")]
+    return repr([
+        [(x.level, x.handlers, x.filters, x.propagate) for x in loggers], fsspec.config.conf,
+        dict(os.environ), jax.config.values, csv.field_size_limit(), threading.excepthook,
+        sys.unraisablehook, signal.getsignal(signal.SIGTERM),
+    ])
+before = state()
+import spanbert_jax
+for module in pkgutil.walk_packages(spanbert_jax.__path__, "spanbert_jax."):
+    if module.name != "spanbert_jax.__main__":
+        importlib.import_module(module.name)
+assert state() == before, (before, state())
+"""
+    assert run_apart([], program=("-c", program)) == ""

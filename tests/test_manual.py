@@ -26,6 +26,8 @@ def commands_in(code):
 
 
 def shortened(words):
+    if "--trial" in words:
+        return words
     words = [x for x in words if not re.match(r"--config.train.(epochs|steps|batch)", x)] + SHORT
     if f"--config={ROOT}/configs/base.py" in words:
         words += [*SMALL, "--config.data.max_length=32", "--config.data.vocab_size=600"]
@@ -62,10 +64,15 @@ def little_data(real_data, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{x}.md" for x in ("adapting", "coreference", "finetuning", "python"))],
+    [
+        "README.md",
+        *(f"docs/{x}.md" for x in ("adapting", "coreference", "extending", "finetuning", "python")),
+    ],
 )
 def test_the_examples_run(page, little_data, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(little_data)
+    for name in ("examples", "LICENSE"):
+        (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in blocks_of(page):

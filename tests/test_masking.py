@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from spanbert_jax import MaskingConfig, mask_spans, storage
-from spanbert_jax.config import Config, DataConfig
-from spanbert_jax.data.corpus import masking_vocabulary, open_corpus
-from spanbert_jax.masking_schemes import draw_span_lengths
+from spanbert_jax import MaskingConfig, mask_spans
+from spanbert_jax.config.schema import Config, DataConfig
+from spanbert_jax.masking.schemes import draw_span_lengths
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import masking_vocabulary, open_corpus
 from tests.examples import MASK, VOCAB_SIZE, make_row, random_rows, vocabulary
 
 

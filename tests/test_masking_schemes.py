@@ -8,12 +8,13 @@ import jax
 import numpy as np
 import pytest
 
-from spanbert_jax import MaskingConfig, UserError, mask_spans, storage
-from spanbert_jax.config_keys import to_config
+from spanbert_jax import MaskingConfig, UserError, mask_spans
+from spanbert_jax.config.keys import to_config
+from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.data import phrases
-from spanbert_jax.data.corpus import masking_vocabulary, open_corpus
-from spanbert_jax.masking import describe_row
-from spanbert_jax.masking_schemes import find_scheme
+from spanbert_jax.masking.masker import describe_row
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import masking_vocabulary, open_corpus
 
 TEXT = "On Monday, Ann  Lee’s firm sold 3 boats to the United Nations."
 
@@ -50,7 +51,7 @@ def test_each_scheme_masks_15_percent_in_its_own_way(real_data, tokenizer, tmp_p
     def draw_and_mask(key, tokens, is_start, lengths):
         row = describe_row(tokens, is_start, vocabulary, config, lengths)
         masked = mask_spans(key, tokens, is_start, vocabulary, config, lengths)
-        return find_scheme(scheme)(key, row, config), masked
+        return SCHEMES[scheme](key, row, config), masked
 
     keys = jax.random.split(jax.random.key(0), len(tokens))
     (starts, ends), masked = jax.device_get(draw_and_mask(keys, tokens, is_start, lengths))

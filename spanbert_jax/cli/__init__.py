@@ -1,1 +1,1 @@
-"""The `spanbert` command. Each subcommand is a module with a `run(arguments)`."""
+"""The `spanbert` command. Each subcommand is a function of its parsed arguments."""

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from spanbert_jax import __version__
-from spanbert_jax.errors import RunError, UserError
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.runtime.errors import RunError, UserError
 
 _OVERRIDE = "--config."
 # These leave an accelerator to the run that may be using it.
@@ -25,7 +26,11 @@ def main(argv: Sequence[str] | None = None, program: str | None = None) -> None:
         arguments.program = program or f"spanbert {arguments.command}"
         if arguments.command in _CPU_COMMANDS:
             os.environ["JAX_PLATFORMS"] = "cpu"
-        importlib.import_module(f"spanbert_jax.cli.{arguments.command}").run(arguments)
+        if arguments.module == "configs":  # Before the slow imports, so a typo is reported at once.
+            files = importlib.import_module("spanbert_jax.config.files")
+            arguments.settings = files.read_config(arguments.config, arguments.overrides)
+        module = importlib.import_module(f"spanbert_jax.cli.{arguments.module}")
+        getattr(module, arguments.command)(arguments)
         sys.stdout.flush()
     except (UserError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -78,8 +83,10 @@ def _build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"spanbert-jax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    def command(name: str, summary: str, module: str = "configs") -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        own.set_defaults(module=module)
+        return own
 
     train = command("train", "Train as the config says. Run again, it resumes.")
     _add_config(train)
@@ -101,33 +108,34 @@ def _build_parser() -> argparse.ArgumentParser:
     plan.add_argument("--topology", required=True, help="such as v5e:4x4 or v4:2x2x2")
     plan.add_argument("--json", action="store_true", help="print one JSON object")
 
-    evaluate = command("evaluate", "Print a model's metrics on some data.")
+    evaluate = command("evaluate", "Print a model's metrics on some data.", "models")
     _add_model(evaluate)
     evaluate.add_argument("--data", required=True, help="a file, folder, glob or tfds:NAME")
 
-    predict = command("predict", "Write predictions in the input's official format.")
+    predict = command("predict", "Write predictions in the input's official format.", "models")
     _add_model(predict)
-    predict.add_argument(
-        "--input", required=True, help="a task's file, or plain text to resolve, classify or fill"
-    )
+    predict.add_argument("--input", required=True, help="a task's file, or plain text")
     predict.add_argument("--output", required=True)
-    plain = predict.add_argument_group("for coreference in plain text")
-    plain.add_argument("--replace", action="store_true", help="add the text with mentions replaced")
-    plain.add_argument("--html", metavar="PAGE", help="also write a page with coloured clusters")
+    for name, entry in TASKS.entries.items():
+        group = predict.add_argument_group(f"for the task {name}, on plain text")
+        for flag, options in entry.flags.items():
+            group.add_argument(f"--{flag}", **options)
 
-    score = command("score", "Print the metrics of a predictions file.")
-    score.epilog = "Name your own columns with --config.glue.text_column=NAME and its like."
-    score.add_argument(
-        "--task", required=True, help="qa, coref, relation, glue, or a GLUE task such as stsb"
-    )
+    score = command("score", "Print the metrics of a predictions file.", "models")
+    score.epilog = "Keys that say how files are read are set with --config.KEY=VALUE."
+    tasks = ", ".join(name for name in TASKS.entries if name != TASKS.default)
+    score.add_argument("--task", required=True, help=f"{tasks}, or a benchmark's name")
+    _add_own_task(score)
     score.add_argument("--gold", required=True)
     score.add_argument("--predictions", required=True)
 
-    export = command("export", "Write a Hugging Face folder.")
+    export = command("export", "Write a Hugging Face folder.", "models")
     _add_model(export)
     export.add_argument("--output", required=True, help="a new or empty folder")
 
-    sweep = command("sweep", "Run a grid of runs and write one table. Run again, it resumes.")
+    sweep = command(
+        "sweep", "Run a grid of runs and write one table. Run again, it resumes.", "sweep"
+    )
     _add_config(sweep)
     sweep.add_argument("--workdir", help="local or gs:// (default: runs/CONFIG)")
     sweep.add_argument("--list", action="store_true", help="print the runs and their indices")
@@ -140,13 +148,18 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", required=True, help="a work directory, a Hugging Face folder or a hub name"
     )
+    _add_own_task(parser)
+
+
+def _add_own_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", help="the file that defines the task, if it is your own")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         required=True,
-        help="a file, or tiny, base, finetune/qa...; change any key with --config.KEY=VALUE",
+        help="a file, or tiny, base, finetune/TASK...; change any key with --config.KEY=VALUE",
     )
 
 

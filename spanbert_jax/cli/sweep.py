@@ -2,20 +2,19 @@
 
 import argparse
 
-from spanbert_jax import config_files, hosts, storage
 from spanbert_jax.cli.quiet import quieten_failed_saves
-from spanbert_jax.console import counted, log
-from spanbert_jax.errors import RunError, UserError
+from spanbert_jax.config.files import read_settings, short_name
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.grid import plan_runs
 from spanbert_jax.sweep.report import write_report
 from spanbert_jax.sweep.running import do_runs
 
 
-def run(arguments: argparse.Namespace) -> None:
-    folder = storage.as_path(
-        arguments.workdir or f"runs/{config_files.short_name(arguments.config)}"
-    )
-    indices = plan_runs(config_files.read_settings(arguments.config), arguments.overrides, folder)
+def sweep(arguments: argparse.Namespace) -> None:
+    folder = storage.as_path(arguments.workdir or f"runs/{short_name(arguments.config)}")
+    indices = plan_runs(read_settings(arguments.config), arguments.overrides, folder)
     if arguments.list:
         for index, runs in enumerate(indices):
             print(index, *(each.name for each in runs))

@@ -43,19 +43,19 @@ def training_batches(
     order = shuffled_order(len(rows), seed)
 
     def read(number: int) -> dict[str, np.ndarray]:
-        places = number * batch_size + own_rows(sharding, batch_size)
-        indices = np.array([order[place] for place in places.tolist()])
-        return rows.take(indices, [f"{seed}/{place}" for place in places])
+        positions = number * batch_size + own_rows(sharding, batch_size)
+        indices = np.array([order[position] for position in positions.tolist()])
+        return rows.take(indices, [f"{seed}/{position}" for position in positions])
 
     return serve(read, updates, sharding)
 
 
 def each_row_once(rows: Rows, batch_size: int, sharding: NamedSharding) -> Generator[PaddedBatch]:
     def read(number: int) -> PaddedBatch:
-        places = number * batch_size + own_rows(sharding, batch_size)
-        real = places < len(rows)
-        taken = rows.take(np.where(real, places, 0), list(map(str, places)))
-        return PaddedBatch(taken, places.astype(np.int32), real)
+        positions = number * batch_size + own_rows(sharding, batch_size)
+        real = positions < len(rows)
+        taken = rows.take(np.where(real, positions, 0), list(map(str, positions)))
+        return PaddedBatch(taken, positions.astype(np.int32), real)
 
     return serve(read, range(-(-len(rows) // batch_size)), sharding)
 

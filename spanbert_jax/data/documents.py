@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from spanbert_jax.config import DocumentBreak
+from spanbert_jax.config.schema import DocumentBreak
 
 _PASSAGE_CHARACTERS = 2**12
 _SAMPLE_CHARACTERS = 2**16

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import fsspec
 
-from spanbert_jax import storage
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
 
 _FILE_MANAGER_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
@@ -33,7 +33,7 @@ def split_names(names: Iterable[str]) -> list[str]:
 def list_files(name: str, key: str) -> list[ListedFile]:
     """Sorted by path. Folders are searched to any depth, leaving out hidden files."""
     path = storage.as_path(name)
-    with storage.failures(f"list {path}"):
+    with storage.failures("list", path):
         files = list(_list_remote(str(path)) if storage.is_remote(path) else _list_local(str(path)))
         if not files and not path.is_dir():
             found = "matches no file" if glob.has_magic(name) else "does not exist"
@@ -79,3 +79,9 @@ def _list_remote(pattern: str) -> Iterator[ListedFile]:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _FILE_MANAGER_FILES
+
+
+def split_half(name: str) -> tuple[str, str | None]:
+    """`dev.jsonl@test` names one half of a file."""
+    path, _, half = name.rpartition("@")
+    return (path, half) if name.endswith(("@dev", "@test")) else (name, None)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from spanbert_jax.data.tokenizer import SpecialIds
+from spanbert_jax.tokenizers.backends import SpecialIds
 
 # A block that could stay whole is cut only to fill a gap of more than this share of a row.
 _TOLERATED_GAP = 0.03
@@ -77,12 +77,12 @@ class Pool(Generic[Item]):
         self._items[size].append(item)
 
     def take_longest(self, at_most: int) -> Item | None:
-        place = bisect.bisect_right(self.sizes, at_most) - 1
-        if place < 0:
+        index = bisect.bisect_right(self.sizes, at_most) - 1
+        if index < 0:
             return None
-        items = self._items[self.sizes[place]]
+        items = self._items[self.sizes[index]]
         if len(items) == 1:
-            del self.sizes[place]
+            del self.sizes[index]
         return items.pop()
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from spanbert_jax.data.documents import Passage, Phrases
-from spanbert_jax.data.text_files import is_number_pair
-from spanbert_jax.data.tokenizer import Tokenized
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import is_number_pair
+from spanbert_jax.tokenizers.backends import Tokenized
 
 LONGEST_PHRASE = 255  # In pieces. A longer one could not fit a row's budget.
 
@@ -24,13 +24,13 @@ _NEEDLESS_PIPES = {
 _SPACY_IN_USE = threading.Lock()
 
 
-def given_phrases(record: dict[str, Any], field: str, text: str, place: str) -> Phrases | None:
+def given_phrases(record: dict[str, Any], field: str, text: str, location: str) -> Phrases | None:
     if (pairs := record.get(field)) is None:
         return None
     for pair in pairs if isinstance(pairs, list) else [pairs]:
         if not (is_number_pair(pair) and 0 <= pair[0] < pair[1] <= len(text)):
             raise UserError(
-                f"{place}: {field!r} holds {str(pair)[:40]}. Give [start, end] pairs of "
+                f"{location}: {field!r} holds {str(pair)[:40]}. Give [start, end] pairs of "
                 f"characters, with 0 <= start < end <= {len(text)}."
             )
     return [(start, end) for start, end in pairs]

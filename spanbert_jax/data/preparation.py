@@ -12,14 +12,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from spanbert_jax import hosts, storage
-from spanbert_jax.console import log, progress_bar
 from spanbert_jax.data import store
 from spanbert_jax.data.documents import Passage
 from spanbert_jax.data.packing import cut_blocks, lay_out, pack
 from spanbert_jax.data.phrases import find_phrases, phrase_lengths
 from spanbert_jax.data.sources import Source, fingerprint
-from spanbert_jax.data.tokenizer import Tokenizer
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import log, progress_bar
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.template import Template
 
 SHARD_CHARACTERS = 2**22
 # Hosts divide the reading by groups of sources of at least this size.
@@ -30,7 +31,9 @@ _PASSAGES_PER_CALL = 128
 def prepare_store(
     sources: list[Source], tokenizer: Tokenizer, layout: store.Layout, cache: storage.Path
 ) -> store.TokenStore:
-    key = fingerprint(sources, tokenizer.digest, layout, store.FORMAT_VERSION)
+    key = fingerprint(
+        sources, tokenizer.digest, list(layout.described().values()), store.FORMAT_VERSION
+    )
     folder = cache / "corpora" / hosts.on_leader(lambda: key)
     if not hosts.on_leader(lambda: store.is_complete(folder)):
         document_breaks = hosts.on_leader(lambda: survey(sources))
@@ -142,7 +145,8 @@ def _tokenise_and_pack(
     tokens, columns = np.concatenate(encoded), {}
     word_starts = tokenizer.word_starts(tokens)
     if layout.for_pairs:
-        blocks = list(cut_blocks(word_starts, [0, *starts], layout.length - 3))
+        room = Template(tokenizer.special, layout.separators).room(layout.length, texts=2)
+        blocks = list(cut_blocks(word_starts, [0, *starts], room))
         rows = [[block] for block in blocks]
         columns["document"] = np.searchsorted(starts, [x for x, _ in blocks], side="right")
     else:

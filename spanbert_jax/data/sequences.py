@@ -1,27 +1,12 @@
 """Packs whole examples into rows, so that short ones do not pay for padding."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spanbert_jax.data.packing import Pool
-from spanbert_jax.data.tokenizer import Ids, SpecialIds
-
-
-class Input(NamedTuple):
-    """One input of the encoder, with its [CLS] and [SEP]."""
-
-    ids: Ids
-    second_text: int | None = None  # Where token type 1 begins.
-    targets: tuple[float, ...] = ()
-
-
-def framed(special: SpecialIds, first: Ids, second: Ids | None = None) -> Input:
-    if second is None:
-        return Input(np.concatenate([[special.cls], first, [special.sep]], dtype=np.int32))
-    parts: list[Any] = [[special.cls], first, [special.sep], second, [special.sep]]
-    return Input(np.concatenate(parts, dtype=np.int32), len(first) + 2)
+from spanbert_jax.tokenizers.template import Input
 
 
 def arrange(inputs: Sequence[Input], length: int) -> list[list[int]]:
@@ -42,19 +27,25 @@ def arrange(inputs: Sequence[Input], length: int) -> list[list[int]]:
 
 def fill_rows(
     inputs: Sequence[Input], arrangement: list[list[int]], rows: int, length: int
-) -> dict[str, np.ndarray]:
-    """Each input's targets sit at its first token. Segment 0 is padding, as are any spare rows."""
+) -> dict[str, Any]:
+    """An input's `targets` sit at its first token. Segment 0 is padding, as are any spare rows."""
     tokens, token_types, segment_ids = np.zeros((3, rows, length), np.int32)
     is_first = np.zeros((rows, length), bool)
     targets = np.zeros((rows, length, len(inputs[0].targets)), np.float32)
+    named = {
+        name: np.zeros((rows, length, *x.shape[1:]), x.dtype)
+        for name, x in inputs[0].token_targets.items()
+    }
     for row, indices in enumerate(arrangement):
         start = 0
         for segment, index in enumerate(indices, 1):
-            ids, second_text, own_targets = inputs[index]
-            end = start + len(ids)
-            tokens[row, start:end], segment_ids[row, start:end] = ids, segment
-            token_types[row, start + (second_text or len(ids)) : end] = 1
-            is_first[row, start], targets[row, start] = True, own_targets
+            each = inputs[index]
+            end = start + len(each.ids)
+            tokens[row, start:end], segment_ids[row, start:end] = each.ids, segment
+            token_types[row, start + (each.second_text or len(each.ids)) : end] = 1
+            is_first[row, start], targets[row, start] = True, each.targets
+            for name, values in each.token_targets.items():
+                named[name][row, start:end] = values
             start = end
     return {
         "tokens": tokens,
@@ -62,4 +53,5 @@ def fill_rows(
         "segment_ids": segment_ids,
         "is_first": is_first,
         "targets": targets,
+        "token_targets": named,
     }

@@ -7,12 +7,13 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from spanbert_jax.config import DataConfig, DocumentBreak
-from spanbert_jax.data import text_files, tfds
+from spanbert_jax.config.schema import DataConfig, DocumentBreak
+from spanbert_jax.data import tfds
 from spanbert_jax.data.documents import Passage, Phrases, detect_document_break, split_documents
 from spanbert_jax.data.listing import ListedFile, list_files, split_names
 from spanbert_jax.data.phrases import given_phrases
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import text_files
+from spanbert_jax.runtime.errors import UserError
 
 BUILTIN_CORPUS = "builtin:pydoc"
 
@@ -67,14 +68,14 @@ class _FileSource:
         path, size, version = self.file
         return str(path), size, version, self.config.document_break, self.config.text_field
 
-    def _text_field(self, record: dict[str, Any], place: str) -> Any:
+    def _text_field(self, record: dict[str, Any], location: str) -> Any:
         wanted = self.config.text_field
         if wanted in record:
             return record[wanted]
         alike = [name for name in record if name.strip().lower() == wanted.lower()]
         if len(alike) != 1:
             raise UserError(
-                f"{place}: no field {wanted!r}. Its fields are {', '.join(record) or 'none'}; "
+                f"{location}: no field {wanted!r}. Its fields are {', '.join(record) or 'none'}; "
                 "set data.text_field to the one that holds the text."
             )
         return record[alike[0]]
@@ -109,15 +110,15 @@ class _TextFile(_FileSource):
         path = self.file.path
         name = str(path)
         for line, record in text_files.read_json_lines(path):
-            place = f"{name}, line {line}"
-            text = self._text_field(record, place)
+            location = f"{name}, line {line}"
+            text = self._text_field(record, location)
             if not isinstance(text, str):
                 raise UserError(
-                    f"{place}: the field {self.config.text_field!r} holds {json.dumps(text)[:40]}, "
-                    "not text. Repair the record, or set data.text_field."
+                    f"{location}: the field {self.config.text_field!r} holds "
+                    f"{json.dumps(text)[:40]}, not text. Repair the record, or set data.text_field."
                 )
-            phrases = given_phrases(record, phrase_field, text, place) if phrase_field else None
-            yield from _document(text_files.check_unicode(text, place), phrases)
+            phrases = given_phrases(record, phrase_field, text, location) if phrase_field else None
+            yield from _document(text_files.check_unicode(text, location), phrases)
 
 
 class _TfdsShard(_FileSource):
@@ -128,13 +129,13 @@ class _TfdsShard(_FileSource):
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
         name = str(self.file.path)
         for number, example in tfds.read_examples(self.file.path):
-            place = f"{name}, record {number}"
+            location = f"{name}, record {number}"
             try:
-                text = b"\n".join(self._text_field(example, place)).decode()
+                text = b"\n".join(self._text_field(example, location)).decode()
             except (TypeError, UnicodeDecodeError) as error:
                 raise UserError(
-                    f"{place}: cannot decode the field {self.config.text_field!r} as UTF-8 text. "
-                    "Set data.text_field to a text feature."
+                    f"{location}: cannot decode the field {self.config.text_field!r} as UTF-8 "
+                    "text. Set data.text_field to a text feature."
                 ) from error
             yield from _document(text)
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spanbert_jax import storage
 from spanbert_jax.data.batches import Indices
-from spanbert_jax.data.tokenizer import Tokenizer
-from spanbert_jax.errors import RunError, UserError
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import RunError, UserError
+from spanbert_jax.tokenizers.backends import Tokenizer
 
 FORMAT_VERSION = 1
 
@@ -23,9 +23,14 @@ class Layout(NamedTuple):
     """What a stored row holds."""
 
     length: int
-    for_pairs: bool = False  # One block a row, in order, with room for a second [SEP].
+    for_pairs: bool = False  # One block a row, in order, with room for the separators.
     phrases: str | None = None  # "entities" or "noun_phrases".
     spacy_model: str = ""
+    separators: int = 1  # Between the two texts of a pair.
+
+    def described(self) -> dict[str, Any]:
+        """As the manifest and the cache key have it. Stores of version 1 name no `separators`."""
+        return {k: x for k, x in self._asdict().items() if (k, x) != ("separators", 1)}
 
     def row_dtype(self, vocab_size: int) -> np.dtype:
         fields: list[Any] = [("tokens", "<u2" if vocab_size <= 2**16 else "<u4", self.length)]
@@ -67,7 +72,7 @@ class TokenStore:
             self.fetch()
         content = np.empty((len(rows), self._dtype.itemsize), np.uint8)
         shards = np.searchsorted(self._first_rows, rows, side="right") - 1
-        with storage.failures(f"read the prepared corpus of {self.folder.name}", RunError):
+        with storage.failures("read", self._files[0], RunError):
             for out, row, shard in zip(content, rows, shards, strict=True):
                 # Opened for each row: thousands of mapped shards would use up the file handles.
                 with open(self._files[shard], "rb", buffering=0) as file:
@@ -81,7 +86,7 @@ class TokenStore:
 
     def _fetch_shard(self, shard: dict[str, Any]) -> str:
         def is_whole(path: storage.Path) -> bool:
-            with storage.failures(f"read {path}"):
+            with storage.failures("read", path):
                 if not path.exists():
                     return False
                 with open(path, "rb") as file:
@@ -92,7 +97,7 @@ class TokenStore:
             local = storage.local_cache() / "copies" / self.digest[:24] / path.name
             if is_whole(local):
                 return str(local)
-            with storage.failures(f"read {path}"):
+            with storage.failures("read", path):
                 storage.write_bytes(local, path.read_bytes())
         if not is_whole(local):
             raise UserError(f"{path} is missing or damaged. Delete {self.folder} to rebuild it.")
@@ -160,7 +165,7 @@ def write_manifest(
                 shards.append(shard)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "layout": layout._asdict(),
+        "layout": layout.described(),
         "document_breaks": document_breaks,
         "shards": shards,
         "piece_counts": piece_counts.tolist(),

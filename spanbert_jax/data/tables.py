@@ -5,9 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from spanbert_jax import storage
-from spanbert_jax.data import text_files
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.errors import UserError
 
 Row = tuple[int, list[str]]  # With the line on which it starts.
 

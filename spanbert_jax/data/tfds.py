@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from spanbert_jax import storage
-from spanbert_jax.console import log
 from spanbert_jax.data.tfrecord import read_records
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
 
 PREFIX = "tfds:"
 
@@ -43,7 +43,7 @@ def read_examples(path: storage.Path) -> Iterator[tuple[int, dict[str, list[Any]
     if ".array_record" not in path.name and ".tfrecord" not in path.name:
         raise UserError(f"{path} is neither ArrayRecord nor TFRecord. Prepare it as one of them.")
     reader = _read_array_record if ".array_record" in path.name else _read_tfrecord
-    with storage.failures(f"read {path}"):
+    with storage.failures("read", path):
         for number, record in enumerate(reader(path), 1):
             features = tf_example_pb2.Example.FromString(record).features.feature
             yield (

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import sentencepiece
 
-from spanbert_jax import hosts, storage
-from spanbert_jax.console import log
 from spanbert_jax.data.sources import Source, fingerprint
-from spanbert_jax.data.tokenizer import SentencePieceTokenizer, parse_model
-from spanbert_jax.data.words import SPACE_MARK, stands_alone
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.backends import SentencePieceTokenizer, parse_model
+from spanbert_jax.tokenizers.words import SPACE_MARK, stands_alone
 
 _SAMPLE_CHARACTERS = 50_000_000
 _SAMPLE_SOURCES = 1000

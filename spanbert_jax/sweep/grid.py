@@ -5,17 +5,18 @@ import itertools
 import re
 from typing import Any
 
-from spanbert_jax import config_keys, storage
-from spanbert_jax.config import Config
-from spanbert_jax.config_keys import Settings
-from spanbert_jax.errors import UserError
-from spanbert_jax.masking_schemes import find_scheme
+from spanbert_jax.config import keys
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import Config
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import new_task
 from spanbert_jax.training.workdir import Workdir
 
 MOST_RUNS = 10_000
 
 _SECTIONS = ("variants", "tasks", "pretrain", "finetune", "grid")
-_NOT_FOR_A_GRID = ("seed", "init_from", "task", "masking.", "objective.")
 _NAME = re.compile(r"\w[\w-]*", re.ASCII)
 
 
@@ -50,7 +51,7 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
     def make_run(parts: list[str], own: Settings, **labels: Any) -> Run:
         name = "/".join(part for part in parts if part)
         try:
-            config = config_keys.to_config(own)
+            config = keys.to_config(own)
             _check_kind(config, labels.get("task"))
         except UserError as error:
             raise UserError(f"{name}: {error}") from error
@@ -63,12 +64,12 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
             own = _layered(settings, flags, "pretrain", f"variants.{variant}") | {"seed": seed}
             first = [make_run([*parts, "pretrain"], own, variant=variant)]
             start = str(first[0].workdir.path)
-        elif not (start := config_keys.checked("init_from", given[f"variants.{variant}"])):
+        elif not (start := keys.checked("init_from", given[f"variants.{variant}"])):
             continue
         later = [
             make_run(
                 [*parts, task, setting],
-                config_keys.overlaid(tasks[task], point) | {"seed": seed, "init_from": start},
+                keys.overlaid(tasks[task], point) | {"seed": seed, "init_from": start},
                 variant=variant,
                 task=task,
                 setting=setting,
@@ -91,10 +92,11 @@ def _check_keys(settings: Settings) -> None:
                 f"Unknown sweep key {key}. A sweep has seeds, variants.NAME.KEY, tasks.NAME.KEY, "
                 "pretrain.KEY, finetune.KEY and grid.KEY."
             )
-        if section == "grid" and rest.startswith(_NOT_FOR_A_GRID):
+        fixed = ("seed", "init_from", "task", *TASKS.entry(TASKS.default).sections)
+        if section == "grid" and rest.partition(".")[0] in fixed:
             raise UserError(f"{key}: a grid varies only fine-tuning. Use seeds or variants for it.")
         if section == "tasks" and "." in rest:
-            config_keys.checked(rest.partition(".")[2], settings[key])
+            keys.checked(rest.partition(".")[2], settings[key])
 
 
 def _check_flags(settings: Settings, flags: Settings) -> None:
@@ -110,18 +112,19 @@ def _check_flags(settings: Settings, flags: Settings) -> None:
 
 
 def _check_kind(config: Config, task: str | None) -> None:
-    if (config.task == "pretrain") != (task is None):
+    if TASKS[config.task].is_finetuning == (task is None):
         raise UserError("A variant must be a pre-training config, and a task a fine-tuning one.")
     if not config.data.train:
         raise UserError("no corpus is named. Set --config.pretrain.data.train=PATH.")
-    find_scheme(config.masking.scheme)
+    if task is None:
+        new_task(config).check_files()
 
 
 def _layered(settings: Settings, flags: Settings, shared: str, own: str) -> Settings:
     """The run's config, then what all its kind share, then the flags for all, then its own."""
     layered = _under(own, settings)
     for changes in (_under(shared, settings), _under(shared, flags), _under(own, flags)):
-        layered = config_keys.overlaid(layered, changes)
+        layered = keys.overlaid(layered, changes)
     return layered
 
 
@@ -142,7 +145,7 @@ def _names(section: str, settings: Settings) -> list[str]:
 
 
 def _grid_points(axes: Settings) -> dict[str, Settings]:
-    values = [[config_keys.checked(key, x) for x in _listed(axes[key], key)] for key in axes]
+    values = [[keys.checked(key, x) for x in _listed(axes[key], key)] for key in axes]
     points = {}
     for chosen in itertools.islice(itertools.product(*values), MOST_RUNS + 1):
         point = dict(zip(axes, chosen, strict=True))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from spanbert_jax import runs, storage
+from spanbert_jax import runs
 from spanbert_jax.data import tables
+from spanbert_jax.runtime import storage
 from spanbert_jax.sweep.grid import Run
-from spanbert_jax.tasks.registry import FINETUNING
+from spanbert_jax.tasks.base import new_task
 
 
 class Cell(NamedTuple):
@@ -58,7 +59,7 @@ def _scores(group: list[Run]) -> tuple[str, list[float]]:
     metric, scores = "", []
     for run in group:
         if results := runs.finished_results(run.config, run.workdir):
-            metric = FINETUNING[run.config.task](run.config, run.workdir.head()).main_metric()
+            metric = str(new_task(run.config, run.workdir.metadata()).main_metric())
             scores.append(results[metric])
     return metric, scores
 

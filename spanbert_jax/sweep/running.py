@@ -4,11 +4,12 @@ import traceback
 
 import jax
 
-from spanbert_jax import hosts, runs
-from spanbert_jax.console import log
-from spanbert_jax.errors import RunError, UserError
+from spanbert_jax import runs
+from spanbert_jax.runtime import hosts
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.grid import Run
-from spanbert_jax.tasks.registry import FINETUNING
+from spanbert_jax.tasks.base import new_task
 
 
 def do_runs(indices: list[list[Run]]) -> dict[str, str]:
@@ -59,7 +60,4 @@ def _check_nothing_is_stale(indices: list[list[Run]], waiting: list[list[Run]]) 
 def _check_task_files(waiting: list[Run]) -> None:
     """A wrong path should not wait for the end of pre-training."""
     for config in {run.task: run.config for run in waiting if run.task}.values():
-        task = FINETUNING[config.task](config, {})
-        task.read(config.data.train, "data.train")
-        if config.data.valid:
-            task.read(config.data.valid, "data.valid")
+        new_task(config).check_files()

@@ -7,9 +7,10 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
-from spanbert_jax.config import Config
-from spanbert_jax.model.attention import SPLASH_LENGTH_MULTIPLE
-from spanbert_jax.model.execution import AttentionPath, Execution
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.attention import SPLASH_LENGTH_MULTIPLE
+from spanbert_jax.models.execution import AttentionPath, Execution
+from spanbert_jax.runtime import storage
 from spanbert_jax.training.mesh import row_sharding
 
 GIB = 2**30
@@ -97,3 +98,9 @@ def choose_attention(config: Config, platform: str) -> tuple[AttentionPath, str]
 
 def _platform(mesh: Mesh) -> str:
     return mesh.devices.flat[0].platform
+
+
+def keep_compilations(cache: storage.Path) -> None:
+    """Unless the user has given JAX a cache already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))

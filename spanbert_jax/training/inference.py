@@ -10,13 +10,16 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from spanbert_jax.console import progress_bar
 from spanbert_jax.data.batches import Indices, own_rows, serve
-from spanbert_jax.data.sequences import Input, arrange, fill_rows
-from spanbert_jax.model.blueprint import Blueprint, Params, Weights
-from spanbert_jax.model.execution import Execution
+from spanbert_jax.data.sequences import arrange, fill_rows
+from spanbert_jax.models.architecture import EncoderModel, architecture_of
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import AbstractModel, Params, Pretrained, Weights
+from spanbert_jax.runtime.console import log, progress_bar
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.hardware import inference_execution
-from spanbert_jax.training.mesh import replicated, row_sharding
+from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
 from spanbert_jax.training.stopping import interruptible
 
 BuildModel = Callable[[Execution, nnx.Rngs], nnx.Module]
@@ -34,14 +37,14 @@ class Inference(abc.ABC):
     def __init__(self, build_model: BuildModel, mesh: Mesh) -> None:
         self.mesh = mesh
         self._execution = inference_execution(mesh)
-        self._blueprint = Blueprint(functools.partial(build_model, self._execution))
+        self._model = AbstractModel(functools.partial(build_model, self._execution))
         self._compiled = jax.jit(self._apply, out_shardings=replicated(mesh))
 
     @abc.abstractmethod
     def __call__(self, params: Params, inputs: Sequence[Any]) -> list[Any]: ...
 
     def with_weights(self, weights: Weights) -> Forward:
-        params = jax.device_put(self._blueprint.pick(weights), replicated(self.mesh))
+        params = jax.device_put(self._model.pick(weights), replicated(self.mesh))
         return functools.partial(self, params)
 
     def outputs(self, model: Any, rows: dict[str, jax.Array]) -> Any:
@@ -52,16 +55,16 @@ class Inference(abc.ABC):
     ) -> Iterator[Any]:
         """Each group is a batch of `rows` rows, of which `read` gives those at some places."""
         sharding = row_sharding(self.mesh)
-        places = own_rows(sharding, rows)
+        own = own_rows(sharding, rows)
         with progress_bar(total=len(groups), desc="Predicting", leave=False, delay=2) as bar:
-            batches = serve(lambda n: read(groups[n], places), range(len(groups)), sharding)
+            batches = serve(lambda n: read(groups[n], own), range(len(groups)), sharding)
             for batch in interruptible(batches):
                 yield jax.device_get(self._compiled(params, batch))
                 bar.update()
 
     def _apply(self, params: Params, rows: dict[str, jax.Array]) -> Any:
         with self._execution.precision():
-            return self.outputs(self._blueprint.bind(params), rows)
+            return self.outputs(self._model.bind(params), rows)
 
 
 class PackedInference(Inference):
@@ -76,15 +79,15 @@ class PackedInference(Inference):
             return []
         # A canonical order makes even the rounding independent of the order of the inputs.
         order = sorted(range(len(inputs)), key=lambda index: inputs[index].ids.tobytes())
-        ordered = [inputs[index]._replace(targets=()) for index in order]
+        ordered = [inputs[index]._replace(targets=(), token_targets={}) for index in order]
         length = self._row_length([len(each.ids) for each in inputs])
         arrangement, devices = arrange(ordered, length), self.mesh.size
         rows = devices * (_ROWS_PER_DEVICE if len(arrangement) >= _ROWS_PER_DEVICE * devices else 1)
         groups = [arrangement[first : first + rows] for first in range(0, len(arrangement), rows)]
 
-        def read(group: list[list[int]], places: Indices) -> dict[str, np.ndarray]:
+        def read(group: list[list[int]], own: Indices) -> dict[str, np.ndarray]:
             batch = fill_rows(ordered, group, rows, length)
-            return {name: batch[name][places] for name in ("tokens", "token_types", "segment_ids")}
+            return {name: batch[name][own] for name in ("tokens", "token_types", "segment_ids")}
 
         outputs = {}
         for group, batch in zip(groups, self.run(params, groups, read, rows), strict=True):
@@ -98,3 +101,23 @@ class PackedInference(Inference):
         fitting = [length for length in _SHORT_LENGTHS if length >= sum(sizes)]
         length = fitting[0] if fitting else -(-max(sizes) // _LENGTH_STEP) * _LENGTH_STEP
         return min(length, self._max_length)
+
+
+def encoder_forward(model: Pretrained) -> Forward:
+    """A trained model's encoder alone, on this host's devices."""
+    sizes, trained = model.config.model, model.config.data.max_length
+    build = functools.partial(EncoderModel, architecture_of(sizes), len(model.tokenizer.pieces))
+    forward = PackedInference(build, sizes.max_positions, local_mesh()).with_weights(model.weights)
+
+    def checked(inputs: Sequence[Input]) -> list[np.ndarray]:
+        for index, each in enumerate(inputs):
+            if len(each.ids) > sizes.max_positions:
+                raise UserError(
+                    f"Text {index} has {len(each.ids):,} tokens, and the model's limit is "
+                    f"{sizes.max_positions}. Split it into shorter texts."
+                )
+        if any(len(each.ids) > trained for each in inputs):
+            log.warning(f"The model was last trained on {trained} tokens, and a text has more.")
+        return forward(inputs)
+
+    return checked

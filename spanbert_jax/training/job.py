@@ -1,30 +1,75 @@
-"""A task together with its data: everything that the loop needs for one run."""
+"""What a task hands the training loop: an objective, with its batches and its validation."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from spanbert_jax.data.tokenizer import Tokenizer
-from spanbert_jax.model.blueprint import Params, Weights
-from spanbert_jax.training.step import Programs
-from spanbert_jax.training.task import Batch, Task
+from flax import nnx
+from jaxtyping import PRNGKeyArray
 
-Figures = dict[str, float]
-# What a head needs beside its weights, such as its labels. It is saved with the model, as JSON.
-Head = dict[str, Any]
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import Metadata, Params, Weights
+from spanbert_jax.tokenizers.backends import Tokenizer
+
+# Any tree of arrays whose first axis runs over rows.
+Batch = Any
+Metrics = dict[str, Any]
+
+
+class Mean(NamedTuple):
+    """A sum and its count, divided last so that sharding and accumulation change nothing."""
+
+    total: Any
+    count: Any
+
+    def value(self) -> Any:
+        """0 when nothing was counted. Plain operators keep host values off the devices."""
+        return self.total / (self.count + (self.count == 0))
+
+
+class Measures(NamedTuple):
+    """Of each row, or summed over a batch."""
+
+    tokens: Any  # How many are not padding.
+    losses: dict[str, Mean]  # Their sum is differentiated. No count may depend on the weights.
+    others: Mapping[str, Mean] = {}  # These are only reported.
+
+    def loss(self) -> Any:
+        return sum(mean.value() for mean in self.losses.values())
+
+    def metrics(self) -> Metrics:
+        means = {**self.losses, **self.others}
+        return {"loss": float(self.loss()), **{name: float(x.value()) for name, x in means.items()}}
+
+
+class Objective(Protocol):
+    def build_model(self, execution: Execution, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    def augment(self, key: PRNGKeyArray, row: Any) -> Any:
+        """The random part of the input pipeline, for one row. It runs under jit and vmap."""
+
+    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
+        """For each row of an augmented batch."""
+
+    def flops_per_row(self) -> int:
+        """The arithmetic of one forward and backward pass, without recomputation."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    task: Task
+    """`batches` and `validate` take the `Trainer`, and a range of updates or the weights."""
+
+    objective: Objective
     tokenizer: Tokenizer
-    head: Head
+    metadata: Metadata
     data_digest: str
     valid_digest: str = ""  # Of the validation labels, where there are any.
     epoch_size: int  # In the unit of `train.batch_size`.
-    batches: Callable[[Programs, range], Iterator[Batch]]  # For a range of updates, counted from 0.
-    validate: Callable[[Programs, Params], Figures]
+    batches: Callable[[Any, range], Iterator[Batch]]  # Updates are counted from 0.
+    validate: Callable[[Any, Params], Metrics]
     # How to start weights that a pre-trained model lacks, where random values are not the best.
-    new_weights: Weights
-    # The validation figure whose highest value marks the checkpoint to keep. None keeps the last.
-    best_by: str | None = None
+    new_weights: Weights = dataclasses.field(default_factory=dict)
+    # The validation metric whose highest value marks the checkpoint to keep. None keeps the last.
+    best_metric: str | None = None
+    validates_at_start: bool = False

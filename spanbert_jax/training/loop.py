@@ -5,43 +5,43 @@ import os
 
 import jax
 
-from spanbert_jax import hosts, storage
-from spanbert_jax.console import counted, log
-from spanbert_jax.model.blueprint import Weights, by_name, nested
-from spanbert_jax.training.checkpoints import Best, Checkpoints
+from spanbert_jax.models.weights import Weights, by_name, nested
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.training.checkpoint_files import Best
+from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
-from spanbert_jax.training.job import Figures, Job
-from spanbert_jax.training.monitor import Monitor, check_finite
-from spanbert_jax.training.profiling import Profiler
-from spanbert_jax.training.step import Programs, TrainState
+from spanbert_jax.training.job import Job, Metrics
+from spanbert_jax.training.monitor import Monitor, Profiler, check_finite
+from spanbert_jax.training.step import Trainer, TrainState
 from spanbert_jax.training.stopping import Interrupted, StopRequests, leave
 from spanbert_jax.training.workdir import Workdir
 
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
 
-def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figures:
+def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics:
     """Trains from the newest checkpoint to the last step. Returns the kept model's validation.
 
     A new run starts with the `given` weights, which are used up so as to free their memory.
     """
-    config, last_step = programs.config, programs.config.train.steps
-    _describe(programs)
+    config, last_step = trainer.config, trainer.config.train.steps
+    _describe(trainer)
 
     def is_validated(step: int) -> bool:
         if not step:
-            return job.best_by is None
+            return job.validates_at_start
         return step % (config.train.valid_every or last_step) == 0 or step == last_step
 
-    def validate(step: int, state: TrainState) -> Figures:
-        figures = job.validate(programs, state.params)
+    def validate(step: int, state: TrainState) -> Metrics:
+        figures = job.validate(trainer, state.params)
         check_finite(step, figures)
-        if _is_best(figures, checkpoints.best, job.best_by, step == last_step):
+        if _is_best(figures, checkpoints.best, job.best_metric, step == last_step):
             checkpoints.mark_best(Best(step, figures))
         return figures
 
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
-        state = checkpoints.restore(programs.abstract_state) or _start(programs, given)
+        state = checkpoints.restore(trainer.abstract_state) or _start(trainer, given)
         step = int(state.step)
         if step:
             log.info(f"Resuming from step {step:,} of {last_step:,}.")
@@ -49,11 +49,11 @@ def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figur
             hosts.on_leader(lambda: storage.remove(workdir.results))
         if checkpoints.lost_best:
             del state  # A second state might not fit beside it.
-            state = _choose_best_again(job, programs, checkpoints)
+            state = _choose_best_again(job, trainer, checkpoints)
 
         with (
-            StopRequests(programs.mesh) as stop,
-            Monitor(programs, workdir, step) as monitor,
+            StopRequests(trainer.mesh) as stop,
+            Monitor(trainer, workdir, step) as monitor,
             Profiler(config.train.profile_steps, workdir.events) as profiler,
         ):
             # That of step 0, or one that a stop cut short.
@@ -61,11 +61,11 @@ def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figur
                 with contextlib.suppress(Interrupted):
                     monitor.validated(step, validate(step, state))
             updates = range(step, step if stop.agreed else last_step)
-            for batch in monitor.timed(job.batches(programs, updates)):
+            for batch in monitor.timed(job.batches(trainer, updates)):
                 step += 1
                 profiler.before_step(step, state)
-                batch, dropout_keys = programs.augment(config.seed, step - 1, batch)
-                state, report = programs.update(state, batch, dropout_keys)
+                batch, dropout_keys = trainer.augment(config.seed, step - 1, batch)
+                state, report = trainer.update(state, batch, dropout_keys)
                 monitor.step_started(step, report)
                 if not stop.poll() and is_validated(step):
                     monitor.catch_up()
@@ -89,31 +89,33 @@ def fit(job: Job, programs: Programs, workdir: Workdir, given: Weights) -> Figur
         saved = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
         log.info(f"{saved}. Run the same command to resume.")
         leave(stop.agreed, config.train.preempted_status)
-    best = checkpoints.best or Best(last_step, job.validate(programs, state.params))
+    best = checkpoints.best or Best(last_step, job.validate(trainer, state.params))
     if best.step != last_step:
-        log.info(f"The model is that of step {best.step:,}, the first with the best {job.best_by}.")
+        log.info(
+            f"The model is that of step {best.step:,}, the first with the best {job.best_metric}."
+        )
     results = {"step": best.step, **best.figures}
     hosts.on_leader(workdir.confirm_lock)
     hosts.on_leader(lambda: storage.write_json(workdir.results, results))
     return results
 
 
-def _choose_best_again(job: Job, programs: Programs, checkpoints: Checkpoints) -> TrainState:
+def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> TrainState:
     """Validates the checkpoints that are left. Returns the newest one's state."""
     best = None
     for step in checkpoints.steps():
         state = None  # Frees the one before.
-        if state := checkpoints.read(step, programs.abstract_state):
-            figures = job.validate(programs, state.params)
-            best = Best(step, figures) if _is_best(figures, best, job.best_by, True) else best
+        if state := checkpoints.read(step, trainer.abstract_state):
+            figures = job.validate(trainer, state.params)
+            best = Best(step, figures) if _is_best(figures, best, job.best_metric, True) else best
     assert best and state, "The newest checkpoint was whole a moment ago."
     checkpoints.mark_best(best)
     log.warning(f"Of the checkpoints that are left, step {best.step:,} is the best.")
     return state
 
 
-def _start(programs: Programs, given: Weights) -> TrainState:
-    state = programs.initial_state(programs.config.seed)
+def _start(trainer: Trainer, given: Weights) -> TrainState:
+    state = trainer.initial_state(trainer.config.seed)
     params = by_name(state.params)
     while given:
         name, value = given.popitem()
@@ -123,19 +125,19 @@ def _start(programs: Programs, given: Weights) -> TrainState:
     return state._replace(params=nested(params))
 
 
-def _is_best(figures: Figures, best: Best | None, best_by: str | None, is_last: bool) -> bool:
-    if best_by is None:
+def _is_best(figures: Metrics, best: Best | None, best_metric: str | None, is_last: bool) -> bool:
+    if best_metric is None:
         return is_last
-    return best is None or figures[best_by] > best.figures[best_by]
+    return best is None or figures[best_metric] > best.figures[best_metric]
 
 
-def _describe(programs: Programs) -> None:
-    config, mesh, device = programs.config, programs.mesh, programs.mesh.devices.flat[0]
-    weights = sum(leaf.size for leaf in jax.tree.leaves(programs.abstract_state.params))
+def _describe(trainer: Trainer) -> None:
+    config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
+    weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.abstract_state.params))
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     log.info(
         f"Training {weights / 1e6:,.1f}M parameters for {counted(config.train.steps, 'step')} of "
-        f"{config.train.batch_size} x {config.data.max_length}, in {programs.execution.dtype}, on "
+        f"{config.train.batch_size} x {config.data.max_length}, in {trainer.execution.dtype}, on "
         f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, device.platform)[1]}.")

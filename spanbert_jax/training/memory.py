@@ -5,40 +5,31 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from spanbert_jax.config import Config
-from spanbert_jax.errors import UserError
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.weights import Params
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
 
 
-def check_fits(config: Config, mesh: Mesh, weights: Any) -> None:
-    """Counts only what a step must hold, so that it never refuses a run that would fit.
+def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any = ()) -> None:
+    """Takes the shapes of the weights, or of some of them, and of the optimiser's state."""
+    count, length = sum(x.size for x in jax.tree.leaves(params)), config.data.max_length
+    with_gradients = jax.tree.leaves((params, params, optimizer))
+    needed = sum(x.size * x.dtype.itemsize for x in with_gradients) // mesh.shape["fsdp"]
+    remedy = "Lower the model's sizes" + ", or shard it with mesh.fsdp=-1" * (mesh.size > 1)
+    check_fits(mesh, needed, f"{count:,} weights", remedy)
+    if hardware.choose_attention(config, mesh.local_devices[0].platform)[0] != "splash":
+        check_fits(mesh, 4 * length**2, f"Rows of {length:,} tokens", "Lower data.max_length")
 
-    `weights` has the shapes of the model's weights, or of some of them.
-    """
-    device, length = mesh.local_devices[0], config.data.max_length
-    if (available := hardware.memory_bytes(device)) is None:
-        return
-    count = sum(x.size for x in jax.tree.leaves(weights))
-    has_scores = hardware.choose_attention(config, device.platform)[0] != "splash"
-    needs = {
-        # The weights, their gradients and the optimiser's state.
-        f"{count:,} weights need": 12 * count // mesh.shape["fsdp"],
-        f"A row of {length:,} tokens needs": 4 * length**2 * has_scores,
-    }
-    remedies = [
-        "Lower the model's sizes" + ", or shard it with mesh.fsdp=-1" * (mesh.size > 1),
-        "Lower data.max_length",
-    ]
-    if config.task == "pretrain":  # Fine-tuning packs its examples, which may be very short.
-        rows = config.train.batch_size
-        needs[f"A batch of {rows:,} rows needs"] = 16 * rows * length // mesh.size
-        remedies.append("Lower train.batch_size")
-    for (what, needed), remedy in zip(needs.items(), remedies, strict=True):
-        if needed > available:
-            raise UserError(
-                f"{what} at least {needed / hardware.GIB:,.0f} GiB of memory on a device, which "
-                f"has {available / hardware.GIB:,.0f}. {remedy}."
-            )
+
+def check_fits(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
+    """`needed` counts only what a device must hold, so that no run that would fit is refused."""
+    available = hardware.memory_bytes(mesh.local_devices[0])
+    if available and needed > available:
+        raise UserError(
+            f"{what} need at least {needed / hardware.GIB:,.0f} GiB of memory on a device, which "
+            f"has {available / hardware.GIB:,.0f}. {remedy}."
+        )
 
 
 def ways_to_save_memory(config: Config, mesh: Mesh) -> list[str]:

@@ -8,8 +8,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from spanbert_jax.config import MeshConfig
-from spanbert_jax.errors import UserError
+from spanbert_jax.config.schema import MeshConfig
+from spanbert_jax.runtime.errors import UserError
 
 # Rows are split over both axes. Weights are copied along the first and split along the second.
 _AXES = ("replica", "fsdp")

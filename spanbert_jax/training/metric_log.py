@@ -9,9 +9,9 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-from spanbert_jax import storage
 from spanbert_jax.data.tfrecord import framed_record
-from spanbert_jax.errors import RunError
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
 _UPLOAD_SECONDS = 30
@@ -58,12 +58,12 @@ class _GrowingFile:
             if time.monotonic() - self._uploaded_at > _UPLOAD_SECONDS:
                 self.sync()
             return
-        with storage.failures(f"write {self._path}", RunError), open(self._path, "ab") as file:
+        with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
             file.write(content)
 
     def sync(self) -> None:
         if not storage.is_remote(self._path):
-            with storage.failures(f"write {self._path}", RunError), open(self._path, "ab") as file:
+            with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
                 os.fsync(file.fileno())
             return
         self._confirm_lock()

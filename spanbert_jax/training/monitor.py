@@ -1,25 +1,27 @@
-"""Watches a run: checks each step's loss, measures the speed, and reports both."""
+"""Watches a run: checks each step's loss, reports it with the speed, and profiles on request."""
 
 import datetime
 import math
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import jax
 
-from spanbert_jax import console, hosts
-from spanbert_jax.errors import RunError
+from spanbert_jax.runtime import console, hosts, storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.hardware import chip_of
-from spanbert_jax.training.job import Figures
+from spanbert_jax.training.job import Metrics
 from spanbert_jax.training.metric_log import MetricLog
-from spanbert_jax.training.step import Means, Programs, StepReport, total_loss
+from spanbert_jax.training.step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
 
 class Monitor:
-    def __init__(self, programs: Programs, workdir: Workdir, resumed_step: int) -> None:
-        self._config = config = programs.config.train
+    def __init__(self, trainer: Trainer, workdir: Workdir, resumed_step: int) -> None:
+        self._config = config = trainer.config.train
         self._resumed_step = resumed_step
         self._log = MetricLog(workdir, resumed_step) if hosts.is_leader() else None
         self._bar = console.progress_bar(
@@ -27,9 +29,9 @@ class Monitor:
             initial=resumed_step,
             bar_format="{percentage:3.0f}%|{bar}| {n}/{total} [{desc}]",
         )
-        chip = chip_of(programs.mesh)
-        flops_per_token = programs.task.flops_per_row() / programs.config.data.max_length
-        self._peak_token_rate = chip and chip.peak_flops * programs.mesh.size / flops_per_token
+        chip = chip_of(trainer.mesh)
+        flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
+        self._peak_token_rate = chip and chip.peak_flops * trainer.mesh.size / flops_per_token
         self._pending: tuple[int, StepReport] | None = None
         self._restart_clock()
 
@@ -58,10 +60,10 @@ class Monitor:
             return
         (step, report), self._pending = self._pending, None
         report = jax.device_get(report)
-        figures = {**summarise(report.means), "gradient_norm": float(report.gradient_norm)}
+        figures = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
         check_finite(step, figures)
         self._steps += 1
-        self._tokens += float(report.means["tokens"].total)
+        self._tokens += float(report.measures.tokens)
         seconds = time.perf_counter() - self._since
         figures["learning_rate"] = float(report.learning_rate)
         figures["tokens_per_second"] = self._tokens / seconds
@@ -69,7 +71,8 @@ class Monitor:
         if self._peak_token_rate:
             figures["mfu"] = 100 * figures["tokens_per_second"] / self._peak_token_rate
 
-        status, compiled = _describe(figures), step == self._resumed_step + 1
+        status = _describe(figures, dict.fromkeys(["loss", *report.measures.losses]))
+        compiled = step == self._resumed_step + 1
         if not compiled:
             left = round(seconds / self._steps * (self._config.steps - step))
             status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
@@ -84,10 +87,11 @@ class Monitor:
         elif compiled:
             self._restart_clock()
 
-    def validated(self, step: int, figures: Figures) -> None:
+    def validated(self, step: int, figures: Metrics) -> None:
         if self._log:
             self._log.write(step, "valid", figures)
-        console.log.info(f"step {step} validation: {_describe(figures)}")
+        shown = [name for name in figures if not name.endswith(("_precision", "_recall"))]
+        console.log.info(f"step {step} validation: {_describe(figures, shown)}")
         self._restart_clock()
 
     def sync(self) -> None:
@@ -99,12 +103,7 @@ class Monitor:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
 
 
-def summarise(means: Means) -> Figures:
-    figures = {name: float(mean.value()) for name, mean in means.items() if name != "tokens"}
-    return {"loss": float(total_loss(means)), **figures}
-
-
-def check_finite(step: int, figures: Figures) -> None:
+def check_finite(step: int, figures: Metrics) -> None:
     for name, value in figures.items():
         if not math.isfinite(value):
             raise RunError(
@@ -114,14 +113,44 @@ def check_finite(step: int, figures: Figures) -> None:
             )
 
 
-def _describe(figures: Figures) -> str:
-    shown = [name for name in figures if not name.endswith(("_precision", "_recall"))]
-    if "gradient_norm" in figures:
-        shown = [name for name in shown if name.endswith("loss")]
-    return ", ".join(f"{name.removesuffix('_loss')} {figures[name]:.3f}" for name in shown)
+def _describe(figures: Metrics, names: Iterable[str]) -> str:
+    return ", ".join(f"{name.removesuffix('_loss')} {figures[name]:.3f}" for name in names)
 
 
-def _describe_speed(figures: Figures) -> str:
+def _describe_speed(figures: Metrics) -> str:
     utilisation = f", MFU {figures['mfu']:.0f}%" if "mfu" in figures else ""
     rate, wait = figures["tokens_per_second"], figures["input_wait"]
     return f"{rate:,.0f} tokens/s{utilisation}, input wait {wait:.1f}%"
+
+
+class Profiler:
+    def __init__(self, steps: tuple[int, ...], folder: storage.Path) -> None:
+        self._steps = range(steps[0], steps[1] + 1) if steps and hosts.is_leader() else range(0)
+        self._folder = folder
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finish()
+
+    def before_step(self, step: int, state: Any) -> None:
+        if (step in self._steps) == (self._scratch is not None):
+            return
+        jax.block_until_ready(state)
+        if self._scratch:
+            self._finish()
+        else:
+            self._scratch = tempfile.TemporaryDirectory()  # The profiler may not reach a bucket.
+            jax.profiler.start_trace(self._scratch.name)
+
+    def _finish(self) -> None:
+        if self._scratch is None:
+            return
+        jax.profiler.stop_trace()
+        with self._scratch as scratch:
+            for path in storage.Path(scratch).glob("plugins/profile/*/*"):
+                storage.write_bytes(self._folder / path.relative_to(scratch), path.read_bytes())
+        self._scratch = None
+        log.info(f"Wrote a profiler trace to {self._folder}")

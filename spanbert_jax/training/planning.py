@@ -8,11 +8,11 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime.errors import UserError, status_of
 from spanbert_jax.training.hardware import chip_of
 from spanbert_jax.training.memory import ways_to_save_memory
 from spanbert_jax.training.mesh import row_sharding
-from spanbert_jax.training.step import Programs, count_microbatches
+from spanbert_jax.training.step import Trainer, count_microbatches
 
 _TOPOLOGY = re.compile(r"(v5e|v6e):\d+x\d+|(v4|v5p):\d+x\d+x\d+")
 _USED_MEMORY = re.compile(r"(?:Used|required for HLO temporaries) \(?([\d.]+)([KMGT])")
@@ -49,40 +49,40 @@ def topology_devices(topology: str, slices: int) -> list[jax.Device]:
     return list(found.devices)
 
 
-def compile_step(programs: Programs, row: dict[str, jax.ShapeDtypeStruct]) -> Any:
+def compile_step(trainer: Trainer, row: dict[str, jax.ShapeDtypeStruct]) -> Any:
     """`row` gives the shapes of one row of the dataset."""
-    rows, batch_size = row_sharding(programs.mesh), programs.config.train.batch_size
+    rows, batch_size = row_sharding(trainer.mesh), trainer.config.train.batch_size
     batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch_size, *x.shape), x.dtype), row)
     inputs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=rows),
-        jax.eval_shape(programs.augment, 0, 0, batch),
+        jax.eval_shape(trainer.augment, 0, 0, batch),
     )
-    return programs.update.lower(programs.abstract_state, *inputs).compile()
+    return trainer.update.lower(trainer.abstract_state, *inputs).compile()
 
 
-def plan(programs: Programs, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
-    chip, batch_size = chip_of(programs.mesh), programs.config.train.batch_size
+def plan(trainer: Trainer, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
+    chip, batch_size = chip_of(trainer.mesh), trainer.config.train.batch_size
     assert chip, "Every topology that is accepted has a known chip."
     peak: int | None
     try:
-        peak = compile_step(programs, row).memory_analysis().peak_memory_in_bytes
+        peak = compile_step(trainer, row).memory_analysis().peak_memory_in_bytes
         fits = peak is not None and peak <= chip.memory_bytes
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if status_of(error) != "RESOURCE_EXHAUSTED":
             raise
         used = _USED_MEMORY.search(str(error))
         peak = int(float(used[1]) * 1024 ** ("KMGT".index(used[2]) + 1)) if used else None
         fits = False
     return Plan(
-        chips=programs.mesh.size,
+        chips=trainer.mesh.size,
         fits=fits,
         peak_bytes_per_chip=peak,
         memory_bytes_per_chip=chip.memory_bytes,
-        flops_per_step=programs.task.flops_per_row() * batch_size,
-        rows_per_chip=batch_size // programs.mesh.size,
-        microbatches=count_microbatches(batch_size, programs.config, programs.mesh),
-        attention=programs.execution.attention,
-        advice=[] if fits else ways_to_save_memory(programs.config, programs.mesh),
+        flops_per_step=trainer.objective.flops_per_row() * batch_size,
+        rows_per_chip=batch_size // trainer.mesh.size,
+        microbatches=count_microbatches(batch_size, trainer.config, trainer.mesh),
+        attention=trainer.execution.attention,
+        advice=[] if fits else ways_to_save_memory(trainer.config, trainer.mesh),
     )
 
 

@@ -11,42 +11,39 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from spanbert_jax.config import Config
-from spanbert_jax.model.blueprint import Blueprint, Params
-from spanbert_jax.model.dropout import DropoutKeys
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.weights import AbstractModel, Params, params_of
 from spanbert_jax.training import mesh as meshes
 from spanbert_jax.training.hardware import choose_execution, most_rows_per_pass
-from spanbert_jax.training.optimizer import build_optimizer, learning_rate
-from spanbert_jax.training.task import Batch, Mean, Task
-
-Means = dict[str, Mean]
+from spanbert_jax.training.job import Batch, Mean, Measures, Objective
+from spanbert_jax.training.optimizers import build_optimizer, build_schedule
 
 _INIT_STREAM, _AUGMENT_STREAM, _DROPOUT_STREAM, _VALID_STREAM = range(4)
 
 
 class TrainState(NamedTuple):
-    """All that a checkpoint holds. Adam's moments are named, so Optax's layout may change."""
+    """All that a checkpoint holds."""
 
     step: Int[Array, ""]
     params: Params
-    first_moments: Params
-    second_moments: Params
+    optimizer: optax.OptState
 
 
 class StepReport(NamedTuple):
-    means: Means
+    measures: Measures
     gradient_norm: Float[Array, ""]
-    learning_rate: Float[Array, ""]
+    learning_rate: Any
 
 
-class Programs:
-    """A task's jitted functions on one mesh. Each compiles once, when it is first called."""
+class Trainer:
+    """An objective's jitted functions on one mesh. Each compiles once, when it is first called."""
 
-    def __init__(self, task: Task, config: Config, mesh: Mesh) -> None:
-        self.task, self.config, self.mesh = task, config, mesh
+    def __init__(self, objective: Objective, config: Config, mesh: Mesh) -> None:
+        self.objective, self.config, self.mesh = objective, config, mesh
         self.execution = choose_execution(config, mesh)
-        self._optimizer = build_optimizer(config.train)
-        self._blueprint = Blueprint(functools.partial(task.build_model, self.execution))
+        self._optimizer = build_optimizer(config)
+        self._model = AbstractModel(functools.partial(objective.build_model, self.execution))
 
         rows, everywhere = meshes.row_sharding(mesh), meshes.replicated(mesh)
         self.abstract_state = jax.tree.map(
@@ -62,10 +59,9 @@ class Programs:
         self.validate = jax.jit(self._validate, out_shardings=everywhere)
 
     def _initial_state(self, seed: int) -> TrainState:
-        model = self.task.build_model(self.execution, nnx.Rngs(_stream(seed, _INIT_STREAM)))
-        params = nnx.to_pure_dict(nnx.state(model))
-        zeros = optax.tree.zeros_like(params)
-        return TrainState(jnp.zeros((), jnp.int32), params, zeros, zeros)
+        rngs = nnx.Rngs(_stream(seed, _INIT_STREAM))
+        params = params_of(self.objective.build_model(self.execution, rngs))
+        return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params))
 
     def _augment(
         self, seed: int, updates_done: int, batch: Batch
@@ -76,40 +72,33 @@ class Programs:
         def row_keys(stream: int) -> PRNGKeyArray:
             return _fold_each(jax.random.fold_in(_stream(seed, stream), updates_done), rows)
 
-        augmented = jax.vmap(self.task.augment)(row_keys(_AUGMENT_STREAM), batch)
+        augmented = jax.vmap(self.objective.augment)(row_keys(_AUGMENT_STREAM), batch)
         return augmented, jax.random.key_data(row_keys(_DROPOUT_STREAM))
 
     def _update(
         self, state: TrainState, batch: Batch, dropout_keys: DropoutKeys
     ) -> tuple[TrainState, StepReport]:
-        gradients, means = self.gradients(state.params, batch, dropout_keys)
-        optimizer_state = optax.tree.set(
-            self._optimizer.init(state.params),
-            count=state.step,
-            mu=state.first_moments,
-            nu=state.second_moments,
+        gradients, measures = self.gradients(state.params, batch, dropout_keys)
+        updates, optimizer = self._optimizer.update(
+            gradients, state.optimizer, state.params, value=measures.loss()
         )
-        updates, optimizer_state = self._optimizer.update(gradients, optimizer_state, state.params)
         new_state = TrainState(
-            state.step + 1,
-            optax.apply_updates(state.params, updates),
-            optax.tree.get(optimizer_state, "mu"),
-            optax.tree.get(optimizer_state, "nu"),
+            state.step + 1, optax.apply_updates(state.params, updates), optimizer
         )
-        rate = learning_rate(state.step, self.config.train)
-        return new_state, StepReport(means, optax.tree.norm(gradients), rate)
+        rate = build_schedule(self.config, self.config.train.learning_rate)(state.step)
+        return new_state, StepReport(measures, optax.tree.norm(gradients), rate)
 
     def gradients(
         self, params: Params, batch: Batch, dropout_keys: DropoutKeys
-    ) -> tuple[Params, Means]:
+    ) -> tuple[Params, Measures]:
         """The gradient of the whole batch's loss, however many microbatches it takes."""
         # Only the counts of this pass are used, so the compiler removes the model from it.
         whole = self._measure(params, batch, None)
 
-        def share_of_loss(params: Params, rows: tuple[Batch, DropoutKeys]) -> tuple[Array, Means]:
-            means = self._measure(params, *rows)
-            shares = {name: Mean(means[name].total, whole[name].count) for name in means}
-            return total_loss(shares), means
+        def share_of_loss(params: Params, rows: tuple[Batch, DropoutKeys]) -> tuple[Any, Measures]:
+            own = self._measure(params, *rows)
+            shares = [Mean(x.total, whole.losses[name].count) for name, x in own.losses.items()]
+            return sum(share.value() for share in shares), own
 
         differentiate = functools.partial(jax.grad(share_of_loss, has_aux=True), params)
         passes = count_microbatches(_count_rows(batch), self.config, self.mesh)
@@ -132,9 +121,11 @@ class Programs:
         batch: Batch,
         row_ids: Int[Array, " batch"],
         real: Bool[Array, " batch"],
-    ) -> Means:
+    ) -> Measures:
         """Keys come from the row alone, so every step and every seed sees the same masks."""
-        batch = jax.vmap(self.task.augment)(_fold_each(_stream(0, _VALID_STREAM), row_ids), batch)
+        batch = jax.vmap(self.objective.augment)(
+            _fold_each(_stream(0, _VALID_STREAM), row_ids), batch
+        )
         return self._measure(params, batch, None, real)
 
     def _measure(
@@ -143,14 +134,10 @@ class Programs:
         batch: Batch,
         dropout_keys: DropoutKeys,
         real: Bool[Array, " batch"] | None = None,
-    ) -> Means:
+    ) -> Measures:
         with self.execution.precision():
-            means = self.task.measure(self._blueprint.bind(params), batch, dropout_keys)
-        return jax.tree.map(lambda x: jnp.sum(x, where=real, dtype=jnp.float32), means)
-
-
-def total_loss(means: Means) -> Any:
-    return sum(mean.value() for name, mean in means.items() if name.endswith("loss"))
+            measures = self.objective.measure(self._model.bind(params), batch, dropout_keys)
+        return jax.tree.map(lambda x: jnp.sum(x, where=real, dtype=jnp.float32), measures)
 
 
 def count_microbatches(rows: int, config: Config, mesh: Mesh) -> int:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from spanbert_jax import hosts
+from spanbert_jax.runtime import hosts
 from spanbert_jax.training.mesh import replicated, row_sharding
 
 Item = TypeVar("Item")

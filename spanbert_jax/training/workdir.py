@@ -1,18 +1,18 @@
 """A work directory: which experiment it belongs to, and where its files are."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spanbert_jax import config_keys, hosts, storage
-from spanbert_jax.config import Config
-from spanbert_jax.data.tokenizer import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
-from spanbert_jax.errors import UserError
-from spanbert_jax.training import lock
-from spanbert_jax.training.checkpoints import finished_steps
-from spanbert_jax.training.job import Figures, Head, Job
+from spanbert_jax.config import keys
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.weights import Metadata
+from spanbert_jax.runtime import hosts, lock, storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
+from spanbert_jax.training.checkpoint_files import finished_steps
+from spanbert_jax.training.job import Job, Metrics
 
 FORMAT_VERSION = 2
 
@@ -43,7 +43,7 @@ class Workdir:
 
     def holds_a_run(self) -> bool:
         """A Hugging Face folder has a config.json too."""
-        with storage.failures(f"open {self.path}"):
+        with storage.failures("open", self.path):
             return self._record.exists() and "data_digest" in storage.read_json(self._record)
 
     def has_progress(self) -> bool:
@@ -55,9 +55,9 @@ class Workdir:
         if (record := self._read_record()) is None:
             return None
         settings = {name: value for name, value in record.items() if name not in _NOT_CONFIG}
-        return config_keys.to_config(config_keys.flatten(settings))
+        return keys.to_config(keys.flatten(settings), stored=True)
 
-    def head(self) -> Head:
+    def metadata(self) -> Metadata:
         return (self._read_record() or {})["head"]
 
     def tokenizer(self) -> Tokenizer | None:
@@ -66,7 +66,7 @@ class Workdir:
                 return kind(path.read_bytes(), str(path))
         return None
 
-    def validation(self, step: int) -> Figures | None:
+    def validation(self, step: int) -> Metrics | None:
         """What was logged for that step."""
         for _, record in logged_lines(self.metrics):
             if (record.pop("step"), record.pop("split")) == (step, "valid"):
@@ -82,7 +82,7 @@ class Workdir:
                     f"{self.path} holds {', '.join(found)} but no config.json, so it is not a run "
                     "that can be resumed. Choose another --workdir."
                 )
-        elif self.has_progress() and (differences := config_keys.differences(stored, config)):
+        elif self.has_progress() and (differences := keys.differences(stored, config)):
             raise UserError(
                 f"{self.path} belongs to a run with a different config: {'; '.join(differences)}. "
                 "Restore those values to resume it, or choose another --workdir."
@@ -90,13 +90,16 @@ class Workdir:
 
     def claim(self, config: Config, job: Job) -> None:
         """Called once the data is known to be good, so that a failed start claims nothing."""
-        ours = {"head": job.head, "data_digest": job.data_digest, "valid_digest": job.valid_digest}
+        ours = {
+            "head": job.metadata,
+            "data_digest": job.data_digest,
+            "valid_digest": job.valid_digest,
+        }
         if (record := self._read_record()) and self.has_progress():
             self._check_same_data(record, json.loads(json.dumps(ours)))
+        settings = keys.unflatten(keys.used_settings(config))
         self.confirm_lock()
-        storage.write_json(
-            self._record, {"format_version": FORMAT_VERSION, **dataclasses.asdict(config), **ours}
-        )
+        storage.write_json(self._record, {"format_version": FORMAT_VERSION, **settings, **ours})
         storage.write_bytes(self.path / job.tokenizer.file_name, job.tokenizer.serialized)
         for name in {kind.file_name for kind in _TOKENIZERS} - {job.tokenizer.file_name}:
             storage.remove(self.path / name)
@@ -114,14 +117,14 @@ class Workdir:
             )
 
     def _read_record(self) -> dict[str, Any] | None:
-        with storage.failures(f"open {self.path}"):
+        with storage.failures("open", self.path):
             exists = self._record.exists()
         return storage.read_versioned(self._record, FORMAT_VERSION) if exists else None
 
 
 def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Each line of a metrics.jsonl with its record, but for one that a kill tore."""
-    with storage.failures(f"read {path}"):
+    with storage.failures("read", path):
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for line in lines:
         if line.endswith(b"\n"):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 
@@ -5,13 +6,14 @@ import jax
 import numpy as np
 import pytest
 
-from spanbert_jax import UserError, storage
-from spanbert_jax.config import Config, DataConfig, MeshConfig
+from spanbert_jax import UserError
+from spanbert_jax.config.schema import Config, DataConfig, MeshConfig
 from spanbert_jax.data import preparation
 from spanbert_jax.data.batches import each_row_once, training_batches
-from spanbert_jax.data.corpus import open_corpus, open_rows, unigram_entropy
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.store import Layout
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import open_corpus, open_rows, unigram_entropy
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from tests.harness import run_apart
 
@@ -60,6 +62,15 @@ def test_the_store_is_reused_until_an_input_changes(prepare, tmp_path, capsys):
     path = tmp_path / "text/3.txt"
     path.write_text(path.read_text().replace("line", "lime"))
     assert prepare().digest != first.digest
+
+
+def test_a_store_of_the_first_release_keeps_its_place_in_the_cache(tmp_path, tokenizer):
+    (path := tmp_path / "a.txt").write_text("A text.")
+    identity = [str(path), 7, str(path.stat().st_mtime_ns), "auto", "text"]
+    described = json.dumps([[identity], [tokenizer.digest, [64, False, None, ""], 1]])
+    sources = find_sources([str(path)], DataConfig(), "data.train")
+    store = preparation.prepare_store(sources, tokenizer, Layout(64), storage.as_path(tmp_path))
+    assert store.folder.name == hashlib.sha256(described.encode()).hexdigest()[:24]
 
 
 def test_preparation_keeps_finished_shards(prepare):

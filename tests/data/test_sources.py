@@ -5,9 +5,9 @@ import textwrap
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config import DataConfig
-from spanbert_jax.data import text_files
+from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
+from spanbert_jax.runtime import text_files
 from tests.saving import WAYS_TO_SAVE
 
 DOCUMENTS = ["Zoë met Ann. They left for 北京.", "It rained.", "A third one follows. It is short."]

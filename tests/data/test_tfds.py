@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config import DataConfig
+from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from tests.tfds_example import TEXTS, prepare
 

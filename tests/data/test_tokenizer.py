@@ -7,11 +7,11 @@ import sentencepiece
 import tokenizers
 
 from spanbert_jax import UserError
-from spanbert_jax.config import DataConfig
+from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
-from spanbert_jax.data.tokenizer import SentencePieceTokenizer
-from spanbert_jax.data.tokenizer_files import load_tokenizer
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
+from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
+from spanbert_jax.tokenizers.files import load_tokenizer
 
 TEXT = "“Zoë's well-known naïveté,” (he said)—北京大学在海淀。 It costs $5.50… 🙂 ok"
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "MASK", "The", "cat", "##s"]

@@ -70,11 +70,9 @@ class Bucket(contextlib.AbstractContextManager):
         listing = json.loads(self._request(f"/storage/v1/b/bucket/o?prefix={prefix}"))
         return [item["name"] for item in listing.get("items", [])]
 
-    def losses(self, workdir):
+    def losses(self, workdir, split="train"):
         records = map(json.loads, self.read(f"{workdir}/metrics.jsonl").splitlines())
-        return [
-            (record["step"], record["loss"]) for record in records if record["split"] == "train"
-        ]
+        return [(record["step"], record["loss"]) for record in records if record["split"] == split]
 
     def _request(self, path, content=None):
         request = urllib.request.Request(self._url + path, content, {"Content-Type": "text/plain"})
@@ -83,11 +81,30 @@ class Bucket(contextlib.AbstractContextManager):
 
 
 @contextlib.contextmanager
-def two_hosts(words, environment=None):
+def two_hosts(words, environment=None, **options):
     """Two processes of two devices each."""
     job = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
     with (
-        Process([*words, *job, "--process_id=0"], 2, environment) as leader,
-        Process([*words, *job, "--process_id=1"], 2, environment) as follower,
+        Process([*words, *job, "--process_id=0"], 2, environment, **options) as leader,
+        Process([*words, *job, "--process_id=1"], 2, environment, **options) as follower,
+    ):
+        yield leader, follower
+
+
+@contextlib.contextmanager
+def two_slurm_tasks(words):
+    address = f"127.0.0.1:{free_port()}"
+    job = {
+        "SLURM_JOB_ID": "1",
+        "SLURM_STEP_NODELIST": "localhost",
+        "SLURM_NTASKS": "2",
+        "SLURM_STEP_NUM_TASKS": "2",
+        "SLURM_LOCALID": "0",
+        "JAX_COORDINATOR_ADDRESS": address,
+        "JAX_COORDINATOR_BIND_ADDRESS": address,
+    }
+    with (
+        Process(words, 2, job | {"SLURM_PROCID": "0"}) as leader,
+        Process(words, 2, job | {"SLURM_PROCID": "1"}) as follower,
     ):
         yield leader, follower

@@ -6,7 +6,7 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from tests.harness import ROOT, Process, flags, run_apart, train_command
+from tests.harness import IMPATIENT, ROOT, Process, flags, run_apart, train_command
 
 pytestmark = pytest.mark.slow
 
@@ -59,19 +59,20 @@ def test_outages_lose_no_finished_checkpoint(lasting_bucket):
     bucket = lasting_bucket
     command = train_command("gs://bucket/run", {"train.steps": 10**6, "checkpoint.every": 10**6})
     command += ["--config.train.valid_every=1000000", "--config.train.log_every=100"]
+    options = {"environment": bucket.environment, "program": IMPATIENT}
 
     # A save rides out a short outage.
-    with Process(command, environment=bucket.environment) as run:
+    with Process(command, **options) as run:
         run.wait_for("step 100/")
-        assert "in use" in run_apart(command, status=2, environment=bucket.environment)
+        assert "in use" in run_apart(command, status=2, **options)
         bucket.stop()
         run.popen.terminate()
-        time.sleep(3)
+        time.sleep(1)
         bucket.start()
         saved = run.finish().split("Saved step ")[1].split()[0]
 
     # A long one ends the run with a message.
-    with Process(command, environment=bucket.environment) as run:
+    with Process(command, **options) as run:
         run.wait_for("tokens/s")
         bucket.stop()
         run.popen.terminate()
@@ -81,7 +82,7 @@ def test_outages_lose_no_finished_checkpoint(lasting_bucket):
     assert "Traceback" not in output
 
     bucket.start()
-    with Process(command, environment=bucket.environment) as run:
+    with Process(command, **options) as run:
         run.wait_for(f"Resuming from step {saved} ")
 
 

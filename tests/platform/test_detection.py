@@ -1,6 +1,12 @@
+import http.server
+import os
+import re
+import threading
+
 import pytest
 
-from spanbert_jax import UserError, hosts
+from spanbert_jax import UserError
+from spanbert_jax.runtime import hosts
 from tests.harness import run_apart, train_command
 
 
@@ -41,17 +47,44 @@ def test_wrong_flags_are_explained(given, message):
 
 
 def test_a_plain_run_makes_no_network_call(tmp_path):
+    """None of the variables that hush Google's libraries is set, and their server is this one."""
     program = """
 import os, sys
+sys.modules["libtpu"] = None  # As on a laptop.
 def forbid(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
+    names = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname")
+    if event in names and "127.0.0.1" not in repr(arguments[event == "socket.connect"]):
         print(event, arguments, flush=True)
         os._exit(9)
 sys.addaudithook(forbid)
 from spanbert_jax.cli.main import main
 main(sys.argv[1:])
+from jax._src.clusters.cloud_tpu_cluster import get_metadata
+get_metadata("asked-by-the-test")
 """
-    assert "step 12/12" in run_apart(train_command(tmp_path), program=("-c", program))
+    asked = []
+
+    class MetadataServer(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path.rpartition("/")[2])
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), MetadataServer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hushing = re.compile(
+            r"JAX_PLATFORMS|TPU_|NO_GCE|GOOGLE_AUTH|GCSFS|FSSPEC|ENABLE_RUN|(?i:.*_proxy)"
+        )
+        environment = dict.fromkeys(filter(hushing.match, os.environ)) | {
+            f"GCE_METADATA_{name}": f"127.0.0.1:{server.server_port}"
+            for name in ("HOST", "ROOT", "IP")
+        }
+        output = run_apart(
+            train_command(tmp_path), program=("-c", program), environment=environment
+        )
+        server.shutdown()
+    assert "step 12/12" in output
+    assert asked == ["asked-by-the-test"]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import urllib.parse
 
 import pytest
 
-from spanbert_jax import RunError, UserError, storage
-from spanbert_jax.training import lock
+from spanbert_jax import RunError, UserError
+from spanbert_jax.runtime import lock, storage
 
 FOLDER = storage.as_path("gs://bucket/run")
 

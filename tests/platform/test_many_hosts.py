@@ -1,16 +1,25 @@
 import json
-import os
 import signal
 
 import pytest
 
-from tests.harness import Process, assert_trees_close, flags, losses, run_apart, train_command
-from tests.platform.servers import free_port, two_hosts
+from tests import toy_tasks
+from tests.harness import (
+    IMPATIENT,
+    Process,
+    assert_trees_close,
+    finetune_command,
+    flags,
+    losses,
+    run_apart,
+    run_here,
+    train_command,
+)
+from tests.platform.servers import free_port, two_hosts, two_slurm_tasks
 
 pytestmark = pytest.mark.slow
 
-RUN = {"train.steps": 40, "train.valid_every": 20, "checkpoint.every": 20}
-ENDLESS = RUN | {"train.steps": 100_000, "checkpoint.every": 100_000}
+RUN = {"train.steps": 40, "checkpoint.every": 20, "train.valid_every": 20}
 
 
 @pytest.fixture(scope="module")
@@ -20,23 +29,14 @@ def one_device(tmp_path_factory):
     return workdir
 
 
-@pytest.mark.parametrize("fsdp", [1, -1], ids=["data parallel", "fsdp"])
-def test_two_hosts_log_the_losses_of_one_device(tmp_path, one_device, fsdp):
-    with two_hosts(train_command(tmp_path, RUN | {"mesh.fsdp": fsdp})) as (leader, follower):
-        output = leader.finish()
+def test_two_slurm_tasks_log_and_save_what_one_device_does(tmp_path, one_device):
+    with two_slurm_tasks(train_command(tmp_path, RUN)) as (leader, follower):
+        assert "4 x cpu (2 hosts" in leader.finish()
         assert "step" not in (followed := follower.finish())
-    assert "4 x cpu (2 hosts" in output
-    for split in ("train", "valid"):
-        assert_trees_close(losses(tmp_path, split), losses(one_device, split), 1e-4)
-
     assert "This is host 1 of 2. Progress is logged by host 0" in followed
-    if fsdp == -1:
-        assert "weights sharded over 4" in output
-        for part in ("params", "first_moments", "second_moments"):
-            array = tmp_path / f"checkpoints/40/state/{part}.encoder.tokens.embedding/.zarray"
-            assert json.loads(array.read_text())["chunks"] == [150, 32]
-    else:
-        assert objects(tmp_path, 40) == objects(one_device, 40)
+    assert_trees_close(losses(tmp_path), losses(one_device), 1e-4)
+    assert_trees_close(losses(tmp_path, "valid"), losses(one_device, "valid"), 1e-4)
+    assert objects(tmp_path, 40) == objects(one_device, 40)
 
 
 def objects(workdir, step):
@@ -64,7 +64,7 @@ for size in (1, 20_000):
         leader.finish()
 
 
-def test_preempted_in_a_bucket_and_resumed_on_another_layout(bucket, one_device):
+def test_sharded_and_preempted_in_a_bucket_then_resumed_on_another_layout(bucket, one_device):
     command = train_command("gs://bucket/run", RUN | {"checkpoint.every": 1000})
     with two_hosts([*command, "--config.mesh.fsdp=-1"], bucket.environment) as (leader, follower):
         leader.wait_for("step 3/")
@@ -74,15 +74,22 @@ def test_preempted_in_a_bucket_and_resumed_on_another_layout(bucket, one_device)
     saved = bucket.losses("run")[-1][0]
     assert f"Saved step {saved} and stopped" in output
     assert saved < 40
+    assert "weights sharded over 4" in output
+    for part in ("params", "optimizer.mu", "optimizer.nu"):
+        array = bucket.read(
+            f"run/checkpoints/{saved}/state/{part}.encoder.tokens.embedding/.zarray"
+        )
+        assert json.loads(array)["chunks"] == [150, 32]
 
     output = run_apart(command, devices=4, environment=bucket.environment)
     assert f"Resuming from step {saved} " in output
-    assert_trees_close(bucket.losses("run"), losses(one_device), 1e-4)
+    for split in ("train", "valid"):
+        assert_trees_close(bucket.losses("run", split), losses(one_device, split), 1e-4)
     assert bucket.names("run/results.json")
 
 
 def test_a_dead_host_ends_the_other_with_an_error(tmp_path):
-    with two_hosts(train_command(tmp_path, ENDLESS)) as (leader, follower):
+    with two_hosts(train_command(tmp_path, RUN), program=IMPATIENT) as (leader, follower):
         leader.wait_for("step 3/")
         follower.popen.kill()
         # Either a collective fails first, or JAX misses the heartbeat and aborts.
@@ -97,25 +104,15 @@ def test_a_mistake_that_one_host_finds_stops_both(tmp_path):
         assert all("a.txt, line 1: cannot decode" in process.finish(2) for process in processes)
 
 
-def test_slurm_is_found_without_flags(tmp_path):
-    address = f"127.0.0.1:{free_port()}"
-    job = {
-        "SLURM_JOB_ID": "1",
-        "SLURM_STEP_NODELIST": "localhost",
-        "SLURM_NTASKS": "2",
-        "SLURM_STEP_NUM_TASKS": "2",
-        "SLURM_LOCALID": "0",
-        "JAX_COORDINATOR_ADDRESS": address,
-        "JAX_COORDINATOR_BIND_ADDRESS": address,
-    }
-    command = train_command(tmp_path, RUN | {"train.steps": 1})
-    with (
-        Process(command, 2, job | {"SLURM_PROCID": "0"}) as leader,
-        Process(command, 2, job | {"SLURM_PROCID": "1"}) as follower,
-    ):
-        assert "(2 hosts)" in leader.finish()
-        follower.finish()
-    assert os.listdir(tmp_path / "checkpoints") == ["1"]
+def test_fine_tuning_on_two_hosts_is_as_on_one(pretrained, tmp_path):
+    train = toy_tasks.write_questions(tmp_path / "train.json", 100, seed=0)
+    changes = {"train.steps": 8, "train.valid_every": 4, "train.log_every": 1}
+    with two_hosts(finetune_command("qa", pretrained, train, tmp_path / "two", changes)) as hosts:
+        assert "(2 hosts)" in hosts[0].finish()
+        hosts[1].finish()
+    assert run_here(*finetune_command("qa", pretrained, train, tmp_path / "one", changes)) == 0
+    for split in ("train", "valid"):
+        assert_trees_close(losses(tmp_path / "two", split), losses(tmp_path / "one", split), 1e-4)
 
 
 def test_hosts_that_do_not_share_the_cache_are_refused(tmp_path):

@@ -24,6 +24,7 @@ def test_the_notebook_installs_and_runs_on_a_cpu(bucket, repository, tmp_path):
         "SPANBERT_BUCKET": "gs://bucket",
         "JAX_NUM_CPU_DEVICES": "1",
         "PYTHONPATH": "",
+        "XLA_FLAGS": "--xla_backend_optimization_level=0",
         "PYENV_VERSION": "3.13",
         "PIP_COMPILE": "false",
         "PATH": os.pathsep.join([f"{tmp_path}/colab/bin", os.environ["PATH"]]),

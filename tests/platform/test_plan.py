@@ -6,13 +6,13 @@ import re
 import jax
 import pytest
 
+from spanbert_jax.tasks.coref.resolver import Coreference
 from spanbert_jax.tasks.coref.segments import Shape, fill_row
-from spanbert_jax.tasks.coref.task import Coreference
-from spanbert_jax.tasks.finetuning.job import Objective
-from spanbert_jax.tasks.pretrain.objective import Pretraining
+from spanbert_jax.tasks.finetuning.base import FinetuningObjective
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning
 from spanbert_jax.training.mesh import build_mesh, row_sharding
-from spanbert_jax.training.step import Programs
+from spanbert_jax.training.step import Trainer
 from tests.harness import flags, micro_config, run_here
 
 pytestmark = pytest.mark.slow
@@ -30,12 +30,12 @@ SMALL = {
 def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
     changes = {"model.attention_dropout": 0 if splash else 0.1, "train.microbatch_size": 4}
     config = micro_config(SMALL | changes)
-    task = Pretraining.without_data(config, 600)
-    programs = Programs(
+    task = SpanObjective.without_data(config, 600)
+    trainer = Trainer(
         task, config, build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     )
-    text = planning.compile_step(programs, task.row_shapes()).as_text()
-    assert programs.execution.dtype == "bfloat16"
+    text = planning.compile_step(trainer, task.row_shapes()).as_text()
+    assert trainer.execution.dtype == "bfloat16"
     # One kernel forward and one backward; a third would be recomputation.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 * splash
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
@@ -44,22 +44,22 @@ def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
 
 def test_masking_compiles_for_v5e_and_moves_nothing():
     config = micro_config(SMALL)
-    task = Pretraining.without_data(config, 600)
+    task = SpanObjective.without_data(config, 600)
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     rows = {
         name: jax.ShapeDtypeStruct((32, *x.shape), x.dtype, sharding=row_sharding(mesh))
         for name, x in task.row_shapes().items()
     }
-    text = Programs(task, config, mesh).augment.lower(0, 0, rows).compile().as_text()
+    text = Trainer(task, config, mesh).augment.lower(0, 0, rows).compile().as_text()
     assert not re.findall(COLLECTIVE, text)
 
 
 def test_the_coreference_step_compiles_for_v5e():
     config = micro_config(SMALL | {"coref.ffnn_size": 128, "train.batch_size": 4})
-    objective = Objective(Coreference(config, {"genres": [], "singletons": True}), 600)
+    objective = FinetuningObjective(Coreference(config, {"genres": [], "singletons": True}), 600)
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     row = fill_row(None, Shape(2, 128), config.coref)
-    text = planning.compile_step(Programs(objective, config, mesh), row).as_text()
+    text = planning.compile_step(Trainer(objective, config, mesh), row).as_text()
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
 
 

@@ -9,8 +9,8 @@ import pytest
 from ml_collections import ConfigDict
 
 import spanbert_jax
-from spanbert_jax import storage
 from spanbert_jax.data.store import TokenStore
+from spanbert_jax.runtime import storage
 from spanbert_jax.training.workdir import Workdir
 from tests.harness import assert_trees_close, losses, printed
 

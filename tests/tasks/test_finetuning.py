@@ -11,8 +11,9 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, runs
-from spanbert_jax.config import MeshConfig
-from spanbert_jax.interop.reading import read_pretrained
+from spanbert_jax.config.schema import MeshConfig
+from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.tasks.base import task_of
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -81,7 +82,7 @@ def test_it_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, 
         )
         == evaluated
     )
-    assert read_pretrained(tmp_path / "hf").head == read_pretrained(run.workdir).head
+    assert read_pretrained(tmp_path / "hf").metadata == read_pretrained(run.workdir).metadata
 
 
 @pytest.mark.slow
@@ -89,12 +90,10 @@ def test_it_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, 
 def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     import transformers
 
-    from spanbert_jax.tasks.registry import bound_task
-
     run = trained(task)
     assert run_here("export", f"--model={run.workdir}", f"--output={tmp_path}/hf") == 0
     model = read_pretrained(run.workdir)
-    ours, forward = bound_task(model)
+    ours = task_of(model)
     (examples,) = ours.read([str(run.dev)], "--data").values()
     if task == "qa":
         example = min(examples, key=lambda example: len(example.context))
@@ -120,7 +119,7 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     (each,) = ours.training_inputs([example], model.tokenizer)
     assert encoded["input_ids"][0].tolist() == each.ids.tolist()
     output = kind.from_pretrained(tmp_path / "hf").requires_grad_(False)(**encoded)
-    (scores,) = forward([each])
+    (scores,) = ours.forward([each])
     if task == "qa":
         assert_trees_close(scores.T, np.concatenate([output.start_logits, output.end_logits]), 1e-4)
     else:

@@ -5,8 +5,6 @@ import pytest
 from flax import nnx
 from scipy.special import erf, log_softmax
 
-from spanbert_jax.training.step import total_loss
-from spanbert_jax.training.task import Mean
 from tests.examples import PAD, lively_model, masked_batch, random_rows, weights_of
 from tests.harness import micro_config
 
@@ -18,8 +16,7 @@ def transform(x, dense, norm):
 
 
 def summed(task, model, batch):
-    means = task.measure(model, batch, None)
-    return {name: Mean(mean.total.sum(), mean.count.sum()) for name, mean in means.items()}
+    return jax.tree.map(jnp.sum, task.measure(model, batch, None))
 
 
 def test_both_heads_and_losses_match_a_plain_reference():
@@ -27,7 +24,7 @@ def test_both_heads_and_losses_match_a_plain_reference():
     rows = random_rows(6, 64)
     batch = masked_batch(task, rows)
     encoded = np.float64(model.encoder(batch.spans.inputs, batch.segment_ids))
-    logits, weights = np.asarray(model(batch).pieces[:, 1]), weights_of(model)
+    logits, weights = np.asarray(model(batch)[:, 1]), weights_of(model)
     embeddings, mlm, sbo = weights["encoder"]["tokens"]["embedding"], weights["mlm"], weights["sbo"]
 
     mlm_losses, sbo_losses = [], []
@@ -51,11 +48,12 @@ def test_both_heads_and_losses_match_a_plain_reference():
                 np.testing.assert_allclose(logits[row, slot], scores, atol=1e-4)
                 sbo_losses.append(-log_softmax(scores)[label])
 
-    means = summed(task, model, batch)
+    measures = summed(task, model, batch)
+    means = measures.losses
     assert 0 < len(sbo_losses) < len(mlm_losses)
     assert (means["mlm_loss"].count, means["sbo_loss"].count) == (len(mlm_losses), len(sbo_losses))
-    assert total_loss(means) == pytest.approx(np.mean(mlm_losses) + np.mean(sbo_losses), abs=1e-4)
-    assert means["tokens"].total == (rows["tokens"] != PAD).sum()
+    assert measures.loss() == pytest.approx(np.mean(mlm_losses) + np.mean(sbo_losses), abs=1e-4)
+    assert measures.tokens == (rows["tokens"] != PAD).sum()
 
 
 def test_sbo_sees_only_the_two_boundaries():
@@ -72,8 +70,6 @@ def test_sbo_sees_only_the_two_boundaries():
 def test_no_targets_gives_zero_not_nan():
     task, model = lively_model(micro_config())
     batch = masked_batch(task, jax.tree.map(np.zeros_like, random_rows(2, 64)))
-    loss, gradients = nnx.jit(nnx.value_and_grad(lambda m: total_loss(summed(task, m, batch))))(
-        model
-    )
+    loss, gradients = nnx.jit(nnx.value_and_grad(lambda m: summed(task, m, batch).loss()))(model)
     assert loss == 0
     assert not any(x.any() for x in jax.tree.leaves(gradients))

@@ -68,7 +68,7 @@ def test_hidden_states_logits_and_gradients_match():
     output.loss.backward()
 
     def mlm_loss(model):
-        mean = task.measure(model, batch, None)["mlm_loss"]
+        mean = task.measure(model, batch, None).losses["mlm_loss"]
         return mean.total.sum() / mean.count.sum()
 
     loss, gradients = nnx.jit(nnx.value_and_grad(mlm_loss))(model)
@@ -76,7 +76,7 @@ def test_hidden_states_logits_and_gradients_match():
     real = tokens != PAD
     assert_trees_close(hidden[real], output.hidden_states[-1].detach().numpy()[real], 1e-4)
     assert_trees_close(
-        model(batch).pieces[:, 0][spans.valid], output.logits.detach().numpy()[targets], 1e-4
+        model(batch)[:, 0][spans.valid], output.logits.detach().numpy()[targets], 1e-4
     )
     assert loss == pytest.approx(output.loss.item(), abs=1e-4)
     assert_trees_close(

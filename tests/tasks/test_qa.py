@@ -1,18 +1,18 @@
 import gzip
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
 from spanbert_jax import UserError
-from spanbert_jax.config_keys import to_config
+from spanbert_jax.config.keys import to_config
 from spanbert_jax.data.sequences import arrange, fill_rows
-from spanbert_jax.tasks.qa.decoding import guess
+from spanbert_jax.tasks.qa.answering import QuestionAnswering
+from spanbert_jax.tasks.qa.decoding import best_threshold, guess, match_scores
 from spanbert_jax.tasks.qa.formats import Question
-from spanbert_jax.tasks.qa.metrics import best_threshold, match_scores
-from spanbert_jax.tasks.qa.task import QuestionAnswering
 from spanbert_jax.tasks.qa.windows import answer_span, make_windows
 
 CONFIG = to_config({"task": "qa", "data.max_length": 48, "qa.stride": 16})
@@ -28,7 +28,7 @@ def read(name, task=TASK, key="--data"):
 def question(start, text, context=CONTEXT, key="a"):
     return Question(
         id=key,
-        place="",
+        location="",
         question="Where?",
         context=context,
         answers=(text,),
@@ -106,7 +106,7 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
         -(log_softmax(x[:, 0])[each.targets[0]] + log_softmax(x[:, 1])[each.targets[1]]) / 2
         for x, each in zip(outputs, inputs, strict=True)
     ]
-    packed = TASK.losses(jnp.asarray(scores), {name: jnp.asarray(x) for name, x in rows.items()})
+    packed, _ = TASK.losses(*jax.tree.map(jnp.asarray, (scores, rows)))
     np.testing.assert_allclose(np.asarray(packed)[rows["is_first"]][order], expected, rtol=1e-5)
 
 
@@ -172,8 +172,8 @@ def test_every_format_gives_the_same_question(tmp_path):
         ('{"question": 1, "context": ""}', "line 1: 'question' holds 1"),
         ('{"data": [{"paragraphs": [{"qas": [{"id": "a"}]}]}]}', "id a: no field 'question'"),
         ('{"data": [\n{', "line 2, column 2: bad JSON"),
-        ("sentence\tlabel\n", "looks like a table, such as GLUE's"),
-        ('// dev set\n{"data": []}', "begins '// dev set.*qa reads SQuAD JSON"),
+        ("sentence\tlabel\n", "begins 'sentence.*this task reads SQuAD JSON"),
+        ('// dev set\n{"data": []}', "begins '// dev set.*task reads SQuAD JSON"),
         ('[{"subj_start": 1}]', "looks like TACRED"),
         (" ", "is empty"),
     ],

@@ -5,11 +5,10 @@ import pytest
 from sklearn.metrics import f1_score
 
 from spanbert_jax import UserError
-from spanbert_jax.config_keys import to_config
+from spanbert_jax.config.keys import to_config
+from spanbert_jax.tasks.relation.benchmarks import LABELS, relation_metrics
+from spanbert_jax.tasks.relation.extraction import RelationExtraction
 from spanbert_jax.tasks.relation.formats import from_marked
-from spanbert_jax.tasks.relation.inventories import LABELS
-from spanbert_jax.tasks.relation.metrics import relation_metrics
-from spanbert_jax.tasks.relation.task import RelationExtraction
 
 RECORD = {
     "id": "r1",
@@ -105,5 +104,5 @@ def test_the_real_files(real_data, tokenizer):
     first.learn(train, tokenizer)
     second.learn(dev, tokenizer)
     first.check(dev)
-    assert first.head == second.head
-    assert len(first.head["labels"]) == 42
+    assert first.metadata == second.metadata
+    assert len(first.metadata["labels"]) == 42

@@ -8,12 +8,16 @@ import jax
 import pytest
 
 import spanbert_jax
-from spanbert_jax.training import lock
+from spanbert_jax.runtime import lock, storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.training import hardware
+from spanbert_jax.training.mesh import local_mesh
 from spanbert_jax.training.workdir import Workdir
 from tests.harness import (
     assert_trees_close,
     logged,
     losses,
+    micro_config,
     run_here,
     saved_state,
     train_command,
@@ -210,3 +214,25 @@ def test_orbaxs_warnings_are_shown_once_each(copy, capsys):
     for _ in range(2):
         logging.getLogger("absl").warning("Failed to delete\n%s.", "step 4")
     assert capsys.readouterr().err == "warning: Failed to delete step 4.\n"
+
+
+def test_a_run_on_the_accelerators_path_logs_the_same(pretrained, tmp_path, monkeypatch):
+    """All heads at once, plain gradients, and no recomputation within a layer."""
+    monkeypatch.setattr(hardware, "_platform", lambda _: "gpu")
+    assert run_here(*train_command(tmp_path, {"train.precision": "float32"})) == 0
+    config = micro_config({"train.precision": "float32"})
+    chosen = hardware.choose_execution(config, local_mesh())
+    assert (chosen.attention, chosen.cpu_gradients, chosen.remat_cheap_parts) == (
+        "xla",
+        False,
+        False,
+    )
+    for split in ("train", "valid"):
+        assert_trees_close(losses(tmp_path, split), losses(pretrained, split), 1e-4)
+
+
+def test_a_mistake_in_the_program_keeps_its_traceback(tmp_path):
+    with pytest.raises(TypeError), storage.failures("read", tmp_path):
+        len(None)
+    with pytest.raises(UserError, match="Check the path"), storage.failures("read", tmp_path):
+        tmp_path.read_text()

@@ -12,8 +12,9 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError
-from spanbert_jax.interop.reading import read_pretrained
-from spanbert_jax.training import checkpoints, inference
+from spanbert_jax.hub import reading
+from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.training import inference
 from tests import toy_tasks
 from tests.harness import (
     assert_trees_close,
@@ -86,8 +87,8 @@ def test_a_damaged_newest_record_does_not_hide_the_best(folder, is_finished, cap
 def test_each_checkpoint_has_its_own_threshold(original, capsys):
     last = logged(original / "run", "valid")[-1]["null_threshold"]
     assert last != results_of(original / "run")["null_threshold"]
-    assert read_pretrained(original / "run/checkpoints/150").head["null_threshold"] == last
-    assert read_pretrained(original / "run/checkpoints/140").head["null_threshold"] == 0
+    assert read_pretrained(original / "run/checkpoints/150").metadata["null_threshold"] == last
+    assert read_pretrained(original / "run/checkpoints/140").metadata["null_threshold"] == 0
     assert "Step 140 was not validated" in capsys.readouterr().err
 
 
@@ -159,7 +160,7 @@ def test_loading_keeps_up_with_a_run_that_rotates_its_checkpoints(copy, tmp_path
     (copy / "results.json").unlink()
     newer, read_weights = (
         (copy / "checkpoints/12").rename(tmp_path / "12"),
-        checkpoints.read_weights,
+        reading.read_weights,
     )
 
     def rotate_and_read(folder, step):
@@ -168,7 +169,7 @@ def test_loading_keeps_up_with_a_run_that_rotates_its_checkpoints(copy, tmp_path
             shutil.rmtree(copy / "checkpoints/8/state")
         return read_weights(folder, step)
 
-    monkeypatch.setattr(checkpoints, "read_weights", rotate_and_read)
+    monkeypatch.setattr(reading, "read_weights", rotate_and_read)
     assert read_pretrained(copy).name.endswith("checkpoints/12")
 
 

@@ -3,15 +3,16 @@ import types
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config import MeshConfig, TrainConfig
-from spanbert_jax.tasks.pretrain.objective import Pretraining
+from spanbert_jax.config.schema import Config, MeshConfig, TrainConfig
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
-from spanbert_jax.training.optimizer import build_optimizer, learning_rate
-from spanbert_jax.training.step import Programs, count_microbatches, padded_rows, total_loss
+from spanbert_jax.training.optimizers import build_optimizer, build_schedule
+from spanbert_jax.training.step import Trainer, count_microbatches, padded_rows
 from tests.examples import make_row, random_rows, vocabulary
 from tests.harness import assert_trees_close, micro_config
 
@@ -19,19 +20,19 @@ from tests.harness import assert_trees_close, micro_config
 def build(devices=1, changes=None):
     config = micro_config(changes)
     mesh = build_mesh(config.mesh, jax.devices()[:devices])
-    return Programs(Pretraining(config, vocabulary()), config, mesh)
+    return Trainer(SpanObjective(config, vocabulary()), config, mesh)
 
 
-def run_steps(programs, steps=3):
-    state, losses = programs.initial_state(0), []
+def run_steps(trainer, steps=3):
+    state, losses = trainer.initial_state(0), []
     for done in range(steps):
-        state, report = programs.update(state, *programs.augment(0, done, random_rows(8, 64, done)))
-        losses.append(float(total_loss(report.means)))
+        state, report = trainer.update(state, *trainer.augment(0, done, random_rows(8, 64, done)))
+        losses.append(float(report.measures.loss()))
     return state, losses
 
 
 @functools.cache
-def plain_programs():
+def plain_trainer():
     return build()
 
 
@@ -45,9 +46,9 @@ def plain_programs():
 )
 def test_layouts_agree_with_dropout_on(devices, changes):
     state, losses = run_steps(build(devices, changes))
-    expected_state, expected_losses = run_steps(plain_programs())
+    expected_state, expected_losses = run_steps(plain_trainer())
     assert losses == pytest.approx(expected_losses, abs=1e-5)
-    assert_trees_close(state.first_moments, expected_state.first_moments, 1e-6)
+    assert_trees_close(*(optax.tree.get(x.optimizer, "mu") for x in (state, expected_state)), 1e-6)
     assert_trees_close(state.params, expected_state.params, 1e-4)
 
 
@@ -59,15 +60,15 @@ def test_fsdp_shards_weights_and_moments():
 
 
 def test_the_update_is_clipped_adamw_without_decay_on_biases_and_norms():
-    programs = plain_programs()
-    state = programs.initial_state(0)
+    trainer = plain_trainer()
+    state = trainer.initial_state(0)
     paths, leaves = zip(*jax.tree.leaves_with_path(jax.device_get(state.params)), strict=True)
     weights = [np.float64(x) for x in leaves]
     first, second = [0.0] * len(weights), [0.0] * len(weights)
     for step in (1, 2):
-        batch = programs.augment(0, step, random_rows(8, 64, step))
+        batch = trainer.augment(0, step, random_rows(8, 64, step))
         gradients = jax.tree.leaves(
-            jax.device_get(jax.jit(programs.gradients)(state.params, *batch)[0])
+            jax.device_get(jax.jit(trainer.gradients)(state.params, *batch)[0])
         )
         norm = np.sqrt(sum(np.square(g).sum() for g in gradients))
         assert norm > 1
@@ -77,24 +78,30 @@ def test_the_update_is_clipped_adamw_without_decay_on_biases_and_norms():
             change = first[i] / (1 - 0.9**step) / (np.sqrt(second[i] / (1 - 0.999**step)) + 1e-8)
             decay = 0 if paths[i][-1].key in ("bias", "scale") else 0.1
             weights[i] -= 3e-3 * step / 3 * (change + decay * weights[i])
-        state, _ = programs.update(state, *batch)
+        state, _ = trainer.update(state, *batch)
     assert_trees_close(jax.tree.leaves(state.params), weights, 2e-6)
 
 
 @pytest.mark.parametrize(
-    ("warmup", "expected"),
-    [(2, [0.5, 1, 1, 2 / 3, 1 / 3]), (0, [1, 0.8, 0.6, 0.4, 0.2]), (10, [0.1, 0.2, 0.3, 0.4, 0.5])],
+    ("name", "warmup", "expected"),
+    [
+        ("linear", 2, [0.5, 1, 1, 2 / 3, 1 / 3]),
+        ("linear", 0, [1, 0.8, 0.6, 0.4, 0.2]),
+        ("linear", 10, [0.1, 0.2, 0.3, 0.4, 0.5]),
+        ("cosine", 2, [0.5, 1, 1, 0.75, 0.25]),
+        ("constant", 2, [0.5, 1, 1, 1, 1]),
+    ],
 )
-def test_schedule(warmup, expected):
-    config = TrainConfig(steps=5, warmup_steps=warmup, learning_rate=1.0)
-    assert [float(learning_rate(done, config)) for done in range(5)] == pytest.approx(expected)
+def test_schedule(name, warmup, expected):
+    rate = build_schedule(Config(train=TrainConfig(steps=5, warmup_steps=warmup, schedule=name)), 1)
+    assert [float(rate(done)) for done in range(5)] == pytest.approx(expected)
 
 
 def test_heads_with_their_own_rate_are_clipped_apart():
     # With so large an epsilon, Adam passes the size of the clipped gradient on.
     config = TrainConfig(warmup_steps=0, learning_rate=1, head_learning_rate=10, adam_epsilon=1)
     gradients = {"encoder": {"bias": np.float32([0.25])}, "head": {"bias": np.float32([400])}}
-    optimizer = build_optimizer(config)
+    optimizer = build_optimizer(Config(train=config))
     updates, _ = jax.jit(lambda x: optimizer.update(x, optimizer.init(x), x))(gradients)
     assert_trees_close(jax.tree.leaves(updates), [-0.25 / 1.25, -10 * 1 / 2], 1e-4)
 
@@ -104,17 +111,17 @@ def test_masks_and_dropout_are_fresh_for_each_step_seed_and_row():
     rows = jax.tree.map(
         lambda x: np.repeat(x, 8, axis=0), {"tokens": row[0][None], "word_starts": row[1][None]}
     )
-    draws = [plain_programs().augment(*when, rows) for when in [(0, 0), (0, 1), (1, 0)]]
+    draws = [plain_trainer().augment(*when, rows) for when in [(0, 0), (0, 1), (1, 0)]]
     assert len(np.unique(np.concatenate([keys for _, keys in draws]), axis=0)) == 24
     assert len(np.unique(np.concatenate([b.spans.inputs for b, _ in draws]), axis=0)) == 24
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights():
     state, losses = run_steps(build(1, {"train.precision": "bfloat16"}), steps=12)
-    expected = run_steps(plain_programs(), steps=12)[1]
+    expected = run_steps(plain_trainer(), steps=12)[1]
     assert losses == pytest.approx(expected, abs=0.02)
     assert losses != pytest.approx(expected, abs=1e-5)
-    assert {x.dtype.name for x in jax.tree.leaves(state[1:])} == {"float32"}
+    assert {x.dtype.name for x in jax.tree.leaves(state) if x.ndim} == {"float32"}
 
 
 def test_sizes_that_do_not_divide_are_named():

@@ -1,1 +1,32 @@
 """Coreference resolution."""
+
+import dataclasses
+
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import LARGEST_SIZE, key
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorefConfig:
+    max_span_length: int = key(30, least=1, most=510)
+    spans_per_piece: float = key(0.4, least=0.001, most=2, adjustable=True)
+    max_antecedents: int = key(50, least=1, adjustable=True)
+    rounds: int = key(2, least=1, most=10)
+    ffnn_size: int = key(3000, least=1, most=LARGEST_SIZE)
+    feature_size: int = key(20, least=1, most=LARGEST_SIZE)
+    dropout: float = key(0.3, least=0, most=0.99)
+    training_segments: int = key(3, least=1, most=64)
+    prediction_segments: int = key(8, least=2, most=64, adjustable=True)
+    singletons: bool | None = key(None, adjustable=True)
+    mention_loss: bool = key(False)
+
+
+TASKS.add(
+    "coref",
+    f"{__name__}.resolver:Coreference",
+    sections={"coref": CorefConfig},
+    flags={
+        "replace": {"action": "store_true", "help": "add the text with mentions replaced"},
+        "html": {"metavar": "PAGE", "help": "also write a page with coloured clusters"},
+    },
+)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from spanbert_jax.console import counted, log
-from spanbert_jax.tasks.finetuning.task import Example
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.tasks.finetuning.examples import Example
 
 Span = tuple[int, int]  # `[start, end)` in words of the document.
 Clusters = list[list[Span]]
@@ -53,7 +53,7 @@ def genre_in(name: str) -> str | None:
     return name[:2] if re.match(r"[a-z]{2}/", name) else None
 
 
-def clusters_of(mentions: Iterable[tuple[Any, Span]], place: str) -> Clusters:
+def clusters_of(mentions: Iterable[tuple[Any, Span]], location: str) -> Clusters:
     """Groups (cluster, span) pairs. A span stays in its first cluster, as in CoNLL's scorer."""
     owners: dict[Span, Any] = {}
     repeats = 0
@@ -61,7 +61,7 @@ def clusters_of(mentions: Iterable[tuple[Any, Span]], place: str) -> Clusters:
         repeats += span in owners
         owners.setdefault(span, cluster)
     if repeats:
-        log.warning(f"{place}: left out {counted(repeats, 'repeat')} of a mention.")
+        log.warning(f"{location}: left out {counted(repeats, 'repeat')} of a mention.")
     clusters: dict[Any, list[Span]] = {}
     for span in sorted(owners):
         clusters.setdefault(owners[span], []).append(span)

@@ -4,14 +4,22 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from spanbert_jax import storage
-from spanbert_jax.console import log
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Clusters, Document
 from spanbert_jax.tasks.coref.formats import conll, corefud, json_lines
-from spanbert_jax.tasks.finetuning.files import format_of
+from spanbert_jax.tasks.finetuning.files import Format, format_of
 
-_FORMATS = {"CoNLL": conll, "CorefUD": corefud, json_lines.NAME: json_lines}
+FORMATS = {
+    "conll": Format("CoNLL", r"(?i)\s*(#[^\n]*\n\s*)*?# ?begin document"),
+    "conllu": Format(
+        "CorefUD",
+        r"\s*(#[^\n]*\n\s*)+\d[-.\d]*\t|\s*# ?newdoc|\s*1(-\d)?(\t[^\t\n]+){9}\n[12]\t",
+    ),
+    "jsonl": Format(json_lines.NAME, r'\s*\{[^\n]*"sentences"\s*:\s*\[\s*[\[\]]'),
+}
+_MODULES = {"CoNLL": conll, "CorefUD": corefud, json_lines.NAME: json_lines}
 # The reference scorer's own keys hold this where any word may stand.
 _FILLER = "jnk"
 
@@ -21,9 +29,9 @@ def read_documents(paths: Iterable[storage.Path]) -> list[Document]:
     documents = []
     seen: collections.Counter[str] = collections.Counter()
     for path in paths:
-        for document in _FORMATS[format_of(path, "coref")].read(path):
+        for document in _MODULES[FORMATS[format_of(path, FORMATS)].title].read(path):
             if not document.words:
-                log.warning(f"{document.place}: this document has no words.")
+                log.warning(f"{document.location}: this document has no words.")
             seen[document.id] += 1
             suffix = f"~{seen[document.id]}" if seen[document.id] > 1 else ""
             documents.append(dataclasses.replace(document, id=document.id + suffix))
@@ -41,7 +49,7 @@ def check_one_format(documents: Sequence[Document]) -> None:
 def write_documents(
     path: storage.Path, documents: Sequence[Document], answers: Sequence[Clusters]
 ) -> None:
-    written = _FORMATS[documents[0].format].written
+    written = _MODULES[documents[0].format].written
     parts = map(written, documents, answers, range(1, len(documents) + 1))
     storage.write_bytes(path, "".join(parts).encode())
 
@@ -55,10 +63,10 @@ def matching_clusters(predicted: Sequence[Document], gold: Sequence[Document]) -
     remedy = "Predict on the gold file itself."
     for key, document in by_id.items():
         if key not in gold_ids:
-            raise UserError(f"{document.place}: the gold has no document {key!r}. {remedy}")
+            raise UserError(f"{document.location}: the gold has no document {key!r}. {remedy}")
     for document in gold:
         if document.id not in by_id:
-            raise UserError(f"{document.place}: no prediction for {document.id!r}. {remedy}")
+            raise UserError(f"{document.location}: no prediction for {document.id!r}. {remedy}")
         _check_words(by_id[document.id], document, remedy)
     return [_predicted_clusters(by_id[document.id]) for document in gold]
 
@@ -84,8 +92,8 @@ def _predicted_clusters(document: Document) -> Clusters:
     if document.format == json_lines.NAME and "predicted_clusters" in document.source:
         size = len(document.words)
         clusters = json_lines.read_clusters(
-            document.source, "predicted_clusters", size, document.place
+            document.source, "predicted_clusters", size, document.location
         )
     if clusters is None:
-        raise UserError(f"{document.place}: no field 'clusters'. Add the predictions.")
+        raise UserError(f"{document.location}: no field 'clusters'. Add the predictions.")
     return clusters

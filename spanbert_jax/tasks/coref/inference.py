@@ -11,12 +11,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from spanbert_jax.config import Config
-from spanbert_jax.model.blueprint import Params
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.weights import Params
 from spanbert_jax.tasks.coref.documents import Clusters, Span, clusters_of
-from spanbert_jax.tasks.coref.losses import antecedent_losses
-from spanbert_jax.tasks.coref.model import Scores, with_dummy
-from spanbert_jax.tasks.coref.pruning import Kept
+from spanbert_jax.tasks.coref.model import Kept, Scores, antecedent_losses, with_dummy
 from spanbert_jax.tasks.coref.segments import Segmented, Shape, Window, shape_for, stack_rows
 from spanbert_jax.training.inference import BuildModel, Inference
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from spanbert_jax.config import Config, CorefConfig
-from spanbert_jax.model.dropout import DropoutKeys, dropout, fork
-from spanbert_jax.model.encoder import Encoder
-from spanbert_jax.model.execution import Execution
-from spanbert_jax.model.layers import dense
-from spanbert_jax.tasks.coref.pruning import Kept, prune
+from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
+from spanbert_jax.models.encoder import BaseEncoder
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import dense
+from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.segments import spans_to_keep
 
 Tokens = Float[Array, "tokens hidden"]
@@ -23,6 +23,14 @@ Pairs = Float[Array, "spans antecedents"]
 
 _DISTANCE_BUCKETS = np.array([1, 2, 3, 4, 5, 8, 16, 32, 64])  # Where each but the first begins.
 _SEGMENT_DISTANCES = 3
+
+
+class Kept(NamedTuple):
+    """Spans in the order of the text. The slots after the last one are not `valid`."""
+
+    starts: Int[Array, "*batch spans"]
+    widths: Int[Array, "*batch spans"]  # The length less one.
+    valid: Bool[Array, "*batch spans"]
 
 
 class Scores(NamedTuple):
@@ -194,12 +202,11 @@ class CoreferenceHead(nnx.Module):
 
 class CoreferenceModel(nnx.Module):
     def __init__(
-        self, config: Config, vocab_size: int, genres: int, execution: Execution, rngs: nnx.Rngs
+        self, encoder: BaseEncoder, config: CorefConfig, genres: int, rngs: nnx.Rngs
     ) -> None:
-        self.encoder = Encoder(config.model, vocab_size, rngs=rngs, execution=execution)
-        self.coref = CoreferenceHead(
-            config.coref, config.model.hidden_size, genres, execution, rngs
-        )
+        self.encoder = encoder
+        hidden, execution = encoder.config.hidden_size, encoder.execution
+        self.coref = CoreferenceHead(config, hidden, genres, execution, rngs)
 
     def __call__(self, rows: dict[str, Array], dropout_keys: DropoutKeys = None) -> Scores:
         batch, segments, length = rows["tokens"].shape
@@ -211,6 +218,27 @@ class CoreferenceModel(nnx.Module):
         tokens, segment_ids = (rows[name].reshape(-1, length) for name in ("tokens", "segment_ids"))
         encoded = self.encoder(tokens, segment_ids, dropout_keys=segment_keys).astype(jnp.float32)
         return jax.vmap(self.coref)(encoded.reshape(batch, segments * length, -1), rows, head_keys)
+
+
+def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], slots: int) -> Kept:
+    """Greedily keeps `count` spans, which may nest. What is no candidate scores minus infinity."""
+    widths, tokens = scores.shape
+    starts = jnp.arange(tokens)
+    ends = starts + jnp.arange(widths)[:, None]
+
+    def take_best(left: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
+        start = left.max(axis=0).argmax()
+        width = left[:, start].argmax()
+        end = start + width
+        from_before = (starts < start) & (start <= ends) & (ends < end)
+        from_inside = (start < starts) & (starts <= end) & (end < ends)
+        is_out = from_before | from_inside | ((starts == start) & (ends == end))
+        return jnp.where(is_out, -jnp.inf, left), (start, width, left[width, start] > -jnp.inf)
+
+    _, (start, width, found) = jax.lax.scan(take_best, jax.lax.stop_gradient(scores), length=slots)
+    valid = found & (jnp.arange(slots) < count)
+    order = jnp.argsort(jnp.where(valid, start * widths + width, scores.size))
+    return Kept(start[order], width[order], valid[order])
 
 
 def with_dummy(links: Pairs) -> Float[Array, "spans choices"]:
@@ -233,3 +261,20 @@ def _features(rows: int, config: CorefConfig, rngs: nnx.Rngs) -> nnx.Embed:
     return nnx.Embed(
         rows, config.feature_size, embedding_init=nnx.initializers.normal(1), rngs=rngs
     )
+
+
+def antecedent_losses(scores: Scores, row: dict[str, Array]) -> Float[Array, " spans"]:
+    """For each kept span, the negative log of the total probability of its gold antecedents."""
+    clusters = by_width(row["clusters"])[scores.kept.widths, scores.kept.starts][:, None]
+    same_cluster = (clusters > 0) & (clusters == clusters[scores.antecedents, 0])
+    is_gold = same_cluster & (scores.links > -jnp.inf)
+    is_gold = jnp.hstack([~is_gold.any(axis=1, keepdims=True), is_gold])
+    choices = with_dummy(scores.links)
+    gold_choices = jnp.where(is_gold, choices, -jnp.inf)
+    return jax.nn.logsumexp(choices, axis=1) - jax.nn.logsumexp(gold_choices, axis=1)
+
+
+def mention_losses(scores: Scores, row: dict[str, Array]) -> Float[Array, "widths tokens"]:
+    """For each candidate, the cross-entropy of s_m as the logit of its being a mention."""
+    losses = optax.sigmoid_binary_cross_entropy(scores.candidates, by_width(row["clusters"]) > 0)
+    return jnp.where(by_width(row["is_candidate"]), losses, 0)

@@ -47,7 +47,7 @@ def coloured(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
             tags.append((mention.start, 1, -mention.end, opening))
             tags.append((mention.end, 0, -mention.start, closing))
     parts, done = [], 0
-    for place, *_, tag in sorted(tags):
-        parts += [escape(text[done:place]), str(tag)]
-        done = place
+    for offset, *_, tag in sorted(tags):
+        parts += [escape(text[done:offset]), str(tag)]
+        done = offset
     return _BLOCK.format("".join(parts) + escape(text[done:]))

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Container, Sequence
 
-from spanbert_jax.data.words import stands_alone
 from spanbert_jax.tasks.coref.documents import Document
+from spanbert_jax.tokenizers.words import stands_alone
 
 _TITLES = "Mr|Mrs|Ms|Mme|Mlle|Dr|St|Prof|Rev|Gen|Col|Capt|Lt|Sen|Rep|Gov|Jr|Mt|Inc|Corp|Co|Ltd|vs"
 # This reads a stand-in of the text, in which \1 is any combining mark and \2 a Chinese character.
@@ -21,7 +21,7 @@ _BLANK_LINE = re.compile(r"\n\s*\n")
 _STOPS, _CLOSERS = set(".!?…。！？"), set("\"'”’)]」』）")
 
 
-def as_document(text: str, place: str) -> tuple[Document, list[tuple[int, int]]]:
+def as_document(text: str, location: str) -> tuple[Document, list[tuple[int, int]]]:
     """Also returns the characters of each word."""
     stand_in = text.translate({ord(character): _stand_in(character) for character in set(text)})
     offsets = [word.span() for word in _WORD.finditer(stand_in)]
@@ -32,7 +32,7 @@ def as_document(text: str, place: str) -> tuple[Document, list[tuple[int, int]]]
         if _BLANK_LINE.search(text, offsets[index - 1][1], offsets[index][0])
     }
     starts = find_sentence_starts(words, paragraph_starts)
-    return Document(id=place, place=place, words=words, sentence_starts=starts), offsets
+    return Document(id=location, location=location, words=words, sentence_starts=starts), offsets
 
 
 def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> list[int]:

@@ -1,15 +1,16 @@
 """What `resolve` returns: the clusters of a plain text, as characters."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
-from spanbert_jax.data.tokenizer import Tokenizer
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
 from spanbert_jax.tasks.coref import page
-from spanbert_jax.tasks.coref.documents import Mention
-from spanbert_jax.tasks.coref.plain_text import as_document
+from spanbert_jax.tasks.coref.documents import Clusters, Mention, Span
 from spanbert_jax.tasks.coref.replacing import replace_mentions
-from spanbert_jax.training.inference import Forward
+from spanbert_jax.tasks.plain_text import write_records
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,16 @@ class Resolution:
 
     text: str = dataclasses.field(repr=False)
     clusters: list[list[Mention]]
+
+    @classmethod
+    def from_words(cls, text: str, offsets: Sequence[Span], clusters: Clusters) -> Self:
+        """`offsets` gives the characters of each word."""
+
+        def mention(first: int, stop: int) -> Mention:
+            start, end = offsets[first][0], offsets[stop - 1][1]
+            return Mention(text[start:end], start, end)
+
+        return cls(text, [[mention(*span) for span in cluster] for cluster in clusters])
 
     def replaced(self) -> str:
         """The text with each mention replaced by its cluster's name."""
@@ -31,16 +42,19 @@ class Resolution:
         return page.coloured(self.text, self.clusters)
 
 
-def resolve(
-    task: Any, forward: Forward, tokenizer: Tokenizer, texts: Sequence[str]
-) -> list[Resolution]:
-    parsed = [as_document(text, f"Text {index}") for index, text in enumerate(texts)]
-    predictions = task.predict(forward, tokenizer, [document for document, _ in parsed])
-    resolutions = []
-    for text, (document, offsets), prediction in zip(texts, parsed, predictions, strict=True):
-        clusters = []
-        for cluster in task.decide(document, prediction, task.head):
-            edges = [(offsets[first][0], offsets[stop - 1][1]) for first, stop in cluster]
-            clusters.append([Mention(text[start:end], start, end) for start, end in edges])
-        resolutions.append(Resolution(text, clusters))
-    return resolutions
+def write_resolutions(
+    resolved: dict[str, Resolution], output: storage.Path, replace: bool, html: storage.Path | None
+) -> None:
+    """Takes them by their texts' locations."""
+    records = [
+        {"source": name, **dataclasses.asdict(x), **({"replaced": x.replaced()} if replace else {})}
+        for name, x in resolved.items()
+    ]
+    write_records(output, records)
+    if html:
+        sections = [
+            (os.path.basename(name) * (len(resolved) > 1), page.coloured(x.text, x.clusters))
+            for name, x in resolved.items()
+        ]
+        storage.write_bytes(html, page.whole_page(sections).encode())
+        log.info(f"Wrote {html}")

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Integer
 
-from spanbert_jax.config import Config, CorefConfig
-from spanbert_jax.data.tokenizer import Ids, SpecialIds, Tokenizer
+from spanbert_jax.config.schema import Config
+from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.plain_text import find_sentence_starts
+from spanbert_jax.tokenizers.backends import Ids, SpecialIds, Tokenizer
 
 Row = dict[str, np.ndarray]
 
@@ -150,10 +151,10 @@ def fill_row(window: Window | None, shape: Shape, config: CorefConfig) -> Row:
 
 
 def stack_rows(
-    windows: Sequence[Window], places: np.ndarray, shape: Shape, config: CorefConfig
+    windows: Sequence[Window], positions: np.ndarray, shape: Shape, config: CorefConfig
 ) -> Row:
     """The rows at some places of a batch. Places beyond the windows get empty rows."""
-    rows = [fill_row(windows[n] if n < len(windows) else None, shape, config) for n in places]
+    rows = [fill_row(windows[n] if n < len(windows) else None, shape, config) for n in positions]
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
@@ -169,6 +170,6 @@ def _cuts(sentence_starts: np.ndarray, word_starts: np.ndarray, room: int) -> It
         yield start
 
 
-def _next(edges: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _next(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """The first edge after each place."""
-    return edges[np.searchsorted(edges, places, "right")]
+    return edges[np.searchsorted(edges, positions, "right")]

@@ -1,37 +1,27 @@
-"""Finds a fine-tuning task's files, and tells which task a file is for."""
+"""Finds a fine-tuning task's files, and tells which of its formats each has."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from spanbert_jax import storage
-from spanbert_jax.console import log
-from spanbert_jax.data import text_files, tfds
-from spanbert_jax.data.listing import list_files, split_names
-from spanbert_jax.errors import UserError
+from spanbert_jax.data import tfds
+from spanbert_jax.data.listing import list_files, split_half, split_names
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
 
-PLAIN_TEXT = "a table or plain text"
-
-_HALVES = ("@dev", "@test")
 _TRAIN_WORDS = ("train", "training")
 _VALID_WORDS = ("dev", "val", "development", "valid", "validation")
 _SPLITS = {*_TRAIN_WORDS, *_VALID_WORDS, "test"}
-# The first that matches a file's beginning names its format and its task.
-_SIGNATURES = {
-    r'^\s*\{.*"paragraphs"\s*:|^\s*\{\s*"(version|data)"\s*:': ("SQuAD JSON", "qa"),
-    r'^\s*\{\s*"header"\s*:|^\s*\{.*"qas"\s*:': ("MRQA", "qa"),
-    r'^\s*(?=\{[^\n]*"question"\s*:)\{[^\n]*"context"\s*:': ("QA JSON Lines", "qa"),
-    r'^\s*[\[{].*"subj_start"\s*:': ("TACRED JSON", "relation"),
-    r"^\s*\d+\s[^\n]*<[eE][12]>": ("SemEval-2010 Task 8", "relation"),
-    r"(?i)^\s*(#[^\n]*\n\s*)*?# ?begin document": ("CoNLL", "coref"),
-    r"^\s*(#[^\n]*\n\s*)+\d[-.\d]*\t|^\s*# ?newdoc": ("CorefUD", "coref"),
-    r"^\s*1(-\d)?(\t[^\t\n]+){9}\n[12]\t": ("CorefUD", "coref"),
-    r'^\s*\{[^\n]*"sentences"\s*:\s*\[\s*[\[\]]': ("JSON Lines of sentences", "coref"),
-    r"^\s*\{": ("JSON Lines of texts", "glue"),
-    r"^\s*\[": ("a JSON array", "no task"),
-    r"^\s*[^\n]*\t": ("a table, such as GLUE's", "glue"),
-    r"": (PLAIN_TEXT, "glue"),
-}
+
+
+class Format(NamedTuple):
+    title: str
+    sign: str  # A regular expression for a file's beginning.
+    is_distinctive: bool = True  # Whether the sign also tells it from other tasks' files.
+
+    def matches(self, beginning: str) -> bool:
+        return bool(re.match(self.sign, beginning, re.DOTALL))
 
 
 class DataFile(NamedTuple):
@@ -75,12 +65,6 @@ def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[Dat
     return files
 
 
-def split_half(name: str) -> tuple[str, str | None]:
-    """`dev.jsonl@test` names one half of a file."""
-    path, _, half = name.rpartition("@")
-    return (path, half) if name.endswith(_HALVES) else (name, None)
-
-
 def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> list[storage.Path]:
     """A benchmark's folder holds all its splits, which must never be mixed."""
     wanted = _TRAIN_WORDS if key == "data.train" else _VALID_WORDS
@@ -107,37 +91,19 @@ def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> 
     return chosen
 
 
-def identify(path: storage.Path) -> tuple[str, str]:
-    """The file's format, and the task that it is for."""
-    beginning = text_files.read_beginning(path)
-    return next(
-        named for sign, named in _SIGNATURES.items() if re.match(sign, beginning, re.DOTALL)
+def format_of(path: storage.Path, formats: Mapping[str, Format]) -> str:
+    """The name of the first of a task's formats that the file has."""
+    if not (beginning := text_files.read_beginning(path)).strip():
+        raise UserError(f"{path} is empty. Name a file with examples.")
+    for name, each in formats.items():
+        if each.matches(beginning):
+            return name
+    titles = "; or ".join(each.title for each in formats.values())
+    raise UserError(
+        f"{path} begins {beginning.strip()[:30]!r}, but this task reads {titles}. Check the file."
     )
 
 
-def format_of(path: storage.Path, task: str) -> str:
-    """Names the file's format, and refuses one of another task."""
-    if not (beginning := text_files.read_beginning(path).strip()):
-        raise UserError(f"{path} is empty. Name a file with examples.")
-    found, owner = identify(path)
-    if owner != task:
-        formats = dict.fromkeys(name for name, its in _SIGNATURES.values() if its == task)
-        raise UserError(
-            f"{path} begins {beginning[:30]!r} and looks like {found}, but {task} reads "
-            f"{'; or '.join(formats)}. Check the file, or use the config or model of its task."
-        )
-    return found
-
-
-def field(record: Any, name: str, kind: Any, place: str) -> Any:
-    """A required value of a JSON object."""
-    if not isinstance(record, dict) or name not in record:
-        fields = ", ".join(record) if isinstance(record, dict) else "none"
-        raise UserError(f"{place}: no field {name!r}. Its fields are {fields}; add it.")
-    value = record[name]
-    if kind is int and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
-        return int(str(value).removesuffix(".0"))
-    if not isinstance(value, kind):
-        wanted = getattr(kind, "__name__", kind)
-        raise UserError(f"{place}: {name!r} holds {str(value)[:40]}. Make it of type {wanted}.")
-    return text_files.check_unicode(value, place) if isinstance(value, str) else value
+def has_distinctive_format(path: storage.Path, formats: Mapping[str, Format]) -> Format | None:
+    beginning = text_files.read_beginning(path)
+    return next((x for x in formats.values() if x.is_distinctive and x.matches(beginning)), None)

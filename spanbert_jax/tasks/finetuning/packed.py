@@ -6,20 +6,22 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
-from spanbert_jax.data.sequences import Input, arrange, fill_rows
-from spanbert_jax.data.tokenizer import Tokenizer
-from spanbert_jax.model.dropout import DropoutKeys
-from spanbert_jax.tasks.finetuning.task import E, Finetuning, TrainingSet
+from spanbert_jax.data.sequences import arrange, fill_rows
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
+from spanbert_jax.tasks.finetuning.examples import E
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import PackedInference
+from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
-from spanbert_jax.training.step import Programs, padded_rows
-from spanbert_jax.training.task import Batch, Mean
+from spanbert_jax.training.step import Trainer, padded_rows
 
 # The rows that these first steps need at most become the shape of every step.
 _SURVEYED_STEPS, _SURVEYED_INPUTS = 1000, 2**17
@@ -31,36 +33,35 @@ class Packed(Finetuning[E]):
 
     @abc.abstractmethod
     def losses(
-        self, outputs: Float[Array, "batch length outputs"], rows: dict[str, Array]
-    ) -> Float[Array, "batch length"]:
-        """Each input's loss, at its first token."""
+        self, outputs: Float[Array, "batch length outputs"], rows: dict[str, Any]
+    ) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
+        """A loss at each token, and which of them count. An input's own is at its first token."""
 
     def training_set(self, examples: Sequence[E], tokenizer: Tokenizer) -> TrainingSet:
         inputs, digest = self.training_inputs(examples, tokenizer), hashlib.sha256()
         for each in inputs:
-            digest.update(each.ids.tobytes() + np.array(each.targets, np.float32).tobytes())
+            arrays = each.ids, np.array(each.targets, np.float32), *each.token_targets.values()
+            digest.update(b"".join(x.tobytes() for x in arrays))
         return TrainingSet(len(inputs), digest.hexdigest(), functools.partial(_batches, inputs))
 
-    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> dict[str, Mean]:
-        losses, is_first = self.losses(model(batch, dropout_keys), batch), batch["is_first"]
-        return {
-            "loss": Mean(losses.sum(axis=1, where=is_first), is_first.sum(axis=1)),
-            "tokens": Mean((batch["segment_ids"] > 0).sum(axis=1), jnp.ones(len(losses))),
-        }
+    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
+        losses, counted = self.losses(model(batch, dropout_keys), batch)
+        loss = Mean(losses.sum(axis=1, where=counted), counted.sum(axis=1))
+        return Measures((batch["segment_ids"] > 0).sum(axis=1), {"loss": loss})
 
     def inference(self, vocab_size: int, mesh: Mesh) -> PackedInference:
         build = functools.partial(self.build_model, vocab_size)
         return PackedInference(build, self.config.data.max_length, mesh)
 
 
-def _batches(inputs: Sequence[Input], programs: Programs, updates: range) -> Iterator[Batch]:
+def _batches(inputs: Sequence[Input], trainer: Trainer, updates: range) -> Iterator[Batch]:
     """Devices only add empty rows at the end, so the packing, and with it dropout, is the same."""
-    config, sharding = programs.config, row_sharding(programs.mesh)
+    config, sharding = trainer.config, row_sharding(trainer.mesh)
     size, length = config.train.batch_size, config.data.max_length
     order = shuffled_order(len(inputs), config.seed)
 
     def arranged(number: int) -> tuple[list[Input], list[list[int]]]:
-        chosen = [inputs[order[place]] for place in range(number * size, (number + 1) * size)]
+        chosen = [inputs[order[n]] for n in range(number * size, (number + 1) * size)]
         return chosen, arrange(chosen, length)
 
     surveyed = range(min(config.train.steps, _SURVEYED_STEPS, -(-_SURVEYED_INPUTS // size)))
@@ -70,8 +71,8 @@ def _batches(inputs: Sequence[Input], programs: Programs, updates: range) -> Ite
         chosen, arrangement = arranged(number)
         # A later batch that needs more costs one more compilation, at a size with room to spare.
         needed = usual if len(arrangement) <= usual else max(len(arrangement), usual + usual // 4)
-        rows = padded_rows(needed, config, programs.mesh)
+        rows = padded_rows(needed, config, trainer.mesh)
         batch = fill_rows(chosen, arrangement, rows, length)
-        return {name: x[own_rows(sharding, rows)] for name, x in batch.items()}
+        return jax.tree.map(lambda x: x[own_rows(sharding, rows)], batch)
 
     return serve(read, updates, sharding)

@@ -1,1 +1,22 @@
 """Pre-training, and what a pre-trained model can do without fine-tuning."""
+
+import dataclasses
+
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import key
+from spanbert_jax.masking import MaskingConfig
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ObjectiveConfig:
+    sbo: bool = key(True)
+    nsp: bool = key(False)
+    losses: tuple[str, ...] = key(())  # A user's own.
+
+
+TASKS.add(
+    "pretrain",
+    f"{__name__}.pretraining:Pretraining",
+    sections={"masking": MaskingConfig, "objective": ObjectiveConfig},
+    is_default=True,
+)

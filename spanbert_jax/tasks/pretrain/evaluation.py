@@ -2,35 +2,38 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from spanbert_jax import caches
-from spanbert_jax.config import MeshConfig, ObjectiveConfig
-from spanbert_jax.data.corpus import layout_for, masking_vocabulary, open_rows
+from spanbert_jax.config.schema import MeshConfig, TrainConfig
+from spanbert_jax.data.batches import Rows, each_row_once
 from spanbert_jax.data.sources import find_sources
-from spanbert_jax.interop.pretrained import Pretrained
-from spanbert_jax.model.blueprint import by_name, nested
-from spanbert_jax.model.dropout import DropoutKeys
-from spanbert_jax.model.layers import cross_entropy
-from spanbert_jax.tasks.pretrain.job import measure_rows
-from spanbert_jax.tasks.pretrain.objective import MaskedRows, Pretraining, PretrainingModel
-from spanbert_jax.training.mesh import local_mesh, replicated
-from spanbert_jax.training.step import Means, Programs
-from spanbert_jax.training.task import Mean
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.layers import cross_entropy
+from spanbert_jax.models.weights import Params, Pretrained, by_name, nested
+from spanbert_jax.runtime import hosts
+from spanbert_jax.tasks.pretrain import ObjectiveConfig
+from spanbert_jax.tasks.pretrain.corpus import layout_for, masking_vocabulary, open_rows
+from spanbert_jax.tasks.pretrain.fill import pretraining_heads
+from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel, SpanObjective
+from spanbert_jax.training.job import Mean, Measures
+from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
+from spanbert_jax.training.step import Trainer, count_microbatches
+from spanbert_jax.training.stopping import interruptible
 
 _LONGEST_LISTED = 10  # In pieces. Longer spans are counted with these.
 _ROWS_PER_DEVICE = 4
 
 
-class _BySpanLength(Pretraining):
+class _BySpanLength(SpanObjective):
     def measure(
         self, model: PretrainingModel, batch: MaskedRows, dropout_keys: DropoutKeys
-    ) -> dict[str, Mean]:
-        spans, logits = batch.spans, model(batch).pieces
+    ) -> Measures:
+        spans, logits = batch.spans, model(batch)
         lengths = jnp.minimum(spans.span_ends - spans.span_starts, _LONGEST_LISTED)
         means = {}
         for index, (head, counted) in enumerate(self.targets_of_heads(spans).items()):
@@ -45,27 +48,36 @@ class _BySpanLength(Pretraining):
                     means[f"{head}_{name}/{length}"] = Mean(
                         values.sum(1, where=chosen), chosen.sum(1)
                     )
-        return means
+        return Measures((batch.segment_ids > 0).sum(axis=1), {}, means)
+
+
+def measure_rows(trainer: Trainer, params: Params, rows: Rows) -> Measures:
+    """Counts every row exactly once, on any number of devices, with masks that never change."""
+    size = trainer.config.train.batch_size
+    size //= count_microbatches(size, trainer.config, trainer.mesh)
+    parts = (
+        jax.tree.map(np.float64, jax.device_get(trainer.validate(params, *batch)))
+        for batch in interruptible(each_row_once(rows, size, row_sharding(trainer.mesh)))
+    )
+    return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 
 
 def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
-    heads, mesh = model.pretraining_heads(), local_mesh()
-    train = dataclasses.replace(
-        model.config.train, batch_size=_ROWS_PER_DEVICE * mesh.size, precision="float32"
-    )
-    objective = ObjectiveConfig(sbo="sbo" in heads)
-    config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), objective=objective)
+    heads, mesh = pretraining_heads(model), local_mesh()
+    train = TrainConfig(batch_size=_ROWS_PER_DEVICE * mesh.size, precision="float32")
+    sections = {"masking": model.config.masking, "objective": ObjectiveConfig(sbo="sbo" in heads)}
+    config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), sections=sections)
     sources = find_sources([data], config.data, "--data")
-    cache = caches.cache_folder(config)
+    cache = hosts.cache_folder(config.cache_dir)
     rows = open_rows(sources, model.tokenizer, layout_for(config), cache, "--data")
-    programs = Programs(_BySpanLength(config, masking_vocabulary(rows)), config, mesh)
+    trainer = Trainer(_BySpanLength(config, masking_vocabulary(rows)), config, mesh)
 
     # An MLM head that the model lacks is computed with zeros, and left out of the figures.
-    shapes = by_name(programs.abstract_state.params)
+    shapes = by_name(trainer.abstract_state.params)
     weights = {
         name: model.weights.get(name, np.zeros(x.shape, x.dtype)) for name, x in shapes.items()
     }
-    means = measure_rows(programs, jax.device_put(nested(weights), replicated(mesh)), rows)
+    means = measure_rows(trainer, jax.device_put(nested(weights), replicated(mesh)), rows).others
 
     lengths = range(1, _LONGEST_LISTED + 1)
     by_length = {f"{n}{'+' * (n == _LONGEST_LISTED)}": _figures(means, heads, [n]) for n in lengths}
@@ -79,7 +91,7 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     }
 
 
-def _figures(means: Means, heads: list[str], lengths: list[int]) -> dict[str, float]:
+def _figures(means: Mapping[str, Mean], heads: list[str], lengths: list[int]) -> dict[str, float]:
     def pooled(name: str) -> Mean:
         parts = (means[f"{name}/{length}"] for length in lengths)
         return functools.reduce(functools.partial(jax.tree.map, np.add), parts)

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from spanbert_jax.data.sequences import Input, framed
-from spanbert_jax.data.tokenizer import Ids, Tokenizer
-from spanbert_jax.errors import UserError
-from spanbert_jax.interop.pretrained import Pretrained
-from spanbert_jax.model.blueprint import Blueprint, Params, nested
-from spanbert_jax.model.execution import Execution
-from spanbert_jax.model.heads import MaskedLanguageHead, SpanBoundaryHead
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.heads import SpanBoundaryHead
+from spanbert_jax.models.weights import AbstractModel, Params, Pretrained, nested
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.template import Input, Template
 from spanbert_jax.training.inference import Forward
 
 _BLANK = re.compile(r"\[MASK\](?:\s*\[MASK\])*")
@@ -40,10 +40,21 @@ class Blank:
     sbo: list[Candidate] | None
 
 
+def pretraining_heads(model: Pretrained) -> list[str]:
+    heads = [head for head in ("mlm", "sbo") if model.has(head)]
+    if not heads:
+        raise UserError(
+            f"{model.name} has neither an MLM nor an SBO head. Give it both by continuing its "
+            f"pre-training: spanbert train --config=base --config.init_from={model.name} ..."
+        )
+    return heads
+
+
 class Filler:
     def __init__(self, model: Pretrained, encode: Forward) -> None:
         self._model, self._encode = model, encode
-        self._heads = model.pretraining_heads()
+        self._architecture = architecture_of(model.config.model)
+        self._heads = pretraining_heads(model)
         kept = (*self._heads, "encoder.tokens")
         weights = {name: x for name, x in model.weights.items() if name.startswith(kept)}
         self._params = jax.device_put(nested(weights))
@@ -52,7 +63,8 @@ class Filler:
     def __call__(self, texts: Sequence[str], top_k: int) -> list[list[Blank]]:
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        parsed = [_parse(text, self._model.tokenizer) for text in texts]
+        tokenizer = self._model.tokenizer
+        parsed = [_parse(text, tokenizer, self._architecture.template(tokenizer)) for text in texts]
         encoded = self._encode([each for each, _ in parsed])
         return [
             [
@@ -68,11 +80,11 @@ class Filler:
         # The heads see just the two boundaries and a fixed number of pieces, so they compile once.
         parts = []
         for first in range(0, len(span), _PIECES_PER_CALL):
-            places = np.minimum(first + np.arange(_PIECES_PER_CALL), len(span) - 1)
+            offsets = np.minimum(first + np.arange(_PIECES_PER_CALL), len(span) - 1)
             boundaries = vectors[[span.start - 1, span.stop]]
             with Execution().precision():
-                inside = vectors[span.start + places]
-                parts.append(self._score(self._params, inside, boundaries, places))
+                inside = vectors[span.start + offsets]
+                parts.append(self._score(self._params, inside, boundaries, offsets))
         scores = jax.tree.map(lambda *x: np.concatenate(x)[: len(span)], *parts)
         if len(span) > self._model.config.model.sbo_positions:
             scores.pop("sbo", None)
@@ -84,29 +96,30 @@ class Filler:
         params: Params,
         inside: Float[Array, "pieces hidden"],
         boundaries: Float[Array, "2 hidden"],
-        places: Int[Array, " pieces"],
+        offsets: Int[Array, " pieces"],
     ) -> dict[str, Float[Array, "pieces vocab"]]:
         embeddings = params["encoder"]["tokens"]["embedding"]
 
-        def bound(kind: Any, name: str) -> Any:
-            build = functools.partial(kind, self._model.config.model, len(embeddings))
-            return Blueprint(lambda rngs: build(rngs=rngs)).bind(params[name])
+        sizes, vocab_size = self._model.config.model, len(embeddings)
+        builders: dict[str, Any] = {
+            "mlm": functools.partial(self._architecture.mlm_head, vocab_size, Execution()),
+            "sbo": lambda rngs: SpanBoundaryHead(sizes, vocab_size, rngs=rngs),
+        }
+        bound = {name: AbstractModel(builders[name]).bind(params[name]) for name in self._heads}
 
-        vectors, slots = {}, jnp.arange(len(places))[None]
+        vectors, slots = {}, jnp.arange(len(offsets))[None]
         if "mlm" in self._heads:
-            vectors["mlm"] = bound(MaskedLanguageHead, "mlm")(inside[None], slots)
+            vectors["mlm"] = bound["mlm"](inside[None], slots)
         if "sbo" in self._heads:
             edges = jnp.ones_like(slots)  # An empty span between rows 0 and 1.
-            vectors["sbo"] = bound(SpanBoundaryHead, "sbo")(
-                boundaries[None], 1 + places[None], edges, edges
-            )
+            vectors["sbo"] = bound["sbo"](boundaries[None], 1 + offsets[None], edges, edges)
         return {
             head: jax.nn.log_softmax(x[0] @ embeddings.T + params[head]["bias"])
             for head, x in vectors.items()
         }
 
 
-def _parse(text: str, tokenizer: Tokenizer) -> tuple[Input, list[range]]:
+def _parse(text: str, tokenizer: Tokenizer, template: Template) -> tuple[Input, list[range]]:
     """The input with its masks, and the tokens of each blank."""
     sizes = [blank.count("[MASK]") for blank in _BLANK.findall(text)]
     if not sizes:
@@ -120,7 +133,7 @@ def _parse(text: str, tokenizer: Tokenizer) -> tuple[Input, list[range]]:
             np.full(size, tokenizer.special.mask, np.int32),
             _continuation(following, tokenizer),
         ]
-    return framed(tokenizer.special, np.concatenate(parts)), spans
+    return template.frame(np.concatenate(parts)), spans
 
 
 def _continuation(text: str, tokenizer: Tokenizer) -> Ids:

@@ -10,16 +10,16 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from spanbert_jax.config import Config
-from spanbert_jax.masking import MaskedSpans, MaskingVocabulary, mask_spans, max_targets
-from spanbert_jax.model.dropout import DropoutKeys
-from spanbert_jax.model.encoder import Encoder
-from spanbert_jax.model.execution import Execution
-from spanbert_jax.model.heads import MaskedLanguageHead, SpanBoundaryHead
-from spanbert_jax.model.layers import cross_entropy, dense
-from spanbert_jax.model.products import add_biases
-from spanbert_jax.model.token_model import encoder_flops
-from spanbert_jax.training.task import Mean
+from spanbert_jax.config.registry import LOSSES
+from spanbert_jax.config.schema import Config
+from spanbert_jax.masking.masker import MaskedSpans, MaskingVocabulary, mask_spans, max_targets
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.encoder import Hidden
+from spanbert_jax.models.execution import Execution, add_biases
+from spanbert_jax.models.heads import SpanBoundaryHead
+from spanbert_jax.models.layers import cross_entropy, dense
+from spanbert_jax.training.job import Mean, Measures
 
 PieceLogits = Float[Array, "batch heads targets vocab"]  # MLM, then SBO.
 
@@ -32,9 +32,25 @@ class MaskedRows(NamedTuple):
     is_next: Bool[Array, "*batch"] | None = None
 
 
-class Logits(NamedTuple):
-    pieces: PieceLogits
-    is_next: Float[Array, "batch 2"] | None = None
+class EncodedRows(NamedTuple):
+    """What a user's loss is given."""
+
+    vectors: Float[Array, "batch length hidden"]
+    spans: MaskedSpans
+    segment_ids: Int[Array, "batch length"]
+    embeddings: Float[Array, "vocab hidden"]  # Of the input, for a head that is tied to them.
+
+
+def pretraining_loss(head: type[nnx.Module]) -> type[nnx.Module]:
+    """A decorator that makes a class's name, in snake case, a value of `objective.losses`.
+
+    Args:
+      head: A module that is built as `head(model_config, vocab_size, rngs=rngs)`. Called with the
+        encoded rows, it returns losses, `[batch, any]`, and booleans that say which of them count.
+        Further keyword-only arguments become the keys of a config section with its name.
+    """
+    LOSSES.add_own(head)
+    return head
 
 
 class PretrainingModel(nnx.Module):
@@ -42,28 +58,31 @@ class PretrainingModel(nnx.Module):
         self, config: Config, vocab_size: int, execution: Execution, rngs: nnx.Rngs
     ) -> None:
         self.execution, self.objective, sizes = execution, config.objective, config.model
-        self.encoder = Encoder(sizes, vocab_size, rngs=rngs, execution=execution)
-        self.mlm = MaskedLanguageHead(sizes, vocab_size, rngs=rngs, execution=execution)
-        if config.objective.sbo:
+        architecture = architecture_of(sizes)
+        self.encoder = architecture.encoder(vocab_size, execution, rngs)
+        self.mlm = architecture.mlm_head(vocab_size, execution, rngs)
+        if self.objective.sbo:
             self.sbo = SpanBoundaryHead(sizes, vocab_size, rngs=rngs, execution=execution)
-        if config.objective.nsp:
-            self.pooler = dense(sizes.hidden_size, sizes.hidden_size, execution, rngs)
+        if self.objective.nsp:
+            self.pooler = architecture.pooler("SequenceClassification", execution, rngs)
             self.nsp = dense(sizes.hidden_size, 2, Execution(), rngs)
+        for name in self.objective.losses:
+            setattr(self, name, LOSSES.configured(name, config)(sizes, vocab_size, rngs=rngs))
 
-    def __call__(self, rows: MaskedRows, dropout_keys: DropoutKeys = None) -> Logits:
-        spans = rows.spans
-        encoded = self.encoder(
-            spans.inputs, rows.segment_ids, token_types=rows.token_types, dropout_keys=dropout_keys
-        )
+    def encode(self, rows: MaskedRows, dropout_keys: DropoutKeys = None) -> Hidden:
+        inputs, types = rows.spans.inputs, rows.token_types
+        return self.encoder(inputs, rows.segment_ids, token_types=types, dropout_keys=dropout_keys)
+
+    def piece_logits(self, encoded: Hidden, spans: MaskedSpans) -> PieceLogits:
         vectors, biases = [self.mlm(encoded, spans.positions)], [self.mlm.bias[...]]
         if self.objective.sbo:
             vectors.append(self.sbo(encoded, spans.positions, spans.span_starts, spans.span_ends))
             biases.append(self.sbo.bias[...])
         # One product for both heads reads the embeddings, and writes their gradient, only once.
-        pieces = self._score(jnp.stack(vectors, axis=1), jnp.stack(biases))
-        if not self.objective.nsp:
-            return Logits(pieces)
-        return Logits(pieces, self.nsp(jnp.tanh(self.pooler(encoded[:, 0]))))
+        return self._score(jnp.stack(vectors, axis=1), jnp.stack(biases))
+
+    def __call__(self, rows: MaskedRows) -> PieceLogits:
+        return self.piece_logits(self.encode(rows), rows.spans)
 
     def _score(
         self,
@@ -76,7 +95,7 @@ class PretrainingModel(nnx.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class Pretraining:
+class SpanObjective:
     config: Config
     vocabulary: MaskingVocabulary
 
@@ -112,17 +131,26 @@ class Pretraining:
 
     def measure(
         self, model: PretrainingModel, batch: MaskedRows, dropout_keys: DropoutKeys
-    ) -> dict[str, Mean]:
-        logits, each_row = model(batch, dropout_keys), jnp.ones(len(batch.segment_ids))
-        means = {"tokens": Mean((batch.segment_ids > 0).sum(axis=1), each_row)}
-        losses = cross_entropy(logits.pieces, batch.spans.labels[:, None])
-        for index, (head, counted) in enumerate(self.targets_of_heads(batch.spans).items()):
-            means[f"{head}_loss"] = Mean(losses[:, index].sum(1, where=counted), counted.sum(1))
-        if batch.is_next is not None and logits.is_next is not None:
-            labels = jnp.where(batch.is_next, 0, 1)  # As BERT numbers them.
-            means["nsp_loss"] = Mean(cross_entropy(logits.is_next, labels), each_row)
-            means["nsp_accuracy"] = Mean(100 * (logits.is_next.argmax(1) == labels), each_row)
-        return means
+    ) -> Measures:
+        encoded, spans, losses, others = model.encode(batch, dropout_keys), batch.spans, {}, {}
+        each = cross_entropy(model.piece_logits(encoded, spans), spans.labels[:, None])
+        for index, (head, counted) in enumerate(self.targets_of_heads(spans).items()):
+            losses[f"{head}_loss"] = Mean(each[:, index].sum(1, where=counted), counted.sum(1))
+        if batch.is_next is not None:
+            logits = model.nsp(model.pooler(encoded, batch.segment_ids)[:, 0])
+            labels, each_row = (
+                jnp.where(batch.is_next, 0, 1),
+                jnp.ones(len(logits)),
+            )  # BERT's order.
+            losses["nsp_loss"] = Mean(cross_entropy(logits, labels), each_row)
+            others["nsp_accuracy"] = Mean(100 * (logits.argmax(1) == labels), each_row)
+        for name in self.config.objective.losses:
+            embeddings = model.encoder.tokens.embedding[...]
+            rows = EncodedRows(encoded.astype(jnp.float32), spans, batch.segment_ids, embeddings)
+            each, counted = jnp.broadcast_arrays(*getattr(model, name)(rows))
+            each, counted = each.reshape(len(each), -1), counted.reshape(len(each), -1) != 0
+            losses[f"{name}_loss"] = Mean(each.sum(1, where=counted), counted.sum(1))
+        return Measures((batch.segment_ids > 0).sum(axis=1), losses, others)
 
     def targets_of_heads(self, spans: MaskedSpans) -> dict[str, Bool[Array, "batch targets"]]:
         """A piece beyond the SBO head's position table has the MLM loss only."""
@@ -145,4 +173,6 @@ class Pretraining:
         hidden = model.hidden_size
         sbo = 3 * hidden + model.sbo_position_size + self.vocab_size
         heads = hidden * (hidden + self.vocab_size + sbo * self.config.objective.sbo)
-        return encoder_flops(model, length) + 6 * heads * max_targets(length, self.config.masking)
+        return architecture_of(model).flops(length) + 6 * heads * max_targets(
+            length, self.config.masking
+        )

@@ -4,11 +4,17 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from spanbert_jax import storage
-from spanbert_jax.data import text_files
-from spanbert_jax.errors import UserError
-from spanbert_jax.tasks.finetuning.files import DataFile, field, format_of
-from spanbert_jax.tasks.finetuning.task import Example
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import field
+from spanbert_jax.tasks.finetuning.examples import Example
+from spanbert_jax.tasks.finetuning.files import DataFile, Format, format_of
+
+FORMATS = {
+    "squad": Format("SQuAD JSON", r'\s*\{.*"paragraphs"\s*:|\s*\{\s*"(version|data)"\s*:'),
+    "mrqa": Format("MRQA", r'\s*\{\s*"header"\s*:|\s*\{.*"qas"\s*:'),
+    "jsonl": Format("QA JSON Lines", r'\s*(?=\{[^\n]*"question"\s*:)\{[^\n]*"context"\s*:'),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,8 +41,8 @@ class Question(Example):
 def read_questions(file: DataFile) -> Iterator[Question]:
     if file.is_tfds:
         return _read_tfds(file)
-    readers = {"SQuAD JSON": _read_squad, "MRQA": _read_mrqa, "QA JSON Lines": _read_flat}
-    return readers[format_of(file.path, "qa")](file.path)
+    readers = {"squad": _read_squad, "mrqa": _read_mrqa, "jsonl": _read_flat}
+    return readers[format_of(file.path, FORMATS)](file.path)
 
 
 def _read_squad(path: storage.Path) -> Iterator[Question]:
@@ -50,29 +56,29 @@ def _read_squad(path: storage.Path) -> Iterator[Question]:
     is_version_2 = str(content.get("version", "")).lstrip("v").startswith("2") or any(
         isinstance(entry, dict) and "is_impossible" in entry for *_, entry in entries
     )
-    for place, paragraph, entry in entries:
-        key = str(field(entry, "id", str | int, place))
-        place = f"{place}, id {key}"
+    for location, paragraph, entry in entries:
+        key = str(field(entry, "id", str | int, location))
+        location = f"{location}, id {key}"
         answers = [] if entry.get("is_impossible") is True else entry.get("answers")
-        located = _located(answers, place)
+        located = _located(answers, location)
         if not (located or is_version_2):
             located = None  # Version 1 always has an answer, so this question is unlabelled.
-        yield _question(key, place, entry, paragraph, located, is_version_2)
+        yield _question(key, location, entry, paragraph, located, is_version_2)
 
 
 def _read_flat(path: storage.Path) -> Iterator[Question]:
     for number, (line, record) in enumerate(text_files.read_json_lines(path)):
-        place = f"{path}, line {line}"
-        located = _located(record.get("answers"), place)
-        yield _question(str(record.get("id", number)), place, record, record, located, True)
+        location = f"{path}, line {line}"
+        located = _located(record.get("answers"), location)
+        yield _question(str(record.get("id", number)), location, record, record, located, True)
 
 
 def _read_tfds(file: DataFile) -> Iterator[Question]:
-    for place, features in file.tfds_records():
+    for location, features in file.tfds_records():
         record = {name: values[0] for name, values in features.items() if values}
         answers = {name: features.get(f"answers/{name}", []) for name in ("text", "answer_start")}
-        key, located = field(record, "id", str, place), _located(answers, place)
-        yield _question(key, place, record, record, located, "is_impossible" in features)
+        key, located = field(record, "id", str, location), _located(answers, location)
+        yield _question(key, location, record, record, located, "is_impossible" in features)
 
 
 def _read_mrqa(path: storage.Path) -> Iterator[Question]:
@@ -82,44 +88,50 @@ def _read_mrqa(path: storage.Path) -> Iterator[Question]:
         context = field(record, "context", str, f"{path}, line {line}")
         for entry in field(record, "qas", list, f"{path}, line {line}"):
             key = str(field(entry, "qid", str | int, f"{path}, line {line}"))
-            place = f"{path}, line {line}, id {key}"
-            detected = field({"detected_answers": [], **entry}, "detected_answers", list, place)
+            location = f"{path}, line {line}, id {key}"
+            detected = field({"detected_answers": [], **entry}, "detected_answers", list, location)
             spans = [
-                span for answer in detected for span in field(answer, "char_spans", list, place)
+                span for answer in detected for span in field(answer, "char_spans", list, location)
             ]
             if bad := [span for span in spans if not text_files.is_number_pair(span)]:
                 raise UserError(
-                    f"{place}: char_spans holds {str(bad[0])[:40]}. Give [start, end] pairs of "
+                    f"{location}: char_spans holds {str(bad[0])[:40]}. Give [start, end] pairs of "
                     "integers."
                 )
             answers = entry.get("answers")
             yield Question(
                 id=key,
-                place=place,
-                question=field(entry, "question", str, place),
+                location=location,
+                question=field(entry, "question", str, location),
                 context=context,
-                answers=tuple(map(str, field(entry, "answers", list, place))) if answers else None,
+                answers=tuple(map(str, field(entry, "answers", list, location)))
+                if answers
+                else None,
                 # The earliest occurrence is the one to train on. Ends are inclusive.
                 located=tuple((start, context[start : end + 1]) for start, end in sorted(spans)),
                 may_be_unanswerable=False,
             )
 
 
-def _located(answers: Any, place: str) -> list[tuple[int, str]] | None:
+def _located(answers: Any, location: str) -> list[tuple[int, str]] | None:
     """Takes a list of answers, or one object of lists."""
     if answers is None:
         return None
     if not isinstance(answers, list):
-        texts, starts = (field(answers, name, list, place) for name in ("text", "answer_start"))
+        texts, starts = (field(answers, name, list, location) for name in ("text", "answer_start"))
         if len(texts) != len(starts):
-            raise UserError(f"{place}: text and answer_start differ in length. Give one of each.")
+            raise UserError(
+                f"{location}: text and answer_start differ in length. Give one of each."
+            )
         answers = [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
-    return [(field(x, "answer_start", int, place), field(x, "text", str, place)) for x in answers]
+    return [
+        (field(x, "answer_start", int, location), field(x, "text", str, location)) for x in answers
+    ]
 
 
 def _question(
     key: str,
-    place: str,
+    location: str,
     entry: Any,
     paragraph: Any,
     located: list[tuple[int, str]] | None,
@@ -127,9 +139,9 @@ def _question(
 ) -> Question:
     return Question(
         id=key,
-        place=place,
-        question=field(entry, "question", str, place),
-        context=field(paragraph, "context", str, place),
+        location=location,
+        question=field(entry, "question", str, location),
+        context=field(paragraph, "context", str, location),
         answers=None if located is None else tuple(text for _, text in located),
         located=tuple(located or ()),
         may_be_unanswerable=may_be_unanswerable,

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int32
 
-from spanbert_jax.config import Config
-from spanbert_jax.console import counted, log
-from spanbert_jax.data.sequences import Input, framed
-from spanbert_jax.data.tokenizer import Tokenized, Tokenizer
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.qa.formats import Question
+from spanbert_jax.tokenizers.backends import Tokenized, Tokenizer
+from spanbert_jax.tokenizers.template import Input, Template
 
 _PASSAGES_PER_CALL = 256
 # An answer that occurs just once this close to its offset has only slipped.
@@ -38,14 +39,16 @@ def make_windows(
         some = contexts[first : first + _PASSAGES_PER_CALL]
         passages.update(zip(some, tokenizer.encode_with_offsets(some), strict=True))
 
-    longest = max(1, min(config.qa.max_question_length, (config.data.max_length - 3) // 2))
+    template = architecture_of(config.model).template(tokenizer)
+    half = template.room(config.data.max_length, texts=2) // 2
+    longest = max(1, min(config.qa.max_question_length, half))
     asked = tokenizer.encode([question.question for question in questions])
     if cut := sum(len(ids) > longest for ids in asked):
         log.warning(f"Cut {counted(cut, 'question')} to {longest} pieces (qa.max_question_length).")
     return [
         list(
             _windows(
-                ids[:longest], passages[question.context], answer_span(question), tokenizer, config
+                ids[:longest], passages[question.context], answer_span(question), template, config
             )
         )
         for question, ids in zip(questions, asked, strict=True)
@@ -72,19 +75,19 @@ def _windows(
     asked: np.ndarray,
     passage: Tokenized,
     span: tuple[int, int] | None,
-    tokenizer: Tokenizer,
+    template: Template,
     config: Config,
 ) -> Iterator[Window]:
     if not len(asked) or not len(passage.ids):
         return
     starts, ends = passage.offsets.T
     answer = np.flatnonzero((ends > span[0]) & (starts < span[1])) if span else starts[:0]
-    room = config.data.max_length - len(asked) - 3
+    room = template.room(config.data.max_length, texts=2) - len(asked)
     # Windows that were as far apart as they are long would cut answers in two.
     stride = config.qa.stride if config.qa.stride < room else max(room // 2, 1)
     for first in range(0, max(len(passage.ids) - room, 0) + stride, stride):
-        each = framed(tokenizer.special, asked, passage.ids[first : first + room])
-        shift = len(asked) + 2 - first
+        each = template.frame(asked, passage.ids[first : first + room])
+        shift = template.second_start(asked) - first
         is_inside = len(answer) and first <= answer[0] and answer[-1] < first + room
         targets = (int(answer[0]) + shift, int(answer[-1]) + shift) if is_inside else (0, 0)
         yield Window(each._replace(targets=targets), passage.offsets[first : first + room])

@@ -1,1 +1,5 @@
 """Relation extraction."""
+
+from spanbert_jax.config.registry import TASKS
+
+TASKS.add("relation", f"{__name__}.extraction:RelationExtraction")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import spanbert_jax
-from spanbert_jax.interop.reading import read_pretrained
+from spanbert_jax.hub.reading import read_pretrained
 from tests import toy_tasks
 from tests.harness import assert_trees_close, finetune_command, printed, refusal, run_here
 

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from spanbert_jax import UserError, storage
-from spanbert_jax.config_keys import to_config
-from spanbert_jax.tasks.coref.task import Coreference
+from spanbert_jax import UserError
+from spanbert_jax.config.keys import to_config
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.coref.resolver import Coreference
 from tests.harness import printed, refusal
 from tests.saving import WAYS_TO_SAVE
 

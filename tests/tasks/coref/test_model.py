@@ -11,12 +11,12 @@ import pytest
 from flax import nnx
 from scipy.special import expit, logsumexp, softmax
 
-from spanbert_jax.model.execution import Execution
+from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.inference import Choices, link
-from spanbert_jax.tasks.coref.pruning import Kept, prune
+from spanbert_jax.tasks.coref.model import Kept, prune
+from spanbert_jax.tasks.coref.resolver import Coreference
 from spanbert_jax.tasks.coref.segments import Shape, Window, segmented, stack_rows
-from spanbert_jax.tasks.coref.task import Coreference
 from tests.examples import enlivened, weights_of
 from tests.harness import micro_config
 
@@ -35,7 +35,7 @@ WORDS = ["the", "name", "of", "quagga", "is", "in", "a", "class", "and", "zebu",
 SINGLE_WORDS = [[(n, n + 1) for n in range(first, 44, 3)] for first in (0, 1)]
 DOCUMENT = Document(
     id="a",
-    place="",
+    location="",
     words=WORDS,
     sentence_starts=[0, 11, 22, 33],
     clusters=[*SINGLE_WORDS, [(0, 2), (11, 13), (22, 24)], [(4, 7)], [(1, 9), (9, 12)]],
@@ -128,7 +128,7 @@ def model(tokenizer):
 
 @pytest.mark.parametrize(("shape", "rows"), [(Shape(4, 24), 1), (Shape(6, 40), 2)])
 def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(model, tokenizer, shape, rows):
-    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.head["genres"])
+    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.metadata["genres"])
     assert document.segments == 4
     batch = stack_rows([Window(document, range(4))], np.arange(rows), shape, CONFIG.coref)
 
@@ -157,7 +157,7 @@ def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(model, token
         own = {j: s for j, s in zip(antecedents[i].tolist(), ours[i], strict=True) if s > -np.inf}
         assert own == pytest.approx(expected, abs=1e-3)
     for name, expected in losses.items():
-        assert means[name].total.sum() / means[name].count.sum() == pytest.approx(
+        assert means.losses[name].total.sum() / means.losses[name].count.sum() == pytest.approx(
             expected, rel=1e-4
         )
 
@@ -174,7 +174,7 @@ def test_pruning_is_greedy_on_random_scores():
 
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
-    document = Document(id="a", place="", words=["the"] * 5, sentence_starts=[0])
+    document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
     window = Window(segmented(document, tokenizer, CONFIG, []), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = Kept(np.arange(1, 6), np.zeros(5, int), np.ones(5, bool))
@@ -186,7 +186,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
-    document = Document(id="a", place="", words=words, sentence_starts=[0, 1], genre="unseen")
+    document = Document(id="a", location="", words=words, sentence_starts=[0, 1], genre="unseen")
     cut = segmented(document, tokenizer, CONFIG, ["bc"])
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable
 
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Clusters, Span
 
 

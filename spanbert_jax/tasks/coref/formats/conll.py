@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanbert_jax import storage
-from spanbert_jax.data import text_files
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of, genre_in
 from spanbert_jax.tasks.coref.formats.brackets import BracketReader, brackets_by_word
 
@@ -88,13 +87,13 @@ def _document(path: storage.Path, lines: Lines) -> Document:
             tokens.append(token)
             word_lines.append(number)
 
-    place = f"{path}, line {lines[0][0]}"
+    location = f"{path}, line {lines[0][0]}"
     return Document(
         id=(name or path.name.partition(".")[0]) + (f" part {int(part)}" if int(part or 0) else ""),
-        place=place,
+        location=location,
         words=[token.word for token in tokens],
         sentence_starts=sorted(set(sentence_starts) - {len(tokens)}),
-        clusters=clusters_of(brackets.mentions(), place),
+        clusters=clusters_of(brackets.mentions(), location),
         speakers=[token.speaker for token in tokens],
         genre=genre_in(name),
         format="CoNLL",

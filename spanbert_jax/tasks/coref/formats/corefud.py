@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from spanbert_jax import storage
-from spanbert_jax.console import counted, log
-from spanbert_jax.data import text_files
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Clusters, Document, Span, clusters_of
 from spanbert_jax.tasks.coref.formats.brackets import BracketReader, brackets_by_word
 
@@ -81,13 +80,13 @@ def _document(path: storage.Path, lines: Lines) -> Document:
                 if closes or not opens:
                     brackets.close(cluster, len(words), number)
 
-    place, name = f"{path}, line {lines[0][0]}", comments.get("newdoc id")
+    location, name = f"{path}, line {lines[0][0]}", comments.get("newdoc id")
     return Document(
         id=name or path.name.partition(".")[0],
-        place=place,
+        location=location,
         words=words,
         sentence_starts=sorted(set(sentence_starts) - {len(words)}),
-        clusters=clusters_of(_as_plain_spans(brackets.mentions(), place), place),
+        clusters=clusters_of(_as_plain_spans(brackets.mentions(), location), location),
         speakers=speakers,
         genre=comments.get("meta::genre"),
         format="CorefUD",
@@ -103,7 +102,7 @@ def _comment(line: str) -> tuple[str, str]:
     return (found[1], found[2] or "") if found else ("", "")
 
 
-def _as_plain_spans(parts: list[tuple[str, Span]], place: str) -> list[tuple[str, Span]]:
+def _as_plain_spans(parts: list[tuple[str, Span]], location: str) -> list[tuple[str, Span]]:
     """A mention in parts, as in `(e1[2/2]`, runs from its first to its last word."""
     mentions: list[tuple[str, Span]] = []
     first_parts: dict[str, int] = {}
@@ -118,8 +117,10 @@ def _as_plain_spans(parts: list[tuple[str, Span]], place: str) -> list[tuple[str
         mentions.append((part[1] if part else name, (start, end)))
     if first_parts:
         log.warning(
-            f"{place}: discontinuous mentions are taken with the words between their parts."
+            f"{location}: discontinuous mentions are taken with the words between their parts."
         )
     if zeros := sum(start == end for _, (start, end) in mentions):
-        log.warning(f"{place}: left out {counted(zeros, 'mention')} without a word (empty nodes).")
+        log.warning(
+            f"{location}: left out {counted(zeros, 'mention')} without a word (empty nodes)."
+        )
     return [(name, (start, end)) for name, (start, end) in mentions if start < end]

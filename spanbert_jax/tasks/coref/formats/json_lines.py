@@ -5,34 +5,33 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from spanbert_jax import storage
-from spanbert_jax.data import text_files
-from spanbert_jax.errors import UserError
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import field
 from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of, genre_in
-from spanbert_jax.tasks.finetuning.files import field
 
 NAME = "JSON Lines of sentences"
 
 
 def read(path: storage.Path) -> Iterator[Document]:
     for line, record in text_files.read_json_lines(path):
-        place = f"{path}, line {line}"
+        location = f"{path}, line {line}"
         if "subtoken_map" in record:
-            raise UserError(f"{place}: its sentences are already cut into pieces. Give words.")
-        sentences = _by_sentence(record, "sentences", place)
+            raise UserError(f"{location}: its sentences are already cut into pieces. Give words.")
+        sentences = _by_sentence(record, "sentences", location)
         words = list(itertools.chain(*sentences))
-        speakers = _by_sentence(record, "speakers", place) if record.get("speakers") else None
+        speakers = _by_sentence(record, "speakers", location) if record.get("speakers") else None
         if speakers and list(map(len, speakers)) != list(map(len, sentences)):
-            raise UserError(f"{place}: 'speakers' must have one name for each word. Repair it.")
+            raise UserError(f"{location}: 'speakers' must have one name for each word. Repair it.")
         name = str(record.get("doc_key", record.get("id", "")))
         genre = record.get("genre") or genre_in(name)
         starts = set(itertools.accumulate(map(len, sentences), initial=0)) - {len(words)}
         yield Document(
             id=name or path.name.partition(".")[0],
-            place=place,
+            location=location,
             words=words,
             sentence_starts=sorted(starts),
-            clusters=read_clusters(record, "clusters", len(words), place),
+            clusters=read_clusters(record, "clusters", len(words), location),
             speakers=speakers and list(itertools.chain(*speakers)),  # type: ignore[arg-type]
             genre=str(genre) if genre else None,
             format=NAME,
@@ -49,25 +48,25 @@ def written(document: Document, clusters: Clusters, number: int) -> str:
     return json.dumps(record) + "\n"
 
 
-def read_clusters(record: dict[str, Any], name: str, words: int, place: str) -> Clusters | None:
+def read_clusters(record: dict[str, Any], name: str, words: int, location: str) -> Clusters | None:
     if record.get(name) is None:
         return None
     mentions = []
-    for number, cluster in enumerate(field(record, name, list, place)):
+    for number, cluster in enumerate(field(record, name, list, location)):
         for pair in cluster if isinstance(cluster, list) else [cluster]:
             if not (text_files.is_number_pair(pair) and 0 <= pair[0] <= pair[1] < words):
                 raise UserError(
-                    f"{place}: {name!r} holds {str(pair)[:40]}. Give lists of [first, last] "
+                    f"{location}: {name!r} holds {str(pair)[:40]}. Give lists of [first, last] "
                     f"pairs of words, with 0 <= first <= last < {words}."
                 )
             mentions.append((number, (pair[0], pair[1] + 1)))
-    return clusters_of(mentions, place)
+    return clusters_of(mentions, location)
 
 
-def _by_sentence(record: dict[str, Any], name: str, place: str) -> list[list[str]]:
-    sentences = field(record, name, list, place)
+def _by_sentence(record: dict[str, Any], name: str, location: str) -> list[list[str]]:
+    sentences = field(record, name, list, location)
     for sentence in sentences:
         if not (isinstance(sentence, list) and all(isinstance(x, str) for x in sentence)):
-            raise UserError(f"{place}: {name!r} must be a list of lists of strings. Repair it.")
-        text_files.check_unicode("".join(sentence), place)
+            raise UserError(f"{location}: {name!r} must be a list of lists of strings. Repair it.")
+        text_files.check_unicode("".join(sentence), location)
     return sentences

@@ -1,0 +1,88 @@
+"""The commands that take a model or its predictions: `evaluate`, `predict`, `score`, `export`."""
+
+import argparse
+import dataclasses
+import json
+from typing import Any
+
+from spanbert_jax.api import open_model
+from spanbert_jax.config import keys
+from spanbert_jax.config.files import read_settings
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub import export as exporting
+from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import new_task, task_of
+from spanbert_jax.tasks.plain_text import checked_output
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    _print_metrics(task_of(_model_from(arguments)).evaluate(arguments.data))
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    output = checked_output(arguments.output, "--output", arguments.input)
+    task = task_of(_model_from(arguments))
+    flags: dict[str, Any] = {}
+    for name, entry in TASKS.entries.items():
+        given = {flag: value for flag in entry.flags if (value := getattr(arguments, flag))}
+        if given and name != task.config.task:
+            raise UserError(f"--{min(given)} is for a model of the task {name}. Leave it out.")
+        flags |= given
+    task.predict_files(arguments.input, output, flags)
+
+
+def score(arguments: argparse.Namespace) -> None:
+    own = read_settings(arguments.config) if arguments.config else {}
+    known: dict[str, Settings] = {}
+    for name in TASKS.entries:
+        if TASKS[name].is_finetuning:
+            variants = {name: {}, **TASKS[name].variants()}
+            known |= {variant: {"task": name, **x} for variant, x in variants.items()}
+    if (name := arguments.task.lower().replace("-", "")) not in known:
+        names = ", ".join(name for name in known if ":" not in name)
+        raise UserError(f"--task must be one of {names}, not {arguments.task!r}.")
+    task = new_task(keys.to_config(own | known[name] | arguments.overrides))
+    _print_metrics(task.score(arguments.gold, storage.as_path(arguments.predictions)))
+
+
+def export(arguments: argparse.Namespace) -> None:
+    folder = storage.as_path(arguments.output)
+    exporting.check_vacant(folder)
+    exporting.export(_model_from(arguments), folder)
+    log.info(f"Wrote {folder}")
+
+
+def _model_from(arguments: argparse.Namespace) -> Pretrained:
+    adjustable = keys.keys_where("adjustable")
+    for key in arguments.overrides.keys() & keys.all_keys().keys() - adjustable.keys():
+        raise UserError(
+            f"{key} cannot be changed for a trained model. These can: {', '.join(adjustable)}."
+        )
+    tokenizer = arguments.overrides.get("data.tokenizer")
+    model = open_model(arguments.model, tokenizer, arguments.config)
+    # The training corpus's layout and place say nothing of another text's.
+    settings = {"data.document_break": "auto", "cache_dir": None}
+    if arguments.command == "evaluate" and model.config.task in TASKS.entries:
+        settings |= TASKS[model.config.task].evaluation_settings
+    config = keys.changed(model.config, settings | arguments.overrides)
+    return dataclasses.replace(model, config=config)
+
+
+def _print_metrics(metrics: dict[str, Any]) -> None:
+    """One JSON object on stdout, and any breakdown also as a table on stderr."""
+    for title, rows in metrics.items():
+        if isinstance(rows, dict) and rows:
+            width = max(map(len, [title, *rows]))
+            log.info(
+                title.ljust(width) + "".join(f"{name:>14}" for name in next(iter(rows.values())))
+            )
+            for name, row in rows.items():
+                cells = (f"{x:14,}" if isinstance(x, int) else f"{x:14.2f}" for x in row.values())
+                log.info(
+                    (name if name.isprintable() else ascii(name)).ljust(width) + "".join(cells)
+                )
+    print(json.dumps(metrics))

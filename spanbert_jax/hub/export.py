@@ -1,0 +1,134 @@
+"""Writes a model as a Hugging Face folder."""
+
+from typing import Any
+
+import safetensors.numpy
+
+from spanbert_jax.config import keys
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub.mapping import EXTRAS_KEY, EXTRAS_VERSION, head_digest, tensor_names
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.tensor_names import to_tensors
+from spanbert_jax.models.weights import Pretrained, module_of
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import BaseTask, task_of
+from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
+from spanbert_jax.tokenizers.export import to_tokenizers
+
+_UNFINISHED = ".unfinished-export"
+
+_CARD = """---
+library_name: transformers
+tags:
+- spanbert
+---
+
+# {title}
+
+An encoder with {model.num_layers} layers, {model.hidden_size} wide,
+for {pieces:,} pieces and up to {model.max_positions} tokens.
+Exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
+
+```python
+from transformers import {auto_class}, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(FOLDER)
+model = {auto_class}.from_pretrained(FOLDER)
+```
+
+`spanbert_jax.load(FOLDER)` reads it too{ignored}.
+
+The licences of the training data, and of any weights that it started from, apply to this model.
+"""
+
+
+def check_vacant(folder: storage.Path) -> None:
+    with storage.failures("open", folder):
+        is_taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+        if is_taken and not (folder.is_dir() and (folder / _UNFINISHED).exists()):
+            raise UserError(f"{folder} is not an empty folder. Choose another --output.")
+
+
+def export(model: Pretrained, folder: storage.Path) -> None:
+    architecture, tokenizer = architecture_of(model.config.model), model.tokenizer
+    head = _task_with_head(model)
+    kind = head.transformers_head if head else None
+    names = tensor_names(type(architecture), kind)
+    modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
+    ignored = sorted({*modules, *filter(model.has, map(module_of, TASKS[TASKS.default].tensors))})
+    title = architecture.class_prefix + (f"For{kind}" if kind else "Model")
+    files = {
+        "tokenizer.json": to_tokenizers(tokenizer, architecture.separators).to_str().encode(),
+        "model.safetensors": safetensors.numpy.save(
+            to_tensors(model.weights, names), {"format": "pt"}
+        ),
+        "README.md": _CARD.format(
+            title=title,
+            auto_class=f"AutoModelFor{kind}" if kind else "AutoModel",
+            model=model.config.model,
+            pieces=len(tokenizer.pieces),
+            ignored=f", with the heads that transformers ignores: {', '.join(ignored)}"
+            * bool(ignored),
+        ).encode(),
+    }
+    # What using the model depends on. Paths and the training recipe stay private.
+    private = {"seed", "init_from", "cache_dir", "data", "train", "checkpoint", "mesh"}
+    private |= {model.config.train.optimizer, model.config.train.schedule}
+    used = keys.used_settings(model.config)
+    settings = {key: x for key, x in used.items() if module_of(key) not in private}
+    theirs = {
+        "architectures": [title],
+        "model_type": architecture.model_types[0],
+        "vocab_size": len(tokenizer.pieces),
+        "pad_token_id": tokenizer.special.pad,
+        **architecture.write_config(),
+        **(head.exported_config() if head else {}),
+        EXTRAS_KEY: {
+            "format_version": EXTRAS_VERSION,
+            "settings": settings | {"data.max_length": used["data.max_length"]},
+            "head": model.metadata,
+            "head_digest": head and head_digest(model.weights, type(head)),
+            "modules": modules,
+        },
+    }
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        files[tokenizer.file_name] = tokenizer.serialized
+    _begin(folder)
+    for name, content in files.items():
+        storage.write_bytes(folder / name, content)
+    storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model))
+    # Last, since nothing loads a folder without it.
+    storage.write_json(folder / "config.json", theirs)
+    storage.remove(folder / _UNFINISHED)
+
+
+def _begin(folder: storage.Path) -> None:
+    """Marks the folder as ours, and clears what an export that failed there has left."""
+    with storage.failures("write to", folder):
+        if not storage.is_remote(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        (folder / _UNFINISHED).write_bytes(b"")
+        leftovers = [folder / "config.json", folder / "tokenizer.model", *folder.glob(".*.partial")]
+    for path in leftovers:
+        storage.remove(path)
+
+
+def _tokenizer_settings(model: Pretrained) -> dict[str, Any]:
+    names = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
+    pieces = [model.tokenizer.pieces[index] for index in model.tokenizer.special]
+    return {
+        # The generic class takes tokenizer.json as it is; BERT's would rebuild it as WordPiece.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": model.config.model.max_positions,
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        **dict(zip(names, pieces, strict=True)),
+    }
+
+
+def _task_with_head(model: Pretrained) -> BaseTask | None:
+    """The model's task, if transformers has its head. A user's own task needs no code for this."""
+    if model.config.task not in TASKS.our_names():
+        return None
+    task = task_of(model)
+    return task if task.transformers_head and model.has(task.output_module) else None

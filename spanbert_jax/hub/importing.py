@@ -1,0 +1,210 @@
+"""Imports a model from a Hugging Face folder, the hub, or a single file of weights."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from spanbert_jax.config import keys
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.registry import ARCHITECTURES, TASKS
+from spanbert_jax.hub import tensor_files
+from spanbert_jax.hub.mapping import (
+    EXTRAS_KEY,
+    EXTRAS_VERSION,
+    head_digest,
+    tasks_with,
+    tensor_names,
+)
+from spanbert_jax.models.architecture import Architecture
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.tensor_names import from_tensors
+from spanbert_jax.models.weights import (
+    EMBEDDINGS,
+    AbstractModel,
+    Metadata,
+    Pretrained,
+    Weights,
+    module_of,
+)
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.model_folder import ModelFolder
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.files import find_tokenizer, load_tokenizer
+
+
+def import_model(
+    folder: ModelFolder, file: storage.Path | None, tokenizer: Tokenizer | None
+) -> Pretrained:
+    name = str(file or folder.name)
+    theirs = _read_config(folder, required=file is None)
+    architecture_name = _architecture_named(theirs, name)
+    architecture = ARCHITECTURES[architecture_name]
+    tensors = tensor_files.read_file(file) if file else tensor_files.read_folder(folder)
+    extras = theirs.get(EXTRAS_KEY) or {}
+    own_modules = extras.get("modules", [extras.get("settings", {}).get("task")])  # Version 1.
+    own = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in own_modules}
+    tensors = {architecture.standard_name(key): value for key, value in tensors.items()}
+
+    head = _head_of(architecture, tensors, theirs)
+    names = tensor_names(architecture, head)
+    weights, unused = from_tensors(tensors, names, name)
+    if EMBEDDINGS not in weights:
+        raise UserError(
+            f"{name} is not a {architecture.class_prefix.upper()}: its tensors are named like "
+            f"{min(tensors, default='')}. Check its config.json's model_type."
+        )
+    tied = architecture.tied_tensors | TASKS[TASKS.default].tied_tensors
+    for key in tied.keys() & unused:
+        if not np.array_equal(tensors[key], weights.get(tied[key], tensors[key])):
+            raise UserError(f"{name}: {key} is not tied to the input side, as it must be.")
+        unused.remove(key)
+
+    rows = len(weights[EMBEDDINGS])
+    tokenizer = _choose_tokenizer(folder, tokenizer, architecture.usual_tokenizers.get(rows))
+    _fit_vocabulary(weights, len(tokenizer.pieces), name)
+    sizes = {"model.architecture": architecture_name} | _sizes(architecture, theirs, weights, name)
+    settings, metadata, dropped = _describe(head, theirs, weights | own, sizes, name)
+    unused += [key for key in weights | own if module_of(key) == dropped]
+    model = Pretrained(
+        name=name,
+        config=keys.to_config(settings | sizes, stored=True),
+        tokenizer=tokenizer,
+        metadata=metadata,
+        weights={key: x for key, x in (weights | own).items() if module_of(key) != dropped},
+        unused=tuple(unused),
+    )
+    _check_shapes(model)
+    return model
+
+
+def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
+    names = ["config.json", *ARCHITECTURES[ARCHITECTURES.default].config_files]
+    path = next(filter(None, map(folder.find, names)), None)
+    if path is None and required and not folder.find(tensor_files.AUTHORS_FILE):
+        raise folder.lacks("a config.json")
+    theirs = storage.read_json(path) if path else {}
+    if path and EXTRAS_KEY in theirs:
+        storage.check_version(theirs[EXTRAS_KEY], EXTRAS_VERSION, path)
+    return theirs
+
+
+def _architecture_named(theirs: dict[str, Any], origin: str) -> str:
+    known = {x: name for name in ARCHITECTURES.entries for x in ARCHITECTURES[name].model_types}
+    if (model_type := theirs.get("model_type")) is None:
+        return ARCHITECTURES.default
+    if str(model_type) not in known:
+        raise UserError(
+            f"{origin}: its model_type is {model_type!r}. Use one of {', '.join(known)}."
+        )
+    return known[model_type]
+
+
+def _head_of(
+    architecture: type[Architecture], tensors: Weights, theirs: dict[str, Any]
+) -> str | None:
+    """Several heads may give their last layer one name. Then the config.json's class decides."""
+    last_layers = {
+        head: names["output.kernel"]
+        for head, names in architecture.head_tensors.items()
+        if "output.kernel" in names and all(x in tensors for (x,) in names.values())
+    }
+    every = [names.get("output.kernel") for names in architecture.head_tensors.values()]
+    named = (theirs.get("architectures") or [""])[0]
+    fitting = (
+        head
+        for head, layer in last_layers.items()
+        if not named or named.endswith(f"For{head}") or every.count(layer) == 1
+    )
+    return next(fitting, None)
+
+
+def _sizes(
+    architecture: type[Architecture], theirs: dict[str, Any], weights: Weights, origin: str
+) -> Settings:
+    sizes = architecture.read_config(theirs, weights, origin)
+    layers = sizes["model.num_layers"]
+    if theirs.get("num_hidden_layers", layers) != layers:
+        raise UserError(
+            f"{origin} has weights for {layers} layers, but its config.json says "
+            f"{theirs['num_hidden_layers']}. Copy the model again."
+        )
+    return sizes | TASKS[TASKS.default].imported_keys(weights)
+
+
+def _describe(
+    head: str | None, theirs: dict[str, Any], weights: Weights, sizes: Settings, origin: str
+) -> tuple[Settings, Metadata, str | None]:
+    """The model's settings and metadata, and the module of a head that no task will take."""
+    settings = {"task": TASKS.default, "data.max_length": min(sizes["model.max_positions"], 512)}
+    found, takers = None, tasks_with(head)
+    for name, taker in takers.items():
+        if found is None and (found := taker.imported(theirs, weights, origin)) is not None:
+            settings["task"] = name
+    dropped = next((x.output_module for x in takers.values() if found is None), None)
+
+    # transformers copies our key along when it gives the model another head, or other labels.
+    if not (extras := theirs.get(EXTRAS_KEY)):
+        return settings, found or {}, dropped
+    stored, metadata = extras["settings"], extras["head"]
+    if found is None:
+        is_whole = stored["task"] == TASKS.default or stored["task"] in map(module_of, weights)
+        return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
+    task = takers.get(stored["task"])
+    if not task or any(found[key] != metadata[key] for key in task.rows_named_by.values()):
+        return settings, found, None
+    if extras.get("head_digest") in (None, head_digest(weights, task)):
+        return stored, metadata, None
+    # It was trained further elsewhere, on data that we know nothing of.
+    lasting = task(keys.to_config(stored, stored=True), metadata).lasting_metadata()
+    return settings | {"task": stored["task"]}, lasting | found, None
+
+
+def _choose_tokenizer(folder: ModelFolder, given: Tokenizer | None, usual: str | None) -> Tokenizer:
+    own = find_tokenizer(folder)
+    if own and given and own.pieces != given.pieces:
+        raise UserError(
+            f"The given tokenizer's vocabulary does not match that of {folder.name}. Leave "
+            "data.tokenizer unset, since the model brings its own."
+        )
+    if chosen := given or own:
+        return chosen
+    if usual is None:
+        raise UserError(
+            f"{folder.name} has no tokenizer. Put its vocab.txt beside the weights, or name one "
+            "with data.tokenizer (in Python, load's tokenizer argument)."
+        )
+    log.info(f"{folder.name} has no tokenizer. Using {usual}'s, as SpanBERT does.")
+    return load_tokenizer(usual)
+
+
+def _fit_vocabulary(weights: Weights, pieces: int, name: str) -> None:
+    rows = len(weights[EMBEDDINGS])
+    if rows == pieces:
+        return
+    if rows not in (-(-pieces // multiple) * multiple for multiple in (8, 64, 128)):
+        raise UserError(
+            f"The vocabulary does not match the weights of {name}: the tokenizer has {pieces:,} "
+            f"pieces and the embeddings {rows:,} rows. Use the tokenizer that it was trained with."
+        )
+    log.info(f"Leaving out the {rows - pieces} rows that pad the embeddings to a round size.")
+    for key in {EMBEDDINGS, "mlm.bias", "sbo.bias"} & weights.keys():
+        weights[key] = weights[key][:pieces]
+
+
+def _check_shapes(model: Pretrained) -> None:
+    """Of the encoder and the pre-training heads, and of the head of a task of ours."""
+    sections = {name: x for name, x in model.config.sections.items() if name == model.config.task}
+    config = dataclasses.replace(model.config, sections=sections)
+    for name in {TASKS.default, config.task} & TASKS.our_names():
+        task = TASKS[name](config, model.metadata)
+        build = functools.partial(task.build_model, len(model.tokenizer.pieces), Execution())
+        for key, expected in AbstractModel(build).shapes.items():
+            if (found := model.weights.get(key, expected).shape) != expected.shape:
+                raise UserError(
+                    f"{model.name} does not have the architecture that it names: {key} has the "
+                    f"shape {found}, not {expected.shape}. Copy the model again."
+                )

@@ -1,0 +1,37 @@
+"""Joins what an architecture and a task declare into the layout of a Hugging Face folder."""
+
+import hashlib
+import re
+
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.models.architecture import Architecture
+from spanbert_jax.models.tensor_names import TensorNames
+from spanbert_jax.models.weights import Weights, module_of
+from spanbert_jax.tasks.base import BaseTask
+
+# An export of ours keeps what transformers has no place for under this key of config.json.
+EXTRAS_KEY, EXTRAS_VERSION = "spanbert_jax", 2
+
+
+def tasks_with(head: str | None) -> dict[str, type[BaseTask]]:
+    """Those that use a head of transformers'."""
+    tasks = {name: TASKS[name] for name in TASKS.entries}
+    return {name: task for name, task in tasks.items() if head and task.transformers_head == head}
+
+
+def tensor_names(architecture: type[Architecture], head: str | None) -> TensorNames:
+    """Of the encoder, the pre-training heads, and one further head."""
+    pretraining, own = TASKS[TASKS.default], {}
+    for task in tasks_with(head).values():
+        names = architecture.head_tensors[str(head)]
+        own = {re.sub("^output", str(task.output_module), ours): x for ours, x in names.items()}
+    masked = architecture.head_tensors[pretraining.transformers_head]
+    if set(masked.values()) & set(own.values()):  # The two heads would share a layer.
+        masked = {}
+    return architecture.tensors | masked | pretraining.tensors | own
+
+
+def head_digest(weights: Weights, task: type[BaseTask]) -> str:
+    """Shows whether a head was trained further."""
+    names = sorted(name for name in weights if module_of(name) == task.output_module)
+    return hashlib.sha256(b"".join(weights[name].tobytes() for name in names)).hexdigest()

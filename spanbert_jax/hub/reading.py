@@ -1,0 +1,167 @@
+"""Opens a model by whatever names it, and fits its weights to a model that is to be trained."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub import tensor_files
+from spanbert_jax.hub.importing import import_model
+from spanbert_jax.models.weights import EMBEDDINGS, Pretrained, Weights, module_of
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import RunError, UserError
+from spanbert_jax.runtime.model_folder import ModelFolder
+from spanbert_jax.tasks.base import BaseTask
+from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.training.checkpoint_files import (
+    DamagedCheckpoint,
+    finished_steps,
+    read_record,
+    read_weights,
+)
+from spanbert_jax.training.job import Job
+from spanbert_jax.training.workdir import Workdir
+
+_MOST_READS = 10
+
+
+def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -> Pretrained:
+    """Takes a work directory, one of its checkpoints, a model's folder or file, or a hub name."""
+    path = storage.as_path(name)
+    tokenizer = load_tokenizer(tokenizer_name) if tokenizer_name else None
+    is_step = path.name.isdigit() and path.parent.name == "checkpoints"
+    workdir = Workdir(path.parent.parent if is_step else path)
+    with storage.failures("open", path):
+        is_file = path.is_file()
+    if is_file and path.name.lower().endswith(tensor_files.ARCHIVES):
+        with tensor_files.unpacked(path) as folder:
+            model = import_model(ModelFolder(folder), None, tokenizer)
+        return dataclasses.replace(model, name=str(path))
+    if is_file:
+        return import_model(ModelFolder(path.parent), path, tokenizer)
+    if not workdir.holds_a_run():
+        return import_model(ModelFolder(name), None, tokenizer)
+    model = _read_run(workdir, int(path.name) if is_step else None)
+    if tokenizer and tokenizer.pieces != model.tokenizer.pieces:
+        raise UserError(f"The vocabulary of {tokenizer_name} does not match that of {name}.")
+    return model
+
+
+def _read_run(workdir: Workdir, step: int | None) -> Pretrained:
+    """A run that is going on may delete a checkpoint while it is read. Then it has a newer one."""
+    for _ in range(_MOST_READS):
+        steps = finished_steps(workdir.checkpoints)
+        try:
+            return _read_step(
+                workdir, steps, _step_of_model(workdir, steps) if step is None else step
+            )
+        except DamagedCheckpoint as error:
+            if finished_steps(workdir.checkpoints) == steps:
+                raise UserError(f"{error} {_remedy(workdir, steps)}") from error
+    raise RunError(
+        f"The run in {workdir.path} deletes its checkpoints faster than they can be read. Wait "
+        "for its end, or raise its checkpoint.keep."
+    )
+
+
+def _step_of_model(workdir: Workdir, steps: list[int]) -> int:
+    """The checkpoint that the run stands for: its best, or else its newest."""
+    if not steps:
+        raise UserError(f"{workdir.path} has no checkpoint yet. Train it first.")
+    if workdir.results.exists() and (step := storage.read_json(workdir.results)["step"]) in steps:
+        return step
+    for step in reversed(steps):
+        try:
+            best = read_record(workdir.checkpoints, step).best
+        except DamagedCheckpoint as error:
+            if step == steps[0]:
+                raise
+            log.warning(f"{error} Looking at the one before.")
+            continue
+        if best and best.step not in steps:
+            raise DamagedCheckpoint(f"The best checkpoint, step {best.step}, is gone.")
+        break
+    step = best.step if best else step
+    log.warning(
+        f"The run in {workdir.path} is not finished: this is its model of step {step:,}. Run its "
+        "train command again to finish it."
+    )
+    return step
+
+
+def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
+    folder, config, tokenizer = workdir.checkpoints, workdir.config(), workdir.tokenizer()
+    if step not in steps:
+        raise UserError(f"{folder} has no step {step}. It has {', '.join(map(str, steps))}.")
+    if config is None or tokenizer is None:
+        raise UserError(f"{workdir.path} lacks its tokenizer. Copy the directory again.")
+
+    # Settings that validation tunes, such as a threshold, are among that step's figures.
+    metadata, best = workdir.metadata(), read_record(folder, step).best
+    if tuned := [key for key in metadata if best and key in best.figures]:
+        figures = best.figures if best and best.step == step else workdir.validation(step)
+        if figures:
+            metadata |= {key: figures[key] for key in tuned}
+        else:
+            log.warning(f"Step {step:,} was not validated, so its {tuned[0]} is not tuned.")
+    weights = read_weights(folder, step)
+    return Pretrained(
+        name=str(folder / str(step)),
+        config=config,
+        tokenizer=tokenizer,
+        metadata=metadata,
+        weights=weights,
+    )
+
+
+def _remedy(workdir: Workdir, steps: list[int]) -> str:
+    return (
+        "Run the train command again to go on from those that are whole, or name one of "
+        f"{workdir.checkpoints}/{{{','.join(map(str, steps[-10:]))}}}."
+    )
+
+
+def starting_weights(
+    source: Pretrained, task: BaseTask, job: Job, shapes: dict[str, Any]
+) -> Weights:
+    """The weights that are not to start at random. Says what became of each tensor."""
+    resized = (EMBEDDINGS, *(f"{module}." for module in task.rows_named_by))
+    unfit = [
+        f"{module_of(name)}."
+        for name in source.weights.keys() & shapes.keys()
+        if source.weights[name].shape != shapes[name].shape and not name.startswith(resized)
+    ]
+    for module, key in task.rows_named_by.items():
+        unfit += [f"{module}."] * (source.metadata.get(key, ()) != job.metadata.get(key))
+    if task.config.task not in TASKS.our_names() and source.metadata != job.metadata:
+        unfit.append(f"{task.config.task}.")  # What a user's head makes of its metadata is unknown.
+    loaded = {
+        name: value
+        for name, value in source.weights.items()
+        if name in shapes and not name.startswith(tuple(unfit))
+    }
+    report(source, loaded, new=shapes.keys() - loaded.keys())
+
+    tokens = loaded[EMBEDDINGS]
+    if added := shapes[EMBEDDINGS].shape[0] - len(tokens):
+        log.info(f"  new: {added} rows of encoder.tokens, for the task's own tokens")
+        rng = np.random.default_rng(task.config.seed)
+        rows = rng.normal(tokens.mean(0), tokens.std(0), (added, tokens.shape[1]))
+        loaded[EMBEDDINGS] = np.concatenate([tokens, rows], dtype=np.float32)
+    mended = task.architecture.for_finetuning(source.weights) if task.is_finetuning else {}
+    return {name: x for name, x in (job.new_weights | loaded | mended).items() if name in shapes}
+
+
+def report(source: Pretrained, loaded: Iterable[str], new: Collection[str] = ()) -> None:
+    loaded = set(loaded)
+    unused = [*(source.weights.keys() - loaded), *source.unused]
+    if not new and not unused:
+        log.info(f"Weights from {source.name}: all loaded.")
+        return
+    log.info(f"Weights from {source.name}:")
+    for title, names in [("loaded", loaded), ("new", new), ("unused", unused)]:
+        if modules := sorted({".".join(name.split(".")[:-1][:2]) + ".*" for name in names}):
+            log.info(f"  {title}: {', '.join(modules)}")

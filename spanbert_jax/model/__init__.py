@@ -1,1 +1,0 @@
-"""The encoder and the pre-training heads, as Flax NNX modules."""

@@ -1,0 +1,102 @@
+"""What all encoders share. They work on rows that may hold several blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float, Int
+
+from spanbert_jax.config.schema import ModelConfig
+from spanbert_jax.models.dropout import DropoutKeys, fork
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import embedding
+
+Hidden = Float[Array, "batch length hidden"]
+Ids = Int[Array, "batch length"]
+
+_KEPT = "kept"
+
+
+class BaseEncoder(nnx.Module):
+    """Token ids in, one vector per token out. An architecture adds its layers and `encode`."""
+
+    def __init__(
+        self, config: ModelConfig, vocab_size: int, execution: Execution, rngs: nnx.Rngs
+    ) -> None:
+        self.config, self.execution = config, execution
+        self.tokens = embedding(vocab_size, config.hidden_size, rngs)
+
+    def __call__(
+        self,
+        tokens: Ids,
+        segment_ids: Ids | None = None,
+        *,
+        token_types: Ids | None = None,
+        dropout_keys: DropoutKeys = None,
+    ) -> Hidden:
+        """Encodes rows of ids.
+
+        Args:
+          tokens: The ids, with the special tokens.
+          segment_ids: A run of equal values is encoded as if it stood alone. Give padding its own.
+          token_types: 1 in the second text of a pair.
+          dropout_keys: Two random uint32 for each row, which switch dropout on.
+
+        Returns:
+          The last layer's vector for each token.
+        """
+        if tokens.shape[1] > self.config.max_positions:
+            raise ValueError(
+                f"Rows of {tokens.shape[1]} tokens exceed the model's "
+                f"{self.config.max_positions} positions."
+            )
+        segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
+        return self.execution.shard_rows(self.encode(tokens, segments, token_types, dropout_keys))
+
+    def encode(
+        self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
+    ) -> Hidden:
+        raise TypeError("Each architecture's encoder defines this.")
+
+    def run_layers(self, layers: Any, x: Hidden, segment_ids: Ids, keys: DropoutKeys) -> Hidden:
+        """`layers` is one module whose weights are stacked on a first axis."""
+        structure, weights = nnx.split(layers)
+        numbered = (jnp.arange(len(jax.tree.leaves(weights)[0])), weights)
+
+        def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
+            index, layer_weights = layer
+            return nnx.merge(structure, layer_weights)(x, segment_ids, fork(keys, index)), None
+
+        body = run_layer
+        if self.execution.remat:
+            body = jax.checkpoint(run_layer)
+        elif self.execution.remat_cheap_parts:
+            policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+            body = jax.checkpoint(
+                run_layer, policy=policy, prevent_cse=not self.execution.scan_layers
+            )
+        if self.execution.scan_layers:
+            return jax.lax.scan(body, x, numbered)[0]
+        leaves, tree = jax.tree.flatten(numbered)
+        body = jax.jit(body)  # Traced once for all the layers.
+        for layer in zip(*map(jnp.unstack, leaves), strict=True):
+            x, _ = body(x, jax.tree.unflatten(tree, layer))
+        return x
+
+
+def stacked(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.Rngs) -> Any:
+    return nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
+
+
+def keep(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Marks what `remat_cheap_parts` keeps for the backward pass."""
+    return checkpoint_name(x, _KEPT)
+
+
+def positions_in_segments(segment_ids: Ids) -> Ids:
+    index = jnp.arange(segment_ids.shape[1])
+    opens_segment = segment_ids != jnp.roll(segment_ids, 1, axis=1)
+    return index - jax.lax.cummax(jnp.where(opens_segment, index, 0), axis=1)

@@ -1,0 +1,58 @@
+"""Flax's layers with BERT's settings: float32 weights, computed in the execution's dtype."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from spanbert_jax.models.execution import Execution, cpu_dot_general
+
+_INIT = nnx.initializers.normal(stddev=0.02)
+
+
+def dense(
+    inputs: int,
+    outputs: int,
+    execution: Execution,
+    rngs: nnx.Rngs,
+    kind: type[nnx.Linear] = nnx.Linear,
+) -> nnx.Linear:
+    product: Any = cpu_dot_general if execution.cpu_gradients else jax.lax.dot_general
+    return kind(
+        inputs, outputs, kernel_init=_INIT, dtype=execution.dtype, dot_general=product, rngs=rngs
+    )
+
+
+def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
+    # Looked up in float32, so that the gradients of a frequent row also add up in float32.
+    return nnx.Embed(rows, size, embedding_init=_INIT, rngs=rngs)
+
+
+def layer_norm(size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(
+        size, epsilon=1e-12, use_fast_variance=False, dtype=execution.dtype, rngs=rngs
+    )
+
+
+@jax.checkpoint
+def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The exact GELU. `jax.nn.gelu` defaults to tanh, and its exact form uses the slower erfc."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+def cross_entropy(
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*#batch"]
+) -> Float[Array, "*batch"]:
+    labels = jnp.broadcast_to(labels, logits.shape[:-1])
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    """On the host, over the first axis."""
+    wide = scores.astype(np.float64)
+    return wide - np.logaddexp.reduce(wide, axis=0)

@@ -1,0 +1,1 @@
+"""What any command needs of the machine: storage, text files, other hosts, locks and messages."""

@@ -1,0 +1,175 @@
+"""Joins the processes of a job, and lets them succeed or fail together."""
+
+import json
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import RunError, UserError
+
+# How long the others wait for a silent host before they end with an error.
+HEARTBEAT_SECONDS = 60
+# Slices are installed and started one after another, which takes longer than JAX's five minutes.
+_START_SECONDS = 3600
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_MESSAGE_BYTES = 2**14
+
+
+def connect(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+) -> None:
+    """Joins the job that the arguments, Cloud TPU or Slurm describe. Otherwise does nothing."""
+    options = cluster_options(coordinator_address, num_processes, process_id)
+    if options is None:
+        return
+    # JAX's own SIGTERM handler would swallow the signal until the loop installs ours.
+    jax.config.update("jax_enable_preemption_service", False)
+    log.info(f"Waiting for the job's other hosts, for up to {_START_SECONDS // 60} minutes.")
+    jax.distributed.initialize(
+        **options,
+        initialization_timeout=_START_SECONDS,
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+    )
+    # A TPU numbers its hosts by their place in the slice, so host 0 need not be worker 0.
+    log.info(
+        f"This is host {index()} of {count()}. Progress is logged by host 0, which is "
+        f"{on_leader(socket.gethostname)}, and in the work directory's metrics.jsonl."
+    )
+    if not is_leader():
+        log.setLevel(logging.ERROR)
+
+
+def check_connected() -> None:
+    """A TPU pod finds its chips by itself, and each of its hosts would then act as the leader."""
+    if jax.process_count() != count():
+        raise UserError(
+            f"This is one of {jax.process_count()} hosts, which have not been joined. Call "
+            "jax.distributed.initialize() on each, before any other use of JAX."
+        )
+
+
+def cluster_options(
+    coordinator_address: str | None, num_processes: int | None, process_id: int | None
+) -> dict[str, Any] | None:
+    """Arguments for `jax.distributed.initialize`, found without touching the network."""
+    if (coordinator_address, num_processes, process_id) == (None, None, None):
+        if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+            return {"cluster_detection_method": "slurm", "local_device_ids": _own_slurm_gpus()}
+        return {} if _may_be_tpu_pod() else None
+    if coordinator_address is None or num_processes is None or process_id is None:
+        raise UserError("Give --coordinator_address, --num_processes and --process_id together.")
+    host, _, port = coordinator_address.rpartition(":")
+    if not (host and port.isdigit()):
+        raise UserError(f"--coordinator_address must be HOST:PORT, not {coordinator_address}.")
+    if not 0 <= process_id < num_processes:
+        raise UserError(f"--process_id must be from 0 to {num_processes - 1}, not {process_id}.")
+    return {
+        "coordinator_address": coordinator_address,
+        "coordinator_bind_address": coordinator_address if host in _LOOPBACK else None,
+        "num_processes": num_processes,
+        "process_id": process_id,
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def index() -> int:
+    # Asking JAX starts its backend, which would take the TPU from a run just to prepare a corpus.
+    return jax.process_index() if jax.distributed.is_initialized() else 0
+
+
+def count() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
+def is_leader() -> bool:
+    return index() == 0
+
+
+def together(work: Callable[[], Any]) -> list[Any]:
+    """Runs `work` on every host and returns all the (JSON) results, or raises on all."""
+    if count() == 1:
+        return [work()]
+    try:
+        outcome = {"result": work()}
+    except (UserError, RunError) as error:
+        outcome = {"error": str(error)[:2000], "by_user": isinstance(error, UserError)}
+    outcomes = list(map(json.loads, _exchange(json.dumps(outcome).encode())))
+    for outcome in outcomes:
+        if "error" in outcome:
+            raise (UserError if outcome["by_user"] else RunError)(outcome["error"])
+    return [outcome["result"] for outcome in outcomes]
+
+
+def on_leader(work: Callable[[], Any]) -> Any:
+    """Runs `work` on the first host, while the others wait for its result or its error."""
+    return together(lambda: work() if is_leader() else None)[0]
+
+
+def check_shared(folder: storage.Path, remedy: str) -> None:
+    """Proves that every host can write to the folder, and sees what the first one writes."""
+    together(lambda: storage.check_writable(folder))
+    if count() == 1:
+        return
+    probe = folder / on_leader(lambda: f".shared-{uuid.uuid4().hex}")
+    on_leader(lambda: storage.write_bytes(probe, b"shared"))
+    seen = together(probe.exists)
+    on_leader(probe.unlink)
+    if not all(seen):
+        raise UserError(f"The hosts do not share {folder}. {remedy} a gs:// path or a shared disk.")
+
+
+def cache_folder(chosen: str | None, workdir: storage.Path | None = None) -> storage.Path:
+    """For prepared corpora, trained tokenizers and compiled programs. All hosts must see it."""
+    if chosen:
+        return storage.as_path(chosen)
+    if count() == 1:
+        return storage.local_cache()
+    if workdir is None:
+        raise UserError("Several hosts need a folder that all of them see. Set cache_dir.")
+    return workdir / "cache"
+
+
+def _exchange(message: bytes) -> list[bytes]:
+    """Every host's message. One that outgrows the usual size takes a second round."""
+    size, framed = _MESSAGE_BYTES, len(message).to_bytes(8, "little") + message
+    while True:
+        rows = multihost_utils.process_allgather(np.frombuffer(framed[:size].ljust(size), np.uint8))
+        longest = 8 + max(int.from_bytes(row[:8].tobytes(), "little") for row in rows)
+        if longest <= size:
+            return [row[8:].tobytes() for row in rows]
+        size = 1 << longest.bit_length()
+
+
+def _own_slurm_gpus() -> list[int] | None:
+    """JAX picks a GPU by the task's rank, but a task that has GPUs of its own sees them from 0."""
+    visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    are_own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ
+    if not visible or not are_own or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    return list(range(len(visible)))
+
+
+def _may_be_tpu_pod() -> bool:
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not _has_tpu_chips():
+        return False
+    # Colab, Kaggle and GKE list the workers; a TPU VM leaves that to its metadata server.
+    workers = os.environ.get("TPU_WORKER_HOSTNAMES")
+    return workers is None or "," in workers or int(os.environ.get("MEGASCALE_NUM_SLICES", 1)) > 1
+
+
+def _has_tpu_chips() -> bool:
+    # JAX's public detection asks the metadata server wherever libtpu is installed. This reads /sys.
+    from jax._src import hardware_utils
+
+    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0

@@ -1,0 +1,167 @@
+"""What every task declares. Commands, the hub and `load` reach tasks only through this."""
+
+import abc
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+from flax import nnx
+from jax.sharding import Mesh
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.tensor_names import TensorNames
+from spanbert_jax.models.weights import Metadata, Pretrained, Weights
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import check_unicode
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.training.inference import Forward, encoder_forward
+from spanbert_jax.training.job import Batch, Job, Metrics, Objective
+
+Text = str | Sequence[str]
+
+
+class BaseTask(abc.ABC):
+    """`metadata` is empty until the training data has been seen, or a trained model supplies it."""
+
+    is_finetuning: ClassVar[bool] = True
+    methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
+    # What a trial trains on, if it needs none of the user's data.
+    trial_data: ClassVar[Settings] = {}
+    # What `evaluate` sets unless a flag does, so that all models are measured alike.
+    evaluation_settings: ClassVar[Settings] = {}
+
+    # The export mapping. Modules that it does not name are exported under our names.
+    transformers_head: ClassVar[str | None] = None  # As in the name of transformers' class.
+    output_module: ClassVar[str | None] = None  # Ours for that head's last layer.
+    tensors: ClassVar[TensorNames] = {}  # Of further modules, whatever the architecture.
+    tied_tensors: ClassVar[dict[str, str]] = {}
+    # Modules with a row for each item of a list in the metadata. They suit only the same list.
+    rows_named_by: ClassVar[dict[str, str]] = {}
+
+    model: Pretrained  # Set by `task_of`, for the methods that use a trained model.
+
+    def __init__(self, config: Config, metadata: Metadata) -> None:
+        self.config, self.metadata = config, metadata
+        self.architecture = architecture_of(config.model)
+
+    # Training.
+
+    def check_start(self, mesh: Mesh) -> None:
+        """Refuses a config that cannot work, before any data is read."""
+
+    def check_files(self) -> None:
+        """Refuses files that cannot be read, if that is quick to find out."""
+
+    @abc.abstractmethod
+    def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
+        """Reads the data. The tokenizer is that of `init_from` or of the run that is resumed."""
+
+    @abc.abstractmethod
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    def main_metric(self) -> str | None:
+        """The one that chooses the best checkpoint. None keeps the last."""
+
+    # The commands that look at a config.
+
+    def prepare(self, tokenizer: Tokenizer | None) -> dict[str, Any]:
+        raise self._lacks("prepare")
+
+    def inspect(self, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
+        raise self._lacks("inspect")
+
+    def for_planning(self, vocab_size: int) -> tuple[Objective, Batch]:
+        """An objective that needs no data, and the shapes of one of its rows."""
+        raise self._lacks("plan")
+
+    # The commands that use a trained model.
+
+    @abc.abstractmethod
+    def evaluate(self, data: str) -> Metrics: ...
+
+    @abc.abstractmethod
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        """`flags` has those that the task declared and the user gave."""
+
+    def score(self, gold: str, predictions: storage.Path) -> Metrics:
+        raise self._lacks("score")
+
+    @classmethod
+    def variants(cls) -> dict[str, Settings]:
+        """Further names that `score --task` takes, and the keys that each stands for."""
+        return {}
+
+    # Models from transformers.
+
+    @classmethod
+    def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata | None:
+        """The metadata for a `transformers_head` with this config.json, or None to leave it."""
+
+    @classmethod
+    def imported_keys(cls, weights: Weights) -> Settings:
+        """Those that the shapes of `tensors` decide."""
+        return {}
+
+    def lasting_metadata(self) -> Metadata:
+        """The part that still holds after the head was trained further elsewhere."""
+        return {}
+
+    def exported_config(self) -> dict[str, Any]:
+        """The task's part of a config.json."""
+        return {}
+
+    @functools.cached_property
+    def encode_inputs(self) -> Forward:
+        """The trained encoder alone."""
+        return encoder_forward(self.model)
+
+    def _lacks(self, command: str) -> UserError:
+        return UserError(
+            f"`spanbert {command}` does not take the task {self.config.task}. To check a config, "
+            "run `spanbert train` with --trial."
+        )
+
+
+def new_task(config: Config, metadata: Metadata | None = None) -> BaseTask:
+    return TASKS[config.task](config, metadata or {})
+
+
+def task_of(model: Pretrained, name: str | None = None) -> Any:
+    """The model's own task, or the one that is named, ready to use the model."""
+    if (name := name or model.config.task) not in TASKS.entries:
+        raise UserError(
+            f"{model.name} is a model of the task {name}, whose code is never run unless you name "
+            "it. Add --config=FILE, or in Python load(..., config=FILE)."
+        )
+    task = TASKS[name](model.config, model.metadata)
+    task.model = model
+    return task
+
+
+def listed(texts: Text) -> list[str]:
+    """A model's methods take a string or a list of them."""
+    items = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    for index, text in enumerate(items):
+        if not isinstance(text, str):
+            raise UserError(f"Text {index} is {type(text).__name__}. Give strings.")
+        check_unicode(text, f"Text {index}")
+    return items
+
+
+def paired(first: Text, second: Text | None) -> list[tuple[str, ...]]:
+    left = listed(first)
+    if second is None:
+        return [(text,) for text in left]
+    right = listed(second) * (len(left) if isinstance(second, str) else 1)
+    if len(left) != len(right):
+        raise UserError(f"The two lists have {len(left)} and {len(right)} texts. Make them equal.")
+    return list(zip(left, right, strict=True))
+
+
+def shaped_like(texts: Text, results: list[Any]) -> Any:
+    return results[0] if isinstance(texts, str) else results

@@ -1,0 +1,218 @@
+"""Finds the mentions of a document, and which of them refer to the same thing."""
+
+import functools
+import hashlib
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+from flax import nnx
+from jax.sharding import Mesh
+
+from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import Metadata
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import Text, listed, shaped_like
+from spanbert_jax.tasks.coref import files
+from spanbert_jax.tasks.coref.documents import Clusters, Document
+from spanbert_jax.tasks.coref.inference import DocumentInference, Prediction
+from spanbert_jax.tasks.coref.metrics import coreference_metrics
+from spanbert_jax.tasks.coref.model import CoreferenceModel, antecedent_losses, mention_losses
+from spanbert_jax.tasks.coref.plain_text import as_document
+from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
+from spanbert_jax.tasks.coref.segments import (
+    Row,
+    Segmented,
+    Window,
+    segmented,
+    shape_for,
+    stack_rows,
+)
+from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
+from spanbert_jax.tasks.finetuning.files import DataFile, has_distinctive_format
+from spanbert_jax.tasks.plain_text import checked_output, files_of, read_plain_texts
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.training.inference import Forward
+from spanbert_jax.training.job import Batch, Mean, Measures, Metrics
+from spanbert_jax.training.mesh import row_sharding
+from spanbert_jax.training.step import Trainer, padded_rows
+
+# A corpus that does not mark singletons may still have a few, by mistake.
+_LEAST_SINGLETON_SHARE = 0.05
+_ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
+
+
+class Coreference(Finetuning[Document]):
+    """The metadata has the training data's `genres`, and whether it has `singletons`."""
+
+    formats, methods = files.FORMATS, ("resolve",)
+    rows_named_by: ClassVar = {"coref.genres": "genres"}
+
+    def resolve(self, texts: Text) -> Any:
+        """Finds the mentions that refer to the same thing, in a text of any length.
+
+        Args:
+          texts: A string or a list.
+
+        Returns:
+          A `Resolution` for a string, and a list of them for a list.
+        """
+        items = listed(texts)
+        parsed = [as_document(text, f"Text {index}") for index, text in enumerate(items)]
+        answers = self.answers_for([document for document, _ in parsed])
+        offsets = [own for _, own in parsed]
+        return shaped_like(texts, list(map(Resolution.from_words, items, offsets, answers)))
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        paths = files_of(source)
+        if not paths or any(map(self._is_corpus, paths)):
+            if flags:
+                raise UserError("--replace and --html are for plain text. Leave them out.")
+            super().predict_files(source, output, flags)
+            return
+        page = checked_output(flags["html"], "--html", source) if "html" in flags else None
+        if page == output:
+            raise UserError("--html and --output name the same file. Name two.")
+        texts = dict(read_plain_texts(source, self.config.data.text_field, by_line=False))
+        resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
+        write_resolutions(resolved, output, "replace" in flags, page)
+
+    def find(self, names: Iterable[str], key: str) -> list[DataFile]:
+        """All the files are one corpus, as most hold a single document."""
+        found = super().find(names, key)
+        if odd := next((x for x in found if x.is_tfds or (x.half and found[1:])), None):
+            raise UserError(f"{odd.name}: coreference is read from whole files. Name some.")
+        paths = [file.path for file in found]
+        languages = {x for path in paths for x in re.findall(_ONTONOTES_LANGUAGE, str(path))}
+        if len(languages) > 1:
+            log.warning(
+                f"{key} mixes OntoNotes' {' and '.join(sorted(languages))} documents. For English "
+                "alone, name data/english/**/*gold_conll."
+            )
+        return [DataFile(", ".join(map(str, paths)), paths, found[0].half)]
+
+    def parse(self, file: DataFile) -> Iterable[Document]:
+        return files.read_documents(file.paths)
+
+    def learn(self, examples: Sequence[Document], tokenizer: Tokenizer) -> Tokenizer:
+        sizes = [len(cluster) for example in examples for cluster in example.clusters or []]
+        if not sizes:
+            raise UserError("data.train has no mention at all. Name a labelled corpus.")
+        self.metadata["genres"] = sorted({example.genre for example in examples if example.genre})
+        self.metadata["singletons"] = sizes.count(1) >= _LEAST_SINGLETON_SHARE * len(sizes)
+        log.info(
+            f"data.train: {counted(sum(sizes), 'mention')} in {counted(len(sizes), 'cluster')}, "
+            f"with {counted(sizes.count(1), 'singleton')}."
+        )
+        return tokenizer
+
+    def training_set(self, examples: Sequence[Document], tokenizer: Tokenizer) -> TrainingSet:
+        documents = [x for x in self._segmented(examples, tokenizer) if x.segments]
+        digest = hashlib.sha256()
+        for each in documents:
+            for values in (each.ids, each.sentence_starts, each.speakers, each.mentions):
+                digest.update(values.astype("<i4").tobytes())
+        return TrainingSet(
+            len(documents), digest.hexdigest(), functools.partial(_batches, documents)
+        )
+
+    def build_model(
+        self, vocab_size: int, execution: Execution, rngs: nnx.Rngs
+    ) -> CoreferenceModel:
+        encoder = self.architecture.encoder(vocab_size, execution, rngs)
+        return CoreferenceModel(encoder, self.config.coref, len(self.metadata["genres"]), rngs)
+
+    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
+        scores, is_real = model(batch, dropout_keys), batch["spans_to_keep"] > 0
+        losses = {"antecedent_loss": jax.vmap(antecedent_losses)(scores, batch).sum(axis=1)}
+        if self.config.coref.mention_loss or self._has_singletons:
+            losses["mention_loss"] = jax.vmap(mention_losses)(scores, batch).sum(axis=(1, 2))
+        means = {name: Mean(total, is_real) for name, total in losses.items()}
+        return Measures(batch["segment_ids"].sum(axis=(1, 2)), means)
+
+    def inference(self, vocab_size: int, mesh: Mesh) -> DocumentInference:
+        return DocumentInference(functools.partial(self.build_model, vocab_size), self.config, mesh)
+
+    def predictions(
+        self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[Document]
+    ) -> list[Prediction]:
+        return forward(self._segmented(examples, tokenizer))
+
+    def validation_loss(self, examples: Sequence[Document], predictions: list[Prediction]) -> float:
+        return sum(prediction.loss for prediction in predictions) / len(predictions)
+
+    def decide(self, example: Document, prediction: Prediction, metadata: Metadata) -> Clusters:
+        return [cluster for cluster in prediction.clusters if self._has_singletons or cluster[1:]]
+
+    def main_metric(self) -> str:
+        return "conll_f1"
+
+    def metrics(self, examples: Sequence[Document], answers: list[Clusters]) -> Metrics:
+        return coreference_metrics([example.clusters or [] for example in examples], answers)
+
+    def check_writable(self, examples: Sequence[Document]) -> None:
+        files.check_one_format(examples)
+
+    def write_answers(
+        self, path: storage.Path, examples: Sequence[Document], answers: list[Clusters]
+    ) -> None:
+        files.write_documents(path, examples, answers)
+
+    def read_answers(self, path: storage.Path, examples: Sequence[Document]) -> list[Clusters]:
+        (file,) = self.find([str(path)], "--predictions")
+        return files.matching_clusters(files.read_documents(file.paths), examples)
+
+    def _is_corpus(self, path: storage.Path) -> bool:
+        is_named_so = "conll" in text_files.plain_suffix(path)
+        return is_named_so or bool(has_distinctive_format(path, self.formats))
+
+    @property
+    def _has_singletons(self) -> bool:
+        chosen = self.config.coref.singletons
+        return self.metadata["singletons"] if chosen is None else chosen
+
+    def _segmented(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Segmented]:
+        documents = [
+            segmented(x, tokenizer, self.config, self.metadata["genres"]) for x in examples
+        ]
+        if unreachable := sum(document.unreachable for document in documents):
+            total = unreachable + sum(len(document.mentions) for document in documents)
+            self._warn_once(
+                f"{unreachable:,} of {counted(total, 'gold mention')} cannot be candidates: they "
+                f"are longer than coref.max_span_length ({self.config.coref.max_span_length} "
+                "pieces), or cross a sentence or segment. They count against recall."
+            )
+        return documents
+
+    @functools.cached_property
+    def _warn_once(self) -> Any:
+        return functools.cache(log.warning)
+
+
+def _batches(documents: Sequence[Segmented], trainer: Trainer, updates: range) -> Iterator[Batch]:
+    """Each document of a step gives a random run of its segments."""
+    config, sharding = trainer.config, row_sharding(trainer.mesh)
+    size, most = config.train.batch_size, config.coref.training_segments
+    order = shuffled_order(len(documents), config.seed)
+    own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
+
+    def window(position: int) -> Window:
+        document = documents[order[position]]
+        count = min(most, document.segments)
+        first = int(
+            random.Random(f"{config.seed}/{position}").random() * (document.segments - count + 1)
+        )
+        return Window(document, range(first, first + count))
+
+    def read(number: int) -> Row:
+        windows = [window(n) for n in range(number * size, (number + 1) * size)]
+        shape = shape_for(windows, most, config.data.max_length)
+        return stack_rows(windows, own, shape, config.coref)
+
+    return serve(read, updates, sharding)

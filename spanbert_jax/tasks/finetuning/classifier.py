@@ -1,0 +1,216 @@
+"""A linear layer on the pooled [CLS], for labels or for a score. Several tasks share it."""
+
+import abc
+import dataclasses
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from spanbert_jax.data.listing import split_half
+from spanbert_jax.models.architecture import Architecture, EncoderModel
+from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import cross_entropy, dense, log_softmax
+from spanbert_jax.models.weights import Metadata
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import Text, paired, shaped_like
+from spanbert_jax.tasks.finetuning.examples import Example
+from spanbert_jax.tasks.finetuning.files import has_distinctive_format
+from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.plain_text import files_of, read_plain_texts, write_records
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.template import Input
+from spanbert_jax.training.inference import Forward
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification:
+    """The likeliest label and its probability. For a regression: no label, and the value."""
+
+    label: str | None
+    score: float
+    probabilities: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Labelled(Example):
+    label: str | None
+
+    @property
+    def gold(self) -> str | None:
+        return self.label
+
+
+L = TypeVar("L", bound=Labelled)
+
+
+class ClassifierModel(EncoderModel):
+    def __init__(
+        self,
+        architecture: Architecture,
+        vocab_size: int,
+        outputs: int,
+        execution: Execution,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(architecture, vocab_size, execution, rngs)
+        self.pooler = architecture.pooler("SequenceClassification", execution, rngs)
+        self.classifier = dense(architecture.config.hidden_size, outputs, Execution(), rngs)
+
+    def __call__(
+        self, rows: dict[str, Any], dropout_keys: DropoutKeys = None
+    ) -> Float[Array, "batch length outputs"]:
+        """Any token of a packed row may be a [CLS]; scoring all costs a twelfth of one layer."""
+        pooled = self.pooler(super().__call__(rows, fork(dropout_keys, 0)), rows["segment_ids"])
+        return self.classifier(dropout(pooled, self.encoder.config.dropout, fork(dropout_keys, 1)))
+
+
+class Classifying(Packed[L]):
+    """The metadata's `labels` lists the labels, or is None for a regression."""
+
+    methods = ("classify",)
+    transformers_head, output_module = "SequenceClassification", "classifier"
+    rows_named_by: ClassVar = {"classifier": "labels"}
+
+    @abc.abstractmethod
+    def from_text(self, texts: tuple[str, ...], location: str) -> L:
+        """An unlabelled example."""
+
+    def is_header(self, line: str) -> bool:
+        """Whether a file that starts with this line is a table, as opposed to plain text."""
+        return "\t" in line
+
+    @abc.abstractmethod
+    def encode(self, examples: Sequence[L], tokenizer: Tokenizer) -> list[Input]:
+        """One input for each example, without targets."""
+
+    def check(self, examples: Sequence[L]) -> None:
+        for example in examples:
+            self.target(example)
+
+    def target(self, example: L) -> float:
+        labels, label = self.metadata["labels"], example.label
+        assert label is not None
+        if labels is None:
+            return as_number(label, example.location)
+        if (known := known_label(label, labels)) is None:
+            raise UserError(
+                f"{example.location}: the label {label!r} was not seen in training, which had "
+                f"{', '.join(labels)}. Correct it, or add examples of it to data.train."
+            )
+        return labels.index(known)
+
+    def training_inputs(self, examples: Sequence[L], tokenizer: Tokenizer) -> list[Input]:
+        pairs = zip(self.encode(examples, tokenizer), examples, strict=True)
+        return [each._replace(targets=(self.target(example),)) for each, example in pairs]
+
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> ClassifierModel:
+        outputs = len(self.metadata["labels"]) if self.metadata["labels"] else 1
+        return ClassifierModel(self.architecture, vocab_size, outputs, execution, rngs)
+
+    def losses(
+        self, outputs: Float[Array, "batch length outputs"], rows: dict[str, Array]
+    ) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
+        targets = rows["targets"][..., 0]
+        if self.metadata["labels"] is None:
+            return jnp.square(outputs[..., 0] - targets), rows["is_first"]
+        return cross_entropy(outputs, targets.astype(jnp.int32)), rows["is_first"]
+
+    def predictions(
+        self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[L]
+    ) -> list[Classification]:
+        labels = self.metadata["labels"]
+        predictions = []
+        for output in forward(self.encode(examples, tokenizer)):
+            if labels is None:
+                predictions.append(Classification(None, float(output[0, 0]), {}))
+                continue
+            probabilities = dict(zip(labels, np.exp(log_softmax(output[0])).tolist(), strict=True))
+            best = labels[output[0].argmax()]
+            predictions.append(Classification(best, probabilities[best], probabilities))
+        return predictions
+
+    def validation_loss(self, examples: Sequence[L], predictions: list[Classification]) -> float:
+        targets = [self.target(example) for example in examples]
+        if self.metadata["labels"] is None:
+            return float(np.mean(np.square(np.subtract([x.score for x in predictions], targets))))
+        chances = [
+            list(x.probabilities.values())[int(t)]
+            for x, t in zip(predictions, targets, strict=True)
+        ]
+        return float(-np.mean(np.log(np.maximum(chances, np.finfo(float).tiny))))
+
+    def decide(self, example: L, prediction: Classification, metadata: Metadata) -> str:
+        return prediction.label or repr(prediction.score)
+
+    def classify(self, texts: Text, pairs: Text | None = None) -> Any:
+        """Gives the label or the score of a text, or of a pair of texts.
+
+        Args:
+          texts: A string or a list. Entities are marked as in `<e1>Ann</e1> runs <e2>Acme</e2>`.
+          pairs: The second text of each pair, or one for all.
+
+        Returns:
+          A `Classification` for a string, and a list of them for a list.
+        """
+        examples = [self.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
+        return shaped_like(texts, self.predictions_for(examples))
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        paths = files_of(source)
+        if not paths or split_half(source)[1] or not all(map(self._holds_lines, paths)):
+            return super().predict_files(source, output, flags)
+        texts = dict(read_plain_texts(source, self.config.data.text_field, by_line=True))
+        examples = [self.from_text((text,), location) for location, text in texts.items()]
+        results = zip(texts.values(), self.predictions_for(examples), strict=True)
+        return write_records(output, [{"text": x, **dataclasses.asdict(y)} for x, y in results])
+
+    def exported_config(self) -> dict[str, Any]:
+        labels = self.metadata["labels"] or ["score"]
+        return {
+            "id2label": dict(enumerate(labels)),
+            "label2id": {label: index for index, label in enumerate(labels)},
+            "problem_type": "single_label_classification" if labels[1:] else "regression",
+        }
+
+    def _holds_lines(self, path: storage.Path) -> bool:
+        if text_files.plain_suffix(path) not in ("", ".txt") or text_files.is_json_lines(path):
+            return False
+        first = text_files.read_beginning(path).strip().partition("\n")[0]
+        return bool(first) and not (
+            self.is_header(first) or has_distinctive_format(path, self.formats)
+        )
+
+
+def known_label(label: str, labels: Sequence[str]) -> str | None:
+    """Allows for letter case, and for a spreadsheet's "1.0"."""
+    if label in labels:
+        return label
+    return next((known for known in labels if same_label(known) == same_label(label)), None)
+
+
+def same_label(label: str) -> str:
+    plain = unicodedata.normalize("NFKC", label).strip().casefold()
+    return plain.removesuffix(".0") if plain[:-2].lstrip("-").isdecimal() else plain
+
+
+def number_in(text: str) -> float | None:
+    try:
+        # "1,234" could be a decimal comma or a thousands mark, unless it cannot be the latter.
+        whole, comma, rest = text.partition(",")
+        number = float(f"{whole}.{rest}" if comma and (len(rest) != 3 or whole == "0") else text)
+    except ValueError:
+        return None
+    return number if np.isfinite(number) else None
+
+
+def as_number(text: str, location: str) -> float:
+    if (number := number_in(text)) is None:
+        raise UserError(f"{location}: {text!r} is not a plain number. Write a score such as 3.25.")
+    return number

@@ -1,1 +1,0 @@
-"""GLUE, and any other labelled texts or pairs of texts."""

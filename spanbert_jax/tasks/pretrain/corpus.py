@@ -1,0 +1,154 @@
+"""A pre-training corpus: its tokenizer, and its training and validation rows."""
+
+import dataclasses
+
+import numpy as np
+
+from spanbert_jax.config.registry import SCHEMES
+from spanbert_jax.config.schema import Config, DataConfig
+from spanbert_jax.data.batches import Rows
+from spanbert_jax.data.preparation import prepare_store
+from spanbert_jax.data.sources import Source, find_sources
+from spanbert_jax.data.store import Layout, StoreRows
+from spanbert_jax.data.tokenizer_training import trained_tokenizer
+from spanbert_jax.masking.masker import MaskingVocabulary
+from spanbert_jax.masking.schemes import PHRASE_FIELDS
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.pretrain.pairs import PairRows, has_several_documents
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.files import load_tokenizer
+
+_HELD_OUT_SHARE = 0.02
+_MOST_HELD_OUT_ROWS = 2048
+_WORRYING_UNKNOWN_SHARE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    tokenizer: Tokenizer
+    train: StoreRows
+    valid: StoreRows
+
+    @property
+    def digest(self) -> str:
+        return f"{self.train.store.digest}-{self.valid.store.digest}"
+
+    def fetch(self) -> None:
+        self.train.store.fetch()
+        self.valid.store.fetch()
+
+    def examples(self) -> tuple[Rows, Rows]:
+        """The training and validation rows as the model gets them."""
+        train, valid = self.train, self.valid
+        if not train.store.layout.for_pairs:
+            return train, valid
+        if not has_several_documents(train):
+            raise UserError(
+                "objective.nsp draws text from another document, and data.train has only one. Add "
+                "more, or set data.document_break."
+            )
+        others = valid if has_several_documents(valid) else train
+        return PairRows(train, train), PairRows(valid, others)
+
+
+def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None = None) -> Corpus:
+    """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
+    data, layout = config.data, layout_for(config)
+    train_sources = _find_on_every_host(data.train, data, "data.train")
+    if not train_sources:
+        raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
+    valid_sources = _find_on_every_host(data.valid, data, "data.valid")
+    if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
+        log.warning(f"{min(both)[0]} is in both data.train and data.valid.")
+    hosts.check_shared(cache, "Set cache_dir to")
+    if tokenizer is None and data.tokenizer:
+        tokenizer = load_tokenizer(data.tokenizer)
+    if tokenizer is None:
+        tokenizer = trained_tokenizer(train_sources, data.vocab_size, cache)
+    log.info(f"Tokenizer: {len(tokenizer.pieces):,} pieces.")
+
+    # The small one first: a mistake in it should not wait for the large one.
+    valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
+    train = open_rows(train_sources, tokenizer, layout, cache, "data.train")
+    return Corpus(tokenizer, train, valid) if valid else Corpus(tokenizer, *hold_out(train))
+
+
+def layout_for(config: Config) -> Layout:
+    SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
+    phrases = PHRASE_FIELDS.get(config.masking.scheme)
+    spacy_model = config.data.spacy_model if phrases else ""
+    separators = architecture_of(config.model).separators if config.objective.nsp else 1
+    return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
+
+
+def _find_on_every_host(names: tuple[str, ...], config: DataConfig, key: str) -> list[Source]:
+    sources: list[Source] = []
+
+    def find() -> list[int]:
+        sources[:] = sources or find_sources(names, config, key)
+        return [len(sources), sum(source.size for source in sources)]
+
+    hosts.on_leader(find)  # Alone at first, since finding a TFDS dataset may download it.
+    if len(set(map(tuple, hosts.together(find)))) > 1:
+        raise UserError(f"The hosts see different files as {key}. Put the corpus in a bucket.")
+    return sources
+
+
+def open_rows(
+    sources: list[Source], tokenizer: Tokenizer, layout: Layout, cache: storage.Path, key: str
+) -> StoreRows:
+    store = prepare_store(sources, tokenizer, layout, cache)
+    rows = StoreRows(store, tokenizer, len(store))
+    pieces, unknown = text_counts(rows).sum(), store.piece_counts[tokenizer.special.unknown]
+    if not pieces + unknown:
+        raise UserError(f"{key} is empty: its files hold no text. Name a corpus with text.")
+    if not pieces:
+        raise UserError(f"The tokenizer knows none of the text of {key}. Use another tokenizer.")
+    fill = 1 - store.piece_counts[tokenizer.special.pad] / store.piece_counts.sum()
+    log.info(
+        f"{key}: {counted(store.documents, 'document')}, {pieces + unknown:,} pieces, "
+        f"{counted(len(store), 'row')} of {layout.length} ({fill:.1%} full)."
+    )
+    for description, files in store.document_breaks.items():
+        log.info(f"  {counted(files, 'source')}: {description}")
+    if (share := unknown / (pieces + unknown)) > _WORRYING_UNKNOWN_SHARE:
+        log.warning(f"{share:.1%} of {key} is unknown to the tokenizer. Consider another one.")
+    return rows
+
+
+def hold_out(rows: StoreRows) -> tuple[StoreRows, StoreRows]:
+    """Sets evenly spaced rows aside for validation, the same ones for every seed."""
+    if len(rows) == 1:
+        log.warning("The corpus is a single row, so validation sees the training text.")
+        return rows, rows
+    count = min(max(1, round(_HELD_OUT_SHARE * len(rows))), _MOST_HELD_OUT_ROWS)
+    stride = len(rows) // count
+    log.info(f"Holding out {counted(count, 'row')} for validation, as data.valid is not set.")
+    train = dataclasses.replace(
+        rows, count=len(rows) - count, locate=lambda i: i + np.minimum(i // (stride - 1), count)
+    )
+    return train, dataclasses.replace(rows, count=count, locate=lambda i: (i + 1) * stride - 1)
+
+
+def text_counts(rows: StoreRows) -> np.ndarray:
+    """How often each piece occurs, with 0 for the special tokens."""
+    counts = rows.store.piece_counts.copy()
+    counts[list(rows.tokenizer.special)] = 0
+    return counts
+
+
+def unigram_entropy(rows: StoreRows) -> float:
+    """In nats: the loss of a model that has learnt nothing but how frequent each piece is."""
+    counts = text_counts(rows)
+    shares = counts[counts > 0] / counts.sum()
+    return float(-(shares * np.log(shares)).sum())
+
+
+def masking_vocabulary(rows: StoreRows) -> MaskingVocabulary:
+    ids = rows.tokenizer.special
+    return MaskingVocabulary.from_counts(
+        text_counts(rows), pad_id=ids.pad, cls_id=ids.cls, sep_id=ids.sep, mask_id=ids.mask
+    )

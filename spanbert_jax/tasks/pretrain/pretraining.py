@@ -1,0 +1,175 @@
+"""Pre-training as a task: its job, its commands, and the names of its heads' tensors."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.registry import LOSSES, SCHEMES
+from spanbert_jax.data.batches import training_batches
+from spanbert_jax.data.sources import BUILTIN_CORPUS
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.tensor_names import linear, norm, table
+from spanbert_jax.models.weights import EMBEDDINGS, Weights
+from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like
+from spanbert_jax.tasks.plain_text import read_plain_texts, write_records
+from spanbert_jax.tasks.pretrain.corpus import (
+    masking_vocabulary,
+    open_corpus,
+    text_counts,
+    unigram_entropy,
+)
+from spanbert_jax.tasks.pretrain.evaluation import evaluate_on_corpus, measure_rows
+from spanbert_jax.tasks.pretrain.fill import Filler, pretraining_heads
+from spanbert_jax.tasks.pretrain.inspection import shown_rows
+from spanbert_jax.tasks.pretrain.objective import PretrainingModel, SpanObjective
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.training.job import Batch, Job, Metrics
+from spanbert_jax.training.memory import check_fits
+from spanbert_jax.training.mesh import check_batch_divides, row_sharding
+from spanbert_jax.training.step import Trainer
+
+_NEW_HEAD_SCALE = 0.3
+_BYTES_PER_TOKEN = 16  # The least that a batch and its masks take.
+# As in the authors' checkpoint, so that one table reads theirs and our exports.
+_SBO = "cls.pair_target_predictions"
+
+
+class Pretraining(BaseTask):
+    is_finetuning, methods = False, ("fill",)
+    trial_data: ClassVar = {"data.train": BUILTIN_CORPUS, "data.valid": ()}
+    evaluation_settings: ClassVar = {"masking.scheme": "spans"}
+    transformers_head, output_module = "MaskedLM", "mlm"
+    tensors: ClassVar = {
+        **table("sbo.positions", f"{_SBO}.position_embeddings"),
+        **linear("sbo.first_dense", f"{_SBO}.mlp_layer_norm.linear1"),
+        **norm("sbo.first_norm", f"{_SBO}.mlp_layer_norm.layer_norm1"),
+        **linear("sbo.second_dense", f"{_SBO}.mlp_layer_norm.linear2"),
+        **norm("sbo.second_norm", f"{_SBO}.mlp_layer_norm.layer_norm2"),
+        "sbo.bias": (f"{_SBO}.bias",),
+        **linear("nsp", "cls.seq_relationship"),
+    }
+    tied_tensors: ClassVar = {f"{_SBO}.decoder.weight": EMBEDDINGS}
+
+    def check_start(self, mesh: Mesh) -> None:
+        rows, length = self.config.train.batch_size, self.config.data.max_length
+        check_batch_divides(rows, mesh)
+        needed = _BYTES_PER_TOKEN * rows * length // mesh.size
+        check_fits(mesh, needed, f"Batches of {rows:,} rows", "Lower train.batch_size")
+        self.check_files()
+
+    def check_files(self) -> None:
+        if not self.config.data.train:
+            raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
+        SCHEMES.entry(self.config.masking.scheme)
+        for name in self.config.objective.losses:
+            LOSSES.entry(name)
+
+    def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
+        config, corpus = self.config, open_corpus(self.config, cache, tokenizer)
+        log.info(f"Unigram entropy: {unigram_entropy(corpus.train):.3f} nats.")
+        hosts.together(corpus.fetch)
+        train, valid = corpus.examples()
+
+        def batches(trainer: Trainer, updates: range) -> Iterator[Batch]:
+            size, sharding = config.train.batch_size, row_sharding(trainer.mesh)
+            return training_batches(train, config.seed, size, updates, sharding)
+
+        return Job(
+            objective=SpanObjective(config, masking_vocabulary(corpus.train)),
+            tokenizer=corpus.tokenizer,
+            metadata={},
+            data_digest=corpus.digest,
+            epoch_size=len(corpus.train),
+            batches=batches,
+            validate=lambda trainer, params: measure_rows(trainer, params, valid).metrics(),
+            new_weights=_quiet_heads(text_counts(corpus.train), config.model.hidden_size),
+            validates_at_start=True,
+        )
+
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        return PretrainingModel(self.config, vocab_size, execution, rngs)
+
+    def prepare(self, tokenizer: Tokenizer | None) -> dict[str, Any]:
+        corpus = open_corpus(self.config, hosts.cache_folder(self.config.cache_dir), tokenizer)
+        return {
+            "store": str(corpus.train.store.folder),
+            "documents": corpus.train.store.documents,
+            "train_rows": len(corpus.train),
+            "valid_rows": len(corpus.valid),
+            "vocab_size": len(corpus.tokenizer.pieces),
+            "unigram_entropy": unigram_entropy(corpus.train),
+        }
+
+    def inspect(self, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
+        return shown_rows(self.config, tokenizer, as_json)
+
+    def for_planning(self, vocab_size: int) -> tuple[SpanObjective, Batch]:
+        objective = SpanObjective.without_data(self.config, vocab_size)
+        return objective, objective.row_shapes()
+
+    def evaluate(self, data: str) -> Metrics:
+        return evaluate_on_corpus(self.model, data)
+
+    def fill(self, texts: Text, *, top_k: int = 5) -> Any:
+        """Gives each head's candidates for each run of [MASK], which stands for that many pieces.
+
+        Args:
+          texts: A string or a list.
+          top_k: The number of candidates.
+
+        Returns:
+          A list of `Blank` for a string, and a list of those for a list.
+        """
+        return shaped_like(texts, self._filler(listed(texts), top_k))
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        pretraining_heads(self.model)
+        texts = list(read_plain_texts(source, self.config.data.text_field, by_line=True))
+        if not texts:
+            raise UserError(f"{source} is empty. Put a text with [MASK] on each line.")
+        if where := next((where for where, text in texts if "[MASK]" not in text), None):
+            raise UserError(
+                f"{where}: no [MASK]. This model fills blanks; for a task, fine-tune it."
+            )
+        records = []
+        for location, text in texts:
+            try:
+                blanks = [dataclasses.asdict(blank) for blank in self.fill(text)]
+            except UserError as error:
+                raise UserError(f"{location}: {error}") from error
+            records.append({"text": text, "blanks": blanks})
+        write_records(output, records)
+
+    @classmethod
+    def imported_keys(cls, weights: Weights) -> Settings:
+        names = "model.sbo_positions", "model.sbo_position_size"
+        return dict(zip(names, np.shape(weights.get("sbo.positions.embedding", 0)), strict=False))
+
+    @functools.cached_property
+    def _filler(self) -> Filler:
+        return Filler(self.model, self.encode_inputs)
+
+
+def _quiet_heads(piece_counts: np.ndarray, hidden_size: int) -> Weights:
+    """A new head on a trained encoder starts out predicting little but the pieces' frequencies.
+
+    At full scale its random scores would send large, meaningless gradients into the encoder.
+    """
+    smoothed = piece_counts + 0.5
+    bias = np.log(smoothed / smoothed.sum()).astype(np.float32)
+    scale = np.full(hidden_size, _NEW_HEAD_SCALE, np.float32)
+    return {
+        "mlm.bias": bias,
+        "mlm.norm.scale": scale,
+        "sbo.bias": bias,
+        "sbo.second_norm.scale": scale,
+    }

@@ -1,0 +1,262 @@
+"""One interface over SentencePiece and Hugging Face's `tokenizers`."""
+
+import abc
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import sentencepiece
+import tokenizers
+from jaxtyping import Bool, Int32, Integer
+from sentencepiece import sentencepiece_model_pb2
+
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.words import (
+    CONTINUATION_MARK,
+    SPACE_MARK,
+    Style,
+    WordRules,
+    join_pieces,
+)
+
+Ids = Int32[np.ndarray, " pieces"]
+Spans = list[tuple[int, int]]
+
+# The usual spellings of each special token. One that a vocabulary lacks is appended to it.
+_SPECIAL_NAMES = {
+    "pad": ("[PAD]", "<pad>"),
+    "unknown": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]", "<cls>", "<s>"),
+    "sep": ("[SEP]", "<sep>", "</s>"),
+    "mask": ("[MASK]", "<mask>"),
+}
+
+
+class SpecialIds(NamedTuple):
+    pad: int
+    unknown: int
+    cls: int
+    sep: int
+    mask: int
+
+
+class Tokenized(NamedTuple):
+    ids: Ids
+    offsets: Int32[np.ndarray, "pieces 2"]  # `[start, end)` in characters of the text.
+
+
+class Tokenizer(abc.ABC):
+    """Text is always plain text: a literal "[MASK]" in it never becomes the special token."""
+
+    file_name: ClassVar[str]
+
+    def __init__(
+        self, serialized: bytes, pieces: list[str], style: Style, unknown: int | None = None
+    ) -> None:
+        self.serialized, self.pieces, self.style = serialized, pieces, style
+        self._ids = {piece: index for index, piece in enumerate(pieces)}
+        self.special = SpecialIds(
+            **{
+                role: unknown if role == "unknown" and unknown is not None else self._special(names)
+                for role, names in _SPECIAL_NAMES.items()
+            }
+        )
+        self._reserved = [index for index in self.special if index != self.special.unknown]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.serialized).hexdigest()
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        """Without [CLS] and [SEP]. The work is done outside the GIL, so threads scale."""
+        encoded = self._encode(texts)
+        if encoded and np.isin(np.concatenate(encoded), self._reserved).any():
+            return [self._spell_out_reserved(ids)[0] for ids in encoded]
+        return encoded
+
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[Tokenized]:
+        """The same ids as `encode`. Offsets leave out the space before a word."""
+        results = []
+        for text, (ids, offsets) in zip(texts, self._encode_with_offsets(texts), strict=True):
+            if self.style == "sentencepiece":
+                offsets = [_visible_span(text, start, end) for start, end in offsets]
+            spelled, origins = self._spell_out_reserved(np.array(ids, np.int32))
+            results.append(Tokenized(spelled, np.array(offsets, np.int32).reshape(-1, 2)[origins]))
+        return results
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return join_pieces([self.pieces[index] for index in ids], self.style).strip()
+
+    def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
+        return self._word_rules.word_starts(ids)
+
+    @property
+    @abc.abstractmethod
+    def controls(self) -> list[int]:
+        """Ids that no text gives: special tokens and a task's own."""
+
+    @abc.abstractmethod
+    def with_controls(self, names: Sequence[str]) -> "Tokenizer":
+        """A copy with those of these tokens appended that it lacks."""
+
+    @abc.abstractmethod
+    def _encode(self, texts: Sequence[str]) -> list[Ids]: ...
+
+    @abc.abstractmethod
+    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]: ...
+
+    @functools.cached_property
+    def _word_rules(self) -> WordRules:
+        return WordRules(self.pieces, self.style, self._reserved, self.special.unknown)
+
+    def _special(self, names: tuple[str, ...]) -> int:
+        for name in names:
+            if name in self._ids:
+                return self._ids[name]
+        self.pieces.append(names[0])
+        return len(self.pieces) - 1
+
+    def _spell_out_reserved(self, ids: Ids) -> tuple[Ids, Ids]:
+        """Some vocabularies hold special tokens as ordinary pieces, which text can then match.
+
+        Returns the new ids, and for each the index of the id that it came from.
+        """
+        origins = np.arange(len(ids), dtype=np.int32)
+        if not (ids[:, None] == self._reserved).any():
+            return ids, origins
+        spellings = {
+            index: [self._ids.get(letter, self.special.unknown) for letter in self.pieces[index]]
+            for index in self._reserved
+        }
+        spelled = [spellings.get(index, [index]) for index in ids.tolist()]
+        return np.concatenate(spelled, dtype=np.int32), origins.repeat(list(map(len, spelled)))
+
+
+class SentencePieceTokenizer(Tokenizer):
+    file_name = "tokenizer.model"
+
+    def __init__(self, serialized: bytes, origin: str) -> None:
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor()
+            self._processor.load_from_serialized_proto(serialized)
+            pieces = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
+            unknown = self._processor.unk_id()
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise UserError(f"{origin} is not a SentencePiece model. Copy it again.") from error
+        super().__init__(serialized, pieces, "sentencepiece", unknown)
+        _check_spaces_open_pieces(self, origin)
+
+    @property
+    def controls(self) -> list[int]:
+        return list(filter(self._processor.is_control, range(self._processor.vocab_size())))
+
+    def with_controls(self, names: Sequence[str]) -> Tokenizer:
+        proto = parse_model(self.serialized)
+        for name in [*self.pieces[len(proto.pieces) :], *(n for n in names if n not in self._ids)]:
+            proto.pieces.add(piece=name, type="CONTROL")
+        return SentencePieceTokenizer(proto.SerializeToString(), self.file_name)
+
+    def _encode(self, texts: Sequence[str]) -> list[Ids]:
+        spaced = [" ".join(text.split()) for text in texts]
+        return self._processor.encode(spaced, return_type="numpy", num_threads=1)
+
+    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]:
+        spaced = [" ".join(text.split()) for text in texts]
+        encoded = self._processor.encode(spaced, return_type="offset_mapping")
+        for text, result in zip(texts, encoded, strict=True):
+            yield result["ids"], _in_original(text, result["offsets"])
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    file_name = "tokenizer.json"
+
+    def __init__(self, serialized: bytes, origin: str) -> None:
+        try:
+            self._backend = tokenizers.Tokenizer.from_buffer(serialized)
+        except Exception as error:  # The library raises the bare base class.
+            raise UserError(f"{origin} is not a tokenizer ({error}). Copy it again.") from error
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True
+        size = max(self._backend.get_vocab().values(), default=-1) + 1
+        pieces = [self._backend.id_to_token(index) or "" for index in range(size)]
+        super().__init__(serialized, pieces, _style_of(json.loads(serialized), origin))
+        if self.style == "sentencepiece":
+            _check_spaces_open_pieces(self, origin)
+
+    @property
+    def controls(self) -> list[int]:
+        added = self._backend.get_added_tokens_decoder()
+        return [index for index, token in added.items() if token.special]
+
+    def with_controls(self, names: Sequence[str]) -> Tokenizer:
+        backend = tokenizers.Tokenizer.from_buffer(self.serialized)
+        backend.add_special_tokens([*self.pieces[backend.get_vocab_size() :], *names])
+        return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name)
+
+    def _encode(self, texts: Sequence[str]) -> list[Ids]:
+        if self.style == "sentencepiece":
+            texts = [" ".join(text.split()) for text in texts]
+        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [np.array(encoding.ids, np.int32) for encoding in encodings]
+
+    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]:
+        respaced = self.style == "sentencepiece"
+        inputs = [" ".join(text.split()) if respaced else text for text in texts]
+        encodings = self._backend.encode_batch(inputs, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
+            offsets = encoding.offsets
+            yield encoding.ids, _in_original(text, offsets) if respaced else offsets
+
+
+def parse_model(serialized: bytes) -> Any:
+    """A SentencePiece model as its protocol buffer."""
+    return sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
+
+
+def _in_original(text: str, spans: Spans) -> Spans:
+    """Maps spans of `" ".join(text.split())` back to `text`."""
+    positions = [
+        position
+        for word in re.finditer(r"\S+", text)
+        for position in range(word.start(), word.end() + 1)
+    ]
+    return [(positions[start], positions[end]) for start, end in spans]
+
+
+def _visible_span(text: str, start: int, end: int) -> tuple[int, int]:
+    """A bare space mark, or one byte of a character, gets the character that it leads to."""
+    while start < end and text[start].isspace():
+        start += 1
+    return start, min(max(end, start + 1), len(text))
+
+
+def _style_of(description: dict, origin: str) -> Style:
+    model = description["model"]
+    steps = json.dumps([description.get("normalizer"), description.get("pre_tokenizer")])
+    if '"ByteLevel"' in steps:
+        raise _unusable(origin, "it is byte-level BPE, whose pieces straddle characters")
+    if model.get("continuing_subword_prefix") == CONTINUATION_MARK:
+        if description.get("pre_tokenizer") is None:
+            raise _unusable(origin, "it does not split text at spaces")
+        return "wordpiece"
+    if json.dumps(SPACE_MARK) in steps:
+        return "sentencepiece"
+    raise _unusable(origin, f"its pieces carry neither {CONTINUATION_MARK} nor {SPACE_MARK}")
+
+
+def _check_spaces_open_pieces(tokenizer: Tokenizer, origin: str) -> None:
+    for piece in tokenizer.pieces:
+        if SPACE_MARK in piece.lstrip(SPACE_MARK):
+            raise _unusable(origin, f"the piece {piece!r} runs on past the end of a word")
+
+
+def _unusable(origin: str, reason: str) -> UserError:
+    return UserError(
+        f"Word starts cannot be found with {origin}: {reason}. Use a WordPiece or SentencePiece "
+        "tokenizer, or leave data.tokenizer unset to train one."
+    )

@@ -1,0 +1,89 @@
+"""Turns any tokenizer of ours into one that transformers loads, and that gives the same ids."""
+
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.backends import (
+    HuggingFaceTokenizer,
+    SentencePieceTokenizer,
+    Tokenizer,
+    parse_model,
+)
+from spanbert_jax.tokenizers.words import SPACE_MARK
+
+# What `str.split` takes for white space.
+_SPACES = r"[\s\x{1c}-\x{1f}]+"
+_PROBE = " The  well-known café,\n“北京” (1984) 🙂 isn't ﬁne… "
+
+
+def to_tokenizers(tokenizer: Tokenizer, separators: int = 1) -> tokenizers.Tokenizer:
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        backend = _from_sentencepiece(parse_model(tokenizer.serialized))
+    else:
+        backend = tokenizers.Tokenizer.from_buffer(tokenizer.serialized)
+    backend.no_padding()
+    backend.no_truncation()
+    special, pieces = tokenizer.special, tokenizer.pieces
+    backend.add_special_tokens([pieces[index] for index in sorted({*special, *tokenizer.controls})])
+    cls, sep = pieces[special.cls], pieces[special.sep]
+    backend.post_processor = processors.TemplateProcessing(
+        single=f"{cls} $A {sep}",
+        pair=f"{cls} $A {(sep + ' ') * separators}$B:1 {sep}:1",
+        special_tokens=[(cls, special.cls), (sep, special.sep)],
+    )
+
+    converted = HuggingFaceTokenizer(backend.to_str().encode(), "the exported tokenizer")
+    ids = backend.encode(_PROBE, add_special_tokens=False).ids
+    if converted.pieces != pieces or ids != tokenizer.encode([_PROBE])[0].tolist():
+        raise UserError(
+            "This tokenizer has settings that transformers cannot reproduce, so an export would "
+            "give other ids. Use the model through spanbert_jax.load."
+        )
+    return backend
+
+
+def _from_sentencepiece(proto: Any) -> tokenizers.Tokenizer:
+    spec, trainer = proto.normalizer_spec, proto.trainer_spec
+    scored = [(piece.piece, piece.score) for piece in proto.pieces]
+    if trainer.model_type == trainer.UNIGRAM:
+        backend = tokenizers.Tokenizer(
+            models.Unigram(scored, trainer.unk_id, trainer.byte_fallback)
+        )
+    else:
+        ids = {piece: index for index, (piece, _) in enumerate(scored)}
+        ordinary = [piece for piece in proto.pieces if piece.type == piece.NORMAL]
+        # SentencePiece merges any pair that makes a piece, the best-scored piece first.
+        merges = [
+            (piece.piece[:cut], piece.piece[cut:])
+            for piece in sorted(ordinary, key=lambda piece: -piece.score)
+            for cut in range(1, len(piece.piece))
+            if piece.piece[:cut] in ids and piece.piece[cut:] in ids
+        ]
+        unknown = scored[trainer.unk_id][0]
+        backend = tokenizers.Tokenizer(
+            models.BPE(
+                ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=trainer.byte_fallback
+            )
+        )
+
+    steps = (
+        [normalizers.Precompiled(spec.precompiled_charsmap)] if spec.precompiled_charsmap else []
+    )
+    spaces = normalizers.Replace(tokenizers.Regex(_SPACES), " ")
+    backend.normalizer = normalizers.Sequence(
+        [spaces, *steps, spaces, normalizers.Strip(left=False)]
+    )
+    scheme = "first" if spec.add_dummy_prefix else "never"
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(SPACE_MARK, prepend_scheme=scheme)
+    backend.decoder = decoders.Sequence(
+        [
+            decoders.Replace(SPACE_MARK, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    return backend

@@ -1,0 +1,108 @@
+"""Optimisers and learning-rate schedules: ours, and the decorators that add a user's own."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES
+from spanbert_jax.config.schema import Config, TrainConfig
+from spanbert_jax.models.weights import Params
+
+Optimizer = Callable[..., optax.GradientTransformation]
+Schedule = Callable[..., optax.Schedule]
+
+
+def optimizer(build: Optimizer) -> Optimizer:
+    """A decorator that makes a function's name a value of `train.optimizer`.
+
+    Args:
+      build: Takes the learning rate, as an Optax schedule, and the `train` section of the config.
+        Returns any Optax optimiser, which is handed gradients that are already clipped. Its
+        keyword-only arguments become the keys of a config section with its name.
+    """
+    OPTIMIZERS.add_own(build)
+    return build
+
+
+def schedule(build: Schedule) -> Schedule:
+    """A decorator that makes a function's name a value of `train.schedule`.
+
+    Args:
+      build: Takes the `train` section of the config, with `steps` and `warmup_steps` worked out.
+        Returns an Optax schedule: the learning rate, given the number of updates that are done. Its
+        keyword-only arguments become the keys of a config section with its name.
+    """
+    SCHEDULES.add_own(build)
+    return build
+
+
+def decay_mask(params: Params) -> Params:
+    """Says which weights to decay, as an Optax `mask`: those of dense layers and embeddings.
+
+    Stacking the layers makes their biases and scales matrices too, so the rank cannot tell.
+
+    Args:
+      params: The model's weights.
+    """
+    return jax.tree.map_with_path(lambda path, _: path[-1].key in ("kernel", "embedding"), params)
+
+
+@optimizer
+def adamw(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
+    betas, decay = (config.adam_beta1, config.adam_beta2), config.weight_decay
+    return optax.adamw(rate, *betas, config.adam_epsilon, weight_decay=decay, mask=decay_mask)
+
+
+@schedule
+def linear(config: TrainConfig) -> optax.Schedule:
+    """Would be 0 on the step after the run's last."""
+    return _warmed_up(config, lambda left: left)
+
+
+@schedule
+def cosine(config: TrainConfig) -> optax.Schedule:
+    return _warmed_up(config, lambda left: (1 - jnp.cos(jnp.pi * jnp.minimum(left, 1))) / 2)
+
+
+@schedule
+def constant(config: TrainConfig) -> optax.Schedule:
+    return _warmed_up(config, jnp.ones_like)
+
+
+def build_schedule(config: Config, peak: float) -> optax.Schedule:
+    train = dataclasses.replace(config.train, learning_rate=peak)
+    return SCHEDULES.configured(train.schedule, config)(train)
+
+
+def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
+    """With a rate of their own, the heads are also clipped apart from the encoder."""
+
+    def clipped(peak: float) -> optax.GradientTransformationExtraArgs:
+        train = dataclasses.replace(config.train, learning_rate=peak)
+        own = OPTIMIZERS.configured(train.optimizer, config)(build_schedule(config, peak), train)
+        return optax.chain(optax.clip_by_global_norm(train.clip_norm), own)
+
+    def parts(params: Params) -> dict[str, str]:
+        return {module: "encoder" if module == "encoder" else "heads" for module in params}
+
+    encoder_rate, head_rate = config.train.learning_rate, config.train.head_learning_rate
+    if head_rate is None:
+        return clipped(encoder_rate)
+    return optax.partition({"encoder": clipped(encoder_rate), "heads": clipped(head_rate)}, parts)
+
+
+def _warmed_up(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:
+    """Peaks on the last warm-up step. `decay` gets the share of the later steps that is left."""
+
+    def rate(updates_done: Any) -> Array:
+        done = jnp.asarray(updates_done, jnp.float32)
+        rising = (done + 1) / max(config.warmup_steps, 1)
+        left = (config.steps - done) / max(config.steps - config.warmup_steps, 1)
+        return config.learning_rate * jnp.minimum(rising, decay(left))
+
+    return rate

@@ -1,0 +1,60 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from spanbert_jax.config.schema import MeshConfig
+from spanbert_jax.models.attention import attend
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.training.mesh import build_mesh, row_sharding
+from tests.harness import assert_trees_close
+
+QKV = tuple(jnp.asarray(np.random.default_rng(0).normal(size=(3, 4, 2, 128, 64)), jnp.float32))
+SEGMENTS = jnp.asarray(
+    [np.repeat([1, 2, 3, 0], n) for n in ([128, 0, 0, 0], [3, 60, 60, 5], [0, 0, 0, 128], [32] * 4)]
+)
+KEYS = jax.random.bits(jax.random.key(0), (4, 2))
+
+
+def output_and_gradients(execution, qkv=QKV, rate=0.0):
+    @jax.jit
+    def run(qkv):
+        output, pull = jax.vjp(lambda *qkv: attend(*qkv, SEGMENTS, rate, KEYS, execution), *qkv)
+        return output, pull(qkv[2])
+
+    return run(qkv)
+
+
+def test_xla_equals_the_formula():
+    query, key, value = np.float64(QKV)
+    allowed = np.asarray(SEGMENTS[:, None, :, None] == SEGMENTS[:, None, None, :])
+    weights = softmax(np.where(allowed, query @ key.swapaxes(2, 3) / 8, -np.inf), axis=-1)
+    np.testing.assert_allclose(output_and_gradients(Execution())[0], weights @ value, atol=1e-5)
+
+
+def test_one_head_at_a_time_equals_all_at_once_with_dropout():
+    together = output_and_gradients(Execution(), rate=0.1)
+    assert_trees_close(
+        output_and_gradients(Execution(attention="xla_by_head"), rate=0.1), together, 1e-5
+    )
+    assert not np.allclose(together[0], output_and_gradients(Execution())[0], atol=0.01)
+
+
+def test_splash_on_four_devices_equals_xla():
+    rows = row_sharding(build_mesh(MeshConfig(fsdp=2), jax.devices()))
+    splash = output_and_gradients(Execution(attention="splash_interpreted", row_sharding=rows))
+    assert_trees_close(splash, output_and_gradients(Execution()), 1e-4)
+
+
+def test_splash_never_drops_dropout_silently():
+    with pytest.raises(ValueError, match="no dropout"):
+        output_and_gradients(Execution(attention="splash_interpreted"), rate=0.1)
+
+
+@pytest.mark.parametrize("path", ["xla", "splash_interpreted"])
+def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
+    query, key, value = (x.astype(jnp.bfloat16) for x in QKV)
+    assert jnp.einsum("bhqd,bhkd->bhqk", 40 * QKV[0], 40 * QKV[1]).max() / 8 > 3000
+    result = output_and_gradients(Execution(attention=path), (40 * query, 40 * key, value))
+    assert all(jnp.isfinite(x).all() for x in jax.tree.leaves(result))

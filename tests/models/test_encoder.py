@@ -1,0 +1,73 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from spanbert_jax import Encoder, ModelConfig
+from spanbert_jax.models.execution import Execution
+from tests.examples import lively_model, masked_batch, random_rows, weights_of
+from tests.harness import assert_trees_close, micro_config
+
+
+def test_a_packed_block_equals_the_block_alone():
+    _, model = lively_model(micro_config())
+    encode = nnx.jit(lambda encoder, *inputs: encoder(*inputs))
+    tokens = jax.random.randint(jax.random.key(0), (1, 40), 5, 600)
+    segments = jax.numpy.repeat(np.array([1, 2, 3, 0]), np.array([12, 9, 12, 7]))[None]
+    packed = encode(model.encoder, tokens, segments)
+    for block in (slice(0, 12), slice(12, 21), slice(21, 33)):
+        np.testing.assert_allclose(
+            packed[:, block], encode(model.encoder, tokens[:, block]), atol=1e-5
+        )
+
+
+@functools.cache
+def loss_and_gradients(execution):
+    task, model = lively_model(micro_config(), execution)
+    batch, keys = masked_batch(task, random_rows(2, 64)), jax.random.bits(jax.random.key(0), (2, 2))
+
+    def loss(model):
+        means = task.measure(model, batch, keys).losses
+        return means["sbo_loss"].total.mean() + means["mlm_loss"].total.mean() / 3
+
+    return jax.tree.leaves(nnx.jit(nnx.value_and_grad(loss))(model))
+
+
+@pytest.mark.parametrize(
+    "execution",
+    [
+        pytest.param(Execution(remat=True, scan_layers=False), id="remat, unrolled"),
+        pytest.param(
+            Execution(attention="xla_by_head", remat_cheap_parts=True, cpu_gradients=True),
+            id="as on a CPU",
+        ),
+    ],
+)
+def test_executions_agree_with_dropout_on(execution):
+    assert_trees_close(loss_and_gradients(execution), loss_and_gradients(Execution()), 1e-4)
+
+
+def test_the_public_encoder_differentiates_in_forward_mode_too():
+    structure, weights = nnx.split(lively_model(micro_config())[1].encoder)
+
+    def output(scale):
+        scaled = jax.tree.map(lambda x: scale * x, weights)
+        return nnx.merge(structure, scaled)(jax.numpy.arange(8)[None])[0, 0, 0]
+
+    forward, reverse = jax.jit(jax.jacfwd(output))(1.0), jax.jit(jax.grad(output))(1.0)
+    np.testing.assert_allclose(forward, reverse, rtol=1e-3)
+
+
+def test_base_has_berts_number_of_weights():
+    encoder = nnx.eval_shape(lambda: Encoder(ModelConfig(), 28_996, rngs=nnx.Rngs(0)))
+    # bert-base-cased has 108,310,272, of which 590,592 are the pooler's.
+    assert sum(x.size for x in jax.tree.leaves(nnx.state(encoder))) == 108_310_272 - 590_592
+
+
+def test_layers_start_apart_with_berts_spread():
+    encoder = nnx.jit(lambda: Encoder(micro_config().model, 600, rngs=nnx.Rngs(0)))()
+    first, second = weights_of(encoder)["layers"]["mlp_input"]["kernel"]
+    assert first.std() == pytest.approx(0.02, rel=0.05)
+    assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.1

@@ -1,0 +1,236 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from spanbert_jax import UserError
+from spanbert_jax.config.keys import to_config
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.classification.benchmarks import METRICS, official_names
+from spanbert_jax.tasks.classification.texts import TextClassification
+from spanbert_jax.tasks.finetuning.classifier import Classification
+
+ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
+
+
+def glue(settings=None):
+    return TextClassification(to_config({"task": "glue"} | (settings or {})), {})
+
+
+def read(path, settings=None, key="--data", labelled=True):
+    return [
+        x for examples in glue(settings).read([str(path)], key, labelled).values() for x in examples
+    ]
+
+
+def test_metrics_match_scikit_learn_and_scipy():
+    gold, predicted = np.random.default_rng(0).integers(0, 4, (2, 200))
+    predicted[:80] = gold[:80]
+    a, b = gold % 2, predicted % 2
+    expected = {
+        "accuracy": (a, b, metrics.accuracy_score(a, b)),
+        "f1": (a, b, metrics.f1_score(a, b)),
+        "matthews": (a, b, metrics.matthews_corrcoef(a, b)),
+        "macro_f1": (gold, predicted, metrics.f1_score(gold, predicted, average="macro")),
+    }
+    for name, (x, y, value) in expected.items():
+        assert METRICS[name](x.astype(str), y.astype(str)) == pytest.approx(100 * value)
+    assert METRICS["pearson"](gold, predicted) == pytest.approx(
+        100 * stats.pearsonr(gold, predicted)[0]
+    )
+    assert METRICS["spearman"](gold, predicted) == pytest.approx(
+        100 * stats.spearmanr(gold, predicted)[0]
+    )
+    assert METRICS["matthews"](a.astype(str), np.full(200, "1")) == 0
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\n"He said ""no"", twice",bad\n  \nZoë; yes,good\n',
+        '\ufeff TEXT ;Label\r\n"He said ""no"", twice";bad\r\n;\r\n"Zoë; yes";good',
+        'sep=|\ntext|label\nHe said "no", twice|bad\n\nZoë; yes|good\n',
+        'text\tlabel\nHe said "no", twice\tbad\nZoë; yes\tgood\n',
+        'text\tlabel\n"He said ""no"", twice"\tbad\nZoë; yes\tgood\n',
+        ',review,label\n0,"He said ""no"", twice",bad\n1,Zoë; yes,good\n',
+        '{"text": "He said \\"no\\", twice", "label": "bad"}\n{"label":"good","text":"Zoë; yes"}',
+    ],
+)
+def test_a_users_table_as_people_save_it(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content, newline="")
+    assert [(x.texts, x.label) for x in read(tmp_path / "a.csv")] == ROWS
+
+
+def test_glues_quotes_are_literal(tmp_path):
+    (tmp_path / "a.tsv").write_text(
+        'sentence\tlabel\n"an open one\t0\na closed one"\t1\n"both"\t1\n'
+    )
+    examples = read(tmp_path / "a.tsv", {"glue.name": "sst2"})
+    assert [x.texts[0] for x in examples] == ['"an open one', 'a closed one"', '"both"']
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("text,label\na,b\nc\n", "auto", "line 3: 1 cells, but line 1 has 2"),
+        ('text,label\n"a,b\nc,d\n', "auto", "line 2: bad quoting"),
+        ("id,text,label\n1,a,b\n1,c,d\n", "auto", "line 3: duplicate id '1'"),
+        ("a,b,label\n1,2,3\n", "auto", "among the columns a, b, label"),
+        ("My reviews,\ntext,label\na,b\n", "auto", "line 1: a title, not the header"),
+        ("text,label\na,\n", "auto", "line 2: no label"),
+        ("sentence\tlabel\na\t2\n", "sst2", "line 2: the label '2' is not one of SST-2's"),
+        ("index\tsentence1\tsentence2\tlabel\n0\ta\tb\t1\n", "rte", "looks like WNLI, not RTE"),
+        ("gj04\t1\t\tA sentence.\n", "sst2", "looks like CoLA, not SST-2"),
+    ],
+)
+def test_bad_files_are_explained(tmp_path, content, name, message):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / "a.csv", {"glue.name": name})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kept"), [((3, 90), (3, 10)), ((90, 3), (10, 3)), ((50, 90), (7, 6))]
+)
+def test_the_longer_text_is_cut_first(tmp_path, tokenizer, sizes, kept, capsys):
+    (tmp_path / "a.csv").write_text(
+        f"text,text_pair,label\n{'the ' * sizes[0]},{'of ' * sizes[1]},x"
+    )
+    (each,) = glue({"data.max_length": 16}).encode(read(tmp_path / "a.csv"), tokenizer)
+    assert (each.second_text - 2, len(each.ids) - each.second_text - 1) == kept
+    assert "Cut 1 of 1 example" in capsys.readouterr().err
+
+
+def test_labels_never_become_formulas(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-1\nc,'=x\n")
+    examples, path = read(tmp_path / "a.csv"), storage.as_path(tmp_path / "out.tsv")
+    labels = [x.label for x in examples]
+    glue().write_answers(path, examples, labels)
+    assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-1\n2\t''=x\n"
+    assert glue().read_answers(path, examples) == labels
+    with pytest.raises(UserError, match="no gold example for id 2"):
+        glue().read_answers(path, examples[:2])
+
+
+def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
+    from tests.tfds_example import glue_download
+
+    labels = enumerate(["entailment", "neutral", "contradiction"])
+    lines = ["sentence1\tsentence2\tgold_label\n", *(f"a\tb{n}\t{x}\n" for n, x in labels)]
+    others = ["dev_matched", "dev_mismatched", "test_matched", "test_mismatched"]
+    files = {"train.tsv": "".join(lines)} | {f"{name}.tsv": "".join(lines[:2]) for name in others}
+    with glue_download("mnli", files):
+        examples = read("tfds:glue/mnli", {"data.tfds_dir": tmp_path}, "data.train")
+    assert [x.label for x in examples] == ["entailment", "neutral", "contradiction"]
+    assert (examples[2].id, examples[2].texts, examples[2].benchmark) == ("2", ("a", "b2"), "mnli")
+    assert len(read("tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "mnli"})) == 1
+
+
+@pytest.mark.parametrize(
+    ("folder", "train", "dev", "metric"),
+    [
+        ("CoLA", 8551, 1043, "matthews"),
+        ("SST-2", 20_000, 872, "accuracy"),
+        ("MRPC", 3668, 408, "f1"),
+        ("STS-B", 5749, 1500, "pearson"),
+        ("QQP", 256, 64, "f1"),
+        ("MNLI", 480, 16, "accuracy"),
+        ("QNLI", 2000, 500, "accuracy"),
+        ("RTE", 2490, 277, "accuracy"),
+        ("WNLI", 635, 71, "accuracy"),
+    ],
+)
+def test_the_real_files(real_data, tokenizer, tmp_path, folder, train, dev, metric):
+    path, name = real_data / "glue" / folder, folder.lower().replace("-", "")
+    examples, task = read(path, key="data.train"), glue()
+    task.learn(examples, tokenizer)
+    assert (len(examples), task.metadata["benchmark"], task.main_metric()) == (train, name, metric)
+    valid = read(path, {"glue.name": name})
+    assert len(valid) == dev
+    task.check(valid)
+    assert task.metrics(valid, [x.label for x in valid])[metric] == pytest.approx(100)
+
+    label = (task.metadata["labels"] or [None])[-1]
+    for test in path.glob("test*.tsv"):
+        unlabelled = read(test, {"glue.name": name}, labelled=False)
+        answers = [
+            task.decide(x, Classification(label, 5.5, {}), task.metadata) for x in unlabelled
+        ]
+        task.write_answers(storage.as_path(tmp_path / "out.tsv"), unlabelled, answers)
+        lines = (tmp_path / "out.tsv").read_text().splitlines()
+        assert lines[:2] == ["index\tprediction", f"0\t{label or 5.0}"]
+        assert len(lines) == test.read_text().count("\n")
+
+
+def test_a_table_that_only_resembles_a_benchmark_keeps_both_texts(tmp_path):
+    (tmp_path / "a.csv").write_text("question,sentence,label,idx\nWho?,Ann.,1,0\n")
+    assert [(x.texts, x.benchmark) for x in read(tmp_path / "a.csv")] == [
+        (("Who?", "Ann."), "custom")
+    ]
+
+
+def test_a_folders_splits_are_never_mixed(tmp_path):
+    for name in ("train", "test", "devices"):
+        (tmp_path / f"{name}.csv").write_text(f"text,label\n{name},a\n")
+    assert [x.texts for x in read(tmp_path, key="data.train")] == [("train",)]
+    with pytest.raises(UserError, match="no dev file"):
+        read(tmp_path)
+    (tmp_path / "emma.csv").touch()
+    (tmp_path / "train.csv").rename(tmp_path / "night_train.csv")
+    with pytest.raises(UserError, match="named like a split, but its neighbours are not"):
+        read(tmp_path, key="data.train")
+
+
+def test_an_empty_text_keeps_its_row_with_a_warning(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text('text\na\n""\n\nb\n')
+    assert [x.texts for x in read(tmp_path / "a.csv", labelled=False)] == [("a",), ("",), ("b",)]
+    assert "line 3: a row without text (1 in all)" in capsys.readouterr().err
+
+
+def test_scores_against_whole_numbers_are_a_regression(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na,1\nb,5\n")
+    assert glue().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])["pearson"] == pytest.approx(100)
+
+
+def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("I loved it\nI did not\n")
+    assert len(read(tmp_path / "a.csv", labelled=False)) == 1
+    assert "taking 'i loved it' as the header" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"cannot find the text \(review\)"):
+        read(tmp_path / "a.csv", {"glue.text_column": "review"}, labelled=False)
+
+
+def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,n/a\nc,4\n")
+    task = glue()
+    task.learn(read(tmp_path / "a.csv"), None)
+    assert task.metadata["labels"] == ["1.5", "4", "n/a"]
+    assert "line 3: 'n/a' is no number" in capsys.readouterr().err
+
+
+def test_an_imported_heads_labels_are_matched_by_meaning():
+    assert official_names("sst2", ("POSITIVE", "NEGATIVE")) == {"POSITIVE": "1", "NEGATIVE": "0"}
+    assert (
+        official_names("rte", ("non-entailment", "entailment"))["non-entailment"]
+        == "not_entailment"
+    )
+    assert official_names("mnli", ("LABEL_0", "LABEL_1", "LABEL_2"))["LABEL_2"] == "contradiction"
+    with pytest.raises(UserError, match="are not SST-2's"):
+        official_names("sst2", ("cat", "dog"))
+
+
+@pytest.mark.parametrize(
+    ("splits", "others"),
+    [
+        (["train", "dev"], ["original/raw/in_domain_train.tsv", "original/raw/in_domain_dev.tsv"]),
+        (["train", "dev"], ["msr_paraphrase_train.txt", "msr_paraphrase_test.txt", "dev_ids.tsv"]),
+        (["train", "dev_matched", "dev_mismatched"], ["original/multinli_1.0_dev_matched.jsonl"]),
+        (["Train", "Dev"], ["original/sts-train.tsv", "original/train.tsv", "original/dev.tsv"]),
+    ],
+)
+def test_a_download_gives_its_splits_and_not_their_sources(tmp_path, splits, others):
+    for name in [*(f"{split}.tsv" for split in splits), *others]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"text\tlabel\n{name}\ta\n")
+    found = [x.texts[0] for key in ("data.train", "data.valid") for x in read(tmp_path, key=key)]
+    assert found == [f"{split}.tsv" for split in splits]
