@@ -65,8 +65,11 @@ def run(config: Config, workdir: Workdir) -> dict[str, float]:
         task, cache = new_task(config), hosts.cache_folder(config.cache_dir, workdir.path)
         encoder = AbstractModel(functools.partial(task.architecture.encoder, 1, Execution()))
         check_model_fits(config, mesh, encoder.shapes)
-        stored = workdir.tokenizer() if hosts.on_leader(workdir.has_progress) else None
-        job = task.job(source.tokenizer if source else stored, cache)
+        tokenizer = source.tokenizer if source else None
+        if hosts.on_leader(workdir.has_progress):
+            task.metadata.update(workdir.metadata())
+            task.is_resumed, tokenizer = True, tokenizer or workdir.tokenizer()
+        job = task.job(tokenizer, cache)
         config = _with_schedule(config, job)
         trainer = Trainer(job.objective, config, mesh)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])

@@ -18,6 +18,7 @@ from spanbert_jax.config import keys
 from spanbert_jax.runtime import storage
 
 ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests/cases"
 IMPATIENT = ("-m", "tests.impatient")
 
 MICRO = {

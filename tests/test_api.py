@@ -13,6 +13,7 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import AbstractModel
+from spanbert_jax.tasks.pretrain.fill import _most_likely
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal
 
@@ -104,3 +105,10 @@ def test_predict_and_evaluate_from_the_shell(model, pretrained, tmp_path, capsys
         assert metrics[name] == pytest.approx(results[name], abs=0.05)
     pooled = sum(row["sbo_accuracy"] * row["targets"] for row in lengths) / metrics["targets"]
     assert 0 < metrics["sbo_accuracy"] == pytest.approx(pooled)
+
+
+def test_many_candidates_are_the_exact_best(tokenizer):
+    scores = np.log(np.random.default_rng(0).dirichlet(np.ones(40), 3))
+    every = np.add.outer(np.add.outer(*scores[:2, 5:]), scores[2, 5:]).ravel()
+    found = [x.probability for x in _most_likely(scores, tokenizer, 500)]
+    np.testing.assert_allclose(found, np.exp(np.sort(every)[::-1][:500]))

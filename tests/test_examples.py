@@ -72,7 +72,7 @@ def test_own_optimizer(tmp_path):
     assert {"mu", "ema"} <= kinds and "nu" not in kinds
     schedule = optax.cosine_onecycle_schedule(60, 3e-3)
     assert_trees_close(
-        [x["learning_rate"] for x in logged(run)], list(schedule(np.arange(60))), 1e-7
+        [x["learning_rate"] for x in logged(run)], list(map(schedule, range(60))), 1e-7
     )
     assert logged(run, "valid")[-1]["loss"] < logged(run, "valid")[0]["loss"] - 1
     assert json.loads((run / "config.json").read_text())["smooth_lion"] == {"smoothing": 0.5}

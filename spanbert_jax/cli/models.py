@@ -46,7 +46,7 @@ def score(arguments: argparse.Namespace) -> None:
         names = ", ".join(name for name in known if ":" not in name)
         raise UserError(f"--task must be one of {names}, not {arguments.task!r}.")
     task = new_task(keys.to_config(own | known[name] | arguments.overrides))
-    _print_metrics(task.score(arguments.gold, storage.as_path(arguments.predictions)))
+    _print_metrics(task.score(arguments.gold, storage.source_path(arguments.predictions)))
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -65,7 +65,8 @@ def _model_from(arguments: argparse.Namespace) -> Pretrained:
     tokenizer = arguments.overrides.get("data.tokenizer")
     model = open_model(arguments.model, tokenizer, arguments.config)
     # The training corpus's layout and place say nothing of another text's.
-    settings = {"data.document_break": "auto", "cache_dir": None}
+    settings: Settings = {"data.document_break": "auto"}
+    settings |= dict.fromkeys(["data.format", "data.encoding", "cache_dir"])
     if arguments.command == "evaluate" and model.config.task in TASKS.entries:
         settings |= TASKS[model.config.task].evaluation_settings
     config = keys.changed(model.config, settings | arguments.overrides)

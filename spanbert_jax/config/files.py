@@ -81,7 +81,7 @@ def _locate(name: str) -> tuple[Path, list[str]]:
 
 
 def _local_copy(url: str) -> Path:
-    remote = storage.as_path(url)
+    remote = storage.source_path(url)
     with storage.failures("read", remote):
         content = remote.read_bytes()
     local = (

@@ -72,9 +72,20 @@ class DataConfig:
     vocab_size: int = key(28_996, least=512, most=1_000_000)
     max_length: int = key(512, least=4, adjustable=True)
     document_break: DocumentBreak = key("auto", adjustable=True)
+    # What the files are, where a guess would be wrong. The digest shows whether that changes a run.
+    format: str | None = key(None, free=True, adjustable=True)
+    encoding: str | None = key(None, free=True, adjustable=True)
     text_field: str = key("text", adjustable=True)
     spacy_model: str = key("en_core_web_sm", adjustable=True)
     tfds_dir: str | None = key(None, free=True, adjustable=True)
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise UserError(
+                f"data.encoding must be a name such as windows-1252, not {self.encoding!r}."
+            ) from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,8 @@ _PASSAGE_CHARACTERS = 2**12
 _SAMPLE_CHARACTERS = 2**16
 _WIDEST_WRAP = 132
 
+WIKI_TAG = re.compile(r'(<doc id="[^\n]*>|</doc>) *(\n|$)')
+
 _WIKITEXT_TITLE = re.compile(r" ?= [^=].* = ?\n?$")
 _CLOSERS = r"""["'”’)\]」』）]*"""
 _ENDS_SENTENCE = re.compile(rf"[.!?…。！？] ?{_CLOSERS}$")
@@ -56,6 +58,13 @@ def split_documents(fragments: Iterable[str], document_break: DocumentBreak) -> 
         after_blank, inside_line = False, fragment[-1] != "\n"
     if held:
         yield Passage("".join(held), is_first)
+
+
+def wiki_documents(fragments: Iterable[str]) -> Iterator[Passage]:
+    """WikiExtractor puts each article between a `<doc ...>` line and a `</doc>` line."""
+    for is_tag, article in itertools.groupby(fragments, lambda line: bool(WIKI_TAG.match(line))):
+        if not is_tag:
+            yield from split_documents(article, "file")
 
 
 def detect_document_break(fragments: Iterable[str]) -> tuple[DocumentBreak, str]:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,7 +10,10 @@ from typing import NamedTuple
 import fsspec
 
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+
+VALID_WORDS = ("dev", "val", "development", "valid", "validation")
 
 _FILE_MANAGER_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
@@ -32,16 +36,47 @@ def split_names(names: Iterable[str]) -> list[str]:
 
 def list_files(name: str, key: str) -> list[ListedFile]:
     """Sorted by path. Folders are searched to any depth, leaving out hidden files."""
-    path = storage.as_path(name)
+    path = storage.source_path(name)
     with storage.failures("list", path):
         files = list(_list_remote(str(path)) if storage.is_remote(path) else _list_local(str(path)))
         if not files and not path.is_dir():
             found = "matches no file" if glob.has_magic(name) else "does not exist"
             where = "bucket and the path" if storage.is_remote(path) else "path"
-            raise UserError(f"{key}: {path} {found}. Check the {where}.")
+            raise UserError(f"{key}: {name if '://' in name else path} {found}. Check the {where}.")
     if not files:
         raise UserError(f"{key}: the folder {path} is empty. Put the files in it.")
+    files = _saved_data(files, key) if len(files) > 1 else files
     return sorted(set(files), key=lambda file: str(file.path))
+
+
+def split_words(key: str) -> tuple[str, ...]:
+    """The names of the split that a key or flag stands for."""
+    return ("train", "training") if key == "data.train" else VALID_WORDS
+
+
+def _saved_data(files: list[ListedFile], key: str) -> list[ListedFile]:
+    """Of a folder from Hugging Face's `save_to_disk`: the wanted split's data, and nothing else."""
+    unwanted: set[storage.Path] = set()
+    paths = {file.path for file in files}
+    for path in paths:
+        if path.name == "state.json" and path.with_name("dataset_info.json") in paths:
+            shards = {x.get("filename") for x in storage.read_json(path).get("_data_files", [])}
+            unwanted |= {x for x in paths if x.parent == path.parent and x.name not in shards}
+        elif path.name == "dataset_dict.json":
+            splits = storage.read_json(path).get("splits", [])
+            chosen = [
+                x for x in splits if set(re.findall("[a-z]+", x.lower())) & {*split_words(key)}
+            ]
+            if not chosen:
+                raise UserError(
+                    f"{key}: {path.parent} has the splits {', '.join(splits)}. Name one's folder."
+                )
+            log.info(f"{key}: of the splits in {path.parent}, using {', '.join(chosen)}.")
+            others = {path.parent / name for name in splits if name not in chosen}
+            unwanted |= {path, *(x for x in paths if x.parent in others)}
+    if not (kept := [file for file in files if file.path not in unwanted]):
+        raise UserError(f"{key}: the data set's .arrow files are missing. Save it again.")
+    return kept
 
 
 def _list_local(pattern: str) -> Iterator[ListedFile]:

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from spanbert_jax.data.documents import Passage, Phrases
+from spanbert_jax.data.json_files import is_number_pair
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import is_number_pair
 from spanbert_jax.tokenizers.backends import Tokenized
 
 LONGEST_PHRASE = 255  # In pieces. A longer one could not fit a row's budget.

@@ -4,20 +4,33 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from spanbert_jax.config.schema import DataConfig, DocumentBreak
-from spanbert_jax.data import tfds
-from spanbert_jax.data.documents import Passage, Phrases, detect_document_break, split_documents
+from spanbert_jax.data import records, tfds
+from spanbert_jax.data.documents import (
+    WIKI_TAG,
+    Passage,
+    Phrases,
+    detect_document_break,
+    split_documents,
+    wiki_documents,
+)
+from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.data.listing import ListedFile, list_files, split_names
 from spanbert_jax.data.phrases import given_phrases
-from spanbert_jax.runtime import text_files
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 
 BUILTIN_CORPUS = "builtin:pydoc"
 
 _RECORDS = "each record is a document"
+_FORMATS = ("text", "wikiextractor", *records.JSON, *records.TABLES, *records.COLUMNAR)
+_OTHER_SPLIT = re.compile(r"(test|validation)-\d+-of-\d+")
 
 
 class Source(Protocol):
@@ -34,7 +47,12 @@ class Source(Protocol):
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]: ...
 
 
-def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Source]:
+def find_sources(
+    names: Iterable[str], config: DataConfig, key: str, keeps_wiki_tags: bool = False
+) -> list[Source]:
+    """`keeps_wiki_tags` is for runs of release 0.1.0, which took WikiExtractor's tags for text."""
+    if config.format and config.format.lower() not in _FORMATS:
+        raise UserError(f"For a corpus, data.format must be one of {', '.join(_FORMATS)}.")
     sources: list[Source] = []
     for name in split_names(names):
         if name == BUILTIN_CORPUS:
@@ -44,7 +62,10 @@ def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Sou
             for shard in tfds.shard_paths(name, split, config.tfds_dir):
                 sources += [_TfdsShard(file, config) for file in list_files(shard, key)]
         else:
-            sources += [_TextFile(file, config) for file in list_files(name, key)]
+            sources += [_File(file, config, keeps_wiki_tags) for file in list_files(name, key)]
+    files = [source.file.path.name for source in sources if isinstance(source, _File)]
+    if key == "data.train" and (other := next(filter(_OTHER_SPLIT.match, files), None)):
+        log.warning(f"data.train includes {other}. To leave it out, name a glob such as 'train-*'.")
     return sources
 
 
@@ -81,44 +102,62 @@ class _FileSource:
         return record[alike[0]]
 
 
-class _TextFile(_FileSource):
-    """Plain text or JSON Lines."""
+@dataclasses.dataclass(frozen=True)
+class _File(_FileSource):
+    keeps_wiki_tags: bool
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """A file that is read as release 0.1.0 read it keeps its prepared corpus."""
+        said = [x for x in (self.config.format, self.config.encoding) if x]
+        # Looking into each of a bucket's thousands of files would slow every start.
+        may_look = not storage.is_remote(self.file.path) or self.file.path.name.startswith("wiki_")
+        is_wiki = may_look and self._format == "wikiextractor"
+        return *super().identity, *said, *["wikiextractor"] * is_wiki
 
     def describe_documents(self) -> str:
-        return self._layout[1]
+        if self._format == "text":
+            return self._layout[1]
+        next(self.passages(), None)  # Reports a wrong field name before the costly work.
+        return "each <doc> is a document" if self._format == "wikiextractor" else _RECORDS
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        document_break, _ = self._layout
-        if document_break is None:
-            return self._records(phrase_field)
-        return split_documents(text_files.read_fragments(self.file.path), document_break)
+        if self._format == "text":
+            return split_documents(text_files.read_fragments(self._input), self._layout[0])
+        if self._format == "wikiextractor":
+            return wiki_documents(text_files.read_fragments(self._input))
+        return self._records(phrase_field)
+
+    @property
+    def _input(self) -> InputFile:
+        return records.input_file(self.file.path, self.config)
 
     @functools.cached_property
-    def _layout(self) -> tuple[DocumentBreak | None, str]:
-        path, chosen = self.file.path, self.config.document_break
-        if text_files.plain_suffix(path) in (".csv", ".tsv"):
-            raise UserError(f"{path} is a table. Export its text column as text or JSON Lines.")
-        if text_files.is_json_lines(path):
-            next(self._records(), None)  # Reports a wrong field name before the costly work.
-            return None, _RECORDS
-        if chosen != "auto":
+    def _format(self) -> str:
+        if found := self._input.format or records.container_of(self._input):
+            return found
+        is_wiki = WIKI_TAG.match(text_files.read_beginning(self._input).lstrip())
+        return "wikiextractor" if is_wiki and not self.keeps_wiki_tags else "text"
+
+    @functools.cached_property
+    def _layout(self) -> tuple[DocumentBreak, str]:
+        if (chosen := self.config.document_break) != "auto":
             return chosen, f"document_break={chosen}"
-        chosen, reason = detect_document_break(text_files.read_fragments(path))
+        chosen, reason = detect_document_break(text_files.read_fragments(self._input))
         return chosen, f"chose document_break={chosen}: {reason}"
 
-    def _records(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        path = self.file.path
-        name = str(path)
-        for line, record in text_files.read_json_lines(path):
-            location = f"{name}, line {line}"
+    def _records(self, phrase_field: str | None) -> Iterator[Passage]:
+        wanted = self.config.text_field
+        only = None if phrase_field else wanted
+        for location, record in records.read_records(self._input, self._format, only):
             text = self._text_field(record, location)
             if not isinstance(text, str):
                 raise UserError(
-                    f"{location}: the field {self.config.text_field!r} holds "
-                    f"{json.dumps(text)[:40]}, not text. Repair the record, or set data.text_field."
+                    f"{location}: the field {wanted!r} holds {json.dumps(text, default=str)[:40]}, "
+                    "not text. Repair the record, or set data.text_field."
                 )
             phrases = given_phrases(record, phrase_field, text, location) if phrase_field else None
-            yield from _document(text_files.check_unicode(text, location), phrases)
+            yield from _document(check_unicode(text, location), phrases)
 
 
 class _TfdsShard(_FileSource):

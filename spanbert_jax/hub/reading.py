@@ -30,7 +30,7 @@ _MOST_READS = 10
 
 def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -> Pretrained:
     """Takes a work directory, one of its checkpoints, a model's folder or file, or a hub name."""
-    path = storage.as_path(name)
+    path = storage.source_path(name)
     tokenizer = load_tokenizer(tokenizer_name) if tokenizer_name else None
     is_step = path.name.isdigit() and path.parent.name == "checkpoints"
     workdir = Workdir(path.parent.parent if is_step else path)

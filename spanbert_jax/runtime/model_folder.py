@@ -15,7 +15,7 @@ _NOT_THERE = (401, 403, 404)
 class ModelFolder:
     def __init__(self, name: storage.PathLike) -> None:
         self.name = os.fspath(name)
-        path = storage.as_path(name)
+        path = storage.source_path(name)
         with storage.failures("open", path):
             self.path = path if path.is_dir() else None
         could_be_on_hub = _HUB_NAME.fullmatch(self.name) and not self.name.endswith(_FILE_SUFFIXES)

@@ -2,10 +2,14 @@
 
 import contextlib
 import errno
+import functools
 import json
 import os
+import re
+import tempfile
+import urllib.parse
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import fsspec
@@ -16,16 +20,50 @@ from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, system
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
+_HUB_DATASET = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
+
 
 def as_path(name: PathLike) -> Path:
     text = os.fspath(name)
     if "://" not in text:
         return Path(os.path.abspath(os.path.expanduser(text)))
     if not text.startswith("gs://"):
-        raise UserError(f"Cannot open {text}. Use a local path or a gs:// one.")
+        raise UserError(
+            f"Cannot use {text}. Give a local path, a gs:// one or, only to read from, "
+            "hf://datasets/OWNER/NAME/PATH."
+        )
     # Other hosts write to the same bucket, so a remembered listing would be a wrong one.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return Path(text)
+
+
+def source_path(name: PathLike) -> Path:
+    """For what is only read, and so may also be a file, folder or glob of a data set on the hub."""
+    found = _HUB_DATASET.fullmatch(os.fspath(name))
+    return Path(_download(*found.groups(""))) if found else as_path(name)
+
+
+@functools.cache
+def _download(repository: str, revision: str, pattern: str) -> str:
+    """Into the hub's own cache, where the pattern then matches as on any disk."""
+    from huggingface_hub import snapshot_download
+
+    wanted = pattern.rstrip("/").replace("**/", "*") or "*"  # The hub's * also matches a slash.
+    try:
+        folder = snapshot_download(
+            repository,
+            repo_type="dataset",
+            revision=urllib.parse.unquote(revision) or None,
+            allow_patterns=[wanted, f"{wanted}/*"],
+        )
+    except Exception as error:
+        if not is_io_error(error):
+            raise
+        raise UserError(
+            f"Cannot download hf://datasets/{repository} ({_first_line(error)}). Check the name "
+            "and the network; a private or gated set needs `hf auth login`."
+        ) from error
+    return os.path.join(folder, pattern)
 
 
 def is_remote(path: PathLike) -> bool:
@@ -36,17 +74,24 @@ def local_cache() -> Path:
     return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "spanbert-jax"
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Afterwards the file is whole, or as it was."""
+def write_bytes(path: Path, content: bytes | Iterable[bytes]) -> None:
+    """Afterwards the file is whole, or as it was. The content may come in parts."""
+    parts = [content] if isinstance(content, bytes) else content
     with failures("write", path, RunError):
-        if is_remote(path):
-            path.write_bytes(content)  # An object appears only once its upload is complete.
+        if is_remote(path):  # An object appears only once its upload is complete.
+            if isinstance(content, bytes):
+                path.write_bytes(content)
+                return
+            with tempfile.NamedTemporaryFile() as whole:
+                whole.writelines(parts)
+                whole.flush()
+                Path(whole.name).copy(path, overwrite=True)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
         try:
             with open(partial, "wb") as file:
-                file.write(content)
+                file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(partial, path)
@@ -132,7 +177,7 @@ def failures(verb: str, path: PathLike, kind: type[Exception] = UserError) -> It
 
 
 def explain(error: BaseException, remote: bool) -> str:
-    detail = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+    detail = _first_line(error)
     if system_error_in(error) in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Free some space and run the same command again."
     if not remote:
@@ -148,3 +193,7 @@ def explain(error: BaseException, remote: bool) -> str:
     return (
         f"the bucket is unreachable ({detail}). Check the network and run the same command again."
     )
+
+
+def _first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

@@ -1,48 +1,62 @@
-"""The one way to read a text file: any common compression, Unicode encoding and line ending."""
+"""The one way to read a text file: any common compression, encoding and line ending."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
+import dataclasses
 import io
 import json
-import lzma
-import re
-import zlib
+import os
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
+
+import xopen
 
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 
 # A longer line is handed over in fragments, which bounds memory.
 FRAGMENT_CHARACTERS = 2**15
-MAX_JSON_LINE_CHARACTERS = 2**27
+MAX_RECORD_CHARACTERS = 2**27
 
-_READ_BYTES = 2**18
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ\x00": lzma.open,
-}
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
-# UTF-32 first, since its mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_BINARY_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Office file",
-    b"%PDF-": "a PDF",
-    b"PAR1\x15": "a Parquet file",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-}
+# Of a file that is held in memory: more than twice MNLI's training file, the largest of GLUE's.
+MAX_FILE_CHARACTERS = 2**30
+
+CHUNK_BYTES = 2**18
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+_DECOMPRESSORS = (
+    "backports",
+    "gzip",
+    "igzip_lib",
+    "isal",
+    "isal_zlib",
+    "lzma",
+    "zlib",
+    "zlib_ng",
+    "zstd",
+)
+_DOCUMENTS = {b"PK\x03\x04": "a zip archive or an Office file", b"%PDF-": "a PDF"}
 
 
-def plain_suffix(path: storage.Path) -> str:
+@dataclasses.dataclass(frozen=True)
+class InputFile:
+    """A path, with what the user has said of it in `data.format` and `data.encoding`."""
+
+    path: storage.Path
+    format: str | None = None
+    encoding: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+
+File = storage.Path | InputFile
+
+
+def plain_suffix(path: File) -> str:
     """`.jsonl` for `a.JSONL.gz`."""
     name = path.name.lower()
     if name.endswith(_COMPRESSED_SUFFIXES):
@@ -50,10 +64,10 @@ def plain_suffix(path: storage.Path) -> str:
     return storage.Path(name).suffix
 
 
-def read_fragments(path: storage.Path) -> Iterator[str]:
+def read_fragments(path: File) -> Iterator[str]:
     """Yields each line with its "\\n". A very long one comes in parts, cut between words."""
     unfinished, line_is_open = "", False
-    for text in _decode(path):
+    for text in read_chunks(path):
         *lines, unfinished = (unfinished + text).split("\n")
         for line in lines:
             if len(line) > FRAGMENT_CHARACTERS:
@@ -67,16 +81,16 @@ def read_fragments(path: storage.Path) -> Iterator[str]:
         yield unfinished + "\n"
 
 
-def read_lines(path: storage.Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: File) -> Iterator[tuple[int, str]]:
     """Yields whole lines without their ends, numbered from 1."""
     number, parts, size = 1, [], 0
     for fragment in read_fragments(path):
         parts.append(fragment)
         size += len(fragment)
-        if size > MAX_JSON_LINE_CHARACTERS:
+        if size > MAX_RECORD_CHARACTERS:
             raise UserError(
                 f"{path}, line {number}: longer than the limit of "
-                f"{MAX_JSON_LINE_CHARACTERS:,} characters. Split the record."
+                f"{MAX_RECORD_CHARACTERS:,} characters. Split the record."
             )
         if fragment.endswith("\n"):
             line, parts, size = "".join(parts), [], 0
@@ -84,64 +98,12 @@ def read_lines(path: storage.Path) -> Iterator[tuple[int, str]]:
             number += 1
 
 
-def read_text(path: storage.Path) -> str:
-    return "".join(_decode(path))
+def read_text(path: File) -> str:
+    return "".join(_limited_chunks(path))
 
 
-def read_beginning(path: storage.Path) -> str:
-    return next(_decode(path))
-
-
-def read_json(path: storage.Path) -> Any:
-    return parse_json(read_text(path), path, 1, "Repair the file, or download it again.")
-
-
-def is_json_lines(path: storage.Path) -> bool:
-    if plain_suffix(path) in _JSON_SUFFIXES:
-        return True
-    first = next((line for line in read_fragments(path) if line.strip()), "")
-    return first.lstrip().startswith('{"') and '":' in first
-
-
-def read_json_lines(path: storage.Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in read_lines(path):
-        if not line.strip():
-            continue
-        remedy = "JSON Lines has one whole object on each line; `jq -c '.[]'` converts an array."
-        record = parse_json(line, path, number, remedy)
-        if not isinstance(record, dict):
-            raise UserError(f"{path}, line {number}: not a JSON object. {remedy}")
-        yield number, record
-
-
-def parse_json(text: str, path: storage.Path, first_line: int, remedy: str) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        location = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise UserError(f"{path}, {location}: bad JSON ({error.msg}). {remedy}") from error
-    except (RecursionError, ValueError) as error:
-        raise UserError(
-            f"{path}, line {first_line}: JSON that is nested too deeply or holds a number that is "
-            "too long for Python. Simplify the record."
-        ) from error
-
-
-def is_number_pair(value: Any) -> bool:
-    """Of a parsed JSON value, in which `true` is no number."""
-    return isinstance(value, list) and list(map(type, value)) == [int, int]
-
-
-def check_unicode(text: str, location: str) -> str:
-    """JSON can spell half of a surrogate pair, which no tokenizer accepts."""
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise UserError(
-            f"{location}: cannot decode {text[error.start]!a}, which is half of a surrogate pair. "
-            "Repair or remove it."
-        ) from error
-    return text
+def read_beginning(path: File) -> str:
+    return next(read_chunks(path))
 
 
 def cut_between_words(text: str) -> list[str]:
@@ -155,76 +117,81 @@ def cut_between_words(text: str) -> list[str]:
     return [*parts, text[start:]]
 
 
-def _decode(path: storage.Path) -> Iterator[str]:
-    with storage.failures("read", path), _open(path) as file:
-        chunk = file.read(_READ_BYTES)
-        encoding = _detect_encoding(chunk, path)
+def read_chunks(source: File) -> Iterator[str]:
+    path = source if isinstance(source, InputFile) else InputFile(source)
+    with storage.failures("read", path.path), _open(path.path) as file:
+        chunk = file.read(CHUNK_BYTES)
+        for magic, description in _DOCUMENTS.items():
+            if chunk.startswith(magic) and not path.format:
+                raise UserError(f"{path} is binary: it is {description}. Extract its text first.")
+        # It tells UTF-8, -16 and -32 apart, by the mark or else by the first character's zeros.
+        encoding = path.encoding or json.detect_encoding(chunk)
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
         line = 1
         while True:
             try:
                 text = decoder.decode(chunk, final=not chunk)
-            except UnicodeDecodeError as error:
-                line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
-                raise UserError(
-                    f"{path}, line {line}: cannot decode byte {error.object[error.start]:#04x} as "
-                    f"{encoding.upper()}. Convert the file to UTF-8, for example with "
-                    "`iconv -f WINDOWS-1252 -t UTF-8`."
-                ) from error
+            except UnicodeError as error:
+                raise _undecodable(path, encoding, line, error) from error
             if "\0" in text:
                 line += text.count("\n", 0, text.index("\0"))
-                raise UserError(f"{path}, line {line}: binary data (a NUL byte). Give text files.")
+                raise UserError(
+                    f"{path}, line {line}: binary data (a NUL byte). Name only text files, and "
+                    "set data.encoding if this is one."
+                )
             line += text.count("\n")
             # Byte order marks also turn up in the middle of files that were concatenated.
             yield text.replace("\ufeff", "")
             if not chunk:
                 return
-            chunk = file.read(_READ_BYTES)
+            chunk = file.read(CHUNK_BYTES)
 
 
 @contextlib.contextmanager
 def _open(path: storage.Path) -> Iterator[IO[bytes]]:
-    with path.open("rb") as file:
-        head = file.read(16)
-        file.seek(0)
-        openers = [opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)]
-        if not openers:
-            yield file
-            return
+    # Opened without its name, by which xopen would go: a browser may have unpacked a.gz already.
+    with (
+        path.open("rb")
+        if storage.is_remote(path)
+        else open(os.open(path, os.O_RDONLY), "rb") as raw
+    ):
         try:
-            with openers[0](file) as decompressed:
-                yield decompressed
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            with xopen.xopen(raw, "rb", threads=0) as file:
+                yield file
+        except Exception as error:
+            package = type(error).__module__.lstrip("_").partition(".")[0]
+            # bz2 raises the bare OSError, and the others each a type of their own.
+            is_damage = type(error) in (EOFError, OSError) or package in _DECOMPRESSORS
+            if not is_damage or getattr(error, "errno", None):
+                raise
             raise UserError(
                 f"{path} is damaged or cut short ({error}). Download or compress it again."
             ) from error
 
 
-def _detect_encoding(head: bytes, path: storage.Path) -> str:
-    for magic, description in _BINARY_FORMATS.items():
-        if head.startswith(magic):
-            raise UserError(f"{path} is binary: it is {description}. Extract its text first.")
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if b"\0" not in head[:4096]:
-        return "utf-8"
-    # Unmarked UTF-16 in a Latin script has a zero in most high bytes, and in hardly any low one.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 100:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    raise UserError(f"{path} is binary, not text. Name only text files, or convert it to UTF-8.")
+def _undecodable(path: InputFile, encoding: str, line: int, error: UnicodeError) -> UserError:
+    what = "it"
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object[: error.start].decode(encoding, "replace").count("\n")
+        what = f"byte {error.object[error.start]:#04x}"
+    return UserError(
+        f"{path}, line {line}: cannot decode {what} as {encoding.upper().removesuffix('-SIG')}. If it is text, name its "
+        "encoding, such as Excel's with --config.data.encoding=windows-1252."
+    )
 
 
-def field(record: Any, name: str, kind: Any, location: str) -> Any:
-    """A required value of a JSON object."""
-    if not isinstance(record, dict) or name not in record:
-        fields = ", ".join(record) if isinstance(record, dict) else "none"
-        raise UserError(f"{location}: no field {name!r}. Its fields are {fields}; add it.")
-    value = record[name]
-    if kind is int and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
-        return int(str(value).removesuffix(".0"))
-    if not isinstance(value, kind):
-        wanted = getattr(kind, "__name__", kind)
-        raise UserError(f"{location}: {name!r} holds {str(value)[:40]}. Make it of type {wanted}.")
-    return check_unicode(value, location) if isinstance(value, str) else value
+def check_size(path: File) -> None:
+    """For a file whose content will be held. A small archive may unpack to any size."""
+    for _ in _limited_chunks(path):
+        pass
+
+
+def _limited_chunks(path: File) -> Iterator[str]:
+    size = 0
+    for text in read_chunks(path):
+        if (size := size + len(text)) > MAX_FILE_CHARACTERS:
+            raise UserError(
+                f"{path} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file "
+                "that is held in memory. Split it into several."
+            )
+        yield text

@@ -11,13 +11,13 @@ from jax.sharding import Mesh
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
+from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Metadata, Pretrained, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import check_unicode
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.training.inference import Forward, encoder_forward
 from spanbert_jax.training.job import Batch, Job, Metrics, Objective
@@ -26,7 +26,7 @@ Text = str | Sequence[str]
 
 
 class BaseTask(abc.ABC):
-    """`metadata` is empty until the training data has been seen, or a trained model supplies it."""
+    """`metadata` is empty until the training data is seen, or a run or a model supplies it."""
 
     is_finetuning: ClassVar[bool] = True
     methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
@@ -43,6 +43,7 @@ class BaseTask(abc.ABC):
     # Modules with a row for each item of a list in the metadata. They suit only the same list.
     rows_named_by: ClassVar[dict[str, str]] = {}
 
+    is_resumed = False  # Then the metadata is the run's, and says how it has read its data.
     model: Pretrained  # Set by `task_of`, for the methods that use a trained model.
 
     def __init__(self, config: Config, metadata: Metadata) -> None:

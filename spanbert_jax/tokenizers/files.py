@@ -22,7 +22,7 @@ _BRACKETED = re.compile(r"\[.+\]|<.+>")
 
 
 def load_tokenizer(name: storage.PathLike) -> Tokenizer:
-    path = storage.as_path(name)
+    path = storage.source_path(name)
     with storage.failures("open", path):
         is_file = path.is_file()
     if is_file:

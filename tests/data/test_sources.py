@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import textwrap
@@ -8,7 +9,8 @@ from spanbert_jax import UserError
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.runtime import text_files
-from tests.saving import WAYS_TO_SAVE
+from tests.harness import CASES
+from tests.saving import WAYS_TO_SAVE, save_records, save_to_disk
 
 DOCUMENTS = ["Zoë met Ann. They left for 北京.", "It rained.", "A third one follows. It is short."]
 TEXT = "\n\n".join(document.replace(". ", ".\n") for document in DOCUMENTS) + "\n"
@@ -91,7 +93,8 @@ def test_folders_globs_and_lists(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.bin", bytes(range(256)), "is binary"),
+        ("a.bin", bytes(range(256)), "cannot decode|binary data"),
+        ("a.txt", "“Yes”".encode("utf-16-le"), r"NUL byte.*data\.encoding"),
         ("a.txt", b"%PDF-1.7 ...", "it is a PDF"),
         ("a.txt", b"fine\n" * 99_999 + b"a\0b", "line 100000: binary data"),
         (
@@ -100,9 +103,13 @@ def test_folders_globs_and_lists(tmp_path):
             "line 100000: cannot decode byte 0xe9",
         ),
         ("a.gz", gzip.compress(TEXT.encode())[:-12], "cut short"),
-        ("a.csv", b"id,text\n1,a\n", "is a table"),
+        ("a.csv", b"id,body\n1,a\n", "line 2: no field 'text'.*data.text_field"),
+        ("a.parquet", b"PAR1 and no more", "not whole Parquet"),
+        ("a.json", b'[{"text": "a"},\n{"text": "b"} {}]', "item 3, from line 2: bad JSON"),
+        ("a.json", b'[{"text": "a"}', "bad JSON"),
+        ("a.zst", WAYS_TO_SAVE["zstd"](TEXT)[:-9], "cut short"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": }\n', "line 3, column 10: bad JSON"),
-        ("a.json", b'[{"text": "a"}]', "line 1: not a JSON object"),
+        ("a.json", b'[{"text": "a"}, 5]', "record 2: not a JSON object"),
         ("a.jsonl", b'{"title": "a", "body": "b"}', "no field 'text'. Its fields are title, body"),
         ("a.jsonl", b'{"text": null}', "line 1: the field 'text' holds null"),
         ("a.jsonl", b'{"text": "\\ud800"}', "line 1: cannot decode"),
@@ -124,3 +131,57 @@ def test_bad_files_are_explained(tmp_path, name, content, message):
 def test_missing_files_are_explained(tmp_path, name, message):
     with pytest.raises(UserError, match=f"data.train: .*{message}"):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["json", "parquet", "arrow", "feather", "csv", "tsv"])
+def test_records_in_any_container(tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(text_files, "CHUNK_BYTES", 16)
+    texts = [*DOCUMENTS, 'She said "no",\n\tand left.']
+    records = [{"id": number, "Body": text} for number, text in enumerate(texts)]
+    if suffix.endswith("sv"):
+        with open(tmp_path / f"a.{suffix}", "w", newline="") as file:
+            writer = csv.DictWriter(file, records[0], delimiter="," if suffix == "csv" else "\t")
+            writer.writeheader()
+            writer.writerows(records)
+    else:
+        save_records(tmp_path / f"a.{suffix}", records)
+    expected = [" ".join(text.split()) for text in texts]
+    assert read(tmp_path, text_field="body") == expected
+    (tmp_path / f"a.{suffix}").rename(tmp_path / "a.txt")
+    assert read(tmp_path, text_field="body", format=suffix.replace("feather", "Arrow")) == expected
+
+
+def test_a_saved_dataset_gives_one_split_once(tmp_path):
+    splits = {"train": [{"text": text} for text in DOCUMENTS], "test": [{"text": "Unseen."}]}
+    assert read(save_to_disk(tmp_path, splits)) == DOCUMENTS
+    assert read(tmp_path / "test") == ["Unseen."]
+
+
+def test_wikiextractors_articles_lose_their_tags():
+    documents = read(CASES / "layouts/wiki_00")
+    assert (len(documents), "<" in "".join(documents)) == (6, False)
+    assert documents[1].startswith("Pond birch Pond birch is a small lake")
+    assert "<doc id" in read(CASES / "layouts/wiki_00", format="text")[0]
+
+
+def test_what_the_user_says_wins(tmp_path):
+    (tmp_path / "a.jsonl").write_text(JSON_LINES)
+    assert read(tmp_path, format="text", document_break="line") == JSON_LINES.splitlines()
+    (tmp_path / "a.jsonl").write_bytes("Ã©".encode("cp1252"))
+    assert read(tmp_path, format="text", encoding="windows-1252") == ["Ã©"]
+    with pytest.raises(UserError, match=r"data\.format must be one of text"):
+        read(tmp_path, format="xml")
+    with pytest.raises(UserError, match=r"data\.encoding must be"):
+        read(tmp_path, encoding="zip")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("unpacked.gz", "“Yes,” she said.".encode()),
+        ("misnamed.bz2", gzip.compress("“Yes,” she said.".encode())),
+    ],
+)
+def test_the_content_counts_and_not_the_name(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert read(tmp_path) == ["“Yes,” she said."]

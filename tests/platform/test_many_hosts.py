@@ -52,7 +52,7 @@ def test_a_checkpoint_has_as_many_objects_on_16_devices_as_on_1(tmp_path, one_de
 def test_hosts_exchange_messages_of_any_size():
     program = """
 import sys
-from spanbert_jax import hosts
+from spanbert_jax.runtime import hosts
 hosts.connect(sys.argv[1], 2, int(sys.argv[2]))
 for size in (1, 20_000):
     steps = list(range(size))

@@ -41,13 +41,15 @@ def shown(example, tokenizer, max_length=128):
 def test_tacreds_metric_is_micro_f1_without_no_relation():
     gold, predicted = np.random.default_rng(0).choice(LABELS["tacred"][:4], (2, 300)).tolist()
     expected = f1_score(gold, predicted, labels=LABELS["tacred"][1:4], average="micro")
-    assert relation_metrics(gold, predicted, "tacred")["f1"] == pytest.approx(100 * expected)
+    assert relation_metrics(gold, predicted, "tacred", ["no_relation"])["f1"] == pytest.approx(
+        100 * expected
+    )
 
 
 def test_semevals_metric_pools_directions_but_demands_the_right_one():
     gold = ["A(e1,e2)", "A(e2,e1)", "A(e1,e2)", "B(e1,e2)", "Other", "Other"]
     predicted = ["A(e1,e2)", "A(e1,e2)", "Other", "B(e1,e2)", "B(e2,e1)", "Other"]
-    metrics = relation_metrics(gold, predicted, "semeval")
+    metrics = relation_metrics(gold, predicted, "semeval", ["Other"])
     # A: 1 right of 2 predicted and 3 gold, F1 40. B: 1 of 2 and 1, F1 66.7.
     assert metrics["f1"] == pytest.approx((40 + 200 / 3) / 2)
     assert metrics["by_relation"]["A"] == pytest.approx(

@@ -17,6 +17,7 @@ class GlueConfig:
     text_column: str | None = key(None, adjustable=True)
     pair_column: str | None = key(None, adjustable=True)
     label_column: str | None = key(None, adjustable=True)
+    unlabelled: str | None = key("auto", free=True, adjustable=True)
     regression: bool | None = key(None, adjustable=True)
 
 

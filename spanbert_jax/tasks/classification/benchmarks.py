@@ -78,12 +78,18 @@ _SYNONYMS = {
 
 
 @functools.cache
+def meanings(name: str) -> dict[str, str]:
+    """Which of a benchmark's labels each usual word stands for."""
+    labels = BENCHMARKS[name].labels or ()
+    return {word: label for label in labels for word in (label, *_SYNONYMS.get(label, ()))}
+
+
+@functools.cache
 def official_names(name: str, labels: tuple[str, ...] | None) -> dict[str, str]:
     """Maps a head's labels to a benchmark's, one to one."""
     title, official = BENCHMARKS[name].title, BENCHMARKS[name].labels or ()
     labels = labels or ()
-    meanings = {word: label for label in official for word in (label, *_SYNONYMS.get(label, ()))}
-    names = {label: meanings.get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
+    names = {label: meanings(name).get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
     if sorted(names.values()) == sorted(official):
         return names
     if [label.removeprefix("LABEL_") for label in labels] != list(map(str, range(len(official)))):

@@ -1,42 +1,54 @@
-"""Reads GLUE's TSV files, `tfds:glue`, and a user's own CSV, TSV or JSON Lines."""
+"""Reads GLUE's TSV files, `tfds:glue`, and a user's own tables and records."""
 
 import dataclasses
-import json
+import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from spanbert_jax.data import tables
-from spanbert_jax.runtime import text_files
+from spanbert_jax.data import records, tables
+from spanbert_jax.data.json_files import check_unicode
+from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification import GlueConfig
-from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, COLA_COLUMNS
-from spanbert_jax.tasks.finetuning.classifier import Labelled, known_label, same_label
-from spanbert_jax.tasks.finetuning.files import DataFile, Format, format_of
-
-Records = list[tuple[str, dict[str, str]]]  # Each with its place; the names are in lower case.
-
-FORMATS = {
-    "jsonl": Format("JSON Lines of texts", r"\s*\{", is_distinctive=False),
-    "csv": Format("a table", "", is_distinctive=False),
-}
-_USUAL_TEXTS = (
-    ("text", "text_pair"),
-    ("text_a", "text_b"),
-    ("text1", "text2"),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("question", "sentence"),
-    ("text",),
-    ("sentence",),
+from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, COLA_COLUMNS, meanings
+from spanbert_jax.tasks.classification.columns import (
+    USUAL_IDS,
+    Survey,
+    benchmark_columns,
+    check_header_comes_first,
+    identify,
+    may_be_label,
+    own_columns,
 )
-_USUAL_LABELS = ("label", "labels", "gold_label", "class", "target", "score")
-_USUAL_IDS = ("index", "idx", "id")
-_KNOWN = set(_USUAL_LABELS).union(*_USUAL_TEXTS, *(x.columns for x in BENCHMARKS.values()))
+from spanbert_jax.tasks.finetuning.classifier import Labelled
+from spanbert_jax.tasks.finetuning.files import (
+    RECORDS,
+    DataFile,
+    Format,
+    at_most,
+    examples_in,
+    format_of,
+)
+from spanbert_jax.tasks.finetuning.labels import (
+    as_text,
+    known_label,
+    labels_in,
+    marks_of_no_label,
+    same_label,
+)
+
+Cells = Iterator[tuple[str, dict[str, str]]]  # Each record with its location, as text.
+
+FORMATS = {**RECORDS, "csv": Format("a table", "", is_distinctive=False), "tsv": Format("a table")}
+
+_MOST_SURVEYED_LABELS = 10_000
+_NUMBERS = re.compile(r"\d+(,\d+)*")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Texts(Labelled):
     texts: tuple[str, ...]
     benchmark: str  # A key of BENCHMARKS, or "custom".
@@ -50,127 +62,151 @@ class Texts(Labelled):
         return self.texts[0]
 
 
-def read_texts(file: DataFile, config: GlueConfig, name: str) -> Iterator[Texts]:
-    """`name` is a benchmark, "custom", or "auto" to find out."""
-    records = _read_records(file)
-    if not records:
+def read_texts(file: DataFile, config: GlueConfig, metadata: Metadata) -> Iterator[Texts]:
+    """The `metadata` of a model or a run, where there is one, settles what a file leaves open."""
+    if (survey := _survey(file, config)) is None:
         return
+    name = metadata.get("benchmark", "auto") if config.name == "auto" else config.name
     if name == "auto":
         named = config.text_column or config.pair_column or config.label_column
-        name = "custom" if named else _identify(file, records) or "custom"
-    texts, label = (
-        _own_columns(file, records, config)
-        if name == "custom"
-        else _benchmark_columns(file, records, name)
-    )
-    id_column = next((column for column in _USUAL_IDS if column in records[0][1]), None)
-    if name == "custom" and (ignored := records[0][1].keys() - {*texts, label, id_column, ""}):
-        log.warning(
-            f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
-            f"{', '.join(sorted(ignored))}. See glue.text_column and glue.pair_column."
-        )
-    if blank := [
-        location for location, x in records if not any(x.get(t, "").strip() for t in texts)
-    ]:
-        log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
-    for number, (location, record) in enumerate(records):
+        name = "custom" if named else identify(survey) or "custom"
+    id_column = next((column for column in USUAL_IDS if column in survey.first), None)
+    if name == "custom":
+        texts, label = own_columns(survey, config, metadata.get("texts"))
+        meaning = _own_labels(survey, label, config, metadata)
+        if ignored := survey.first.keys() - {*texts, label, id_column, ""}:
+            log.warning(
+                f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
+                f"{', '.join(sorted(ignored))}. See glue.text_column and glue.pair_column."
+            )
+    else:
+        texts, label = benchmark_columns(survey, name)
+        meaning = functools.partial(_official_label, name=name)
+
+    blank = []
+    for number, (location, record) in enumerate(_read_cells(file)):
         if missing := [column for column in (*texts, id_column) if column and column not in record]:
             raise UserError(
                 f"{location}: no field {missing[0]!r}. Its fields are {', '.join(record)}; add it."
             )
-        value = record.get(label or "", "").strip() or None
+        blank += [location] * (not any(record[column].strip() for column in texts))
         yield Texts(
             id=record[id_column].strip() if id_column else str(number),
             location=location,
             texts=tuple(record[column] for column in texts),
-            label=value if name == "custom" else _official_label(value, name, location),
+            label=meaning(record.get(label or "", "").strip() or None, location=location),
             benchmark=name,
         )
+    if blank:
+        log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
 
 
-def is_header(line: str, config: GlueConfig) -> bool:
-    names = _KNOWN | {name.lower() for name in (config.text_column, config.pair_column) if name}
-    return any(cell.strip(' "') in names for cell in re.split("[,;|]", line.lower()))
+def _survey(file: DataFile, config: GlueConfig) -> Survey | None:
+    first, columns = None, {}
+    values: dict[str, set[str]] = {}
+    for _, record in _read_cells(file):
+        first = first or record
+        for name, cell in record.items():
+            if name not in columns:
+                columns[name] = may_be_label(name, config)
+            if (
+                columns[name]
+                and len(seen := values.setdefault(name, set())) < _MOST_SURVEYED_LABELS
+            ):
+                seen.add(cell.strip())
+    return None if first is None else Survey(file, list(filter(None, columns)), first, values)
 
 
-def _read_records(file: DataFile) -> Records:
+def _read_cells(file: DataFile) -> Cells:
     if file.is_tfds:
-        records = [
-            (location, {k: str(v[0]) for k, v in x.items() if v})
-            for location, x in file.tfds_records()
-        ]
-        return sorted(records, key=lambda pair: int(pair[1].get("idx", 0)))  # TFDS shuffles.
-    if format_of(file.path, FORMATS) == "jsonl":
-        return list(_read_json_records(file))
+        found = [(at, {k: str(v[0]) for k, v in x.items() if v}) for at, x in file.tfds_records()]
+        return iter(sorted(found, key=lambda pair: int(pair[1].get("idx", 0))))  # TFDS shuffles.
+    if (container := format_of(file.path, FORMATS)) in RECORDS:
+        return itertools.starmap(_as_cells, examples_in(file.path, container))
     rows = tables.read_rows(file.path)
-    _check_header_comes_first(file, rows)
-    first = rows[0][1]
+    beginning = list(itertools.islice(rows, 10))
+    check_header_comes_first(file, beginning)
+    first = beginning[0][1]
     is_cola = (
         len(first) == len(COLA_COLUMNS) and same_label(first[1]) in ("0", "1") and len(first[2]) < 4
     )
-    header = COLA_COLUMNS if is_cola else [cell.strip().lower() for cell in rows.pop(0)[1]]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise UserError(f"{file.name}: two columns are named {repeated[0]!r}. Rename one.")
-    return [
-        (f"{file.name}, line {line}", dict(zip(header, cells, strict=True))) for line, cells in rows
-    ]
-
-
-def _read_json_records(file: DataFile) -> Iterator[tuple[str, dict[str, str]]]:
-    for line, record in text_files.read_json_lines(file.path):
-        location, cells = f"{file.name}, line {line}", {}
-        for name, value in record.items():
-            if value is not None:
-                text = value if isinstance(value, str) else json.dumps(value)
-                cells[name.strip().lower()] = text_files.check_unicode(text, location)
-        yield location, cells
-
-
-def _check_header_comes_first(file: DataFile, rows: list[tables.Row]) -> None:
-    first, *later = ({cell.strip().lower() for cell in cells} - {""} for _, cells in rows[:10])
-    is_title = len(first) == 1 and len(rows[0][1]) > 1
-    if not first & _KNOWN and (is_title or any(len(names & _KNOWN) > 1 for names in later)):
-        raise UserError(f"{file.name}, line {rows[0][0]}: a title, not the header. Remove it.")
-
-
-def _identify(file: DataFile, records: Records) -> str | None:
-    if file.is_tfds:
-        return next((name for name in BENCHMARKS if f"/{name}/" in str(file.path)), None)
-    columns = records[0][1].keys() - {""}
-    for name, benchmark in BENCHMARKS.items():
-        *texts, label = benchmark.columns
-        if not {*texts, *benchmark.telltales} <= columns:
-            continue
-        if benchmark.telltales:
-            return name
-        # With no column of its own, the columns must be exactly its, and so must the labels.
-        labels = {record.get(label, "") for _, record in records} - {""}
-        has_its_labels = all(known_label(x, benchmark.labels or ()) for x in labels)
-        if has_its_labels and columns <= {*benchmark.columns, "index"}:
-            return name
-    return None
-
-
-def _benchmark_columns(file: DataFile, records: Records, name: str) -> tuple[tuple[str, ...], str]:
-    benchmark, found, record = BENCHMARKS[name], _identify(file, records), records[0][1]
-    # Tasks share all their columns in files without labels, and in exports from datasets.
-    is_sure = found and (
-        file.is_tfds or (BENCHMARKS[found].columns[-1] in record and "idx" not in record)
-    )
-    if found == name or not is_sure:
-        for *texts, label in (benchmark.columns, (*benchmark.features, "label")):
-            if set(texts) <= record.keys():
-                return tuple(texts), label if label in record else "label"
-    looks = BENCHMARKS[found].title if found else f"a table of {', '.join(record)[:200]}"
-    raise UserError(
-        f"{file.name} looks like {looks}, not {benchmark.title}. Check the path, or use "
-        f"finetune/glue:{found or 'custom'}."
+    header = COLA_COLUMNS if is_cola else beginning.pop(0)[1]
+    return at_most(
+        records.named_rows(file.path, header, itertools.chain(beginning, rows)), file.path
     )
 
 
-def _official_label(value: str | None, name: str, location: str) -> str | None:
+def _as_cells(location: str, record: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    cells = {name.strip().lower(): as_text(x) for name, x in record.items() if x is not None}
+    return location, {name: check_unicode(text, location) for name, text in cells.items()}
+
+
+def _own_labels(
+    survey: Survey, column: str | None, config: GlueConfig, metadata: Metadata
+) -> Callable[..., str | None]:
+    """A function from a cell to the label that it means, or None for no label."""
+    cells, known = survey.values.get(column or "", set()) - {""}, set(metadata.get("labels") or ())
+    if not survey.file.needs_labels:
+        return lambda value, location: value
+    if config.regression is None and "labels" not in metadata:
+        _check_commas(survey.file, cells)
+    marks = _marks(survey, {x for cell in cells for x in labels_in(cell)}, config, known)
+
+    def meaning(value: str | None, location: str) -> str | None:
+        if value is None or value in known:
+            return value
+        labels = [label for label in labels_in(value) if label not in marks]
+        if len(labels) > 1 and config.regression is not False:
+            raise UserError(
+                f"{location}: several labels, and this task picks one. Keep one, or set "
+                "glue.regression=false to take each combination as a class."
+            )
+        return ", ".join(sorted(labels)) or None
+
+    return meaning
+
+
+def _marks(survey: Survey, labels: set[str], config: GlueConfig, known: set[str]) -> set[str]:
+    """The labels that mean that there is none."""
+    if config.unlabelled != "auto":
+        named = set(map(same_label, (config.unlabelled or "").split(",")))
+        return {label for label in labels if same_label(label) in named}
+    marks, numbers = marks_of_no_label(labels) - known, {same_label(x): x for x in labels}
+    if (minus_one := numbers.get("-1")) is None or known_label("-1", list(known)):
+        return marks
+    # Beside -2, or with just 0 and 1, it is the low end of a scale.
+    is_odd_one = len(numbers) > 3 and numbers.keys() == set(map(str, range(-1, len(numbers) - 1)))
+    if known or (is_odd_one and "hypothesis" in survey.columns):
+        return marks | {minus_one}
+    if is_odd_one and not config.regression:
+        raise UserError(
+            f"{survey.file.name}: the label -1 could be a class, or mark unlabelled rows as in "
+            "Hugging Face datasets. Set glue.unlabelled=none for the first, or =-1 for the second."
+        )
+    return marks
+
+
+def _check_commas(file: DataFile, cells: set[str]) -> None:
+    """In much of the world 1,5 is a score, and in sets such as GoEmotions it is two classes."""
+    if not all(map(_NUMBERS.fullmatch, cells)) or not any("," in cell for cell in cells):
+        return
+    lists = [[(len(x), x) for x in cell.split(",")] for cell in cells]
+    are_sets = all(
+        x == sorted(set(x)) and not any(n[1:] and n[0] == "0" for _, n in x) for x in lists
+    )
+    # Spreadsheets that write decimal commas separate with semicolons.
+    is_table = not file.is_tfds and format_of(file.path, FORMATS) in records.TABLES
+    if are_sets and not (is_table and tables.separator_of(file.path) == ";"):
+        raise UserError(
+            f"{file.name}: a label such as {min(x for x in cells if ',' in x)!r} could be a score "
+            "with a decimal comma, or a set of classes. Set glue.regression=true for scores, or "
+            "glue.regression=false to take each set as a class."
+        )
+
+
+def _official_label(value: str | None, location: str, name: str) -> str | None:
     labels = BENCHMARKS[name].labels
-    if value is None or value in ("-1", "-1.0"):  # How datasets mark a test set.
+    if value is None or value in ("-1", "-1.0", "-"):  # A test set, or no consensus.
         return None
     if labels is None:
         return value
@@ -179,31 +215,9 @@ def _official_label(value: str | None, name: str, location: str) -> str | None:
         return known
     if number := known_label(value, numbers):
         return labels[int(number)]
+    if meant := meanings(name).get(value.lower()):  # As Hugging Face datasets names them.
+        return meant
     raise UserError(
         f"{location}: the label {value!r} is not one of {BENCHMARKS[name].title}'s "
         f"({', '.join(labels)}). Correct it, or use finetune/glue:custom for your own labels."
     )
-
-
-def _own_columns(
-    file: DataFile, records: Records, config: GlueConfig
-) -> tuple[tuple[str, ...], str | None]:
-    columns = list(dict.fromkeys(name for _, record in records for name in record if name))
-    label = next((name for name in _USUAL_LABELS if name in columns), None)
-    label = config.label_column.lower() if config.label_column else label
-    others = [name for name in columns if name not in (label, *_USUAL_IDS)]
-    usual = (pair for pair in _USUAL_TEXTS if set(pair) <= set(others))
-    texts = next(usual, tuple(others) if len(others) == 1 else ())
-    if config.text_column or config.pair_column:
-        named = (config.text_column or "".join(texts[:1]), config.pair_column)
-        texts = tuple(name.lower() for name in named if name is not None)
-    if not texts or not set(texts) <= set(columns):
-        wanted = f" ({' and '.join(texts)})" if texts else ""
-        raise UserError(
-            f"{file.name}: cannot find the text{wanted} among the columns "
-            f"{', '.join(columns)[:200]}. Begin the file with a header, and name the text's column "
-            "with --config.glue.text_column (and a second one with glue.pair_column)."
-        )
-    if len(columns) == 1 and not is_header(columns[0], config):
-        log.warning(f"{file.name}: taking {columns[0][:40]!r} as the header, and not as a text.")
-    return texts, label

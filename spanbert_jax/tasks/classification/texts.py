@@ -14,17 +14,12 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification import GlueName
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, METRICS, official_names
-from spanbert_jax.tasks.classification.formats import FORMATS, Texts, is_header, read_texts
-from spanbert_jax.tasks.finetuning.classifier import (
-    Classification,
-    Classifying,
-    as_number,
-    known_label,
-    number_in,
-    same_label,
-)
+from spanbert_jax.tasks.classification.columns import is_header
+from spanbert_jax.tasks.classification.formats import FORMATS, Texts, read_texts
+from spanbert_jax.tasks.finetuning.classifier import Classification, Classifying
 from spanbert_jax.tasks.finetuning.examples import match_answers
 from spanbert_jax.tasks.finetuning.files import DataFile
+from spanbert_jax.tasks.finetuning.labels import as_number, known_label, number_in, same_label
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.job import Metrics
@@ -67,10 +62,7 @@ class TextClassification(Classifying[Texts]):
         return super().is_header(line) or is_header(line, self.config.glue)
 
     def parse(self, file: DataFile) -> Iterable[Texts]:
-        name = self.config.glue.name
-        return read_texts(
-            file, self.config.glue, self.metadata.get("benchmark", name) if name == "auto" else name
-        )
+        return read_texts(file, self.config.glue, self.metadata)
 
     def learn(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> Tokenizer:
         name = examples[0].benchmark
@@ -140,7 +132,7 @@ class TextClassification(Classifying[Texts]):
         tables.write_rows(path, [("index", "prediction"), *zip(ids, answers, strict=True)])
 
     def read_answers(self, path: storage.Path, examples: Sequence[Texts]) -> list[str]:
-        rows = tables.read_rows(path)
+        rows = list(tables.read_rows(path))
         if len(rows[0][1]) != 2:
             raise UserError(f"{path} must have two columns, index and prediction.")
         if rows[0][1][0].strip().lower() in ("index", "id", "idx"):

@@ -2,14 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.documents import Clusters, Document
 from spanbert_jax.tasks.coref.formats import conll, corefud, json_lines
-from spanbert_jax.tasks.finetuning.files import Format, format_of
+from spanbert_jax.tasks.finetuning.files import RECORDS, Format, format_of
 
 FORMATS = {
     "conll": Format("CoNLL", r"(?i)\s*(#[^\n]*\n\s*)*?# ?begin document"),
@@ -17,25 +18,38 @@ FORMATS = {
         "CorefUD",
         r"\s*(#[^\n]*\n\s*)+\d[-.\d]*\t|\s*# ?newdoc|\s*1(-\d)?(\t[^\t\n]+){9}\n[12]\t",
     ),
-    "jsonl": Format(json_lines.NAME, r'\s*\{[^\n]*"sentences"\s*:\s*\[\s*[\[\]]'),
+    "sentences": Format(
+        json_lines.NAME, r'\s*[\[{][^\n]*"sentences"\s*:\s*\[\s*[\[\]]', is_json=True
+    ),
+    **RECORDS,
+    # The two layouts of CoNLL's columns, for a file in which they cannot be told apart.
+    "conll2012": Format("CoNLL"),
+    "semeval2010": Format("CoNLL"),
 }
-_MODULES = {"CoNLL": conll, "CorefUD": corefud, json_lines.NAME: json_lines}
+_WRITERS = {"CoNLL": conll, "CorefUD": corefud, json_lines.NAME: json_lines}
 # The reference scorer's own keys hold this where any word may stand.
 _FILLER = "jnk"
 
 
-def read_documents(paths: Iterable[storage.Path]) -> list[Document]:
+def read_documents(paths: Iterable[InputFile]) -> list[Document]:
     """A name that comes again, as when one text is labelled in two schemes, gets a number."""
     documents = []
     seen: collections.Counter[str] = collections.Counter()
     for path in paths:
-        for document in _MODULES[FORMATS[format_of(path, FORMATS)].title].read(path):
+        for document in _read(path):
             if not document.words:
                 log.warning(f"{document.location}: this document has no words.")
             seen[document.id] += 1
             suffix = f"~{seen[document.id]}" if seen[document.id] > 1 else ""
             documents.append(dataclasses.replace(document, id=document.id + suffix))
     return documents
+
+
+def _read(path: InputFile) -> Iterator[Document]:
+    found = format_of(path, FORMATS)
+    if found == "sentences" or found in RECORDS:
+        return json_lines.read(path, "json" if found == "sentences" else found)
+    return corefud.read(path) if found == "conllu" else conll.read(path)
 
 
 def check_one_format(documents: Sequence[Document]) -> None:
@@ -49,7 +63,7 @@ def check_one_format(documents: Sequence[Document]) -> None:
 def write_documents(
     path: storage.Path, documents: Sequence[Document], answers: Sequence[Clusters]
 ) -> None:
-    written = _MODULES[documents[0].format].written
+    written = _WRITERS[documents[0].format].written
     parts = map(written, documents, answers, range(1, len(documents) + 1))
     storage.write_bytes(path, "".join(parts).encode())
 

@@ -3,15 +3,24 @@
 import collections
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from spanbert_jax.tasks.coref.documents import Clusters
 
-# The mentions that each gold cluster shares with each predicted one.
-Overlaps = Float[np.ndarray, "gold predicted"]
 Sizes = Float[np.ndarray, " clusters"]
+
+_SCALE = 2**30
+
+
+class Overlaps(NamedTuple):
+    """For each pair of clusters, one of each side, that share mentions: how many."""
+
+    own: Int[np.ndarray, " pairs"]
+    other: Int[np.ndarray, " pairs"]
+    counts: Int[np.ndarray, " pairs"]
 
 
 def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> dict[str, float]:
@@ -20,9 +29,10 @@ def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> 
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros((2, 2)))
     for sides in zip(gold, given, strict=True):
         shared = _overlaps(*sides)
+        swapped = Overlaps(shared.other, shared.own, shared.counts)
         sizes = [np.array(list(map(len, clusters)), float) for clusters in sides]
         for name, recall in recalls.items():
-            sums[name] += [recall(shared, *sizes), recall(shared.T, *sizes[::-1])]
+            sums[name] += [recall(shared, *sizes), recall(swapped, *sizes[::-1])]
 
     metrics = {}
     for name in recalls:
@@ -35,27 +45,38 @@ def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> 
 
 def _overlaps(gold: Clusters, given: Clusters) -> Overlaps:
     owners = {span: number for number, cluster in enumerate(given) for span in cluster}
-    shared = np.zeros((len(gold), len(given)))
-    for number, cluster in enumerate(gold):
-        for span in owners.keys() & cluster:
-            shared[number, owners[span]] += 1
-    return shared
+    pairs = collections.Counter(
+        (number, owners[span]) for number, own in enumerate(gold) for span in own if span in owners
+    )
+    return Overlaps(*np.array([(*pair, n) for pair, n in pairs.items()], int).reshape(-1, 3).T)
 
 
 def _muc(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return np.maximum(shared - 1, 0).sum(), (own - 1).sum()
+    return (shared.counts - 1).sum(), (own - 1).sum()
 
 
 def _b_cubed(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return ((shared**2).sum(axis=1) / own).sum(), own.sum()
+    return (shared.counts**2 / own[shared.own]).sum(), own.sum()
 
 
 def _ceaf_e(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+    """The best one-to-one matching. A cluster may instead take a spare partner, of likeness 0."""
+    from scipy import sparse  # Slow to import, and seldom needed.
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-    likeness = 2 * shared / np.add.outer(own, other)
-    return likeness[linear_sum_assignment(likeness, maximize=True)].sum(), len(own)
+    if not len(shared.counts):
+        return 0.0, len(own)
+    likeness, spare = (
+        2 * shared.counts / (own[shared.own] + other[shared.other]),
+        np.arange(len(own)),
+    )
+    # Whole numbers, since rounding errors can keep the solver from ending.
+    costs = np.round(_SCALE * (2 - np.append(likeness, 0 * spare)))
+    edges = np.append(shared.own, spare), np.append(shared.other, len(other) + spare)
+    graph = sparse.csr_array((costs, np.array(edges, np.int32)))
+    _, partners = min_weight_full_bipartite_matching(graph)
+    return likeness[partners[shared.own] == shared.other].sum(), len(own)
 
 
 def _mentions(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return shared.sum(), own.sum()
+    return shared.counts.sum(), own.sum()

@@ -1,6 +1,8 @@
 """Rewrites a text with each mention as its cluster's name. The grammar is English."""
 
+import bisect
 import collections
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -40,11 +42,14 @@ def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
         if whole[0].start in pronouns and pronouns[whole[0].start][0] != name:
             owner, pronoun = pronouns[whole[0].start]
             name = _inflected(owner, pronoun, text) + name[len(pronoun.text) :]
+        whole.sort(key=lambda x: x.start)
+        starts = [x.start for x in whole]
+        reach = [-1, *itertools.accumulate((x.end for x in whole), max)]
         edits += [
             (x.start, -x.end, _inflected(name, x, text))
             for x in cluster
             if not _CONTRACTION.match(text, x.end)
-            and not any(outer.start <= x.start and x.end <= outer.end for outer in whole)
+            and x.end > reach[bisect.bisect_right(starts, x.start)]  # It is not within its name.
         ]
     parts, done = [], 0
     for start, negated_end, replacement in sorted(edits):

@@ -50,7 +50,7 @@ def write_resolutions(
         {"source": name, **dataclasses.asdict(x), **({"replaced": x.replaced()} if replace else {})}
         for name, x in resolved.items()
     ]
-    write_records(output, records)
+    write_records(output, records, len(records))
     if html:
         sections = [
             (os.path.basename(name) * (len(resolved) > 1), page.coloured(x.text, x.clusters))

@@ -11,6 +11,7 @@ import jax
 from flax import nnx
 from jax.sharding import Mesh
 
+from spanbert_jax.data import records
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
@@ -18,6 +19,7 @@ from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.coref import files
 from spanbert_jax.tasks.coref.documents import Clusters, Document
@@ -70,7 +72,7 @@ class Coreference(Finetuning[Document]):
         return shaped_like(texts, list(map(Resolution.from_words, items, offsets, answers)))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        paths = files_of(source)
+        paths = files_of(source, self.config.data)
         if not paths or any(map(self._is_corpus, paths)):
             if flags:
                 raise UserError("--replace and --html are for plain text. Leave them out.")
@@ -79,7 +81,7 @@ class Coreference(Finetuning[Document]):
         page = checked_output(flags["html"], "--html", source) if "html" in flags else None
         if page == output:
             raise UserError("--html and --output name the same file. Name two.")
-        texts = dict(read_plain_texts(source, self.config.data.text_field, by_line=False))
+        texts = dict(read_plain_texts(source, self.config.data, by_line=False))
         resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
         write_resolutions(resolved, output, "replace" in flags, page)
 
@@ -166,9 +168,17 @@ class Coreference(Finetuning[Document]):
 
     def read_answers(self, path: storage.Path, examples: Sequence[Document]) -> list[Clusters]:
         (file,) = self.find([str(path)], "--predictions")
-        return files.matching_clusters(files.read_documents(file.paths), examples)
+        # What the user says of the gold need not hold for predictions, which we write as UTF-8.
+        predicted = files.read_documents(InputFile(each.path) for each in file.paths)
+        return files.matching_clusters(predicted, examples)
 
-    def _is_corpus(self, path: storage.Path) -> bool:
+    def _is_corpus(self, path: InputFile) -> bool:
+        if container := records.container_of(path):
+            if container in records.TABLES:
+                return False
+            return "sentences" in next(records.read_records(path, container), ("", {}))[1]
+        if path.format:
+            return path.format != "text"
         is_named_so = "conll" in text_files.plain_suffix(path)
         return is_named_so or bool(has_distinctive_format(path, self.formats))
 

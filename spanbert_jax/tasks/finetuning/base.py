@@ -15,12 +15,14 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from spanbert_jax.config.registry import TASKS
+from spanbert_jax.data import records
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import BaseTask
 from spanbert_jax.tasks.finetuning.examples import (
     E,
@@ -30,6 +32,7 @@ from spanbert_jax.tasks.finetuning.examples import (
     warn_of_overlap,
 )
 from spanbert_jax.tasks.finetuning.files import DataFile, Format, find_files, has_distinctive_format
+from spanbert_jax.tasks.plain_text import in_parts
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.inference import Forward, Inference
@@ -48,11 +51,13 @@ class TrainingSet(NamedTuple):
 
 class Finetuning(BaseTask, Generic[E]):
     formats: ClassVar[dict[str, Format]] = {}
+    # Whether an example without a label is left out, as opposed to being a mistake.
+    skips_unlabelled: ClassVar[bool] = False
 
     # The data.
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        return find_files(names, key, self.config.data.tfds_dir)
+        return find_files(names, key, self.config.data)
 
     @abc.abstractmethod
     def parse(self, file: DataFile) -> Iterable[E]: ...
@@ -114,17 +119,19 @@ class Finetuning(BaseTask, Generic[E]):
 
     # What all tasks do alike.
 
-    def read(self, names: Iterable[str], key: str, labelled: bool = True) -> dict[str, list[E]]:
+    def read(
+        self, names: Iterable[str], key: str, labelled: bool = True, keep_all: bool = False
+    ) -> dict[str, list[E]]:
         """The examples of each file."""
         found = {}
         for file in self.find(names, key):
             with self._hinting(file.path):
-                examples = list(self.parse(file))
-                if labelled and (bare := next((x for x in examples if x.gold is None), None)):
-                    raise UserError(
-                        f"{bare.location}: no label or answer. Add it; a file that has none is for "
-                        "`spanbert predict`."
-                    )
+                for path in [] if file.is_tfds else file.paths:
+                    if self.formats and not records.columnar_format(path):
+                        text_files.check_size(path)
+                examples = list(self.parse(file._replace(needs_labels=labelled)))
+                if labelled and self._has_unlabelled(examples) and not keep_all:
+                    examples = [example for example in examples if example.gold is not None]
             check_unique_ids(examples)
             if file.half:
                 dev, test = split_off(examples, 0.5, lambda example: example.id)
@@ -187,12 +194,16 @@ class Finetuning(BaseTask, Generic[E]):
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         examples = self._read_one(source, "--input", labelled=False)
         self.check_writable(examples)
-        self.write_answers(output, examples, self.answers_for(examples))
+        answers = list(in_parts(self.answers_for, examples, len(examples)))
+        self.write_answers(output, examples, answers)
         log.info(f"Wrote {counted(len(examples), 'prediction')} to {output}")
 
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
-        examples = self._read_one(gold, "--gold", labelled=True)
-        return self.metrics(examples, self.read_answers(predictions, examples))
+        """Predictions may cover the unlabelled examples too, as those of `predict` do."""
+        examples = self._read_one(gold, "--gold", labelled=True, keep_all=True)
+        answers = self.read_answers(predictions, examples)
+        kept = [index for index, example in enumerate(examples) if example.gold is not None]
+        return self.metrics([examples[n] for n in kept], [answers[n] for n in kept])
 
     def predictions_for(self, examples: Sequence[E]) -> list[Any]:
         """Of the trained model."""
@@ -227,13 +238,27 @@ class Finetuning(BaseTask, Generic[E]):
                 metrics |= {f"{name}/{metric}": value for metric, value in own.items()}
         return metrics
 
-    def _read_one(self, name: str, key: str, labelled: bool) -> list[E]:
-        files = self.read([name], key, labelled)
+    def _read_one(self, name: str, key: str, labelled: bool, keep_all: bool = False) -> list[E]:
+        files = self.read([name], key, labelled, keep_all)
         if len(files) > 1:
             raise UserError(
                 f"{key} names {len(files)} files, but predictions are for one. Name it."
             )
         return next(iter(files.values()))
+
+    def _has_unlabelled(self, examples: list[E]) -> bool:
+        bare = [example for example in examples if example.gold is None]
+        if bare and (not self.skips_unlabelled or len(bare) == len(examples)):
+            raise UserError(
+                f"{bare[0].location}: no label or answer. Add it; a file that has none is for "
+                "`spanbert predict`."
+            )
+        if bare:
+            log.warning(
+                f"Left out {len(bare):,} of {counted(len(examples), 'row')}, which are unlabelled "
+                f"or without consensus. The first is {bare[0].location}."
+            )
+        return bool(bare)
 
     def _tokenizer_without_a_model(self) -> Tokenizer:
         if self.config.data.tokenizer is None:
@@ -245,7 +270,7 @@ class Finetuning(BaseTask, Generic[E]):
         return load_tokenizer(self.config.data.tokenizer)
 
     @contextlib.contextmanager
-    def _hinting(self, path: storage.Path) -> Iterator[None]:
+    def _hinting(self, path: InputFile) -> Iterator[None]:
         """What a file seems to be for only words an error. It never keeps a task from trying."""
         try:
             yield

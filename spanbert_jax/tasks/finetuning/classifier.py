@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-import unicodedata
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from spanbert_jax.data import records
 from spanbert_jax.data.listing import split_half
 from spanbert_jax.models.architecture import Architecture, EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
@@ -19,11 +20,13 @@ from spanbert_jax.models.layers import cross_entropy, dense, log_softmax
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.finetuning.examples import Example
 from spanbert_jax.tasks.finetuning.files import has_distinctive_format
+from spanbert_jax.tasks.finetuning.labels import as_number, known_label
 from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.plain_text import files_of, read_plain_texts, write_records
+from spanbert_jax.tasks.plain_text import files_of, in_parts, read_plain_texts, write_records
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward
@@ -38,7 +41,7 @@ class Classification:
     probabilities: dict[str, float]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Labelled(Example):
     label: str | None
 
@@ -74,7 +77,7 @@ class ClassifierModel(EncoderModel):
 class Classifying(Packed[L]):
     """The metadata's `labels` lists the labels, or is None for a regression."""
 
-    methods = ("classify",)
+    methods, skips_unlabelled = ("classify",), True
     transformers_head, output_module = "SequenceClassification", "classifier"
     rows_named_by: ClassVar = {"classifier": "labels"}
 
@@ -163,13 +166,19 @@ class Classifying(Packed[L]):
         return shaped_like(texts, self.predictions_for(examples))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        paths = files_of(source)
-        if not paths or split_half(source)[1] or not all(map(self._holds_lines, paths)):
-            return super().predict_files(source, output, flags)
-        texts = dict(read_plain_texts(source, self.config.data.text_field, by_line=True))
-        examples = [self.from_text((text,), location) for location, text in texts.items()]
-        results = zip(texts.values(), self.predictions_for(examples), strict=True)
-        return write_records(output, [{"text": x, **dataclasses.asdict(y)} for x, y in results])
+        files = files_of(source, self.config.data)
+        if not files or split_half(source)[1] or not all(map(self._holds_lines, files)):
+            super().predict_files(source, output, flags)
+            return
+        texts = functools.partial(read_plain_texts, source, self.config.data, by_line=True)
+        # A first pass finds a bad line before the costly work.
+        count = sum(1 for location, text in texts() if self.from_text((text,), location))
+
+        def classified(part: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
+            results = self.predictions_for([self.from_text((x,), location) for location, x in part])
+            return ({"text": x, **vars(y)} for (_, x), y in zip(part, results, strict=True))
+
+        write_records(output, in_parts(classified, texts(), count), count)
 
     def exported_config(self) -> dict[str, Any]:
         labels = self.metadata["labels"] or ["score"]
@@ -179,38 +188,12 @@ class Classifying(Packed[L]):
             "problem_type": "single_label_classification" if labels[1:] else "regression",
         }
 
-    def _holds_lines(self, path: storage.Path) -> bool:
-        if text_files.plain_suffix(path) not in ("", ".txt") or text_files.is_json_lines(path):
+    def _holds_lines(self, path: InputFile) -> bool:
+        if path.format:
+            return path.format == "text"
+        if text_files.plain_suffix(path) not in ("", ".txt") or records.container_of(path):
             return False
         first = text_files.read_beginning(path).strip().partition("\n")[0]
         return bool(first) and not (
             self.is_header(first) or has_distinctive_format(path, self.formats)
         )
-
-
-def known_label(label: str, labels: Sequence[str]) -> str | None:
-    """Allows for letter case, and for a spreadsheet's "1.0"."""
-    if label in labels:
-        return label
-    return next((known for known in labels if same_label(known) == same_label(label)), None)
-
-
-def same_label(label: str) -> str:
-    plain = unicodedata.normalize("NFKC", label).strip().casefold()
-    return plain.removesuffix(".0") if plain[:-2].lstrip("-").isdecimal() else plain
-
-
-def number_in(text: str) -> float | None:
-    try:
-        # "1,234" could be a decimal comma or a thousands mark, unless it cannot be the latter.
-        whole, comma, rest = text.partition(",")
-        number = float(f"{whole}.{rest}" if comma and (len(rest) != 3 or whole == "0") else text)
-    except ValueError:
-        return None
-    return number if np.isfinite(number) else None
-
-
-def as_number(text: str, location: str) -> float:
-    if (number := number_in(text)) is None:
-        raise UserError(f"{location}: {text!r} is not a plain number. Write a score such as 3.25.")
-    return number

@@ -11,7 +11,7 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Example:
     id: str
     location: str  # Its file and line, for messages.
@@ -60,20 +60,21 @@ def split_off(
 def match_answers(
     path: storage.Path, answers: Iterable[tuple[str, Any]], examples: Sequence[Example]
 ) -> list[Any]:
-    """Orders (id, answer) pairs as the examples are. Each example needs exactly one."""
+    """Orders (id, answer) pairs as the examples are. Each labelled example needs one."""
     by_id: dict[str, Any] = {}
     for key, answer in answers:
         if key in by_id:
             raise UserError(f"{path}: duplicate id {key!r}. Keep one prediction for it.")
         by_id[key] = answer
     ids = {example.id for example in examples}
+    needed = {example.id for example in examples if example.gold is not None}
     for problem, odd in [
-        ("no prediction for", ids - by_id.keys()),
+        ("no prediction for", needed - by_id.keys()),
         ("no gold example for", by_id.keys() - ids),
     ]:
         if odd:
             raise UserError(f"{path}: {problem} {some_of(odd)}. Predict on the gold file itself.")
-    return [by_id[example.id] for example in examples]
+    return [by_id.get(example.id) for example in examples]
 
 
 def some_of(ids: Iterable[str], most: int = 10) -> str:

@@ -1,45 +1,59 @@
 """Finds a fine-tuning task's files, and tells which of its formats each has."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from spanbert_jax.data import tfds
-from spanbert_jax.data.listing import list_files, split_half, split_names
+from spanbert_jax.config.schema import DataConfig
+from spanbert_jax.data import records, tfds
+from spanbert_jax.data.listing import VALID_WORDS, list_files, split_half, split_names, split_words
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 
-_TRAIN_WORDS = ("train", "training")
-_VALID_WORDS = ("dev", "val", "development", "valid", "validation")
-_SPLITS = {*_TRAIN_WORDS, *_VALID_WORDS, "test"}
+MOST_EXAMPLES = 5_000_000  # In one file.
+
+_SPLITS = {"train", "training", *VALID_WORDS, "test"}
 
 
 class Format(NamedTuple):
     title: str
-    sign: str  # A regular expression for a file's beginning.
+    sign: str = "(?!)"  # A regular expression for a file's beginning.
     is_distinctive: bool = True  # Whether the sign also tells it from other tasks' files.
+    is_json: bool = False
 
     def matches(self, beginning: str) -> bool:
         return bool(re.match(self.sign, beginning, re.DOTALL))
 
 
+# Any task can read its fields from these.
+RECORDS = {
+    "jsonl": Format("JSON Lines", r"\s*\{", is_distinctive=False, is_json=True),
+    "json": Format("a JSON array", r"\s*\[\s*[{\]]", is_distinctive=False, is_json=True),
+    "parquet": Format("Parquet"),
+    "arrow": Format("Arrow"),
+}
+
+
 class DataFile(NamedTuple):
     name: str
-    paths: list[storage.Path]  # One file, the shards of a TFDS split, or a corpus.
+    paths: list[InputFile]  # One file, the shards of a TFDS split, or a corpus.
     half: str | None = None
+    needs_labels: bool = True
 
     @property
     def is_tfds(self) -> bool:
         return self.name.startswith(tfds.PREFIX)
 
     @property
-    def path(self) -> storage.Path:
+    def path(self) -> InputFile:
         return self.paths[0]
 
     def tfds_records(self) -> Iterator[tuple[str, dict[str, list[Any]]]]:
         for path in self.paths:
-            for number, record in tfds.read_examples(path):
+            for number, record in tfds.read_examples(path.path):
                 decoded = {
                     name: [x.decode() if isinstance(x, bytes) else x for x in values]
                     for name, values in record.items()
@@ -47,19 +61,19 @@ class DataFile(NamedTuple):
                 yield f"{path}, record {number}", decoded
 
 
-def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[DataFile]:
+def find_files(names: Iterable[str], key: str, config: DataConfig) -> list[DataFile]:
     is_train = key == "data.train"
     files = []
     for name in split_names(names):
         if name.startswith(tfds.PREFIX):
-            shards = tfds.shard_paths(name, "train" if is_train else "validation", tfds_dir)
-            files.append(DataFile(name, [storage.as_path(shard) for shard in shards]))
+            shards = tfds.shard_paths(name, "train" if is_train else "validation", config.tfds_dir)
+            files.append(DataFile(name, [InputFile(storage.as_path(shard)) for shard in shards]))
             continue
         name, half = split_half(name)
         paths = [file.path for file in list_files(name, key)]
-        if storage.as_path(name).is_dir():
-            paths = _of_one_split(paths, storage.as_path(name), key)
-        files += [DataFile(str(path), [path], half) for path in paths]
+        if (folder := storage.source_path(name)).is_dir():
+            paths = _of_one_split(paths, folder, key)
+        files += [DataFile(str(path), [records.input_file(path, config)], half) for path in paths]
     if not files:
         raise UserError(f"{key} names no file. Set it to your examples.")
     return files
@@ -67,7 +81,7 @@ def find_files(names: Iterable[str], key: str, tfds_dir: str | None) -> list[Dat
 
 def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> list[storage.Path]:
     """A benchmark's folder holds all its splits, which must never be mixed."""
-    wanted = _TRAIN_WORDS if key == "data.train" else _VALID_WORDS
+    wanted = split_words(key)
     words = [set(re.findall("[a-z]+", str(x).removeprefix(str(folder)).lower())) for x in paths]
     if folder.name.lower() in _SPLITS or not any(own & _SPLITS for own in words):
         return paths
@@ -91,19 +105,39 @@ def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> 
     return chosen
 
 
-def format_of(path: storage.Path, formats: Mapping[str, Format]) -> str:
-    """The name of the first of a task's formats that the file has."""
-    if not (beginning := text_files.read_beginning(path)).strip():
-        raise UserError(f"{path} is empty. Name a file with examples.")
+def format_of(file: InputFile, formats: Mapping[str, Format]) -> str:
+    """What the user says, or else the first of a task's formats that the file has."""
+    if file.format and file.format not in formats:
+        raise UserError(f"For this task, data.format must be one of {', '.join(formats)}.")
+    if file.format and file.format not in records.JSON:  # JSON may still be a benchmark's own.
+        return file.format
+    if found := records.columnar_format(file):
+        return found
+    if not (beginning := text_files.read_beginning(file)).strip():
+        raise UserError(f"{file} is empty. Name a file with examples.")
     for name, each in formats.items():
-        if each.matches(beginning):
+        if each.matches(beginning) and (not file.format or each.is_json):
             return name
-    titles = "; or ".join(each.title for each in formats.values())
+    if file.format:
+        return file.format
+    titles = "; ".join(dict.fromkeys(each.title for each in formats.values()))
     raise UserError(
-        f"{path} begins {beginning.strip()[:30]!r}, but this task reads {titles}. Check the file."
+        f"{file} begins {beginning.strip()[:30]!r}, but this task reads {titles}. Check the file, "
+        "or say what it is with data.format."
     )
 
 
-def has_distinctive_format(path: storage.Path, formats: Mapping[str, Format]) -> Format | None:
-    beginning = text_files.read_beginning(path)
+def has_distinctive_format(file: InputFile, formats: Mapping[str, Format]) -> Format | None:
+    beginning = "" if records.columnar_format(file) else text_files.read_beginning(file)
     return next((x for x in formats.values() if x.is_distinctive and x.matches(beginning)), None)
+
+
+def examples_in(file: InputFile, container: str) -> Iterator[records.Record]:
+    """A task holds all its examples, so there is a limit to them."""
+    return at_most(records.read_records(file, container), file)
+
+
+def at_most(found: Iterator[records.Record], file: InputFile) -> Iterator[records.Record]:
+    yield from itertools.islice(found, MOST_EXAMPLES)
+    if next(found, None):
+        raise UserError(f"{file} has more than the limit of {MOST_EXAMPLES:,} examples. Split it.")

@@ -14,16 +14,18 @@ from jaxtyping import Int32
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config, ModelConfig
+from spanbert_jax.data import records
+from spanbert_jax.data.json_files import field, read_json_lines
 from spanbert_jax.models.architecture import EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import field
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.finetuning.examples import Example, match_answers
-from spanbert_jax.tasks.finetuning.files import DataFile
+from spanbert_jax.tasks.finetuning.files import DataFile, examples_in
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.plain_text import write_json_lines
 from spanbert_jax.tokenizers.backends import Tokenizer
@@ -51,14 +53,12 @@ class Task(abc.ABC):
     metadata: dict[str, Any]
 
     def read(self, path: storage.Path) -> Iterable[dict[str, Any]]:
-        """Yields a file's examples. By default it is JSON Lines, or has a text on each line.
+        """Yields a file's examples. By default it has records, or a text on each line.
 
         Args:
           path: Local or in a bucket, with the methods of a `pathlib.Path`.
         """
-        if text_files.is_json_lines(path):
-            return (record for _, record in text_files.read_json_lines(path))
-        return ({"text": line} for _, line in text_files.read_lines(path) if line.strip())
+        return _read_examples(InputFile(path))
 
     def learn(self, examples: list[dict[str, Any]]) -> None:
         """Fills `metadata`.
@@ -114,6 +114,12 @@ class Task(abc.ABC):
           labels: Of each example.
           predictions: From `decode`.
         """
+
+
+def _read_examples(file: InputFile) -> Iterator[dict[str, Any]]:
+    if container := records.container_of(file):
+        return (record for _, record in examples_in(file, container))
+    return ({"text": line} for _, line in text_files.read_lines(file) if line.strip())
 
 
 def task(own: type[Task]) -> type[Task]:
@@ -172,7 +178,9 @@ class OwnTask(Packed[OwnExample]):
         self.own.metadata = metadata
 
     def parse(self, file: DataFile) -> Iterator[OwnExample]:
-        for number, fields in enumerate(self.own.read(file.path)):
+        has_reader = type(self.own).read is not Task.read
+        found = self.own.read(file.path.path) if has_reader else _read_examples(file.path)
+        for number, fields in enumerate(found):
             location = f"{file.name}, example {number + 1}"
             field(fields, "text", str, location)
             yield OwnExample(id=str(fields.get("id", number)), location=location, fields=fields)
@@ -237,7 +245,7 @@ class OwnTask(Packed[OwnExample]):
     def read_answers(self, path: storage.Path, examples: Sequence[OwnExample]) -> list[Any]:
         pairs = [
             [field(record, name, object, f"{path}, line {line}") for name in ("id", "prediction")]
-            for line, record in text_files.read_json_lines(path)
+            for line, record in read_json_lines(path)
         ]
         return match_answers(path, [(str(key), answer) for key, answer in pairs], examples)
 

@@ -54,13 +54,18 @@ class Corpus:
         return PairRows(train, train), PairRows(valid, others)
 
 
-def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None = None) -> Corpus:
+def open_corpus(
+    config: Config,
+    cache: storage.Path,
+    tokenizer: Tokenizer | None = None,
+    keeps_wiki_tags: bool = False,
+) -> Corpus:
     """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
     data, layout = config.data, layout_for(config)
-    train_sources = _find_on_every_host(data.train, data, "data.train")
+    train_sources = _find_on_every_host(data.train, data, "data.train", keeps_wiki_tags)
     if not train_sources:
         raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
-    valid_sources = _find_on_every_host(data.valid, data, "data.valid")
+    valid_sources = _find_on_every_host(data.valid, data, "data.valid", keeps_wiki_tags)
     if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
         log.warning(f"{min(both)[0]} is in both data.train and data.valid.")
     hosts.check_shared(cache, "Set cache_dir to")
@@ -84,11 +89,13 @@ def layout_for(config: Config) -> Layout:
     return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
 
 
-def _find_on_every_host(names: tuple[str, ...], config: DataConfig, key: str) -> list[Source]:
+def _find_on_every_host(
+    names: tuple[str, ...], config: DataConfig, key: str, keeps_wiki_tags: bool
+) -> list[Source]:
     sources: list[Source] = []
 
     def find() -> list[int]:
-        sources[:] = sources or find_sources(names, config, key)
+        sources[:] = sources or find_sources(names, config, key, keeps_wiki_tags)
         return [len(sources), sum(source.size for source in sources)]
 
     hosts.on_leader(find)  # Alone at first, since finding a TFDS dataset may download it.

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from spanbert_jax.training.inference import Forward
 
 _BLANK = re.compile(r"\[MASK\](?:\s*\[MASK\])*")
 _PIECES_PER_CALL = 8
+_MOST_CANDIDATES = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,9 +62,15 @@ class Filler:
         self._score = jax.jit(self._log_probabilities)
 
     def __call__(self, texts: Sequence[str], top_k: int) -> list[list[Blank]]:
-        if top_k < 1:
-            raise UserError(f"top_k must be at least 1, not {top_k}.")
-        tokenizer = self._model.tokenizer
+        if not 1 <= top_k <= _MOST_CANDIDATES:
+            raise UserError(f"top_k must be from 1 to {_MOST_CANDIDATES:,}, not {top_k}.")
+        tokenizer, limit = self._model.tokenizer, self._model.config.model.max_positions
+        for index, text in enumerate(texts):
+            if (masks := text.count("[MASK]")) > limit:
+                raise UserError(
+                    f"Text {index} has {masks:,} masks, and the model's limit is {limit} tokens. "
+                    "Split it into shorter texts."
+                )
         parsed = [_parse(text, tokenizer, self._architecture.template(tokenizer)) for text in texts]
         encoded = self._encode([each for each, _ in parsed])
         return [
@@ -126,22 +133,20 @@ def _parse(text: str, tokenizer: Tokenizer, template: Template) -> tuple[Input, 
         raise UserError(f"There is no [MASK] in {text[:60]!r}. Put one for each missing piece.")
     first, *others = _BLANK.split(text)
     parts, spans = tokenizer.encode([first]), []
-    for size, following in zip(sizes, others, strict=True):
-        start = 1 + sum(map(len, parts))
-        spans.append(range(start, start + size))
-        parts += [
-            np.full(size, tokenizer.special.mask, np.int32),
-            _continuation(following, tokenizer),
-        ]
+    end = 1 + len(parts[0])
+    for size, following in zip(sizes, _continuations(others, tokenizer), strict=True):
+        spans.append(range(end, end + size))
+        parts += [np.full(size, tokenizer.special.mask, np.int32), following]
+        end += size + len(following)
     return template.frame(np.concatenate(parts)), spans
 
 
-def _continuation(text: str, tokenizer: Tokenizer) -> Ids:
+def _continuations(texts: list[str], tokenizer: Tokenizer) -> Iterator[Ids]:
     """Tokenises as in mid-sentence: at a text's start, SentencePiece would add a space."""
-    ids, offsets = tokenizer.encode_with_offsets(["," + text])[0]
-    if ((offsets[:, 0] == 0) & (offsets[:, 1] > 1)).any():
-        return tokenizer.encode([text])[0]
-    return ids[offsets[:, 0] > 0]
+    encoded = tokenizer.encode_with_offsets(["," + text for text in texts])
+    for text, (ids, offsets) in zip(texts, encoded, strict=True):
+        is_joined = ((offsets[:, 0] == 0) & (offsets[:, 1] > 1)).any()
+        yield tokenizer.encode([text])[0] if is_joined else ids[offsets[:, 0] > 0]
 
 
 def _most_likely(
@@ -152,6 +157,11 @@ def _most_likely(
     for scores in log_probabilities:
         ranked = np.argsort(-scores, kind="stable")[: top_k + len(tokenizer.special)].tolist()
         pieces = [piece for piece in ranked if piece not in tokenizer.special]
-        longer = [(total + float(scores[p]), [*ids, p]) for total, ids in beam for p in pieces]
+        # The nth candidate with the mth piece is beaten by n * m - 1 other pairs.
+        longer = [
+            (total + float(scores[piece]), [*ids, piece])
+            for rank, (total, ids) in enumerate(beam, 1)
+            for piece in pieces[: top_k // rank]
+        ]
         beam = sorted(longer, reverse=True)[:top_k]
     return [Candidate(tokenizer.decode(ids), float(np.exp(total))) for total, ids in beam]

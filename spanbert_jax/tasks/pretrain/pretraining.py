@@ -20,7 +20,7 @@ from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like
-from spanbert_jax.tasks.plain_text import read_plain_texts, write_records
+from spanbert_jax.tasks.plain_text import in_parts, read_plain_texts, write_records
 from spanbert_jax.tasks.pretrain.corpus import (
     masking_vocabulary,
     open_corpus,
@@ -74,7 +74,11 @@ class Pretraining(BaseTask):
             LOSSES.entry(name)
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
-        config, corpus = self.config, open_corpus(self.config, cache, tokenizer)
+        config, keeps_tags = (
+            self.config,
+            self.is_resumed and "strips_wiki_tags" not in self.metadata,
+        )
+        corpus = open_corpus(config, cache, tokenizer, keeps_tags)
         log.info(f"Unigram entropy: {unigram_entropy(corpus.train):.3f} nats.")
         hosts.together(corpus.fetch)
         train, valid = corpus.examples()
@@ -86,7 +90,7 @@ class Pretraining(BaseTask):
         return Job(
             objective=SpanObjective(config, masking_vocabulary(corpus.train)),
             tokenizer=corpus.tokenizer,
-            metadata={},
+            metadata={} if keeps_tags else {"strips_wiki_tags": True},
             data_digest=corpus.digest,
             epoch_size=len(corpus.train),
             batches=batches,
@@ -133,21 +137,22 @@ class Pretraining(BaseTask):
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         pretraining_heads(self.model)
-        texts = list(read_plain_texts(source, self.config.data.text_field, by_line=True))
-        if not texts:
+        texts = functools.partial(read_plain_texts, source, self.config.data, by_line=True)
+        count = 0
+        for count, (location, text) in enumerate(texts(), 1):  # noqa: B007
+            if "[MASK]" not in text:
+                raise UserError(f"{location}: no [MASK]. For a task, fine-tune this model first.")
+        if not count:
             raise UserError(f"{source} is empty. Put a text with [MASK] on each line.")
-        if where := next((where for where, text in texts if "[MASK]" not in text), None):
-            raise UserError(
-                f"{where}: no [MASK]. This model fills blanks; for a task, fine-tune it."
-            )
-        records = []
-        for location, text in texts:
-            try:
-                blanks = [dataclasses.asdict(blank) for blank in self.fill(text)]
-            except UserError as error:
-                raise UserError(f"{location}: {error}") from error
-            records.append({"text": text, "blanks": blanks})
-        write_records(output, records)
+
+        def filled(part: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
+            for location, text in part:
+                try:
+                    yield {"text": text, "blanks": list(map(dataclasses.asdict, self.fill(text)))}
+                except UserError as error:
+                    raise UserError(f"{location}: {error}") from error
+
+        write_records(output, in_parts(filled, texts(), count), count)
 
     @classmethod
     def imported_keys(cls, weights: Weights) -> Settings:

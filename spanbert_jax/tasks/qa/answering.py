@@ -11,12 +11,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from spanbert_jax.data.json_files import read_json
 from spanbert_jax.models.architecture import Architecture, EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 from spanbert_jax.models.weights import Metadata, Weights
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, paired, shaped_like
@@ -166,7 +167,7 @@ class QuestionAnswering(Packed[Question]):
         storage.write_bytes(path, (json.dumps(by_id, indent=1) + "\n").encode())
 
     def read_answers(self, path: storage.Path, examples: Sequence[Question]) -> list[str]:
-        by_id = text_files.read_json(path)
+        by_id = read_json(path)
         if not isinstance(by_id, dict) or not all(isinstance(x, str) for x in by_id.values()):
             raise UserError(
                 f"{path} must be one JSON object that maps each id to its answer's text."

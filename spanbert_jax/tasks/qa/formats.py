@@ -1,19 +1,21 @@
-"""Reads SQuAD 1.1 and 2.0, MRQA, `tfds:squad`, and the flat JSON Lines of Hugging Face datasets."""
+"""Reads SQuAD 1.1 and 2.0, MRQA, `tfds:squad`, and the flat records of Hugging Face datasets."""
 
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.data.json_files import field, is_number_pair, read_json, read_json_lines
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import field
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.finetuning.examples import Example
-from spanbert_jax.tasks.finetuning.files import DataFile, Format, format_of
+from spanbert_jax.tasks.finetuning.files import RECORDS, DataFile, Format, examples_in, format_of
 
 FORMATS = {
-    "squad": Format("SQuAD JSON", r'\s*\{.*"paragraphs"\s*:|\s*\{\s*"(version|data)"\s*:'),
-    "mrqa": Format("MRQA", r'\s*\{\s*"header"\s*:|\s*\{.*"qas"\s*:'),
-    "jsonl": Format("QA JSON Lines", r'\s*(?=\{[^\n]*"question"\s*:)\{[^\n]*"context"\s*:'),
+    "squad": Format(
+        "SQuAD JSON", r'\s*\{.*"paragraphs"\s*:|\s*\{\s*"(version|data)"\s*:', is_json=True
+    ),
+    "mrqa": Format("MRQA", r'\s*\{\s*"header"\s*:|\s*\{.*"qas"\s*:', is_json=True),
+    **RECORDS,
 }
 
 
@@ -41,12 +43,13 @@ class Question(Example):
 def read_questions(file: DataFile) -> Iterator[Question]:
     if file.is_tfds:
         return _read_tfds(file)
-    readers = {"squad": _read_squad, "mrqa": _read_mrqa, "jsonl": _read_flat}
-    return readers[format_of(file.path, FORMATS)](file.path)
+    if (found := format_of(file.path, FORMATS)) in RECORDS:
+        return _read_flat(file.path, found)
+    return (_read_squad if found == "squad" else _read_mrqa)(file.path)
 
 
-def _read_squad(path: storage.Path) -> Iterator[Question]:
-    content = text_files.read_json(path)
+def _read_squad(path: InputFile) -> Iterator[Question]:
+    content = read_json(path)
     entries = [
         (f"{path}, article {number}", paragraph, entry)
         for number, article in enumerate(field(content, "data", list, str(path)), 1)
@@ -66,9 +69,8 @@ def _read_squad(path: storage.Path) -> Iterator[Question]:
         yield _question(key, location, entry, paragraph, located, is_version_2)
 
 
-def _read_flat(path: storage.Path) -> Iterator[Question]:
-    for number, (line, record) in enumerate(text_files.read_json_lines(path)):
-        location = f"{path}, line {line}"
+def _read_flat(path: InputFile, container: str) -> Iterator[Question]:
+    for number, (location, record) in enumerate(examples_in(path, container)):
         located = _located(record.get("answers"), location)
         yield _question(str(record.get("id", number)), location, record, record, located, True)
 
@@ -81,8 +83,8 @@ def _read_tfds(file: DataFile) -> Iterator[Question]:
         yield _question(key, location, record, record, located, "is_impossible" in features)
 
 
-def _read_mrqa(path: storage.Path) -> Iterator[Question]:
-    for line, record in text_files.read_json_lines(path):
+def _read_mrqa(path: InputFile) -> Iterator[Question]:
+    for line, record in read_json_lines(path):
         if "header" in record:
             continue
         context = field(record, "context", str, f"{path}, line {line}")
@@ -93,7 +95,7 @@ def _read_mrqa(path: storage.Path) -> Iterator[Question]:
             spans = [
                 span for answer in detected for span in field(answer, "char_spans", list, location)
             ]
-            if bad := [span for span in spans if not text_files.is_number_pair(span)]:
+            if bad := [span for span in spans if not is_number_pair(span)]:
                 raise UserError(
                     f"{location}: char_spans holds {str(bad[0])[:40]}. Give [start, end] pairs of "
                     "integers."

@@ -3,9 +3,13 @@ micro- and macro-F1, in percent. Neither rewards "no relation".
 """
 
 import collections
+import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
+
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.finetuning.labels import known_label
 
 _ORGANIZATION = """alternate_names city_of_headquarters country_of_headquarters dissolved founded
 founded_by member_of members number_of_employees/members parents political/religious_affiliation
@@ -37,26 +41,51 @@ TACRED_PLACEHOLDERS = [
 ]
 
 
-_NO_RELATION = ("no_relation", "other")
+_BENCHMARKS_NEGATIVES = {"norelation", "other"}
+# In lower case, with only their letters and digits.
+_USUAL_NEGATIVES = (
+    "norelation other na none norel nil null negative neg notrelated unrelated noneoftheabove "
+    "nota norelationship false o ddifalse cprfalse"
+)
+
+
+def negative_labels(labels: Collection[str], chosen: str | None) -> list[str]:
+    """Those that mean "no relation". `chosen` is the key relation.negative_label."""
+    if chosen is None:
+        return []
+    if chosen != "auto":
+        if known := known_label(chosen, list(labels)):
+            return [known]
+        raise UserError(
+            f"relation.negative_label is {chosen!r}, which is none of "
+            f"{', '.join(sorted(labels))[:300]}."
+        )
+    plain = {label: re.sub(r"[\W_]", "", label.lower()) for label in sorted(labels)}
+    found = [label for label, x in plain.items() if x in _USUAL_NEGATIVES.split()]
+    if (
+        len(spellings := {plain[label] for label in found}) > 1
+        and spellings != _BENCHMARKS_NEGATIVES
+    ):
+        raise UserError(
+            f"The label that means no relation could be {' or '.join(found)}. Say which, with "
+            "--config.relation.negative_label."
+        )
+    return ["0"] if set(labels) == {"0", "1"} else found
 
 
 def relation_metrics(
-    gold: Sequence[str], predicted: Sequence[str], benchmark: str
+    gold: Sequence[str], predicted: Sequence[str], benchmark: str, negatives: Collection[str]
 ) -> dict[str, Any]:
     def relation(label: str) -> str:
         # SemEval pools a relation's two directions, though only the right one is correct.
         return label.partition("(")[0] if benchmark == "semeval" else label
 
     wanted, given = (
-        collections.Counter(
-            relation(label) for label in labels if label.lower() not in _NO_RELATION
-        )
+        collections.Counter(relation(label) for label in labels if label not in negatives)
         for labels in (gold, predicted)
     )
     pairs = list(zip(gold, predicted, strict=True))
-    correct = collections.Counter(
-        relation(a) for a, b in pairs if a == b and a.lower() not in _NO_RELATION
-    )
+    correct = collections.Counter(relation(a) for a, b in pairs if a == b and a not in negatives)
     table = {
         name: _scores(correct[name], given[name], wanted[name]) for name in sorted(wanted | given)
     }

@@ -1,5 +1,6 @@
 """Classifies the relation of two entities: typed ones become placeholders, others get markers."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -9,10 +10,16 @@ from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.finetuning.classifier import Classifying, known_label
+from spanbert_jax.tasks.finetuning.classifier import Classifying
 from spanbert_jax.tasks.finetuning.examples import match_answers
 from spanbert_jax.tasks.finetuning.files import DataFile
-from spanbert_jax.tasks.relation.benchmarks import LABELS, TACRED_PLACEHOLDERS, relation_metrics
+from spanbert_jax.tasks.finetuning.labels import known_label, marks_of_no_label
+from spanbert_jax.tasks.relation.benchmarks import (
+    LABELS,
+    TACRED_PLACEHOLDERS,
+    negative_labels,
+    relation_metrics,
+)
 from spanbert_jax.tasks.relation.formats import (
     FORMATS,
     Entity,
@@ -39,7 +46,10 @@ class RelationExtraction(Classifying[Statement]):
         return self.metadata
 
     def parse(self, file: DataFile) -> Iterable[Statement]:
-        return read_statements(file)
+        statements = list(read_statements(file, self.config.relation))
+        marks = marks_of_no_label({x.label for x in statements if x.label})
+        marks -= {*self.metadata.get("labels", ()), self.config.relation.negative_label}
+        return [dataclasses.replace(x, label=None) if x.label in marks else x for x in statements]
 
     def learn(self, examples: Sequence[Statement], tokenizer: Tokenizer) -> Tokenizer:
         official = LABELS[examples[0].benchmark]
@@ -48,6 +58,10 @@ class RelationExtraction(Classifying[Statement]):
             labels = official
         if len(labels) < 2:
             raise UserError(f"data.train has only the label {labels[0]}. Add examples of another.")
+        if negatives := negative_labels(labels, self.config.relation.negative_label):
+            log.info(f"The label that means no relation, and earns no F1: {', '.join(negatives)}.")
+        else:
+            log.info("No label means no relation. If one does, set relation.negative_label.")
         names = {
             name
             for x in examples
@@ -99,12 +113,15 @@ class RelationExtraction(Classifying[Statement]):
 
     def metrics(self, examples: Sequence[Statement], answers: list[str]) -> Metrics:
         benchmark = examples[0].benchmark
-        known = self.metadata.get("labels") or LABELS[benchmark]
+        own = sorted({example.label or "" for example in examples})
+        known = self.metadata.get("labels") or [*LABELS[benchmark], *own]
         gold, predicted = (
             [known_label(label, known) or label for label in labels]
             for labels in ([example.label or "" for example in examples], answers)
         )
-        return relation_metrics(gold, predicted, benchmark)
+        labels = {*self.metadata.get("labels", ()), *gold, *predicted}
+        negatives = negative_labels(labels, self.config.relation.negative_label)
+        return relation_metrics(gold, predicted, benchmark, negatives)
 
     def write_answers(
         self, path: storage.Path, examples: Sequence[Statement], answers: list[str]
@@ -122,7 +139,7 @@ class RelationExtraction(Classifying[Statement]):
         ]
         official, gold = (
             LABELS[examples[0].benchmark],
-            {example.label or "" for example in examples},
+            {example.label for example in examples if example.label},
         )
         is_official = all(known_label(label, official) for label in gold)
         pairs = []

@@ -1,4 +1,4 @@
-"""Reads TACRED's JSON, SemEval-2010 Task 8, and sentences with marked entities."""
+"""Reads SemEval-2010 Task 8, records as TACRED and OpenNRE have them, and marked sentences."""
 
 import dataclasses
 import itertools
@@ -6,18 +6,26 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
+from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import field
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.finetuning.classifier import Labelled
-from spanbert_jax.tasks.finetuning.files import DataFile, Format, format_of
+from spanbert_jax.tasks.finetuning.files import RECORDS, DataFile, Format, examples_in, format_of
+from spanbert_jax.tasks.finetuning.labels import as_text, labels_in
+from spanbert_jax.tasks.relation import RelationConfig
 
 FORMATS = {
-    "tacred": Format("TACRED JSON", r'\s*[\[{].*"subj_start"\s*:'),
+    "tacred": Format("TACRED JSON", r'\s*[\[{].*"subj_start"\s*:', is_json=True),
     "semeval": Format("SemEval-2010 Task 8", r"\s*\d+\s[^\n]*<[eE][12]>"),
+    **RECORDS,
+    "csv": Format("a table", r"[^\n]*[,;\t][^\n]*\n[^\n]*<[eE][12]", is_distinctive=False),
+    "tsv": Format("a table"),
 }
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 _TAG = re.compile(r"""<(/?)e([12])(?:\s+type=["']?([^\s"'>]+)["']?)?>""", re.IGNORECASE)
+# Among so many records, inclusive ends would show in an entity of one word.
+_ENOUGH_TO_TELL = 50
 _SEMEVAL_SENTENCE = re.compile(r"(\d+)\s+(.*)")
 
 
@@ -27,7 +35,7 @@ class Entity(NamedTuple):
     type: str | None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Statement(Labelled):
     text: str
     subject: Entity
@@ -47,17 +55,25 @@ class Statement(Labelled):
         return self.text
 
 
-def read_statements(file: DataFile) -> Iterator[Statement]:
+def read_statements(file: DataFile, config: RelationConfig) -> Iterator[Statement]:
     if file.is_tfds:
         raise UserError(f"{file.name}: relations are read from TACRED or SemEval files. Name one.")
-    if format_of(file.path, FORMATS) == "semeval":
+    if (found := format_of(file.path, FORMATS)) == "semeval":
         yield from _read_semeval(file.path)
-    elif text_files.read_beginning(file.path).lstrip().startswith("["):
-        for number, record in enumerate(text_files.read_json(file.path), 1):
-            yield _from_tacred(record, f"{file.name}, record {number}")
-    else:
-        for line, record in text_files.read_json_lines(file.path):
-            yield _from_tacred(record, f"{file.name}, line {line}")
+        return
+    entries = list(examples_in(file.path, "json" if found == "tacred" else found))
+    if config.exclusive_ends is None:
+        _check_ends(file, [record for _, record in entries if "subj_start" in record])
+    for number, (location, record) in enumerate(entries):
+        key = str(field({"id": number} | record, "id", str | int, location))
+        location += f" (id {key})" * ("id" in record)
+        label = _label_of(record, location)
+        if marked := next(
+            (x for x in ("sentence", "text") if _TAG.search(str(record.get(x)))), None
+        ):
+            yield from_marked(field(record, marked, str, location), key, location, label)
+        else:
+            yield _from_words(record, key, location, label, bool(config.exclusive_ends))
 
 
 def from_marked(marked: str, key: str, location: str, label: str | None = None) -> Statement:
@@ -82,7 +98,7 @@ def from_marked(marked: str, key: str, location: str, label: str | None = None) 
     )
 
 
-def _read_semeval(path: storage.Path) -> Iterator[Statement]:
+def _read_semeval(path: InputFile) -> Iterator[Statement]:
     """A numbered sentence, then its label and a comment. The test file has just the sentences."""
     current = None
     for number, line in text_files.read_lines(path):
@@ -102,31 +118,64 @@ def _read_semeval(path: storage.Path) -> Iterator[Statement]:
         yield current
 
 
-def _from_tacred(record: Any, location: str) -> Statement:
-    key = str(field(record, "id", str | int, location))
-    location = f"{location} (id {key})"
-    tokens = [
-        _BRACKETS.get(str(token).upper(), str(token))
-        for token in field(record, "token", list, location)
-    ]
+def _label_of(record: dict[str, Any], location: str) -> str | None:
+    value = next((record[x] for x in ("relation", "label") if record.get(x) is not None), "")
+    labels = labels_in(check_unicode(as_text(value), location).strip())
+    if len(labels) > 1:
+        raise UserError(f"{location}: several relations, and this task picks one. Keep one.")
+    return labels[0] if labels else None
+
+
+def _check_ends(file: DataFile, entries: list[dict[str, Any]]) -> None:
+    """TACRED's own ends are inclusive, and those of its copies on the hub are not."""
+    has_one_word = any(
+        x.get(f"{r}_start") == x.get(f"{r}_end") for x in entries for r in ("subj", "obj")
+    )
+    if len(entries) >= _ENOUGH_TO_TELL and not has_one_word:
+        raise UserError(
+            f"{file.name}: either every entity has several words, or subj_end and obj_end lie "
+            "after the entity. Set relation.exclusive_ends=false for the first, or =true for the "
+            "second."
+        )
+
+
+def _from_words(
+    record: dict[str, Any], key: str, location: str, label: str | None, exclusive: bool
+) -> Statement:
+    words = field(
+        record,
+        "tokens" if "tokens" in record and "token" not in record else "token",
+        list,
+        location,
+    )
+    tokens = [_BRACKETS.get(str(word).upper(), str(word)) for word in words]
     starts = list(itertools.accumulate((len(token) + 1 for token in tokens), initial=0))
 
-    def entity(role: str) -> Entity:
-        first, last = (field(record, f"{role}_{edge}", int, location) for edge in ("start", "end"))
-        if not 0 <= first <= last < len(tokens):
-            raise UserError(
-                f"{location}: {role}_start {first} and {role}_end {last} are out of range for "
-                f"{len(tokens)} tokens. Count from 0, with the end included."
+    def entity(role: str, open_nre_name: str) -> Entity:
+        if "subj_start" not in record and open_nre_name in record:
+            pair = field(record[open_nre_name], "pos", list, location)
+            first, stop = pair if is_number_pair(pair) else (-1, -1)
+            names, kind = (
+                f"{open_nre_name}.pos {str(pair)[:40]} is",
+                record[open_nre_name].get("type"),
             )
-        kind = record.get(f"{role}_type")
-        return Entity(starts[first], starts[last + 1] - 1, str(kind) if kind else None)
+        else:
+            first, last = (field(record, f"{role}_{x}", int, location) for x in ("start", "end"))
+            stop, kind = last + (not exclusive), record.get(f"{role}_type")
+            names = f"{role}_start {first} and {role}_end {last} are"
+        if not 0 <= first < stop <= len(tokens):
+            raise UserError(
+                f"{location}: {names} out of range for {len(tokens)} tokens. Count from 0, and set "
+                "relation.exclusive_ends=true if subj_end and obj_end lie after the entity."
+            )
+        return Entity(starts[first], starts[stop] - 1, str(kind) if kind else None)
 
     return Statement(
         id=key,
         location=location,
-        label=str(record.get("relation") or "").strip() or None,
-        text=text_files.check_unicode(" ".join(tokens), location),
-        subject=entity("subj"),
-        object=entity("obj"),
+        label=label,
+        text=check_unicode(" ".join(tokens), location),
+        subject=entity("subj", "h"),
+        object=entity("obj", "t"),
         benchmark="tacred",
     )

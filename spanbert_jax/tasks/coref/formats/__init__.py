@@ -1,1 +1,1 @@
-"""CoNLL-2012, CorefUD and JSON Lines. Each module has `read(path)` and `written(document, ...)`."""
+"""CoNLL-2012, CorefUD and JSON Lines. Each module has `read` and `written`."""

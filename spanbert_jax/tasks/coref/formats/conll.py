@@ -1,11 +1,12 @@
-"""CoNLL-2012: OntoNotes' and LitBank's columns, and OntoGUM's three."""
+"""CoNLL: the columns of OntoNotes and LitBank, those of SemEval-2010, and OntoGUM's three."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of, genre_in
 from spanbert_jax.tasks.coref.formats.brackets import BracketReader, brackets_by_word
 
@@ -26,7 +27,7 @@ class _Token(NamedTuple):
     before_cell: str
 
 
-def read(path: storage.Path) -> Iterator[Document]:
+def read(path: InputFile) -> Iterator[Document]:
     lines: Lines = []
     for number, line in text_files.read_lines(path):
         if _BEGIN.fullmatch(line):
@@ -63,17 +64,19 @@ def written(document: Document, clusters: Clusters, number: int) -> str:
     return "\n".join(output) + "\n"
 
 
-def _document(path: storage.Path, lines: Lines) -> Document:
+def _document(path: InputFile, lines: Lines) -> Document:
     begin = _BEGIN.fullmatch(lines[0][1])
     assert begin
     name, part = begin.groups()
     tokens: list[_Token] = []
+    said = path.format if path.format in ("conll2012", "semeval2010") else None
+    is_semeval = said == "semeval2010" if said else _numbers_its_words_first(lines)
     word_lines, sentence_starts, brackets = [], [0], BracketReader(path)
     for number, line in lines:
         if not line.strip():
             sentence_starts.append(len(tokens))
         elif _is_token(line):
-            token = _parse(line)
+            token = _parse(line, is_semeval)
             if token.cell not in _BLANKS and not _BRACKETS.fullmatch(token.cell):
                 raise UserError(
                     f"{path}, line {number}: the last column holds {token.cell[:40]!r}. Write "
@@ -108,7 +111,13 @@ def _is_token(line: str) -> bool:
     return bool(line.strip()) and not line.lstrip().startswith("#")
 
 
-def _parse(line: str) -> _Token:
+def _numbers_its_words_first(lines: Lines) -> bool:
+    """SemEval-2010 starts a line with the word's number, and CoNLL-2012 with a name and a part."""
+    cells = [line.split()[:2] for _, line in lines if _is_token(line)]
+    return all(x[0].isdecimal() for x in cells) and not all(x[-1].isdecimal() for x in cells)
+
+
+def _parse(line: str, is_semeval: bool = False) -> _Token:
     bare = line.rstrip()
     cells = [cell.strip() for cell in bare.split("\t")] if "\t" in line else bare.split()
     # LitBank leaves the column empty. After a cell that could be the column, a tab is stray.
@@ -118,4 +127,6 @@ def _parse(line: str) -> _Token:
     # The word is the fourth column or, of fewer, the last but one.
     word = cells[min(3, len(cells) - 2)] if len(cells) > 1 else ""
     speaker = cells[_SPEAKER] if len(cells) >= _COLUMNS_WITH_SPEAKER else ""
+    if is_semeval and len(cells) > 3:
+        word, speaker = cells[1], ""
     return _Token(word, speaker, cells[-1], bare.removesuffix(cells[-1]))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.documents import Clusters, Document, Span, clusters_of
 from spanbert_jax.tasks.coref.formats.brackets import BracketReader, brackets_by_word
 
@@ -20,7 +21,7 @@ _CLUSTER_FIELDS = ("Entity=", "Bridge=", "SplitAnte=")
 _HEADER = "# global.Entity = eid-etype-head"
 
 
-def read(path: storage.Path) -> Iterator[Document]:
+def read(path: InputFile) -> Iterator[Document]:
     lines: Lines = []
     has_words = False
     for number, line in text_files.read_lines(path):
@@ -52,7 +53,7 @@ def written(document: Document, clusters: Clusters, number: int) -> str:
     return "\n".join(output).rstrip("\n") + "\n\n"
 
 
-def _document(path: storage.Path, lines: Lines) -> Document:
+def _document(path: InputFile, lines: Lines) -> Document:
     comments: dict[str, str] = {}
     words: list[str] = []
     speakers, word_lines, sentence_starts, brackets = [], [], [0], BracketReader(path)

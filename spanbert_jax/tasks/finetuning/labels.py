@@ -1,0 +1,67 @@
+"""Labels as people write them: in any letter case, as numbers, in lists, or marked as missing."""
+
+import ast
+import contextlib
+import json
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from spanbert_jax.runtime.errors import UserError
+
+_MARKS_OF_NO_LABEL = ("-", "?", "unlabeled", "unlabelled", "no_consensus", "no consensus")
+_LONGEST_LIST = 1000  # In characters. Python's parser is not made for hostile input.
+
+
+def known_label(label: str, labels: Sequence[str]) -> str | None:
+    """Allows for letter case, and for a spreadsheet's "1.0"."""
+    if label in labels:
+        return label
+    return next((known for known in labels if same_label(known) == same_label(label)), None)
+
+
+def same_label(label: str) -> str:
+    plain = unicodedata.normalize("NFKC", label).strip().casefold()
+    return plain.removesuffix(".0") if plain[:-2].lstrip("-").isdecimal() else plain
+
+
+def number_in(text: str) -> float | None:
+    try:
+        # "1,234" could be a decimal comma or a thousands mark, unless it cannot be the latter.
+        whole, comma, rest = text.partition(",")
+        number = float(f"{whole}.{rest}" if comma and (len(rest) != 3 or whole == "0") else text)
+    except ValueError:
+        return None
+    return number if np.isfinite(number) else None
+
+
+def as_number(text: str, location: str) -> float:
+    if (number := number_in(text)) is None:
+        raise UserError(f"{location}: {text!r} is not a plain number. Write a score such as 3.25.")
+    return number
+
+
+def labels_in(cell: str) -> list[str]:
+    """A cell holds one label, or a list as JSON or pandas write it."""
+    if cell[:1] == "[" and cell[-1] == "]" and len(cell) <= _LONGEST_LIST:
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(
+                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+            ):
+                if isinstance(items := parse(cell), list):
+                    labels = [as_text(item).strip() for item in items if item is not None]
+                    return [label.encode().decode() for label in labels]  # No half surrogate.
+    return [cell] if cell else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def marks_of_no_label(labels: Collection[str]) -> set[str]:
+    """Those among a file's labels that by custom mean "nobody knows", as SNLI's dash does."""
+    marks = {label for label in labels if same_label(label) in _MARKS_OF_NO_LABEL}
+    is_a_sign = "+" in labels or len(labels) - len(marks) == 1  # Then a dash is the other class.
+    return marks - {"-"} if is_a_sign else marks

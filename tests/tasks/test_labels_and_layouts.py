@@ -1,0 +1,240 @@
+"""Data as people have it: each file gives what its owner means, or a message with the cure."""
+
+import gzip
+import json
+
+import pytest
+
+from spanbert_jax import UserError
+from spanbert_jax.config.keys import to_config
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.tasks import plain_text
+from spanbert_jax.tasks.base import new_task
+from tests.harness import CASES, ROOT, printed, refusal, run_here, train_command
+from tests.saving import save_records, save_to_disk
+
+CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
+
+
+def read(task, path, settings=None, metadata=None, key="data.train"):
+    reader = new_task(to_config({"task": task} | (settings or {})), metadata)
+    return [x for examples in reader.read([str(path)], key).values() for x in examples]
+
+
+def labels_of(tmp_path, cells, settings=None, header="text\tlabel", **options):
+    (tmp_path / "a.tsv").write_text("\n".join([header, *(f"a text{header[4]}{x}" for x in cells)]))
+    return [x.label for x in read("glue", tmp_path / "a.tsv", settings, **options)]
+
+
+def score(capsys, task, gold, predictions, *flags):
+    return printed(
+        capsys, "score", f"--task={task}", f"--gold={gold}", f"--predictions={predictions}", *flags
+    )
+
+
+@pytest.mark.parametrize("negative", ["NA", "N/A", "None", "no relation", "Other", "Negative"])
+def test_a_negative_label_earns_nothing(tmp_path, negative, tokenizer, capsys):
+    for name in ("na_relations.json", "na_predictions.txt"):
+        (tmp_path / name).write_text((CASES / "labels" / name).read_text().replace("NA", negative))
+    files = tmp_path / "na_relations.json", tmp_path / "na_predictions.txt"
+    assert score(capsys, "relation", *files)["f1"] == 0
+    assert score(capsys, "relation", *files, "--config.relation.negative_label=")["f1"] == 80
+    new_task(to_config({"task": "relation"})).learn(read("relation", files[0]), tokenizer)
+    assert f"earns no F1: {negative}." in capsys.readouterr().err
+
+
+def test_any_other_negative_label_is_named(tmp_path, capsys):
+    records = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in ("nix", "NA", "other")]
+    (tmp_path / "p").write_text("0\tnix\n1\tnix\n2\tnix\n")
+    files = save_records(tmp_path / "a.jsonl", records), tmp_path / "p"
+    words = ["score", "--task=relation", f"--gold={files[0]}", f"--predictions={files[1]}"]
+    assert "could be NA or other" in refusal(capsys, *words)
+    assert score(capsys, "relation", *files, "--config.relation.negative_label=NIX")["f1"] == 0
+    assert "none of NA, nix" in refusal(capsys, *words, "--config.relation.negative_label=no")
+
+
+def test_rows_without_consensus_are_left_out_and_counted(capsys):
+    gold = CASES / "labels/no_consensus.jsonl"
+    assert {x.label for x in read("glue", gold)} == {"entailment", "neutral", "contradiction"}
+    assert "Left out 3 of 12 rows" in capsys.readouterr().err
+    assert (
+        score(capsys, "glue", gold, CASES / "labels/no_consensus_predictions.tsv")["accuracy"]
+        == 100
+    )
+    assert len(read("glue", gold, {"glue.name": "mnli"})) == 9
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "labels"),
+    [
+        (["+", "-", "0"], {}, ["+", "-", "0"]),
+        (["-1", "0", "1"], {}, ["-1", "0", "1"]),
+        (["a", "b", "", "Unlabeled"], {}, ["a", "b"]),
+        (["a", "b", "-"], {"glue.unlabelled": "none"}, ["a", "b", "-"]),
+        (["0", "1", "2", "-1"], {"glue.unlabelled": "-1"}, ["0", "1", "2"]),
+        (["['schön']", '["übel"]', "[3]", "[]", "[x"], {}, ["schön", "übel", "3", "[x"]),
+        (["['b', 'a']", "a"], {"glue.regression": False}, ["a, b", "a"]),
+        (["1,5", "4,2"], {}, ["1,5", "4,2"]),
+        (["1,5", "2"], {"glue.regression": True}, ["1,5", "2"]),
+    ],
+)
+def test_labels_mean_what_their_owners_mean(tmp_path, cells, settings, labels):
+    assert labels_of(tmp_path, cells, settings) == labels
+
+
+def test_a_spreadsheet_with_semicolons_has_decimal_commas(tmp_path):
+    assert labels_of(tmp_path, ["1,5", "2"], header="text;label") == ["1,5", "2"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["0", "1", "2", "-1"], r"glue\.unlabelled=none for the first, or =-1"),
+        (["['a', 'b']", "a"], "line 2: several labels"),
+        (["1,5", "2", "3,12"], r"glue\.regression=true for scores, or glue\.regression=false"),
+    ],
+)
+def test_two_readings_are_both_named(tmp_path, cells, message):
+    with pytest.raises(UserError, match=message):
+        labels_of(tmp_path, cells)
+
+
+def test_a_run_or_model_of_the_first_release_keeps_its_reading(tmp_path):
+    labels = ["-", '["a"]', "b"]
+    assert labels_of(tmp_path, labels, metadata={"labels": labels}) == labels
+    assert labels_of(tmp_path, ["1,5", "2"], metadata={"labels": None}) == ["1,5", "2"]
+    assert len(read("glue", CASES / "labels/text_b.tsv", metadata={"texts": 1})[0].texts) == 1
+
+
+def test_a_run_of_the_first_release_keeps_wikiextractors_tags(tmp_path, capsys):
+    command = train_command(tmp_path, {"data.train": CASES / "layouts/wiki_00"})
+    assert run_here(*command, "--config.data.format=text") == 0
+    assert "has changed" in refusal(capsys, *command)
+    record = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(record | {"head": {}}))
+    assert run_here(*command) == run_here(*command) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "texts", "labels"),
+    [
+        ("labels/list_labels.jsonl", {}, ("Lovely soup.",), {"schön", "übel"}),
+        ("labels/category.csv", {}, ("Where is my parcel?",), {"delivery", "billing"}),
+        ("labels/text_b.tsv", {}, ("The pot is hot.", "The pot is warm."), {"0", "1"}),
+        (
+            "labels/yes_no_questions.jsonl",
+            {},
+            ("Is the shop open?", "The shop opens at nine."),
+            {"yes", "no"},
+        ),
+        (
+            "layouts/excel_windows.csv",
+            {"data.encoding": "cp1252"},
+            ("Café très bon.",),
+            {"good", "bad"},
+        ),
+    ],
+)
+def test_usual_columns(name, settings, texts, labels):
+    examples = read("glue", CASES / name, settings)
+    assert (examples[0].texts, {x.label for x in examples}) == (texts, labels)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ((CASES / "layouts/title_row.csv").read_bytes(), "line 1: a title|is a title"),
+        (b"Reviews of March\ntext;label\nFine.;good\n", "line 1: a title"),
+        (
+            (CASES / "layouts/excel_windows.csv").read_bytes(),
+            r"line 2.*data\.encoding=windows-1252",
+        ),
+        (b"text,verdict\na,b\n", r"no label among the columns text, verdict.*glue\.label_column"),
+        (b"text,topic,sentiment\na,b,c\n", r"topic or sentiment.*glue\.label_column"),
+    ],
+)
+def test_an_error_names_its_cure(tmp_path, content, message):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read("glue", tmp_path / "a.csv")
+
+
+def test_class_labels_get_their_names(tmp_path):
+    features = {"label": {"_type": "ClassLabel", "names": ["negative", "positive"]}}
+    rows = [{"sentence": f"s{n}", "label": label, "idx": n} for n, label in enumerate([1, 0, -1])]
+    saved = save_to_disk(tmp_path / "saved", {"train": rows, "validation": rows[:1]}, features)
+    for path in (saved, save_records(tmp_path / "a.parquet", rows, features)):
+        assert [x.label for x in read("glue", path)] == ["positive", "negative"]
+    assert [x.label for x in read("glue", saved, {"glue.name": "sst2"}, key="data.valid")] == ["1"]
+
+
+@pytest.mark.parametrize("suffix", CONTAINERS)
+def test_every_task_reads_every_container(tmp_path, suffix):
+    def first(task, record, settings=None):
+        (example,) = read(task, save_records(tmp_path / f"a.{suffix}", [record]), settings)
+        return example
+
+    answers = {"text": ["b"], "answer_start": [2]}
+    assert first("qa", {"question": "?", "context": "a b", "answers": answers}).located == (
+        (2, "b"),
+    )
+    assert first("glue", {"text": "a", "label": True}).label == "true"
+    words = {"token": ["a", "b", "c"], "relation": "r"}
+    for record, settings in [
+        (words | {"subj_start": 0, "subj_end": 0, "obj_start": 2, "obj_end": 2}, {}),
+        (
+            words | {"subj_start": 0, "subj_end": 1, "obj_start": 2, "obj_end": 3},
+            {"relation.exclusive_ends": 1},
+        ),
+        (words | {"h": {"pos": [0, 1]}, "t": {"pos": [2, 3]}}, {}),
+        ({"sentence": "<e1>a</e1> b <e2>c</e2>", "relation": "r"}, {}),
+    ]:
+        found = first("relation", record, settings)
+        assert (found.content, found.label) == (("a b c", (0, 1, None), (4, 5, None)), "r")
+    record = {"sentences": [["a"], ["b"]], "clusters": [[[0, 0], [1, 1]]]}
+    assert first("coref", record).clusters == [[(0, 1), (1, 2)]]
+
+
+def test_ends_that_may_be_exclusive_are_not_guessed(tmp_path):
+    record = {"token": list("abcde"), "subj_start": 0, "subj_end": 1, "obj_start": 2, "obj_end": 3}
+    path = save_records(tmp_path / "a.parquet", [record | {"relation": "r"}] * 50)
+    with pytest.raises(UserError, match="exclusive_ends=false for the first, or =true"):
+        read("relation", path)
+
+
+def test_preco_and_semevals_columns(tmp_path, capsys):
+    preco, gold = CASES / "layouts/preco.jsonl", CASES / "layouts/semeval2010_gold.conll"
+    for path in (preco, gold):
+        (document,) = read("coref", path)
+        assert (document.words[:2], document.clusters) == (["Otters", "swam"], [[(0, 1), (3, 4)]])
+        task = new_task(to_config({"task": "coref"}))
+        task.write_answers(storage.as_path(tmp_path / path.name), [document], [document.clusters])
+        assert score(capsys, "coref", path, tmp_path / path.name)["conll_f1"] == 100
+    assert json.loads((tmp_path / preco.name).read_text()) == json.loads(preco.read_text())
+    assert set(
+        score(capsys, "coref", gold, CASES / "layouts/semeval2010_response.conll").values()
+    ) == {100}
+    assert read("coref", gold, {"data.format": "conll2012"})[0].words[0] == "otter"
+
+
+@pytest.mark.parametrize(
+    ("task", "start"),
+    [("glue", "text,label\n"), ("qa", '{"data": ['), ("relation", '[{"subj_start": 1')],
+)
+def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, task, start, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_FILE_CHARACTERS", 2**20)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(start.encode() + b"a,b\n" * 2**20))
+    with pytest.raises(UserError, match="more than the limit of 1,048,576 characters"):
+        read(task, tmp_path / "a.gz")
+
+
+def test_predictions_are_the_same_in_parts(tmp_path, monkeypatch, capsys):
+    sample = ROOT / "tests/stored/v1_tasks"
+    words = ["predict", f"--model={sample}/glue_wordpiece/export", f"--output={tmp_path}/p"]
+    monkeypatch.setattr(plain_text, "_ITEMS_AT_A_TIME", 3)
+    printed(capsys, *words, f"--input={sample}/data/glue_dev.csv")
+    assert (tmp_path / "p").read_bytes() == (sample / "glue_wordpiece/predictions").read_bytes()
+    lines = [f"the name {number}" for number in range(7)]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    printed(capsys, *words, f"--input={tmp_path}/a.csv", "--config.data.format=text")
+    assert [json.loads(line)["text"] for line in (tmp_path / "p").read_text().splitlines()] == lines
