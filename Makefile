@@ -11,10 +11,10 @@ test: $(VENV)/installed-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/spacy-model
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'slow and not published'
 
-test-learning: $(VENV)/installed-test
-	$(BIN)/pytest -m learning
+test-learning: $(VENV)/installed-dev
+	$(BIN)/pytest -m 'learning or published'
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

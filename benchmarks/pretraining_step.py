@@ -5,7 +5,8 @@
 Each contender runs in a process of its own, in turn, so that its peak memory is its own. That
 is repeated for --rounds, and medians are shown, since a shared machine's speed drifts.
 All use float32, dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. The Flax peer
-needs transformers 4, and so the Python of another environment.
+needs transformers 4, and so the Python of another environment. The shapes `modern` and `long` are
+ModernBERT-base as published, without dropout, on rows of 512 and of 4,096.
 """
 
 import argparse
@@ -24,10 +25,20 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.pretrain.corpus import open_corpus
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 
-VOCAB_SIZE, LENGTH = 28_996, 512
+_BERT = {"vocab": 28_996, "length": 512, "is_modern": False}
+_MODERN = {"vocab": 50_368, "layers": 22, "hidden": 768, "heads": 12, "is_modern": True}
 SHAPES = {
-    "small": {"layers": 4, "hidden": 256, "heads": 4, "batch": 8, "steps": 5},
-    "base": {"layers": 12, "hidden": 768, "heads": 12, "batch": 2, "steps": 3},
+    "small": _BERT | {"layers": 4, "hidden": 256, "heads": 4, "batch": 8, "steps": 5},
+    "base": _BERT | {"layers": 12, "hidden": 768, "heads": 12, "batch": 2, "steps": 3},
+    "modern": _MODERN | {"length": 512, "batch": 2, "steps": 3},
+    "long": _MODERN | {"length": 4096, "batch": 1, "steps": 1},
+}
+MODERNBERT = {
+    "model.architecture": "modernbert",
+    "model.mlp_size": 1152,
+    "model.max_positions": 8192,
+    "model.dropout": 0,
+    "model.attention_dropout": 0,
 }
 WARM_UP_STEPS = 1
 
@@ -49,13 +60,15 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
             "train.batch_size": shape["batch"],
             "train.precision": "float32",
             "data.train": corpus_name,
+            "data.max_length": shape["length"],
         }
+        | (MODERNBERT if shape["is_modern"] else {})
     )
     with tempfile.TemporaryDirectory() as cache:
         corpus = open_corpus(config, storage.as_path(cache))
         mesh = build_mesh(config.mesh, jax.devices()[:1])
         # The full vocabulary, even if a small corpus uses only part of it.
-        trainer = Trainer(SpanObjective.without_data(config, VOCAB_SIZE), config, mesh)
+        trainer = Trainer(SpanObjective.without_data(config, shape["vocab"]), config, mesh)
         state = trainer.initial_state(0)
         batches = training_batches(corpus.train, 0, shape["batch"], range(99), row_sharding(mesh))
         waits, fills = [], []
@@ -83,12 +96,12 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
 def pytorch(shape: dict[str, int], _: str) -> dict[str, Any]:
     """MLM only, on one ready-made batch: the peer pays nothing for input."""
     import torch
-    from transformers import BertForMaskedLM
+    from transformers import AutoModelForMaskedLM
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = BertForMaskedLM(_peer_config(shape)).to(device).train()
+    model = AutoModelForMaskedLM.from_config(_peer_config(shape)).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.1, fused=True)
-    tokens = torch.randint(VOCAB_SIZE, (shape["batch"], LENGTH))
+    tokens = torch.randint(shape["vocab"], (shape["batch"], shape["length"]))
     labels = torch.where(torch.rand(tokens.shape) < 0.15, tokens, -100)
 
     def step(_: int) -> None:
@@ -110,7 +123,9 @@ def flax(shape: dict[str, int], _: str) -> dict[str, Any]:
 
     model = FlaxBertForMaskedLM(_peer_config(shape))
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1e-4, weight_decay=0.1))
-    tokens = jax.random.randint(jax.random.key(0), (shape["batch"], LENGTH), 0, VOCAB_SIZE)
+    tokens = jax.random.randint(
+        jax.random.key(0), (shape["batch"], shape["length"]), 0, shape["vocab"]
+    )
     is_target = jax.random.bernoulli(jax.random.key(1), 0.15, tokens.shape)
 
     def loss(params: Any, tokens: Any, key: Any) -> Any:
@@ -146,10 +161,12 @@ CONTENDERS = {each.__name__: each for each in (ours, pytorch, flax, products)}
 
 
 def _peer_config(shape: dict[str, int]) -> Any:
-    from transformers import BertConfig
+    import transformers
 
-    return BertConfig(
-        vocab_size=VOCAB_SIZE,
+    if shape["is_modern"]:
+        return transformers.ModernBertConfig()  # The defaults are those of the base size.
+    return transformers.BertConfig(
+        vocab_size=shape["vocab"],
         num_hidden_layers=shape["layers"],
         hidden_size=shape["hidden"],
         num_attention_heads=shape["heads"],
@@ -168,6 +185,8 @@ def _time_steps(step: Callable[[int], None], count: int) -> float:
 
 def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int) -> None:
     """`peers` gives each one's Python."""
+    if SHAPES[shape]["is_modern"]:
+        peers = {"pytorch": peers["pytorch"]}  # There has never been one in Flax.
 
     def measure(name: str) -> dict[str, Any]:
         arguments = [f"--only={name}", f"--corpus={corpus}", f"--shapes={shape}"]
@@ -205,7 +224,7 @@ def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int) -> None
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", default="builtin:pydoc")
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small", "base"])
     parser.add_argument("--flax", metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)

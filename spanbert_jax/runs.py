@@ -73,7 +73,8 @@ def run(config: Config, workdir: Workdir) -> dict[str, float]:
         config = _with_schedule(config, job)
         trainer = Trainer(job.objective, config, mesh)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
-        hosts.on_leader(lambda: workdir.claim(config, job))
+        origin = source.origin if source else {}
+        hosts.on_leader(lambda: workdir.claim(config, job, origin))
         log.info(f"Work directory: {workdir.path}")
 
         hardware.keep_compilations(cache)

@@ -27,7 +27,7 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ALLOWED = {
     "__init__.py": {"bert", "pretrain"},  # Where the public names live.
     "data/tfds.py": {"glue"},
-    "tokenizers/files.py": {"bert"},
+    "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "sweep/grid.py": {"pretrain"},
 }
 

@@ -103,7 +103,9 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
 
 def changed(config: Config, settings: Settings) -> Config:
     changes = {key: checked(key, value) for key, value in settings.items()}
-    return to_config(to_settings(config) | changes, stored=True)
+    config = to_config(to_settings(config) | changes, stored=True)
+    config.check_length()
+    return config
 
 
 def keys_where(rule: str) -> dict[str, Any]:

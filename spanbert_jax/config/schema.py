@@ -49,6 +49,7 @@ class ModelConfig:
     num_heads: int = key(12, least=1, fixed_by="encoder")
     mlp_size: int = key(3072, least=1, most=LARGEST_SIZE, fixed_by="encoder")
     max_positions: int = key(512, least=4, most=LARGEST_SIZE, fixed_by="encoder")
+    norm_epsilon: float | None = key(None, least=1e-30, fixed_by="encoder")
     dropout: float = key(0.1, least=0, most=0.99)
     attention_dropout: float = key(0.1, least=0, most=0.99)
     sbo_positions: int = key(32, least=1, most=LARGEST_SIZE, fixed_by="sbo")
@@ -153,6 +154,10 @@ class Config:
         return self.sections.get(name) or SECTIONS[name]()
 
     def __post_init__(self) -> None:
+        if not self.init_from:  # That brings its own positions.
+            self.check_length()
+
+    def check_length(self) -> None:
         if self.data.max_length > self.model.max_positions:
             raise UserError(
                 f"data.max_length ({self.data.max_length}) is more than model.max_positions "

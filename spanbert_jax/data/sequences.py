@@ -42,7 +42,7 @@ def fill_rows(
             each = inputs[index]
             end = start + len(each.ids)
             tokens[row, start:end], segment_ids[row, start:end] = each.ids, segment
-            token_types[row, start + (each.second_text or len(each.ids)) : end] = 1
+            token_types[row, start + (each.second_text or len(each.ids)) : end] = each.has_types
             is_first[row, start], targets[row, start] = True, each.targets
             for name, values in each.token_targets.items():
                 named[name][row, start:end] = values

@@ -7,19 +7,20 @@ import safetensors.numpy
 from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.mapping import EXTRAS_KEY, EXTRAS_VERSION, head_digest, tensor_names
+from spanbert_jax.hub.origin import is_own_name
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.tensor_names import to_tensors
 from spanbert_jax.models.weights import Pretrained, module_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, task_of
-from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
+from spanbert_jax.tokenizers.backends import Framing, SentencePieceTokenizer
 from spanbert_jax.tokenizers.export import to_tokenizers
 
 _UNFINISHED = ".unfinished-export"
 
 _CARD = """---
-library_name: transformers
+library_name: transformers{base_field}
 tags:
 - spanbert
 ---
@@ -27,7 +28,7 @@ tags:
 # {title}
 
 An encoder with {model.num_layers} layers, {model.hidden_size} wide,
-for {pieces:,} pieces and up to {model.max_positions} tokens.
+for {pieces:,} pieces and up to {model.max_positions} tokens{based_on}.
 Exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
 
 ```python
@@ -52,6 +53,7 @@ def check_vacant(folder: storage.Path) -> None:
 
 def export(model: Pretrained, folder: storage.Path) -> None:
     architecture, tokenizer = architecture_of(model.config.model), model.tokenizer
+    framing, base = Framing(*architecture.template(tokenizer)[1:]), model.origin.get("base_model")
     head = _task_with_head(model)
     kind = head.transformers_head if head else None
     names = tensor_names(type(architecture), kind)
@@ -59,12 +61,15 @@ def export(model: Pretrained, folder: storage.Path) -> None:
     ignored = sorted({*modules, *filter(model.has, map(module_of, TASKS[TASKS.default].tensors))})
     title = architecture.class_prefix + (f"For{kind}" if kind else "Model")
     files = {
-        "tokenizer.json": to_tokenizers(tokenizer, architecture.separators).to_str().encode(),
+        "tokenizer.json": to_tokenizers(tokenizer, framing).to_str().encode(),
         "model.safetensors": safetensors.numpy.save(
-            to_tensors(model.weights, names), {"format": "pt"}
+            architecture.write_tensors(to_tensors(model.weights, names), tokenizer),
+            {"format": "pt"},
         ),
         "README.md": _CARD.format(
             title=title,
+            base_field=f"\nbase_model: {base}" * bool(base),
+            based_on=f", based on `{base}`" * bool(base),
             auto_class=f"AutoModelFor{kind}" if kind else "AutoModel",
             model=model.config.model,
             pieces=len(tokenizer.pieces),
@@ -79,10 +84,10 @@ def export(model: Pretrained, folder: storage.Path) -> None:
     settings = {key: x for key, x in used.items() if module_of(key) not in private}
     theirs = {
         "architectures": [title],
-        "model_type": architecture.model_types[0],
+        "model_type": architecture.model_type,
         "vocab_size": len(tokenizer.pieces),
         "pad_token_id": tokenizer.special.pad,
-        **architecture.write_config(),
+        **architecture.write_config(tokenizer),
         **(head.exported_config() if head else {}),
         EXTRAS_KEY: {
             "format_version": EXTRAS_VERSION,
@@ -90,14 +95,17 @@ def export(model: Pretrained, folder: storage.Path) -> None:
             "head": model.metadata,
             "head_digest": head and head_digest(model.weights, type(head)),
             "modules": modules,
+            "base_model": base,
         },
     }
     if isinstance(tokenizer, SentencePieceTokenizer):
         files[tokenizer.file_name] = tokenizer.serialized
+    pooling = model.origin.get("files", {})
+    files |= {name: text.encode() for name, text in pooling.items() if is_own_name(name)}
     _begin(folder)
     for name, content in files.items():
         storage.write_bytes(folder / name, content)
-    storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model))
+    storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model, framing))
     # Last, since nothing loads a folder without it.
     storage.write_json(folder / "config.json", theirs)
     storage.remove(folder / _UNFINISHED)
@@ -114,14 +122,18 @@ def _begin(folder: storage.Path) -> None:
         storage.remove(path)
 
 
-def _tokenizer_settings(model: Pretrained) -> dict[str, Any]:
+def _tokenizer_settings(model: Pretrained, framing: Framing) -> dict[str, Any]:
     names = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
     pieces = [model.tokenizer.pieces[index] for index in model.tokenizer.special]
     return {
         # The generic class takes tokenizer.json as it is; BERT's would rebuild it as WordPiece.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": model.config.model.max_positions,
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        "model_input_names": [
+            "input_ids",
+            *["token_type_ids"] * framing.token_types,
+            "attention_mask",
+        ],
         **dict(zip(names, pieces, strict=True)),
     }
 

@@ -17,6 +17,7 @@ from spanbert_jax.hub.mapping import (
     tasks_with,
     tensor_names,
 )
+from spanbert_jax.hub.origin import origin_of
 from spanbert_jax.models.architecture import Architecture
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import from_tensors
@@ -47,25 +48,15 @@ def import_model(
     extras = theirs.get(EXTRAS_KEY) or {}
     own_modules = extras.get("modules", [extras.get("settings", {}).get("task")])  # Version 1.
     own = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in own_modules}
-    tensors = {architecture.standard_name(key): value for key, value in tensors.items()}
-
+    tensors = architecture.read_tensors(
+        {architecture.standard_name(k): x for k, x in tensors.items()}
+    )
     head = _head_of(architecture, tensors, theirs)
-    names = tensor_names(architecture, head)
-    weights, unused = from_tensors(tensors, names, name)
-    if EMBEDDINGS not in weights:
-        raise UserError(
-            f"{name} is not a {architecture.class_prefix.upper()}: its tensors are named like "
-            f"{min(tensors, default='')}. Check its config.json's model_type."
-        )
-    tied = architecture.tied_tensors | TASKS[TASKS.default].tied_tensors
-    for key in tied.keys() & unused:
-        if not np.array_equal(tensors[key], weights.get(tied[key], tensors[key])):
-            raise UserError(f"{name}: {key} is not tied to the input side, as it must be.")
-        unused.remove(key)
-
-    rows = len(weights[EMBEDDINGS])
-    tokenizer = _choose_tokenizer(folder, tokenizer, architecture.usual_tokenizers.get(rows))
-    _fit_vocabulary(weights, len(tokenizer.pieces), name)
+    weights, unused = _weights_from(tensors, architecture, head, name)
+    usual = architecture.usual_tokenizers.get(len(weights[EMBEDDINGS]))
+    own_tokenizer = _own_tokenizer(folder, tokenizer, has_head=head is not None)
+    tokenizer = tokenizer or own_tokenizer or _usual_tokenizer(folder, usual)
+    _fit_vocabulary(weights, len(tokenizer.pieces), own_tokenizer is not None, name)
     sizes = {"model.architecture": architecture_name} | _sizes(architecture, theirs, weights, name)
     settings, metadata, dropped = _describe(head, theirs, weights | own, sizes, name)
     unused += [key for key in weights | own if module_of(key) == dropped]
@@ -75,10 +66,30 @@ def import_model(
         tokenizer=tokenizer,
         metadata=metadata,
         weights={key: x for key, x in (weights | own).items() if module_of(key) != dropped},
+        origin=origin_of(folder, theirs),
         unused=tuple(unused),
     )
     _check_shapes(model)
     return model
+
+
+def _weights_from(
+    tensors: Weights, architecture: type[Architecture], head: str | None, origin: str
+) -> tuple[Weights, list[str]]:
+    """Also returns the names of the tensors that are left over."""
+    names = tensor_names(architecture, head)
+    tied = architecture.tied_tensors | TASKS[TASKS.default].tied_tensors
+    for copy in tied.keys() & tensors.keys():  # A file may hold either of the two, or both.
+        for original in names.get(tied[copy], ()):
+            if not np.array_equal(tensors.setdefault(original, tensors[copy]), tensors.pop(copy)):
+                raise UserError(f"{origin}: {copy} is not tied to {original}, as it must be.")
+    weights, unused = from_tensors(tensors, names, origin)
+    if EMBEDDINGS not in weights:
+        raise UserError(
+            f"{origin} is not a {architecture.class_prefix.upper()}: its tensors are named like "
+            f"{min(tensors, default='')}. Check its config.json's model_type."
+        )
+    return weights, unused
 
 
 def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
@@ -127,10 +138,10 @@ def _sizes(
 ) -> Settings:
     sizes = architecture.read_config(theirs, weights, origin)
     layers = sizes["model.num_layers"]
-    if theirs.get("num_hidden_layers", layers) != layers:
+    if (stated := theirs.get("num_hidden_layers", theirs.get("n_layers", layers))) != layers:
         raise UserError(
             f"{origin} has weights for {layers} layers, but its config.json says "
-            f"{theirs['num_hidden_layers']}. Copy the model again."
+            f"{stated}. Copy the model again."
         )
     return sizes | TASKS[TASKS.default].imported_keys(weights)
 
@@ -163,34 +174,44 @@ def _describe(
     return settings | {"task": stored["task"]}, lasting | found, None
 
 
-def _choose_tokenizer(folder: ModelFolder, given: Tokenizer | None, usual: str | None) -> Tokenizer:
-    own = find_tokenizer(folder)
+def _own_tokenizer(
+    folder: ModelFolder, given: Tokenizer | None, has_head: bool
+) -> Tokenizer | None:
+    try:
+        own = find_tokenizer(folder, has_head)
+    except UserError:
+        if given is None:
+            raise
+        return None  # The user's choice stands in for one that cannot be used.
     if own and given and own.pieces != given.pieces:
         raise UserError(
             f"The given tokenizer's vocabulary does not match that of {folder.name}. Leave "
             "data.tokenizer unset, since the model brings its own."
         )
-    if chosen := given or own:
-        return chosen
+    return own
+
+
+def _usual_tokenizer(folder: ModelFolder, usual: str | None) -> Tokenizer:
     if usual is None:
         raise UserError(
-            f"{folder.name} has no tokenizer. Put its vocab.txt beside the weights, or name one "
+            f"{folder.name} has no tokenizer. Put its files beside the weights, or name one "
             "with data.tokenizer (in Python, load's tokenizer argument)."
         )
     log.info(f"{folder.name} has no tokenizer. Using {usual}'s, as SpanBERT does.")
     return load_tokenizer(usual)
 
 
-def _fit_vocabulary(weights: Weights, pieces: int, name: str) -> None:
+def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> None:
+    """Models often have spare rows. With a tokenizer from elsewhere, only a few are credible."""
     rows = len(weights[EMBEDDINGS])
     if rows == pieces:
         return
-    if rows not in (-(-pieces // multiple) * multiple for multiple in (8, 64, 128)):
+    if not pieces < rows <= (2 * pieces if is_own else pieces + 127):
         raise UserError(
             f"The vocabulary does not match the weights of {name}: the tokenizer has {pieces:,} "
             f"pieces and the embeddings {rows:,} rows. Use the tokenizer that it was trained with."
         )
-    log.info(f"Leaving out the {rows - pieces} rows that pad the embeddings to a round size.")
+    log.info(f"Leaving out the {rows - pieces} rows of the embeddings that no piece has.")
     for key in {EMBEDDINGS, "mlm.bias", "sbo.bias"} & weights.keys():
         weights[key] = weights[key][:pieces]
 

@@ -26,7 +26,8 @@ def tensor_names(architecture: type[Architecture], head: str | None) -> TensorNa
         names = architecture.head_tensors[str(head)]
         own = {re.sub("^output", str(task.output_module), ours): x for ours, x in names.items()}
     masked = architecture.head_tensors[pretraining.transformers_head]
-    if set(masked.values()) & set(own.values()):  # The two heads would share a layer.
+    shared = set(masked.values()) & set(architecture.head_tensors.get(str(head), {}).values())
+    if shared and head != pretraining.transformers_head:  # Then that layer is the other head's.
         masked = {}
     return architecture.tensors | masked | pretraining.tensors | own
 

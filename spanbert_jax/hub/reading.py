@@ -113,6 +113,7 @@ def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
         config=config,
         tokenizer=tokenizer,
         metadata=metadata,
+        origin=workdir.origin(),
         weights=weights,
     )
 

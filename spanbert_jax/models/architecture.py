@@ -12,18 +12,23 @@ from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.heads import MaskedLanguageHead
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Weights
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tokenizers.backends import Framing, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 
 class Architecture(abc.ABC):
     """A head is named as in transformers' classes: MaskedLM, QuestionAnswering, and so on."""
 
-    class_prefix: ClassVar[str]  # Of those classes.
+    class_prefix: str  # Of those classes.
     model_types: ClassVar[tuple[str, ...]]  # As a config.json has them.
-    separators: ClassVar[int] = 1  # Between the two texts of a pair.
+    encoder_class: ClassVar[type[Any]]  # A `BaseEncoder`, with the arguments of the public one.
+    framing: ClassVar[Framing] = Framing(separators=1, token_types=True)
+    usual_epsilon: ClassVar[float] = 1e-12
+    has_biases: ClassVar[bool] = True
     tensors: ClassVar[TensorNames]  # Of the model without a head.
     head_tensors: ClassVar[dict[str, TensorNames]]  # `output` stands for a task's last layer.
     tied_tensors: ClassVar[dict[str, str]]  # Some files repeat these weights of ours.
@@ -33,14 +38,24 @@ class Architecture(abc.ABC):
     pickled_classes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: ModelConfig) -> None:
-        self.config = config
+        self.config, self.model_type = config, self.model_types[0]
 
-    @abc.abstractmethod
-    def encoder(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> BaseEncoder: ...
+    @property
+    def epsilon(self) -> float:
+        return self.config.norm_epsilon or self.usual_epsilon
 
-    @abc.abstractmethod
-    def mlm_head(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> Any:
-        """Is called as `MaskedLanguageHead` is, and has its `bias`."""
+    def encoder(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> BaseEncoder:
+        return self.encoder_class(self.config, vocab_size, rngs=rngs, execution=execution)
+
+    def mlm_head(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> MaskedLanguageHead:
+        return MaskedLanguageHead(
+            self.config,
+            vocab_size,
+            rngs=rngs,
+            execution=execution,
+            epsilon=self.epsilon,
+            use_bias=self.has_biases,
+        )
 
     @abc.abstractmethod
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Any:
@@ -54,16 +69,27 @@ class Architecture(abc.ABC):
         """Of the encoder's forward and backward pass over one row."""
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return Template(tokenizer.special, self.separators)
+        """A published tokenizer knows best how its model was given pairs."""
+        separators, token_types = tokenizer.framing or self.framing
+        return Template(tokenizer.special, separators, token_types and self.framing.token_types)
 
     def for_finetuning(self, weights: Weights) -> Weights:
         """Sensible starts for what pre-training has left untrained or absent."""
         return {}
 
     @classmethod
+    @abc.abstractmethod
     def standard_name(cls, tensor: str) -> str:
         """Undoes the other spellings that files have."""
-        return tensor
+
+    @classmethod
+    def read_tensors(cls, tensors: Weights) -> Weights:
+        """Makes a file's tensors fit the tables."""
+        return tensors
+
+    def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
+        """The reverse."""
+        return tensors
 
     @classmethod
     @abc.abstractmethod
@@ -71,8 +97,20 @@ class Architecture(abc.ABC):
         """Our keys for a config.json. Sizes come from the weights, as it may be absent or wrong."""
 
     @abc.abstractmethod
-    def write_config(self) -> dict[str, Any]:
+    def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
         """The architecture's part of a config.json."""
+
+    @classmethod
+    def require(
+        cls, theirs: dict[str, Any], allowed: dict[str, tuple[Any, ...]], origin: str
+    ) -> None:
+        """Refuses a variant that would compute something else here."""
+        for name, values in allowed.items():
+            if theirs.get(name) not in (*values, None):
+                raise UserError(
+                    f"{origin} is not the usual {cls.class_prefix}: its {name} is "
+                    f"{theirs[name]!r}, not {values[0]!r}. Use another model."
+                )
 
 
 class EncoderModel(nnx.Module):

@@ -1,10 +1,14 @@
 """Multi-head attention within segments. All paths compute the same function."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
@@ -14,6 +18,15 @@ OneHead = Float[Array, "batch length head_size"]
 Segments = Int[Array, "batch length"]
 
 SPLASH_LENGTH_MULTIPLE = 128
+# On a CPU, a longer row's queries take turns, so that their scores stay in the cache.
+_QUERIES_AT_A_TIME, _LONGEST_WHOLE_ROW = 256, 1024
+
+
+class Window(NamedTuple):
+    """A token sees only those at most `reach` away, unless the layer `is_global`."""
+
+    reach: int
+    is_global: Bool[Array, ""]
 
 
 def attend(
@@ -24,46 +37,155 @@ def attend(
     dropout_rate: float,
     dropout_keys: DropoutKeys,
     execution: Execution,
+    window: Window | None = None,
 ) -> AllHeads:
-    query = query * query.shape[-1] ** -0.5
-    if execution.attention in ("splash", "splash_interpreted"):
-        if dropout_rate and dropout_keys is not None:
-            raise ValueError("Splash attention has no dropout. Use an XLA path.")
-        return _splash(query, key, value, segment_ids, execution)
+    inputs, length = (query * query.shape[-1] ** -0.5, key, value), query.shape[2]
+    keys = dropout_keys if dropout_rate else None
+    uses_splash = execution.attention in ("splash", "splash_interpreted")
+    if uses_splash and keys is not None:
+        raise ValueError("Splash attention has no dropout. Use an XLA path.")
 
-    # The length x length weights dwarf all other activations, so they are recomputed, not kept.
-    @jax.checkpoint
-    def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
-        scores = similarities(query, key, execution)
-        same_segment = segment_ids[:, :, None] == segment_ids[:, None, :]
-        weights = jax.nn.softmax(jnp.where(same_segment, scores, jnp.finfo(jnp.float32).min))
-        weights = dropout(weights, dropout_rate, fork(dropout_keys, head))
-        return multiply(weights.astype(value.dtype), value, execution)
+    def within(reach: Any, is_banded: bool, *inputs: AllHeads) -> AllHeads:
+        if uses_splash:
+            return _splash(inputs[0], inputs[1], inputs[2], segment_ids, reach, execution)
 
-    heads = jnp.arange(query.shape[1])
+        def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
+            weigh = functools.partial(
+                _weigh, rate=dropout_rate, keys=fork(keys, head), execution=execution
+            )
+            if is_banded:
+                return _in_bands(weigh, query, key, value, segment_ids, reach)
+            is_long = execution.attention == "xla_by_head" and length > _LONGEST_WHOLE_ROW
+            if is_long and keys is None:
+                return _in_turns(weigh, query, key, value, segment_ids)
+            return _at_once(weigh, query, key, value, segment_ids, reach)
+
+        return _for_each_head(attend_head, inputs, execution)
+
+    if window is None or length <= window.reach + 1:
+        return within(None, False, *inputs)
+    if (
+        length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash
+    ):  # Bands would be no smaller.
+        return within(jnp.where(window.is_global, length, window.reach), False, *inputs)
+    paths = functools.partial(within, None, False), functools.partial(within, window.reach, True)
+    return jax.lax.cond(window.is_global, *paths, *inputs)
+
+
+def _for_each_head(
+    attend_head: Callable[..., OneHead], inputs: tuple[AllHeads, ...], execution: Execution
+) -> AllHeads:
+    heads = jnp.arange(inputs[0].shape[1])
     if execution.attention == "xla":
-        return jax.vmap(attend_head, (0, 1, 1, 1), 1)(heads, query, key, value)
+        return jax.vmap(attend_head, (0, 1, 1, 1), 1)(heads, *inputs)
     # One head at a time keeps the weights in a CPU's cache.
-    by_head = (heads, *(x.swapaxes(0, 1) for x in (query, key, value)))
-    return jax.lax.map(lambda inputs: attend_head(*inputs), by_head).swapaxes(0, 1)
+    by_head = (heads, *(x.swapaxes(0, 1) for x in inputs))
+    return jax.lax.map(lambda each: attend_head(*each), by_head).swapaxes(0, 1)
+
+
+def _weigh(
+    query: Array,
+    key: Array,
+    value: Array,
+    allowed: Array,
+    rate: float,
+    keys: DropoutKeys,
+    execution: Execution,
+) -> Array:
+    scores = jnp.where(allowed, similarities(query, key, execution), jnp.finfo(jnp.float32).min)
+    weights = dropout(jax.nn.softmax(scores), rate, keys)
+    return multiply(weights.astype(value.dtype), value, execution)
+
+
+# The weights dwarf all other activations, so each of these recomputes them in the backward pass.
+
+
+def _at_once(
+    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: Any
+) -> OneHead:
+    @jax.checkpoint
+    def run(query: Array, key: Array, value: Array) -> Array:
+        allowed = segment_ids[:, :, None] == segment_ids[:, None, :]
+        if reach is not None:
+            positions = jnp.arange(query.shape[1])
+            allowed &= abs(positions[:, None] - positions) <= reach
+        return weigh(query, key, value, allowed)
+
+    return run(query, key, value)
+
+
+def _in_turns(
+    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments
+) -> OneHead:
+    @jax.checkpoint
+    def run(turn: tuple[Array, Array]) -> Array:
+        return weigh(turn[0], key, value, turn[1][:, :, None] == segment_ids[:, None, :])
+
+    turns = tuple(_in_blocks(x, _QUERIES_AT_A_TIME).swapaxes(0, 1) for x in (query, segment_ids))
+    return _joined(jax.lax.map(run, turns).swapaxes(0, 1), query.shape[1])
+
+
+def _in_bands(
+    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: int
+) -> OneHead:
+    """Each block of `reach` queries meets the keys of its own block and the two beside it."""
+
+    def with_neighbours(x: Array) -> Array:
+        blocks = _in_blocks(x, reach)
+        padded = jnp.pad(
+            blocks, [(0, 0), (1, 1), *[(0, 0)] * (blocks.ndim - 2)], constant_values=-1
+        )
+        return jnp.concatenate([padded[:, :-2], blocks, padded[:, 2:]], axis=2)
+
+    @jax.checkpoint
+    def run(query: Array, key: Array, value: Array) -> Array:
+        is_near = abs(np.arange(reach)[:, None] + reach - np.arange(3 * reach)) <= reach
+        own, others = _in_blocks(segment_ids, reach), with_neighbours(segment_ids)
+        allowed = is_near & (own[..., None] == others[..., None, :])
+        return weigh(
+            _in_blocks(query, reach), with_neighbours(key), with_neighbours(value), allowed
+        )
+
+    return _joined(run(query, key, value), query.shape[1])
+
+
+def _in_blocks(x: Array, size: int) -> Array:
+    """Splits the second axis. It is filled up with -1, which is no segment's id."""
+    padding = [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)]
+    return jnp.pad(x, padding, constant_values=-1).reshape(len(x), -1, size, *x.shape[2:])
+
+
+def _joined(blocks: Array, length: int) -> OneHead:
+    return blocks.reshape(len(blocks), -1, blocks.shape[-1])[:, :length]
 
 
 def _splash(
-    query: AllHeads, key: AllHeads, value: AllHeads, segment_ids: Segments, execution: Execution
+    query: AllHeads,
+    key: AllHeads,
+    value: AllHeads,
+    segment_ids: Segments,
+    reach: int | None,
+    execution: Execution,
 ) -> AllHeads:
     # Pallas takes a second to import, which only a TPU run should pay.
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     _, num_heads, length, _ = query.shape
-    block = math.gcd(length, 512)
+    shape, is_local = (length, length), reach is not None
+    mask = splash.LocalMask(shape, (reach, reach), 0) if is_local else splash.FullMask(shape)
+    block = math.gcd(length, 256 if is_local else 512)
+    # The fused backward kernel writes a gradient for each pair of blocks, masked or not.
+    backward: dict[str, Any] = (
+        {"block_q_dq": block, "block_kv_dq": block} if is_local else {"use_fused_bwd_kernel": True}
+    )
     kernel = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([splash.FullMask((length, length))] * num_heads),
+        splash.MultiHeadMask([mask] * num_heads),
         block_sizes=splash.BlockSizes(
             block_q=block,
             block_kv=block,
             block_q_dkv=block,
             block_kv_dkv=block,
-            use_fused_bwd_kernel=True,
+            **backward,
         ),
         interpret=execution.attention == "splash_interpreted",
     )

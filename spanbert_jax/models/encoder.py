@@ -61,14 +61,14 @@ class BaseEncoder(nnx.Module):
     ) -> Hidden:
         raise TypeError("Each architecture's encoder defines this.")
 
-    def run_layers(self, layers: Any, x: Hidden, segment_ids: Ids, keys: DropoutKeys) -> Hidden:
-        """`layers` is one module whose weights are stacked on a first axis."""
+    def run_layers(self, layers: Any, x: Hidden, keys: DropoutKeys, *context: Any) -> Hidden:
+        """`layers` is one module with stacked weights. Each is also told its index."""
         structure, weights = nnx.split(layers)
         numbered = (jnp.arange(len(jax.tree.leaves(weights)[0])), weights)
 
         def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
             index, layer_weights = layer
-            return nnx.merge(structure, layer_weights)(x, segment_ids, fork(keys, index)), None
+            return nnx.merge(structure, layer_weights)(x, index, fork(keys, index), *context), None
 
         body = run_layer
         if self.execution.remat:

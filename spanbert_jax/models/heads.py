@@ -23,10 +23,14 @@ class MaskedLanguageHead(nnx.Module):
         vocab_size: int,
         *,
         rngs: nnx.Rngs,
-        execution: Execution = Execution(),
+        execution: Execution,
+        epsilon: float,
+        use_bias: bool,
     ) -> None:
-        self.dense = dense(config.hidden_size, config.hidden_size, execution, rngs)
-        self.norm = layer_norm(config.hidden_size, execution, rngs)
+        self.dense = dense(
+            config.hidden_size, config.hidden_size, execution, rngs, use_bias=use_bias
+        )
+        self.norm = layer_norm(config.hidden_size, execution, rngs, epsilon, use_bias)
         self.bias = nnx.Param(jnp.zeros(vocab_size))
 
     def __call__(self, encoded: Hidden, positions: Positions) -> TargetVectors:

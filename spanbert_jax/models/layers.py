@@ -20,11 +20,11 @@ def dense(
     execution: Execution,
     rngs: nnx.Rngs,
     kind: type[nnx.Linear] = nnx.Linear,
+    **options: Any,
 ) -> nnx.Linear:
     product: Any = cpu_dot_general if execution.cpu_gradients else jax.lax.dot_general
-    return kind(
-        inputs, outputs, kernel_init=_INIT, dtype=execution.dtype, dot_general=product, rngs=rngs
-    )
+    options = {"kernel_init": _INIT} | options
+    return kind(inputs, outputs, dtype=execution.dtype, dot_general=product, rngs=rngs, **options)
 
 
 def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
@@ -32,10 +32,11 @@ def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
     return nnx.Embed(rows, size, embedding_init=_INIT, rngs=rngs)
 
 
-def layer_norm(size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        size, epsilon=1e-12, use_fast_variance=False, dtype=execution.dtype, rngs=rngs
-    )
+def layer_norm(
+    size: int, execution: Execution, rngs: nnx.Rngs, epsilon: float = 1e-12, use_bias: bool = True
+) -> nnx.LayerNorm:
+    options: dict[str, Any] = {"use_fast_variance": False, "dtype": execution.dtype}
+    return nnx.LayerNorm(size, epsilon=epsilon, use_bias=use_bias, rngs=rngs, **options)
 
 
 @jax.checkpoint

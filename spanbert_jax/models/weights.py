@@ -30,6 +30,8 @@ class Pretrained:
     tokenizer: Tokenizer
     metadata: Metadata
     weights: Weights
+    # What an export passes on: the hub's `base_model`, and sentence-transformers' `files`.
+    origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
 
     def has(self, module: str) -> bool:

@@ -6,7 +6,7 @@ import re
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError, is_io_error
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_SUFFIXES = (".txt", ".json", ".model", ".bin", ".pt", ".safetensors")
 # The hub does not tell a missing model from a private one.
 _NOT_THERE = (401, 403, 404)
@@ -18,7 +18,7 @@ class ModelFolder:
         path = storage.source_path(name)
         with storage.failures("open", path):
             self.path = path if path.is_dir() else None
-        could_be_on_hub = _HUB_NAME.fullmatch(self.name) and not self.name.endswith(_FILE_SUFFIXES)
+        could_be_on_hub = HUB_NAME.fullmatch(self.name) and not self.name.endswith(_FILE_SUFFIXES)
         if self.path is None and not could_be_on_hub:
             raise UserError(f"{path} does not exist. Check the path.")
 

@@ -175,8 +175,9 @@ def _undecodable(path: InputFile, encoding: str, line: int, error: UnicodeError)
         line += error.object[: error.start].decode(encoding, "replace").count("\n")
         what = f"byte {error.object[error.start]:#04x}"
     return UserError(
-        f"{path}, line {line}: cannot decode {what} as {encoding.upper().removesuffix('-SIG')}. If it is text, name its "
-        "encoding, such as Excel's with --config.data.encoding=windows-1252."
+        f"{path}, line {line}: cannot decode {what} as {encoding.upper().removesuffix('-SIG')}. "
+        "If it is text, name its encoding, "
+        "such as Excel's with --config.data.encoding=windows-1252."
     )
 
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.words import (
     CONTINUATION_MARK,
     SPACE_MARK,
+    ByteWordRules,
     Style,
     WordRules,
     join_pieces,
@@ -27,7 +28,7 @@ Ids = Int32[np.ndarray, " pieces"]
 Spans = list[tuple[int, int]]
 
 # The usual spellings of each special token. One that a vocabulary lacks is appended to it.
-_SPECIAL_NAMES = {
+SPECIAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
     "unknown": ("[UNK]", "<unk>"),
     "cls": ("[CLS]", "<cls>", "<s>"),
@@ -44,6 +45,13 @@ class SpecialIds(NamedTuple):
     mask: int
 
 
+class Framing(NamedTuple):
+    """How a published tokenizer joins a pair of texts."""
+
+    separators: int
+    token_types: bool
+
+
 class Tokenized(NamedTuple):
     ids: Ids
     offsets: Int32[np.ndarray, "pieces 2"]  # `[start, end)` in characters of the text.
@@ -53,16 +61,18 @@ class Tokenizer(abc.ABC):
     """Text is always plain text: a literal "[MASK]" in it never becomes the special token."""
 
     file_name: ClassVar[str]
+    framing: Framing | None = None  # None leaves it to the architecture.
 
     def __init__(
-        self, serialized: bytes, pieces: list[str], style: Style, unknown: int | None = None
+        self, serialized: bytes, pieces: list[str], style: Style, known: Mapping[str, int]
     ) -> None:
+        """`known` has the ids of those special tokens that are not to be found by their names."""
         self.serialized, self.pieces, self.style = serialized, pieces, style
         self._ids = {piece: index for index, piece in enumerate(pieces)}
         self.special = SpecialIds(
             **{
-                role: unknown if role == "unknown" and unknown is not None else self._special(names)
-                for role, names in _SPECIAL_NAMES.items()
+                role: known[role] if role in known else self._special(names)
+                for role, names in SPECIAL_NAMES.items()
             }
         )
         self._reserved = [index for index in self.special if index != self.special.unknown]
@@ -84,9 +94,24 @@ class Tokenizer(abc.ABC):
         for text, (ids, offsets) in zip(texts, self._encode_with_offsets(texts), strict=True):
             if self.style == "sentencepiece":
                 offsets = [_visible_span(text, start, end) for start, end in offsets]
+            elif self.style == "bytelevel":
+                offsets = [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
             spelled, origins = self._spell_out_reserved(np.array(ids, np.int32))
             results.append(Tokenized(spelled, np.array(offsets, np.int32).reshape(-1, 2)[origins]))
         return results
+
+    def encode_continuations(self, texts: Sequence[str]) -> list[Ids]:
+        """Each text's pieces in mid-sentence, where only a space of its own makes a word start."""
+        if self.style != "sentencepiece":  # That alone puts a space before a text.
+            return self.encode(texts)
+        found: dict[int, Ids] = {}
+        for carrier in ",1x":  # One of them does not merge with the text.
+            left = [index for index in range(len(texts)) if index not in found]
+            encoded = self.encode_with_offsets([carrier + texts[index] for index in left])
+            for index, (ids, offsets) in zip(left, encoded, strict=True):
+                if not ((offsets[:, 0] == 0) & (offsets[:, 1] > 1)).any():
+                    found[index] = ids[offsets[:, 0] > 0]
+        return [found[n] if n in found else self.encode([x])[0] for n, x in enumerate(texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
         return join_pieces([self.pieces[index] for index in ids], self.style).strip()
@@ -110,7 +135,9 @@ class Tokenizer(abc.ABC):
     def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]: ...
 
     @functools.cached_property
-    def _word_rules(self) -> WordRules:
+    def _word_rules(self) -> WordRules | ByteWordRules:
+        if self.style == "bytelevel":
+            return ByteWordRules(self.pieces, self._reserved)
         return WordRules(self.pieces, self.style, self._reserved, self.special.unknown)
 
     def _special(self, names: tuple[str, ...]) -> int:
@@ -147,7 +174,7 @@ class SentencePieceTokenizer(Tokenizer):
             unknown = self._processor.unk_id()
         except (RuntimeError, ValueError, IndexError) as error:
             raise UserError(f"{origin} is not a SentencePiece model. Copy it again.") from error
-        super().__init__(serialized, pieces, "sentencepiece", unknown)
+        super().__init__(serialized, pieces, "sentencepiece", {"unknown": unknown})
         _check_spaces_open_pieces(self, origin)
 
     @property
@@ -184,8 +211,13 @@ class HuggingFaceTokenizer(Tokenizer):
         self._backend.encode_special_tokens = True
         size = max(self._backend.get_vocab().values(), default=-1) + 1
         pieces = [self._backend.id_to_token(index) or "" for index in range(size)]
-        super().__init__(serialized, pieces, _style_of(json.loads(serialized), origin))
-        if self.style == "sentencepiece":
+        description = json.loads(serialized)
+        roles, self.framing = declared_roles(description)
+        self._backend.post_processor = None  # It would trim offsets, in a way of its own.
+        super().__init__(serialized, pieces, _style_of(description, origin), roles)
+        # A published model gets its text as it is. For other runs, any white space is one space.
+        self._respaces = self.style == "sentencepiece" and not roles
+        if self._respaces:
             _check_spaces_open_pieces(self, origin)
 
     @property
@@ -199,18 +231,43 @@ class HuggingFaceTokenizer(Tokenizer):
         return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name)
 
     def _encode(self, texts: Sequence[str]) -> list[Ids]:
-        if self.style == "sentencepiece":
+        if self._respaces:
             texts = [" ".join(text.split()) for text in texts]
         encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
     def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]:
-        respaced = self.style == "sentencepiece"
+        respaced = self._respaces
         inputs = [" ".join(text.split()) if respaced else text for text in texts]
         encodings = self._backend.encode_batch(inputs, add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True):
             offsets = encoding.offsets
             yield encoding.ids, _in_original(text, offsets) if respaced else offsets
+
+
+def declare_roles(backend: tokenizers.Tokenizer, special: SpecialIds, framing: Framing) -> None:
+    """Writes the special tokens into the template under their roles' names.
+
+    So a tokenizer.json holds all that is needed, whatever a model calls them.
+    """
+    second = int(framing.token_types)
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        single="cls $A sep",
+        pair=f"cls $A {'sep ' * framing.separators}$B:{second} sep:{second}",
+        special_tokens=[
+            {"id": role, "ids": [index], "tokens": [backend.id_to_token(index)]}
+            for role, index in special._asdict().items()
+        ],
+    )
+
+
+def declared_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing | None]:
+    template = description.get("post_processor") or {}
+    if set(template.get("special_tokens", ())) != set(SPECIAL_NAMES):
+        return {}, None
+    roles = {role: token["ids"][0] for role, token in template["special_tokens"].items()}
+    pair = template["pair"]
+    return roles, Framing(len(pair) - 4, bool(pair[-1]["SpecialToken"]["type_id"]))
 
 
 def parse_model(serialized: bytes) -> Any:
@@ -239,7 +296,7 @@ def _style_of(description: dict, origin: str) -> Style:
     model = description["model"]
     steps = json.dumps([description.get("normalizer"), description.get("pre_tokenizer")])
     if '"ByteLevel"' in steps:
-        raise _unusable(origin, "it is byte-level BPE, whose pieces straddle characters")
+        return "bytelevel"
     if model.get("continuing_subword_prefix") == CONTINUATION_MARK:
         if description.get("pre_tokenizer") is None:
             raise _unusable(origin, "it does not split text at spaces")
@@ -257,6 +314,6 @@ def _check_spaces_open_pieces(tokenizer: Tokenizer, origin: str) -> None:
 
 def _unusable(origin: str, reason: str) -> UserError:
     return UserError(
-        f"Word starts cannot be found with {origin}: {reason}. Use a WordPiece or SentencePiece "
-        "tokenizer, or leave data.tokenizer unset to train one."
+        f"Word starts cannot be found with {origin}: {reason}. Use a WordPiece, SentencePiece or "
+        "byte-level tokenizer, or leave data.tokenizer unset to train one."
     )

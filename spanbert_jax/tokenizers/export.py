@@ -7,9 +7,11 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.backends import (
+    Framing,
     HuggingFaceTokenizer,
     SentencePieceTokenizer,
     Tokenizer,
+    declare_roles,
     parse_model,
 )
 from spanbert_jax.tokenizers.words import SPACE_MARK
@@ -19,7 +21,9 @@ _SPACES = r"[\s\x{1c}-\x{1f}]+"
 _PROBE = " The  well-known café,\n“北京” (1984) 🙂 isn't ﬁne… "
 
 
-def to_tokenizers(tokenizer: Tokenizer, separators: int = 1) -> tokenizers.Tokenizer:
+def to_tokenizers(
+    tokenizer: Tokenizer, framing: Framing = Framing(1, True)
+) -> tokenizers.Tokenizer:
     if isinstance(tokenizer, SentencePieceTokenizer):
         backend = _from_sentencepiece(parse_model(tokenizer.serialized))
     else:
@@ -27,13 +31,18 @@ def to_tokenizers(tokenizer: Tokenizer, separators: int = 1) -> tokenizers.Token
     backend.no_padding()
     backend.no_truncation()
     special, pieces = tokenizer.special, tokenizer.pieces
-    backend.add_special_tokens([pieces[index] for index in sorted({*special, *tokenizer.controls})])
-    cls, sep = pieces[special.cls], pieces[special.sep]
-    backend.post_processor = processors.TemplateProcessing(
-        single=f"{cls} $A {sep}",
-        pair=f"{cls} $A {(sep + ' ') * separators}$B:1 {sep}:1",
-        special_tokens=[(cls, special.cls), (sep, special.sep)],
-    )
+    # Adding one again would undo its settings, such as a mask's taking the space before it.
+    lacking = {*special, *tokenizer.controls} - backend.get_added_tokens_decoder().keys()
+    backend.add_special_tokens([pieces[index] for index in sorted(lacking)])
+    cls, sep, second = pieces[special.cls], pieces[special.sep], int(framing.token_types)
+    if tokenizer.framing:
+        declare_roles(backend, special, framing)
+    else:
+        backend.post_processor = processors.TemplateProcessing(
+            single=f"{cls} $A {sep}",
+            pair=f"{cls} $A {(sep + ' ') * framing.separators}$B:{second} {sep}:{second}",
+            special_tokens=[(cls, special.cls), (sep, special.sep)],
+        )
 
     converted = HuggingFaceTokenizer(backend.to_str().encode(), "the exported tokenizer")
     ids = backend.encode(_PROBE, add_special_tokens=False).ids

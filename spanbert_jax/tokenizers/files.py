@@ -1,88 +1,51 @@
 """Opens a tokenizer from a `.model`, `vocab.txt` or `tokenizer.json`, a folder or a hub name."""
 
-import re
-
-import tokenizers
-
 from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.runtime.console import log
-from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
-from spanbert_jax.tokenizers.words import SPACE_MARK
+from spanbert_jax.tokenizers.published import published_tokenizer
 
 _FILE_NAMES = (
     "tokenizer.model",
     "tokenizer.json",
     "vocab.txt",
+    "vocab.json",
     "spiece.model",
     "sentencepiece.bpe.model",
 )
-_BRACKETED = re.compile(r"\[.+\]|<.+>")
 
 
 def load_tokenizer(name: storage.PathLike) -> Tokenizer:
     path = storage.source_path(name)
     with storage.failures("open", path):
         is_file = path.is_file()
+    if is_file and text_files.plain_suffix(path) == ".txt":
+        return published_tokenizer(ModelFolder(path.parent), path, has_head=False)
     if is_file:
-        return _read(path, ModelFolder(path.parent))
+        return _read(path)
     folder = ModelFolder(name)
     if (tokenizer := find_tokenizer(folder)) is None:
         raise folder.lacks(f"a tokenizer ({', '.join(_FILE_NAMES)})")
     return tokenizer
 
 
-def find_tokenizer(folder: ModelFolder) -> Tokenizer | None:
-    for file_name in _FILE_NAMES:
-        if path := folder.find(file_name):
-            return _read(path, folder)
-    return None
+def find_tokenizer(folder: ModelFolder, has_head: bool = False) -> Tokenizer | None:
+    """`has_head` says that the folder's model was fine-tuned with its tokenizer as it is."""
+    settings = folder.find("config.json")
+    config = storage.read_json(settings) if settings else {}
+    is_ours = "spanbert_jax" in config or "data_digest" in config
+    is_published = not is_ours and bool(config or folder.find("tokenizer_config.json"))
+    # transformers prefers its own file to SentencePiece's.
+    names = [*_FILE_NAMES[1:], _FILE_NAMES[0]] if is_published else _FILE_NAMES
+    if (path := next(filter(None, map(folder.find, names)), None)) is None:
+        return None
+    if is_published or path.name.startswith("vocab."):
+        return published_tokenizer(folder, path, has_head)
+    return _read(path)
 
 
-def _read(path: storage.Path, folder: ModelFolder) -> Tokenizer:
-    suffix = text_files.plain_suffix(path)
-    if suffix == ".json":
-        tokenizer = HuggingFaceTokenizer(text_files.read_text(path).encode(), str(path))
-        upper, lower = tokenizer.encode(["The", "the"])
-        if _is_cased(tokenizer.pieces) and upper.tolist() == lower.tolist():
-            log.warning(f"{path} lowercases text, though its vocabulary is cased.")
-        return tokenizer
-    if suffix == ".txt":
-        return _from_vocabulary(path, folder)
+def _read(path: storage.Path) -> Tokenizer:
+    if text_files.plain_suffix(path) == ".json":
+        return HuggingFaceTokenizer(text_files.read_text(path).encode(), str(path))
     with storage.failures("read", path):
         return SentencePieceTokenizer(path.read_bytes(), str(path))
-
-
-def _from_vocabulary(path: storage.Path, folder: ModelFolder) -> Tokenizer:
-    """BERT's own tokenizer, around a list of pieces whose ids are their line numbers."""
-    pieces = [line.strip(" \t") for line in text_files.read_text(path).rstrip("\n \t").split("\n")]
-    if "" in pieces:
-        raise UserError(
-            f"{path}, line {pieces.index('') + 1}: a blank line would shift the ids of all later "
-            "pieces. Remove it, or put a placeholder such as [unused0] there."
-        )
-    if "[UNK]" not in pieces or sum(p.startswith(SPACE_MARK) for p in pieces) > len(pieces) / 10:
-        raise UserError(
-            f"{path} is not a WordPiece vocabulary (one piece a line, with [UNK] and ## marks), "
-            "so word starts cannot be found. For SentencePiece, give the .model file."
-        )
-    settings_path = folder.find("tokenizer_config.json")
-    settings = storage.read_json(settings_path) if settings_path else {}
-
-    ids = {piece: index for index, piece in enumerate(pieces)}
-    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
-    backend.normalizer = tokenizers.normalizers.BertNormalizer(
-        lowercase=not _is_cased(pieces) and settings.get("do_lower_case", True),
-        strip_accents=settings.get("strip_accents"),
-        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-    )
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    backend.decoder = tokenizers.decoders.WordPiece()
-    return HuggingFaceTokenizer(backend.to_str().encode(), str(path))
-
-
-def _is_cased(pieces: list[str]) -> bool:
-    """An uncased vocabulary may have had a few capitalised words added."""
-    capitalised = sum(bool(re.search("[A-Z]", x)) for x in pieces if not _BRACKETED.fullmatch(x))
-    return capitalised > len(pieces) / 100

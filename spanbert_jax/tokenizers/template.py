@@ -12,9 +12,10 @@ class Input(NamedTuple):
     """One input of the encoder, with its special tokens."""
 
     ids: Ids
-    second_text: int | None = None  # Where it begins, and with it token type 1.
+    second_text: int | None = None  # Where it begins.
     targets: tuple[float, ...] = ()  # Of the whole input.
     token_targets: Mapping[str, np.ndarray] = {}  # Each has an entry for every token.
+    has_types: bool = True  # Whether the second text has token type 1.
 
 
 class Template(NamedTuple):
@@ -22,10 +23,12 @@ class Template(NamedTuple):
 
     special: SpecialIds
     separators: int = 1
+    token_types: bool = True
 
     def frame(self, first: Ids, second: Ids | None = None) -> Input:
         ids = self.around(self.special.cls, self.special.sep, first, second)
-        return Input(ids.astype(np.int32), None if second is None else self.second_start(first))
+        start = None if second is None else self.second_start(first)
+        return Input(ids.astype(np.int32), start, has_types=self.token_types)
 
     def around(
         self, opening: Any, closing: Any, first: np.ndarray, second: np.ndarray | None = None

@@ -25,7 +25,13 @@ _CJK_IDEOGRAPHS = (
     (0x2F800, 0x2FA1F),
 )
 
-Style = Literal["wordpiece", "sentencepiece"]
+Style = Literal["wordpiece", "sentencepiece", "bytelevel"]
+
+# Byte-level BPE writes each byte as a visible character: itself if it can, or one from 256 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
+    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))
+}
 
 
 def stands_alone(character: str) -> bool:
@@ -40,6 +46,8 @@ def join_pieces(pieces: list[str], style: Style) -> str:
     """The text of some pieces, with a leading space if the first one has it."""
     if style == "wordpiece":
         return "".join(f" {piece}" for piece in pieces).replace(f" {CONTINUATION_MARK}", "")
+    if style == "bytelevel":
+        return b"".join(map(_bytes_of, pieces)).decode(errors="replace")
     spelled = (
         bytes.fromhex(byte[1]) if (byte := _BYTE_PIECE.fullmatch(piece)) else piece.encode()
         for piece in pieces
@@ -65,8 +73,8 @@ class WordRules:
                 if byte := _BYTE_PIECE.fullmatch(piece):
                     self._bytes[index] = int(byte[1], 16)
                     piece = chr(int(byte[1], 16)) if self._bytes[index] < 0x80 else "x"
-                self._opens[index] = piece[0] == SPACE_MARK or stands_alone(piece[0])
-                self._closes[index] = stands_alone(piece[-1])
+                self._opens[index] = piece[0] in SPACE_MARK + "\n\t" or stands_alone(piece[0])
+                self._closes[index] = piece[-1] in "\n\t" or stands_alone(piece[-1])
         separators = list(separators)
         self._opens[separators] = self._closes[separators] = True
 
@@ -83,6 +91,47 @@ class WordRules:
         starts[1:] &= ~self._is_space[flat[:-1]]  # A bare space belongs to the word after it.
         starts[:1] = True
         return starts.reshape(ids.shape)
+
+
+class ByteWordRules:
+    """The same rules for pieces of bytes, which may begin or end inside a character."""
+
+    def __init__(self, pieces: list[str], separators: Iterable[int]) -> None:
+        spelled = list(map(_bytes_of, pieces))
+        for index in separators:
+            spelled[index] = b"\n"
+        spelled = [each or b"\n" for each in spelled]
+        self._sizes = np.array(list(map(len, spelled)))
+        self._firsts = np.cumsum(self._sizes) - self._sizes
+        self._bytes = np.frombuffer(b"".join(spelled), np.uint8)
+        self._is_edge = np.array(
+            [n < 128 and (chr(n).isspace() or stands_alone(chr(n))) for n in range(256)]
+        )
+
+    def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
+        sizes = self._sizes[ids.ravel()]
+        firsts = np.cumsum(sizes) - sizes
+        values = self._bytes[
+            np.arange(sizes.sum()) + (self._firsts[ids.ravel()] - firsts).repeat(sizes)
+        ]
+        opens = self._is_edge[values]
+        closes = opens.copy()
+        leads, lengths, alone = _spelled_characters(values)
+        opens[leads[alone]] = True
+        closes[np.minimum(leads + lengths, len(values))[alone] - 1] = True
+
+        before = np.maximum(firsts - 1, 0)
+        # A bare space belongs to the word after it.
+        follows_space = (values[before] == ord(" ")) & (values[firsts] > ord(" "))
+        starts = (opens[firsts] | closes[before]) & ~follows_space
+        starts[:1] = True
+        return starts.reshape(ids.shape)
+
+
+def _bytes_of(piece: str) -> bytes:
+    """A token that was added to the vocabulary is plain text."""
+    is_spelled = all(character in _BYTE_OF for character in piece)
+    return bytes(_BYTE_OF[character] for character in piece) if is_spelled else piece.encode()
 
 
 def _spelled_characters(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

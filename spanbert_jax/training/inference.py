@@ -29,6 +29,7 @@ Forward = Callable[[Sequence[Any]], list[Any]]
 _SHORT_LENGTHS = (32, 64)
 _LENGTH_STEP = 128
 _ROWS_PER_DEVICE = 8
+_LONG = 512
 
 
 class Inference(abc.ABC):
@@ -77,12 +78,21 @@ class PackedInference(Inference):
     def __call__(self, params: Params, inputs: Sequence[Input]) -> list[np.ndarray]:
         if not inputs:
             return []
+        is_long = [len(each.ids) > _LONG for each in inputs]
+        if any(is_long) and not all(is_long):  # Short inputs should not pay for long rows.
+            kinds = [
+                [x for x, own in zip(inputs, is_long, strict=True) if own == kind]
+                for kind in (False, True)
+            ]
+            results = [iter(self(params, kind)) for kind in kinds]
+            return [next(results[own]) for own in is_long]
         # A canonical order makes even the rounding independent of the order of the inputs.
         order = sorted(range(len(inputs)), key=lambda index: inputs[index].ids.tobytes())
         ordered = [inputs[index]._replace(targets=(), token_targets={}) for index in order]
         length = self._row_length([len(each.ids) for each in inputs])
         arrangement, devices = arrange(ordered, length), self.mesh.size
-        rows = devices * (_ROWS_PER_DEVICE if len(arrangement) >= _ROWS_PER_DEVICE * devices else 1)
+        most = max(1, _ROWS_PER_DEVICE * _LONG // max(length, _LONG))
+        rows = devices * (most if len(arrangement) >= most * devices else 1)
         groups = [arrangement[first : first + rows] for first in range(0, len(arrangement), rows)]
 
         def read(group: list[list[int]], own: Indices) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from spanbert_jax.training.job import Job, Metrics
 FORMAT_VERSION = 2
 
 _TOKENIZERS = (SentencePieceTokenizer, HuggingFaceTokenizer)
-_NOT_CONFIG = ("head", "data_digest", "valid_digest")
+_NOT_CONFIG = ("head", "data_digest", "valid_digest", "origin")
 
 
 class Workdir:
@@ -60,6 +60,9 @@ class Workdir:
     def metadata(self) -> Metadata:
         return (self._read_record() or {})["head"]
 
+    def origin(self) -> dict[str, Any]:
+        return (self._read_record() or {}).get("origin", {})
+
     def tokenizer(self) -> Tokenizer | None:
         for kind in _TOKENIZERS:
             if (path := self.path / kind.file_name).exists():
@@ -88,7 +91,7 @@ class Workdir:
                 "Restore those values to resume it, or choose another --workdir."
             )
 
-    def claim(self, config: Config, job: Job) -> None:
+    def claim(self, config: Config, job: Job, origin: dict[str, Any]) -> None:
         """Called once the data is known to be good, so that a failed start claims nothing."""
         ours = {
             "head": job.metadata,
@@ -97,9 +100,12 @@ class Workdir:
         }
         if (record := self._read_record()) and self.has_progress():
             self._check_same_data(record, json.loads(json.dumps(ours)))
+            origin = self.origin()
         settings = keys.unflatten(keys.used_settings(config))
         self.confirm_lock()
-        storage.write_json(self._record, {"format_version": FORMAT_VERSION, **settings, **ours})
+        storage.write_json(
+            self._record, {"format_version": FORMAT_VERSION, **settings, **ours, "origin": origin}
+        )
         storage.write_bytes(self.path / job.tokenizer.file_name, job.tokenizer.serialized)
         for name in {kind.file_name for kind in _TOKENIZERS} - {job.tokenizer.file_name}:
             storage.remove(self.path / name)

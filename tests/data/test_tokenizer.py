@@ -1,5 +1,7 @@
 import io
+import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,11 +9,17 @@ import sentencepiece
 import tokenizers
 
 from spanbert_jax import UserError
+from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
+from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.coref.documents import Document
+from spanbert_jax.tasks.coref.segments import segmented
+from spanbert_jax.tasks.relation.formats import _from_words
 from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
+from tests.harness import micro_config
 
 TEXT = "“Zoë's well-known naïveté,” (he said)—北京大学在海淀。 It costs $5.50… 🙂 ok"
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "MASK", "The", "cat", "##s"]
@@ -115,8 +123,45 @@ def test_a_metaspace_tokenizer_json(tmp_path):
     assert our_words(load_tokenizer(tmp_path), TEXT[:-10]) == berts_words(TEXT[:-10])
 
 
+@pytest.fixture
+def byte_level(tmp_path):
+    backend = tokenizers.ByteLevelBPETokenizer()
+    backend.train_from_iterator([TEXT, "the café said \n“Hello"] * 2, 300, show_progress=False)
+    backend.save(str(tmp_path / "tokenizer.json"))
+    return load_tokenizer(tmp_path)
+
+
+def test_byte_level_words_are_whole_characters_and_start_after_breaks_and_quotes(byte_level):
+    text = 'the café said\n“Hello”  "x" 北京🙂 (naïve)\n\nend'
+    ids, offsets = byte_level.encode_with_offsets([text])[0]
+    edges = [*np.flatnonzero(byte_level.word_starts(ids)), len(ids)]
+    words = [byte_level.decode(ids[a:b]) for a, b in itertools.pairwise(edges)]
+    assert list(filter(None, words)) == berts_words(text)
+    assert not any(text[start:end][:1].isspace() for start, end in offsets)
+
+
+@pytest.mark.parametrize("kind", ["tokenizer", "byte_level"])
+def test_words_get_the_pieces_of_running_text(kind, request):
+    own = request.getfixturevalue(kind)
+    text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
+    words = re.findall(r"\w+|\S", text)
+    document = Document(id="a", location="a", words=words, sentence_starts=[0])
+    config, metadata = micro_config(), {"genres": [], "running_text": True}
+    expected = own.encode([text])[0].tolist()
+    ids = segmented(document, own, config, metadata).ids.tolist()
+    assert own.decode(ids) == text
+    assert ids == expected or kind == "byte_level"  # Whose pieces may straddle two marks.
+    assert len(segmented(document, own, config, {"genres": []}).ids) != len(ids)
+
+    task = new_task(to_config({"task": "relation"}))
+    record = {"token": words, "subj_start": 1, "subj_end": 1, "obj_start": 5, "obj_end": 5}
+    examples = [_from_words(record, "a", "a", label, False) for label in "ab"]
+    marked = task.learn(examples, own)
+    ids = task.encode(examples, marked)[0].ids[1:-1]
+    assert ids[~np.isin(ids, list(task.metadata["placeholders"].values()))].tolist() == expected
+
+
 def test_tokenizers_without_word_starts_are_refused(tmp_path):
-    tokenizers.ByteLevelBPETokenizer().save(str(tmp_path / "bytes.json"))
     tokenizers.CharBPETokenizer().save(str(tmp_path / "suffixes.json"))
     foreign_sentencepiece(tmp_path / "phrases.model", split_by_whitespace=False, model_type="bpe")
     foreign_sentencepiece(
@@ -134,7 +179,6 @@ def test_tokenizers_without_word_starts_are_refused(tmp_path):
         ("a.model", "junk", "not a SentencePiece model"),
         ("a.model", "", "not a SentencePiece model"),
         ("a.json", "{", "not a tokenizer"),
-        ("a.txt", "[UNK]\n\na", "line 2: a blank line"),
         ("vocab.txt", None, "does not exist"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from spanbert_jax.config.schema import MeshConfig
-from spanbert_jax.models.attention import attend
+from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from tests.harness import assert_trees_close
@@ -58,3 +58,42 @@ def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
     assert jnp.einsum("bhqd,bhkd->bhqk", 40 * QKV[0], 40 * QKV[1]).max() / 8 > 3000
     result = output_and_gradients(Execution(attention=path), (40 * query, 40 * key, value))
     assert all(jnp.isfinite(x).all() for x in jax.tree.leaves(result))
+
+
+@pytest.mark.parametrize(
+    ("path", "length", "reach"),
+    [("xla", 50, 20), ("xla", 100, 7), ("xla_by_head", 1100, 64), ("splash_interpreted", 256, 64)],
+)
+def test_local_and_global_layers_equal_the_formula(path, length, reach):
+    rng, positions = np.random.default_rng(0), np.arange(length)
+    qkv = tuple(jnp.asarray(rng.normal(size=(3, 2, 2, length, 64)), jnp.float32))
+    segments = jnp.asarray([positions * 0 + 1, (1 + positions * 3 // (length - 4)) % 4])
+
+    @jax.jit
+    def both(is_global):
+        def formula(query, key, value):
+            is_near = is_global | (abs(positions[:, None] - positions) <= reach)
+            allowed = is_near & (segments[:, None, :, None] == segments[:, None, None, :])
+            return jax.nn.softmax(jnp.where(allowed, query @ key.mT / 8, -jnp.inf)) @ value
+
+        def ours(*qkv):
+            return attend(
+                *qkv, segments, 0.0, None, Execution(attention=path), Window(reach, is_global)
+            )
+
+        return [(y, pull(qkv[2])) for y, pull in (jax.vjp(f, *qkv) for f in (ours, formula))]
+
+    for is_global in (False, True):
+        assert_trees_close(*both(is_global), 1e-4)
+
+
+@pytest.mark.parametrize("path", ["xla", "xla_by_head"])
+def test_a_local_layer_holds_no_array_of_length_by_length(path):
+    def local(*qkv):
+        window, execution = Window(64, jnp.array(False)), Execution(attention=path)
+        return attend(*qkv, jnp.ones((1, 1000), int), 0.1, KEYS[:1], execution, window).sum()
+
+    traced = jax.make_jaxpr(jax.grad(local, (0, 1, 2)))(*[jnp.ones((1, 2, 1000, 8))] * 3)
+    branches = [x.params["branches"] for x in traced.eqns if x.primitive.name == "cond"]
+    assert len(branches) == 2  # Forward and backward.
+    assert [["1000,1000]" in str(x) for x in own] for own in branches] == [[False, True]] * 2

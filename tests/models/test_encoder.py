@@ -6,13 +6,17 @@ import pytest
 from flax import nnx
 
 from spanbert_jax import Encoder, ModelConfig
+from spanbert_jax.config.registry import ARCHITECTURES
 from spanbert_jax.models.execution import Execution
 from tests.examples import lively_model, masked_batch, random_rows, weights_of
 from tests.harness import assert_trees_close, micro_config
 
 
-def test_a_packed_block_equals_the_block_alone():
-    _, model = lively_model(micro_config())
+@pytest.mark.parametrize("architecture", ARCHITECTURES.entries)
+def test_a_packed_block_equals_the_block_alone(architecture):
+    _, model = lively_model(
+        micro_config({"model.architecture": architecture, "modernbert.window": 3})
+    )
     encode = nnx.jit(lambda encoder, *inputs: encoder(*inputs))
     tokens = jax.random.randint(jax.random.key(0), (1, 40), 5, 600)
     segments = jax.numpy.repeat(np.array([1, 2, 3, 0]), np.array([12, 9, 12, 7]))[None]
@@ -64,6 +68,13 @@ def test_base_has_berts_number_of_weights():
     encoder = nnx.eval_shape(lambda: Encoder(ModelConfig(), 28_996, rngs=nnx.Rngs(0)))
     # bert-base-cased has 108,310,272, of which 590,592 are the pooler's.
     assert sum(x.size for x in jax.tree.leaves(nnx.state(encoder))) == 108_310_272 - 590_592
+
+
+def test_the_public_encoder_builds_any_architecture():
+    sizes = ModelConfig(architecture="modernbert", num_layers=22, mlp_size=1152)
+    encoder = nnx.eval_shape(lambda: Encoder(sizes, 50_368, rngs=nnx.Rngs(0)))
+    # ModernBERT-base has 149,014,272 without a head. Ours has a norm that its first layer ignores.
+    assert sum(x.size for x in jax.tree.leaves(nnx.state(encoder))) == 149_014_272 + 768
 
 
 def test_layers_start_apart_with_berts_spread():

@@ -42,6 +42,24 @@ def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
     assert not re.search(r"\[\d+,128,600\]", text)
 
 
+@pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
+def test_every_architecture_compiles_for_v5e(architecture):
+    changes = {
+        "model.architecture": architecture,
+        "model.attention_dropout": 0,
+        "data.max_length": 512,
+    }
+    config = micro_config(SMALL | changes)
+    task = SpanObjective.without_data(config, 600)
+    mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
+    text = planning.compile_step(Trainer(task, config, mesh), task.row_shapes()).as_text()
+    # A local layer has a kernel forward and two backward.
+    assert text.count('custom_call_target="tpu_custom_call"') == 2 + 3 * (
+        architecture == "modernbert"
+    )
+    assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
+
+
 def test_masking_compiles_for_v5e_and_moves_nothing():
     config = micro_config(SMALL)
     task = SpanObjective.without_data(config, 600)

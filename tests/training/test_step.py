@@ -52,6 +52,17 @@ def test_layouts_agree_with_dropout_on(devices, changes):
     assert_trees_close(state.params, expected_state.params, 1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
+def test_one_device_equals_four_for_every_architecture(architecture):
+    changes = {"model.architecture": architecture, "modernbert.window": 4}
+    (one, expected), (four, losses) = (
+        run_steps(build(n, changes | {"mesh.fsdp": n})) for n in (1, 4)
+    )
+    assert losses == pytest.approx(expected, abs=1e-5)
+    assert_trees_close(four.params, one.params, 1e-4)
+
+
 def test_fsdp_shards_weights_and_moments():
     state = build(4, {"mesh.fsdp": -1, "model.hidden_size": 128}).initial_state(0)
     large = [x for x in jax.tree.leaves(state) if x.size >= 2**14]

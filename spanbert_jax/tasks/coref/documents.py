@@ -28,6 +28,7 @@ class Document(Example):
     clusters: Clusters | None = None  # None if unlabelled.
     speakers: list[str] | None = None  # One for each word.
     genre: str | None = None
+    spaces: list[bool] | None = None  # Whether each word has one before it, if that is known.
     # Where it was read from, for messages and for writing predictions in the same format:
     format: str = ""
     source: Any = None

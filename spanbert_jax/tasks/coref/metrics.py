@@ -60,22 +60,32 @@ def _b_cubed(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
 
 
 def _ceaf_e(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    """The best one-to-one matching. A cluster may instead take a spare partner, of likeness 0."""
+    """The total likeness of the best one-to-one matching."""
+    rows, columns = shared.own, shared.other
+    likeness = 2 * shared.counts / (own[rows] + other[columns])
+    # A pair that beats all its rivals together is in that matching, which settles most of them.
+    rivals = sum(np.bincount(x, likeness)[x] - likeness for x in (rows, columns))
+    is_sure = likeness > rivals + 1e-9
+    is_open = ~np.isin(rows, rows[is_sure]) & ~np.isin(columns, columns[is_sure])
+    rest = (
+        _best_matching(rows[is_open], columns[is_open], likeness[is_open]) if is_open.any() else 0
+    )
+    return likeness[is_sure].sum() + rest, len(own)
+
+
+def _best_matching(rows: np.ndarray, columns: np.ndarray, likeness: np.ndarray) -> float:
     from scipy import sparse  # Slow to import, and seldom needed.
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-    if not len(shared.counts):
-        return 0.0, len(own)
-    likeness, spare = (
-        2 * shared.counts / (own[shared.own] + other[shared.other]),
-        np.arange(len(own)),
-    )
+    rows, columns = (np.unique(x, return_inverse=True)[1] for x in (rows, columns))
+    spare = np.arange(rows.max() + 1)  # Each row may take a partner of its own, of likeness 0.
     # Whole numbers, since rounding errors can keep the solver from ending.
     costs = np.round(_SCALE * (2 - np.append(likeness, 0 * spare)))
-    edges = np.append(shared.own, spare), np.append(shared.other, len(other) + spare)
-    graph = sparse.csr_array((costs, np.array(edges, np.int32)))
-    _, partners = min_weight_full_bipartite_matching(graph)
-    return likeness[partners[shared.own] == shared.other].sum(), len(own)
+    edges = np.append(rows, spare), np.append(columns, columns.max() + 1 + spare)
+    _, partners = min_weight_full_bipartite_matching(
+        sparse.csr_array((costs, np.array(edges, np.int32)))
+    )
+    return likeness[partners[rows] == columns].sum()
 
 
 def _mentions(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:

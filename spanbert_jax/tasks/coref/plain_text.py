@@ -32,7 +32,10 @@ def as_document(text: str, location: str) -> tuple[Document, list[tuple[int, int
         if _BLANK_LINE.search(text, offsets[index - 1][1], offsets[index][0])
     }
     starts = find_sentence_starts(words, paragraph_starts)
-    return Document(id=location, location=location, words=words, sentence_starts=starts), offsets
+    spaces = [start > 0 and text[start - 1].isspace() for start, _ in offsets]
+    return Document(
+        id=location, location=location, words=words, sentence_starts=starts, spaces=spaces
+    ), offsets
 
 
 def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> list[int]:

@@ -51,7 +51,10 @@ _ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
 
 
 class Coreference(Finetuning[Document]):
-    """The metadata has the training data's `genres`, and whether it has `singletons`."""
+    """The metadata has the training data's `genres`, and whether it has `singletons`.
+
+    With `running_text`, words get the pieces that they have in a sentence.
+    """
 
     formats, methods = files.FORMATS, ("resolve",)
     rows_named_by: ClassVar = {"coref.genres": "genres"}
@@ -106,6 +109,8 @@ class Coreference(Finetuning[Document]):
         sizes = [len(cluster) for example in examples for cluster in example.clusters or []]
         if not sizes:
             raise UserError("data.train has no mention at all. Name a labelled corpus.")
+        if not self.is_resumed:
+            self.metadata["running_text"] = True
         self.metadata["genres"] = sorted({example.genre for example in examples if example.genre})
         self.metadata["singletons"] = sizes.count(1) >= _LEAST_SINGLETON_SHARE * len(sizes)
         log.info(
@@ -188,9 +193,7 @@ class Coreference(Finetuning[Document]):
         return self.metadata["singletons"] if chosen is None else chosen
 
     def _segmented(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Segmented]:
-        documents = [
-            segmented(x, tokenizer, self.config, self.metadata["genres"]) for x in examples
-        ]
+        documents = [segmented(x, tokenizer, self.config, self.metadata) for x in examples]
         if unreachable := sum(document.unreachable for document in documents):
             total = unreachable + sum(len(document.mentions) for document in documents)
             self._warn_once(

@@ -10,10 +10,13 @@ import numpy as np
 from jaxtyping import Integer
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.models.weights import Metadata
 from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.plain_text import find_sentence_starts
 from spanbert_jax.tokenizers.backends import Ids, SpecialIds, Tokenizer
+from spanbert_jax.tokenizers.spacing import spaces_before
+from spanbert_jax.tokenizers.template import Template
 
 Row = dict[str, np.ndarray]
 
@@ -61,16 +64,12 @@ class Shape(NamedTuple):
 
 
 def segmented(
-    document: Document, tokenizer: Tokenizer, config: Config, genres: Sequence[str]
+    document: Document, tokenizer: Tokenizer, config: Config, metadata: Metadata
 ) -> Segmented:
-    words, room = document.words, config.data.max_length - 2
-    distinct = list(dict.fromkeys(words))
-    encoded = tokenizer.encode([_SPELLINGS.get(word, word) for word in distinct])
-    pieces = {
-        word: ids.tolist() or [tokenizer.special.unknown]
-        for word, ids in zip(distinct, encoded, strict=True)
-    }
-    sizes = np.array([len(pieces[word]) for word in words], int)
+    words, genres = document.words, metadata["genres"]
+    room = Template(tokenizer.special).room(config.data.max_length)
+    pieces = _pieces_of_words(document, tokenizer, metadata.get("running_text", False))
+    sizes = np.array(list(map(len, pieces)), int)
     word_starts = np.concatenate([[0], np.cumsum(sizes)])
 
     sentences = document.sentence_starts
@@ -90,7 +89,7 @@ def segmented(
     fits = ends <= np.minimum(starts + config.coref.max_span_length, _next(sentence_starts, starts))
     speakers = np.unique(document.speakers or [""] * len(words), return_inverse=True)[1]
     return Segmented(
-        ids=np.array([piece for word in words for piece in pieces[word]], np.int32),
+        ids=np.array(list(itertools.chain(*pieces)), np.int32),
         special=tokenizer.special,
         word_starts=word_starts,
         sentence_starts=sentence_starts,
@@ -156,6 +155,21 @@ def stack_rows(
     """The rows at some places of a batch. Places beyond the windows get empty rows."""
     rows = [fill_row(windows[n] if n < len(windows) else None, shape, config) for n in positions]
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def _pieces_of_words(
+    document: Document, tokenizer: Tokenizer, running_text: bool
+) -> list[list[int]]:
+    """Models of release 0.1.0 had each word encoded as if it began a text."""
+    words = [_SPELLINGS.get(word, word) for word in document.words]
+    if running_text:
+        spaces = document.spaces or spaces_before(words)
+        words = [" " * space + word for space, word in zip(spaces, words, strict=True)]
+    distinct = list(dict.fromkeys(words))
+    encoded = (tokenizer.encode_continuations if running_text else tokenizer.encode)(distinct)
+    known = dict(zip(distinct, encoded, strict=True))
+    pieces = [*tokenizer.encode(words[:1]), *(known[word] for word in words[1:])]
+    return [ids.tolist() or [tokenizer.special.unknown] for ids in pieces]
 
 
 def _cuts(sentence_starts: np.ndarray, word_starts: np.ndarray, room: int) -> Iterator[int]:

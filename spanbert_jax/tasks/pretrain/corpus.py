@@ -61,7 +61,8 @@ def open_corpus(
     keeps_wiki_tags: bool = False,
 ) -> Corpus:
     """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
-    data, layout = config.data, layout_for(config)
+    data = config.data
+    SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
     train_sources = _find_on_every_host(data.train, data, "data.train", keeps_wiki_tags)
     if not train_sources:
         raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
@@ -74,6 +75,7 @@ def open_corpus(
     if tokenizer is None:
         tokenizer = trained_tokenizer(train_sources, data.vocab_size, cache)
     log.info(f"Tokenizer: {len(tokenizer.pieces):,} pieces.")
+    layout = layout_for(config, tokenizer)
 
     # The small one first: a mistake in it should not wait for the large one.
     valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
@@ -81,11 +83,11 @@ def open_corpus(
     return Corpus(tokenizer, train, valid) if valid else Corpus(tokenizer, *hold_out(train))
 
 
-def layout_for(config: Config) -> Layout:
-    SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
+def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
     phrases = PHRASE_FIELDS.get(config.masking.scheme)
     spacy_model = config.data.spacy_model if phrases else ""
-    separators = architecture_of(config.model).separators if config.objective.nsp else 1
+    template = architecture_of(config.model).template(tokenizer)
+    separators = template.separators if config.objective.nsp else 1
     return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
 
 

@@ -69,7 +69,7 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), sections=sections)
     sources = find_sources([data], config.data, "--data")
     cache = hosts.cache_folder(config.cache_dir)
-    rows = open_rows(sources, model.tokenizer, layout_for(config), cache, "--data")
+    rows = open_rows(sources, model.tokenizer, layout_for(config, model.tokenizer), cache, "--data")
     trainer = Trainer(_BySpanLength(config, masking_vocabulary(rows)), config, mesh)
 
     # An MLM head that the model lacks is computed with zeros, and left out of the figures.

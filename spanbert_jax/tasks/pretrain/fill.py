@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.heads import SpanBoundaryHead
 from spanbert_jax.models.weights import AbstractModel, Params, Pretrained, nested
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input, Template
 from spanbert_jax.training.inference import Forward
 
@@ -131,22 +131,15 @@ def _parse(text: str, tokenizer: Tokenizer, template: Template) -> tuple[Input, 
     sizes = [blank.count("[MASK]") for blank in _BLANK.findall(text)]
     if not sizes:
         raise UserError(f"There is no [MASK] in {text[:60]!r}. Put one for each missing piece.")
-    first, *others = _BLANK.split(text)
+    *before, last = _BLANK.split(text)
+    first, *others = [*(part.rstrip(" ") for part in before), last]  # A mask takes its space.
     parts, spans = tokenizer.encode([first]), []
     end = 1 + len(parts[0])
-    for size, following in zip(sizes, _continuations(others, tokenizer), strict=True):
+    for size, following in zip(sizes, tokenizer.encode_continuations(others), strict=True):
         spans.append(range(end, end + size))
         parts += [np.full(size, tokenizer.special.mask, np.int32), following]
         end += size + len(following)
     return template.frame(np.concatenate(parts)), spans
-
-
-def _continuations(texts: list[str], tokenizer: Tokenizer) -> Iterator[Ids]:
-    """Tokenises as in mid-sentence: at a text's start, SentencePiece would add a space."""
-    encoded = tokenizer.encode_with_offsets(["," + text for text in texts])
-    for text, (ids, offsets) in zip(texts, encoded, strict=True):
-        is_joined = ((offsets[:, 0] == 0) & (offsets[:, 1] > 1)).any()
-        yield tokenizer.encode([text])[0] if is_joined else ids[offsets[:, 0] > 0]
 
 
 def _most_likely(

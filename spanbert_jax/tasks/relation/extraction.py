@@ -28,8 +28,11 @@ from spanbert_jax.tasks.relation.formats import (
     read_statements,
 )
 from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.spacing import spaces_before
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.job import Metrics
+
+_PARTS = 5  # Of a sentence with two entities.
 
 
 class RelationExtraction(Classifying[Statement]):
@@ -71,6 +74,8 @@ class RelationExtraction(Classifying[Statement]):
         if names <= set(TACRED_PLACEHOLDERS):
             names = set(TACRED_PLACEHOLDERS)
         tokenizer = tokenizer.with_controls(sorted(names))
+        if not self.is_resumed:
+            self.metadata["running_text"] = True
         self.metadata.update(
             labels=labels, placeholders={x: tokenizer.pieces.index(x) for x in sorted(names)}
         )
@@ -83,11 +88,15 @@ class RelationExtraction(Classifying[Statement]):
                 self._ids_for(role, entity, example.location)
 
     def encode(self, examples: Sequence[Statement], tokenizer: Tokenizer) -> list[Input]:
-        texts = []
-        for example in examples:
-            edges = [0, *(edge for _, x in _entities(example) for edge in x[:2]), None]
-            texts += [example.text[start:end] for start, end in itertools.pairwise(edges)]
+        texts = [text for example in examples for text in self._parts(example)]
         encoded = iter(tokenizer.encode(texts))
+        if self.metadata.get("running_text"):
+            # Only what begins a sentence is encoded as the beginning of a text.
+            rest = tokenizer.encode_continuations(texts)
+            is_first = [not "".join(texts[n - n % _PARTS : n]) for n in range(len(texts))]
+            encoded = (
+                a if first else b for a, b, first in zip(encoded, rest, is_first, strict=True)
+            )
 
         template, inputs, cut = self.architecture.template(tokenizer), [], 0
         for example in examples:
@@ -157,6 +166,21 @@ class RelationExtraction(Classifying[Statement]):
                 f"{counted(len(examples), 'example')}. Predict on the gold file itself."
             )
         return [label for _, label in pairs]
+
+    def _parts(self, example: Statement) -> list[str]:
+        """What comes before, in, between, in and after the entities."""
+        text, edges = example.text, [edge for _, x in _entities(example) for edge in x[:2]]
+        if not self.metadata.get("running_text"):  # As models of release 0.1.0 were trained.
+            return [text[start:end] for start, end in itertools.pairwise([0, *edges, None])]
+        letters = list(text)
+        if example.is_tokenised:
+            words = text.split(" ")
+            starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)
+            for start, has_space in zip(starts, spaces_before(words), strict=False):
+                letters[start - 1] *= has_space or not start
+        # A space belongs to the word after it.
+        edges = [len(text[:edge].rstrip(" ")) for edge in edges]
+        return ["".join(letters[start:end]) for start, end in itertools.pairwise([0, *edges, None])]
 
     def _ids_for(self, role: str, entity: Entity, location: str) -> Ids:
         known, names = self.metadata["placeholders"], _tokens_for(role, entity)

@@ -41,6 +41,7 @@ class Statement(Labelled):
     subject: Entity
     object: Entity
     benchmark: str  # "tacred" or "semeval": decides the metric and the predictions file.
+    is_tokenised: bool = False  # Then the text has a space between any two words.
 
     def __post_init__(self) -> None:
         if max(self.subject.start, self.object.start) < min(self.subject.end, self.object.end):
@@ -178,4 +179,5 @@ def _from_words(
         subject=entity("subj", "h"),
         object=entity("obj", "t"),
         benchmark="tacred",
+        is_tokenised=True,
     )

@@ -128,7 +128,7 @@ def model(tokenizer):
 
 @pytest.mark.parametrize(("shape", "rows"), [(Shape(4, 24), 1), (Shape(6, 40), 2)])
 def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(model, tokenizer, shape, rows):
-    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.metadata["genres"])
+    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.metadata)
     assert document.segments == 4
     batch = stack_rows([Window(document, range(4))], np.arange(rows), shape, CONFIG.coref)
 

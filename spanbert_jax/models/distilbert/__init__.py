@@ -1,0 +1,5 @@
+"""DistilBERT."""
+
+from spanbert_jax.config.registry import ARCHITECTURES
+
+ARCHITECTURES.add("distilbert", f"{__name__}.model:DistilBert")

@@ -1,0 +1,128 @@
+"""Pre-norm layers with rotary positions and a gated MLP. Most of them attend only nearby."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from spanbert_jax.config.schema import ModelConfig
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.attention import AllHeads, Window, attend
+from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
+from spanbert_jax.models.encoder import (
+    BaseEncoder,
+    Hidden,
+    Ids,
+    keep,
+    positions_in_segments,
+    stacked,
+)
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import dense, gelu, layer_norm
+from spanbert_jax.models.modernbert import ModernBertConfig
+from spanbert_jax.runtime.errors import UserError
+
+Turns = Float[Array, "2 batch 1 length half"]  # Cosines and sines.
+
+
+class ModernLayer(nnx.Module):
+    def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
+        self.config, self.execution = config, execution
+        hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
+
+        def matrix(inputs: int, outputs: int, scale: float = 1) -> nnx.Linear:
+            init = nnx.initializers.normal(scale * inputs**-0.5)
+            return dense(inputs, outputs, execution, rngs, use_bias=False, kernel_init=init)
+
+        small = (2 * config.num_layers) ** -0.5  # So that the sum of all updates stays in scale.
+        # The first layer has no such norm, and its row of the stacked scales is never used.
+        self.attention_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
+        self.query_key_value = matrix(hidden, 3 * hidden)
+        self.attention_output = matrix(hidden, hidden, small)
+        self.mlp_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
+        self.mlp_input = matrix(hidden, 2 * config.mlp_size)
+        self.mlp_output = matrix(config.mlp_size, hidden, small)
+
+    def __call__(
+        self,
+        x: Hidden,
+        index: Int[Array, ""],
+        keys: DropoutKeys,
+        segment_ids: Ids,
+        turns: tuple[Turns, Turns],
+    ) -> Hidden:
+        config, options, x = self.config, options_of(self.config), self.execution.shard_rows(x)
+        normed = jnp.where(index == 0, x.astype(self.execution.dtype), self.attention_norm(x))
+        projected = self.query_key_value(normed).reshape(
+            *segment_ids.shape, 3, config.num_heads, -1
+        )
+        query, key, value = jnp.unstack(projected.transpose(2, 0, 3, 1, 4))
+        is_global = index % options.global_every == 0
+        query, key = (_turned(each, jnp.where(is_global, *turns)) for each in (query, key))
+        attended = attend(
+            keep(query),
+            keep(key),
+            keep(value),
+            segment_ids,
+            config.attention_dropout,
+            fork(keys, 0),
+            self.execution,
+            Window(options.window, is_global),
+        )
+        update = self.attention_output(keep(attended.swapaxes(1, 2).reshape(x.shape)))
+        x = keep(x + dropout(update, config.dropout, fork(keys, 1)))
+        both = keep(self.execution.shard_rows(self.mlp_input(self.mlp_norm(x))))
+        gate, values = jnp.split(both, 2, axis=-1)
+        return x + dropout(self.mlp_output(gelu(gate) * values), config.dropout, fork(keys, 2))
+
+
+class ModernEncoder(BaseEncoder):
+    def __init__(
+        self,
+        config: ModelConfig,
+        vocab_size: int,
+        *,
+        rngs: nnx.Rngs,
+        execution: Execution = Execution(),
+    ) -> None:
+        super().__init__(config, vocab_size, execution, rngs)
+        hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
+        if hidden // config.num_heads % 2:
+            raise UserError("Rotary positions need heads of even size. Change model.num_heads.")
+        self.embedding_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
+        self.layers = stacked(
+            functools.partial(ModernLayer, config, execution), config.num_layers, rngs
+        )
+        self.final_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
+
+    def encode(
+        self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
+    ) -> Hidden:
+        config, options = self.config, options_of(self.config)
+        x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, fork(keys, 0))
+        positions, size = positions_in_segments(segment_ids), config.hidden_size // config.num_heads
+        turns = tuple(
+            _turns(positions, size, x) for x in (options.global_theta, options.local_theta)
+        )
+        # Nothing norms the running sum, which grows too large for bfloat16's few digits.
+        x = self.run_layers(self.layers, x.astype(jnp.float32), fork(keys, 1), segment_ids, turns)
+        return self.final_norm(x)
+
+
+def options_of(config: ModelConfig) -> ModernBertConfig:
+    return config.options or ModernBertConfig()
+
+
+def _turns(positions: Ids, head_size: int, theta: float) -> Turns:
+    rates = 1 / np.float32(theta) ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size)
+    angles = positions[:, None, :, None] * rates
+    return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+
+def _turned(x: AllHeads, turns: Turns) -> AllHeads:
+    """Each component of the first half pairs with one of the second."""
+    (first, second), (cos, sin) = jnp.split(x.astype(jnp.float32), 2, axis=-1), turns
+    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return turned.astype(x.dtype)

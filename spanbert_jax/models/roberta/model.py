@@ -1,0 +1,70 @@
+"""BERT's encoder, with one token type, and positions that count on from the padding token's id."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.schema import ModelConfig
+from spanbert_jax.models.bert.model import Bert, encoder_tensors
+from spanbert_jax.models.roberta import RobertaConfig
+from spanbert_jax.models.tensor_names import linear, norm
+from spanbert_jax.models.weights import EMBEDDINGS, Weights
+from spanbert_jax.tokenizers.backends import Framing, Tokenizer
+
+_POSITIONS = "roberta.embeddings.position_embeddings.weight"
+
+
+class Roberta(Bert):
+    class_prefix, prefix, model_types = "Roberta", "roberta", ("roberta", "xlm-roberta")
+    framing, usual_epsilon, type_count = Framing(separators=2, token_types=False), 1e-5, 1
+    tensors = encoder_tensors(prefix)
+    head_tensors: ClassVar = {
+        "MaskedLM": {
+            **linear("mlm.dense", "lm_head.dense"),
+            **norm("mlm.norm", "lm_head.layer_norm"),
+            "mlm.bias": ("lm_head.bias",),
+        },
+        "QuestionAnswering": linear("output", "qa_outputs"),
+        "SequenceClassification": linear("pooler", "classifier.dense")
+        | linear("output", "classifier.out_proj"),
+        "TokenClassification": linear("output", "classifier"),
+    }
+    tied_tensors: ClassVar = {
+        "lm_head.decoder.weight": EMBEDDINGS,
+        "lm_head.decoder.bias": "mlm.bias",
+    }
+    usual_tokenizers: ClassVar = {}
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        options = config.options or RobertaConfig()
+        self.first_position = options.first_position
+        if options.multilingual:
+            self.class_prefix, self.model_type = "XLMRoberta", "xlm-roberta"
+
+    @classmethod
+    def read_config(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Settings:
+        settings, first = (
+            super().read_config(theirs, weights, origin),
+            theirs.get("pad_token_id", 1) + 1,
+        )
+        return settings | {
+            "model.max_positions": settings["model.max_positions"] - first,
+            "roberta.first_position": first,
+            "roberta.multilingual": theirs.get("model_type") == "xlm-roberta",
+        }
+
+    def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
+        """transformers counts positions from the padding's id, which may be another here."""
+        rows = (
+            np.arange(-tokenizer.special.pad - 1, self.config.max_positions) + self.first_position
+        )
+        return tensors | {_POSITIONS: tensors[_POSITIONS].take(rows, axis=0, mode="clip")}
+
+    def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        return super().write_config(tokenizer) | {
+            "max_position_embeddings": tokenizer.special.pad + 1 + self.config.max_positions,
+            "bos_token_id": tokenizer.special.cls,
+            "eos_token_id": tokenizer.special.sep,
+        }

@@ -1,0 +1,23 @@
+"""Text that arrives as words has lost its spaces. This puts them where running text has them."""
+
+import re
+from collections.abc import Sequence
+
+_CLOSING = re.compile(r"""[,.;:!?%)\]}”’»…]+|n['’]t|['’](s|d|m|ll|re|ve)?""", re.IGNORECASE)
+_OPENING = re.compile(r"[(\[{“‘«$£€¿¡]+")
+_JOINING = re.compile(r"-+|[—/]")
+_WITHOUT_SPACES = re.compile(r"[\u2e80-\u9fff\uff00-\uffef]")  # Chinese and Japanese.
+
+
+def spaces_before(words: Sequence[str]) -> list[bool]:
+    """Straight quotes are taken to open and close in turn."""
+    spaces, clings, is_quoted, previous = [], True, False, ""
+    for word in words:
+        is_quoted ^= word == '"'
+        closes = _CLOSING.fullmatch(word) or (word == '"' and not is_quoted)
+        joins = _JOINING.fullmatch(word)
+        runs_on = _WITHOUT_SPACES.match(previous[-1:]) and _WITHOUT_SPACES.match(word)
+        spaces.append(not (clings or closes or joins or runs_on))
+        clings = bool(joins or _OPENING.fullmatch(word) or (word == '"' and is_quoted))
+        previous = word
+    return spaces
