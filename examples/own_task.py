@@ -24,8 +24,8 @@ class Punctuation(spanbert_jax.Task):
     def __init__(self, *, words_per_example: int = 30):
         self.size = words_per_example
 
-    def read(self, path):
-        pairs = re.findall(r"([\w'’-]+)([,.?;:]?)", path.read_text().lower())
+    def read(self, file):
+        pairs = re.findall(r"([\w'’-]+)([,.?;:]?)", file.read_text().lower())
         for first in range(0, len(pairs), self.size):
             words, marks = zip(*pairs[first : first + self.size], strict=True)
             yield {"text": " ".join(words), "label": list(marks)}

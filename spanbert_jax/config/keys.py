@@ -184,8 +184,12 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         return None if unset else _convert(key, value, arguments[0])
     if origin is tuple:
-        if isinstance(value, str) and arguments[0] is int and not unset:
-            value = value.strip("()[]").split(",")
+        if (
+            isinstance(value, str)
+            and not unset
+            and (arguments[0] is int or key == "objective.losses")
+        ):
+            value = [item.strip() for item in value.strip("()[]").split(",")]
         items = [] if unset else value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(key, item, arguments[0]) for item in items)
     if origin is Literal:

@@ -55,9 +55,11 @@ def split_words(key: str) -> tuple[str, ...]:
 
 
 def _saved_data(files: list[ListedFile], key: str) -> list[ListedFile]:
-    """Of a folder from Hugging Face's `save_to_disk`: the wanted split's data, and nothing else."""
+    """Of a folder from the hub, Spark or `save_to_disk`: the wanted split's data, and no more."""
     unwanted: set[storage.Path] = set()
     paths = {file.path for file in files}
+    if any(path.suffix in (".parquet", ".arrow") for path in paths):
+        unwanted = {path for path in paths if path.name in ("README.md", "LICENSE", "_SUCCESS")}
     for path in paths:
         if path.name == "state.json" and path.with_name("dataset_info.json") in paths:
             shards = {x.get("filename") for x in storage.read_json(path).get("_data_files", [])}

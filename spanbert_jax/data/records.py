@@ -1,6 +1,7 @@
 """Reads named values, a record at a time, from JSON, tables, Parquet and Arrow."""
 
 import collections
+import decimal
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -110,7 +111,15 @@ def _rows_of(batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
     for batch in batches:
         batch.validate(full=True)  # Arrow itself trusts a file's offsets.
         for first in range(0, len(batch), _ROWS_PER_READ):
-            yield from batch.slice(first, _ROWS_PER_READ).to_pylist()
+            for row in batch.slice(first, _ROWS_PER_READ).to_pylist():
+                yield {name: _as_json(value) for name, value in row.items()}
+
+
+def _as_json(value: Any) -> Any:
+    """Databases write numbers as decimals, and older tools write text as bytes."""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")  # Refused later, if the column is used.
+    return float(value) if isinstance(value, decimal.Decimal) else value
 
 
 def _features(metadata: dict[bytes, bytes], path: storage.Path) -> Any:

@@ -52,6 +52,9 @@ class InputFile:
     def name(self) -> str:
         return self.path.name
 
+    def read_text(self) -> str:
+        return read_text(self)
+
 
 File = storage.Path | InputFile
 
@@ -176,7 +179,7 @@ def _undecodable(path: InputFile, encoding: str, line: int, error: UnicodeError)
         what = f"byte {error.object[error.start]:#04x}"
     return UserError(
         f"{path}, line {line}: cannot decode {what} as {encoding.upper().removesuffix('-SIG')}. "
-        "If it is text, name its encoding, "
+        "Save it as UTF-8 or, for data, name its encoding, "
         "such as Excel's with --config.data.encoding=windows-1252."
     )
 

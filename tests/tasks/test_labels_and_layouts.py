@@ -1,5 +1,6 @@
 """Data as people have it: each file gives what its owner means, or a message with the cure."""
 
+import decimal
 import gzip
 import json
 
@@ -38,7 +39,11 @@ def test_a_negative_label_earns_nothing(tmp_path, negative, tokenizer, capsys):
         (tmp_path / name).write_text((CASES / "labels" / name).read_text().replace("NA", negative))
     files = tmp_path / "na_relations.json", tmp_path / "na_predictions.txt"
     assert score(capsys, "relation", *files)["f1"] == 0
-    assert score(capsys, "relation", *files, "--config.relation.negative_label=")["f1"] == 80
+    for chosen, f1 in [(negative, 0), ("", 0 if negative == "None" else 80)]:
+        assert (
+            score(capsys, "relation", *files, f"--config.relation.negative_label={chosen}")["f1"]
+            == f1
+        )
     new_task(to_config({"task": "relation"})).learn(read("relation", files[0]), tokenizer)
     assert f"earns no F1: {negative}." in capsys.readouterr().err
 
@@ -51,6 +56,23 @@ def test_any_other_negative_label_is_named(tmp_path, capsys):
     assert "could be NA or other" in refusal(capsys, *words)
     assert score(capsys, "relation", *files, "--config.relation.negative_label=NIX")["f1"] == 0
     assert "none of NA, nix" in refusal(capsys, *words, "--config.relation.negative_label=no")
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "is_old_run", "f1"),
+    [
+        (["no_relation", "negative"], ["negative", "negative"], False, 200 / 3),
+        (["NA", "r"], ["no_relation", "r"], False, 200 / 3),
+        (["r", "r"], ["NA", "r"], False, 200 / 3),
+        (["NA", "r"], ["NA", "NA"], True, 50),
+    ],
+)
+def test_which_label_is_negative(tmp_path, gold, predicted, is_old_run, f1):
+    records = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in gold]
+    examples = read("relation", save_records(tmp_path / "a.jsonl", records))
+    task = new_task(to_config({"task": "relation"}))
+    task.is_resumed = is_old_run
+    assert task.metrics(examples, predicted)["f1"] == pytest.approx(f1)
 
 
 def test_rows_without_consensus_are_left_out_and_counted(capsys):
@@ -70,6 +92,9 @@ def test_rows_without_consensus_are_left_out_and_counted(capsys):
         (["+", "-", "0"], {}, ["+", "-", "0"]),
         (["-1", "0", "1"], {}, ["-1", "0", "1"]),
         (["a", "b", "", "Unlabeled"], {}, ["a", "b"]),
+        (["a", "b", "NaN", "-1", "#N/A"], {}, ["a", "b"]),
+        (["0", "1", "NA", "NULL"], {}, ["0", "1"]),
+        (["EU", "NA", "nan"], {}, ["EU", "NA", "nan"]),
         (["a", "b", "-"], {"glue.unlabelled": "none"}, ["a", "b", "-"]),
         (["0", "1", "2", "-1"], {"glue.unlabelled": "-1"}, ["0", "1", "2"]),
         (["['schön']", '["übel"]', "[3]", "[]", "[x"], {}, ["schön", "übel", "3", "[x"]),
@@ -90,7 +115,7 @@ def test_a_spreadsheet_with_semicolons_has_decimal_commas(tmp_path):
     ("cells", "message"),
     [
         (["0", "1", "2", "-1"], r"glue\.unlabelled=none for the first, or =-1"),
-        (["['a', 'b']", "a"], "line 2: several labels"),
+        *(([x, "a"], "line 2: several labels") for x in ("['a', 'b']", "['a' 'b']", "[1 2]")),
         (["1,5", "2", "3,12"], r"glue\.regression=true for scores, or glue\.regression=false"),
     ],
 )
@@ -166,6 +191,21 @@ def test_class_labels_get_their_names(tmp_path):
     for path in (saved, save_records(tmp_path / "a.parquet", rows, features)):
         assert [x.label for x in read("glue", path)] == ["positive", "negative"]
     assert [x.label for x in read("glue", saved, {"glue.name": "sst2"}, key="data.valid")] == ["1"]
+
+
+def test_a_folder_from_a_database(tmp_path):
+    save_records(tmp_path / "a.parquet", [{"text": "é".encode(), "label": decimal.Decimal("1.5")}])
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "README.md").write_text("A data set.")
+    assert [(x.texts, x.label) for x in read("glue", tmp_path)] == [(("é",), "1.5")]
+
+
+def test_what_the_user_says_beats_a_guess(tmp_path):
+    record = {"version": 1, "question": "?", "context": "a", "answers": ["a"]}
+    assert read("qa", save_records(tmp_path / "a.jsonl", [record]), {"data.format": "jsonl"})
+    (tmp_path / "a.csv").write_text("utterance,kind\ncomment,message\n")
+    settings = {"glue.text_column": "utterance", "glue.label_column": "kind"}
+    assert read("glue", tmp_path / "a.csv", settings)[0].label == "message"
 
 
 @pytest.mark.parametrize("suffix", CONTAINERS)

@@ -73,14 +73,15 @@ def is_header(line: str, config: GlueConfig) -> bool:
     return bool(_cells(line) & names)
 
 
-def check_header_comes_first(file: DataFile, rows: list[tables.Row]) -> None:
+def check_header_comes_first(file: DataFile, rows: list[tables.Row], config: GlueConfig) -> None:
     first, *later = (set().union(*map(_cells, cells)) - {""} for _, cells in rows)
     is_title = sum(bool(cell.strip()) for cell in rows[0][1]) == 1 and len(rows[0][1]) > 1
     known = _KNOWN.union(_OTHER_LABELS.split(), *_USUAL_TEXTS)
     is_header_later = any(
         len(names & known) > 1 and 2 * len(names & known) >= len(names) for names in later
     )
-    if not first & known and (is_title or is_header_later):
+    named = {x.lower() for x in (config.text_column, config.label_column) if x}
+    if not first & (known | named) and (is_title or is_header_later):
         raise UserError(f"{file.name}, line {rows[0][0]}: a title, not the header. Remove it.")
 
 

@@ -37,6 +37,7 @@ from spanbert_jax.tasks.finetuning.labels import (
     known_label,
     labels_in,
     marks_of_no_label,
+    number_in,
     same_label,
 )
 
@@ -84,7 +85,7 @@ def read_texts(file: DataFile, config: GlueConfig, metadata: Metadata) -> Iterat
         meaning = functools.partial(_official_label, name=name)
 
     blank = []
-    for number, (location, record) in enumerate(_read_cells(file)):
+    for number, (location, record) in enumerate(_read_cells(file, config)):
         if missing := [column for column in (*texts, id_column) if column and column not in record]:
             raise UserError(
                 f"{location}: no field {missing[0]!r}. Its fields are {', '.join(record)}; add it."
@@ -104,7 +105,7 @@ def read_texts(file: DataFile, config: GlueConfig, metadata: Metadata) -> Iterat
 def _survey(file: DataFile, config: GlueConfig) -> Survey | None:
     first, columns = None, {}
     values: dict[str, set[str]] = {}
-    for _, record in _read_cells(file):
+    for _, record in _read_cells(file, config):
         first = first or record
         for name, cell in record.items():
             if name not in columns:
@@ -117,7 +118,7 @@ def _survey(file: DataFile, config: GlueConfig) -> Survey | None:
     return None if first is None else Survey(file, list(filter(None, columns)), first, values)
 
 
-def _read_cells(file: DataFile) -> Cells:
+def _read_cells(file: DataFile, config: GlueConfig) -> Cells:
     if file.is_tfds:
         found = [(at, {k: str(v[0]) for k, v in x.items() if v}) for at, x in file.tfds_records()]
         return iter(sorted(found, key=lambda pair: int(pair[1].get("idx", 0))))  # TFDS shuffles.
@@ -125,7 +126,7 @@ def _read_cells(file: DataFile) -> Cells:
         return itertools.starmap(_as_cells, examples_in(file.path, container))
     rows = tables.read_rows(file.path)
     beginning = list(itertools.islice(rows, 10))
-    check_header_comes_first(file, beginning)
+    check_header_comes_first(file, beginning, config)
     first = beginning[0][1]
     is_cola = (
         len(first) == len(COLA_COLUMNS) and same_label(first[1]) in ("0", "1") and len(first[2]) < 4
@@ -176,7 +177,8 @@ def _marks(survey: Survey, labels: set[str], config: GlueConfig, known: set[str]
         return marks
     # Beside -2, or with just 0 and 1, it is the low end of a scale.
     is_odd_one = len(numbers) > 3 and numbers.keys() == set(map(str, range(-1, len(numbers) - 1)))
-    if known or (is_odd_one and "hypothesis" in survey.columns):
+    is_among_words = len(numbers) > 2 and sum(number_in(x) is not None for x in numbers) == 1
+    if known or is_among_words or (is_odd_one and "hypothesis" in survey.columns):
         return marks | {minus_one}
     if is_odd_one and not config.regression:
         raise UserError(

@@ -201,6 +201,7 @@ class Finetuning(BaseTask, Generic[E]):
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
         """Predictions may cover the unlabelled examples too, as those of `predict` do."""
         examples = self._read_one(gold, "--gold", labelled=True, keep_all=True)
+        text_files.check_size(predictions)
         answers = self.read_answers(predictions, examples)
         kept = [index for index, example in enumerate(examples) if example.gold is not None]
         return self.metrics([examples[n] for n in kept], [answers[n] for n in kept])

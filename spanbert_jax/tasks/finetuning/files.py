@@ -109,7 +109,7 @@ def format_of(file: InputFile, formats: Mapping[str, Format]) -> str:
     """What the user says, or else the first of a task's formats that the file has."""
     if file.format and file.format not in formats:
         raise UserError(f"For this task, data.format must be one of {', '.join(formats)}.")
-    if file.format and file.format not in records.JSON:  # JSON may still be a benchmark's own.
+    if file.format and file.format != "json":  # JSON may still be a benchmark's own.
         return file.format
     if found := records.columnar_format(file):
         return found

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,6 +13,10 @@ import numpy as np
 from spanbert_jax.runtime.errors import UserError
 
 _MARKS_OF_NO_LABEL = ("-", "?", "unlabeled", "unlabelled", "no_consensus", "no consensus")
+_MISSING_VALUES = ("NaN", "#N/A", "\\N")  # Of pandas, Excel and databases.
+_MISSING_NUMBERS = ("na", "n/a", "nan", "null")  # Beside words, each may be a class.
+_ITEM = r"'[^']*'|-?[\d.]+"
+_NUMPY_LIST = re.compile(rf"\[ *({_ITEM})(\s+({_ITEM}))+ *\]")
 _LONGEST_LIST = 1000  # In characters. Python's parser is not made for hostile input.
 
 
@@ -44,8 +49,10 @@ def as_number(text: str, location: str) -> float:
 
 
 def labels_in(cell: str) -> list[str]:
-    """A cell holds one label, or a list as JSON or pandas write it."""
+    """A cell holds one label, or a list as JSON, pandas or NumPy write it."""
     if cell[:1] == "[" and cell[-1] == "]" and len(cell) <= _LONGEST_LIST:
+        if _NUMPY_LIST.fullmatch(cell):
+            return [item.strip("'") for item in re.findall(_ITEM, cell)]
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(
                 ValueError, SyntaxError, TypeError, RecursionError, MemoryError
@@ -63,5 +70,9 @@ def as_text(value: Any) -> str:
 def marks_of_no_label(labels: Collection[str]) -> set[str]:
     """Those among a file's labels that by custom mean "nobody knows", as SNLI's dash does."""
     marks = {label for label in labels if same_label(label) in _MARKS_OF_NO_LABEL}
+    marks |= {label for label in labels if label in _MISSING_VALUES}
+    words = {label for label in labels if number_in(label) is None} - marks
+    if all(same_label(x) in _MISSING_NUMBERS for x in words) and len({*labels} - marks - words) > 1:
+        marks |= words
     is_a_sign = "+" in labels or len(labels) - len(marks) == 1  # Then a dash is the other class.
     return marks - {"-"} if is_a_sign else marks

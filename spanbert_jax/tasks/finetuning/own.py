@@ -52,19 +52,22 @@ class Task(abc.ABC):
     best_metric: str
     metadata: dict[str, Any]
 
-    def read(self, path: storage.Path) -> Iterable[dict[str, Any]]:
+    def read(self, file: InputFile) -> Iterable[dict[str, Any]]:
         """Yields a file's examples. By default it has records, or a text on each line.
 
         Args:
-          path: Local or in a bucket, with the methods of a `pathlib.Path`.
+          file: Its `read_text()` unpacks and decodes it as any task's file. Its `path`, local or in
+            a bucket, has the methods of a `pathlib.Path`.
         """
-        return _read_examples(InputFile(path))
+        if container := records.container_of(file):
+            return (record for _, record in examples_in(file, container))
+        return ({"text": line} for _, line in text_files.read_lines(file) if line.strip())
 
     def learn(self, examples: list[dict[str, Any]]) -> None:
         """Fills `metadata`.
 
         Args:
-          examples: Those of `data.train`.
+          examples: Those of `data.train`, or for `score` the gold.
         """
 
     @abc.abstractmethod
@@ -116,12 +119,6 @@ class Task(abc.ABC):
         """
 
 
-def _read_examples(file: InputFile) -> Iterator[dict[str, Any]]:
-    if container := records.container_of(file):
-        return (record for _, record in examples_in(file, container))
-    return ({"text": line} for _, line in text_files.read_lines(file) if line.strip())
-
-
 def task(own: type[Task]) -> type[Task]:
     """A decorator that makes a class's name, in snake case, a value of the config key `task`.
 
@@ -147,7 +144,8 @@ class OwnExample(Example):
 
     @property
     def gold(self) -> Any:
-        return self.fields.get("label")
+        label = self.fields.get("label")
+        return None if isinstance(label, str) and not label else label  # A table's empty cell.
 
     @property
     def group(self) -> str:
@@ -178,9 +176,7 @@ class OwnTask(Packed[OwnExample]):
         self.own.metadata = metadata
 
     def parse(self, file: DataFile) -> Iterator[OwnExample]:
-        has_reader = type(self.own).read is not Task.read
-        found = self.own.read(file.path.path) if has_reader else _read_examples(file.path)
-        for number, fields in enumerate(found):
+        for number, fields in enumerate(self.own.read(file.path)):
             location = f"{file.name}, example {number + 1}"
             field(fields, "text", str, location)
             yield OwnExample(id=str(fields.get("id", number)), location=location, fields=fields)
@@ -190,6 +186,11 @@ class OwnTask(Packed[OwnExample]):
         # Through JSON, so that the task sees it now as it will when the model is loaded.
         self.metadata = self.own.metadata = json.loads(json.dumps(self.own.metadata))
         return tokenizer
+
+    def score(self, gold: str, predictions: storage.Path) -> Metrics:
+        """With no model, the metadata comes from the gold."""
+        self.own.learn([x.fields for part in self.read([gold], "--gold").values() for x in part])
+        return super().score(gold, predictions)
 
     def training_inputs(self, examples: Sequence[OwnExample], tokenizer: Tokenizer) -> list[Input]:
         return [

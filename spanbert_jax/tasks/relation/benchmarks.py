@@ -41,7 +41,6 @@ TACRED_PLACEHOLDERS = [
 ]
 
 
-_BENCHMARKS_NEGATIVES = {"norelation", "other"}
 # In lower case, with only their letters and digits.
 _USUAL_NEGATIVES = (
     "norelation other na none norel nil null negative neg notrelated unrelated noneoftheabove "
@@ -51,8 +50,8 @@ _USUAL_NEGATIVES = (
 
 def negative_labels(labels: Collection[str], chosen: str | None) -> list[str]:
     """Those that mean "no relation". `chosen` is the key relation.negative_label."""
-    if chosen is None:
-        return []
+    if chosen is None:  # Which is also what the flag makes of the word None.
+        return [label for label in labels if label.lower() == "none"]
     if chosen != "auto":
         if known := known_label(chosen, list(labels)):
             return [known]
@@ -62,10 +61,9 @@ def negative_labels(labels: Collection[str], chosen: str | None) -> list[str]:
         )
     plain = {label: re.sub(r"[\W_]", "", label.lower()) for label in sorted(labels)}
     found = [label for label, x in plain.items() if x in _USUAL_NEGATIVES.split()]
-    if (
-        len(spellings := {plain[label] for label in found}) > 1
-        and spellings != _BENCHMARKS_NEGATIVES
-    ):
+    if "norelation" in plain.values():  # Beside it, `negative` is a kind of relation.
+        return [label for label in found if plain[label] in ("norelation", "other")]
+    if len({plain[label] for label in found}) > 1:
         raise UserError(
             f"The label that means no relation could be {' or '.join(found)}. Say which, with "
             "--config.relation.negative_label."

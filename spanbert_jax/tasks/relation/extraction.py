@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class RelationExtraction(Classifying[Statement]):
             labels = official
         if len(labels) < 2:
             raise UserError(f"data.train has only the label {labels[0]}. Add examples of another.")
-        if negatives := negative_labels(labels, self.config.relation.negative_label):
+        if negatives := self._negatives(labels):
             log.info(f"The label that means no relation, and earns no F1: {', '.join(negatives)}.")
         else:
             log.info("No label means no relation. If one does, set relation.negative_label.")
@@ -128,8 +128,7 @@ class RelationExtraction(Classifying[Statement]):
             [known_label(label, known) or label for label in labels]
             for labels in ([example.label or "" for example in examples], answers)
         )
-        labels = {*self.metadata.get("labels", ()), *gold, *predicted}
-        negatives = negative_labels(labels, self.config.relation.negative_label)
+        negatives = self._negatives({*self.metadata.get("labels", ()), *gold}, predicted)
         return relation_metrics(gold, predicted, benchmark, negatives)
 
     def write_answers(
@@ -166,6 +165,15 @@ class RelationExtraction(Classifying[Statement]):
                 f"{counted(len(examples), 'example')}. Predict on the gold file itself."
             )
         return [label for _, label in pairs]
+
+    def _negatives(self, labels: Collection[str], predicted: Collection[str] = ()) -> list[str]:
+        chosen, both = self.config.relation.negative_label, {*labels, *predicted}
+        if chosen != "auto":
+            return negative_labels(both, chosen)
+        if self.is_resumed and not self.metadata.get("running_text"):
+            # A run of release 0.1.0 goes on with the F1 that its best checkpoint was scored by.
+            return [label for label in both if label.lower() in ("no_relation", "other")]
+        return negative_labels(labels, chosen) or negative_labels(both, chosen)
 
     def _parts(self, example: Statement) -> list[str]:
         """What comes before, in, between, in and after the entities."""
