@@ -13,6 +13,7 @@ from spanbert_jax.tasks.coref.documents import Clusters
 Sizes = Float[np.ndarray, " clusters"]
 
 _SCALE = 2**30
+_SETTLING_ROUNDS = 4
 
 
 class Overlaps(NamedTuple):
@@ -63,14 +64,15 @@ def _ceaf_e(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
     """The total likeness of the best one-to-one matching."""
     rows, columns = shared.own, shared.other
     likeness = 2 * shared.counts / (own[rows] + other[columns])
+    total = 0.0
     # A pair that beats all its rivals together is in that matching, which settles most of them.
-    rivals = sum(np.bincount(x, likeness)[x] - likeness for x in (rows, columns))
-    is_sure = likeness > rivals + 1e-9
-    is_open = ~np.isin(rows, rows[is_sure]) & ~np.isin(columns, columns[is_sure])
-    rest = (
-        _best_matching(rows[is_open], columns[is_open], likeness[is_open]) if is_open.any() else 0
-    )
-    return likeness[is_sure].sum() + rest, len(own)
+    for _ in range(_SETTLING_ROUNDS):
+        rivals = sum(np.bincount(x, likeness)[x] - likeness for x in (rows, columns))
+        is_sure = likeness > rivals + 1e-9
+        is_open = ~np.isin(rows, rows[is_sure]) & ~np.isin(columns, columns[is_sure])
+        total += likeness[is_sure].sum()
+        rows, columns, likeness = rows[is_open], columns[is_open], likeness[is_open]
+    return total + (_best_matching(rows, columns, likeness) if len(rows) else 0), len(own)
 
 
 def _best_matching(rows: np.ndarray, columns: np.ndarray, likeness: np.ndarray) -> float:
