@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 
 import jax
@@ -10,8 +11,8 @@ from ml_collections import ConfigDict
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import load_config
-from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES
-from spanbert_jax.config.schema import Config
+from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
+from spanbert_jax.config.schema import Config, TrainConfig
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import AbstractModel, Pretrained, Weights, by_name
@@ -38,30 +39,35 @@ _LOST_CONNECTION = (
 )
 
 
-def train(config: ConfigDict | str, workdir: storage.PathLike) -> dict[str, float]:
+def train(
+    config: ConfigDict | str, workdir: storage.PathLike, *, amend: bool = False
+) -> dict[str, float]:
     """Trains as the config says, or resumes the run in the work directory.
 
     Args:
       config: A `ConfigDict`, a config file or a shipped config's name.
       workdir: Local or `gs://`.
+      amend: Go on with that run even if the config has another length, rate or schedule.
 
     Returns:
       What results.json holds: the step of the model that is kept, and its validation metrics.
     """
     if not isinstance(config, ConfigDict):
         config = load_config(config)
-    return run(keys.to_config(keys.flatten(config.to_dict())), Workdir(workdir))
+    return run(keys.to_config(keys.flatten(config.to_dict())), Workdir(workdir), amend)
 
 
-def run(config: Config, workdir: Workdir) -> dict[str, float]:
+def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, float]:
     hosts.check_connected()
     mesh = build_mesh(config.mesh, jax.devices())
     OPTIMIZERS.entry(config.train.optimizer)
     SCHEDULES.entry(config.train.schedule)
     new_task(config).check_start(mesh)
+    if (config.train.best_metric or config.train.patience) and not TASKS[config.task].is_finetuning:
+        raise UserError("train.best_metric and train.patience are for fine-tuning. Unset them.")
     with workdir.locked():
         config, source = _with_starting_model(config, workdir)
-        hosts.together(lambda: workdir.check_belongs_to(config))
+        hosts.together(lambda: workdir.check_belongs_to(config, amend))
         task, cache = new_task(config), hosts.cache_folder(config.cache_dir, workdir.path)
         encoder = AbstractModel(functools.partial(task.architecture.encoder, 1, Execution()))
         check_model_fits(config, mesh, encoder.shapes)
@@ -118,6 +124,12 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
             f"init_from was last trained on {trained} tokens, so its later positions may be "
             f"untrained. Consider --config.data.max_length={trained}."
         )
+    order = operator.attrgetter("task", "seed", "data.train")
+    if order(config) == order(source.config):
+        log.warning(
+            "init_from was trained on this data with this seed, so the run repeats its batches, "
+            "and the loss will flatter. Change the seed, or go on with that run by --amend."
+        )
     return config, source
 
 
@@ -134,6 +146,11 @@ def _with_schedule(config: Config, job: Job) -> Config:
     train = config.train
     epoch = job.epoch_size / train.batch_size
     steps = train.steps if train.epochs is None else math.ceil(train.epochs * epoch)
+    if train.steps not in (steps, TrainConfig.steps):
+        log.warning(
+            f"train.epochs overrules train.steps ({train.steps:,}). To train for that many steps, "
+            "set train.epochs to None."
+        )
     warmup = (
         train.warmup_steps if train.warmup_share is None else math.ceil(train.warmup_share * steps)
     )

@@ -52,7 +52,7 @@ def train(arguments: argparse.Namespace) -> None:
     # Trials with other flags are other runs, and should not have to be cleared away first.
     variant = f"-{zlib.crc32(' '.join(sorted(flags)).encode()):08x}" if flags else ""
     default_workdir = f"runs/{name}-trial{variant}" if is_trial else f"runs/{name}"
-    results = runs.run(config, Workdir(arguments.workdir or default_workdir))
+    results = runs.run(config, Workdir(arguments.workdir or default_workdir), arguments.amend)
     if hosts.is_leader():
         print(json.dumps(results), flush=True)
     if is_trial:

@@ -92,6 +92,9 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_config(train)
     train.add_argument("--workdir", help="local or gs:// (default: runs/CONFIG)")
     train.add_argument("--trial", action="store_true", help="a few small steps, to check a config")
+    train.add_argument(
+        "--amend", action="store_true", help="resume with another length, rate or schedule"
+    )
     _add_hosts(train)
 
     prepare = command("prepare", "Tokenise and pack a corpus ahead of time.")

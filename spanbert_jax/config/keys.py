@@ -124,7 +124,7 @@ def overlaid(settings: Settings, changes: Settings) -> Settings:
     return settings | unset | changes
 
 
-def differences(stored: Config, wanted: Config) -> list[str]:
+def differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> list[str]:
     """Describes each key that makes `wanted` another experiment than `stored`."""
     old, new, free = used_settings(stored), used_settings(wanted), keys_where("free")
     for derived, source in DERIVED_FROM.items():
@@ -136,7 +136,7 @@ def differences(stored: Config, wanted: Config) -> list[str]:
     return [
         f"{key} (was {_spell(old[key])}, now {_spell(new[key])})"
         for key in new
-        if key in old and old[key] != new[key] and key not in free
+        if key in old and old[key] != new[key] and key not in free and key not in but
     ]
 
 

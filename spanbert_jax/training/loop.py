@@ -8,6 +8,7 @@ import jax
 from spanbert_jax.models.weights import Weights, by_name, nested
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.spanbert_jax.training.best import check_metric, is_best, is_out_of_patience
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
@@ -35,8 +36,8 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
 
     def validate(step: int, state: TrainState) -> Metrics:
         figures = job.validate(trainer, state.params)
-        check_finite(step, figures)
-        if _is_best(figures, checkpoints.best, job.best_metric, step == last_step):
+        check_finite(step, figures, config.train)
+        if is_best(figures, checkpoints.best, job.best_metric, step == last_step):
             checkpoints.mark_best(Best(step, figures))
         return figures
 
@@ -45,6 +46,10 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
         step = int(state.step)
         if step:
             log.info(f"Resuming from step {step:,} of {last_step:,}.")
+        elif config.train.best_metric:
+            check_metric(config.train.best_metric, job.validate(trainer, state.params))
+        if step < last_step and not job.best_metric:
+            checkpoints.best = None  # The last step of a run that has since been made longer.
         if step < last_step or checkpoints.lost_best:
             hosts.on_leader(lambda: storage.remove(workdir.results))
         if checkpoints.lost_best:
@@ -60,7 +65,8 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
             if is_validated(step) and not hosts.on_leader(lambda: workdir.validation(step)):
                 with contextlib.suppress(Interrupted):
                     monitor.validated(step, validate(step, state))
-            updates = range(step, step if stop.agreed else last_step)
+            is_tired = is_out_of_patience(step, checkpoints.best, config.train)
+            updates = range(step, step if stop.agreed or is_tired else last_step)
             for batch in monitor.timed(job.batches(trainer, updates)):
                 step += 1
                 profiler.before_step(step, state)
@@ -71,16 +77,18 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
                     monitor.catch_up()
                     with contextlib.suppress(Interrupted):
                         monitor.validated(step, validate(step, state))
-                is_best = checkpoints.best and checkpoints.best.step == step
+                is_tired = is_out_of_patience(step, checkpoints.best, config.train)
+                is_kept = checkpoints.best and checkpoints.best.step == step
                 if (
                     stop.agreed
-                    or is_best
+                    or is_kept
+                    or is_tired
                     or step % config.checkpoint.every == 0
                     or step == last_step
                 ):
                     monitor.sync()
                     checkpoints.save(step, state)
-                if stop.agreed:
+                if stop.agreed or is_tired:
                     break
             monitor.sync()
             checkpoints.wait()
@@ -89,6 +97,8 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
         saved = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
         log.info(f"{saved}. Run the same command to resume.")
         leave(stop.agreed, config.train.preempted_status)
+    if step < last_step:
+        log.info(f"Stopped at step {step:,}, as train.patience has run out.")
     best = checkpoints.best or Best(last_step, job.validate(trainer, state.params))
     if best.step != last_step:
         log.info(
@@ -107,7 +117,7 @@ def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> 
         state = None  # Frees the one before.
         if state := checkpoints.read(step, trainer.abstract_state):
             figures = job.validate(trainer, state.params)
-            best = Best(step, figures) if _is_best(figures, best, job.best_metric, True) else best
+            best = Best(step, figures) if is_best(figures, best, job.best_metric, True) else best
     assert best and state, "The newest checkpoint was whole a moment ago."
     checkpoints.mark_best(best)
     log.warning(f"Of the checkpoints that are left, step {best.step:,} is the best.")
@@ -123,12 +133,6 @@ def _start(trainer: Trainer, given: Weights) -> TrainState:
             value.shape, params[name].sharding, value.__getitem__
         )
     return state._replace(params=nested(params))
-
-
-def _is_best(figures: Metrics, best: Best | None, best_metric: str | None, is_last: bool) -> bool:
-    if best_metric is None:
-        return is_last
-    return best is None or figures[best_metric] > best.figures[best_metric]
 
 
 def _describe(trainer: Trainer) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import jax
 
+from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.runtime import console, hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError
@@ -61,7 +62,7 @@ class Monitor:
         (step, report), self._pending = self._pending, None
         report = jax.device_get(report)
         figures = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
-        check_finite(step, figures)
+        check_finite(step, figures, self._config)
         self._steps += 1
         self._tokens += float(report.measures.tokens)
         seconds = time.perf_counter() - self._since
@@ -103,13 +104,13 @@ class Monitor:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
 
 
-def check_finite(step: int, figures: Metrics) -> None:
+def check_finite(step: int, figures: Metrics, config: TrainConfig) -> None:
     for name, value in figures.items():
         if not math.isfinite(value):
             raise RunError(
                 f"The {name} is non-finite ({value}) at step {step}. The run is stopped, and its "
-                "last good checkpoint is intact. To go on from it with a lower "
-                "train.learning_rate, use a new --workdir and set init_from to this one."
+                "last good checkpoint is intact. To go on from it, add this to the command: "
+                f"--amend --config.train.learning_rate={config.learning_rate / 3:.2g}"
             )
 
 

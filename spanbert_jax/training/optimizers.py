@@ -58,6 +58,25 @@ def adamw(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransforma
     return optax.adamw(rate, *betas, config.adam_epsilon, weight_decay=decay, mask=decay_mask)
 
 
+@optimizer
+def muon(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
+    """For the matrices of the encoder's layers, each layer's by itself. The rest takes AdamW."""
+
+    def method(path: Any, _: Array) -> str:
+        # The layers are stacked, so Optax's own choice by rank would be the reverse.
+        is_hidden = [part.key for part in path[:2]] == ["encoder", "layers"]
+        return "muon" if is_hidden and path[-1].key == "kernel" else "adamw"
+
+    axes = optax.contrib.MuonDimensionNumbers(-2, -1)
+    methods = {
+        "muon": optax.contrib.muon(
+            rate, weight_decay=config.weight_decay, muon_weight_dimension_numbers=axes
+        ),
+        "adamw": adamw(lambda done: config.muon_adam_share * rate(done), config),
+    }
+    return optax.partition(methods, lambda params: jax.tree.map_with_path(method, params))
+
+
 @schedule
 def linear(config: TrainConfig) -> optax.Schedule:
     """Would be 0 on the step after the run's last."""
@@ -72,6 +91,12 @@ def cosine(config: TrainConfig) -> optax.Schedule:
 @schedule
 def constant(config: TrainConfig) -> optax.Schedule:
     return _warmed_up(config, jnp.ones_like)
+
+
+@schedule
+def wsd(config: TrainConfig) -> optax.Schedule:
+    """Warm-up, stable, decay. A run that is made longer before its decay loses nothing."""
+    return _warmed_up(config, lambda left: jnp.minimum(left / config.decay_share, 1))
 
 
 def build_schedule(config: Config, peak: float) -> optax.Schedule:
@@ -91,9 +116,11 @@ def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
         return {module: "encoder" if module == "encoder" else "heads" for module in params}
 
     encoder_rate, head_rate = config.train.learning_rate, config.train.head_learning_rate
-    if head_rate is None:
+    if head_rate is None and not config.train.freeze_encoder:
         return clipped(encoder_rate)
-    return optax.partition({"encoder": clipped(encoder_rate), "heads": clipped(head_rate)}, parts)
+    encoder = optax.set_to_zero() if config.train.freeze_encoder else clipped(encoder_rate)
+    heads = clipped(encoder_rate if head_rate is None else head_rate)
+    return optax.partition({"encoder": encoder, "heads": heads}, parts)
 
 
 def _warmed_up(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:

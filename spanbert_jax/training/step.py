@@ -135,6 +135,8 @@ class Trainer:
         dropout_keys: DropoutKeys,
         real: Bool[Array, " batch"] | None = None,
     ) -> Measures:
+        if self.config.train.freeze_encoder:  # So that its backward pass is not even compiled.
+            params = {**params, "encoder": jax.lax.stop_gradient(params["encoder"])}
         with self.execution.precision():
             measures = self.objective.measure(self._model.bind(params), batch, dropout_keys)
         return jax.tree.map(lambda x: jnp.sum(x, where=real, dtype=jnp.float32), measures)

@@ -10,6 +10,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.spanbert_jax.training.amendments import amendable_keys, amendment
 from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job, Metrics
@@ -17,7 +18,7 @@ from spanbert_jax.training.job import Job, Metrics
 FORMAT_VERSION = 2
 
 _TOKENIZERS = (SentencePieceTokenizer, HuggingFaceTokenizer)
-_NOT_CONFIG = ("head", "data_digest", "valid_digest", "origin")
+_NOT_CONFIG = ("head", "data_digest", "valid_digest", "origin", "amendments")
 
 
 class Workdir:
@@ -76,7 +77,7 @@ class Workdir:
                 return record
         return None
 
-    def check_belongs_to(self, config: Config) -> None:
+    def check_belongs_to(self, config: Config, amend: bool = False) -> None:
         if (stored := self.config()) is None:
             ours = [self.checkpoints, self.metrics, self.results]
             ours += [self.path / kind.file_name for kind in _TOKENIZERS]
@@ -85,27 +86,35 @@ class Workdir:
                     f"{self.path} holds {', '.join(found)} but no config.json, so it is not a run "
                     "that can be resumed. Choose another --workdir."
                 )
-        elif self.has_progress() and (differences := keys.differences(stored, config)):
-            raise UserError(
-                f"{self.path} belongs to a run with a different config: {'; '.join(differences)}. "
-                "Restore those values to resume it, or choose another --workdir."
-            )
+        elif self.has_progress():
+            fixed = keys.differences(stored, config, but=amendable_keys(stored, config))
+            if differences := fixed if amend else keys.differences(stored, config):
+                raise UserError(
+                    f"{self.path} belongs to a run with a different config: "
+                    f"{'; '.join(differences)}. Restore those values to resume it, "
+                    f"{'' if fixed else 'add --amend to go on with them, '}or choose another "
+                    "--workdir."
+                )
 
     def claim(self, config: Config, job: Job, origin: dict[str, Any]) -> None:
         """Called once the data is known to be good, so that a failed start claims nothing."""
-        ours = {
+        ours: dict[str, Any] = {
             "head": job.metadata,
             "data_digest": job.data_digest,
             "valid_digest": job.valid_digest,
         }
+        amendments: list[dict[str, Any]] = []
+        self.confirm_lock()
         if (record := self._read_record()) and self.has_progress():
             self._check_same_data(record, json.loads(json.dumps(ours)))
-            origin = self.origin()
+            origin, amendments = self.origin(), record.get("amendments", [])
+            step = max(finished_steps(self.checkpoints), default=0)
+            if change := amendment(self.config() or config, config, step):
+                amendments.append(change)
+                storage.remove(self.results)  # First, so that it never speaks for the new config.
         settings = keys.unflatten(keys.used_settings(config))
-        self.confirm_lock()
-        storage.write_json(
-            self._record, {"format_version": FORMAT_VERSION, **settings, **ours, "origin": origin}
-        )
+        ours |= {"origin": origin, "amendments": amendments}
+        storage.write_json(self._record, {"format_version": FORMAT_VERSION, **settings, **ours})
         storage.write_bytes(self.path / job.tokenizer.file_name, job.tokenizer.serialized)
         for name in {kind.file_name for kind in _TOKENIZERS} - {job.tokenizer.file_name}:
             storage.remove(self.path / name)

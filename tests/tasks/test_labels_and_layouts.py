@@ -62,9 +62,9 @@ def test_any_other_negative_label_is_named(tmp_path, capsys):
     ("gold", "predicted", "is_old_run", "f1"),
     [
         (["no_relation", "negative"], ["negative", "negative"], False, 200 / 3),
-        (["NA", "r"], ["no_relation", "r"], False, 200 / 3),
+        (["NA", "r"], ["no_relation", "r"], False, 100),
         (["r", "r"], ["NA", "r"], False, 200 / 3),
-        (["NA", "r"], ["NA", "NA"], True, 50),
+        (["NA", "r"], ["NA", "NA"], True, 100 / 3),
     ],
 )
 def test_which_label_is_negative(tmp_path, gold, predicted, is_old_run, f1):
@@ -201,7 +201,12 @@ def test_a_folder_from_a_database(tmp_path):
 
 
 def test_what_the_user_says_beats_a_guess(tmp_path):
-    record = {"version": 1, "question": "?", "context": "a", "answers": ["a"]}
+    record = {
+        "version": 1,
+        "question": "?",
+        "context": "a",
+        "answers": [{"text": "a", "answer_start": 0}],
+    }
     assert read("qa", save_records(tmp_path / "a.jsonl", [record]), {"data.format": "jsonl"})
     (tmp_path / "a.csv").write_text("utterance,kind\ncomment,message\n")
     settings = {"glue.text_column": "utterance", "glue.label_column": "kind"}

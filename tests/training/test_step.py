@@ -56,6 +56,7 @@ def test_layouts_agree_with_dropout_on(devices, changes):
 @pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
 def test_one_device_equals_four_for_every_architecture(architecture):
     changes = {"model.architecture": architecture, "modernbert.window": 4}
+    changes |= {"train.optimizer": "muon"} if architecture == "modernbert" else {}
     (one, expected), (four, losses) = (
         run_steps(build(n, changes | {"mesh.fsdp": n})) for n in (1, 4)
     )

@@ -185,7 +185,7 @@ class Finetuning(BaseTask, Generic[E]):
             epoch_size=inputs.size,
             batches=inputs.batches,
             validate=validate,
-            best_metric=self.main_metric(),
+            best_metric=self.config.train.best_metric or self.main_metric(),
         )
 
     def evaluate(self, data: str) -> Metrics:

@@ -10,6 +10,7 @@ from spanbert_jax.masking import MaskingConfig
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectiveConfig:
     sbo: bool = key(True)
+    sbo_weight: float = key(1.0, least=0)
     nsp: bool = key(False)
     losses: tuple[str, ...] = key(())  # A user's own.
 

@@ -136,6 +136,9 @@ class SpanObjective:
         each = cross_entropy(model.piece_logits(encoded, spans), spans.labels[:, None])
         for index, (head, counted) in enumerate(self.targets_of_heads(spans).items()):
             losses[f"{head}_loss"] = Mean(each[:, index].sum(1, where=counted), counted.sum(1))
+        if "sbo_loss" in losses and (weight := self.config.objective.sbo_weight) != 1:
+            total, count = others["sbo_loss"] = losses.pop("sbo_loss")
+            losses["weighted_sbo_loss"] = Mean(weight * total, count)
         if batch.is_next is not None:
             logits = model.nsp(model.pooler(encoded, batch.segment_ids)[:, 0])
             labels, each_row = (

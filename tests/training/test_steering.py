@@ -1,0 +1,123 @@
+"""Changing a run that is under way, stopping early, freezing, and the other optimiser."""
+
+import json
+import shlex
+
+import jax
+import numpy as np
+import pytest
+
+import spanbert_jax
+from spanbert_jax.training.optimizers import build_optimizer, build_schedule
+from tests import toy_tasks
+from tests.harness import (
+    assert_trees_close,
+    finetune_command,
+    logged,
+    losses,
+    micro_config,
+    printed,
+    refusal,
+    run_here,
+    saved_state,
+    train_command,
+)
+
+MUON = {"train.optimizer": "muon", "train.schedule": "constant", "objective.sbo_weight": 0.5}
+
+
+def test_an_extended_run_equals_one_that_was_that_long(tmp_path, capsys):
+    short, long = tmp_path / "short", tmp_path / "long"
+    assert run_here(*train_command(short, MUON | {"train.steps": 6})) == 0
+    assert run_here(*train_command(long, MUON)) == 0
+    assert "add --amend" in refusal(capsys, *train_command(short, MUON))
+    for changes, message in [({"seed": 1}, ": seed (was 0"), ({"train.steps": 5}, "at step 6")]:
+        assert message in refusal(capsys, *train_command(short, MUON | changes), "--amend")
+    assert (short / "results.json").exists()
+    for _ in range(2):
+        assert printed(capsys, *train_command(short, MUON), "--amend")["step"] == 12
+    assert_trees_close(saved_state(short, 12), saved_state(long, 12))
+    assert losses(short) == losses(long)
+    assert json.loads((short / "config.json").read_text())["amendments"] == [
+        {"step": 6, "changes": ["train.steps (was 6, now 12)"]}
+    ]
+    for line in logged(long):
+        assert line["loss"] == pytest.approx(line["mlm_loss"] + line["sbo_loss"] / 2)
+
+
+def test_a_diverged_run_names_the_flags_that_go_on(tmp_path, capsys):
+    command = train_command(
+        tmp_path, {"train.learning_rate": 1e4, "checkpoint.every": 1, "train.steps": 40}
+    )
+    assert run_here(*command) == 1
+    flags = shlex.split(capsys.readouterr().err.rpartition("command: ")[2])
+    assert flags == ["--amend", "--config.train.learning_rate=3.3e+03"]
+    run_here(*command, *flags)
+    assert "learning_rate (was 10000.0, now 3300.0)" in (tmp_path / "config.json").read_text()
+
+
+def test_repeating_a_runs_batches_is_warned_of(pretrained, tmp_path, capsys):
+    assert run_here(*train_command(tmp_path, {"init_from": pretrained})) == 0
+    assert "repeats its batches" in capsys.readouterr().err
+
+
+def test_patience_with_a_frozen_encoder(pretrained, tmp_path, capsys):
+    data, run = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0), tmp_path / "run"
+    changes = {"train.freeze_encoder": True, "train.patience": 2, "train.valid_every": 5}
+    command = finetune_command("glue", pretrained, data, run, changes)
+    assert "one of loss, accuracy" in refusal(capsys, *command, "--config.train.best_metric=f2")
+    results = printed(capsys, *command)
+    assert logged(run, "valid")[-1]["step"] == results["step"] + 10 < 150
+    assert printed(capsys, *command) == results
+    assert logged(run, "valid")[-1]["step"] == results["step"] + 10
+    before, after = (saved_state(*x)["params"] for x in [(pretrained, 12), (run, results["step"])])
+    assert_trees_close(after["encoder"]["layers"], before["encoder"]["layers"])
+    assert len({loss for _, loss in losses(run, "valid")}) > 1
+
+
+def test_the_lowest_loss_may_choose_and_epochs_overrule_aloud(pretrained, tmp_path, capsys):
+    config = spanbert_jax.load_config("finetune/glue")
+    config.init_from, config.data.max_length = pretrained, 64
+    config.data.train = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0)
+    config.train.update(best_metric="loss", steps=7, epochs=3, learning_rate=3e-3)
+    results = spanbert_jax.train(config, tmp_path / "run")
+    assert results["loss"] == min(loss for _, loss in losses(tmp_path / "run", "valid"))
+    assert "train.epochs overrules train.steps (7)" in capsys.readouterr().err
+
+
+def test_muon_orthogonalises_each_layers_matrices_and_nothing_else():
+    shapes = {
+        "layers": {"mlp": {"kernel": (2, 8, 8), "bias": (2, 8)}},
+        "tokens": {"embedding": (9, 8)},
+    }
+    rng = np.random.default_rng(0)
+    gradients = jax.tree.map(
+        lambda shape: rng.normal(size=shape).astype(np.float32),
+        {"encoder": shapes},
+        is_leaf=lambda x: isinstance(x, tuple),
+    )
+    gradients["encoder"]["layers"]["mlp"]["kernel"][1] *= 100
+    optimizer = build_optimizer(
+        micro_config(MUON | {"train.warmup_steps": 0, "train.learning_rate": 1})
+    )
+    params = jax.tree.map(np.zeros_like, gradients)
+    updates = optimizer.update(gradients, optimizer.init(params), params)[0]["encoder"]
+
+    for update, x in zip(
+        updates["layers"]["mlp"].pop("kernel"),
+        gradients["encoder"]["layers"]["mlp"].pop("kernel"),
+        strict=True,
+    ):
+        left, values, right = np.linalg.svd(x / np.linalg.norm(x))
+        for _ in range(5):  # Newton-Schulz, with the published coefficients.
+            values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+        assert_trees_close(update, -left * values @ right, 1e-3)
+    assert_trees_close(
+        updates, jax.tree.map(lambda x: -0.6 * np.sign(x), gradients["encoder"]), 1e-2
+    )
+
+
+def test_warm_up_stable_decay():
+    settings = {"train.schedule": "wsd", "train.steps": 10, "train.warmup_steps": 2}
+    rates = build_schedule(micro_config(settings), 4)(np.arange(10))
+    assert rates.tolist() == pytest.approx([2, 4, 4, 4, 4, 4, 4, 3, 2, 1])
