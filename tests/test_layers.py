@@ -28,6 +28,7 @@ ALLOWED = {
     "__init__.py": {"bert", "pretrain"},  # Where the public names live.
     "data/tfds.py": {"glue"},
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
+    "hub/origin.py": {"bert"},  # In the name of a file.
     "sweep/grid.py": {"pretrain"},
 }
 

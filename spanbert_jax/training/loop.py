@@ -8,7 +8,7 @@ import jax
 from spanbert_jax.models.weights import Weights, by_name, nested
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
-from spanbert_jax.spanbert_jax.training.best import check_metric, is_best, is_out_of_patience
+from spanbert_jax.training.best import check_metric, is_best, is_out_of_patience
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention

@@ -10,8 +10,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.spanbert_jax.training.amendments import amendable_keys, amendment
 from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
+from spanbert_jax.training.amendments import amendable_keys, amendment
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job, Metrics
 

@@ -102,11 +102,11 @@ def test_the_longer_text_is_cut_first(tmp_path, tokenizer, sizes, kept, capsys):
 
 
 def test_labels_never_become_formulas(tmp_path):
-    (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-1\nc,'=x\n")
+    (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-2\nc,'=x\n")
     examples, path = read(tmp_path / "a.csv"), storage.as_path(tmp_path / "out.tsv")
     labels = [x.label for x in examples]
     glue().write_answers(path, examples, labels)
-    assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-1\n2\t''=x\n"
+    assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-2\n2\t''=x\n"
     assert glue().read_answers(path, examples) == labels
     with pytest.raises(UserError, match="no gold example for id 2"):
         glue().read_answers(path, examples[:2])
@@ -201,11 +201,11 @@ def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
 
 
 def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
-    (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,n/a\nc,4\n")
+    (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,low\nc,4\n")
     task = glue()
     task.learn(read(tmp_path / "a.csv"), None)
-    assert task.metadata["labels"] == ["1.5", "4", "n/a"]
-    assert "line 3: 'n/a' is no number" in capsys.readouterr().err
+    assert task.metadata["labels"] == ["1.5", "4", "low"]
+    assert "line 3: 'low' is no number" in capsys.readouterr().err
 
 
 def test_an_imported_heads_labels_are_matched_by_meaning():

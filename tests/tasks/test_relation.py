@@ -59,7 +59,7 @@ def test_semevals_metric_pools_directions_but_demands_the_right_one():
 
 def test_typed_entities_become_placeholders_and_brackets_return(tmp_path, tokenizer):
     (tmp_path / "a.json").write_text(json.dumps([RECORD]))
-    assert shown(read(tmp_path / "a.json")[0], tokenizer) == "the[OBJ-TITLE] ([SUBJ-PERSON] ) left"
+    assert shown(read(tmp_path / "a.json")[0], tokenizer) == "the[OBJ-TITLE] ([SUBJ-PERSON]) left"
 
 
 def test_truncation_keeps_both_entities_and_their_neighbours(tokenizer):

@@ -16,6 +16,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.data import records
+from spanbert_jax.data.listing import list_files
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
@@ -201,7 +202,8 @@ class Finetuning(BaseTask, Generic[E]):
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
         """Predictions may cover the unlabelled examples too, as those of `predict` do."""
         examples = self._read_one(gold, "--gold", labelled=True, keep_all=True)
-        text_files.check_size(predictions)
+        for file in list_files(str(predictions), "--predictions"):
+            text_files.check_size(file.path)
         answers = self.read_answers(predictions, examples)
         kept = [index for index, example in enumerate(examples) if example.gold is not None]
         return self.metrics([examples[n] for n in kept], [answers[n] for n in kept])

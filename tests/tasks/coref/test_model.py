@@ -175,7 +175,7 @@ def test_pruning_is_greedy_on_random_scores():
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
     document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
-    window = Window(segmented(document, tokenizer, CONFIG, []), range(1))
+    window = Window(segmented(document, tokenizer, CONFIG, {"genres": []}), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = Kept(np.arange(1, 6), np.zeros(5, int), np.ones(5, bool))
     choices = Choices(
@@ -187,7 +187,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
     document = Document(id="a", location="", words=words, sentence_starts=[0, 1], genre="unseen")
-    cut = segmented(document, tokenizer, CONFIG, ["bc"])
+    cut = segmented(document, tokenizer, CONFIG, {"genres": ["bc"]})
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)
     assert np.diff(cut.segment_starts).max() == 22
