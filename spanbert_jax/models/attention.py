@@ -64,9 +64,8 @@ def attend(
 
     if window is None or length <= window.reach + 1:
         return within(None, False, *inputs)
-    if (
-        length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash
-    ):  # Bands would be no smaller.
+    # In so short a row, bands would be no smaller.
+    if length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash:
         return within(jnp.where(window.is_global, length, window.reach), False, *inputs)
     paths = functools.partial(within, None, False), functools.partial(within, window.reach, True)
     return jax.lax.cond(window.is_global, *paths, *inputs)

@@ -141,9 +141,8 @@ def test_task_heads_in_and_out(kind, head, tmp_path):
     task, inputs = task_of(source), inputs_for(tmp_path / "in", *texts)
     each = task.architecture.template(source.tokenizer).frame(*source.tokenizer.encode(texts))
     assert each.ids.tolist() == inputs["input_ids"][0].tolist()
-    _, ours = task.forward(
-        [each._replace(ids=each.ids[-9:], second_text=None), each]
-    )  # In one row.
+    # The two share a row.
+    _, ours = task.forward([each._replace(ids=each.ids[-9:], second_text=None), each])
     expected = list(peer(**inputs).values())
     if head == "QuestionAnswering":
         assert_trees_close(ours.T, np.concatenate(expected), 1e-4)

@@ -141,10 +141,8 @@ class SpanObjective:
             losses["weighted_sbo_loss"] = Mean(weight * total, count)
         if batch.is_next is not None:
             logits = model.nsp(model.pooler(encoded, batch.segment_ids)[:, 0])
-            labels, each_row = (
-                jnp.where(batch.is_next, 0, 1),
-                jnp.ones(len(logits)),
-            )  # BERT's order.
+            labels = jnp.where(batch.is_next, 0, 1)  # BERT's order.
+            each_row = jnp.ones(len(logits))
             losses["nsp_loss"] = Mean(cross_entropy(logits, labels), each_row)
             others["nsp_accuracy"] = Mean(100 * (logits.argmax(1) == labels), each_row)
         for name in self.config.objective.losses:
