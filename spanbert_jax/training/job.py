@@ -70,6 +70,6 @@ class Job:
     validate: Callable[[Any, Params], Metrics]
     # How to start weights that a pre-trained model lacks, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
-    # The validation metric whose highest value marks the checkpoint to keep. None keeps the last.
+    # The validation metric whose best value marks the checkpoint to keep. None keeps the last.
     best_metric: str | None = None
     validates_at_start: bool = False

@@ -45,7 +45,8 @@ class Task(abc.ABC):
     of `__init__` become the keys of a config section with the task's name.
 
     Attributes:
-      best_metric: The one of `metrics` whose highest value picks the checkpoint to keep.
+      best_metric: The one of `metrics` whose highest value picks the checkpoint to keep, or whose
+        lowest does if its name ends in "loss".
       metadata: JSON that `learn` fills, such as the list of labels. It is saved with the model.
     """
 
