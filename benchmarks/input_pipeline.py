@@ -22,7 +22,7 @@ from spanbert_jax.training.step import Trainer
 
 def measure(corpus_name: str, cache: storage.Path) -> None:
     config = keys.to_config({"data.train": corpus_name})
-    rows, size = open_corpus(config, cache).train, config.train.batch_size
+    rows, size = open_corpus(config, cache).train[0], config.train.batch_size
     mesh = build_mesh(config.mesh, jax.devices("cpu")[:1])
     trainer = Trainer(SpanObjective(config, masking_vocabulary(rows)), config, mesh)
 

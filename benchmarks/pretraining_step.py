@@ -47,8 +47,7 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
     import jax
     import numpy as np
 
-    from spanbert_jax.data.batches import training_batches
-    from spanbert_jax.training.mesh import build_mesh, row_sharding
+    from spanbert_jax.training.mesh import build_mesh
     from spanbert_jax.training.step import Trainer
 
     config = keys.to_config(
@@ -70,7 +69,7 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
         # The full vocabulary, even if a small corpus uses only part of it.
         trainer = Trainer(SpanObjective.without_data(config, shape["vocab"]), config, mesh)
         state = trainer.initial_state(0)
-        batches = training_batches(corpus.train, 0, shape["batch"], range(99), row_sharding(mesh))
+        batches = corpus.batches(config, range(99), mesh)
         waits, fills = [], []
 
         def step(done: int) -> None:

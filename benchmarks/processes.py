@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 
-def measure_apart(module: str, *arguments: str, python: str = sys.executable) -> dict[str, Any]:
+def measure_apart(
+    module: str, *arguments: str, python: str = sys.executable, seconds: int | None = None
+) -> dict[str, Any]:
     """The module prints its figures as JSON on its last line."""
-    done = subprocess.run([python, "-m", module, *arguments], capture_output=True, text=True)
+    command = [python, "-m", module, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])

@@ -35,5 +35,5 @@ def get_config() -> ConfigDict:
     train.learning_rate = 1e-4
     train.warmup_steps = 10_000
     train.weight_decay = 0.1
-    train.microbatch_size = 8
+    train.microbatch_size = None  # As many rows as fit.
     return config

@@ -110,7 +110,7 @@ def test_random_pieces_follow_the_unigram_distribution():
 )
 def test_statistics_on_books(real_data, tokenizer_name):
     config = DataConfig(train=(str(real_data / "text/books/train"),), tokenizer=tokenizer_name)
-    train = open_corpus(Config(data=config), storage.local_cache()).train
+    train = open_corpus(Config(data=config), storage.local_cache()).train[0]
     rows, vocab = train.take(np.arange(0, len(train), 4)), masking_vocabulary(train)
     spans = checked_spans(rows, mask(rows, vocab), vocab)
 

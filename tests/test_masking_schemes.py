@@ -21,7 +21,7 @@ TEXT = "On Monday, Ann  Lee’s firm sold 3 boats to the United Nations."
 
 def open_rows(path, scheme, tokenizer):
     config = to_config({"data.train": path, "masking.scheme": scheme})
-    return open_corpus(config, storage.local_cache(), tokenizer).train
+    return open_corpus(config, storage.local_cache(), tokenizer).train[0]
 
 
 def stored_phrases(rows):

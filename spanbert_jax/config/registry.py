@@ -113,6 +113,11 @@ OPTIMIZERS = Registry("train.optimizer", "optimizer", "spanbert_jax.training.opt
 SCHEDULES = Registry("train.schedule", "schedule", "spanbert_jax.training.optimizers")
 
 
+def task_flags() -> dict[str, dict[str, Any]]:
+    """Those that any task adds to `predict`. Several may have the same one."""
+    return {flag: x for entry in TASKS.entries.values() for flag, x in entry.flags.items()}
+
+
 def name_of(source: Any) -> str:
     """A function's own name, and `span_length` for the class `SpanLength`."""
     if not inspect.isclass(source):

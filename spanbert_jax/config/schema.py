@@ -11,6 +11,7 @@ from spanbert_jax.config.registry import ARCHITECTURES, SECTIONS, TASKS
 from spanbert_jax.runtime.errors import UserError
 
 DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
+_WIDEST_RATIO = 1_000_000
 LARGEST_SIZE = 2**24  # Whether a smaller one fits in memory is checked when a run starts.
 
 
@@ -69,6 +70,7 @@ class DataConfig:
     # The files may move, since a run knows its data by a digest.
     train: tuple[str, ...] = key((), free=True)
     valid: tuple[str, ...] = key((), free=True)
+    weights: tuple[float, ...] = key(())
     tokenizer: str | None = key(None, adjustable=True)
     vocab_size: int = key(28_996, least=512, most=1_000_000)
     max_length: int = key(512, least=4, adjustable=True)
@@ -81,6 +83,11 @@ class DataConfig:
     tfds_dir: str | None = key(None, free=True, adjustable=True)
 
     def __post_init__(self) -> None:
+        if self.weights and not 0 < max(self.weights) <= _WIDEST_RATIO * min(self.weights):
+            raise UserError(
+                f"data.weights must be above 0, and within a factor of {_WIDEST_RATIO:,} of each "
+                "other. To leave a source out, take it out of data.train."
+            )
         try:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
@@ -111,7 +118,7 @@ class TrainConfig:
     patience: int | None = key(None, least=1)
     clip_norm: float = key(1.0, least=1e-9)
     precision: Literal["auto", "float32", "bfloat16"] = key("auto", free=True)
-    microbatch_size: int = key(8, least=1, free=True)
+    microbatch_size: int | None = key(8, least=1, free=True)
     remat: bool = key(False, free=True)
     scan_layers: bool = key(True, free=True)
     log_every: int = key(100, least=1, free=True)

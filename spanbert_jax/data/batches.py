@@ -38,9 +38,14 @@ def shuffled_order(row_count: int, seed: int) -> grain.MapDataset[int]:
 
 
 def training_batches(
-    rows: Rows, seed: int, batch_size: int, updates: range, sharding: NamedSharding
+    rows: Rows,
+    seed: int,
+    batch_size: int,
+    updates: range,
+    sharding: NamedSharding,
+    order: grain.MapDataset[int] | None = None,
 ) -> Generator[dict[str, jax.Array]]:
-    order = shuffled_order(len(rows), seed)
+    order = shuffled_order(len(rows), seed) if order is None else order
 
     def read(number: int) -> dict[str, np.ndarray]:
         positions = number * batch_size + own_rows(sharding, batch_size)

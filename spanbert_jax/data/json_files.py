@@ -74,7 +74,7 @@ def read_json_array(path: File) -> Iterator[tuple[int, Any]]:
         text, has_ended = "".join([text, *more]), not more
 
 
-def parse_json(text: str, path: File, first_line: int, remedy: str) -> Any:
+def parse_json(text: str, path: File | str, first_line: int, remedy: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:

@@ -1,23 +1,20 @@
 """Multi-head attention within segments. All paths compute the same function."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
+from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
 
-AllHeads = Float[Array, "batch heads length head_size"]
 OneHead = Float[Array, "batch length head_size"]
-Segments = Int[Array, "batch length"]
 
-SPLASH_LENGTH_MULTIPLE = 128
 # On a CPU, a longer row's queries take turns, so that their scores stay in the cache.
 _QUERIES_AT_A_TIME, _LONGEST_WHOLE_ROW = 256, 1024
 
@@ -41,13 +38,19 @@ def attend(
 ) -> AllHeads:
     inputs, length = (query * query.shape[-1] ** -0.5, key, value), query.shape[2]
     keys = dropout_keys if dropout_rate else None
-    uses_splash = execution.attention in ("splash", "splash_interpreted")
-    if uses_splash and keys is not None:
-        raise ValueError("Splash attention has no dropout. Use an XLA path.")
+    uses_splash, uses_cudnn = (execution.attention.startswith(x) for x in ("splash", "cudnn"))
+    if (uses_splash or uses_cudnn) and keys is not None:
+        raise ValueError("Fused attention has no dropout. Use an XLA path.")
 
     def within(reach: Any, is_banded: bool, *inputs: AllHeads) -> AllHeads:
         if uses_splash:
-            return _splash(inputs[0], inputs[1], inputs[2], segment_ids, reach, execution)
+            return splash_attention(inputs[0], inputs[1], inputs[2], segment_ids, reach, execution)
+        if uses_cudnn:
+            fused = functools.partial(cudnn_attention, execution=execution)
+            q, k, v = (x.swapaxes(1, 2) for x in inputs)
+            if is_banded:
+                return _in_bands(fused, q, k, v, segment_ids, reach).swapaxes(1, 2)
+            return fused(q, k, v, _allowed(segment_ids, reach)).swapaxes(1, 2)
 
         def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
             weigh = functools.partial(
@@ -96,6 +99,12 @@ def _weigh(
     return multiply(weights.astype(value.dtype), value, execution)
 
 
+def _allowed(segment_ids: Segments, reach: Any) -> Bool[Array, "batch length length"]:
+    allowed = segment_ids[:, :, None] == segment_ids[:, None, :]
+    positions = jnp.arange(segment_ids.shape[1])
+    return allowed if reach is None else allowed & (abs(positions[:, None] - positions) <= reach)
+
+
 # The weights dwarf all other activations, so each of these recomputes them in the backward pass.
 
 
@@ -104,11 +113,7 @@ def _at_once(
 ) -> OneHead:
     @jax.checkpoint
     def run(query: Array, key: Array, value: Array) -> Array:
-        allowed = segment_ids[:, :, None] == segment_ids[:, None, :]
-        if reach is not None:
-            positions = jnp.arange(query.shape[1])
-            allowed &= abs(positions[:, None] - positions) <= reach
-        return weigh(query, key, value, allowed)
+        return weigh(query, key, value, _allowed(segment_ids, reach))
 
     return run(query, key, value)
 
@@ -155,51 +160,4 @@ def _in_blocks(x: Array, size: int) -> Array:
 
 
 def _joined(blocks: Array, length: int) -> OneHead:
-    return blocks.reshape(len(blocks), -1, blocks.shape[-1])[:, :length]
-
-
-def _splash(
-    query: AllHeads,
-    key: AllHeads,
-    value: AllHeads,
-    segment_ids: Segments,
-    reach: int | None,
-    execution: Execution,
-) -> AllHeads:
-    # Pallas takes a second to import, which only a TPU run should pay.
-    from jax.experimental.pallas.ops.tpu import splash_attention as splash
-
-    _, num_heads, length, _ = query.shape
-    shape, is_local = (length, length), reach is not None
-    mask = splash.LocalMask(shape, (reach, reach), 0) if is_local else splash.FullMask(shape)
-    block = math.gcd(length, 256 if is_local else 512)
-    # The fused backward kernel writes a gradient for each pair of blocks, masked or not.
-    backward: dict[str, Any] = (
-        {"block_q_dq": block, "block_kv_dq": block} if is_local else {"use_fused_bwd_kernel": True}
-    )
-    kernel = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([mask] * num_heads),
-        block_sizes=splash.BlockSizes(
-            block_q=block,
-            block_kv=block,
-            block_q_dkv=block,
-            block_kv_dkv=block,
-            **backward,
-        ),
-        interpret=execution.attention == "splash_interpreted",
-    )
-
-    @jax.vmap
-    def attend_rows(query: Array, key: Array, value: Array, segment_ids: Array) -> Array:
-        return kernel(query, key, value, segment_ids=splash.SegmentIds(segment_ids, segment_ids))
-
-    if (sharding := execution.row_sharding) is None:
-        return attend_rows(query, key, value, segment_ids)
-    # XLA cannot partition a custom kernel, so each device is handed its own rows.
-    return jax.shard_map(
-        attend_rows,
-        mesh=sharding.mesh,
-        in_specs=sharding.spec,
-        out_specs=sharding.spec,
-        check_vma=False,
-    )(query, key, value, segment_ids)
+    return blocks.reshape(len(blocks), -1, *blocks.shape[3:])[:, :length]

@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float, Shaped
 
-AttentionPath = Literal["xla", "xla_by_head", "splash", "splash_interpreted"]
+AttentionPath = Literal[
+    "xla", "xla_by_head", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class Execution:
     remat_cheap_parts: bool = False  # or only what lies between its matrix products.
     scan_layers: bool = True
     cpu_gradients: bool = False  # Only for float32, and only for reverse-mode autodiff.
+    vocab_multiple: int = 1  # Products with the vocabulary are padded to a multiple of this.
     row_sharding: jax.sharding.NamedSharding | None = None
 
     def precision(self) -> contextlib.AbstractContextManager[None]:

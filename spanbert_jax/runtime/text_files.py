@@ -101,8 +101,8 @@ def read_lines(path: File) -> Iterator[tuple[int, str]]:
             number += 1
 
 
-def read_text(path: File) -> str:
-    return "".join(_limited_chunks(path))
+def read_text(path: File, keeps_line_ends: bool = False) -> str:
+    return "".join(_limited_chunks(path, keeps_line_ends))
 
 
 def read_beginning(path: File) -> str:
@@ -120,7 +120,7 @@ def cut_between_words(text: str) -> list[str]:
     return [*parts, text[start:]]
 
 
-def read_chunks(source: File) -> Iterator[str]:
+def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
     path = source if isinstance(source, InputFile) else InputFile(source)
     with storage.failures("read", path.path), _open(path.path) as file:
         chunk = file.read(CHUNK_BYTES)
@@ -129,7 +129,8 @@ def read_chunks(source: File) -> Iterator[str]:
                 raise UserError(f"{path} is binary: it is {description}. Extract its text first.")
         # It tells UTF-8, -16 and -32 apart, by the mark or else by the first character's zeros.
         encoding = path.encoding or json.detect_encoding(chunk)
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        characters = codecs.getincrementaldecoder(encoding)()
+        decoder = io.IncrementalNewlineDecoder(characters, translate=not keeps_line_ends)
         line = 1
         while True:
             try:
@@ -190,9 +191,9 @@ def check_size(path: File) -> None:
         pass
 
 
-def _limited_chunks(path: File) -> Iterator[str]:
+def _limited_chunks(path: File, keeps_line_ends: bool = False) -> Iterator[str]:
     size = 0
-    for text in read_chunks(path):
+    for text in read_chunks(path, keeps_line_ends):
         if (size := size + len(text)) > MAX_FILE_CHARACTERS:
             raise UserError(
                 f"{path} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file "

@@ -1,38 +1,45 @@
 """Every choice that differs by platform, and what is known of each chip."""
 
+import functools
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import psutil
 from jax.sharding import Mesh
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.models.attention import SPLASH_LENGTH_MULTIPLE
+from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import AttentionPath, Execution
+from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.mesh import row_sharding
 
 GIB = 2**30
 # A CPU is fastest when a pass is small enough for its activations to stay in the cache.
 _CPU_TOKENS_PER_PASS = 1024
+_USUAL_ROWS_PER_PASS = 8
+_VOCAB_MULTIPLE = 128  # A TPU's lanes, and two of a GPU's tiles.
 _AMPERE = 8  # Its compute capability.
 
 
 class Chip(NamedTuple):
     peak_flops: float  # In bfloat16, dense, as the maker publishes it.
     memory_bytes: int
+    cycles_per_second: float = 0  # Of a TPU, whose compiler gives its estimates in cycles.
 
 
 CHIPS = {
-    "TPU v4": Chip(275e12, 32 * GIB),
-    "TPU v5 lite": Chip(197e12, 16 * GIB),
-    "TPU v5": Chip(459e12, 95 * GIB),
-    "TPU v5p": Chip(459e12, 95 * GIB),
-    "TPU v6 lite": Chip(918e12, 32 * GIB),
+    "TPU v4": Chip(275e12, 32 * GIB, 1.05e9),
+    "TPU v5 lite": Chip(197e12, 16 * GIB, 1.5e9),
+    "TPU v5": Chip(459e12, 95 * GIB, 1.75e9),
+    "TPU v5p": Chip(459e12, 95 * GIB, 1.75e9),
+    "TPU v6 lite": Chip(918e12, 32 * GIB, 1.75e9),
     "NVIDIA A100-SXM4-40GB": Chip(312e12, 40 * GIB),
     "NVIDIA A100-SXM4-80GB": Chip(312e12, 80 * GIB),
     "NVIDIA H100 80GB HBM3": Chip(989e12, 80 * GIB),
+    "NVIDIA H200": Chip(989e12, 140 * GIB),
 }
 
 
@@ -55,16 +62,15 @@ def memory_bytes(device: jax.Device) -> int | None:
 
 def choose_execution(config: Config, mesh: Mesh) -> Execution:
     platform, train = _platform(mesh), config.train
-    dtype = train.precision
-    if dtype == "auto":
-        dtype = "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
+    dtype = _choose_dtype(config, mesh)
     return Execution(
         dtype=dtype,
-        attention=choose_attention(config, platform)[0],
+        attention=choose_attention(config, mesh)[0],
         remat=train.remat,
         remat_cheap_parts=platform == "cpu",  # On a TPU it would save memory, but cost time.
         scan_layers=train.scan_layers,
         cpu_gradients=platform == "cpu" and dtype == "float32",
+        vocab_multiple=1 if platform == "cpu" else _VOCAB_MULTIPLE,
         row_sharding=row_sharding(mesh),
     )
 
@@ -79,21 +85,60 @@ def most_rows_per_pass(config: Config, mesh: Mesh) -> int:
     """On one device."""
     most = config.train.microbatch_size
     if _platform(mesh) != "cpu":
-        return most
-    return min(most, max(1, _CPU_TOKENS_PER_PASS // config.data.max_length))
+        return most or _USUAL_ROWS_PER_PASS
+    in_cache = max(1, _CPU_TOKENS_PER_PASS // config.data.max_length)
+    return min(most or in_cache, in_cache)
 
 
-def choose_attention(config: Config, platform: str) -> tuple[AttentionPath, str]:
+def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     """Returns the path, and its description for the user."""
+    platform, model = _platform(mesh), config.model
     if platform == "cpu":
         return "xla_by_head", "XLA, one head at a time"
-    if platform != "tpu":
-        return "xla", "XLA"
-    if config.model.attention_dropout:
-        return "xla", "XLA (splash needs model.attention_dropout=0)"
-    if config.data.max_length % SPLASH_LENGTH_MULTIPLE:
-        return "xla", f"XLA (splash needs data.max_length to divide by {SPLASH_LENGTH_MULTIPLE})"
-    return "splash", "Pallas splash"
+    if model.attention_dropout:
+        kernel = "splash" if platform == "tpu" else "cuDNN"
+        return "xla", f"XLA ({kernel} needs model.attention_dropout=0)"
+    if platform == "tpu":
+        if config.data.max_length % (multiple := SPLASH_LENGTH_MULTIPLE):
+            return "xla", f"XLA (splash needs data.max_length to divide by {multiple})"
+        return "splash", "Pallas splash"
+    if _choose_dtype(config, mesh) != "bfloat16":
+        return "xla", "XLA (cuDNN needs bfloat16)"
+    if fault := fault_of("cudnn", config.data.max_length, model.hidden_size // model.num_heads):
+        return "xla", f"XLA (cuDNN {fault})"
+    return "cudnn", "cuDNN"
+
+
+@functools.cache
+def fault_of(path: AttentionPath, length: int, head_size: int) -> str | None:
+    """Tries a kernel on packed rows beside XLA. What cuDNN can do depends on the machine."""
+    inputs = tuple(jax.random.normal(jax.random.key(0), (3, 2, 2, length, head_size), "bfloat16"))
+    segment_ids = jnp.arange(length) // jnp.array([[length], [length // 3 + 1]])
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def run(path: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]) -> jax.Array:
+        def attended(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+            execution, window = Execution(attention=path), Window(64, is_global)
+            return attend(query, key, value, segment_ids, 0.0, None, execution, window)
+
+        output, pull = jax.vjp(attended, *inputs)
+        return jnp.stack([output, *pull(inputs[2])]).astype(jnp.float32)
+
+    for is_global in jnp.array([False, True]):
+        try:
+            fused = jax.block_until_ready(run(path, is_global, inputs))
+        except (RuntimeError, ValueError) as error:
+            return f"refused: {str(error).splitlines()[0][:200]}"
+        plain = run("xla", is_global, inputs)
+        if not jnp.abs(fused - plain).sum() < 0.05 * jnp.abs(plain).sum():
+            return "gave other results"
+    return None
+
+
+def _choose_dtype(config: Config, mesh: Mesh) -> Literal["float32", "bfloat16"]:
+    if config.train.precision != "auto":
+        return config.train.precision
+    return "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
 
 
 def _platform(mesh: Mesh) -> str:

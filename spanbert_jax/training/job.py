@@ -68,8 +68,9 @@ class Job:
     epoch_size: int  # In the unit of `train.batch_size`.
     batches: Callable[[Any, range], Iterator[Batch]]  # Updates are counted from 0.
     validate: Callable[[Any, Params], Metrics]
-    # How to start weights that a pre-trained model lacks, where random values are not the best.
+    # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.
     best_metric: str | None = None
     validates_at_start: bool = False
+    row_shapes: Batch = None  # Where all rows are alike. They let passes be fitted to the memory.

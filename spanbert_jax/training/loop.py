@@ -144,6 +144,6 @@ def _describe(trainer: Trainer) -> None:
         f"{config.train.batch_size} x {config.data.max_length}, in {trainer.execution.dtype}, on "
         f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
     )
-    log.info(f"Attention: {choose_attention(config, device.platform)[1]}.")
+    log.info(f"Attention: {choose_attention(config, mesh)[1]}.")
     if device.platform == "gpu" and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
         log.info(f"A GPU resumes to identical weights only with XLA_FLAGS={_DETERMINISTIC}=true.")

@@ -1,5 +1,6 @@
-"""Refuses a run that cannot fit in memory, before it hangs the machine, and says what to change."""
+"""Fits passes to the memory, and refuses a run that cannot fit before it hangs the machine."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,18 +8,41 @@ from jax.sharding import Mesh
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Params
+from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
+from spanbert_jax.training.job import Batch
+from spanbert_jax.training.step import Trainer
+
+_USABLE_SHARE = 0.85
+_SCRATCH = 1.3  # What a pass needs, against what it keeps for the backward pass.
+
+
+def with_largest_passes(trainer: Trainer, row: Batch) -> Trainer:
+    """Settles an unset `train.microbatch_size` on an accelerator, given the shapes of a row."""
+    config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
+    if config.train.microbatch_size or row is None or device.platform == "cpu":
+        return trainer
+    chip = hardware.chip_of(mesh) if device.platform == "tpu" else None
+    memory = chip.memory_bytes if chip else hosts.on_leader(lambda: hardware.memory_bytes(device))
+    if not memory:
+        return trainer
+    _, params, optimizer = trainer.abstract_state
+    # The gradients are there twice, as a pass's and as their sum.
+    state = _bytes((params, params, params, optimizer)) // mesh.shape["fsdp"]
+    one, two = (_bytes(trainer.kept_for_backward(row, n * mesh.size)) for n in (1, 2))
+    rows = int((_USABLE_SHARE * memory - state) / (_SCRATCH * (two - one) / mesh.size))
+    train = dataclasses.replace(config.train, microbatch_size=max(rows, 1))
+    return Trainer(trainer.objective, dataclasses.replace(config, train=train), mesh)
 
 
 def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any = ()) -> None:
     """Takes the shapes of the weights, or of some of them, and of the optimiser's state."""
     count, length = sum(x.size for x in jax.tree.leaves(params)), config.data.max_length
-    with_gradients = jax.tree.leaves((params, params, optimizer))
-    needed = sum(x.size * x.dtype.itemsize for x in with_gradients) // mesh.shape["fsdp"]
+    needed = _bytes((params, params, optimizer)) // mesh.shape["fsdp"]
     remedy = "Lower the model's sizes" + ", or shard it with mesh.fsdp=-1" * (mesh.size > 1)
     check_fits(mesh, needed, f"{count:,} weights", remedy)
-    if hardware.choose_attention(config, mesh.local_devices[0].platform)[0] != "splash":
+    if hardware.choose_attention(config, mesh)[0] != "splash":
         check_fits(mesh, 4 * length**2, f"Rows of {length:,} tokens", "Lower data.max_length")
 
 
@@ -41,3 +65,7 @@ def ways_to_save_memory(config: Config, mesh: Mesh) -> list[str]:
         "--config.mesh.fsdp=-1": mesh.shape["fsdp"] < mesh.size // config.mesh.slices,
     }
     return [way for way, helps in ways.items() if helps] or ["more or larger chips"]
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))

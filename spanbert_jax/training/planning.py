@@ -9,9 +9,9 @@ import jax
 from jax.experimental import topologies
 
 from spanbert_jax.runtime.errors import UserError, status_of
+from spanbert_jax.training.cycles import estimated_cycles
 from spanbert_jax.training.hardware import chip_of
 from spanbert_jax.training.memory import ways_to_save_memory
-from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Trainer, count_microbatches
 
 _TOPOLOGY = re.compile(r"(v5e|v6e):\d+x\d+|(v4|v5p):\d+x\d+x\d+")
@@ -29,6 +29,8 @@ class Plan:
     microbatches: int
     attention: str
     advice: list[str]
+    estimated_seconds: float | None
+    estimated_utilisation: float | None
 
 
 def topology_devices(topology: str, slices: int) -> list[jax.Device]:
@@ -51,12 +53,7 @@ def topology_devices(topology: str, slices: int) -> list[jax.Device]:
 
 def compile_step(trainer: Trainer, row: dict[str, jax.ShapeDtypeStruct]) -> Any:
     """`row` gives the shapes of one row of the dataset."""
-    rows, batch_size = row_sharding(trainer.mesh), trainer.config.train.batch_size
-    batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch_size, *x.shape), x.dtype), row)
-    inputs = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=rows),
-        jax.eval_shape(trainer.augment, 0, 0, batch),
-    )
+    inputs = trainer.input_shapes(row, trainer.config.train.batch_size)
     return trainer.update.lower(trainer.abstract_state, *inputs).compile()
 
 
@@ -64,8 +61,11 @@ def plan(trainer: Trainer, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
     chip, batch_size = chip_of(trainer.mesh), trainer.config.train.batch_size
     assert chip, "Every topology that is accepted has a known chip."
     peak: int | None
+    flops, seconds = trainer.objective.flops_per_row() * batch_size, None
     try:
-        peak = compile_step(trainer, row).memory_analysis().peak_memory_in_bytes
+        step = compile_step(trainer, row)
+        peak = step.memory_analysis().peak_memory_in_bytes
+        seconds = estimated_cycles(step.as_text()) / chip.cycles_per_second
         fits = peak is not None and peak <= chip.memory_bytes
     except jax.errors.JaxRuntimeError as error:
         if status_of(error) != "RESOURCE_EXHAUSTED":
@@ -78,11 +78,13 @@ def plan(trainer: Trainer, row: dict[str, jax.ShapeDtypeStruct]) -> Plan:
         fits=fits,
         peak_bytes_per_chip=peak,
         memory_bytes_per_chip=chip.memory_bytes,
-        flops_per_step=trainer.objective.flops_per_row() * batch_size,
+        flops_per_step=flops,
         rows_per_chip=batch_size // trainer.mesh.size,
         microbatches=count_microbatches(batch_size, trainer.config, trainer.mesh),
         attention=trainer.execution.attention,
         advice=[] if fits else ways_to_save_memory(trainer.config, trainer.mesh),
+        estimated_seconds=seconds,
+        estimated_utilisation=seconds and flops / (seconds * chip.peak_flops * trainer.mesh.size),
     )
 
 

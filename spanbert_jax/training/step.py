@@ -107,13 +107,30 @@ class Trainer:
 
         def take_every_nth_row(x: Array) -> Array:
             # Strided, so that each microbatch is spread over all devices without moving a row.
-            return x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1)
+            return x.reshape(len(x) // passes, passes, *x.shape[1:]).swapaxes(0, 1)
 
         def accumulate(sums: Any, rows: tuple[Batch, DropoutKeys]) -> tuple[Any, None]:
             return jax.tree.map(operator.add, sums, differentiate(rows)), None
 
         microbatches = jax.tree.map(take_every_nth_row, (batch, dropout_keys))
         return jax.lax.scan(accumulate, optax.tree.zeros_like((params, whole)), microbatches)[0]
+
+    def input_shapes(self, row: Batch, rows: int) -> tuple[Batch, DropoutKeys]:
+        """What `update` takes beside the state, given the shapes of one row of the data."""
+        sharding = meshes.row_sharding(self.mesh)
+        batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), row)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            jax.eval_shape(self.augment, 0, 0, batch),
+        )
+
+    def kept_for_backward(self, row: Batch, rows: int) -> Any:
+        """The shapes of what a forward pass over so many rows leaves in memory."""
+
+        def forward(params: Params, *inputs: Any) -> Any:
+            return jax.tree.leaves(jax.vjp(lambda x: self._measure(x, *inputs).loss(), params)[1])
+
+        return jax.eval_shape(forward, self.abstract_state.params, *self.input_shapes(row, rows))
 
     def _validate(
         self,
@@ -122,11 +139,12 @@ class Trainer:
         row_ids: Int[Array, " batch"],
         real: Bool[Array, " batch"],
     ) -> Measures:
+        return self._measure(params, self.validation_batch(batch, row_ids), None, real)
+
+    def validation_batch(self, batch: Batch, row_ids: Int[Array, " batch"]) -> Batch:
         """Keys come from the row alone, so every step and every seed sees the same masks."""
-        batch = jax.vmap(self.objective.augment)(
-            _fold_each(_stream(0, _VALID_STREAM), row_ids), batch
-        )
-        return self._measure(params, batch, None, real)
+        keys = _fold_each(_stream(0, _VALID_STREAM), row_ids)
+        return jax.vmap(self.objective.augment)(keys, batch)
 
     def _measure(
         self,

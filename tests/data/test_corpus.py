@@ -13,7 +13,7 @@ from spanbert_jax.data.batches import each_row_once, training_batches
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.store import Layout
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import open_corpus, open_rows, unigram_entropy
+from spanbert_jax.tasks.pretrain.corpus import open_corpus, open_rows
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from tests.harness import run_apart
 
@@ -41,13 +41,13 @@ def all_tokens(rows):
 
 def test_training_and_held_out_rows_hold_each_piece_once(prepare, tmp_path, tokenizer):
     corpus = prepare()
-    assert len(corpus.valid) == round(0.02 * len(corpus.train.store))
-    served = np.concatenate([all_tokens(corpus.train), all_tokens(corpus.valid)])
+    assert len(corpus.valid[0]) == round(0.02 * len(corpus.train[0].store))
+    served = np.concatenate([all_tokens(corpus.train[0]), all_tokens(corpus.valid[0])])
     assert len(np.unique(served, axis=0)) == len(served)
     expected = np.concatenate(tokenizer.encode([p.read_text() for p in tmp_path.glob("text/*")]))
     np.testing.assert_array_equal(np.sort(served[served > 4]), np.sort(expected))
     shares = np.unique(expected, return_counts=True)[1] / len(expected)
-    assert unigram_entropy(corpus.train) == pytest.approx(-(shares * np.log(shares)).sum())
+    assert corpus.unigram_entropy() == pytest.approx(-(shares * np.log(shares)).sum())
 
 
 def test_the_store_is_reused_until_an_input_changes(prepare, tmp_path, capsys):

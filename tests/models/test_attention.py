@@ -7,6 +7,7 @@ from scipy.special import softmax
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.training.hardware import fault_of
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from tests.harness import assert_trees_close
 
@@ -41,10 +42,17 @@ def test_one_head_at_a_time_equals_all_at_once_with_dropout():
     assert not np.allclose(together[0], output_and_gradients(Execution())[0], atol=0.01)
 
 
-def test_splash_on_four_devices_equals_xla():
+@pytest.mark.parametrize("path", ["splash_interpreted", "cudnn_emulated"])
+def test_a_kernel_on_four_devices_equals_xla(path):
     rows = row_sharding(build_mesh(MeshConfig(fsdp=2), jax.devices()))
-    splash = output_and_gradients(Execution(attention="splash_interpreted", row_sharding=rows))
-    assert_trees_close(splash, output_and_gradients(Execution()), 1e-4)
+    fused = output_and_gradients(Execution(attention=path, row_sharding=rows))
+    assert_trees_close(fused, output_and_gradients(Execution()), 1e-4)
+
+
+def test_cudnn_is_used_only_where_a_trial_agrees_with_xla():
+    assert fault_of("cudnn_emulated", 8, 8) is None
+    fault = fault_of("cudnn", 64, 64)
+    assert fault is None if jax.default_backend() == "gpu" else "cuDNN is not detected" in fault
 
 
 def test_splash_never_drops_dropout_silently():
@@ -62,11 +70,18 @@ def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
 
 @pytest.mark.parametrize(
     ("path", "length", "reach"),
-    [("xla", 50, 20), ("xla", 100, 7), ("xla_by_head", 1100, 64), ("splash_interpreted", 256, 64)],
+    [
+        ("xla", 50, 20),
+        ("xla", 100, 7),
+        ("xla_by_head", 1100, 64),
+        ("splash_interpreted", 256, 64),
+        ("cudnn_emulated", 100, 7),
+    ],
 )
 def test_local_and_global_layers_equal_the_formula(path, length, reach):
     rng, positions = np.random.default_rng(0), np.arange(length)
-    qkv = tuple(jnp.asarray(rng.normal(size=(3, 2, 2, length, 64)), jnp.float32))
+    shape = (3, 2, 1, length, 4) if length > 256 else (3, 2, 2, length, 64)
+    qkv = tuple(jnp.asarray(rng.normal(size=shape), jnp.float32))
     segments = jnp.asarray([positions * 0 + 1, (1 + positions * 3 // (length - 4)) % 4])
 
     @jax.jit
@@ -74,7 +89,10 @@ def test_local_and_global_layers_equal_the_formula(path, length, reach):
         def formula(query, key, value):
             is_near = is_global | (abs(positions[:, None] - positions) <= reach)
             allowed = is_near & (segments[:, None, :, None] == segments[:, None, None, :])
-            return jax.nn.softmax(jnp.where(allowed, query @ key.mT / 8, -jnp.inf)) @ value
+            return (
+                jax.nn.softmax(jnp.where(allowed, query @ key.mT / shape[-1] ** 0.5, -jnp.inf))
+                @ value
+            )
 
         def ours(*qkv):
             return attend(

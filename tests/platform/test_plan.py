@@ -5,12 +5,15 @@ import re
 
 import jax
 import pytest
+from jax.sharding import SingleDeviceSharding
 
 from spanbert_jax.tasks.coref.resolver import Coreference
 from spanbert_jax.tasks.coref.segments import Shape, fill_row
 from spanbert_jax.tasks.finetuning.base import FinetuningObjective
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning
+from spanbert_jax.training.cycles import estimated_cycles
+from spanbert_jax.training.hardware import CHIPS
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from spanbert_jax.training.step import Trainer
 from tests.harness import flags, micro_config, run_here
@@ -39,7 +42,7 @@ def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
     # One kernel forward and one backward; a third would be recomputation.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 * splash
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
-    assert not re.search(r"\[\d+,128,600\]", text)
+    assert not re.search(r"\[\d+,128,6[04]0\]", text)
 
 
 @pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
@@ -87,6 +90,24 @@ def test_plan_for_two_slices_with_fsdp(capsys):
     plan = json.loads(capsys.readouterr().out)
     assert (plan["fits"], plan["chips"], plan["rows_per_chip"]) == (True, 8, 4)
     assert 2**20 < plan["peak_bytes_per_chip"] < 2**30
+    assert 0.001 < plan["estimated_utilisation"] < 1
+
+
+def test_the_estimate_of_large_products_is_near_the_chips_peak():
+    device = planning.topology_devices("v5e:2x2", 1)[0]
+    x = jax.ShapeDtypeStruct((4096, 4096), "bfloat16", sharding=SingleDeviceSharding(device))
+    loop = jax.jit(lambda x: jax.lax.fori_loop(0, 7, lambda _, y: y @ x, x))
+    chip = CHIPS[device.device_kind]
+    seconds = estimated_cycles(loop.lower(x).compile().as_text()) / chip.cycles_per_second
+    assert 0.7 < 7 * 2 * 4096**3 / seconds / chip.peak_flops <= 1
+
+
+def test_passes_are_as_large_as_fit(capsys):
+    large = {"model.num_layers": 200, "train.batch_size": 2048, "train.microbatch_size": "none"}
+    assert run_here("plan", *flags(SMALL | large), "--topology=v5e:2x2", "--json") == 0
+    plan = json.loads(capsys.readouterr().out)
+    assert plan["fits"] and plan["microbatches"] > 1
+    assert plan["peak_bytes_per_chip"] > 5 * 2**30
 
 
 def test_a_step_that_does_not_fit_gets_advice(capsys):

@@ -3,12 +3,15 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 
 from tests.harness import (
+    MODERN,
     Process,
     assert_trees_close,
     losses,
+    mixed_sources,
     run_apart,
     saved_state,
     train_command,
@@ -49,6 +52,18 @@ def test_kill_9_at_any_moment_ends_in_bit_identical_weights(tmp_path, undisturbe
         assert process.popen.returncode == -signal.SIGKILL
     assert "Resuming from step" in run_apart(command)
     assert_same_run(workdir, undisturbed)
+
+
+def test_kill_9_with_muon_and_mixed_sources(tmp_path):
+    changes = LONG | MODERN | mixed_sources(tmp_path) | {"mesh.fsdp": -1}
+    run_apart(train_command(tmp_path / "whole", changes))
+    with Process(train_command(tmp_path / "killed", changes)) as process:
+        process.wait_for("step 70/")
+    assert "Resuming from step" in run_apart(train_command(tmp_path / "killed", changes))
+    assert_same_run(tmp_path / "killed", tmp_path / "whole")
+    run_apart(train_command(tmp_path / "four", changes | {"train.steps": 3}), devices=4)
+    four, one = (np.array(losses(tmp_path / name)[:3]) for name in ("four", "whole"))
+    np.testing.assert_allclose(four, one, rtol=1e-5)
 
 
 def test_signals_save_first(tmp_path, undisturbed):

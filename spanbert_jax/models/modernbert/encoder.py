@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.architecture import architecture_of
-from spanbert_jax.models.attention import AllHeads, Window, attend
+from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.encoder import (
     BaseEncoder,
@@ -20,6 +20,7 @@ from spanbert_jax.models.encoder import (
     stacked,
 )
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.kernels import AllHeads
 from spanbert_jax.models.layers import dense, gelu, layer_norm
 from spanbert_jax.models.modernbert import ModernBertConfig
 from spanbert_jax.runtime.errors import UserError

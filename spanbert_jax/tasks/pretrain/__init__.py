@@ -1,6 +1,7 @@
 """Pre-training, and what a pre-trained model can do without fine-tuning."""
 
 import dataclasses
+from typing import Literal
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import key
@@ -12,6 +13,8 @@ class ObjectiveConfig:
     sbo: bool = key(True)
     sbo_weight: float = key(1.0, least=0)
     nsp: bool = key(False)
+    unigram_start: bool = key(False)
+    validation: Literal["as_trained", "paper"] = key("as_trained")
     losses: tuple[str, ...] = key(())  # A user's own.
 
 

@@ -1,12 +1,16 @@
 """A pre-training corpus: its tokenizer, and its training and validation rows."""
 
 import dataclasses
+from collections.abc import Generator, Sequence
 
 import numpy as np
+from jax.sharding import Mesh
 
 from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.config.schema import Config, DataConfig
-from spanbert_jax.data.batches import Rows
+from spanbert_jax.data.batches import Rows, training_batches
+from spanbert_jax.data.listing import split_names
+from spanbert_jax.data.mixture import Mixture
 from spanbert_jax.data.preparation import prepare_store
 from spanbert_jax.data.sources import Source, find_sources
 from spanbert_jax.data.store import Layout, StoreRows
@@ -20,6 +24,8 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.pretrain.pairs import PairRows, has_several_documents
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.training.job import Batch
+from spanbert_jax.training.mesh import row_sharding
 
 _HELD_OUT_SHARE = 0.02
 _MOST_HELD_OUT_ROWS = 2048
@@ -28,30 +34,59 @@ _WORRYING_UNKNOWN_SHARE = 0.01
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
+    """`train` has a part for each of `weights`, or is one part without them."""
+
     tokenizer: Tokenizer
-    train: StoreRows
-    valid: StoreRows
+    train: Sequence[StoreRows]
+    valid: Sequence[StoreRows]
+    weights: Sequence[float] = ()
 
     @property
     def digest(self) -> str:
-        return f"{self.train.store.digest}-{self.valid.store.digest}"
+        return "-".join(rows.store.digest for rows in (*self.train, *self.valid))
 
     def fetch(self) -> None:
-        self.train.store.fetch()
-        self.valid.store.fetch()
+        for rows in (*self.train, *self.valid):
+            rows.store.fetch()
 
-    def examples(self) -> tuple[Rows, Rows]:
+    def examples(self) -> tuple[Mixture, Mixture]:
         """The training and validation rows as the model gets them."""
-        train, valid = self.train, self.valid
-        if not train.store.layout.for_pairs:
-            return train, valid
-        if not has_several_documents(train):
-            raise UserError(
-                "objective.nsp draws text from another document, and data.train has only one. Add "
-                "more, or set data.document_break."
-            )
-        others = valid if has_several_documents(valid) else train
-        return PairRows(train, train), PairRows(valid, others)
+        train: Sequence[Rows] = self.train
+        valid: Sequence[Rows] = self.valid
+        if self.train[0].store.layout.for_pairs:
+            if not all(map(has_several_documents, self.train)):
+                raise UserError(
+                    "objective.nsp draws text from another document, and "
+                    f"{'a source of ' * bool(self.weights)}data.train has only one. Add more, or "
+                    "set data.document_break."
+                )
+            train = [PairRows(rows, rows) for rows in self.train]
+            valid = [
+                PairRows(rows, rows if has_several_documents(rows) else others)
+                for rows, others in zip(self.valid, self.train, strict=False)
+            ]
+        return Mixture(train, self.weights), Mixture(valid)
+
+    def batches(self, config: Config, updates: range, mesh: Mesh) -> Generator[Batch]:
+        rows, seed, size = self.examples()[0], config.seed, config.train.batch_size
+        return training_batches(rows, seed, size, updates, row_sharding(mesh), rows.order(seed))
+
+    def piece_counts(self) -> np.ndarray:
+        """How often training meets each piece, in a run through as many rows as there are."""
+        if not self.weights:
+            return text_counts(self.train[0])
+        rows = np.array([len(part.store) for part in self.train])
+        epochs = np.divide(self.weights, sum(self.weights)) * rows.sum() / rows
+        return epochs @ [text_counts(part) for part in self.train]
+
+    def unigram_entropy(self) -> float:
+        """In nats: the loss of a model that has learnt nothing but how frequent each piece is."""
+        counts = self.piece_counts()
+        shares = counts[counts > 0] / counts.sum()
+        return float(-(shares * np.log(shares)).sum())
+
+    def masking_vocabulary(self) -> MaskingVocabulary:
+        return masking_vocabulary(self.train[0], self.piece_counts())
 
 
 def open_corpus(
@@ -63,8 +98,11 @@ def open_corpus(
     """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
     data = config.data
     SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
-    train_sources = _find_on_every_host(data.train, data, "data.train", keeps_wiki_tags)
-    if not train_sources:
+    parts = {
+        key: _find_on_every_host(names, data, "data.train", keeps_wiki_tags)
+        for key, names in _weighted_parts(data).items()
+    }
+    if not (train_sources := [source for part in parts.values() for source in part]):
         raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
     valid_sources = _find_on_every_host(data.valid, data, "data.valid", keeps_wiki_tags)
     if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
@@ -79,8 +117,28 @@ def open_corpus(
 
     # The small one first: a mistake in it should not wait for the large one.
     valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
-    train = open_rows(train_sources, tokenizer, layout, cache, "data.train")
-    return Corpus(tokenizer, train, valid) if valid else Corpus(tokenizer, *hold_out(train))
+    train = [open_rows(part, tokenizer, layout, cache, key) for key, part in parts.items()]
+    for key, rows, weight in zip(parts, train, data.weights, strict=False):
+        share = weight / sum(data.weights)
+        epochs = share * config.train.steps * config.train.batch_size / len(rows)
+        log.info(f"{key} gives {share:.1%} of the rows, and is read {epochs:,.2f} times.")
+    if valid:
+        return Corpus(tokenizer, train, [valid], data.weights)
+    kept, held_out = zip(*map(hold_out, train), strict=True)
+    return Corpus(tokenizer, kept, held_out, data.weights)
+
+
+def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
+    """The names that share a weight, under what messages call them."""
+    if not data.weights:
+        return {"data.train": data.train}
+    names = split_names(data.train)
+    if len(names) != len(data.weights):
+        raise UserError(
+            f"data.weights has {counted(len(data.weights), 'weight')}, and data.train "
+            f"{counted(len(names), 'source')}. Give one for each path, folder or glob."
+        )
+    return {f"data.train, source {n} ({name})": (name,) for n, name in enumerate(names, 1)}
 
 
 def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
@@ -149,15 +207,8 @@ def text_counts(rows: StoreRows) -> np.ndarray:
     return counts
 
 
-def unigram_entropy(rows: StoreRows) -> float:
-    """In nats: the loss of a model that has learnt nothing but how frequent each piece is."""
-    counts = text_counts(rows)
-    shares = counts[counts > 0] / counts.sum()
-    return float(-(shares * np.log(shares)).sum())
-
-
-def masking_vocabulary(rows: StoreRows) -> MaskingVocabulary:
-    ids = rows.tokenizer.special
+def masking_vocabulary(rows: StoreRows, counts: np.ndarray | None = None) -> MaskingVocabulary:
+    ids, counts = rows.tokenizer.special, text_counts(rows) if counts is None else counts
     return MaskingVocabulary.from_counts(
-        text_counts(rows), pad_id=ids.pad, cls_id=ids.cls, sep_id=ids.sep, mask_id=ids.mask
+        counts, pad_id=ids.pad, cls_id=ids.cls, sep_id=ids.sep, mask_id=ids.mask
     )

@@ -10,15 +10,14 @@ from typing import Any
 import jax
 
 from spanbert_jax.config.schema import Config, MeshConfig
-from spanbert_jax.data.batches import training_batches
 from spanbert_jax.data.sources import BUILTIN_CORPUS
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.pretrain.corpus import Corpus, masking_vocabulary, open_corpus
+from spanbert_jax.tasks.pretrain.corpus import Corpus, open_corpus
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.words import Style, join_pieces
-from spanbert_jax.training.mesh import build_mesh, row_sharding
+from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer
 
 # For each fate of a span: its ANSI colour, and its brackets where there is no colour.
@@ -42,11 +41,9 @@ def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> It
 
 def _examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]:
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
-    trainer = Trainer(SpanObjective(config, masking_vocabulary(corpus.train)), config, mesh)
+    trainer = Trainer(SpanObjective(config, corpus.masking_vocabulary()), config, mesh)
     pieces, size = corpus.tokenizer.pieces, config.train.batch_size
-    rows, _ = corpus.examples()
-    batches = training_batches(rows, config.seed, size, range(2**31), row_sharding(mesh))
-    for done, batch in enumerate(batches):
+    for done, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
         tokens, (masked, _) = jax.device_get(
             (batch["tokens"], trainer.augment(config.seed, done, batch))
         )

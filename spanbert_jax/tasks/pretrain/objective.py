@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from spanbert_jax.config.registry import LOSSES
 from spanbert_jax.config.schema import Config
+from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.masking.masker import MaskedSpans, MaskingVocabulary, mask_spans, max_targets
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.dropout import DropoutKeys
@@ -22,6 +23,7 @@ from spanbert_jax.models.layers import cross_entropy, dense
 from spanbert_jax.training.job import Mean, Measures
 
 PieceLogits = Float[Array, "batch heads targets vocab"]  # MLM, then SBO.
+_NEVER = -1e9  # The score of a piece that only pads the vocabulary.
 
 
 class MaskedRows(NamedTuple):
@@ -90,6 +92,9 @@ class PretrainingModel(nnx.Module):
         biases: Float[Array, "heads vocab"],
     ) -> PieceLogits:
         tied = self.encoder.tokens.embedding[...].astype(vectors.dtype)
+        if spare := -len(tied) % self.execution.vocab_multiple:
+            tied = jnp.pad(tied, [(0, spare), (0, 0)])
+            biases = jnp.pad(biases, [(0, 0), (0, spare)], constant_values=_NEVER)
         scores = jnp.einsum("bhtd,vd->bhtv", vectors, tied, preferred_element_type=jnp.float32)
         return add_biases(self.execution.shard_rows(scores), biases, self.execution)
 
@@ -104,6 +109,10 @@ class SpanObjective:
         """The same programs as for any corpus with a vocabulary of this size."""
         ids = {"pad_id": 0, "cls_id": 2, "sep_id": 3, "mask_id": 4}
         return cls(config, MaskingVocabulary.from_counts(np.ones(vocab_size), **ids))
+
+    def with_paper_masking(self) -> Self:
+        sections = {**self.config.sections, "masking": MaskingConfig()}
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, sections=sections))
 
     @property
     def vocab_size(self) -> int:

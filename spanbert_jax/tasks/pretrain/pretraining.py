@@ -11,22 +11,18 @@ from jax.sharding import Mesh
 
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import LOSSES, SCHEMES
-from spanbert_jax.data.batches import training_batches
 from spanbert_jax.data.sources import BUILTIN_CORPUS
+from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import linear, norm, table
-from spanbert_jax.models.weights import EMBEDDINGS, Weights
+from spanbert_jax.models.weights import EMBEDDINGS, Params, Weights
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like
 from spanbert_jax.tasks.plain_text import in_parts, read_plain_texts, write_records
-from spanbert_jax.tasks.pretrain.corpus import (
-    masking_vocabulary,
-    open_corpus,
-    text_counts,
-    unigram_entropy,
-)
+from spanbert_jax.tasks.pretrain.corpus import open_corpus
+from spanbert_jax.tasks.pretrain.embedding import Embedder
 from spanbert_jax.tasks.pretrain.evaluation import evaluate_on_corpus, measure_rows
 from spanbert_jax.tasks.pretrain.fill import Filler, pretraining_heads
 from spanbert_jax.tasks.pretrain.inspection import shown_rows
@@ -34,7 +30,7 @@ from spanbert_jax.tasks.pretrain.objective import PretrainingModel, SpanObjectiv
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.training.job import Batch, Job, Metrics
 from spanbert_jax.training.memory import check_fits
-from spanbert_jax.training.mesh import check_batch_divides, row_sharding
+from spanbert_jax.training.mesh import check_batch_divides
 from spanbert_jax.training.step import Trainer
 
 _NEW_HEAD_SCALE = 0.3
@@ -44,9 +40,9 @@ _SBO = "cls.pair_target_predictions"
 
 
 class Pretraining(BaseTask):
-    is_finetuning, methods = False, ("fill",)
+    is_finetuning, methods = False, ("fill", "embed")
     trial_data: ClassVar = {"data.train": BUILTIN_CORPUS, "data.valid": ()}
-    evaluation_settings: ClassVar = {"masking.scheme": "spans"}
+    evaluation_settings: ClassVar = {"masking.scheme": "spans", "masking.rate": MaskingConfig.rate}
     transformers_head, output_module = "MaskedLM", "mlm"
     tensors: ClassVar = {
         **table("sbo.positions", f"{_SBO}.position_embeddings"),
@@ -74,28 +70,34 @@ class Pretraining(BaseTask):
             LOSSES.entry(name)
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
-        config, keeps_tags = (
-            self.config,
-            self.is_resumed and "strips_wiki_tags" not in self.metadata,
-        )
+        config = self.config
+        keeps_tags = self.is_resumed and "strips_wiki_tags" not in self.metadata
         corpus = open_corpus(config, cache, tokenizer, keeps_tags)
-        log.info(f"Unigram entropy: {unigram_entropy(corpus.train):.3f} nats.")
+        log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
         hosts.together(corpus.fetch)
         train, valid = corpus.examples()
+        objective = SpanObjective(config, corpus.masking_vocabulary())
+        quiet_heads = _quiet_heads(corpus.piece_counts(), config.model.hidden_size)
 
-        def batches(trainer: Trainer, updates: range) -> Iterator[Batch]:
-            size, sharding = config.train.batch_size, row_sharding(trainer.mesh)
-            return training_batches(train, config.seed, size, updates, sharding)
+        @functools.cache
+        def validator(trainer: Trainer) -> Trainer:
+            if config.objective.validation == "as_trained":
+                return trainer
+            return Trainer(objective.with_paper_masking(), trainer.config, trainer.mesh)
+
+        def validate(trainer: Trainer, params: Params) -> Metrics:
+            return measure_rows(validator(trainer), params, valid).metrics()
 
         return Job(
-            objective=SpanObjective(config, masking_vocabulary(corpus.train)),
+            objective=objective,
             tokenizer=corpus.tokenizer,
             metadata={} if keeps_tags else {"strips_wiki_tags": True},
             data_digest=corpus.digest,
-            epoch_size=len(corpus.train),
-            batches=batches,
-            validate=lambda trainer, params: measure_rows(trainer, params, valid).metrics(),
-            new_weights=_quiet_heads(text_counts(corpus.train), config.model.hidden_size),
+            epoch_size=len(train),
+            batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
+            row_shapes=objective.row_shapes(),
+            validate=validate,
+            new_weights=quiet_heads if config.init_from or config.objective.unigram_start else {},
             validates_at_start=True,
         )
 
@@ -104,13 +106,14 @@ class Pretraining(BaseTask):
 
     def prepare(self, tokenizer: Tokenizer | None) -> dict[str, Any]:
         corpus = open_corpus(self.config, hosts.cache_folder(self.config.cache_dir), tokenizer)
+        stores = [rows.store for rows in corpus.train]
         return {
-            "store": str(corpus.train.store.folder),
-            "documents": corpus.train.store.documents,
-            "train_rows": len(corpus.train),
-            "valid_rows": len(corpus.valid),
+            "store": ",".join(str(store.folder) for store in stores),
+            "documents": sum(store.documents for store in stores),
+            "train_rows": sum(map(len, corpus.train)),
+            "valid_rows": sum(map(len, corpus.valid)),
             "vocab_size": len(corpus.tokenizer.pieces),
-            "unigram_entropy": unigram_entropy(corpus.train),
+            "unigram_entropy": corpus.unigram_entropy(),
         }
 
     def inspect(self, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
@@ -134,6 +137,27 @@ class Pretraining(BaseTask):
           A list of `Blank` for a string, and a list of those for a list.
         """
         return shaped_like(texts, self._filler(listed(texts), top_k))
+
+    def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
+        """Gives a vector for a text of any length, or for each of its spans in their context.
+
+        Args:
+          texts: A string or a list.
+          spans: A list of `[start, end)` in characters, or of entities or mentions. For a list of
+            texts, a list of those.
+          pooling: "mean" or "max" of the pieces' vectors. For a text also "cls", and for a span
+            "boundaries", which joins its first and its last. The default is the mean, or for a
+            text what a sentence-transformers model says.
+
+        Returns:
+          For a string a vector, or with spans an array of them. For a list, an array with a row
+          for each text, or with spans a list of arrays.
+        """
+        embedder = Embedder(self.model, self.encode_inputs)
+        if spans is None:
+            return shaped_like(texts, embedder.of_texts(listed(texts), pooling))
+        each = [spans] if isinstance(texts, str) else spans
+        return shaped_like(texts, embedder.of_spans(listed(texts), each, pooling))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         pretraining_heads(self.model)
@@ -165,7 +189,7 @@ class Pretraining(BaseTask):
 
 
 def _quiet_heads(piece_counts: np.ndarray, hidden_size: int) -> Weights:
-    """A new head on a trained encoder starts out predicting little but the pieces' frequencies.
+    """A new head starts out predicting little but the pieces' frequencies.
 
     At full scale its random scores would send large, meaningless gradients into the encoder.
     """

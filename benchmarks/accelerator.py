@@ -1,0 +1,142 @@
+"""Tokens a second and utilisation of modern:base on one GPU or TPU chip, beside transformers.
+
+    python -m benchmarks.accelerator [--config=modern:base] [--rows=96]
+
+Ours is the real step with MLM, SBO and Muon, fed by the real input pipeline from the built-in
+corpus. The peer is `ModernBertForMaskedLM` in bfloat16 with `torch.compile` and fused AdamW, on a
+ready-made batch, and runs where PyTorch has a GPU. Each has a process of its own, and is given up
+after --limit seconds. Nothing is downloaded.
+"""
+
+import argparse
+import json
+import subprocess
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.processes import measure_apart
+from spanbert_jax.config.files import read_config
+from spanbert_jax.config.schema import Config
+
+_WARM_UP_STEPS, _SECONDS = 3, 10
+
+
+def ours(config: Config) -> dict[str, Any]:
+    import jax
+
+    from spanbert_jax.runtime import storage
+    from spanbert_jax.tasks.pretrain.corpus import open_corpus
+    from spanbert_jax.tasks.pretrain.objective import SpanObjective
+    from spanbert_jax.training import hardware
+    from spanbert_jax.training.memory import with_largest_passes
+    from spanbert_jax.training.mesh import build_mesh
+    from spanbert_jax.training.step import Trainer, count_microbatches
+
+    mesh = build_mesh(config.mesh, jax.devices()[:1])
+    # The full vocabulary, though so small a corpus uses only part of it.
+    objective = SpanObjective.without_data(config, config.data.vocab_size)
+    corpus, rows = open_corpus(config, storage.local_cache()), config.train.batch_size
+    trainer = with_largest_passes(Trainer(objective, config, mesh), objective.row_shapes())
+    state = trainer.initial_state(0)
+    batches = enumerate(corpus.batches(config, range(2**31), mesh))
+
+    def step() -> None:
+        nonlocal state
+        # Waiting for the step before leaves the device one to work on, as the training loop does.
+        before = state.step + 0
+        state, _ = trainer.update(state, *trainer.augment(0, *next(batches)))
+        before.block_until_ready()
+
+    seconds, chip = _time(step, lambda: jax.block_until_ready(state)), hardware.chip_of(mesh)
+    return {
+        "device": mesh.devices.flat[0].device_kind,
+        "attention": hardware.choose_attention(config, mesh)[1],
+        "rows_per_pass": rows // count_microbatches(rows, trainer.config, mesh),
+        "tokens_per_second": rows * config.data.max_length / seconds,
+        "utilisation": chip and objective.flops_per_row() * rows / seconds / chip.peak_flops,
+    }
+
+
+def peer(config: Config) -> dict[str, Any]:
+    try:
+        import torch
+        import transformers
+    except ImportError as error:
+        return {"not_run": f"{error.name} is not installed"}
+    if not torch.cuda.is_available():
+        return {"not_run": "PyTorch has no GPU"}
+    sizes, special = config.model, ("pad", "bos", "eos", "cls", "sep")
+    theirs = transformers.ModernBertConfig(
+        vocab_size=config.data.vocab_size,
+        num_hidden_layers=sizes.num_layers,
+        hidden_size=sizes.hidden_size,
+        num_attention_heads=sizes.num_heads,
+        intermediate_size=sizes.mlp_size,
+        sparse_prediction=True,
+        **{f"{name}_token_id": index for index, name in enumerate(special)},
+    )
+    model = transformers.ModernBertForMaskedLM(theirs).cuda().train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    model.model.compile()
+    rows = config.train.batch_size
+    tokens = torch.randint(5, theirs.vocab_size, (rows, config.data.max_length)).cuda()
+    labels = torch.where(torch.rand(tokens.shape).cuda() < config.masking.rate, tokens, -100)
+
+    def step() -> None:
+        for own, wanted in zip(tokens.split(rows), labels.split(rows), strict=True):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = model(own, labels=wanted).loss
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    while True:  # Its passes too are as large as the memory allows.
+        try:
+            seconds = _time(step, torch.cuda.synchronize)
+        except torch.OutOfMemoryError:
+            rows //= 2
+        else:
+            return {"rows_per_pass": rows, "tokens_per_second": tokens.numel() / seconds}
+
+
+def _time(step: Callable[[], None], finish: Callable[[], Any]) -> float:
+    for _ in range(_WARM_UP_STEPS):
+        step()
+    finish()
+    started, count = time.perf_counter(), 0
+    while time.perf_counter() - started < _SECONDS:
+        step()
+        count += 1
+    finish()
+    return (time.perf_counter() - started) / count
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", default="modern:base")
+    parser.add_argument("--rows", type=int, default=96)
+    parser.add_argument("--limit", type=int, default=230)
+    parser.add_argument("--only", choices=["ours", "peer"], help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.only:
+        flags = {"data.train": "builtin:pydoc", "train.batch_size": options.rows}
+        measure = ours if options.only == "ours" else peer
+        print(json.dumps(measure(read_config(options.config, flags))))
+        return
+    rates = []
+    for name in ("ours", "peer"):
+        flags = f"--only={name}", f"--config={options.config}", f"--rows={options.rows}"
+        try:
+            result = measure_apart("benchmarks.accelerator", *flags, seconds=options.limit)
+        except subprocess.TimeoutExpired:
+            result = {"not_run": f"it took more than {options.limit} s"}
+        print(f"{name}: {json.dumps(result)}", flush=True)
+        rates.append(result.get("tokens_per_second"))
+    if all(rates):
+        print(f"Ours has {rates[0] / rates[1]:.2f} times the peer's rate.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,216 @@
+"""Validation MLM loss against seconds: the modern recipe, the paper's, and transformers.
+
+    python -m benchmarks.time_to_loss --books=data/text/books --plot=curves.png
+
+The runs give the loss at each step, which does not depend on the machine. They are kept in
+--workdir, so the command resumes, and --runs shares them out. Then each one's step is timed, in
+turns, since a shared machine's speed drifts. Seconds are steps times that, so they leave out
+starting up and validation.
+"""
+
+import argparse
+import functools
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from spanbert_jax import runs
+from spanbert_jax.config.files import read_config
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.pretrain.corpus import open_corpus
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
+from spanbert_jax.training.mesh import local_mesh
+from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.workdir import Workdir
+
+Curve = list[tuple[int, float]]
+
+SHORT = {"train.steps": 250, "train.valid_every": 250}
+PAPER = {"data.vocab_size": 8000, "train.batch_size": 32, "train.warmup_steps": 300}
+OURS: dict[str, tuple[str, dict[str, Any]]] = {
+    "paper": ("tiny", PAPER | {"train.steps": 5000, "train.valid_every": 500}),
+    "modern": ("modern:tiny", {}),
+    "short": ("modern:tiny", SHORT | {"train.valid_every": 50}),
+    # Each of these takes one ingredient out of the short run.
+    "adamw": ("modern:tiny", SHORT | {"train.optimizer": "adamw", "train.learning_rate": 4e-3}),
+    "bert": ("modern:tiny", SHORT | {"model.architecture": "bert", "model.max_positions": 128}),
+    "rate_15": ("modern:tiny", SHORT | {"masking.rate": 0.15}),
+    "no_unigram_start": ("modern:tiny", SHORT | {"objective.unigram_start": False}),
+    "linear": ("modern:tiny", SHORT | {"train.schedule": "linear"}),
+    "dropout": ("modern:tiny", SHORT | {"model.dropout": 0.1, "model.attention_dropout": 0.1}),
+}
+# transformers, with the rest of the modern recipe's settings. The rates bracket its best.
+PEERS = {
+    f"transformers_{rate}": ("modern:tiny", {"train.steps": 700, "train.learning_rate": rate})
+    for rate in (1e-3, 3e-3, 6e-3)
+}
+RUNS = OURS | PEERS
+_ROUNDS, _STEPS_A_ROUND = 3, 5
+
+
+def config_of(name: str, books: str) -> Config:
+    data = {"data.train": f"{books}/train", "data.valid": f"{books}/valid"}
+    return read_config(RUNS[name][0], data | RUNS[name][1])
+
+
+class Ours:
+    def __init__(self, config: Config) -> None:
+        self.config, self.corpus = config, open_corpus(config, storage.local_cache())
+        self.objective = SpanObjective(config, self.corpus.masking_vocabulary())
+        self.trainer = Trainer(self.objective, config, local_mesh())
+
+    def batches(self) -> Iterator[Any]:
+        updates, seed = range(self.config.train.steps), self.config.seed
+        for done, batch in enumerate(self.corpus.batches(self.config, updates, self.trainer.mesh)):
+            yield self.trainer.augment(seed, done, batch)
+
+    def steps(self) -> Iterator[None]:
+        state = self.trainer.initial_state(0)
+        for inputs in self.batches():
+            state, _ = jax.block_until_ready(self.trainer.update(state, *inputs))
+            yield
+
+
+class Peer(Ours):
+    """It gets our rows and masks, has no SBO head to pay for, and scores only the targets."""
+
+    @functools.cached_property
+    def model(self) -> Any:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        tokenizer = self.corpus.tokenizer
+        sizes = architecture_of(self.config.model).write_config(tokenizer)
+        sizes |= {"vocab_size": len(tokenizer.pieces), "pad_token_id": tokenizer.special.pad}
+        config = transformers.ModernBertConfig(**sizes, sparse_prediction=True)
+        return transformers.ModernBertForMaskedLM(config)
+
+    def loss(self, rows: Any) -> Any:
+        import torch
+
+        spans, segment_ids = jax.device_get((rows.spans, rows.segment_ids))
+        labels, (own, slots) = np.full(segment_ids.shape, -100), np.nonzero(spans.valid)
+        labels[own, spans.positions[own, slots]] = spans.labels[own, slots]
+        tokens, is_real = torch.tensor(spans.inputs).long(), torch.tensor(segment_ids > 0)
+        return self.model(tokens, attention_mask=is_real, labels=torch.tensor(labels)).loss
+
+    def steps(self) -> Iterator[None]:
+        import torch
+        import transformers
+
+        train, weights = self.config.train, list(self.model.parameters())
+        betas, warmup = (train.adam_beta1, train.adam_beta2), int(train.warmup_share * train.steps)
+        optimizer = torch.optim.AdamW(
+            weights, train.learning_rate, betas, weight_decay=train.weight_decay, fused=True
+        )
+        decay = int(train.decay_share * (train.steps - warmup))
+        schedule = transformers.get_wsd_schedule(
+            optimizer, warmup, decay, train.steps, decay_type="linear"
+        )
+        for rows, _ in self.batches():
+            self.loss(rows).backward()
+            torch.nn.utils.clip_grad_norm_(weights, train.clip_norm)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            yield
+
+    def validation_loss(self) -> float:
+        import torch
+
+        valid, total, count = self.corpus.valid[0], 0.0, 0
+        judge = Trainer(self.objective.with_paper_masking(), self.config, self.trainer.mesh)
+        masked = jax.jit(judge.validation_batch)(valid.take(every := np.arange(len(valid))), every)
+        for first in range(0, len(valid), 32):
+            rows = jax.tree.map(lambda x, at=slice(first, first + 32): np.asarray(x)[at], masked)
+            with torch.no_grad():
+                total += self.loss(rows).item() * rows.spans.valid.sum()
+            count += rows.spans.valid.sum()
+        return float(total / count)
+
+
+def curve_of(name: str, config: Config, folder: Path) -> Curve:
+    if name in OURS:
+        workdir = Workdir(folder / name)
+        runs.finished_results(config, workdir) or runs.run(config, workdir)
+        lines = map(json.loads, (folder / name / "metrics.jsonl").read_text().splitlines())
+        return [(x["step"], x["mlm_loss"]) for x in lines if x["split"] == "valid"]
+    if not (path := folder / f"{name}.json").exists():
+        peer = Peer(config)
+        curve = [(n, peer.validation_loss()) for n, _ in enumerate(peer.steps(), 1) if n % 100 == 0]
+        storage.write_json(storage.as_path(path), curve)
+    return json.loads(path.read_text())
+
+
+def step_seconds(contenders: dict[str, Callable[[], Iterator[None]]]) -> dict[str, float]:
+    running = {name: steps() for name, steps in contenders.items()}
+    seconds: dict[str, list[float]] = {name: [] for name in running}
+    for _ in range(_ROUNDS):
+        for name, steps in running.items():
+            next(steps)  # It compiles, or warms the cache.
+            for _ in range(_STEPS_A_ROUND):
+                started = time.perf_counter()
+                next(steps)
+                seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(own) for name, own in seconds.items()}
+
+
+def report(curves: dict[str, Curve], seconds: dict[str, float]) -> None:
+    target = curves["paper"][-1][1]
+    print(f"{'':20}{'steps':>7}{'s a step':>10}{'MLM':>8}  first at {target:.3f} or less")
+    for name, curve in curves.items():
+        reached = next((step * seconds[name] for step, loss in curve if loss <= target), None)
+        share = reached and curves["paper"][-1][0] * seconds["paper"] / reached
+        when = f"{reached:6.0f} s, {share:.1f} times as fast" if reached else "  none"
+        print(f"{name:20}{curve[-1][0]:7}{seconds[name]:10.3f}{curve[-1][1]:8.3f}  {when}")
+
+
+def plot(curves: dict[str, Curve], seconds: dict[str, float], path: str) -> None:
+    peer = min(PEERS, key=lambda name: curves[name][-1][1])
+    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    axes = figure.subplots()
+    titles = {
+        "paper": "the paper's recipe",
+        peer: "transformers' ModernBERT, AdamW",
+        "modern": "modern:tiny",
+        "short": f"modern:tiny, {SHORT['train.steps']} steps",
+    }
+    for name, title in titles.items():
+        points = [(step * seconds[name], loss) for step, loss in curves[name] if step]
+        axes.plot(*zip(*points, strict=True), marker=".", label=title)
+    axes.axhline(curves["paper"][-1][1], color="grey", linestyle="--", linewidth=0.8)
+    axes.set(xlabel="seconds", ylabel="validation MLM loss (nats)", xscale="log")
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--books", required=True, help="a folder with train/ and valid/")
+    parser.add_argument("--workdir", type=Path, default=Path("runs/time-to-loss"))
+    parser.add_argument("--runs", nargs="+", choices=RUNS, help="do only these, and time nothing")
+    parser.add_argument("--plot")
+    options = parser.parse_args()
+    configs = {name: config_of(name, options.books) for name in options.runs or RUNS}
+    curves = {name: curve_of(name, config, options.workdir) for name, config in configs.items()}
+    if options.runs:
+        print(json.dumps(curves))
+        return
+    seconds = step_seconds({x: (Ours if x in OURS else Peer)(configs[x]).steps for x in RUNS})
+    report(curves, seconds)
+    if options.plot:
+        plot(curves, seconds, options.plot)
+
+
+if __name__ == "__main__":
+    main()
