@@ -24,7 +24,7 @@ from spanbert_jax.training import hardware
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job
 from spanbert_jax.training.loop import fit
-from spanbert_jax.training.memory import check_model_fits, ways_to_save_memory
+from spanbert_jax.training.memory import check_model_fits, ways_to_save_memory, with_largest_passes
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir
@@ -65,6 +65,8 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
     new_task(config).check_start(mesh)
     if (config.train.best_metric or config.train.patience) and not TASKS[config.task].is_finetuning:
         raise UserError("train.best_metric and train.patience are for fine-tuning. Unset them.")
+    if config.data.weights and TASKS[config.task].is_finetuning:
+        raise UserError("data.weights is for pre-training. Unset it.")
     with workdir.locked():
         config, source = _with_starting_model(config, workdir)
         hosts.together(lambda: workdir.check_belongs_to(config, amend))
@@ -77,7 +79,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
             task.is_resumed, tokenizer = True, tokenizer or workdir.tokenizer()
         job = task.job(tokenizer, cache)
         config = _with_schedule(config, job)
-        trainer = Trainer(job.objective, config, mesh)
+        trainer = with_largest_passes(Trainer(job.objective, config, mesh), job.row_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
         origin = source.origin if source else {}
         hosts.on_leader(lambda: workdir.claim(config, job, origin))
@@ -85,7 +87,9 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
 
         hardware.keep_compilations(cache)
         shapes = by_name(trainer.abstract_state.params)
-        given: Weights = starting_weights(source, task, job, shapes) if source else {}
+        given: Weights = {name: x for name, x in job.new_weights.items() if name in shapes}
+        if source:
+            given = starting_weights(source, task, job, shapes)
         del source
         with _explained(trainer):
             return fit(job, trainer, workdir, given)

@@ -38,6 +38,21 @@ MICRO = {
     "train.valid_every": 6,
     "checkpoint.every": 4,
 }
+MODERN = {
+    "model.architecture": "modernbert",
+    "masking.rate": 0.3,
+    "objective.unigram_start": True,
+    "objective.validation": "paper",
+    "train.optimizer": "muon",
+    "train.schedule": "wsd",
+}
+
+
+def mixed_sources(folder):
+    """The built-in corpus, and three times as many rows of another."""
+    lines = (f"The mill ground {n * 7} sacks of wheat, and {n} of rye.\n" for n in range(300))
+    (folder / "mill.txt").write_text("".join(lines))
+    return {"data.train": f"builtin:pydoc,{folder / 'mill.txt'}", "data.weights": "1,3"}
 
 
 def micro_config(changes=None):

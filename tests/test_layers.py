@@ -68,10 +68,12 @@ def test_imports_run_one_way():
 
 
 def test_shared_code_names_no_task_and_no_architecture():
-    for path in PACKAGE.rglob("*.py"):
-        if not set(path.parents) & set(own_folders().values()):
-            allowed = ALLOWED.get(str(path.relative_to(PACKAGE)), set())
-            assert parts_named(path.read_text()) == allowed, path
+    named = {
+        str(path.relative_to(PACKAGE)): parts_named(path.read_text())
+        for path in PACKAGE.rglob("*.py")
+        if not set(path.parents) & set(own_folders().values())
+    }
+    assert {path: parts for path, parts in named.items() if parts} == ALLOWED
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_shared_code_names_no_task_and_no_architecture():
         ('is_ours = task == "qa"', {"qa"}),
         ("size = config.coref.rounds", {"coref"}),
         ("def import_bert(): ...", {"bert"}),
-        ("from spanbert_jax.tasks.classification.formats import Texts", {"glue"}),
+        ("from spanbert_jax.tasks.classification.formats import Texts", {"glue", "classification"}),
         ('"""As in BERT."""\nimport spanbert_jax', set()),
     ],
 )

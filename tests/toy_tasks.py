@@ -77,3 +77,29 @@ def write_story(path):
     clusters = [phrases("name", "it"), phrases("value", "that"), *([x] for x in phrases("class"))]
     path.write_text(json.dumps({"sentences": [words], "clusters": clusters}))
     return path
+
+
+def write_entities(path, count, seed):
+    """A number is a NUMBER. With "not" before it, it also lies within a DENIAL."""
+    rng, lines = random.Random(seed), []
+    for _ in range(count):
+        before, number = f"{filler(rng)} ", str(rng.randint(0, 3))
+        denial = "not " * rng.randint(0, 1)
+        end = len(before + denial + number)
+        spans = [[end - 1, end, "NUMBER"]] + [[len(before), end, "DENIAL"]] * bool(denial)
+        lines.append(
+            json.dumps({"text": f"{before}{denial}{number} {filler(rng)}", "label": spans})
+        )
+    path.write_text("\n".join(lines))
+    return path
+
+
+def write_label_sets(path, count, seed):
+    """Each of three words brings its label."""
+    rng, lines = random.Random(seed), []
+    for _ in range(count):
+        words = rng.sample(["not", "if", "with"], rng.randint(0, 3))
+        text, labels = " ".join([filler(rng), *words]), [word.upper() for word in words]
+        lines.append(json.dumps({"text": text, "labels": labels}))
+    path.write_text("\n".join(lines))
+    return path

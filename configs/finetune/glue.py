@@ -1,4 +1,4 @@
-"""GLUE with the paper's recipe, or your own labelled texts.
+"""GLUE with the paper's recipe. For your own labels, see classification.py.
 
 Name the task as in glue.py:stsb (cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli, or custom).
 Without a name, the task is recognised from the training file.

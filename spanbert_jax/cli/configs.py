@@ -23,6 +23,7 @@ from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training import planning
 from spanbert_jax.training.hardware import GIB, choose_attention
+from spanbert_jax.training.memory import with_largest_passes
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir
@@ -87,7 +88,7 @@ def plan(arguments: argparse.Namespace) -> None:
     )
     check_batch_divides(config.train.batch_size, mesh)
     log.info(f"Compiling the training step for {arguments.topology}. This takes a minute or two.")
-    plan = planning.plan(Trainer(objective, config, mesh), row)
+    plan = planning.plan(with_largest_passes(Trainer(objective, config, mesh), row), row)
 
     if arguments.json:
         print(json.dumps({"topology": arguments.topology, **dataclasses.asdict(plan)}))
@@ -97,7 +98,9 @@ def plan(arguments: argparse.Namespace) -> None:
     print(f"Memory a chip: {peak} of {plan.memory_bytes_per_chip / GIB:.0f} GiB")
     print(f"Rows a chip:   {plan.microbatches} x {plan.rows_per_chip // plan.microbatches}")
     print(f"FLOPs a step:  {plan.flops_per_step:.3g}")
-    print(f"Attention:     {choose_attention(config, 'tpu')[1]}")
+    print(f"Attention:     {choose_attention(config, mesh)[1]}")
+    if (seconds := plan.estimated_seconds) and (share := plan.estimated_utilisation):
+        print(f"Estimate:      at best {seconds:.3g} s a step, which is {share:.0%} utilisation")
     for way in plan.advice:
         print(f"Try {way}")
 

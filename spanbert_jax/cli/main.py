@@ -7,10 +7,10 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from spanbert_jax import __version__
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import TASKS, task_flags
 from spanbert_jax.runtime.errors import RunError, UserError
 
 _OVERRIDE = "--config."
@@ -119,10 +119,18 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_model(predict)
     predict.add_argument("--input", required=True, help="a task's file, or plain text")
     predict.add_argument("--output", required=True)
-    for name, entry in TASKS.entries.items():
-        group = predict.add_argument_group(f"for the task {name}, on plain text")
-        for flag, options in entry.flags.items():
-            group.add_argument(f"--{flag}", **options)
+    predict.add_argument(
+        "--side-by-side",
+        action="store_true",
+        help="write input, gold, prediction and probability instead, as JSON Lines or a .csv",
+    )
+    for flag, options in task_flags().items():
+        owners = ", ".join(name for name, entry in TASKS.entries.items() if flag in entry.flags)
+        described: dict[str, Any] = options | {
+            "dest": flag,
+            "help": f"{options['help']} ({owners})",
+        }
+        predict.add_argument(f"--{flag}", **described)
 
     score = command("score", "Print the metrics of a predictions file.", "models")
     score.epilog = "Keys that say how files are read are set with --config.KEY=VALUE."

@@ -9,7 +9,7 @@ from spanbert_jax.api import open_model
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import TASKS, task_flags
 from spanbert_jax.hub import export as exporting
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage
@@ -17,6 +17,8 @@ from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import new_task, task_of
 from spanbert_jax.tasks.plain_text import checked_output
+
+_MOST_COLUMNS = 20  # Of a table on the screen.
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -26,13 +28,17 @@ def evaluate(arguments: argparse.Namespace) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     output = checked_output(arguments.output, "--output", arguments.input)
     task = task_of(_model_from(arguments))
-    flags: dict[str, Any] = {}
-    for name, entry in TASKS.entries.items():
-        given = {flag: value for flag in entry.flags if (value := getattr(arguments, flag))}
-        if given and name != task.config.task:
-            raise UserError(f"--{min(given)} is for a model of the task {name}. Leave it out.")
-        flags |= given
-    task.predict_files(arguments.input, output, flags)
+    given = {flag: getattr(arguments, flag) for flag in task_flags()}
+    flags = {flag: value for flag, value in given.items() if value is not None}
+    for flag in sorted(flags.keys() - TASKS.entry(task.config.task).flags.keys()):
+        owners = " or ".join(name for name, entry in TASKS.entries.items() if flag in entry.flags)
+        raise UserError(f"--{flag} is for a model of the task {owners}. Leave it out.")
+    if not arguments.side_by_side:
+        task.predict_files(arguments.input, output, flags)
+    elif flags:
+        raise UserError(f"--{min(flags)} does not go with --side-by-side. Leave one out.")
+    else:
+        task.compare_files(arguments.input, output)
 
 
 def score(arguments: argparse.Namespace) -> None:
@@ -76,14 +82,13 @@ def _model_from(arguments: argparse.Namespace) -> Pretrained:
 def _print_metrics(metrics: dict[str, Any]) -> None:
     """One JSON object on stdout, and any breakdown also as a table on stderr."""
     for title, rows in metrics.items():
-        if isinstance(rows, dict) and rows:
-            width = max(map(len, [title, *rows]))
-            log.info(
-                title.ljust(width) + "".join(f"{name:>14}" for name in next(iter(rows.values())))
-            )
+        if isinstance(rows, dict) and rows and len(next(iter(rows.values()))) <= _MOST_COLUMNS:
+            table = [[title, *next(iter(rows.values()))]]
             for name, row in rows.items():
-                cells = (f"{x:14,}" if isinstance(x, int) else f"{x:14.2f}" for x in row.values())
-                log.info(
-                    (name if name.isprintable() else ascii(name)).ljust(width) + "".join(cells)
-                )
+                cells = (f"{x:,}" if isinstance(x, int) else f"{x:.2f}" for x in row.values())
+                table.append([name, *cells])
+            table = [[x if x.isprintable() else ascii(x) for x in row] for row in table]
+            first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+            for name, *rest in table:
+                log.info("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]))
     print(json.dumps(metrics))

@@ -165,7 +165,7 @@ def _describe(
         is_whole = stored["task"] == TASKS.default or stored["task"] in map(module_of, weights)
         return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
     task = takers.get(stored["task"])
-    if not task or any(found[key] != metadata[key] for key in task.rows_named_by.values()):
+    if not task or any(found.get(key) != metadata.get(key) for key in task.rows_named_by.values()):
         return settings, found, None
     if extras.get("head_digest") in (None, head_digest(weights, task)):
         return stored, metadata, None

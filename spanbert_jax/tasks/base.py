@@ -89,6 +89,10 @@ class BaseTask(abc.ABC):
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         """`flags` has those that the task declared and the user gave."""
 
+    def compare_files(self, source: str, output: storage.Path) -> None:
+        """Writes the inputs, the gold answers and the predictions side by side."""
+        raise UserError("--side-by-side is for a fine-tuned model. Leave it out.")
+
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
         raise self._lacks("score")
 
@@ -164,5 +168,5 @@ def paired(first: Text, second: Text | None) -> list[tuple[str, ...]]:
     return list(zip(left, right, strict=True))
 
 
-def shaped_like(texts: Text, results: list[Any]) -> Any:
+def shaped_like(texts: Text, results: Any) -> Any:
     return results[0] if isinstance(texts, str) else results

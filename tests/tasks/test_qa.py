@@ -99,7 +99,7 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
     ]
     score, start, end = max(spans)
     result = guess(CONTEXT, windows, outputs, max_answer_length=3)
-    assert (result.best.text, result.best.start) == (CONTEXT[start:end], start)
+    assert (result.spans[0].text, result.spans[0].start) == (CONTEXT[start:end], start)
     assert result.null_score == pytest.approx(min(x[0].sum() for x in outputs) - score)
 
     expected = [

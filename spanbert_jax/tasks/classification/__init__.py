@@ -1,7 +1,7 @@
 """GLUE, and any other labelled texts or pairs of texts."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import key
@@ -12,8 +12,11 @@ GlueName = Literal[
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GlueConfig:
-    name: GlueName = key("auto", adjustable=True)
+class ColumnsConfig:
+    """The keys that both tasks have."""
+
+    section: ClassVar[str]
+
     text_column: str | None = key(None, adjustable=True)
     pair_column: str | None = key(None, adjustable=True)
     label_column: str | None = key(None, adjustable=True)
@@ -21,4 +24,26 @@ class GlueConfig:
     regression: bool | None = key(None, adjustable=True)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GlueConfig(ColumnsConfig):
+    section: ClassVar[str] = "glue"
+
+    name: GlueName = key("auto", adjustable=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassificationConfig(ColumnsConfig):
+    section: ClassVar[str] = "classification"
+
+    multi_label: bool | None = key(None)
+    separator: str | None = key(None, free=True, adjustable=True)
+    class_weights: str | None = key(None)
+    threshold: float = key(0.5, least=0, most=1, adjustable=True)
+
+
 TASKS.add("glue", f"{__name__}.texts:TextClassification", sections={"glue": GlueConfig})
+TASKS.add(
+    "classification",
+    f"{__name__}.own_labels:OwnLabels",
+    sections={"classification": ClassificationConfig},
+)

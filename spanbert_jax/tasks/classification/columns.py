@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spanbert_jax.data import tables
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import GlueConfig
+from spanbert_jax.tasks.classification import ColumnsConfig
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import known_label
@@ -63,17 +63,17 @@ class Survey(NamedTuple):
     values: dict[str, set[str]]  # Of the columns that may be the label.
 
 
-def may_be_label(column: str, config: GlueConfig) -> bool:
+def may_be_label(column: str, config: ColumnsConfig) -> bool:
     named = (config.label_column or "").lower()
     return column in (*_USUAL_LABELS, *_OTHER_LABELS.split(), "quality", "is_duplicate", named)
 
 
-def is_header(line: str, config: GlueConfig) -> bool:
+def is_header(line: str, config: ColumnsConfig) -> bool:
     names = _KNOWN | {name.lower() for name in (config.text_column, config.pair_column) if name}
     return bool(_cells(line) & names)
 
 
-def check_header_comes_first(file: DataFile, rows: list[tables.Row], config: GlueConfig) -> None:
+def check_header_comes_first(file: DataFile, rows: list[tables.Row], config: ColumnsConfig) -> None:
     first, *later = (set().union(*map(_cells, cells)) - {""} for _, cells in rows)
     is_title = sum(bool(cell.strip()) for cell in rows[0][1]) == 1 and len(rows[0][1]) > 1
     known = _KNOWN.union(_OTHER_LABELS.split(), *_USUAL_TEXTS)
@@ -121,7 +121,7 @@ def benchmark_columns(survey: Survey, name: str) -> tuple[tuple[str, ...], str]:
 
 
 def own_columns(
-    survey: Survey, config: GlueConfig, count: int | None
+    survey: Survey, config: ColumnsConfig, count: int | None
 ) -> tuple[tuple[str, ...], str | None]:
     """`count` is the number of texts that the model takes, where there is a model already."""
     name, columns = survey.file.name, survey.columns
@@ -139,20 +139,21 @@ def own_columns(
         raise UserError(
             f"{name}: cannot find the text{wanted} among the columns "
             f"{', '.join(columns)[:200]}. Begin the file with a header, and name the text's column "
-            "with --config.glue.text_column (and a second one with glue.pair_column)."
+            f"with --config.{config.section}.text_column (and a second one with pair_column)."
         )
     if len(columns) == 1 and not is_header(columns[0], config):
         log.warning(f"{name}: taking {columns[0][:40]!r} as the header, and not as a text.")
     if survey.file.needs_labels and label not in columns:
         raise UserError(
             f"{name}: no label{f' ({label})' if label else ''} among the columns "
-            f"{', '.join(columns)[:200]}. Name its column with --config.glue.label_column; a file "
-            "that has none is for `spanbert predict`."
+            f"{', '.join(columns)[:200]}. Name its column with "
+            f"--config.{config.section}.label_column; a file that has none is for "
+            "`spanbert predict`."
         )
     return texts, label
 
 
-def _label_column(survey: Survey, config: GlueConfig, columns: list[str]) -> str | None:
+def _label_column(survey: Survey, config: ColumnsConfig, columns: list[str]) -> str | None:
     if config.label_column:
         return config.label_column.lower()
     if usual := next((name for name in _USUAL_LABELS if name in columns), None):
@@ -161,7 +162,7 @@ def _label_column(survey: Survey, config: GlueConfig, columns: list[str]) -> str
     if len(found) > 1 and survey.file.needs_labels:
         raise UserError(
             f"{survey.file.name}: the label could be {' or '.join(found)}. Say which, with "
-            "--config.glue.label_column."
+            f"--config.{config.section}.label_column."
         )
     return found[0] if found and set(survey.columns) - {found[0], *USUAL_IDS} else None
 

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import itertools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from spanbert_jax.data import records, tables
@@ -12,8 +11,9 @@ from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import GlueConfig
+from spanbert_jax.tasks.classification import ColumnsConfig, GlueConfig
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, COLA_COLUMNS, meanings
+from spanbert_jax.tasks.classification.cells import label_reader, with_columns_joined
 from spanbert_jax.tasks.classification.columns import (
     USUAL_IDS,
     Survey,
@@ -35,9 +35,6 @@ from spanbert_jax.tasks.finetuning.files import (
 from spanbert_jax.tasks.finetuning.labels import (
     as_text,
     known_label,
-    labels_in,
-    marks_of_no_label,
-    number_in,
     same_label,
 )
 
@@ -46,7 +43,6 @@ Cells = Iterator[tuple[str, dict[str, str]]]  # Each record with its location, a
 FORMATS = {**RECORDS, "csv": Format("a table", "", is_distinctive=False), "tsv": Format("a table")}
 
 _MOST_SURVEYED_LABELS = 10_000
-_NUMBERS = re.compile(r"\d+(,\d+)*")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
@@ -63,22 +59,25 @@ class Texts(Labelled):
         return self.texts[0]
 
 
-def read_texts(file: DataFile, config: GlueConfig, metadata: Metadata) -> Iterator[Texts]:
+def read_texts(file: DataFile, config: ColumnsConfig, metadata: Metadata) -> Iterator[Texts]:
     """The `metadata` of a model or a run, where there is one, settles what a file leaves open."""
     if (survey := _survey(file, config)) is None:
         return
-    name = metadata.get("benchmark", "auto") if config.name == "auto" else config.name
+    name: str = config.name if isinstance(config, GlueConfig) else "custom"
+    name = metadata.get("benchmark", "auto") if name == "auto" else name
     if name == "auto":
         named = config.text_column or config.pair_column or config.label_column
         name = "custom" if named else identify(survey) or "custom"
     id_column = next((column for column in USUAL_IDS if column in survey.first), None)
     if name == "custom":
         texts, label = own_columns(survey, config, metadata.get("texts"))
-        meaning = _own_labels(survey, label, config, metadata)
+        meaning = label_reader(
+            survey, label, config, metadata, functools.partial(_has_semicolons, file)
+        )
         if ignored := survey.first.keys() - {*texts, label, id_column, ""}:
             log.warning(
                 f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
-                f"{', '.join(sorted(ignored))}. See glue.text_column and glue.pair_column."
+                f"{', '.join(sorted(ignored))}. See {config.section}.text_column and pair_column."
             )
     else:
         texts, label = benchmark_columns(survey, name)
@@ -102,7 +101,7 @@ def read_texts(file: DataFile, config: GlueConfig, metadata: Metadata) -> Iterat
         log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
 
 
-def _survey(file: DataFile, config: GlueConfig) -> Survey | None:
+def _survey(file: DataFile, config: ColumnsConfig) -> Survey | None:
     first, columns = None, {}
     values: dict[str, set[str]] = {}
     for _, record in _read_cells(file, config):
@@ -118,7 +117,19 @@ def _survey(file: DataFile, config: GlueConfig) -> Survey | None:
     return None if first is None else Survey(file, list(filter(None, columns)), first, values)
 
 
-def _read_cells(file: DataFile, config: GlueConfig) -> Cells:
+def _has_semicolons(file: DataFile) -> bool:
+    is_table = not file.is_tfds and format_of(file.path, FORMATS) in records.TABLES
+    return is_table and tables.separator_of(file.path) == ";"
+
+
+def _read_cells(file: DataFile, config: ColumnsConfig) -> Cells:
+    column, cells = (config.label_column or "").lower(), _cells_as_stored(file, config)
+    if "," not in column:
+        return cells
+    return ((at, with_columns_joined(record, column, at)) for at, record in cells)
+
+
+def _cells_as_stored(file: DataFile, config: ColumnsConfig) -> Cells:
     if file.is_tfds:
         found = [(at, {k: str(v[0]) for k, v in x.items() if v}) for at, x in file.tfds_records()]
         return iter(sorted(found, key=lambda pair: int(pair[1].get("idx", 0))))  # TFDS shuffles.
@@ -140,70 +151,6 @@ def _read_cells(file: DataFile, config: GlueConfig) -> Cells:
 def _as_cells(location: str, record: dict[str, Any]) -> tuple[str, dict[str, str]]:
     cells = {name.strip().lower(): as_text(x) for name, x in record.items() if x is not None}
     return location, {name: check_unicode(text, location) for name, text in cells.items()}
-
-
-def _own_labels(
-    survey: Survey, column: str | None, config: GlueConfig, metadata: Metadata
-) -> Callable[..., str | None]:
-    """A function from a cell to the label that it means, or None for no label."""
-    cells, known = survey.values.get(column or "", set()) - {""}, set(metadata.get("labels") or ())
-    if not survey.file.needs_labels:
-        return lambda value, location: value
-    if config.regression is None and "labels" not in metadata:
-        _check_commas(survey.file, cells)
-    marks = _marks(survey, {x for cell in cells for x in labels_in(cell)}, config, known)
-
-    def meaning(value: str | None, location: str) -> str | None:
-        if value is None or value in known:
-            return value
-        labels = [label for label in labels_in(value) if label not in marks]
-        if len(labels) > 1 and config.regression is not False:
-            raise UserError(
-                f"{location}: several labels, and this task picks one. Keep one, or set "
-                "glue.regression=false to take each combination as a class."
-            )
-        return ", ".join(sorted(labels)) or None
-
-    return meaning
-
-
-def _marks(survey: Survey, labels: set[str], config: GlueConfig, known: set[str]) -> set[str]:
-    """The labels that mean that there is none."""
-    if config.unlabelled != "auto":
-        named = set(map(same_label, (config.unlabelled or "").split(",")))
-        return {label for label in labels if same_label(label) in named}
-    marks, numbers = marks_of_no_label(labels) - known, {same_label(x): x for x in labels}
-    if (minus_one := numbers.get("-1")) is None or known_label("-1", list(known)):
-        return marks
-    # Beside -2, or with just 0 and 1, it is the low end of a scale.
-    is_odd_one = len(numbers) > 3 and numbers.keys() == set(map(str, range(-1, len(numbers) - 1)))
-    is_among_words = len(numbers) > 2 and sum(number_in(x) is not None for x in numbers) == 1
-    if known or is_among_words or (is_odd_one and "hypothesis" in survey.columns):
-        return marks | {minus_one}
-    if is_odd_one and not config.regression:
-        raise UserError(
-            f"{survey.file.name}: the label -1 could be a class, or mark unlabelled rows as in "
-            "Hugging Face datasets. Set glue.unlabelled=none for the first, or =-1 for the second."
-        )
-    return marks
-
-
-def _check_commas(file: DataFile, cells: set[str]) -> None:
-    """In much of the world 1,5 is a score, and in sets such as GoEmotions it is two classes."""
-    if not all(map(_NUMBERS.fullmatch, cells)) or not any("," in cell for cell in cells):
-        return
-    lists = [[(len(x), x) for x in cell.split(",")] for cell in cells]
-    are_sets = all(
-        x == sorted(set(x)) and not any(n[1:] and n[0] == "0" for _, n in x) for x in lists
-    )
-    # Spreadsheets that write decimal commas separate with semicolons.
-    is_table = not file.is_tfds and format_of(file.path, FORMATS) in records.TABLES
-    if are_sets and not (is_table and tables.separator_of(file.path) == ";"):
-        raise UserError(
-            f"{file.name}: a label such as {min(x for x in cells if ',' in x)!r} could be a score "
-            "with a decimal comma, or a set of classes. Set glue.regression=true for scores, or "
-            "glue.regression=false to take each set as a class."
-        )
 
 
 def _official_label(value: str | None, location: str, name: str) -> str | None:

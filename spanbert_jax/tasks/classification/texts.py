@@ -12,14 +12,21 @@ from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import GlueName
+from spanbert_jax.tasks.classification import ColumnsConfig, GlueName
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, METRICS, official_names
+from spanbert_jax.tasks.classification.cells import members
 from spanbert_jax.tasks.classification.columns import is_header
 from spanbert_jax.tasks.classification.formats import FORMATS, Texts, read_texts
 from spanbert_jax.tasks.finetuning.classifier import Classification, Classifying
 from spanbert_jax.tasks.finetuning.examples import match_answers
 from spanbert_jax.tasks.finetuning.files import DataFile
-from spanbert_jax.tasks.finetuning.labels import as_number, known_label, number_in, same_label
+from spanbert_jax.tasks.finetuning.labels import (
+    as_number,
+    distinct_labels,
+    known_label,
+    number_in,
+    same_label,
+)
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.job import Metrics
@@ -33,6 +40,10 @@ class TextClassification(Classifying[Texts]):
     """The metadata has `labels` and, unless imported, `benchmark` and the number of `texts`."""
 
     formats = FORMATS
+
+    @property
+    def columns(self) -> ColumnsConfig:
+        return self.config.glue
 
     @classmethod
     def variants(cls) -> dict[str, Settings]:
@@ -59,10 +70,10 @@ class TextClassification(Classifying[Texts]):
         return Texts(id=location, location=location, label=None, texts=texts, benchmark="custom")
 
     def is_header(self, line: str) -> bool:
-        return super().is_header(line) or is_header(line, self.config.glue)
+        return super().is_header(line) or is_header(line, self.columns)
 
     def parse(self, file: DataFile) -> Iterable[Texts]:
-        return read_texts(file, self.config.glue, self.metadata)
+        return read_texts(file, self.columns, self.metadata)
 
     def learn(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> Tokenizer:
         name = examples[0].benchmark
@@ -108,6 +119,12 @@ class TextClassification(Classifying[Texts]):
         answer = super().decide(example, prediction, metadata)
         return self._official_names(example.benchmark).get(answer, answer)
 
+    def spelled(self, example: Texts, label: str) -> str:
+        return label if example.benchmark in BENCHMARKS else super().spelled(example, label)
+
+    def shown(self, example: Texts) -> dict[str, str]:
+        return dict(zip(("text", "text_pair"), example.texts, strict=False))
+
     def main_metric(self) -> str:
         return _metric_names(self.metadata["benchmark"], self.metadata["labels"] is None)[0]
 
@@ -116,7 +133,7 @@ class TextClassification(Classifying[Texts]):
         if self.metadata:
             is_regression = self.metadata["labels"] is None
         else:
-            is_regression = self._is_regression(examples[0].benchmark, [*columns[0], *answers])
+            is_regression = self.is_regression(examples[0].benchmark, [*columns[0], *answers])
         if is_regression:
             locations = [f"For {example.location}" for example in examples]
             gold, predicted = (np.array(list(map(as_number, x, locations))) for x in columns)
@@ -128,8 +145,11 @@ class TextClassification(Classifying[Texts]):
     def write_answers(
         self, path: storage.Path, examples: Sequence[Texts], answers: list[str]
     ) -> None:
-        ids = [example.id for example in examples]
-        tables.write_rows(path, [("index", "prediction"), *zip(ids, answers, strict=True)])
+        rows = zip((example.id for example in examples), answers, strict=True)
+        tables.write_rows(path, [("index", "prediction"), *rows], self.separator_in(path))
+
+    def separator_in(self, path: storage.Path) -> str:
+        return "\t"  # As GLUE's server wants it.
 
     def read_answers(self, path: storage.Path, examples: Sequence[Texts]) -> list[str]:
         rows = list(tables.read_rows(path))
@@ -149,31 +169,31 @@ class TextClassification(Classifying[Texts]):
         return match_answers(path, pairs, examples)
 
     def _labels_of(self, examples: Sequence[Texts]) -> list[str] | None:
-        if self._is_regression(examples[0].benchmark, [x.label or "" for x in examples]):
+        if self.is_regression(examples[0].benchmark, [x.label or "" for x in examples]):
             return None
         if benchmark := BENCHMARKS.get(examples[0].benchmark):
             return list(benchmark.labels or ())
         numbers = [number_in(example.label or "") for example in examples]
-        if self.config.glue.regression is None and _has_a_fraction(numbers):
+        if self.columns.regression is None and _has_a_fraction(numbers):
             odd = examples[numbers.index(None)]
             log.warning(
                 f"{odd.location}: {odd.label!r} is no number, so all the labels are taken as "
                 "classes. If they are scores, repair that row."
             )
-        spellings = sorted({example.label or "" for example in examples}, reverse=True)
-        labels = sorted({same_label(label): label for label in spellings}.values())
+        labels = distinct_labels(x for example in examples for x in members(example.label or ""))
         if not 2 <= len(labels) <= _MOST_LABELS:
+            section = self.columns.section
             raise UserError(
                 f"data.train has {counted(len(labels), 'label')}, and needs from 2 to "
-                f"{_MOST_LABELS:,}. Check glue.label_column, or set glue.regression=true."
+                f"{_MOST_LABELS:,}. Check {section}.label_column, or set {section}.regression=true."
             )
         return labels
 
-    def _is_regression(self, benchmark: str, values: list[str]) -> bool:
+    def is_regression(self, benchmark: str, values: list[str]) -> bool:
         if benchmark in BENCHMARKS:
             return BENCHMARKS[benchmark].labels is None
-        if self.config.glue.regression is not None:
-            return self.config.glue.regression
+        if self.columns.regression is not None:
+            return self.columns.regression
         numbers = list(map(number_in, values))
         return None not in numbers and _has_a_fraction(numbers)
 

@@ -26,7 +26,11 @@ TASKS.add(
     f"{__name__}.resolver:Coreference",
     sections={"coref": CorefConfig},
     flags={
-        "replace": {"action": "store_true", "help": "add the text with mentions replaced"},
-        "html": {"metavar": "PAGE", "help": "also write a page with coloured clusters"},
+        "replace": {
+            "action": "store_const",
+            "const": True,
+            "help": "add the text with mentions replaced",
+        },
+        "html": {"metavar": "PAGE", "help": "also write a page with the spans in colour"},
     },
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.finetuning.examples import Example
+from spanbert_jax.tokenizers.sentences import find_words
 
 Span = tuple[int, int]  # `[start, end)` in words of the document.
 Clusters = list[list[Span]]
@@ -47,6 +48,15 @@ class Document(Example):
     @property
     def group(self) -> str:
         return " ".join(self.words)
+
+
+def as_document(text: str, location: str) -> tuple[Document, list[Span]]:
+    """Also returns the characters of each word."""
+    words, offsets, spaces, starts = find_words(text)
+    document = Document(
+        id=location, location=location, words=words, sentence_starts=starts, spaces=spaces
+    )
+    return document, offsets
 
 
 def genre_in(name: str) -> str | None:

@@ -32,6 +32,7 @@ class Choices(NamedTuple):
 class Prediction(NamedTuple):
     clusters: Clusters  # With singletons.
     loss: float
+    chances: dict[Span, float]  # That a mention belongs to its cluster, or begins it.
 
 
 class DocumentInference(Inference):
@@ -86,7 +87,7 @@ def link(windows: list[tuple[Window, Shape, Any]]) -> Prediction:
     are among the other's.
     """
     cluster_of: dict[Span, Span] = {}  # A cluster is named by its first mention.
-    judged, loss = 0, 0.0
+    judged, loss, chances = 0, 0.0, {}
     for window, shape, choices in windows:
         valid = choices.kept.valid
         segments, columns = np.divmod(choices.kept.starts[valid], shape.length)
@@ -97,17 +98,19 @@ def link(windows: list[tuple[Window, Shape, Any]]) -> Prediction:
             span, loss = spans[index], loss + float(choices.losses[index])
             antecedents = [spans[y] for y in choices.antecedents[index].tolist() if y < index]
             names = [None, *(cluster_of.get(antecedent, antecedent) for antecedent in antecedents)]
-            if name := _likeliest(names, choices.chances[index].tolist()):
+            name, chances[span] = _likeliest(names, choices.chances[index].tolist())
+            if name:
                 cluster_of[span] = cluster_of.setdefault(name, name)
             elif choices.mention_scores[index] > 0:
                 cluster_of[span] = span
         judged = window.segments.stop
-    return Prediction(clusters_of([(name, span) for span, name in cluster_of.items()], ""), loss)
+    clusters = clusters_of([(name, span) for span, name in cluster_of.items()], "")
+    return Prediction(clusters, loss, {span: chances.get(span, 1.0) for span in cluster_of})
 
 
-def _likeliest(clusters: list[Span | None], chances: list[float]) -> Span | None:
+def _likeliest(clusters: list[Span | None], chances: list[float]) -> tuple[Span | None, float]:
     """The loss lets a cluster's probability be spread over its mentions, so theirs add up."""
     totals: dict[Span | None, float] = collections.defaultdict(float)
     for cluster, chance in zip(clusters, chances, strict=False):  # Spare slots come last.
         totals[cluster] += chance
-    return max(totals, key=totals.__getitem__)
+    return max(totals.items(), key=lambda item: item[1])

@@ -1,15 +1,13 @@
 """What `resolve` returns: the clusters of a plain text, as characters."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Self
 
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.coref import page
+from spanbert_jax.tasks import page
 from spanbert_jax.tasks.coref.documents import Clusters, Mention, Span
-from spanbert_jax.tasks.coref.replacing import replace_mentions
+from spanbert_jax.tasks.coref.replacing import name_of, replace_mentions
 from spanbert_jax.tasks.plain_text import write_records
 
 
@@ -36,10 +34,15 @@ class Resolution:
 
     def html(self) -> str:
         """A self-contained page with the clusters coloured."""
-        return page.whole_page([("", self._repr_html_())])
+        return page.whole_page("Coreference", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
-        return page.coloured(self.text, self.clusters)
+        """Clusters get a colour and a number, and singletons are underlined."""
+        marks = [page.Mark(x.start, x.end) for x, *others in self.clusters if not others]
+        for number, cluster in enumerate((x for x in self.clusters if x[1:]), 1):
+            name = name_of(cluster) or cluster[0].text
+            marks += [page.Mark(x.start, x.end, number, str(number), name) for x in cluster]
+        return page.marked(self.text, marks, "coref", "cluster")
 
 
 def write_resolutions(
@@ -52,9 +55,4 @@ def write_resolutions(
     ]
     write_records(output, records, len(records))
     if html:
-        sections = [
-            (os.path.basename(name) * (len(resolved) > 1), page.coloured(x.text, x.clusters))
-            for name, x in resolved.items()
-        ]
-        storage.write_bytes(html, page.whole_page(sections).encode())
-        log.info(f"Wrote {html}")
+        page.write_page(html, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,11 +23,10 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.coref import files
-from spanbert_jax.tasks.coref.documents import Clusters, Document
+from spanbert_jax.tasks.coref.documents import Clusters, Document, as_document
 from spanbert_jax.tasks.coref.inference import DocumentInference, Prediction
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
 from spanbert_jax.tasks.coref.model import CoreferenceModel, antecedent_losses, mention_losses
-from spanbert_jax.tasks.coref.plain_text import as_document
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
 from spanbert_jax.tasks.coref.segments import (
     Row,
@@ -38,7 +38,9 @@ from spanbert_jax.tasks.coref.segments import (
 )
 from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
 from spanbert_jax.tasks.finetuning.files import DataFile, has_distinctive_format
-from spanbert_jax.tasks.plain_text import checked_output, files_of, read_plain_texts
+from spanbert_jax.tasks.finetuning.side_by_side import Comparison, in_context
+from spanbert_jax.tasks.page import checked_page
+from spanbert_jax.tasks.plain_text import files_of, read_plain_texts
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.training.inference import Forward
 from spanbert_jax.training.job import Batch, Mean, Measures, Metrics
@@ -75,15 +77,12 @@ class Coreference(Finetuning[Document]):
         return shaped_like(texts, list(map(Resolution.from_words, items, offsets, answers)))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        paths = files_of(source, self.config.data)
-        if not paths or any(map(self._is_corpus, paths)):
+        if not self._is_plain(source):
             if flags:
                 raise UserError("--replace and --html are for plain text. Leave them out.")
             super().predict_files(source, output, flags)
             return
-        page = checked_output(flags["html"], "--html", source) if "html" in flags else None
-        if page == output:
-            raise UserError("--html and --output name the same file. Name two.")
+        page = checked_page(flags, source, output)
         texts = dict(read_plain_texts(source, self.config.data, by_line=False))
         resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
         write_resolutions(resolved, output, "replace" in flags, page)
@@ -163,6 +162,28 @@ class Coreference(Finetuning[Document]):
     def metrics(self, examples: Sequence[Document], answers: list[Clusters]) -> Metrics:
         return coreference_metrics([example.clusters or [] for example in examples], answers)
 
+    def compare(self, example: Document, prediction: Prediction) -> Iterator[Comparison]:
+        """A row for each mention. Its answer is the first mention of its cluster."""
+        words, answer = example.words, self.decide(example, prediction, self.metadata)
+        gold, predicted = (
+            {span: cluster[0] for cluster in clusters for span in cluster}
+            for clusters in (example.clusters or [], answer)
+        )
+        text = " ".join(words)
+        starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
+        for span in sorted(gold | predicted):
+            firsts = gold.get(span), predicted.get(span)
+            wanted, given = (x and " ".join(words[slice(*x)]) for x in firsts)
+            shown = {"text": in_context(text, starts[span[0]], starts[span[1]] - 1)}
+            correct = None if example.clusters is None else firsts[0] == firsts[1]
+            yield Comparison(shown, wanted, given, prediction.chances.get(span), correct)
+
+    def plain_examples(self, source: str) -> list[Document] | None:
+        if not self._is_plain(source):
+            return None
+        texts = read_plain_texts(source, self.config.data, by_line=False)
+        return [as_document(text, location)[0] for location, text in texts]
+
     def check_writable(self, examples: Sequence[Document]) -> None:
         files.check_one_format(examples)
 
@@ -176,6 +197,10 @@ class Coreference(Finetuning[Document]):
         # What the user says of the gold need not hold for predictions, which we write as UTF-8.
         predicted = files.read_documents(InputFile(each.path) for each in file.paths)
         return files.matching_clusters(predicted, examples)
+
+    def _is_plain(self, source: str) -> bool:
+        paths = files_of(source, self.config.data)
+        return bool(paths) and not any(map(self._is_corpus, paths))
 
     def _is_corpus(self, path: InputFile) -> bool:
         if container := records.container_of(path):
@@ -196,16 +221,12 @@ class Coreference(Finetuning[Document]):
         documents = [segmented(x, tokenizer, self.config, self.metadata) for x in examples]
         if unreachable := sum(document.unreachable for document in documents):
             total = unreachable + sum(len(document.mentions) for document in documents)
-            self._warn_once(
+            self.warn_once(
                 f"{unreachable:,} of {counted(total, 'gold mention')} cannot be candidates: they "
                 f"are longer than coref.max_span_length ({self.config.coref.max_span_length} "
                 "pieces), or cross a sentence or segment. They count against recall."
             )
         return documents
-
-    @functools.cached_property
-    def _warn_once(self) -> Any:
-        return functools.cache(log.warning)
 
 
 def _batches(documents: Sequence[Segmented], trainer: Trainer, updates: range) -> Iterator[Batch]:

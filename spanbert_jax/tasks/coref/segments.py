@@ -13,9 +13,9 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.documents import Document
-from spanbert_jax.tasks.coref.plain_text import find_sentence_starts
 from spanbert_jax.tokenizers.backends import Ids, SpecialIds, Tokenizer
-from spanbert_jax.tokenizers.spacing import spaces_before
+from spanbert_jax.tokenizers.sentences import find_sentence_starts
+from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before
 from spanbert_jax.tokenizers.template import Template
 
 Row = dict[str, np.ndarray]
@@ -163,13 +163,8 @@ def _pieces_of_words(
     """Models of release 0.1.0 had each word encoded as if it began a text."""
     words = [_SPELLINGS.get(word, word) for word in document.words]
     if running_text:
-        spaces = document.spaces or spaces_before(words)
-        words = [" " * space + word for space, word in zip(spaces, words, strict=True)]
-    distinct = list(dict.fromkeys(words))
-    encoded = (tokenizer.encode_continuations if running_text else tokenizer.encode)(distinct)
-    known = dict(zip(distinct, encoded, strict=True))
-    pieces = [*tokenizer.encode(words[:1]), *(known[word] for word in words[1:])]
-    return [ids.tolist() or [tokenizer.special.unknown] for ids in pieces]
+        return pieces_of_words(words, document.spaces or spaces_before(words), tokenizer)
+    return [ids.tolist() or [tokenizer.special.unknown] for ids in tokenizer.encode(words)]
 
 
 def _cuts(sentence_starts: np.ndarray, word_starts: np.ndarray, room: int) -> Iterator[int]:

@@ -33,6 +33,7 @@ from spanbert_jax.tasks.finetuning.examples import (
     warn_of_overlap,
 )
 from spanbert_jax.tasks.finetuning.files import DataFile, Format, find_files, has_distinctive_format
+from spanbert_jax.tasks.finetuning.side_by_side import Comparison, write_comparisons
 from spanbert_jax.tasks.plain_text import in_parts
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
@@ -106,6 +107,17 @@ class Finetuning(BaseTask, Generic[E]):
 
     @abc.abstractmethod
     def main_metric(self) -> str: ...
+
+    def breakdown(self, examples: Sequence[E], answers: list[Any]) -> Metrics:
+        """Tables that `evaluate` adds to them."""
+        return {}
+
+    @abc.abstractmethod
+    def compare(self, example: E, prediction: Any) -> Iterable[Comparison]:
+        """The example's rows in `predict --side-by-side`."""
+
+    def plain_examples(self, source: str) -> list[E] | None:
+        """Those of a source that is plain text, for a task that takes it."""
 
     def check_writable(self, examples: Sequence[E]) -> None:
         """Refuses examples whose answers could not share a file, before any costly work."""
@@ -193,15 +205,24 @@ class Finetuning(BaseTask, Generic[E]):
         return self._evaluate(self.forward, self.model.tokenizer, self.read([data], "--data"))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        examples = self._read_one(source, "--input", labelled=False)
+        examples = self.read_one(source, "--input", labelled=False)
         self.check_writable(examples)
         answers = list(in_parts(self.answers_for, examples, len(examples)))
         self.write_answers(output, examples, answers)
         log.info(f"Wrote {counted(len(examples), 'prediction')} to {output}")
 
+    def compare_files(self, source: str, output: storage.Path) -> None:
+        def compared(part: list[E]) -> Iterator[tuple[str, Comparison]]:
+            for example, prediction in zip(part, self.predictions_for(part), strict=True):
+                yield from ((example.id, row) for row in self.compare(example, prediction))
+
+        examples = self.plain_examples(source) or self.read_one(source, "--input", labelled=False)
+        write_comparisons(output, in_parts(compared, examples, len(examples)))
+        log.info(f"Wrote the predictions for {counted(len(examples), 'example')} to {output}")
+
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
         """Predictions may cover the unlabelled examples too, as those of `predict` do."""
-        examples = self._read_one(gold, "--gold", labelled=True, keep_all=True)
+        examples = self.read_one(gold, "--gold", labelled=True, keep_all=True)
         for file in list_files(str(predictions), "--predictions"):
             text_files.check_size(file.path)
         answers = self.read_answers(predictions, examples)
@@ -222,6 +243,11 @@ class Finetuning(BaseTask, Generic[E]):
         inference = self.inference(len(self.model.tokenizer.pieces), local_mesh())
         return inference.with_weights(self.model.weights)
 
+    @functools.cached_property
+    def warn_once(self) -> Callable[[str], None]:
+        """For what every validation would otherwise repeat."""
+        return functools.cache(log.warning)
+
     def _evaluate(
         self, forward: Forward, tokenizer: Tokenizer, files: dict[str, list[E]], tune: bool = False
     ) -> Metrics:
@@ -239,9 +265,9 @@ class Finetuning(BaseTask, Generic[E]):
             for name, part in zip(_short_names(list(files)), files.values(), strict=True):
                 own = self.metrics(part, list(itertools.islice(left, len(part))))
                 metrics |= {f"{name}/{metric}": value for metric, value in own.items()}
-        return metrics
+        return metrics if tune else metrics | self.breakdown(examples, answers)
 
-    def _read_one(self, name: str, key: str, labelled: bool, keep_all: bool = False) -> list[E]:
+    def read_one(self, name: str, key: str, labelled: bool, keep_all: bool = False) -> list[E]:
         files = self.read([name], key, labelled, keep_all)
         if len(files) > 1:
             raise UserError(

@@ -22,14 +22,17 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, paired, shaped_like
+from spanbert_jax.tasks.finetuning.counting import by_class, confusion
 from spanbert_jax.tasks.finetuning.examples import Example
 from spanbert_jax.tasks.finetuning.files import has_distinctive_format
-from spanbert_jax.tasks.finetuning.labels import as_number, known_label
+from spanbert_jax.tasks.finetuning.labels import as_number, known_label, number_in
 from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.side_by_side import Comparison
 from spanbert_jax.tasks.plain_text import files_of, in_parts, read_plain_texts, write_records
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward
+from spanbert_jax.training.job import Metrics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,6 +155,37 @@ class Classifying(Packed[L]):
     def decide(self, example: L, prediction: Classification, metadata: Metadata) -> str:
         return prediction.label or repr(prediction.score)
 
+    def breakdown(self, examples: Sequence[L], answers: list[str]) -> Metrics:
+        if not self.metadata["labels"]:
+            return {}
+        gold = [self.spelled(example, example.label or "") for example in examples]
+        correct = [a for a, b in zip(gold, answers, strict=True) if a == b]
+        return {"by_class": by_class(correct, answers, gold), "confusion": confusion(gold, answers)}
+
+    def spelled(self, example: L, label: str) -> str:
+        """As `decide` would have it."""
+        return known_label(label, self.metadata["labels"]) or label
+
+    @abc.abstractmethod
+    def shown(self, example: L) -> dict[str, str]:
+        """The input, for a reader."""
+
+    def compare(self, example: L, prediction: Classification) -> Iterator[Comparison]:
+        gold, answer = example.label, self.decide(example, prediction, self.metadata)
+        if prediction.label is None:
+            yield Comparison(
+                self.shown(example), gold and number_in(gold), float(answer), None, None
+            )
+            return
+        correct = None if gold is None else self.spelled(example, gold) == answer
+        yield Comparison(self.shown(example), gold, answer, prediction.score, correct)
+
+    def plain_examples(self, source: str) -> list[L] | None:
+        if not self._is_plain(source):
+            return None
+        texts = read_plain_texts(source, self.config.data, by_line=True)
+        return [self.from_text((text,), location) for location, text in texts]
+
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
         """Gives the label or the score of a text, or of a pair of texts.
 
@@ -166,8 +200,7 @@ class Classifying(Packed[L]):
         return shaped_like(texts, self.predictions_for(examples))
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        files = files_of(source, self.config.data)
-        if not files or split_half(source)[1] or not all(map(self._holds_lines, files)):
+        if not self._is_plain(source):
             super().predict_files(source, output, flags)
             return
         texts = functools.partial(read_plain_texts, source, self.config.data, by_line=True)
@@ -187,6 +220,10 @@ class Classifying(Packed[L]):
             "label2id": {label: index for index, label in enumerate(labels)},
             "problem_type": "single_label_classification" if labels[1:] else "regression",
         }
+
+    def _is_plain(self, source: str) -> bool:
+        files = files_of(source, self.config.data)
+        return bool(files) and not split_half(source)[1] and all(map(self._holds_lines, files))
 
     def _holds_lines(self, path: InputFile) -> bool:
         if path.format:

@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ def known_label(label: str, labels: Sequence[str]) -> str | None:
     if label in labels:
         return label
     return next((known for known in labels if same_label(known) == same_label(label)), None)
+
+
+def distinct_labels(labels: Iterable[str]) -> list[str]:
+    """In order, and each in one of its spellings."""
+    spellings = sorted(set(labels), reverse=True)
+    return sorted({same_label(label): label for label in spellings}.values())
 
 
 def same_label(label: str) -> str:
@@ -50,10 +56,11 @@ def as_number(text: str, location: str) -> float:
 
 def labels_in(cell: str) -> list[str]:
     """A cell holds one label, or a list as JSON, pandas or NumPy write it."""
-    if cell[:1] == "[" and cell[-1] == "]" and len(cell) <= _LONGEST_LIST:
-        if _NUMPY_LIST.fullmatch(cell):
+    if cell[:1] == "[" and cell[-1] == "]":
+        is_short = len(cell) <= _LONGEST_LIST
+        if is_short and _NUMPY_LIST.fullmatch(cell):
             return [item.strip("'") for item in re.findall(_ITEM, cell)]
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, ast.literal_eval)[: 1 + is_short]:
             with contextlib.suppress(
                 ValueError, SyntaxError, TypeError, RecursionError, MemoryError
             ):

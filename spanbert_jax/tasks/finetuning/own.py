@@ -27,6 +27,7 @@ from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.finetuning.examples import Example, match_answers
 from spanbert_jax.tasks.finetuning.files import DataFile, examples_in
 from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.side_by_side import Comparison
 from spanbert_jax.tasks.plain_text import write_json_lines
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
@@ -237,6 +238,11 @@ class OwnTask(Packed[OwnExample]):
         if self.own.best_metric not in metrics:
             raise UserError(f"best_metric must be one of the task's: {', '.join(metrics)}.")
         return {name: float(value) for name, value in metrics.items()}
+
+    def compare(self, example: OwnExample, prediction: Any) -> Iterator[Comparison]:
+        texts = {name: example.fields.get(name) for name in ("text", "text_pair")}
+        gold, answer = example.gold, self.decide(example, prediction, self.metadata)
+        yield Comparison(texts, gold, answer, None, None if gold is None else gold == answer)
 
     def write_answers(
         self, path: storage.Path, examples: Sequence[OwnExample], answers: list[Any]

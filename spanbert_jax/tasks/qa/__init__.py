@@ -13,4 +13,9 @@ class QaConfig:
     max_answer_length: int = key(30, least=1, adjustable=True)
 
 
-TASKS.add("qa", f"{__name__}.answering:QuestionAnswering", sections={"qa": QaConfig})
+TASKS.add(
+    "qa",
+    f"{__name__}.answering:QuestionAnswering",
+    sections={"qa": QaConfig},
+    flags={"top-k": {"type": int, "metavar": "N", "help": "write the N best answers"}},
+)

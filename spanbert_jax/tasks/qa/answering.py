@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,8 @@ from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.finetuning.examples import match_answers, some_of
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.side_by_side import Comparison
+from spanbert_jax.tasks.plain_text import in_parts, write_records
 from spanbert_jax.tasks.qa.decoding import Guess, best_threshold, guess, match_scores
 from spanbert_jax.tasks.qa.formats import FORMATS, Question, read_questions
 from spanbert_jax.tasks.qa.windows import answer_span, make_windows
@@ -58,12 +60,13 @@ class QuestionAnswering(Packed[Question]):
     def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata:
         return {"null_threshold": 0.0}
 
-    def answer(self, questions: Text, contexts: Text) -> Any:
+    def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
         """Finds each answer in a passage of any length.
 
         Args:
           questions: A string or a list.
           contexts: The passage of each question, or one for all.
+          top_k: Give a list of up to so many answers, best first, in place of each answer.
 
         Returns:
           An `Answer` for a string, and a list of them for a list.
@@ -73,7 +76,21 @@ class QuestionAnswering(Packed[Question]):
             for n, (question, context) in enumerate(paired(questions, contexts))
         ]
         threshold = self.metadata["null_threshold"]
-        return shaped_like(questions, [x.answer(threshold) for x in self.predictions_for(examples)])
+        found = [x.answers(threshold)[:top_k] for x in self._guesses(examples, top_k)]
+        return shaped_like(questions, found if top_k else [answers[0] for answers in found])
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        if (top_k := flags.get("top-k")) is None:
+            super().predict_files(source, output, flags)
+            return
+
+        def ranked(part: list[Question]) -> Iterator[dict[str, Any]]:
+            for example, each in zip(part, self._guesses(part, top_k), strict=True):
+                answers = map(vars, each.answers(self._threshold(example, self.metadata))[:top_k])
+                yield {"id": example.id, "question": example.question, "answers": list(answers)}
+
+        examples = self.read_one(source, "--input", labelled=False)
+        write_records(output, in_parts(ranked, examples, len(examples)), len(examples))
 
     def parse(self, file: DataFile) -> Iterable[Question]:
         return read_questions(file)
@@ -121,13 +138,13 @@ class QuestionAnswering(Packed[Question]):
         return normalisers.mean(axis=1) - right, rows["is_first"]
 
     def predictions(
-        self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[Question]
+        self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[Question], top_k: int = 1
     ) -> list[Guess]:
         windows = make_windows(examples, tokenizer, self.config)
         outputs = iter(forward([window.input for own in windows for window in own]))
         longest = self.config.qa.max_answer_length
         return [
-            guess(example.context, own, list(itertools.islice(outputs, len(own))), longest)
+            guess(example.context, own, list(itertools.islice(outputs, len(own))), longest, top_k)
             for example, own in zip(examples, windows, strict=True)
         ]
 
@@ -135,14 +152,22 @@ class QuestionAnswering(Packed[Question]):
         return float(np.mean([loss for each in predictions for loss in each.losses] or [0.0]))
 
     def decide(self, example: Question, prediction: Guess, metadata: Metadata) -> str:
-        threshold = metadata["null_threshold"] if example.may_be_unanswerable else None
-        return prediction.answer(threshold).text
+        return prediction.answer(self._threshold(example, metadata)).text
+
+    def compare(self, example: Question, prediction: Guess) -> Iterator[Comparison]:
+        gold, answer = example.answers, prediction.answer(self._threshold(example, self.metadata))
+        texts = {"question": example.question, "context": example.context}
+        correct = None if gold is None else bool(match_scores(answer.text, gold)[0])
+        yield Comparison(
+            texts, gold and list(dict.fromkeys(gold)), answer.text, answer.score, correct
+        )
 
     def tune(self, examples: Sequence[Question], predictions: list[Guess]) -> Metadata:
         if self.metadata["null_threshold"] is None or all(x.answers for x in examples):
             return {}
         gains = [
-            match_scores(each.best.text, x.answers or ())[1] - match_scores("", x.answers or ())[1]
+            match_scores(each.answer(None).text, x.answers or ())[1]
+            - match_scores("", x.answers or ())[1]
             for x, each in zip(examples, predictions, strict=True)
         ]
         return {"null_threshold": best_threshold([each.null_score for each in predictions], gains)}
@@ -173,3 +198,11 @@ class QuestionAnswering(Packed[Question]):
                 f"{path} must be one JSON object that maps each id to its answer's text."
             )
         return match_answers(path, by_id.items(), examples)
+
+    def _guesses(self, examples: Sequence[Question], top_k: int | None) -> list[Guess]:
+        if top_k is not None and not (isinstance(top_k, int | np.integer) and top_k >= 1):
+            raise UserError(f"top_k must be a whole number from 1, not {top_k!r}.")
+        return self.predictions(self.forward, self.model.tokenizer, examples, top_k or 1)
+
+    def _threshold(self, example: Question, metadata: Metadata) -> float | None:
+        return metadata["null_threshold"] if example.may_be_unanswerable else None

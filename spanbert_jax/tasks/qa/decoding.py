@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +25,18 @@ class Answer:
 
 
 class Guess(NamedTuple):
-    best: Answer
+    spans: list[Answer]  # Best first.
     none: Answer
     null_score: float  # The lowest [CLS] score of the windows, less the best span's.
     losses: list[float]  # Of each window, against its targets.
 
+    def answers(self, threshold: float | None) -> list[Answer]:
+        """The empty answer is among them only if it wins."""
+        is_unanswered = not self.spans or (threshold is not None and self.null_score > threshold)
+        return [self.none] * is_unanswered + self.spans
+
     def answer(self, threshold: float | None) -> Answer:
-        return self.none if threshold is not None and self.null_score > threshold else self.best
+        return self.answers(threshold)[0]
 
 
 def guess(
@@ -39,30 +44,46 @@ def guess(
     windows: Sequence[Window],
     outputs: Sequence[Float[np.ndarray, "tokens 2"]],
     max_answer_length: int,
+    top_k: int = 1,
 ) -> Guess:
-    best = none = Answer("", 0, 0, 0.0)
-    best_score, lowest_null, losses = -np.inf, np.inf, []
+    none, lowest_null, losses = Answer("", 0, 0, 0.0), np.inf, []
+    found: dict[tuple[int, int], tuple[float, float]] = {}  # Each span's score and log chance.
     for window, scores in zip(windows, outputs, strict=True):
         log_chances = log_softmax(scores)
         losses.append(-float(log_chances[np.array(window.input.targets), (0, 1)].mean()))
         if scores[0].sum() < lowest_null:
-            lowest_null, none = (
-                scores[0].sum(),
-                Answer("", 0, 0, float(np.exp(log_chances[0].sum()))),
-            )
+            lowest_null = scores[0].sum()
+            none = Answer("", 0, 0, float(np.exp(log_chances[0].sum())))
+        for span, edges, score in _best_spans(window, scores, max_answer_length, top_k):
+            if span not in found or score > found[span][0]:
+                found[span] = score, log_chances[window.passage][edges, (0, 1)].sum()
+    if not found:
+        return Guess([], none, 0.0, losses)
+    ranked = sorted(found.items(), key=lambda item: -item[1][0])[:top_k]
+    # All are measured in the best one's window, so that their order is that of their chances.
+    best_score, log_chance = ranked[0][1]
+    spans = [
+        Answer(context[start:end], start, end, float(np.exp(log_chance + (score - best_score))))
+        for (start, end), (score, _) in ranked
+    ]
+    return Guess(spans, none, float(lowest_null - best_score), losses)
 
-        starts, ends = scores[window.passage].T
-        padded = np.concatenate([ends, np.full(max_answer_length - 1, -np.inf, ends.dtype)])
-        spans = starts[:, None] + np.lib.stride_tricks.sliding_window_view(
-            padded, max_answer_length
-        )
-        first, extra = divmod(int(spans.argmax()), max_answer_length)
-        if spans[first, extra] > best_score:
-            best_score = spans[first, extra]
-            start, end = int(window.offsets[first, 0]), int(window.offsets[first + extra, 1])
-            chance = np.exp(log_chances[window.passage][(first, first + extra), (0, 1)].sum())
-            best = Answer(context[start:end], start, end, float(chance))
-    return Guess(best, none, float(lowest_null - best_score) if windows else 0.0, losses)
+
+def _best_spans(
+    window: Window, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
+) -> Iterator[tuple[tuple[int, int], tuple[int, int], float]]:
+    """Each one's characters, its first and last piece, and its score."""
+    starts, ends = scores[window.passage].T
+    padded = np.concatenate([ends, np.full(longest - 1, -np.inf, ends.dtype)])
+    totals = (starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, longest)).ravel()
+    seen: set[tuple[int, int]] = set()
+    for index in [totals.argmax()] if count == 1 else np.argsort(-totals, kind="stable"):
+        first, extra = divmod(int(index), longest)
+        if len(seen) == count or first + extra >= len(starts):
+            return
+        span = int(window.offsets[first, 0]), int(window.offsets[first + extra, 1])
+        seen.add(span)
+        yield span, (first, first + extra), totals[index]
 
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

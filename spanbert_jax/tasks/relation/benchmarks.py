@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.finetuning.counting import scores
 from spanbert_jax.tasks.finetuning.labels import known_label
 
 _ORGANIZATION = """alternate_names city_of_headquarters country_of_headquarters dissolved founded
@@ -85,22 +86,14 @@ def relation_metrics(
     pairs = list(zip(gold, predicted, strict=True))
     correct = collections.Counter(relation(a) for a, b in pairs if a == b and a not in negatives)
     table = {
-        name: _scores(correct[name], given[name], wanted[name]) for name in sorted(wanted | given)
+        name: scores(correct[name], given[name], wanted[name]) for name in sorted(wanted | given)
     }
 
-    overall = _scores(correct.total(), given.total(), wanted.total())
+    overall = scores(correct.total(), given.total(), wanted.total())
     if benchmark == "semeval" and wanted:
         overall = {key: statistics.mean(table[name][key] for name in wanted) for key in overall}
     return {
         **overall,
         "accuracy": 100 * statistics.fmean(a == b for a, b in pairs),
-        "by_relation": {name: {**scores, "gold": wanted[name]} for name, scores in table.items()},
-    }
-
-
-def _scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
-    return {
-        "f1": 200 * correct / max(predicted + gold, 1),
-        "precision": 100 * correct / max(predicted, 1),
-        "recall": 100 * correct / max(gold, 1),
+        "by_relation": {name: {**own, "gold": wanted[name]} for name, own in table.items()},
     }

@@ -117,6 +117,10 @@ class RelationExtraction(Classifying[Statement]):
             )
         return inputs
 
+    def shown(self, example: Statement) -> dict[str, str]:
+        text, roles = example.text, {"subject": example.subject, "object": example.object}
+        return {"text": text, **{role: text[x.start : x.end] for role, x in roles.items()}}
+
     def main_metric(self) -> str:
         return "f1"
 

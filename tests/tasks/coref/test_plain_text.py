@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from spanbert_jax.tasks.coref.documents import Mention
-from spanbert_jax.tasks.coref.plain_text import as_document
+from spanbert_jax.tasks.coref.documents import Mention, as_document
 from spanbert_jax.tasks.coref.resolution import Resolution
 
 

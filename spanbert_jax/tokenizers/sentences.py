@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
-from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tokenizers.words import stands_alone
 
 _TITLES = "Mr|Mrs|Ms|Mme|Mlle|Dr|St|Prof|Rev|Gen|Col|Capt|Lt|Sen|Rep|Gov|Jr|Mt|Inc|Corp|Co|Ltd|vs"
@@ -21,8 +21,14 @@ _BLANK_LINE = re.compile(r"\n\s*\n")
 _STOPS, _CLOSERS = set(".!?…。！？"), set("\"'”’)]」』）")
 
 
-def as_document(text: str, location: str) -> tuple[Document, list[tuple[int, int]]]:
-    """Also returns the characters of each word."""
+class Words(NamedTuple):
+    words: list[str]
+    offsets: list[tuple[int, int]]
+    spaces: list[bool]  # Whether each has one before it.
+    sentence_starts: list[int]
+
+
+def find_words(text: str) -> Words:
     stand_in = text.translate({ord(character): _stand_in(character) for character in set(text)})
     offsets = [word.span() for word in _WORD.finditer(stand_in)]
     words = [text[start:end] for start, end in offsets]
@@ -33,9 +39,7 @@ def as_document(text: str, location: str) -> tuple[Document, list[tuple[int, int
     }
     starts = find_sentence_starts(words, paragraph_starts)
     spaces = [start > 0 and text[start - 1].isspace() for start, _ in offsets]
-    return Document(
-        id=location, location=location, words=words, sentence_starts=starts, spaces=spaces
-    ), offsets
+    return Words(words, offsets, spaces, starts)
 
 
 def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> list[int]:

@@ -1,0 +1,121 @@
+"""Cuts documents into inputs. A candidate is any run of whole words up to a length in pieces."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from spanbert_jax.data.windows import Window, windows_over
+from spanbert_jax.tasks.entities.documents import Document, Edges, Span
+from spanbert_jax.tasks.finetuning.labels import known_label
+from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.sentences import find_words
+from spanbert_jax.tokenizers.spacing import pieces_of_words
+
+NO_CANDIDATE, NO_ENTITY = -1, 0  # The classes of the types follow.
+Classes = Int[np.ndarray, "tokens widths"]  # Of the span that starts at a token, by its length.
+
+
+class Pieces(NamedTuple):
+    """Of a document."""
+
+    ids: Ids
+    starts: Ids  # In characters, for the first piece of a word. -1 for the others.
+    ends: Ids  # Likewise, for the last.
+    cuts: list[int]  # The edges of the parts that are encoded apart.
+
+    def windows(self, room: int, reach: int) -> Iterator[Window]:
+        for start, stop in itertools.pairwise(self.cuts):
+            for window in windows_over(stop - start, room, reach):
+                yield Window(*(slice(x.start + start, x.stop + start) for x in window))
+
+    def place(self, spans: Sequence[Span]) -> list[Edges | None]:
+        """Each span's first and last piece, or None if it is off a word's edge."""
+        firsts, lasts = (dict(zip(x.tolist(), itertools.count())) for x in (self.starts, self.ends))
+        return [
+            (firsts[x.start], lasts[x.end]) if x.start in firsts and x.end in lasts else None
+            for x in spans
+        ]
+
+
+def pieces_of(
+    documents: Sequence[Document], tokenizer: Tokenizer, by_sentence: bool
+) -> list[Pieces]:
+    """Text that came as words keeps its sentences. Other text is cut into them if `by_sentence`."""
+    words: list[str] = []
+    spaces, firsts, parsed = [], [], []
+    for document in documents:
+        text, edges, cuts = document.text, document.words, [0]
+        if edges is None:
+            _, edges, _, sentences = find_words(text)
+            cuts = sentences if by_sentence else cuts
+        cuts = cuts if edges else []
+        firsts += [len(words) + cut for cut in cuts]
+        words += [text[start:end] for start, end in edges]
+        spaces += [text[start - 1 : start].isspace() for start, _ in edges]
+        parsed.append((np.array(edges, np.int32).reshape(-1, 2), cuts))
+    for first in firsts:
+        spaces[first] = False
+    encoded, results = iter(pieces_of_words(words, spaces, tokenizer, firsts)), []
+    for offsets, cuts in parsed:
+        own = list(itertools.islice(encoded, len(offsets)))
+        bounds = np.cumsum([0, *map(len, own)])
+        starts, ends = np.full((2, bounds[-1]), -1, np.int32)
+        starts[bounds[:-1]], ends[bounds[1:] - 1] = offsets.T
+        ids = np.fromiter(itertools.chain.from_iterable(own), np.int32)
+        results.append(Pieces(ids, starts, ends, bounds[[*cuts, -1]].tolist()))
+    return results
+
+
+class Labeller:
+    """Gives each candidate its class, and notes the entities that cannot be candidates."""
+
+    def __init__(self, labels: Sequence[str], widths: int) -> None:
+        self._labels, self._widths = labels, widths
+        self._missed: dict[str, list[str]] = collections.defaultdict(list)
+
+    def classes(self, document: Document, pieces: Pieces) -> Classes:
+        """A row for each piece of the document."""
+        count = len(pieces.ids)
+        lasts = np.arange(count)[:, None] + np.arange(self._widths)
+        limits = np.repeat(pieces.cuts[1:], np.diff(pieces.cuts))[:, None]
+        closes = pieces.ends[np.minimum(lasts, count - 1)] >= 0
+        is_candidate = (pieces.starts >= 0)[:, None] & closes & (lasts < limits)
+        classes = np.where(is_candidate, np.int16(NO_ENTITY), np.int16(NO_CANDIDATE))
+        spans = document.spans or ()
+        for span, place in zip(spans, pieces.place(spans) if spans else (), strict=True):
+            label = known_label(span.label, self._labels)
+            first, width = (place[0], place[1] - place[0]) if place else (0, 0)
+            if span.gaps:
+                continue  # The reader has reported it.
+            if place is None:
+                reason = "is off a word's edge"
+            elif width >= self._widths:
+                reason = f"is longer than entities.max_span_length ({self._widths} pieces)"
+            elif label is None:
+                reason = "is of a type that the model does not have"
+            elif classes[first, width] == NO_CANDIDATE:
+                reason = "crosses the end of a sentence"
+            elif classes[first, width] != NO_ENTITY:
+                reason = "has a second type"
+            else:
+                classes[first, width] = 1 + self._labels.index(label)
+                continue
+            shown = document.text[span.start : span.end][:40]
+            self._missed[reason].append(f"{document.location}: {shown!r}")
+        return classes
+
+    def warnings(self) -> Iterator[str]:
+        for reason, (first, *others) in self._missed.items():
+            yield f"{first} {reason} ({1 + len(others):,} in all), so it counts against recall."
+
+
+def in_window(classes: Classes, window: Window) -> Classes:
+    """A row for each token of the window's input, in which only its own pieces start a span."""
+    size = window.pieces.stop - window.pieces.start + 2
+    own = np.full((size, classes.shape[1]), NO_CANDIDATE, classes.dtype)
+    own[window.own_tokens] = classes[window.own]
+    return own

@@ -1,0 +1,1 @@
+"""Each module reads a format into documents, and writes documents back with other spans."""

@@ -1,0 +1,38 @@
+"""What `tag` returns."""
+
+import dataclasses
+import zlib
+
+from spanbert_jax.tasks import page
+from spanbert_jax.tasks.entities.documents import Found, outer_first
+
+
+@dataclasses.dataclass(frozen=True)
+class Entity:
+    """`text` is the characters from `start` to `end`, and `score` the probability of `label`."""
+
+    text: str
+    start: int
+    end: int
+    label: str
+    score: float
+
+
+class Entities(list[Entity]):
+    """A text's entities from left to right, the outer before the inner."""
+
+    def __init__(self, text: str, found: Found) -> None:
+        spans, self.text = outer_first(found), text
+        super().__init__(Entity(text[x.start : x.end], *x[:3], found[x] or 0.0) for x in spans)
+
+    def html(self) -> str:
+        """A self-contained page with the entities coloured by type."""
+        return page.whole_page("Entities", {"": self._repr_html_()})
+
+    def _repr_html_(self) -> str:
+        # By its name, a type has the same colour in every text.
+        marks = (
+            page.Mark(x.start, x.end, zlib.crc32(x.label.encode()), x.label, f"{x.score:.0%}")
+            for x in self
+        )
+        return page.marked(self.text, marks, "entities", "label")

@@ -1,0 +1,77 @@
+"""Shows a text with marked spans as HTML, with nothing to fetch."""
+
+import os
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import Any, NamedTuple
+
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.plain_text import checked_output
+
+_GOLDEN_ANGLE = 137.5  # Keeps the hues of neighbouring numbers far apart.
+# The last two classes keep a notebook from reading dollar signs as mathematics.
+_BLOCK = """<style>
+.spans{{white-space:pre-wrap;overflow-wrap:anywhere;max-width:48em;padding:1em;color:#111;
+background:#fff;font:16px/2 Georgia,serif}}
+.spans mark{{color:inherit;background:hsl(var(--hue) 85% 87%);border-radius:.25em;padding:.1em .2em;
+border:1px solid hsl(var(--hue) 50% 55%)}}
+.{kind} mark::after{{content:attr(data-{note});font:.6em sans-serif;vertical-align:sub;
+margin-left:.2em}}
+.spans u{{text-decoration:underline dotted #777}}
+</style>
+<div class="spans {kind} tex2jax_ignore mathjax_ignore">{text}</div>"""
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{}</title>
+{}
+"""
+
+
+class Mark(NamedTuple):
+    start: int
+    end: int
+    colour: int | None = None  # Any number. None underlines.
+    note: str = ""  # Shown after the span.
+    tooltip: str = ""
+
+
+def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
+    """The marks must nest. `kind` is the block's class, and `note` names their data attribute."""
+    tags = []
+    for mark in marks:
+        opening, closing = "<u>", "</u>"
+        if mark.colour is not None:
+            style, closing = f"--hue:{round(mark.colour * _GOLDEN_ANGLE) % 360}", "</mark>"
+            shown, tooltip = escape(mark.note), escape(mark.tooltip)
+            opening = f'<mark style="{style}" data-{note}="{shown}" title="{tooltip}">'
+        # At one place: inner marks close, then outer ones, then outer ones open.
+        tags += [(mark.start, 1, -mark.end, opening), (mark.end, 0, -mark.start, closing)]
+    parts, done = [], 0
+    for offset, *_, tag in sorted(tags):
+        parts += [escape(text[done:offset]), str(tag)]
+        done = offset
+    return _BLOCK.format(text="".join(parts) + escape(text[done:]), kind=kind, note=note)
+
+
+def whole_page(title: str, blocks: Mapping[str, str]) -> str:
+    """Takes the results of `marked` by their texts' locations. Several get a heading each."""
+    parts = (
+        f"<h2>{escape(os.path.basename(name))}</h2>\n" * (len(blocks) > 1) + block
+        for name, block in blocks.items()
+    )
+    return _PAGE.format(title, "\n".join(parts))
+
+
+def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> storage.Path | None:
+    page = checked_output(flags["html"], "--html", source) if "html" in flags else None
+    if page == output:
+        raise UserError("--html and --output name the same file. Name two.")
+    return page
+
+
+def write_page(path: storage.Path, title: str, blocks: Mapping[str, str]) -> None:
+    storage.write_bytes(path, whole_page(title, blocks).encode())
+    log.info(f"Wrote {path}")

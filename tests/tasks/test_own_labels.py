@@ -1,0 +1,133 @@
+"""finetune/classification: sets of labels, class weights, and looking at errors."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+import spanbert_jax
+from spanbert_jax import UserError
+from spanbert_jax.config.files import read_config
+from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.classification.cells import LabelSet, members
+from tests.harness import finetune_command, printed
+from tests.toy_tasks import write_label_sets
+
+SETS = [["a", "b"], ["a"], [], ["b"]]
+
+
+def learnt(path, content, changes=None):
+    path.write_text(content)
+    settings = {f"classification.{key}": value for key, value in (changes or {}).items()}
+    task = new_task(read_config("finetune/classification", settings))
+    examples = task.read_one(str(path), "data.train", labelled=True)
+    task.learn(examples, None)
+    return task, examples
+
+
+def table(header, *cells):
+    return "".join(f"text {n}\t{x}\n" for n, x in enumerate(cells)).join([f"text\t{header}\n", ""])
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "expected"),
+    [
+        (table("labels", *SETS), {}, SETS),
+        (table("tags", "b|a", "a", "", "b"), {}, SETS),
+        (table("tags", "b, a", "a", "", "b"), {}, SETS),
+        (table("tags", "b a", "a", "", "b"), {"separator": " "}, SETS),
+        (table("a\tb", "1\t1", "1\t0", "0\t0", "0\t1"), {"label_column": "a,b"}, SETS),
+        (table("labels", [1, 1], [1, 0], [0, 0]), {}, [["0", "1"], ["0"], []]),
+        (table("labels", "0,2", "1"), {"multi_label": True}, [["0", "2"], ["1"]]),
+    ],
+)
+def test_ways_to_write_sets(content, changes, expected, tmp_path):
+    task, examples = learnt(tmp_path / "a.tsv", content, changes)
+    assert task.metadata["multi_label"]
+    assert task.metadata["labels"] == sorted({x for own in expected for x in own})
+    assert [members(x.label) for x in examples] == expected
+
+
+@pytest.mark.parametrize("cells", [("fine, maybe", "bad"), (["a"], ["b"]), ([1, 0], [0, 1])])
+def test_one_label_each_is_no_set(cells, tmp_path):
+    task, _ = learnt(tmp_path / "a.tsv", table("label", *cells))
+    assert (task.metadata["multi_label"], len(task.metadata["labels"])) == (False, 2)
+    assert task.main_metric() == "macro_f1"
+
+
+@pytest.mark.parametrize(
+    ("cells", "changes", "message"),
+    [
+        (("0,2", "1"), {}, "classification.multi_label=true"),
+        (SETS, {"multi_label": False}, "line 2: several labels"),
+        ("ab", {"class_weights": "c:2"}, "class_weights has 'c:2'"),
+        ("ab", {"label_column": "kind"}, "--config.classification.label_column"),
+    ],
+)
+def test_what_is_unclear_is_refused(cells, changes, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        learnt(tmp_path / "a.tsv", table("label", *cells), changes)
+
+
+@pytest.mark.parametrize(
+    ("cells", "setting", "targets", "expected"),
+    [
+        ("aaab", "balanced", [[0], [1]], [2 / 3, 2]),
+        ("aaab", "B:5", [[0], [1]], [1, 5]),
+        ([["a", "b"], "a", "a", []], "balanced", [[1, 0], [0, 1]], [(1 / 3 + 1) / 2, (1 + 3) / 2]),
+    ],
+)
+def test_class_weights_scale_the_loss(cells, setting, targets, expected, tmp_path):
+    task, _ = learnt(tmp_path / "a.tsv", table("label", *cells), {"class_weights": setting})
+    rows = {"targets": np.array([targets], np.float32), "is_first": None}
+    losses, _ = task.losses(np.zeros((1, 2, 2), np.float32), rows)
+    assert losses[0] / np.log(2) == pytest.approx(np.array(expected))
+
+
+def test_figures_equal_scikit_learns(tmp_path):
+    gold, given = np.random.default_rng(0).random((2, 60, 4)) < 0.4
+    task, examples = learnt(tmp_path / "a.tsv", table("labels", *gold.astype(int).tolist()))
+    answers = [LabelSet.of(map(str, np.flatnonzero(own))) for own in given]
+    assert task.metrics(examples, answers) == pytest.approx(
+        {f"{x}_f1": 100 * reference.f1_score(gold, given, average=x) for x in ("macro", "micro")}
+        | {"accuracy": 100 * reference.accuracy_score(gold, given)}
+    )
+    gold, given = np.random.default_rng(0).choice(list("abc"), (2, 60)).tolist()
+    task, examples = learnt(tmp_path / "a.tsv", table("label", *gold))
+    rows, counts = (x.values() for x in task.breakdown(examples, given).values())
+    assert [[*x.values()] for x in counts] == reference.confusion_matrix(gold, given).tolist()
+    found = [[x["precision"] / 100, x["recall"] / 100, x["f1"] / 100, x["gold"]] for x in rows]
+    np.testing.assert_allclose(
+        np.transpose(found), reference.precision_recall_fscore_support(gold, given)
+    )
+
+
+def test_sets_are_learnt_predicted_scored_and_exported(pretrained, tmp_path, capsys):
+    train, valid = (write_label_sets(tmp_path / f"{n}.jsonl", n, n) for n in (400, 40))
+    run, export, output = tmp_path / "run", tmp_path / "export", tmp_path / "out.csv"
+    command = finetune_command(
+        "classification", pretrained, train, run, {"data.valid": valid, "train.steps": 300}
+    )
+    assert printed(capsys, *command)["macro_f1"] > 95
+    evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={valid}")
+    assert list(evaluated["by_class"]) == ["IF", "NOT", "WITH"]
+    predict = "predict", f"--model={run}", f"--input={valid}", f"--output={output}"
+    printed(capsys, *predict)
+    assert output.read_text().startswith("index,prediction\n")
+    files = f"--gold={valid}", f"--predictions={output}"
+    assert printed(capsys, "score", "--task=classification", *files).items() <= evaluated.items()
+    printed(capsys, *predict, "--side-by-side")
+    rows = list(csv.DictReader(output.read_text().splitlines()))
+    assert [json.loads(x["gold"]) for x in rows] == [
+        sorted(json.loads(line)["labels"]) for line in valid.read_text().splitlines()
+    ]
+    assert 100 * np.mean([x["correct"] == "true" for x in rows]) == evaluated["accuracy"]
+
+    printed(capsys, "export", f"--model={run}", f"--output={export}")
+    theirs = json.loads((export / "config.json").read_text())
+    del theirs["spanbert_jax"]  # Which leaves it as transformers would have saved it.
+    (export / "config.json").write_text(json.dumps(theirs))
+    both, none = spanbert_jax.load(export).classify(["the name not with", "the name of"])
+    assert (sorted(both.labels), none.labels) == (["NOT", "WITH"], [])
