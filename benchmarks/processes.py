@@ -1,8 +1,11 @@
 """Runs one measurement in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +24,18 @@ def measure_apart(
 def peak_memory() -> int:
     """This process's peak resident bytes. `getrusage` would include its parent's (Linux only)."""
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def seconds_for(*words: str) -> float:
+    """A module's whole process by the wall clock, with an empty compilation cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        started = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-m", *words],
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            sys.exit(done.stderr)
+        return time.perf_counter() - started

@@ -8,13 +8,12 @@ empty cache) and saving included. Fine-tuning is one epoch, followed by predicti
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
+
+from benchmarks.processes import seconds_for
 
 LENGTH, STRIDE, BATCH, RATE, LONGEST_ANSWER = 384, 128, 32, 5e-4, 30
 
@@ -106,20 +105,6 @@ def run_peer(options: argparse.Namespace) -> None:
     (folder / "predictions.json").write_text(
         json.dumps(peer_predict(model, tokenizer, options.dev))
     )
-
-
-def seconds_for(*words: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        started = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-m", *words],
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            sys.exit(done.stderr)
-        return time.perf_counter() - started
 
 
 def main() -> None:

@@ -34,7 +34,12 @@ from spanbert_jax.training.workdir import Workdir
 
 Curve = list[tuple[int, float]]
 
-SHORT = {"train.steps": 250, "train.valid_every": 250}
+SHORT = {"train.steps": 200, "train.valid_every": 200}
+PUBLISHED_ATTENTION = {
+    "modernbert.window": 64,
+    "modernbert.local_theta": 10_000.0,
+    "modernbert.global_theta": 160_000.0,
+}
 PAPER = {"data.vocab_size": 8000, "train.batch_size": 32, "train.warmup_steps": 300}
 OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "paper": ("tiny", PAPER | {"train.steps": 5000, "train.valid_every": 500}),
@@ -45,13 +50,13 @@ OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "bert": ("modern:tiny", SHORT | {"model.architecture": "bert", "model.max_positions": 128}),
     "rate_15": ("modern:tiny", SHORT | {"masking.rate": 0.15}),
     "no_unigram_start": ("modern:tiny", SHORT | {"objective.unigram_start": False}),
-    "linear": ("modern:tiny", SHORT | {"train.schedule": "linear"}),
+    "wide_window": ("modern:tiny", SHORT | PUBLISHED_ATTENTION),
     "dropout": ("modern:tiny", SHORT | {"model.dropout": 0.1, "model.attention_dropout": 0.1}),
 }
 # transformers, with the rest of the modern recipe's settings. The rates bracket its best.
 PEERS = {
-    f"transformers_{rate}": ("modern:tiny", {"train.steps": 700, "train.learning_rate": rate})
-    for rate in (1e-3, 3e-3, 6e-3)
+    f"transformers_{rate}": ("modern:tiny", {"train.steps": 600, "train.learning_rate": rate})
+    for rate in (1.5e-3, 4e-3, 1e-2)
 }
 RUNS = OURS | PEERS
 _ROUNDS, _STEPS_A_ROUND = 3, 5

@@ -27,6 +27,9 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ALLOWED = {
     "__init__.py": {"bert", "pretrain"},  # Where the public names live.
     "data/tfds.py": {"glue"},
+    "data/phrases.py": {"entities"},  # spaCy's, for masking.
+    "masking/schemes.py": {"entities"},
+    "tasks/finetuning/classifier.py": {"classification"},  # transformers' problem types.
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
     "sweep/grid.py": {"pretrain"},

@@ -83,13 +83,14 @@ def write_entities(path, count, seed):
     """A number is a NUMBER. With "not" before it, it also lies within a DENIAL."""
     rng, lines = random.Random(seed), []
     for _ in range(count):
-        before, number = f"{filler(rng)} ", str(rng.randint(0, 3))
-        denial = "not " * rng.randint(0, 1)
-        end = len(before + denial + number)
-        spans = [[end - 1, end, "NUMBER"]] + [[len(before), end, "DENIAL"]] * bool(denial)
-        lines.append(
-            json.dumps({"text": f"{before}{denial}{number} {filler(rng)}", "label": spans})
-        )
+        text, spans = filler(rng), []
+        for _ in range(rng.randint(1, 6)):
+            start, denial = len(text) + 1, "not " * rng.randint(0, 1)
+            text += f" {denial}{rng.randint(0, 3)}"
+            end = len(text)
+            spans += [[end - 1, end, "NUMBER"]] + [[start, end, "DENIAL"]] * bool(denial)
+            text += f" {filler(rng)}"
+        lines.append(json.dumps({"text": text, "label": spans}))
     path.write_text("\n".join(lines))
     return path
 

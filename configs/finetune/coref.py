@@ -1,6 +1,7 @@
-"""Coreference, with the paper's recipes: coref.py:base (the default) and coref.py:large.
+"""Coreference. coref.py:fast and coref.py:accurate name their encoders, and train on a laptop.
 
-coref.py:small names its own encoder, and trains on a laptop.
+coref.py:base (the default) and coref.py:large are the paper's recipes, and coref.py:small is its
+model on BERT-tiny.
 """
 
 from ml_collections import ConfigDict
@@ -8,18 +9,33 @@ from ml_collections import ConfigDict
 from spanbert_jax import UserError, load_config
 
 # Pieces in a segment, the encoder's rate and the head's.
-RECIPES = {"base": (384, 2e-5, 1e-4), "large": (512, 1e-5, 3e-4), "small": (256, 4e-4, 1.5e-3)}
+RANKING = {"base": (384, 2e-5, 1e-4), "large": (512, 1e-5, 3e-4), "small": (256, 4e-4, 1.5e-3)}
+# The encoder, the linker's width, and epochs.
+LINKING = {
+    "fast": ("FacebookAI/roberta-base", 192, 10),
+    "accurate": ("FacebookAI/roberta-large", 256, 12),
+}
 
 
 def get_config(size: str = "base") -> ConfigDict:
-    if size not in RECIPES:
-        raise UserError(f"There is no recipe {size!r}. Choose one of {', '.join(RECIPES)}.")
+    if size not in LINKING | RANKING:
+        raise UserError(
+            f"There is no recipe {size!r}. Choose one of {', '.join(LINKING | RANKING)}."
+        )
     config = load_config("finetune/qa")  # The optimiser is the same for every task.
     config.task = "coref"
     train = config.train
-    config.data.max_length, train.learning_rate, train.head_learning_rate = RECIPES[size]
     train.batch_size = 1
     train.microbatch_size = 1
+    if size in LINKING:
+        config.init_from, config.linking.size, train.epochs = LINKING[size]
+        config.coref.method, config.coref.max_span_length = "linking", 24
+        config.coref.dropout, config.data.max_length = 0.2, 512
+        train.freeze_encoder, train.learning_rate, train.warmup_share = True, 1.5e-3, 0.05
+        train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 320
+        config.checkpoint.keep = 1
+        return config
+    config.data.max_length, train.learning_rate, train.head_learning_rate = RANKING[size]
     train.epochs = 20
     if size == "small":
         config.init_from = "google/bert_uncased_L-2_H-128_A-2"

@@ -21,7 +21,9 @@ _KEPT = "kept"
 
 
 class BaseEncoder(nnx.Module):
-    """Token ids in, one vector per token out. An architecture adds its layers and `encode`."""
+    """Token ids in, one vector per token out. An architecture adds `layers` and `embed`."""
+
+    layers: Any  # One module with stacked weights. Each layer is also told its index.
 
     def __init__(
         self, config: ModelConfig, vocab_size: int, execution: Execution, rngs: nnx.Rngs
@@ -54,22 +56,41 @@ class BaseEncoder(nnx.Module):
                 f"{self.config.max_positions} positions."
             )
         segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
-        return self.execution.shard_rows(self.encode(tokens, segments, token_types, dropout_keys))
+        x, context = self.embed(tokens, segments, token_types, fork(dropout_keys, 0))
+        x = self._run_layers(x, fork(dropout_keys, 1), context)
+        return self.execution.shard_rows(self.finish(x))
 
-    def encode(
+    def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
-    ) -> Hidden:
+    ) -> tuple[Hidden, tuple[Any, ...]]:
+        """The first layer's input, and what every layer takes beside it."""
         raise TypeError("Each architecture's encoder defines this.")
 
-    def run_layers(self, layers: Any, x: Hidden, keys: DropoutKeys, *context: Any) -> Hidden:
-        """`layers` is one module with stacked weights. Each is also told its index."""
-        structure, weights = nnx.split(layers)
+    def finish(self, x: Hidden) -> Hidden:
+        """What follows the last layer."""
+        return x
+
+    def every_layer(
+        self, tokens: Ids, segment_ids: Ids
+    ) -> Float[Array, "layers batch length hidden"]:
+        """Each layer's output, without dropout."""
+        x, context = self.embed(tokens, segment_ids, None, None)
+        step, numbered = self._layer_step(None, context)
+        return jax.lax.scan(lambda x, layer: (step(x, layer)[0],) * 2, x, numbered)[1]
+
+    def _layer_step(self, keys: DropoutKeys, context: tuple[Any, ...]) -> tuple[Any, Any]:
+        """The body of a scan over the layers, and what it scans."""
+        structure, weights = nnx.split(self.layers)
         numbered = (jnp.arange(len(jax.tree.leaves(weights)[0])), weights)
 
         def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
             index, layer_weights = layer
             return nnx.merge(structure, layer_weights)(x, index, fork(keys, index), *context), None
 
+        return run_layer, numbered
+
+    def _run_layers(self, x: Hidden, keys: DropoutKeys, context: tuple[Any, ...]) -> Hidden:
+        run_layer, numbered = self._layer_step(keys, context)
         body = run_layer
         if self.execution.remat:
             body = jax.checkpoint(run_layer)

@@ -18,6 +18,15 @@ _WORD = re.compile(
 )
 _SOFT_HYPHEN_AND_SKIN_TONES = "\xad\U0001f3fb\U0001f3fc\U0001f3fd\U0001f3fe\U0001f3ff"
 _BLANK_LINE = re.compile(r"\n\s*\n")
+_INITIAL = re.compile(r"(?:[A-Z]\.)+")
+# No surname is spelt like these, so after an initial they begin a sentence.
+_OPENERS = set(
+    re.findall(
+        r"\w+",
+        "I You He She It We They My Your His Her Its Our Their The This That These Those There "
+        "A But And When Then Now In On At As If After What How Why Yet",
+    )
+)
 _STOPS, _CLOSERS = set(".!?…。！？"), set("\"'”’)]」』）")
 
 
@@ -26,6 +35,7 @@ class Words(NamedTuple):
     offsets: list[tuple[int, int]]
     spaces: list[bool]  # Whether each has one before it.
     sentence_starts: list[int]
+    paragraph_starts: frozenset[int]  # After a blank line.
 
 
 def find_words(text: str) -> Words:
@@ -37,9 +47,14 @@ def find_words(text: str) -> Words:
         for index in range(1, len(words))
         if _BLANK_LINE.search(text, offsets[index - 1][1], offsets[index][0])
     }
-    starts = find_sentence_starts(words, paragraph_starts)
     spaces = [start > 0 and text[start - 1].isspace() for start, _ in offsets]
-    return Words(words, offsets, spaces, starts)
+    after_initials = {
+        index
+        for index in range(1, len(words))
+        if words[index] in _OPENERS and _INITIAL.fullmatch(words[index - 1])
+    }
+    starts = find_sentence_starts(words, paragraph_starts | after_initials)
+    return Words(words, offsets, spaces, starts, frozenset(paragraph_starts))
 
 
 def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> list[int]:

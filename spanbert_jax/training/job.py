@@ -68,6 +68,8 @@ class Job:
     epoch_size: int  # In the unit of `train.batch_size`.
     batches: Callable[[Any, range], Iterator[Batch]]  # Updates are counted from 0.
     validate: Callable[[Any, Params], Metrics]
+    # Is shown the weights at each start, before `batches` and `validate` are called.
+    begin: Callable[[Any, Params], None] = lambda trainer, params: None
     # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.

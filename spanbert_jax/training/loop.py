@@ -44,6 +44,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
         state = checkpoints.restore(trainer.abstract_state) or _start(trainer, given)
         step = int(state.step)
+        job.begin(trainer, state.params)
         if step:
             log.info(f"Resuming from step {step:,} of {last_step:,}.")
         elif config.train.best_metric:

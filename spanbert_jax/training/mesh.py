@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -51,6 +52,16 @@ def local_mesh() -> Mesh:
     return build_mesh(MeshConfig(), jax.local_devices())
 
 
+def one_device() -> Mesh:
+    return build_mesh(MeshConfig(), jax.local_devices()[:1])
+
+
+def gathered(arrays: Any, mesh: Mesh) -> Any:
+    """Whole copies of sharded arrays, in every host's own memory."""
+    whole = jax.jit(_unchanged, out_shardings=replicated(mesh))(arrays)
+    return jax.tree.map(lambda x: np.array(x.addressable_data(0)), whole)
+
+
 def check_batch_divides(batch_size: int, mesh: Mesh) -> None:
     if batch_size % mesh.size:
         raise UserError(
@@ -75,3 +86,7 @@ def weight_sharding(mesh: Mesh, shape: tuple[int, ...]) -> NamedSharding:
         return replicated(mesh)
     longest = max(axes, key=lambda axis: shape[axis])
     return NamedSharding(mesh, PartitionSpec(*[None] * longest, "fsdp"))
+
+
+def _unchanged(arrays: Any) -> Any:
+    return arrays

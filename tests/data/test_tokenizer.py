@@ -15,7 +15,7 @@ from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.coref.documents import Document
-from spanbert_jax.tasks.coref.segments import segmented
+from spanbert_jax.tasks.coref.ranking.segments import segmented
 from spanbert_jax.tasks.relation.formats import _from_words
 from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer

@@ -7,8 +7,8 @@ import jax
 import pytest
 from jax.sharding import SingleDeviceSharding
 
+from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
 from spanbert_jax.tasks.coref.resolver import Coreference
-from spanbert_jax.tasks.coref.segments import Shape, fill_row
 from spanbert_jax.tasks.finetuning.base import FinetuningObjective
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning

@@ -3,6 +3,7 @@
 import csv
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -81,8 +82,8 @@ def test_what_is_unclear_is_refused(cells, changes, message, tmp_path):
 )
 def test_class_weights_scale_the_loss(cells, setting, targets, expected, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells), {"class_weights": setting})
-    rows = {"targets": np.array([targets], np.float32), "is_first": None}
-    losses, _ = task.losses(np.zeros((1, 2, 2), np.float32), rows)
+    rows = {"targets": jnp.array([targets], float), "is_first": None}
+    losses, _ = task.losses(jnp.zeros((1, 2, 2)), rows)
     assert losses[0] / np.log(2) == pytest.approx(np.array(expected))
 
 
@@ -108,7 +109,11 @@ def test_sets_are_learnt_predicted_scored_and_exported(pretrained, tmp_path, cap
     train, valid = (write_label_sets(tmp_path / f"{n}.jsonl", n, n) for n in (400, 40))
     run, export, output = tmp_path / "run", tmp_path / "export", tmp_path / "out.csv"
     command = finetune_command(
-        "classification", pretrained, train, run, {"data.valid": valid, "train.steps": 300}
+        "classification",
+        pretrained,
+        train,
+        run,
+        {"data.valid": valid, "train.steps": 300, "train.learning_rate": 1e-2},
     )
     assert printed(capsys, *command)["macro_f1"] > 95
     evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={valid}")

@@ -84,7 +84,8 @@ def test_validation_and_evaluate_are_at_the_papers_rate(tmp_path, capsys):
     assert paper["targets"] == pytest.approx(trained["targets"] / 2, rel=0.1)
     # Random replacements follow the counts of other text, which moves the loss a little.
     assert results["mlm_loss"] == pytest.approx(paper["mlm_loss"], abs=2e-3)
-    assert abs(results["mlm_loss"] - trained["mlm_loss"]) > 4e-3
+    gaps = [sum(abs(results[k] - x[k]) for k in ("mlm_loss", "sbo_loss")) for x in (paper, trained)]
+    assert gaps[0] < gaps[1] / 2
     flags = [x for x in train_command(tmp_path, changes) if x.startswith("--config")]
     entropy = printed(capsys, "prepare", *flags)["unigram_entropy"]
     assert logged(tmp_path / "run")[0]["mlm_loss"] == pytest.approx(entropy, abs=0.3)

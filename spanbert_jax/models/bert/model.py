@@ -99,17 +99,16 @@ class Encoder(BaseEncoder):
             functools.partial(EncoderLayer, config, execution), config.num_layers, rngs
         )
 
-    def encode(
+    def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
-    ) -> Hidden:
+    ) -> tuple[Hidden, tuple[Any, ...]]:
         positions = self.first_position + positions_in_segments(segment_ids)
         x = self.tokens(tokens) + self.positions(positions)
         if self.type_count > 1 and token_types is not None:
             x += self.token_types(token_types)
         elif self.type_count:
             x += self.token_types.embedding[0]
-        x = dropout(self.embedding_norm(x), self.config.dropout, fork(keys, 0))
-        return self.run_layers(self.layers, x, fork(keys, 1), segment_ids)
+        return dropout(self.embedding_norm(x), self.config.dropout, keys), (segment_ids,)
 
 
 class Pooler(nnx.Linear):

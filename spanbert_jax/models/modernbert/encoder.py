@@ -1,6 +1,7 @@
 """Pre-norm layers with rotary positions and a gated MLP. Most of them attend only nearby."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -98,17 +99,19 @@ class ModernEncoder(BaseEncoder):
         )
         self.final_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
 
-    def encode(
+    def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
-    ) -> Hidden:
+    ) -> tuple[Hidden, tuple[Any, ...]]:
         config, options = self.config, options_of(self.config)
-        x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, fork(keys, 0))
+        x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, keys)
         positions, size = positions_in_segments(segment_ids), config.hidden_size // config.num_heads
         turns = tuple(
             _turns(positions, size, x) for x in (options.global_theta, options.local_theta)
         )
         # Nothing norms the running sum, which grows too large for bfloat16's few digits.
-        x = self.run_layers(self.layers, x.astype(jnp.float32), fork(keys, 1), segment_ids, turns)
+        return x.astype(jnp.float32), (segment_ids, turns)
+
+    def finish(self, x: Hidden) -> Hidden:
         return self.final_norm(x)
 
 

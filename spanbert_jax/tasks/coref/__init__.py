@@ -1,6 +1,7 @@
 """Coreference resolution."""
 
 import dataclasses
+from typing import Literal
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import LARGEST_SIZE, key
@@ -8,6 +9,7 @@ from spanbert_jax.config.schema import LARGEST_SIZE, key
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CorefConfig:
+    method: Literal["ranking", "linking"] = key("ranking")
     max_span_length: int = key(30, least=1, most=510)
     spans_per_piece: float = key(0.4, least=0.001, most=2, adjustable=True)
     max_antecedents: int = key(50, least=1, adjustable=True)
@@ -21,10 +23,21 @@ class CorefConfig:
     mention_loss: bool = key(False)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinkingConfig:
+    layers: tuple[int, ...] = key(())
+    size: int = key(192, least=2, most=LARGEST_SIZE)
+    depth: int = key(2, least=0, most=64)
+    pair_size: int = key(64, least=1, most=LARGEST_SIZE)
+    words: int = key(1536, least=8, most=LARGEST_SIZE)
+    mentions: int = key(256, least=8, most=4096)
+    threshold: float = key(0.5, least=0.001, most=0.999, adjustable=True)
+
+
 TASKS.add(
     "coref",
     f"{__name__}.resolver:Coreference",
-    sections={"coref": CorefConfig},
+    sections={"coref": CorefConfig, "linking": LinkingConfig},
     flags={
         "replace": {
             "action": "store_const",

@@ -30,6 +30,7 @@ class Document(Example):
     speakers: list[str] | None = None  # One for each word.
     genre: str | None = None
     spaces: list[bool] | None = None  # Whether each word has one before it, if that is known.
+    paragraph_starts: frozenset[int] | None = None  # Likewise.
     # Where it was read from, for messages and for writing predictions in the same format:
     format: str = ""
     source: Any = None
@@ -52,11 +53,16 @@ class Document(Example):
 
 def as_document(text: str, location: str) -> tuple[Document, list[Span]]:
     """Also returns the characters of each word."""
-    words, offsets, spaces, starts = find_words(text)
+    found = find_words(text)
     document = Document(
-        id=location, location=location, words=words, sentence_starts=starts, spaces=spaces
+        id=location,
+        location=location,
+        words=found.words,
+        sentence_starts=found.sentence_starts,
+        spaces=found.spaces,
+        paragraph_starts=found.paragraph_starts,
     )
-    return document, offsets
+    return document, found.offsets
 
 
 def genre_in(name: str) -> str | None:

@@ -1,22 +1,18 @@
 """Finds the mentions of a document, and which of them refer to the same thing."""
 
 import functools
-import hashlib
 import itertools
-import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
-import jax
 from flax import nnx
 from jax.sharding import Mesh
 
 from spanbert_jax.data import records
-from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import Metadata
+from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
@@ -24,28 +20,20 @@ from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.coref import files
 from spanbert_jax.tasks.coref.documents import Clusters, Document, as_document
-from spanbert_jax.tasks.coref.inference import DocumentInference, Prediction
+from spanbert_jax.tasks.coref.linking.method import Linking
+from spanbert_jax.tasks.coref.method import Method, Prediction
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
-from spanbert_jax.tasks.coref.model import CoreferenceModel, antecedent_losses, mention_losses
+from spanbert_jax.tasks.coref.ranking.method import Ranking
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
-from spanbert_jax.tasks.coref.segments import (
-    Row,
-    Segmented,
-    Window,
-    segmented,
-    shape_for,
-    stack_rows,
-)
 from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
 from spanbert_jax.tasks.finetuning.files import DataFile, has_distinctive_format
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison, in_context
 from spanbert_jax.tasks.page import checked_page
 from spanbert_jax.tasks.plain_text import files_of, read_plain_texts
 from spanbert_jax.tokenizers.backends import Tokenizer
-from spanbert_jax.training.inference import Forward
-from spanbert_jax.training.job import Batch, Mean, Measures, Metrics
-from spanbert_jax.training.mesh import row_sharding
-from spanbert_jax.training.step import Trainer, padded_rows
+from spanbert_jax.training.inference import Forward, Inference
+from spanbert_jax.training.job import Batch, Measures, Metrics
+from spanbert_jax.training.step import Trainer
 
 # A corpus that does not mark singletons may still have a few, by mistake.
 _LEAST_SINGLETON_SHARE = 0.05
@@ -60,6 +48,13 @@ class Coreference(Finetuning[Document]):
 
     formats, methods = files.FORMATS, ("resolve",)
     rows_named_by: ClassVar = {"coref.genres": "genres"}
+
+    @functools.cached_property
+    def method(self) -> Method:
+        return {"ranking": Ranking, "linking": Linking}[self.config.coref.method](self)
+
+    def check_start(self, mesh: Mesh) -> None:
+        self.method.check_start()
 
     def resolve(self, texts: Text) -> Any:
         """Finds the mentions that refer to the same thing, in a text of any length.
@@ -119,42 +114,30 @@ class Coreference(Finetuning[Document]):
         return tokenizer
 
     def training_set(self, examples: Sequence[Document], tokenizer: Tokenizer) -> TrainingSet:
-        documents = [x for x in self._segmented(examples, tokenizer) if x.segments]
-        digest = hashlib.sha256()
-        for each in documents:
-            for values in (each.ids, each.sentence_starts, each.speakers, each.mentions):
-                digest.update(values.astype("<i4").tobytes())
-        return TrainingSet(
-            len(documents), digest.hexdigest(), functools.partial(_batches, documents)
-        )
+        return self.method.training_set(examples, tokenizer)
 
-    def build_model(
-        self, vocab_size: int, execution: Execution, rngs: nnx.Rngs
-    ) -> CoreferenceModel:
-        encoder = self.architecture.encoder(vocab_size, execution, rngs)
-        return CoreferenceModel(encoder, self.config.coref, len(self.metadata["genres"]), rngs)
+    def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
+        self.method.begin(cache, trainer, params)
+
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        return self.method.build_model(self.architecture.encoder(vocab_size, execution, rngs), rngs)
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
-        scores, is_real = model(batch, dropout_keys), batch["spans_to_keep"] > 0
-        losses = {"antecedent_loss": jax.vmap(antecedent_losses)(scores, batch).sum(axis=1)}
-        if self.config.coref.mention_loss or self._has_singletons:
-            losses["mention_loss"] = jax.vmap(mention_losses)(scores, batch).sum(axis=(1, 2))
-        means = {name: Mean(total, is_real) for name, total in losses.items()}
-        return Measures(batch["segment_ids"].sum(axis=(1, 2)), means)
+        return self.method.measure(model, batch, dropout_keys)
 
-    def inference(self, vocab_size: int, mesh: Mesh) -> DocumentInference:
-        return DocumentInference(functools.partial(self.build_model, vocab_size), self.config, mesh)
+    def inference(self, vocab_size: int, mesh: Mesh) -> Inference:
+        return self.method.inference(vocab_size, mesh)
 
     def predictions(
         self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[Document]
     ) -> list[Prediction]:
-        return forward(self._segmented(examples, tokenizer))
+        return forward(self.method.inputs(examples, tokenizer))
 
     def validation_loss(self, examples: Sequence[Document], predictions: list[Prediction]) -> float:
         return sum(prediction.loss for prediction in predictions) / len(predictions)
 
     def decide(self, example: Document, prediction: Prediction, metadata: Metadata) -> Clusters:
-        return [cluster for cluster in prediction.clusters if self._has_singletons or cluster[1:]]
+        return [cluster for cluster in prediction.clusters if self.has_singletons or cluster[1:]]
 
     def main_metric(self) -> str:
         return "conll_f1"
@@ -213,40 +196,6 @@ class Coreference(Finetuning[Document]):
         return is_named_so or bool(has_distinctive_format(path, self.formats))
 
     @property
-    def _has_singletons(self) -> bool:
+    def has_singletons(self) -> bool:
         chosen = self.config.coref.singletons
         return self.metadata["singletons"] if chosen is None else chosen
-
-    def _segmented(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Segmented]:
-        documents = [segmented(x, tokenizer, self.config, self.metadata) for x in examples]
-        if unreachable := sum(document.unreachable for document in documents):
-            total = unreachable + sum(len(document.mentions) for document in documents)
-            self.warn_once(
-                f"{unreachable:,} of {counted(total, 'gold mention')} cannot be candidates: they "
-                f"are longer than coref.max_span_length ({self.config.coref.max_span_length} "
-                "pieces), or cross a sentence or segment. They count against recall."
-            )
-        return documents
-
-
-def _batches(documents: Sequence[Segmented], trainer: Trainer, updates: range) -> Iterator[Batch]:
-    """Each document of a step gives a random run of its segments."""
-    config, sharding = trainer.config, row_sharding(trainer.mesh)
-    size, most = config.train.batch_size, config.coref.training_segments
-    order = shuffled_order(len(documents), config.seed)
-    own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
-
-    def window(position: int) -> Window:
-        document = documents[order[position]]
-        count = min(most, document.segments)
-        first = int(
-            random.Random(f"{config.seed}/{position}").random() * (document.segments - count + 1)
-        )
-        return Window(document, range(first, first + count))
-
-    def read(number: int) -> Row:
-        windows = [window(n) for n in range(number * size, (number + 1) * size)]
-        shape = shape_for(windows, most, config.data.max_length)
-        return stack_rows(windows, own, shape, config.coref)
-
-    return serve(read, updates, sharding)

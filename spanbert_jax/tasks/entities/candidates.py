@@ -50,7 +50,7 @@ def pieces_of(
     for document in documents:
         text, edges, cuts = document.text, document.words, [0]
         if edges is None:
-            _, edges, _, sentences = find_words(text)
+            _, edges, _, sentences, _ = find_words(text)
             cuts = sentences if by_sentence else cuts
         cuts = cuts if edges else []
         firsts += [len(words) + cut for cut in cuts]

@@ -76,6 +76,9 @@ class Finetuning(BaseTask, Generic[E]):
 
     # The model.
 
+    def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
+        """As `Job.begin`."""
+
     @abc.abstractmethod
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         """As `Objective.measure`."""
@@ -198,6 +201,7 @@ class Finetuning(BaseTask, Generic[E]):
             epoch_size=inputs.size,
             batches=inputs.batches,
             validate=validate,
+            begin=functools.partial(self.begin, cache),
             best_metric=self.config.train.best_metric or self.main_metric(),
         )
 

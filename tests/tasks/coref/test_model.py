@@ -13,10 +13,10 @@ from scipy.special import expit, logsumexp, softmax
 
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.documents import Document
-from spanbert_jax.tasks.coref.inference import Choices, link
-from spanbert_jax.tasks.coref.model import Kept, prune
+from spanbert_jax.tasks.coref.ranking.inference import Choices, link
+from spanbert_jax.tasks.coref.ranking.model import Kept, prune
+from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, segmented, stack_rows
 from spanbert_jax.tasks.coref.resolver import Coreference
-from spanbert_jax.tasks.coref.segments import Shape, Window, segmented, stack_rows
 from tests.examples import enlivened, weights_of
 from tests.harness import micro_config
 

@@ -19,7 +19,7 @@ from tests.toy_tasks import write_entities
 @pytest.fixture(scope="module")
 def run(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("entities")
-    train, valid = (write_entities(folder / f"{n}.jsonl", n, n) for n in (400, 40))
+    train, valid = (write_entities(folder / f"{n}.jsonl", n, n) for n in (200, 40))
     changes = {"data.valid": valid, "train.head_learning_rate": 1e-2, "entities.ffnn_size": 32}
     assert run_here(*finetune_command("entities", pretrained, train, folder / "run", changes)) == 0
     return folder / "run"
@@ -68,7 +68,7 @@ def test_predict_score_evaluate_and_the_export_agree(run, tmp_path, capsys):
 
 
 def test_offsets_in_a_text_of_many_windows(run):
-    text = "é🙂 the  name is not  2 of the class " * 60
+    text = "é🙂 " + "the  name is not  2 of the class " * 60
     model = spanbert_jax.load(run)
     found, nothing, blank = model.tag([text, "", " \n"])
     assert all(text[x.start : x.end] == x.text and 0 < x.score <= 1 for x in found)

@@ -13,9 +13,16 @@ from jaxtyping import Array, Float, Int
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Params
-from spanbert_jax.tasks.coref.documents import Clusters, Span, clusters_of
-from spanbert_jax.tasks.coref.model import Kept, Scores, antecedent_losses, with_dummy
-from spanbert_jax.tasks.coref.segments import Segmented, Shape, Window, shape_for, stack_rows
+from spanbert_jax.tasks.coref.documents import Span, clusters_of
+from spanbert_jax.tasks.coref.method import Prediction
+from spanbert_jax.tasks.coref.ranking.model import Kept, Scores, antecedent_losses, with_dummy
+from spanbert_jax.tasks.coref.ranking.segments import (
+    Segmented,
+    Shape,
+    Window,
+    shape_for,
+    stack_rows,
+)
 from spanbert_jax.training.inference import BuildModel, Inference
 
 
@@ -27,12 +34,6 @@ class Choices(NamedTuple):
     chances: Float[Array, "spans choices"]  # The dummy's, and then the antecedents'.
     mention_scores: Float[Array, " spans"]
     losses: Float[Array, " spans"]
-
-
-class Prediction(NamedTuple):
-    clusters: Clusters  # With singletons.
-    loss: float
-    chances: dict[Span, float]  # That a mention belongs to its cluster, or begins it.
 
 
 class DocumentInference(Inference):

@@ -15,7 +15,7 @@ from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 from spanbert_jax.tasks.coref import CorefConfig
-from spanbert_jax.tasks.coref.segments import spans_to_keep
+from spanbert_jax.tasks.coref.ranking.segments import spans_to_keep
 
 Tokens = Float[Array, "tokens hidden"]
 Spans = Float[Array, "spans span_size"]

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.documents import Document
+from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
 from spanbert_jax.tokenizers.backends import Ids, SpecialIds, Tokenizer
-from spanbert_jax.tokenizers.sentences import find_sentence_starts
-from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before
 from spanbert_jax.tokenizers.template import Template
 
 Row = dict[str, np.ndarray]
@@ -23,9 +22,6 @@ Row = dict[str, np.ndarray]
 # So that a short text still has room for all of its mentions.
 _LEAST_SPANS = 24
 _SHORT_LENGTH = 128
-_SPELLINGS = {"/.": ".", "/?": "?", "``": '"', "''": '"'} | dict(
-    zip(["-LRB-", "-RRB-", "-LSB-", "-RSB-", "-LCB-", "-RCB-"], "()[]{}", strict=True)
-)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,15 +64,12 @@ def segmented(
 ) -> Segmented:
     words, genres = document.words, metadata["genres"]
     room = Template(tokenizer.special).room(config.data.max_length)
-    pieces = _pieces_of_words(document, tokenizer, metadata.get("running_text", False))
+    pieces = word_pieces(document, tokenizer, metadata.get("running_text", False))
     sizes = np.array(list(map(len, pieces)), int)
     word_starts = np.concatenate([[0], np.cumsum(sizes)])
 
-    sentences = document.sentence_starts
-    if len(sentences) == 1:  # As in OntoGUM, which marks none.
-        sentences = find_sentence_starts(words)
-    sentence_starts = word_starts[[*sentences, len(words)]]
-    segment_starts = np.array(list(_cuts(sentence_starts, word_starts, room)))
+    sentence_starts = word_starts[sentence_edges(document)]
+    segment_starts = np.array(list(cuts(sentence_starts, word_starts, room)))
     sentence_starts = np.union1d(sentence_starts, segment_starts)
 
     gold = [
@@ -155,28 +148,6 @@ def stack_rows(
     """The rows at some places of a batch. Places beyond the windows get empty rows."""
     rows = [fill_row(windows[n] if n < len(windows) else None, shape, config) for n in positions]
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-
-
-def _pieces_of_words(
-    document: Document, tokenizer: Tokenizer, running_text: bool
-) -> list[list[int]]:
-    """Models of release 0.1.0 had each word encoded as if it began a text."""
-    words = [_SPELLINGS.get(word, word) for word in document.words]
-    if running_text:
-        return pieces_of_words(words, document.spaces or spaces_before(words), tokenizer)
-    return [ids.tolist() or [tokenizer.special.unknown] for ids in tokenizer.encode(words)]
-
-
-def _cuts(sentence_starts: np.ndarray, word_starts: np.ndarray, room: int) -> Iterator[int]:
-    """At the last sentence that fits. Only a longer sentence is cut, and only a longer word."""
-    start = 0
-    yield start
-    while start < word_starts[-1]:
-        fitting = (
-            x[np.searchsorted(x, start + room, "right") - 1] for x in (sentence_starts, word_starts)
-        )
-        start = next((int(cut) for cut in fitting if cut > start), start + room)
-        yield start
 
 
 def _next(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:

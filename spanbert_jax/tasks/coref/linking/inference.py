@@ -1,0 +1,179 @@
+"""Resolves a text of any length: detects its mentions part by part, then links them in order."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+from scipy.special import expit, logit
+
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import Params, Weights, nested
+from spanbert_jax.runtime.console import progress_bar
+from spanbert_jax.tasks.coref.documents import Span, clusters_of
+from spanbert_jax.tasks.coref.linking import rows
+from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features, pair_features
+from spanbert_jax.tasks.coref.linking.memory import Memory
+from spanbert_jax.tasks.coref.linking.model import Linker, Pairs, with_new_entity
+from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors
+from spanbert_jax.tasks.coref.method import Prediction
+from spanbert_jax.training.inference import Forward, Inference
+from spanbert_jax.training.mesh import gathered, one_device
+from spanbert_jax.training.stopping import interruptible
+
+
+class LinkerAlone(nnx.Module):
+    def __init__(self, config: Config, execution: Execution, rngs: nnx.Rngs) -> None:
+        self.linker = Linker(config, execution, rngs)
+
+
+class LinkingInference(Inference):
+    """Each step needs the one before, so every host works alone, on one device."""
+
+    def __init__(self, config: Config, mesh: Mesh, vectors: WordVectors | None) -> None:
+        super().__init__(functools.partial(LinkerAlone, config), one_device())
+        self._config, self._training_mesh, self._vectors = config, mesh, vectors
+
+    def __call__(self, params: Params, inputs: Sequence[Text]) -> list[Prediction]:
+        assert self._vectors, "A run has begun."
+        own = gathered({"linker": params["linker"]}, self._training_mesh)
+        return self._resolve(jax.device_put(own), self._vectors, inputs)
+
+    def with_weights(self, weights: Weights) -> Forward:
+        vectors = WordVectors(self._config, nested(weights)["encoder"])
+        return functools.partial(self._resolve, jax.device_put(self._model.pick(weights)), vectors)
+
+    def outputs(self, model: Any, rows: dict[str, Array]) -> Any:
+        """What the row holds says which of the three steps is meant."""
+        if "anchors" in rows:
+            return link_in_order(model.linker, rows)
+        if "read" in rows:
+            return model.linker.describe(rows["read"], rows)
+        read = model.linker.read(rows)
+        return read, model.linker.detector(read)
+
+    def _resolve(
+        self, params: Params, vectors: WordVectors, texts: Sequence[Text]
+    ) -> list[Prediction]:
+        run, predictions = functools.partial(self._compiled, params), []
+        total = sum(map(len, texts))
+        with progress_bar(total=total, desc="Resolving", unit="word", leave=False, delay=2) as bar:
+            for text in texts:
+                found, described, loss = self._detect(run, vectors, text, bar)
+                cues = cues_of(text.document, found)
+                spans = list(zip(cues.start.tolist(), cues.stop.tolist(), strict=True))
+                entities, chances = self._link(run, cues, [described[span] for span in spans])
+                clusters = clusters_of(zip(entities, spans, strict=True), "")
+                sure = {span: found[span] * x for span, x in zip(spans, chances, strict=True)}
+                predictions.append(Prediction(clusters, loss, sure))
+        return predictions
+
+    def _detect(
+        self, run: Any, vectors: WordVectors, text: Text, bar: Any
+    ) -> tuple[dict[Span, float], dict[Span, np.ndarray], float]:
+        """The mentions with their probabilities and their vectors, and the loss of detection."""
+        options, found, described, loss = self._config.linking, {}, {}, 0.0
+        gold = np.array([x for own in text.document.clusters or [] for x in own], int).reshape(
+            -1, 2
+        )
+        for start, stop in interruptible(_parts(text, options.words)):
+            row = rows.word_row(text, start, stop, vectors, options.words)
+            read, logits = run(row)
+            logits = np.asarray(logits)[:, : stop - start]
+            allowed = rows.candidates(text, start, stop, len(logits))
+            signs = np.where(rows.gold_among(gold, start, logits.shape), -1, 1)
+            loss += float(np.logaddexp(0, signs * logits).sum(where=allowed))
+            own = dict(_nesting(logits, allowed & (logits > logit(options.threshold)), start))
+            found |= own
+            spans = np.array(list(own), int).reshape(-1, 2)
+            for first in range(0, len(spans), options.mentions):
+                some = rows.span_row(
+                    text, spans[first : first + options.mentions], start, options.mentions
+                )
+                outputs = np.asarray(run(row | some | {"read": read}))
+                described |= dict(zip(list(own)[first:], outputs, strict=False))
+            bar.update(stop - start)
+        return found, described, loss
+
+    def _link(
+        self, run: Any, cues: Cues, described: list[np.ndarray]
+    ) -> tuple[list[int], list[float]]:
+        """Each mention's entity, and the probability of that choice."""
+        recent, memory, chances = self._config.linking.mentions, Memory(cues), []
+        step, room = recent // 2, recent + recent // 2
+        for first in range(0, len(cues), step):
+            coming = range(first, min(first + step, len(cues)))
+            seen = [*memory.recall(coming, recent, room), *coming]
+            slots = {mention: slot for slot, mention in enumerate(seen)}
+            # In the row, an entity is known by the slot of its first mention there.
+            owners, names = [*(memory.entities[x] for x in seen[: -len(coming)]), *coming], {}
+            entities = [names.setdefault(entity, slot) for slot, entity in enumerate(owners)]
+            vectors = np.array([described[mention] for mention in seen])
+            row = {
+                "mentions": rows.padded(vectors, room + step),
+                "own_features": rows.padded(own_features(cues[seen]), room + step),
+                "entities": rows.padded(np.array(entities), room + step),
+                "slots": np.arange(step) + slots[first],
+                "anchors": rows.padded(np.array([slots[memory.anchors[x]] for x in coming]), step),
+                "pair_features": rows.padded(
+                    pair_features(cues[seen], cues[coming]), room + step, step
+                ),
+            }
+            chosen, own = jax.device_get(run(row))
+            for slot in chosen[: len(coming)].tolist():
+                memory.add(owners[slot])
+            chances += own[: len(coming)].tolist()
+        return memory.entities, chances
+
+
+def link_in_order(
+    linker: Linker, row: dict[str, Array]
+) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
+    """Gives the mentions at `slots` their entities, each in the light of those before it."""
+    mentions = linker.with_cues(row["mentions"], row["own_features"])
+    pairs = linker.compare(mentions, mentions[row["slots"]], row["pair_features"])
+
+    def link(entities: Array, mention: tuple[Pairs, Array, Array]) -> tuple[Array, Any]:
+        own, slot, anchor = mention
+        scores = linker.judge(own, jnp.arange(len(entities)) < slot, entities, len(entities))
+        chances = jax.nn.softmax(with_new_entity(scores))
+        best, is_anchored = chances.argmax(), anchor < slot
+        entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
+        return entities.at[slot].set(entity), (entity, jnp.where(is_anchored, 1, chances[best]))
+
+    each = jax.tree.map(lambda x: x.swapaxes(0, 1), pairs), row["slots"], row["anchors"]
+    return jax.lax.scan(link, row["entities"], each)[1]
+
+
+def _parts(text: Text, words: int) -> Iterator[Span]:
+    """Whole segments, so that the encoder reads each just once."""
+    edges, start = text.segment_edges, 0
+    while start < len(text):
+        stop = int(edges[np.searchsorted(edges, start + words, "right") - 1])
+        yield start, stop
+        start = stop
+
+
+def _nesting(
+    logits: Float[np.ndarray, "widths words"], is_likely: Bool[np.ndarray, "widths words"], at: int
+) -> Iterator[tuple[Span, float]]:
+    """The likeliest first, without those that would cross one of them."""
+    reach = np.zeros(logits.shape[1] + 1, int)  # The farthest stop of a span that starts here.
+    back = np.full(
+        logits.shape[1] + 1, logits.shape[1]
+    )  # The earliest start of one that stops here.
+    for width, start in np.argwhere(is_likely)[
+        np.argsort(-logits[is_likely], kind="stable")
+    ].tolist():
+        stop = start + width + 1
+        if not width or (
+            reach[start + 1 : stop].max() <= stop and back[start + 1 : stop].min() >= start
+        ):
+            reach[start], back[stop] = max(reach[start], stop), min(back[stop], start)
+            yield (at + start, at + stop), float(expit(logits[width, start]))

@@ -1,0 +1,97 @@
+"""Trains and runs the linker."""
+
+import functools
+import hashlib
+import json
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+
+from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.encoder import BaseEncoder
+from spanbert_jax.models.weights import Params
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.coref.documents import Document
+from spanbert_jax.tasks.coref.linking.inference import LinkingInference
+from spanbert_jax.tasks.coref.linking.model import LinkingModel
+from spanbert_jax.tasks.coref.linking.rows import Labelled, Row, labelled, training_row
+from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors, text_of
+from spanbert_jax.tasks.coref.method import Method
+from spanbert_jax.tasks.finetuning.base import TrainingSet
+from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.training.job import Batch, Mean, Measures
+from spanbert_jax.training.mesh import gathered, row_sharding
+from spanbert_jax.training.step import Trainer, padded_rows
+
+
+class Linking(Method):
+    _vectors: WordVectors | None = None  # Of a run that has begun.
+
+    def check_start(self) -> None:
+        if not self.config.train.freeze_encoder:
+            raise UserError(
+                "coref.method=linking only reads its encoder. Set train.freeze_encoder."
+            )
+
+    def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
+        self._vectors = WordVectors(self.config, gathered(params["encoder"], trainer.mesh), cache)
+        log.info(f"The encoder reads each text once, so the first epoch is slow. Cache: {cache}")
+
+    def inputs(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Text]:
+        texts = [text_of(document, tokenizer, self.config) for document in examples]
+        most, unreachable, total = self.config.coref.max_span_length, 0, 0
+        for text in texts:
+            spans = [span for cluster in text.document.clusters or [] for span in cluster]
+            starts, stops = np.array(spans, int).reshape(-1, 2).T
+            limits = text.sentence_edges[np.searchsorted(text.sentence_edges, starts, "right")]
+            unreachable += int((stops > np.minimum(starts + most, limits)).sum())
+            total += len(spans)
+        self.warn_of_unreachable(unreachable, total, "words")
+        return texts
+
+    def training_set(self, examples: Sequence[Document], tokenizer: Tokenizer) -> TrainingSet:
+        texts = [text for text in self.inputs(examples, tokenizer) if len(text)]
+        digest = hashlib.sha256()
+        for text in texts:
+            given = text.sentence_edges.tolist(), text.document.speakers, text.document.clusters
+            digest.update(text.ids.astype("<i4").tobytes() + json.dumps(given).encode())
+        # A longer text comes more often, so that an epoch could cover all its words.
+        shares = [-(-len(text) // self.config.linking.words) for text in texts]
+        gold = [x for x, n in zip(map(labelled, texts), shares, strict=True) for _ in range(n)]
+        return TrainingSet(len(gold), digest.hexdigest(), functools.partial(self._batches, gold))
+
+    def build_model(self, encoder: BaseEncoder, rngs: nnx.Rngs) -> LinkingModel:
+        return LinkingModel(encoder, self.config, rngs)
+
+    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
+        keys = None if dropout_keys is None else dropout_keys[:, None]
+        losses, words = jax.vmap(model.linker.losses)(batch, keys), batch["is_word"].sum(axis=1)
+        return Measures(words, {name: Mean(total, words) for name, total in losses.items()})
+
+    def inference(self, vocab_size: int, mesh: Mesh) -> LinkingInference:
+        return LinkingInference(self.config, mesh, self._vectors)
+
+    def _batches(self, gold: list[Labelled], trainer: Trainer, updates: range) -> Iterator[Batch]:
+        config, sharding, vectors = trainer.config, row_sharding(trainer.mesh), self._vectors
+        size, order = config.train.batch_size, shuffled_order(len(gold), config.seed)
+        own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
+
+        def row(number: int, place: int) -> Row:
+            assert vectors, "The run has begun."
+            position = number * size + min(place, size - 1)
+            rng = random.Random(f"{config.seed}/{position}")
+            arrays = training_row(gold[order[position]], vectors, config, rng)
+            return arrays if place < size else jax.tree.map(np.zeros_like, arrays)
+
+        def read(number: int) -> Row:
+            return jax.tree.map(lambda *x: np.stack(x), *(row(number, int(x)) for x in own))
+
+        return serve(read, updates, sharding)

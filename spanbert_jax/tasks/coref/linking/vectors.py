@@ -1,0 +1,142 @@
+"""Reads a vector for each word off several layers of an encoder that is not trained.
+
+So training needs the encoder only once for each text, and keeps what it gave in the cache.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Int8, Integer
+
+from spanbert_jax.config.schema import Config
+from spanbert_jax.models.architecture import EncoderModel, architecture_of
+from spanbert_jax.models.weights import AbstractModel, Params, by_name
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.coref.documents import Document
+from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
+from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
+from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.template import Template
+from spanbert_jax.training.hardware import inference_execution
+from spanbert_jax.training.mesh import one_device
+
+# A vector is scaled to this mean size and clipped to a byte. That also tames the few huge
+# components that RoBERTa and ModernBERT have.
+USUAL_SIZE = 24
+FLAGS = 2
+_LENGTH_STEP = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Text:
+    """A document as the model reads it. The edges are in words, and end with their number."""
+
+    document: Document
+    ids: Ids  # The pieces, without special tokens.
+    word_starts: Integer[np.ndarray, " words"]  # In pieces.
+    sentence_edges: Integer[np.ndarray, " sentences"]
+    segment_edges: Integer[np.ndarray, " segments"]
+    flags: Bool[np.ndarray, "words flags"]  # It is quoted; it begins a sentence.
+    tokenizer: Tokenizer
+
+    def __len__(self) -> int:
+        return len(self.flags)
+
+
+def text_of(document: Document, tokenizer: Tokenizer, config: Config) -> Text:
+    """A word that would not fit into a segment is known by its beginning."""
+    room = min(Template(tokenizer.special).room(config.data.max_length), config.linking.words)
+    pieces = [own[:room] for own in word_pieces(document, tokenizer, running_text=True)]
+    word_starts = np.cumsum([0, *map(len, pieces)])
+    sentences = np.array(sentence_edges(document))
+    segments = np.searchsorted(word_starts, list(cuts(word_starts[sentences], word_starts, room)))
+    flags = np.zeros((len(pieces), FLAGS), bool)
+    for quotation in find_quotations(document):
+        flags[quotation.start : quotation.stop, 0] = True
+    flags[sentences[sentences < len(pieces)], 1] = True
+    return Text(
+        document=document,
+        ids=np.array(list(itertools.chain(*pieces)), np.int32),
+        word_starts=word_starts,
+        sentence_edges=np.union1d(sentences, segments),
+        segment_edges=segments,
+        flags=flags,
+        tokenizer=tokenizer,
+    )
+
+
+def layers_of(config: Config) -> tuple[int, ...]:
+    """Counted from 1. The last layers serve the guessing of words more than their meaning."""
+    count = config.model.num_layers
+    layers = config.linking.layers or tuple(sorted({-(-count * n // 4) for n in (1, 2, 3)}))
+    if not 1 <= min(layers) <= max(layers) <= count:
+        raise UserError(f"The encoder has {count} layers. Choose linking.layers from 1 to {count}.")
+    return layers
+
+
+class WordVectors:
+    """Runs on one of this host's devices."""
+
+    def __init__(self, config: Config, encoder: Params, cache: storage.Path | None = None) -> None:
+        self._layers, self._length = layers_of(config), config.data.max_length
+        self._hidden, self._cache = config.model.hidden_size, cache
+        if cache:
+            self._digest = hashlib.sha256(repr(config.model).encode())
+            for _, weights in sorted(by_name(encoder).items()):
+                self._digest.update(np.ascontiguousarray(weights).data)
+        depth = max(self._layers)
+        used = encoder | {"layers": jax.tree.map(lambda x: x[:depth], encoder["layers"])}
+        self._params = jax.device_put({"encoder": used})
+        self._execution = inference_execution(one_device())
+        build = architecture_of(config.model), len(encoder["tokens"]["embedding"]), self._execution
+        self._model = AbstractModel(functools.partial(EncoderModel, *build))
+        self._compiled = jax.jit(self._pooled)
+
+    def __call__(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
+        edges = text.segment_edges
+        edges = edges[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, stop) + 1]
+        parts = [self._of_segment(text, *own) for own in itertools.pairwise(edges)]
+        return np.concatenate(parts)[start - edges[0] : stop - edges[0]]
+
+    def _of_segment(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
+        starts, special = text.word_starts[start : stop + 1], text.tokenizer.special
+        ids = [special.cls, *text.ids[starts[0] : starts[-1]], special.sep]
+        row = np.zeros(
+            (3, min(-(-len(ids) // _LENGTH_STEP) * _LENGTH_STEP, self._length)), np.int32
+        )
+        row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
+        row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
+        shape, path = (stop - start, len(self._layers) * self._hidden), self._path_for(row)
+        if path and path.exists() and len(kept := path.read_bytes()) == np.prod(shape):
+            return np.frombuffer(kept, np.int8).reshape(shape)
+        vectors = np.asarray(self._compiled(self._params, *row))[: stop - start]
+        if path:
+            storage.write_bytes(path, vectors.tobytes())
+        return vectors
+
+    def _path_for(self, row: np.ndarray) -> storage.Path | None:
+        if not self._cache:
+            return None
+        digest = self._digest.copy()
+        digest.update(repr(self._layers).encode() + row.tobytes())
+        return self._cache / "word_vectors" / digest.hexdigest()
+
+    def _pooled(
+        self, params: Params, tokens: Array, segment_ids: Array, words: Int[Array, " length"]
+    ) -> Int8[Array, "length inputs"]:
+        encoder: Any = self._model.bind(params).encoder
+        with self._execution.precision():
+            every = encoder.every_layer(tokens[None], segment_ids[None])[:, 0]
+        chosen: Float[Array, "length layers hidden"] = every[np.array(self._layers) - 1].swapaxes(
+            0, 1
+        )
+        sums = jax.ops.segment_sum(chosen, words, len(words))
+        scaled = USUAL_SIZE * sums / (jnp.abs(sums).mean(axis=-1, keepdims=True) + 1e-9)
+        return jnp.clip(jnp.round(scaled), -127, 127).astype(jnp.int8).reshape(len(words), -1)
