@@ -50,6 +50,7 @@ def little_data(real_data, tmp_path_factory):
         "text/books/valid/2*",
         "relation/sem*/*",
         "glue/S*/*.tsv",
+        "entities/bc5cdr/*",
     ):
         for path in real_data.glob(pattern):
             (copy,) = copies(str(path.relative_to(real_data)))
@@ -66,7 +67,10 @@ def little_data(real_data, tmp_path_factory):
     "page",
     [
         "README.md",
-        *(f"docs/{x}.md" for x in ("adapting", "coreference", "extending", "finetuning", "python")),
+        *(
+            f"docs/{x}.md"
+            for x in ("adapting", "coreference", "entities", "extending", "finetuning", "python")
+        ),
     ],
 )
 def test_the_examples_run(page, little_data, tmp_path, monkeypatch):

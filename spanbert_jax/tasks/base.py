@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from flax import nnx
@@ -150,7 +150,8 @@ def task_of(model: Pretrained, name: str | None = None) -> Any:
 
 def listed(texts: Text) -> list[str]:
     """A model's methods take a string or a list of them."""
-    items = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
+    items = list(texts) if is_list else [texts]
     for index, text in enumerate(items):
         if not isinstance(text, str):
             raise UserError(f"Text {index} is {type(text).__name__}. Give strings.")

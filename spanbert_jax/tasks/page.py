@@ -22,6 +22,27 @@ margin-left:.2em}}
 .spans u{{text-decoration:underline dotted #777}}
 </style>
 <div class="spans {kind} tex2jax_ignore mathjax_ignore">{text}</div>"""
+# A click on a button or a mark picks all that have its number, and a second one lets them go.
+_PICK = """const key = event.target.closest('[data-{note}]'), marks = `mark[data-{note}='${{
+key?.dataset.{note}}}']`, was = key?.matches('.picked');
+for (const x of this.querySelectorAll('[data-{note}]'))
+  x.classList.toggle('picked', !was && x.dataset.{note} === key?.dataset.{note});
+this.classList.toggle('picking', !!key && !was);
+if (key?.matches('button.picked')) this.querySelector(marks).scrollIntoView({{block: 'nearest'}})"""
+_INDEXED = """<style>
+.indexed{{display:flex;gap:1em;align-items:start;background:#fff}}
+.indexed nav{{position:sticky;top:0;flex:0 0 min(13em,30%);min-width:0;
+max-height:95vh;overflow:auto}}
+.indexed button{{display:block;width:100%;margin:.25em 0;padding:.3em .5em;text-align:left;
+overflow-wrap:anywhere;font:14px sans-serif;color:#111;background:hsl(var(--hue) 85% 87%);
+border:1px solid hsl(var(--hue) 50% 55%);border-radius:.25em}}
+.indexed :is(button,mark){{cursor:pointer}}
+.picking :is(button,mark):not(.picked){{background:none;border-color:#ddd}}
+.indexed .picked{{border-color:#111}}
+</style>
+<section class="indexed" onclick="{pick}"><nav>{buttons}</nav>
+{block}</section>"""
+_LONGEST_NAME = 60
 _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -38,13 +59,21 @@ class Mark(NamedTuple):
     tooltip: str = ""
 
 
+class Group(NamedTuple):
+    """Marks whose colour and note are this number."""
+
+    number: int
+    name: str
+    size: int
+
+
 def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
     """The marks must nest. `kind` is the block's class, and `note` names their data attribute."""
     tags = []
     for mark in marks:
         opening, closing = "<u>", "</u>"
         if mark.colour is not None:
-            style, closing = f"--hue:{round(mark.colour * _GOLDEN_ANGLE) % 360}", "</mark>"
+            style, closing = _hue(mark.colour), "</mark>"
             shown, tooltip = escape(mark.note), escape(mark.tooltip)
             opening = f'<mark style="{style}" data-{note}="{shown}" title="{tooltip}">'
         # At one place: inner marks close, then outer ones, then outer ones open.
@@ -54,6 +83,16 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
         parts += [escape(text[done:offset]), str(tag)]
         done = offset
     return _BLOCK.format(text="".join(parts) + escape(text[done:]), kind=kind, note=note)
+
+
+def with_index(block: str, groups: Iterable[Group], note: str) -> str:
+    """Puts a button for each group beside a result of `marked`, the largest first."""
+    buttons = (
+        f'<button style="{_hue(number)}" data-{note}="{number}">{escape(name[:_LONGEST_NAME])}'
+        f"{'…' * (len(name) > _LONGEST_NAME)} ({size})</button>"
+        for number, name, size in sorted(groups, key=lambda x: -x.size)
+    )
+    return _INDEXED.format(pick=_PICK.format(note=note), buttons="".join(buttons), block=block)
 
 
 def whole_page(title: str, blocks: Mapping[str, str]) -> str:
@@ -75,3 +114,7 @@ def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> st
 def write_page(path: storage.Path, title: str, blocks: Mapping[str, str]) -> None:
     storage.write_bytes(path, whole_page(title, blocks).encode())
     log.info(f"Wrote {path}")
+
+
+def _hue(number: int) -> str:
+    return f"--hue:{round(number * _GOLDEN_ANGLE) % 360}"

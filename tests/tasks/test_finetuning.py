@@ -171,6 +171,36 @@ def test_answers_are_substrings_whatever_the_order(trained):
         model.fill("[MASK]")
 
 
+def test_several_answers_come_best_first(trained, tmp_path, capsys):
+    run = trained("qa")
+    model, asked = spanbert_jax.load(run.workdir), ("the value", "the name is 2 of the class")
+    answers = model.answer(*asked, top_k=4)
+    assert answers[0] == model.answer(*asked)
+    assert len({(x.start, x.end) for x in answers}) == 4
+    assert [x.score for x in answers] == sorted((x.score for x in answers), reverse=True)
+    assert sum(x.score for x in answers) <= 1
+    with pytest.raises(UserError, match="top_k"):
+        model.answer(*asked, top_k=0)
+    source = tmp_path / "asked.jsonl"
+    source.write_text(json.dumps({"question": asked[0], "context": asked[1]}))
+    files = f"--input={source}", f"--output={tmp_path / 'out'}"
+    printed(capsys, "predict", f"--model={run.workdir}", *files, "--top-k=4")
+    assert json.loads((tmp_path / "out").read_text())["answers"] == list(map(vars, answers))
+
+
+@pytest.mark.parametrize(
+    ("task", "metric"), [("qa", "exact_match"), ("relation", "accuracy"), ("glue", "accuracy")]
+)
+def test_side_by_side_agrees_with_the_metrics(trained, task, metric, tmp_path, capsys):
+    run = trained(task)
+    files = f"--input={run.valid}", f"--output={tmp_path / 'out'}"
+    printed(capsys, "predict", f"--model={run.workdir}", *files, "--side-by-side")
+    rows = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
+    results = json.loads((run.workdir / "results.json").read_text())
+    assert 100 * np.mean([x["correct"] for x in rows]) == pytest.approx(results[metric])
+    assert all(0 < x["probability"] <= 1 and {"gold", "prediction"} < x.keys() for x in rows)
+
+
 def test_classify_takes_plain_strings(trained):
     result = spanbert_jax.load(trained("glue").workdir).classify('the name, "not" of the')
     assert (result.label, result.score) == ("=bad", max(result.probabilities.values()))

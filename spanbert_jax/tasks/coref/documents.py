@@ -20,6 +20,9 @@ class Mention:
     text: str
     start: int
     end: int
+    # That it is a mention, and of its cluster.
+    confidence: float = dataclasses.field(default=1.0, compare=False)
+    words: Span | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

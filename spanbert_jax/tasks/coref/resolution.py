@@ -1,12 +1,13 @@
-"""What `resolve` returns: the clusters of a plain text, as characters."""
+"""What `resolve` returns: the clusters of a text, as characters."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Self
 
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks import page
 from spanbert_jax.tasks.coref.documents import Clusters, Mention, Span
+from spanbert_jax.tasks.coref.passages import Passage
 from spanbert_jax.tasks.coref.replacing import name_of, replace_mentions
 from spanbert_jax.tasks.plain_text import write_records
 
@@ -19,40 +20,47 @@ class Resolution:
     clusters: list[list[Mention]]
 
     @classmethod
-    def from_words(cls, text: str, offsets: Sequence[Span], clusters: Clusters) -> Self:
-        """`offsets` gives the characters of each word."""
+    def of(cls, passage: Passage, clusters: Clusters, chances: Mapping[Span, float]) -> Self:
+        text, _, offsets, places = passage
 
         def mention(first: int, stop: int) -> Mention:
             start, end = offsets[first][0], offsets[stop - 1][1]
-            return Mention(text[start:end], start, end)
+            words = places[first], places[stop - 1] + 1
+            return Mention(text[start:end], start, end, round(chances[first, stop], 4), words)
 
         return cls(text, [[mention(*span) for span in cluster] for cluster in clusters])
 
-    def replaced(self) -> str:
-        """The text with each mention replaced by its cluster's name."""
-        return replace_mentions(self.text, self.clusters)
+    def word_clusters(self) -> Clusters:
+        """Each mention as `[start, end)` in words."""
+        return [[x.words for x in cluster if x.words] for cluster in self.clusters]
+
+    def replaced(self, min_confidence: float = 0.5) -> str:
+        """The text with each mention replaced by its cluster's name, but for the doubtful ones."""
+        sure = [[x for x in own if x.confidence >= min_confidence] for own in self.clusters]
+        return replace_mentions(self.text, sure)
 
     def html(self) -> str:
-        """A self-contained page with the clusters coloured."""
+        """A self-contained page with the clusters coloured, and a list of them to click on."""
         return page.whole_page("Coreference", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
         """Clusters get a colour and a number, and singletons are underlined."""
         marks = [page.Mark(x.start, x.end) for x, *others in self.clusters if not others]
+        groups = []
         for number, cluster in enumerate((x for x in self.clusters if x[1:]), 1):
             name = name_of(cluster) or cluster[0].text
-            marks += [page.Mark(x.start, x.end, number, str(number), name) for x in cluster]
-        return page.marked(self.text, marks, "coref", "cluster")
+            groups.append(page.Group(number, name, len(cluster)))
+            marks += [
+                page.Mark(x.start, x.end, number, str(number), f"{name} ({x.confidence:.0%})")
+                for x in cluster
+            ]
+        return page.with_index(page.marked(self.text, marks, "coref", "cluster"), groups, "cluster")
 
 
-def write_resolutions(
-    resolved: dict[str, Resolution], output: storage.Path, replace: bool, html: storage.Path | None
-) -> None:
+def write_resolutions(resolved: dict[str, Resolution], output: storage.Path, replace: bool) -> None:
     """Takes them by their texts' locations."""
     records = [
         {"source": name, **dataclasses.asdict(x), **({"replaced": x.replaced()} if replace else {})}
         for name, x in resolved.items()
     ]
     write_records(output, records, len(records))
-    if html:
-        page.write_page(html, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})

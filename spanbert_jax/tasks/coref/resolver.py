@@ -17,18 +17,18 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
-from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.coref import files
 from spanbert_jax.tasks.coref.documents import Clusters, Document, as_document
 from spanbert_jax.tasks.coref.linking.method import Linking
 from spanbert_jax.tasks.coref.method import Method, Prediction
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
+from spanbert_jax.tasks.coref.passages import Passage, from_document, passages_of
 from spanbert_jax.tasks.coref.ranking.method import Ranking
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
 from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
 from spanbert_jax.tasks.finetuning.files import DataFile, has_distinctive_format
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison, in_context
-from spanbert_jax.tasks.page import checked_page
+from spanbert_jax.tasks.page import checked_page, write_page
 from spanbert_jax.tasks.plain_text import files_of, read_plain_texts
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.training.inference import Forward, Inference
@@ -56,31 +56,39 @@ class Coreference(Finetuning[Document]):
     def check_start(self, mesh: Mesh) -> None:
         self.method.check_start()
 
-    def resolve(self, texts: Text) -> Any:
+    def resolve(self, texts: Any, speakers: Any = None) -> Any:
         """Finds the mentions that refer to the same thing, in a text of any length.
 
         Args:
-          texts: A string or a list.
+          texts: A text or a list of texts. A text is a string, a list of sentences that are lists
+            of words, or a spaCy `Doc`.
+          speakers: For each sentence, a name or one for each word. For a list of texts, a list
+            of those.
 
         Returns:
-          A `Resolution` for a string, and a list of them for a list.
+          A `Resolution` for a text, and a list of them for a list.
         """
-        items = listed(texts)
-        parsed = [as_document(text, f"Text {index}") for index, text in enumerate(items)]
-        answers = self.answers_for([document for document, _ in parsed])
-        offsets = [own for _, own in parsed]
-        return shaped_like(texts, list(map(Resolution.from_words, items, offsets, answers)))
+        passages, is_single = passages_of(texts, speakers)
+        resolutions = self._resolutions(passages)
+        return resolutions[0] if is_single else resolutions
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        if not self._is_plain(source):
-            if flags:
-                raise UserError("--replace and --html are for plain text. Leave them out.")
-            super().predict_files(source, output, flags)
-            return
         page = checked_page(flags, source, output)
-        texts = dict(read_plain_texts(source, self.config.data, by_line=False))
-        resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
-        write_resolutions(resolved, output, "replace" in flags, page)
+        if self._is_plain(source):
+            texts = dict(read_plain_texts(source, self.config.data, by_line=False))
+            resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
+            write_resolutions(resolved, output, "replace" in flags)
+        elif "replace" in flags:
+            raise UserError("--replace is for plain text. Leave it out.")
+        else:
+            documents = self.read_one(source, "--input", labelled=False)
+            self.check_writable(documents)
+            found = self._resolutions(list(map(from_document, documents)))
+            self.write_answers(output, documents, [x.word_clusters() for x in found])
+            log.info(f"Wrote {counted(len(documents), 'prediction')} to {output}")
+            resolved = {document.id: x for document, x in zip(documents, found, strict=True)}
+        if page:
+            write_page(page, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
         """All the files are one corpus, as most hold a single document."""
@@ -180,6 +188,13 @@ class Coreference(Finetuning[Document]):
         # What the user says of the gold need not hold for predictions, which we write as UTF-8.
         predicted = files.read_documents(InputFile(each.path) for each in file.paths)
         return files.matching_clusters(predicted, examples)
+
+    def _resolutions(self, passages: list[Passage]) -> list[Resolution]:
+        predictions = self.predictions_for([passage.document for passage in passages])
+        return [
+            Resolution.of(x, self.decide(x.document, own, self.metadata), own.chances)
+            for x, own in zip(passages, predictions, strict=True)
+        ]
 
     def _is_plain(self, source: str) -> bool:
         paths = files_of(source, self.config.data)

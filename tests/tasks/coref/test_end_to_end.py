@@ -59,6 +59,10 @@ def test_it_fits_one_document_and_evaluate_score_and_export_agree(run, tmp_path,
     )
     assert scored | {"loss": evaluated["loss"]} == evaluated
     assert "plain text" in refusal(capsys, *predict, "--replace")
+    printed(capsys, *predict, "--side-by-side")
+    rows = list(map(json.loads, (tmp_path / "p").read_text().splitlines()))
+    assert sum(x["gold"] is not None for x in rows) == mentions
+    assert sum(x["gold"] is not None and x["prediction"] is None for x in rows) == 1
 
 
 def test_links_run_through_a_text_of_many_windows(model):

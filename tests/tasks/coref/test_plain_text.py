@@ -1,9 +1,12 @@
+import dataclasses
 import html.parser
 import re
 
 import pytest
 
+from spanbert_jax import UserError
 from spanbert_jax.tasks.coref.documents import Mention, as_document
+from spanbert_jax.tasks.coref.passages import passages_of
 from spanbert_jax.tasks.coref.resolution import Resolution
 
 
@@ -35,6 +38,7 @@ def marked(text):
         ),
         ("CHAPTER I\n \nit was I. Then", "CHAPTER I / it was I . / Then"),
         ("MR. Ben\xadnet, e.g. Bo", "MR. Ben\xadnet , e.g. Bo"),
+        ("to Mrs. B. She met J. Doe", "to Mrs. B. / She met J. Doe"),
         ("他来了。她走", "他 来 了 。 / 她 走"),
         (" \n", ""),
     ],
@@ -83,5 +87,59 @@ def test_the_page_shows_the_text_as_text():
 
     Reader().feed(resolution.html())
     assert "".join(shown) == resolution.text
-    assert tags[tags.index("div") :] == ["div", "mark", "/mark", "u", "mark", "/mark", "/u", "/div"]
+    assert " ".join(tags[tags.index("section") :]) == (
+        "section nav button /button /nav style /style div mark /mark u mark /mark /u /div /section"
+    )
     assert resolution._repr_html_() in resolution.html()
+
+
+def test_a_doubtful_mention_is_left_alone():
+    resolution = marked("[1 Ann] left. [1 She] took [1 her] hat.")
+    (cluster,) = resolution.clusters
+    cluster[1] = dataclasses.replace(cluster[1], confidence=0.4)
+    assert resolution.replaced() == "Ann left. She took Ann's hat."
+    assert resolution.replaced(min_confidence=0) == "Ann left. Ann took Ann's hat."
+
+
+def test_sentences_of_words_with_their_speakers():
+    sentences = [["I", "ca", "n't", "."], [], ["Why", "?"]]
+    (passage,), is_single = passages_of(sentences, ["Ann", "", ["Bo", "Cy"]])
+    assert (is_single, passage.text) == (True, "I can't. Why?")
+    assert [passage.text[a:b] for a, b in passage.offsets] == passage.document.words
+    assert passage.document.sentence_starts == [0, 4]
+    assert passage.document.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
+    several, is_single = passages_of(iter(["a b", sentences]), None)
+    assert (is_single, [x.text for x in several]) == (False, ["a b", passage.text])
+
+
+@pytest.mark.parametrize(
+    ("texts", "speakers", "message"),
+    [
+        ({"text": "a"}, None, "Text 0 is dict"),
+        (b"a", None, "Text 0 is bytes"),
+        (["a", None], None, "Text 1 is NoneType"),
+        ([["a", 1]], None, "lists of strings"),
+        ("a", ["Ann"], "speakers go with sentences"),
+        ([["a"], ["b"]], ["Ann"], "each of its 2 sentences"),
+        ([["a"]], [["Ann", "Bo"]], "a name for each word"),
+        (["a", "b"], ["Ann"], "each of the 2 texts"),
+    ],
+)
+def test_wrong_input_is_refused(texts, speakers, message):
+    with pytest.raises(UserError, match=message):
+        passages_of(texts, speakers)
+
+
+@pytest.mark.slow
+def test_a_spacy_doc_keeps_its_own_offsets_and_indices():
+    import spacy
+
+    nlp = spacy.blank("en")
+    text = "Ann  left.\n\nShe ran."
+    assert passages_of(nlp(text), None)[0][0].document.sentence_starts == [0, 3]
+    nlp.add_pipe("sentencizer")
+    (passage,), is_single = passages_of(doc := nlp(text), ["A", "B"])
+    assert (is_single, passage.document.speakers) == (True, list("AAABBB"))
+    assert passage.document.paragraph_starts == {3}
+    ((mention,),) = Resolution.of(passage, [[(3, 5)]], {(3, 5): 1}).clusters
+    assert doc[slice(*mention.words)].text == text[mention.start : mention.end] == "She ran"

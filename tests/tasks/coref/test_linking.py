@@ -1,0 +1,156 @@
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import spanbert_jax
+from spanbert_jax.config.files import read_config
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.tasks.coref.documents import as_document
+from spanbert_jax.tasks.coref.linking.cues import cues_of
+from spanbert_jax.tasks.coref.linking.dialogue import with_speakers
+from spanbert_jax.tasks.coref.linking.memory import Memory
+from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
+from tests import toy_tasks
+from tests.harness import finetune_command, printed, refusal, run_here
+
+SETTINGS = {
+    "data.max_length": 24,
+    "train.batch_size": 2,
+    "train.steps": 100,
+    "train.learning_rate": 1e-2,
+    "train.valid_every": 100,
+    "coref.max_span_length": 4,
+    "coref.dropout": 0,
+    "linking.size": 24,
+    "linking.depth": 1,
+    "linking.pair_size": 8,
+    "linking.words": 48,
+    "linking.mentions": 16,
+}
+
+
+def parsed(text):
+    """Mentions are in square brackets."""
+    document, offsets = as_document(re.sub(r"[][]", "", text), "")
+    starts, stops = ({x[side]: n + side for n, x in enumerate(offsets)} for side in (0, 1))
+    found = enumerate(re.finditer(r"\[(.*?)\]", text))
+    return document, [(starts[x.start() - 2 * n], stops[x.end() - 2 * n - 2]) for n, x in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('"[I] go," said [Tom] to [Ann]. "No," said [Ann].', "1 Tom Ann, 2 Ann -"),
+        ("“Well,” [he] said, “go.” “No!”", "1 he -, 1 - -, 2 - -"),
+        ("[Ann] asked [Bo]: 'Is the boys' room free?'", "1 Ann Bo"),
+        ('"Who?" [Mr. Long] asked. "Me?"', "1 Mr._Long -, 1 - -"),
+        ('"Who?" [Mr. Long] asked.\n\n"Me."', "1 Mr._Long -, 2 - -"),
+        ('"Go." [Ann] left.', "1 - -"),
+        ("“One.\n\n[Ann] left the boys' room. “Two", "1 - -, 2 - -"),
+        ("[Ann] didn't say.", ""),
+    ],
+)
+def test_quotations_with_their_turns_speakers_and_hearers(text, expected):
+    document, spans = parsed(text)
+
+    def shown(span):
+        return "_".join(document.words[slice(*span)]) if span else "-"
+
+    found = with_speakers(document, spans)
+    assert ", ".join(f"{x.turn} {shown(x.speaker)} {shown(x.hearer)}" for x in found) == expected
+
+
+def test_names_and_named_speakers_are_anchored():
+    document, spans = parsed(
+        '"[I] see [Mr. Long]," said [Mrs. Long]. [People] like [people], [Mr Long] and [Sir].'
+    )
+    cues = cues_of(document, spans)
+    order = [" ".join(document.words[x.start : x.stop]) for x in cues]
+    assert order == ["Mrs. Long", "I", "Mr. Long", "People", "people", "Mr Long", "Sir"]
+    assert Memory(cues).anchors == [0, 0, 2, 3, 4, 2, 6]
+
+
+def test_the_memory_is_bounded_and_recalls_a_name_from_far_back():
+    others = " ".join(f"[Name{n}] and [he]" for n in range(100))
+    memory = Memory(cues_of(*parsed(f"[Ann] saw {others} and [Ann]")))
+    for mention in range(201):
+        memory.add(mention)
+    assert memory.recall(range(201, 202), 4, 7) == [0, 193, 195, 197, 198, 199, 200]
+
+
+def test_an_entitys_score_equals_a_plain_loop():
+    settings = {"model.hidden_size": 12, "linking.size": 4, "linking.pair_size": 3}
+    linker = Linker(read_config("finetune/coref:fast", settings), Execution(), nnx.Rngs(0))
+    rng, entities = np.random.default_rng(0), np.array([0, 1, 0, 2, 0, 1])
+    count = linker.entity.in_features - 2 * 3 - 4
+    hidden, features = rng.random((6, 6, 3), np.float32), rng.random((6, 6, count)) < 0.2
+    links, same = rng.normal(size=(2, 6, 6)).astype(np.float32)
+    is_before = np.triu(np.ones((6, 6), bool), 1)
+    judge = jax.jit(lambda *x: linker.judge(Pairs(*x), is_before, entities, 3))
+    for (entity, later), score in np.ndenumerate(judge(hidden, features, links, same)):
+        if not len(own := np.flatnonzero(entities[:later] == entity)):
+            assert score < -1e8
+            continue
+        link = np.logaddexp.reduce(links[own, later])
+        summary = [
+            *np.exp(links[own, later] - link) @ hidden[own, later],
+            *hidden[own, later].mean(axis=0),
+            *features[own, later].any(axis=0),
+            *(np.log(len(own)), len(own) == 1, link / 4, same[own, later].mean() / 4),
+        ]
+        layer = np.maximum(np.array(summary) @ np.array(linker.entity.kernel), 0)
+        expected = link + layer @ np.array(linker.entity_score.kernel)[:, 0]
+        assert score == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.fixture(scope="module")
+def run(pretrained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("linking")
+    story = toy_tasks.write_story(folder / "story.jsonl")
+    changes = SETTINGS | {"data.valid": story, "cache_dir": folder / "cache"}
+    assert (
+        run_here(*finetune_command("coref:fast", pretrained, story, folder / "run", changes)) == 0
+    )
+    return folder / "run"
+
+
+def test_it_fits_a_document_and_its_export_needs_no_cache(run, tmp_path, capsys):
+    results, story = json.loads((run / "results.json").read_text()), run.parent / "story.jsonl"
+    assert results["conll_f1"] > 95
+    assert list(run.parent.glob("cache/word_vectors/*"))
+    printed(capsys, "export", f"--model={run}", f"--output={tmp_path}/hf")
+    files = f"--input={story}", f"--output={tmp_path}/p", f"--html={tmp_path}/p.html"
+    printed(capsys, "predict", f"--model={tmp_path}/hf", *files)
+    scored = printed(
+        capsys, "score", "--task=coref", f"--gold={story}", f"--predictions={tmp_path}/p"
+    )
+    assert scored.items() <= results.items()
+    assert (tmp_path / "p.html").read_text().count("<button") == 2
+
+
+def test_entities_outlast_many_rows(run):
+    text = toy_tasks.STORY * 8
+    long, empty = spanbert_jax.load(run).resolve([text, ""])
+    names = max(long.clusters, key=len)
+    assert {mention.text for mention in names} == {"The name", "it"}
+    assert (names[0].start, names[-1].start > 0.9 * len(text)) == (0, True)
+    assert all(text[x.start : x.end] == x.text and 0 < x.confidence <= 1 for x in names)
+    assert empty.clusters == []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train.freeze_encoder": False}, "freeze_encoder"),
+        ({"linking.layers": 9}, "linking.layers"),
+    ],
+)
+def test_configs_that_cannot_work(change, message, pretrained, tmp_path, capsys):
+    story = toy_tasks.write_story(tmp_path / "story.jsonl")
+    changes = SETTINGS | change | {"data.valid": story}
+    command = finetune_command("coref:fast", pretrained, story, tmp_path / "run", changes)
+    assert message in refusal(capsys, *command)
