@@ -13,7 +13,7 @@ from spanbert_jax.tasks.coref.documents import Clusters, Document, clusters_of
 def by_string(document: Document, clusters: Clusters, singletons: bool) -> Clusters:
     spans = [span for cluster in clusters for span in cluster]
     named = [(" ".join(document.words[slice(*span)]).lower(), span) for span in spans]
-    return [cluster for cluster in clusters_of(named, document.place) if singletons or cluster[1:]]
+    return [cluster for cluster in clusters_of(named, "") if singletons or cluster[1:]]
 
 
 def main() -> None:

@@ -1,9 +1,13 @@
 """Resolves a tenth of a book and then all of it, each in one call.
 
-python -m benchmarks.coreference_book --model=WORKDIR --book=TEXT
+python -m benchmarks.coreference_book --model=WORKDIR --book=TEXT --names Elizabeth Jane "Mr. Darcy"
+
+For each name it gives the share of the mentions with just that text that lie in one cluster, and
+that cluster's commonest mentions.
 """
 
 import argparse
+import collections
 import time
 
 import spanbert_jax
@@ -16,10 +20,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--book", required=True)
+    parser.add_argument("--names", nargs="*", default=[])
     options = parser.parse_args()
     model, book = spanbert_jax.load(options.model), read_text(storage.as_path(options.book))
     tenth = book[: len(book) // 10]
-    model.resolve(tenth)  # Compiles, which would otherwise flatter the ratio.
+    model.resolve(book[: len(book) // 30])  # Compiling would flatter the ratio.
 
     seconds = []
     for text in (tenth, book):
@@ -28,10 +33,15 @@ def main() -> None:
         seconds.append(time.perf_counter() - started)
         widest = max(len(text[x[0].start : x[-1].end].split()) for x in clusters)
         print(
-            f"{len(text.split()):,} words: {seconds[-1]:.1f} s, {sum(map(len, clusters)):,} "
+            f"{len(text.split()):,} words: {seconds[-1]:.1f} s, "
+            f"{len(text.split()) / seconds[-1]:,.0f} a second, {sum(map(len, clusters)):,} "
             f"mentions in {len(clusters):,} clusters, the widest over {widest:,} words"
         )
     print(f"{seconds[1] / seconds[0]:.1f}x the time; peak memory {peak_memory() / 1e9:.2f} GB")
+    counts = [collections.Counter(" ".join(x.text.split()) for x in own) for own in clusters]
+    for name in options.names:
+        own, total = max(counts, key=lambda x: x[name]), sum(x[name] for x in counts)
+        print(f"{name}: {own[name]:,} of {total:,}, in a cluster of {dict(own.most_common(12))}")
 
 
 if __name__ == "__main__":

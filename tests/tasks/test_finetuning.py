@@ -193,7 +193,7 @@ def test_several_answers_come_best_first(trained, tmp_path, capsys):
 )
 def test_side_by_side_agrees_with_the_metrics(trained, task, metric, tmp_path, capsys):
     run = trained(task)
-    files = f"--input={run.valid}", f"--output={tmp_path / 'out'}"
+    files = f"--input={run.dev}", f"--output={tmp_path / 'out'}"
     printed(capsys, "predict", f"--model={run.workdir}", *files, "--side-by-side")
     rows = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
     results = json.loads((run.workdir / "results.json").read_text())
