@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: tiny test test-slow test-learning lint benchmark
+.PHONY: tiny test test-slow test-tpu test-learning lint benchmark
 
 tiny: $(VENV)/installed-test
 	$(BIN)/python launch/train.py --config=configs/tiny.py
@@ -12,6 +12,9 @@ test: $(VENV)/installed-test
 
 test-slow: $(VENV)/spacy-model
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'slow and not published'
+
+test-tpu: $(VENV)/installed-test $(VENV)/installed-tpu
+	$(BIN)/pytest -m tpu
 
 test-learning: $(VENV)/installed-dev
 	$(BIN)/pytest -m 'learning or published'

@@ -96,11 +96,14 @@ def write_entities(path, count, seed):
 
 
 def write_label_sets(path, count, seed):
-    """Each of three words brings its label."""
+    """Each of two words brings its label."""
     rng, lines = random.Random(seed), []
     for _ in range(count):
-        words = rng.sample(["not", "if", "with"], rng.randint(0, 3))
-        text, labels = " ".join([filler(rng), *words]), [word.upper() for word in words]
+        words = [word for word in ("not", "with") if rng.random() < 0.5]
+        text, labels = (
+            " ".join([*words, rng.choice(["name", "the name"])]),
+            [word.upper() for word in words],
+        )
         lines.append(json.dumps({"text": text, "labels": labels}))
     path.write_text("\n".join(lines))
     return path

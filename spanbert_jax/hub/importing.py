@@ -162,7 +162,8 @@ def _describe(
         return settings, found or {}, dropped
     stored, metadata = extras["settings"], extras["head"]
     if found is None:
-        is_whole = stored["task"] == TASKS.default or stored["task"] in map(module_of, weights)
+        needed = set(extras.get("modules") or [stored["task"]])  # Version 1 lists none.
+        is_whole = stored["task"] == TASKS.default or needed <= set(map(module_of, weights))
         return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
     task = takers.get(stored["task"])
     if not task or any(found.get(key) != metadata.get(key) for key in task.rows_named_by.values()):
@@ -218,7 +219,10 @@ def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> N
 
 def _check_shapes(model: Pretrained) -> None:
     """Of the encoder and the pre-training heads, and of the head of a task of ours."""
-    sections = {name: x for name, x in model.config.sections.items() if name == model.config.task}
+    entry = TASKS.entries.get(model.config.task)
+    sections = {
+        name: x for name, x in model.config.sections.items() if entry and name in entry.sections
+    }
     config = dataclasses.replace(model.config, sections=sections)
     for name in {TASKS.default, config.task} & TASKS.our_names():
         task = TASKS[name](config, model.metadata)

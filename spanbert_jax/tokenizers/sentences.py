@@ -1,5 +1,6 @@
 """Finds words and sentences in plain text, much as the corpora are tokenised."""
 
+import bisect
 import re
 import unicodedata
 from collections.abc import Container, Sequence
@@ -18,6 +19,8 @@ _WORD = re.compile(
 )
 _SOFT_HYPHEN_AND_SKIN_TONES = "\xad\U0001f3fb\U0001f3fc\U0001f3fd\U0001f3fe\U0001f3ff"
 _BLANK_LINE = re.compile(r"\n\s*\n")
+# A text without blank lines may still give each turn a line.
+_LINE_OF_DIALOGUE = re.compile(r"""[.!?…]["”’']?[ \t\r]*\n(?=[ \t]*["“‘])|[.!?…]["”’][ \t\r]*\n""")
 _INITIAL = re.compile(r"(?:[A-Z]\.)+")
 # No surname is spelt like these, so after an initial they begin a sentence.
 _OPENERS = set(
@@ -35,18 +38,17 @@ class Words(NamedTuple):
     offsets: list[tuple[int, int]]
     spaces: list[bool]  # Whether each has one before it.
     sentence_starts: list[int]
-    paragraph_starts: frozenset[int]  # After a blank line.
+    paragraph_starts: frozenset[int]
 
 
 def find_words(text: str) -> Words:
     stand_in = text.translate({ord(character): _stand_in(character) for character in set(text)})
     offsets = [word.span() for word in _WORD.finditer(stand_in)]
     words = [text[start:end] for start, end in offsets]
-    paragraph_starts = {
-        index
-        for index in range(1, len(words))
-        if _BLANK_LINE.search(text, offsets[index - 1][1], offsets[index][0])
-    }
+    breaks = _BLANK_LINE if _BLANK_LINE.search(text.strip()) else _LINE_OF_DIALOGUE
+    starts = [start for start, _ in offsets]
+    paragraph_starts = {bisect.bisect_left(starts, x.end()) for x in breaks.finditer(text)}
+    paragraph_starts -= {0, len(words)}
     spaces = [start > 0 and text[start - 1].isspace() for start, _ in offsets]
     after_initials = {
         index

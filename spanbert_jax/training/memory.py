@@ -25,15 +25,20 @@ def with_largest_passes(trainer: Trainer, row: Batch) -> Trainer:
         return trainer
     chip = hardware.chip_of(mesh) if device.platform == "tpu" else None
     memory = chip.memory_bytes if chip else hosts.on_leader(lambda: hardware.memory_bytes(device))
-    if not memory:
-        return trainer
+    return with_passes_within(trainer, row, memory) if memory else trainer
+
+
+def with_passes_within(trainer: Trainer, row: Batch, memory: int) -> Trainer:
+    """`memory` is one device's, in bytes."""
+    config, mesh = trainer.config, trainer.mesh
     _, params, optimizer = trainer.abstract_state
     # The gradients are there twice, as a pass's and as their sum.
     state = _bytes((params, params, params, optimizer)) // mesh.shape["fsdp"]
-    one, two = (_bytes(trainer.kept_for_backward(row, n * mesh.size)) for n in (1, 2))
-    rows = int((_USABLE_SHARE * memory - state) / (_SCRATCH * (two - one) / mesh.size))
-    train = dataclasses.replace(config.train, microbatch_size=max(rows, 1))
-    return Trainer(trainer.objective, dataclasses.replace(config, train=train), mesh)
+    kept = _kept_for_a_row(trainer, row)
+    if config.train.remat:  # One layer at a time is computed again, and kept whole.
+        kept += _kept_for_a_row(_with(trainer, remat=False), row) / config.model.num_layers
+    rows = int((_USABLE_SHARE * memory - state) / (_SCRATCH * kept))
+    return _with(trainer, microbatch_size=max(rows, 1))
 
 
 def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any = ()) -> None:
@@ -65,6 +70,18 @@ def ways_to_save_memory(config: Config, mesh: Mesh) -> list[str]:
         "--config.mesh.fsdp=-1": mesh.shape["fsdp"] < mesh.size // config.mesh.slices,
     }
     return [way for way, helps in ways.items() if helps] or ["more or larger chips"]
+
+
+def _kept_for_a_row(trainer: Trainer, row: Batch) -> float:
+    one, two = (_bytes(trainer.kept_for_backward(row, n * trainer.mesh.size)) for n in (1, 2))
+    return (two - one) / trainer.mesh.size
+
+
+def _with(trainer: Trainer, **changes: Any) -> Trainer:
+    train = dataclasses.replace(trainer.config.train, **changes)
+    return Trainer(
+        trainer.objective, dataclasses.replace(trainer.config, train=train), trainer.mesh
+    )
 
 
 def _bytes(shapes: Any) -> int:

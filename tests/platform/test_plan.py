@@ -18,7 +18,7 @@ from spanbert_jax.training.mesh import build_mesh, row_sharding
 from spanbert_jax.training.step import Trainer
 from tests.harness import flags, micro_config, run_here
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.tpu
 
 COLLECTIVE = r" (all-reduce|all-gather|all-to-all|collective-permute)[-a-z]*\("
 SMALL = {

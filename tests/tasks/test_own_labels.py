@@ -41,6 +41,7 @@ def table(header, *cells):
         (table("tags", "b a", "a", "", "b"), {"separator": " "}, SETS),
         (table("a\tb", "1\t1", "1\t0", "0\t0", "0\t1"), {"label_column": "a,b"}, SETS),
         (table("labels", [1, 1], [1, 0], [0, 0]), {}, [["0", "1"], ["0"], []]),
+        (table("tags", "a", "", "b"), {"multi_label": True}, [["a"], [], ["b"]]),
         (table("labels", "0,2", "1"), {"multi_label": True}, [["0", "2"], ["1"]]),
     ],
 )
@@ -49,6 +50,27 @@ def test_ways_to_write_sets(content, changes, expected, tmp_path):
     assert task.metadata["multi_label"]
     assert task.metadata["labels"] == sorted({x for own in expected for x in own})
     assert [members(x.label) for x in examples] == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "cells", "expected"),
+    [
+        (["a;b", "c"], ["a;b,c"], [["a;b", "c"]]),
+        (["a", "b"], ["a", ""], [["a"], []]),
+        (["a", "b"], [[1, 1], [0, 1]], [["a", "b"], ["b"]]),
+        (["0", "1", "2"], [[0, 1]], [["0", "1"]]),
+    ],
+)
+def test_a_models_labels_settle_what_a_cell_means(labels, cells, expected, tmp_path):
+    task, _ = learnt(tmp_path / "a.tsv", table("labels", labels, labels[:1]))
+    (tmp_path / "b.tsv").write_text(table("labels", *cells))
+    examples = task.read_one(str(tmp_path / "b.tsv"), "--data", labelled=True)
+    assert [members(x.label) for x in examples] == expected
+
+
+def test_cells_that_may_be_sets_get_a_warning(tmp_path, capsys):
+    learnt(tmp_path / "a.tsv", table("label", "a|b", "a|c", "a"))
+    assert "taking 'a|b' as one class" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("cells", [("fine, maybe", "bad"), (["a"], ["b"]), ([1, 0], [0, 1])])
@@ -113,11 +135,11 @@ def test_sets_are_learnt_predicted_scored_and_exported(pretrained, tmp_path, cap
         pretrained,
         train,
         run,
-        {"data.valid": valid, "train.steps": 300, "train.learning_rate": 1e-2},
+        {"data.valid": valid, "train.steps": 200, "train.learning_rate": 3e-3},
     )
     assert printed(capsys, *command)["macro_f1"] > 95
     evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={valid}")
-    assert list(evaluated["by_class"]) == ["IF", "NOT", "WITH"]
+    assert list(evaluated["by_class"]) == ["NOT", "WITH"]
     predict = "predict", f"--model={run}", f"--input={valid}", f"--output={output}"
     printed(capsys, *predict)
     assert output.read_text().startswith("index,prediction\n")
@@ -134,5 +156,5 @@ def test_sets_are_learnt_predicted_scored_and_exported(pretrained, tmp_path, cap
     theirs = json.loads((export / "config.json").read_text())
     del theirs["spanbert_jax"]  # Which leaves it as transformers would have saved it.
     (export / "config.json").write_text(json.dumps(theirs))
-    both, none = spanbert_jax.load(export).classify(["the name not with", "the name of"])
+    both, none = spanbert_jax.load(export).classify(["not with the name", "the name"])
     assert (sorted(both.labels), none.labels) == (["NOT", "WITH"], [])

@@ -1,5 +1,6 @@
 """What a cell of a user's own table means: a label, a score, a set of labels, or nothing."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -63,12 +64,16 @@ def label_reader(
         _check_commas(survey, cells, config.section, has_semicolons)
     separator = None
     if own and takes_sets is not False:
-        separator = own.separator or _separator(survey, cells - known, bool(takes_sets))
-    are_vectors = bool(own) and _are_vectors(cells)
+        separator = own.separator or _separator(survey, cells, known, bool(takes_sets))
+    places = _places_in_vectors(cells, metadata.get("labels") or []) if own else None
+    # Unlike a list, a plain cell has no way to say "none" but by being empty.
+    are_plain = bool(cells) and all(labels_in(cell) == [cell] for cell in cells)
+    empty = LabelSet.of([]) if separator or (takes_sets and are_plain) else None
 
     def split(cell: str) -> list[str]:
-        if are_vectors:
-            return [str(n) for n, x in enumerate(labels_in(cell)) if _SWITCHES.get(same_label(x))]
+        if places:
+            pairs = zip(places, labels_in(cell), strict=False)
+            return [name for name, switch in pairs if _SWITCHES.get(same_label(switch))]
         if separator and labels_in(cell) == [cell]:
             return list(filter(None, map(str.strip, cell.split(separator))))
         return labels_in(cell)
@@ -77,8 +82,8 @@ def label_reader(
     marks = _marks(survey, every, config, known) if survey.file.needs_labels or known else set()
 
     def meaning(value: str | None, location: str) -> str | None:
-        if value is None:  # Between separators, no label at all is written as nothing.
-            return LabelSet.of([]) if separator else None
+        if value is None:
+            return empty
         if value in known:
             return value
         found = split(value)
@@ -96,26 +101,39 @@ def label_reader(
     return meaning
 
 
-def _separator(survey: Survey, cells: set[str], has_sets: bool) -> str | None:
+def _separator(survey: Survey, cells: set[str], known: set[str], has_sets: bool) -> str | None:
     """Unless sets are known to be there, the parts of a cell must also occur by themselves."""
-    plain = {cell for cell in cells if labels_in(cell) == [cell]}
-    for separator in "|;,":
-        for cell in sorted(cell for cell in plain if separator in cell):
-            parts = set(map(str.strip, cell.split(separator)))
-            if has_sets or (parts <= plain and number_in(cell) is None):
-                log.info(
-                    f"{survey.file.name}: {separator!r} separates labels, as in {cell[:60]!r}."
-                )
-                return separator
+    plain, name = {cell for cell in cells if labels_in(cell) == [cell]}, survey.file.name
+    possible = [(mark, cell) for mark in "|;," for cell in sorted(plain - known) if mark in cell]
+    alone = plain | known
+    likely = (
+        (mark, cell)
+        for mark, cell in possible
+        if set(map(str.strip, cell.split(mark))) <= alone and number_in(cell) is None
+    )
+    for mark, cell in itertools.chain(likely, possible if has_sets else ()):
+        log.info(f"{name}: {mark!r} separates labels, as in {cell[:60]!r}.")
+        return mark
+    if possible and possible[0][0] != ",":
+        log.warning(
+            f"{name}: taking {possible[0][1][:60]!r} as one class. If it is several, set "
+            "classification.multi_label=true."
+        )
     return None
 
 
-def _are_vectors(cells: set[str]) -> bool:
-    """Of 0 and 1, with a place for each label."""
+def _places_in_vectors(cells: set[str], known: list[str]) -> list[str] | None:
+    """The label of each place, if the cells are vectors of 0 and 1 and not lists of labels."""
     lists = list(map(labels_in, cells))
-    sizes = set(map(len, lists))
-    are_switches = all(same_label(x) in _SWITCHES for own in lists for x in own)
-    return len(sizes) == 1 and min(sizes) > 1 and are_switches
+    size, *other_sizes = set(map(len, lists)) or [0]
+    if (
+        other_sizes
+        or size < 2
+        or any(same_label(x) not in _SWITCHES for x in itertools.chain(*lists))
+    ):
+        return None
+    numbers = list(map(str, range(size)))
+    return numbers if set(known) <= set(numbers) else known if len(known) == size else None
 
 
 def _marks(survey: Survey, labels: set[str], config: ColumnsConfig, known: set[str]) -> set[str]:
@@ -152,9 +170,14 @@ def _check_commas(
     )
     # Spreadsheets that write decimal commas separate with semicolons.
     if are_sets and not has_semicolons():
+        for_sets = "classification.multi_label=true for sets"
+        if section != ClassificationConfig.section:
+            for_sets = (
+                f"{section}.regression=false to take each set as a class. For sets, use "
+                "finetune/classification with classification.multi_label=true"
+            )
         raise UserError(
             f"{survey.file.name}: a label such as {min(x for x in cells if ',' in x)!r} could be a "
             f"score with a decimal comma, or a set of classes. Set {section}.regression=true for "
-            f"scores, or {section}.regression=false to take each set as a class. For sets, use "
-            "finetune/classification with classification.multi_label=true."
+            f"scores, or {for_sets}."
         )

@@ -50,7 +50,7 @@ def pieces_of(
     for document in documents:
         text, edges, cuts = document.text, document.words, [0]
         if edges is None:
-            _, edges, _, sentences, _ = find_words(text)
+            edges, sentences = _words_of(text)
             cuts = sentences if by_sentence else cuts
         cuts = cuts if edges else []
         firsts += [len(words) + cut for cut in cuts]
@@ -68,6 +68,16 @@ def pieces_of(
         ids = np.fromiter(itertools.chain.from_iterable(own), np.int32)
         results.append(Pieces(ids, starts, ends, bounds[[*cuts, -1]].tolist()))
     return results
+
+
+def _words_of(text: str) -> tuple[list[Edges], list[int]]:
+    """And the sentences' starts. An initial's stop stands apart, so "vitamin D" can end early."""
+    found, edges, firsts = find_words(text), [], []
+    for word, (start, end) in zip(found.words, found.offsets, strict=True):
+        firsts.append(len(edges))
+        is_initial = len(word) == 2 and word[1] == "."
+        edges += [(start, start + 1), (start + 1, end)] if is_initial else [(start, end)]
+    return edges, [firsts[index] for index in found.sentence_starts]
 
 
 class Labeller:

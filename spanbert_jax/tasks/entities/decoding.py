@@ -1,5 +1,6 @@
 """From the scores of all candidates to entities that do not clash."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from jaxtyping import Float
 from spanbert_jax.data.windows import Window
 from spanbert_jax.tasks.entities.candidates import NO_CANDIDATE, Classes
 from spanbert_jax.tasks.entities.documents import Found
+from spanbert_jax.tasks.nesting import fitting
 
 
 class Prediction(NamedTuple):
@@ -42,18 +44,8 @@ def likely(
 
 
 def compatible(candidates: list[Candidate], pieces: int, may_nest: bool) -> Iterator[Candidate]:
-    """The likeliest go first. One may lie within another if `may_nest`, but none cross."""
-    is_taken = np.zeros(pieces, bool)
-    # The farthest end of the chosen spans that start at each piece, and the reverse.
-    last_from, first_to = np.full(pieces, -1), np.full(pieces, pieces)
-    for candidate in sorted(candidates, reverse=True):
-        _, first, last, _ = candidate
-        if is_taken[first : last + 1].any() and (
-            not may_nest
-            or (last_from[first + 1 : last + 1] > last).any()
-            or (first_to[first:last] < first).any()
-        ):
-            continue
-        is_taken[first : last + 1] = True
-        last_from[first], first_to[last] = max(last_from[first], last), min(first_to[last], first)
-        yield candidate
+    """The likeliest go first."""
+    ranked = sorted(candidates, reverse=True)
+    return itertools.compress(
+        ranked, fitting(((x.first, x.last) for x in ranked), pieces, may_nest)
+    )

@@ -94,6 +94,8 @@ def write_documents(
             content = brat.written(first.text, found[0])
             if not (beside := brat.partner(path, ".txt")).exists():
                 storage.write_bytes(beside, first.text.encode())
+            elif text_files.read_text(beside).splitlines() != first.text.splitlines():
+                raise UserError(f"{beside} holds another text. Move it, or change --output.")
         else:
             content = json_records.written(own, found, as_array=first.format == "json")
         storage.write_bytes(path, content.encode())

@@ -111,6 +111,8 @@ def _checked(pooling: str, unfit: str) -> str:
 
 def _checked_spans(texts: Sequence[str], spans: Any) -> list[list[Span]]:
     def edges(span: Any) -> Span:
+        if hasattr(span, "start_char"):  # spaCy's `start` counts words.
+            return span.start_char, span.end_char
         start, end = (span.start, span.end) if hasattr(span, "start") else span
         return operator.index(start), operator.index(end)
 

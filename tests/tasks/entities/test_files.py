@@ -77,6 +77,8 @@ def label_studio():
         {"text": TEXT, "entities": spans_as(["start_offset", "end_offset", "label"])},
         {"text": TEXT, "spans": spans_as(["start", "end", "label"]), "answer": "accept"},
         {"text": TEXT, "ents": spans_as(["start", "end", "label"]), "tokens": [{"id": 0}]},
+        {"text": TEXT, "spans": {"sc": spans_as(["start", "end", "label"])}},
+        {"text": TEXT, "tokens": WORDS, "labels": SPANS},
         [TEXT, {"entities": SPANS}],
         label_studio(),
         {"tokens": WORDS, "ner_tags": BIO.split()},
@@ -124,6 +126,9 @@ def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
     whole = dict.fromkeys(x for x in document.spans if not x.gaps)
     assert entities().metrics([document], [whole])["recall"] == 80
     assert read(written_back([document], tmp_path / "b.ann"))[0].spans == document.spans
+    (tmp_path / "b.txt").write_text("Something else")
+    with pytest.raises(UserError, match=r"b\.txt holds another text"):
+        written_back([document], tmp_path / "b.ann")
 
 
 @pytest.mark.parametrize(
@@ -146,6 +151,26 @@ def test_a_tag_without_a_beginning_begins_an_entity(tmp_path, capsys):
     (tmp_path / "a.conll").write_text(columns(BIO.replace("B-LOC", "I-LOC")))
     assert named(read(tmp_path / "a.conll")) == NAMES
     assert "line 7: a tag continues an entity that has no beginning (1 " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["I met Bo\n", "I met Bo\nI left Al\n", "Send e-mail\n"])
+def test_short_prose_is_not_taken_for_columns(text, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    assert [x.text for x in read(tmp_path / "a.txt", labelled=False)] == [text]
+
+
+@pytest.mark.parametrize(("sections", "groups"), [(1, 2), (10, 10)])
+def test_documents_are_held_out_whole_if_there_are_enough(sections, groups, tmp_path):
+    parts = (f"-DOCSTART- O\n\nA{n} O\n\nB{n} B-PER\n\n" for n in range(sections))
+    (tmp_path / "a.conll").write_text("".join(parts))
+    assert len({x.group for x in read(tmp_path / "a.conll")}) == groups
+
+
+def test_a_type_with_a_space_stays_in_its_column(tmp_path):
+    (tmp_path / "a.conll").write_text(columns(row="{} {}"))
+    found = [{Span(0, 3, "first name"): 1}]
+    entities().write_answers(storage.as_path(tmp_path / "b"), read(tmp_path / "a.conll"), found)
+    assert named(read(tmp_path / "b")) == [("Zoë", "first_name")]
 
 
 def test_nested_recall_counts_the_inner_entities(tmp_path):

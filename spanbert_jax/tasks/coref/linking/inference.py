@@ -1,6 +1,7 @@
 """Resolves a text of any length: detects its mentions part by part, then links them in order."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs, with_new_entity
 from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors
 from spanbert_jax.tasks.coref.method import Prediction
+from spanbert_jax.tasks.nesting import fitting
 from spanbert_jax.training.inference import Forward, Inference
 from spanbert_jax.training.mesh import gathered, one_device
 from spanbert_jax.training.stopping import interruptible
@@ -164,16 +166,7 @@ def _nesting(
     logits: Float[np.ndarray, "widths words"], is_likely: Bool[np.ndarray, "widths words"], at: int
 ) -> Iterator[tuple[Span, float]]:
     """The likeliest first, without those that would cross one of them."""
-    reach = np.zeros(logits.shape[1] + 1, int)  # The farthest stop of a span that starts here.
-    back = np.full(
-        logits.shape[1] + 1, logits.shape[1]
-    )  # The earliest start of one that stops here.
-    for width, start in np.argwhere(is_likely)[
-        np.argsort(-logits[is_likely], kind="stable")
-    ].tolist():
-        stop = start + width + 1
-        if not width or (
-            reach[start + 1 : stop].max() <= stop and back[start + 1 : stop].min() >= start
-        ):
-            reach[start], back[stop] = max(reach[start], stop), min(back[stop], start)
-            yield (at + start, at + stop), float(expit(logits[width, start]))
+    ranked = np.argwhere(is_likely)[np.argsort(-logits[is_likely], kind="stable")].tolist()
+    kept = fitting(((start, start + width) for width, start in ranked), logits.shape[1], True)
+    for width, start in itertools.compress(ranked, kept):
+        yield (at + start, at + start + width + 1), float(expit(logits[width, start]))

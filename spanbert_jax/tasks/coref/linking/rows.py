@@ -75,7 +75,9 @@ def training_row(gold: Labelled, vectors: WordVectors, config: Config, rng: rand
     _, firsts, numbers = np.unique(entities[inside], return_index=True, return_inverse=True)
     # An entity that began before the row is neither new nor in it.
     is_judged = np.ones(len(inside), bool)
-    is_judged[firsts] = ~np.isin(entities[inside][firsts], entities[: inside.min(initial=0)])
+    is_judged[firsts] = ~np.isin(
+        entities[inside][firsts], entities[: inside.min(initial=len(entities))]
+    )
     shape, spans = (config.coref.max_span_length, words), np.stack([cues.start, cues.stop], axis=1)
     return {
         **word_row(text, start, stop, vectors, words),

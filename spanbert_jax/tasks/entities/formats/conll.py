@@ -18,7 +18,9 @@ from spanbert_jax.tasks.entities.documents import Document, Found, in_layers, ru
 from spanbert_jax.tasks.entities.tags import TAG, TagReader, tags_for, unknown_tag
 
 _DOCUMENT_START = "-DOCSTART-"
+_CLEAR_TAG = re.compile(r"[Oo]|[BIESLUMbi][-_].+")
 _SURVEYED_ROWS = 5000
+_LEAST_SECTIONS = 10  # With fewer, whole ones could not make up a tenth for validation.
 _HEADERS = ("word", "words", "token", "tokens", "form", "text")
 # CoNLL-2003 has a column of these, tagged in the same way, before that of the entities.
 _PHRASES = {"", "NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
@@ -43,7 +45,12 @@ class Sentence(NamedTuple):
 
 
 def has_tags(beginning: str) -> bool:
-    return _separator_before_tags(_sample(beginning.split("\n", 200)[:200])) is not None
+    sample = _sample(beginning.split("\n", 200)[:200])
+    if len(sample) < 2 or (separator := _separator_before_tags(sample)) is None:
+        return False
+    # A bare I or B is a tag too, but lines of prose begin with "I".
+    clear = (any(_CLEAR_TAG.fullmatch(x) for x in _cells(line, separator)) for line in sample)
+    return 3 * sum(clear) > len(sample)
 
 
 def read(file: InputFile, config: EntitiesConfig, needs_labels: bool) -> Iterator[Document]:
@@ -51,6 +58,7 @@ def read(file: InputFile, config: EntitiesConfig, needs_labels: bool) -> Iterato
     if not (sample := _sample(lines)):
         return
     layout, reader = _layout_of(name, lines, sample, config), TagReader()
+    has_sections = sum(x.startswith(_DOCUMENT_START) for x in lines) >= _LEAST_SECTIONS
     for number, (section, rows) in enumerate(_sentences(layout, name)):
         at = [f"{name}, line {index + 1}" for index in rows]
         columns = list(zip(*(row[: layout.width] for row in rows.values()), strict=False))
@@ -64,7 +72,7 @@ def read(file: InputFile, config: EntitiesConfig, needs_labels: bool) -> Iterato
             text=text,
             spans=tuple(spans) if layout.tags else None,
             words=words,
-            section=section,
+            section=section if has_sections else None,
             source=Sentence(layout, list(rows)),
         )
     layout.scheme = reader.scheme()
@@ -182,8 +190,10 @@ def _filled(cells: list[str]) -> list[str]:
 
 
 def _joined(cells: list[str], separator: str) -> str:
-    if separator not in ",;|":
-        return separator.join(cells)
+    if separator == " ":  # A type may have a space in its name.
+        return " ".join(cell.replace(" ", "_") for cell in cells)
+    if separator == "\t":
+        return "\t".join(cells)
     line = io.StringIO()
     csv.writer(line, delimiter=separator, lineterminator="").writerow(cells)
     return line.getvalue()

@@ -96,6 +96,11 @@ def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
+def _are_spans(items: list[Any], words: int) -> bool:
+    """`labels` may hold either spans or tags."""
+    return (bool(items) or bool(words)) and all(isinstance(x, list | dict) for x in items)
+
+
 def _is_from_label_studio(record: Any) -> bool:
     return isinstance(record, dict) and isinstance(record.get("data"), dict)
 
@@ -126,7 +131,8 @@ def _flattened(record: Any, text_field: str, location: str) -> dict[str, Any]:
 def _tags(
     record: dict[str, Any], count: int, names: str | None, needs_labels: bool, location: str
 ) -> list[str] | None:
-    if (tags := next((record[x] for x in _TAGS if isinstance(record.get(x), list)), None)) is None:
+    lists = (record[x] for x in _TAGS if isinstance(record.get(x), list))
+    if (tags := next((x for x in lists if not _are_spans(x, count)), None)) is None:
         return None
     if len(tags) != count:
         raise UserError(f"{location}: {len(tags)} tags for {count} tokens. Give each token one.")
@@ -150,6 +156,8 @@ def _spans(record: dict[str, Any], text: str, style: Style, location: str) -> li
     for key in _SPANS:
         if isinstance(cell := record.get(key), str) and cell.startswith("["):
             record = record | {key: parse_json(cell, location, 1, "Repair the cell.")}
+    if isinstance(groups := record.get("spans"), dict) and groups:  # spaCy's, such as "sc".
+        record = record | {"spans": [x for n in groups for x in field(groups, n, list, location)]}
     keys = [key for key in _SPANS if isinstance(record.get(key), list)]
     if not keys:
         return None
@@ -191,6 +199,8 @@ def _with_spans(document: Document, found: Found) -> Any:
     if not _is_from_label_studio(record):
         # Relations would point to entities that are gone.
         others = {name: x for name, x in record.items() if name not in ("relations", "answer")}
+        if isinstance(groups := record.get(style.key), dict):
+            return others | {style.key: {next(iter(groups), "sc"): items}}
         return others | {style.key: items}
     earlier = (x for own in record.get("annotations", []) for x in own["result"])
     like: dict[str, str] = next((x for x in earlier if x["type"] == "labels"), {})
