@@ -151,7 +151,7 @@ def task_of(model: Pretrained, name: str | None = None) -> Any:
 def listed(texts: Text) -> list[str]:
     """A model's methods take a string or a list of them."""
     is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
-    items = list(texts) if is_list else [texts]
+    items: list[Any] = list(texts) if is_list else [texts]
     for index, text in enumerate(items):
         if not isinstance(text, str):
             raise UserError(f"Text {index} is {type(text).__name__}. Give strings.")

@@ -72,7 +72,8 @@ def pieces_of(
 
 def _words_of(text: str) -> tuple[list[Edges], list[int]]:
     """And the sentences' starts. An initial's stop stands apart, so "vitamin D" can end early."""
-    found, edges, firsts = find_words(text), [], []
+    found, firsts = find_words(text), []
+    edges: list[Edges] = []
     for word, (start, end) in zip(found.words, found.offsets, strict=True):
         firsts.append(len(edges))
         is_initial = len(word) == 2 and word[1] == "."

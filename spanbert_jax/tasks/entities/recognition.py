@@ -245,10 +245,8 @@ class EntityRecognition(Packed[Document]):
         self, forward: Forward, tokenizer: Tokenizer, documents: list[Pieces]
     ) -> Iterator[np.ndarray]:
         """Of each window in turn. They are computed in parts, which bounds the memory."""
-        frame, classes = (
-            self.architecture.template(tokenizer).frame,
-            self.metadata.get("labels", ()),
-        )
+        frame = self.architecture.template(tokenizer).frame
+        classes = self.metadata.get("labels", ())
         inputs = (frame(x.ids[window.pieces]) for x in documents for window in self._windows(x))
         count = 1 + _SCORES_AT_A_TIME // (self._room * self._widths * (1 + len(classes)))
         while part := list(itertools.islice(inputs, count)):

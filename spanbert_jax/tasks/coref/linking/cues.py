@@ -4,7 +4,7 @@ import collections
 import enum
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool
@@ -15,7 +15,9 @@ from spanbert_jax.tasks.coref.linking.dialogue import is_vocative, with_speakers
 from spanbert_jax.tasks.coref.linking.english import Gender, Kind
 from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
 
-Cues = np.recarray  # One for each mention, in the order in which they are linked.
+# A record array, whose fields no type can express. It has a record for each mention, in the order
+# in which they are linked.
+Cues: TypeAlias = Any
 
 
 class Role(enum.IntEnum):
@@ -69,7 +71,7 @@ def cues_of(document: Document, mentions: Iterable[Span]) -> Cues:
             "is_indefinite": own[0] in ("a", "an", "some", "any", "no", "another", "every"),
         }
         rows.append(tuple(values.get(field[0], 0) for field in _FIELDS))
-    cues = np.array(rows, _FIELDS).view(np.recarray)
+    cues: Cues = np.array(rows, _FIELDS).view(np.recarray)
     cues.sentence = np.searchsorted(sentence_edges(document), cues.start, "right")
     places = _add_dialogue(cues, document, spans, numbers)
     cues = cues[np.argsort(places, kind="stable")]
@@ -143,7 +145,8 @@ def _add_dialogue(
 ) -> np.ndarray:
     """Returns each mention's place in the order of linking."""
     words, index_of = spelled(document), {span: n for n, span in enumerate(spans)}
-    places, voices = cues.start.astype(float), {}
+    places = cues.start.astype(float)
+    voices: dict[int, int] = {}
     cues.turn = -1
     cues.role = np.select(
         [cues.kind == Kind.ME, cues.kind == Kind.YOU], [Role.SPEAKER, Role.HEARER]

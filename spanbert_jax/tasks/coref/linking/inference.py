@@ -80,10 +80,10 @@ class LinkingInference(Inference):
         self, run: Any, vectors: WordVectors, text: Text, bar: Any
     ) -> tuple[dict[Span, float], dict[Span, np.ndarray], float]:
         """The mentions with their probabilities and their vectors, and the loss of detection."""
-        options, found, described, loss = self._config.linking, {}, {}, 0.0
-        gold = np.array([x for own in text.document.clusters or [] for x in own], int).reshape(
-            -1, 2
-        )
+        options, loss, clusters = self._config.linking, 0.0, text.document.clusters or []
+        found: dict[Span, float] = {}
+        described: dict[Span, np.ndarray] = {}
+        gold = np.array(list(itertools.chain(*clusters)), int).reshape(-1, 2)
         for start, stop in interruptible(_parts(text, options.words)):
             row = rows.word_row(text, start, stop, vectors, options.words)
             read, logits = run(row)
@@ -95,10 +95,9 @@ class LinkingInference(Inference):
             found |= own
             spans = np.array(list(own), int).reshape(-1, 2)
             for first in range(0, len(spans), options.mentions):
-                some = rows.span_row(
-                    text, spans[first : first + options.mentions], start, options.mentions
-                )
-                outputs = np.asarray(run(row | some | {"read": read}))
+                some = spans[first : first + options.mentions]
+                places = rows.span_row(text, some, start, options.mentions)
+                outputs = np.asarray(run(row | places | {"read": read}))
                 described |= dict(zip(list(own)[first:], outputs, strict=False))
             bar.update(stop - start)
         return found, described, loss
@@ -114,7 +113,8 @@ class LinkingInference(Inference):
             seen = [*memory.recall(coming, recent, room), *coming]
             slots = {mention: slot for slot, mention in enumerate(seen)}
             # In the row, an entity is known by the slot of its first mention there.
-            owners, names = [*(memory.entities[x] for x in seen[: -len(coming)]), *coming], {}
+            owners = [*(memory.entities[x] for x in seen[: -len(coming)]), *coming]
+            names: dict[int, int] = {}
             entities = [names.setdefault(entity, slot) for slot, entity in enumerate(owners)]
             vectors = np.array([described[mention] for mention in seen])
             row = {

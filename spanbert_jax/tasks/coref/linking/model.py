@@ -91,7 +91,7 @@ class Detector(nnx.Module):
             return total, (hidden * weights + query * key / len(weights) ** 0.5).sum(axis=1)
 
         _, scores = jax.lax.scan(score, jnp.zeros_like(first), jnp.arange(len(widths)))
-        return scores + self.output.bias + _NO_MENTION_BIAS  # type: ignore[operator]
+        return scores + self.output.bias + _NO_MENTION_BIAS
 
 
 class Pairs(NamedTuple):
@@ -116,10 +116,8 @@ class Linker(nnx.Module):
         self.as_earlier, self.as_later = (
             parts.dense(size + _OWN_FEATURES, pair + _FORMS * _FORM_SIZE) for _ in range(2)
         )
-        self.pair, self.pair_scores = (
-            parts.dense(_FORMS + _PAIR_FEATURES, pair),
-            parts.dense(pair, 2),
-        )
+        self.pair = parts.dense(_FORMS + _PAIR_FEATURES, pair)
+        self.pair_scores = parts.dense(pair, 2)
         self.entity = parts.dense(2 * pair + _PAIR_FEATURES + 4, pair)
         self.entity_score = parts.dense(pair, 1)
 
@@ -196,10 +194,8 @@ class Linker(nnx.Module):
         detection = optax.sigmoid_binary_cross_entropy(self.detector(x), row["is_mention"])
         mentions, entities = self.describe(x, row, fork(keys, 1)), row["entities"]
         mentions = self.with_cues(mentions, row["own_features"], fork(keys, 2))
-        pairs, order = (
-            self.compare(mentions, mentions, row["pair_features"]),
-            jnp.arange(len(entities)),
-        )
+        pairs = self.compare(mentions, mentions, row["pair_features"])
+        order = jnp.arange(len(entities))
         is_before = (order[:, None] < order) & row["is_real"]
         is_same, count = is_before & (entities[:, None] == entities), entity_slots(len(order))
         is_own = (jnp.arange(count)[:, None] == entities) & is_same.any(axis=0)

@@ -108,9 +108,8 @@ class WordVectors:
     def _of_segment(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
         starts, special = text.word_starts[start : stop + 1], text.tokenizer.special
         ids = [special.cls, *text.ids[starts[0] : starts[-1]], special.sep]
-        row = np.zeros(
-            (3, min(-(-len(ids) // _LENGTH_STEP) * _LENGTH_STEP, self._length)), np.int32
-        )
+        length = min(-(-len(ids) // _LENGTH_STEP) * _LENGTH_STEP, self._length)
+        row = np.zeros((3, length), np.int32)
         row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
         row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
         shape, path = (stop - start, len(self._layers) * self._hidden), self._path_for(row)
@@ -134,9 +133,7 @@ class WordVectors:
         encoder: Any = self._model.bind(params).encoder
         with self._execution.precision():
             every = encoder.every_layer(tokens[None], segment_ids[None])[:, 0]
-        chosen: Float[Array, "length layers hidden"] = every[np.array(self._layers) - 1].swapaxes(
-            0, 1
-        )
-        sums = jax.ops.segment_sum(chosen, words, len(words))
+        chosen: Float[Array, "layers length hidden"] = every[np.array(self._layers) - 1]
+        sums = jax.ops.segment_sum(chosen.swapaxes(0, 1), words, len(words))
         scaled = USUAL_SIZE * sums / (jnp.abs(sums).mean(axis=-1, keepdims=True) + 1e-9)
         return jnp.clip(jnp.round(scaled), -127, 127).astype(jnp.int8).reshape(len(words), -1)
