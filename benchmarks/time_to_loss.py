@@ -34,7 +34,7 @@ from spanbert_jax.training.workdir import Workdir
 
 Curve = list[tuple[int, float]]
 
-SHORT = {"train.steps": 200, "train.valid_every": 200}
+SHORT = {"train.steps": 160, "train.valid_every": 160}
 PUBLISHED_ATTENTION = {
     "modernbert.window": 64,
     "modernbert.local_theta": 10_000.0,
@@ -44,7 +44,7 @@ PAPER = {"data.vocab_size": 8000, "train.batch_size": 32, "train.warmup_steps": 
 OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "paper": ("tiny", PAPER | {"train.steps": 5000, "train.valid_every": 500}),
     "modern": ("modern:tiny", {}),
-    "short": ("modern:tiny", SHORT | {"train.valid_every": 50}),
+    "short": ("modern:tiny", SHORT | {"train.valid_every": 40}),
     # Each of these takes one ingredient out of the short run.
     "adamw": ("modern:tiny", SHORT | {"train.optimizer": "adamw", "train.learning_rate": 4e-3}),
     "bert": ("modern:tiny", SHORT | {"model.architecture": "bert", "model.max_positions": 128}),

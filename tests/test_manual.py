@@ -31,6 +31,8 @@ def shortened(words):
     words = [x for x in words if not re.match(r"--config.train.(epochs|steps|batch)", x)] + SHORT
     if f"--config={ROOT}/configs/base.py" in words:
         words += [*SMALL, "--config.data.max_length=32", "--config.data.vocab_size=600"]
+    if "--config=finetune/coref:fast" in words:
+        words += ["--config.init_from=google/bert_uncased_L-2_H-128_A-2"]
     return words
 
 
@@ -107,7 +109,7 @@ def test_a_sixth_masking_scheme_from_a_config_file(tmp_path, monkeypatch, capsys
     ("page", "is_good"),
     [
         ("docs/adapting.md", lambda x: x["mlm_loss"] <= 5.65 and x["sbo_loss"] <= 6.70),
-        ("docs/coreference.md", lambda x: x["conll_f1"] >= 55),
+        ("docs/coreference.md", lambda x: x["conll_f1"] >= 70 and x["b_cubed_precision"] >= 70),
     ],
 )
 def test_a_guides_whole_run_reaches_its_figure(page, is_good, real_data, tmp_path):

@@ -10,10 +10,10 @@ from spanbert_jax import UserError, load_config
 
 # Pieces in a segment, the encoder's rate and the head's.
 RANKING = {"base": (384, 2e-5, 1e-4), "large": (512, 1e-5, 3e-4), "small": (256, 4e-4, 1.5e-3)}
-# The encoder, the linker's width, and epochs.
+# The encoder and the layers of it that are read; the linker's width and dropout.
 LINKING = {
-    "fast": ("FacebookAI/roberta-base", 192, 10),
-    "accurate": ("FacebookAI/roberta-large", 256, 12),
+    "fast": ("FacebookAI/roberta-base", (), 192, 0.2),
+    "accurate": ("FacebookAI/roberta-large", (8, 12, 16, 20), 256, 0.3),
 }
 
 
@@ -28,9 +28,10 @@ def get_config(size: str = "base") -> ConfigDict:
     train.batch_size = 1
     train.microbatch_size = 1
     if size in LINKING:
-        config.init_from, config.linking.size, train.epochs = LINKING[size]
+        linking = config.linking
+        config.init_from, linking.layers, linking.size, config.coref.dropout = LINKING[size]
         config.coref.method, config.coref.max_span_length = "linking", 24
-        config.coref.dropout, config.data.max_length = 0.2, 512
+        train.epochs, config.data.max_length = 10, 512
         train.freeze_encoder, train.learning_rate, train.warmup_share = True, 1.5e-3, 0.05
         train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 320
         config.checkpoint.keep = 1
