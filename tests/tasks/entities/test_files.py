@@ -51,6 +51,7 @@ def written_back(documents, path):
         "# id = 1\n" + columns(row="7\t{}\t{}\t_"),
         "word,tag\n" + columns(row="{},{}"),
         columns(row="{}\t{}\tO\t"),
+        columns(row='"{}"\t"{}"'),
     ],
 )
 def test_columns_are_read_and_written_as_they_were(content, tmp_path):
@@ -145,6 +146,12 @@ def test_mistakes_are_named_with_their_line(content, message, tmp_path):
     (tmp_path / "a.txt").write_text(content)
     with pytest.raises(UserError, match=f"a.txt, {message}"):
         read(tmp_path / "a.txt")
+
+
+def test_a_file_without_words_is_refused(tmp_path):
+    (tmp_path / "a.conll").write_text(columns(row="\t{1}"))
+    with pytest.raises(UserError, match="has no words in column 1"):
+        read(tmp_path / "a.conll")
 
 
 def test_a_tag_without_a_beginning_begins_an_entity(tmp_path, capsys):

@@ -19,6 +19,8 @@ from spanbert_jax.tasks.entities.tags import TAG, TagReader, tags_for, unknown_t
 
 _DOCUMENT_START = "-DOCSTART-"
 _CLEAR_TAG = re.compile(r"[Oo]|[BIESLUMbi][-_].+")
+# Separators whose cells may be quoted. The last is for a TSV with every cell in quotes, as R's are.
+_QUOTING = (",", ";", "|", '\t"')
 _SURVEYED_ROWS = 5000
 _LEAST_SECTIONS = 10  # With fewer, whole ones could not make up a tenth for validation.
 _HEADERS = ("word", "words", "token", "tokens", "form", "text")
@@ -106,7 +108,7 @@ def _sample(lines: list[str]) -> list[str]:
 
 
 def _separator_before_tags(sample: list[str]) -> str | None:
-    for separator in "\t ,;|":
+    for separator in ("\t", " ", *_QUOTING):
         rows = [_filled(_cells(line, separator)) for line in sample]
         width = _usual_width(rows)
         if width > 1 and any(_is_of_tags(rows, column, width) for column in range(width)):
@@ -140,6 +142,8 @@ def _layout_of(name: str, lines: list[str], sample: list[str], config: EntitiesC
     others = [n for n in range(width) if n not in tags]
     word = next((n for n in others if not all(map(str.isdigit, columns[n]))), others[0])
     word = config.word_column - 1 if config.word_column else word
+    if not any(columns[word]):
+        raise UserError(f"{name} has no words in column {word + 1}. Set entities.word_column.")
     types = {n: {tag[2:] for tag in columns[n]} for n in tags if n != word}
     chosen = [n for n, own in types.items() if "NP" not in own or own - _PHRASES]
     tags = [n - 1 for n in config.tag_columns] or chosen or list(types)
@@ -177,8 +181,8 @@ def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    if separator in ",;|":
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+    if separator in _QUOTING:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator[0]), [])]
     if separator == " ":
         return re.split("[ \t]+", line.strip(" \t"))
     return [cell.strip(" ") for cell in line.split(separator)]
@@ -194,6 +198,6 @@ def _joined(cells: list[str], separator: str) -> str:
         return " ".join(cell.replace(" ", "_") for cell in cells)
     if separator == "\t":
         return "\t".join(cells)
-    line = io.StringIO()
-    csv.writer(line, delimiter=separator, lineterminator="").writerow(cells)
+    line, quoting = io.StringIO(), csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL
+    csv.writer(line, delimiter=separator[0], lineterminator="", quoting=quoting).writerow(cells)
     return line.getvalue()
