@@ -92,7 +92,9 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
             given = starting_weights(source, task, job, shapes)
         del source
         with _explained(trainer):
-            return fit(job, trainer, workdir, given)
+            results = fit(job, trainer, workdir, given)
+    job.review(results, config.train)
+    return results
 
 
 def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | None:

@@ -4,8 +4,10 @@ import shutil
 import statistics
 
 import pytest
+import scipy.stats
 
 from spanbert_jax import load_config
+from spanbert_jax.sweep.cells import paired_difference
 from tests import toy_tasks
 from tests.harness import MICRO, logged, losses, refusal, run_here
 
@@ -17,8 +19,8 @@ def as_flags(section, settings):
     return [f"--config.{section}.{key}={value}" for key, value in settings.items()]
 
 
-def table(folder):
-    with open(folder / "table.csv") as file:
+def table(folder, name="table.csv"):
+    with open(folder / name) as file:
         return list(csv.DictReader(file))
 
 
@@ -41,6 +43,7 @@ def test_the_papers_grid(capsys):
     assert "varies only fine-tuning" in refusal(capsys, *words, "--config.grid.masking.rate=.1,.2")
     assert "by the grid" in refusal(capsys, *words, "--config.finetune.train.batch_size=8")
     assert "tasks are glue-rte" in refusal(capsys, *words, "--config.tasks.rte.seed=8")
+    assert "with a model are bert" in refusal(capsys, *words, "--config.control=bart")
     assert "Run `spanbert sweep`" in refusal(capsys, "train", "--config=ablations")
     assert "single run" in refusal(capsys, "sweep", "--config=ablations:spans")
 
@@ -74,6 +77,28 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
 
     assert run_here(*words, "--index=3") == 0
     assert "Training" not in capsys.readouterr().err
+
+    shutil.copytree(folder / "sound", folder / "twin")
+    (path,) = folder.glob("twin/seed1/glue/*/results.json")
+    results = json.loads(path.read_text())
+    path.write_text(json.dumps(results | {"macro_f1": results["macro_f1"] + 4}))
+    words += [f"--config.variants.twin={pretrained}", "--config.control=sound", "--index=3"]
+    assert run_here(*words) == 0
+    # Gains of 0 and 4 have a standard error of 2, and t is 12.706 with one degree of freedom.
+    assert "| - | +2.0 (-23.4, +27.4) |" in capsys.readouterr().out
+    rows = [x for x in table(folder, "differences.csv") if x["variant"] == "twin"]
+    assert {x["metric"]: float(x["difference"]) for x in rows} == {
+        "accuracy": 0,
+        "loss": 0,
+        "macro_f1": 2,
+    }
+
+
+def test_differences_are_those_of_a_paired_t_test():
+    scores, control = {2: 31.0, 0: 35.5, 1: 29.0, 7: 90.0}, {0: 33.0, 1: 28.5, 2: 30.0, 5: 1.0}
+    expected = scipy.stats.ttest_rel([35.5, 29.0, 31.0], [33.0, 28.5, 30.0]).confidence_interval()
+    assert paired_difference(scores, control) == pytest.approx((4 / 3, *expected, 3))
+    assert paired_difference({0: 3.0}, control) == (-30.0, None, None, 1)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config.files import read_config, short_name
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS
-from spanbert_jax.config.schema import Config
+from spanbert_jax.config.schema import TRIAL_STEPS, Config
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
@@ -28,7 +28,6 @@ from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
-_TRIAL_STEPS = 6
 _TRIAL_ROWS = 2
 
 
@@ -118,7 +117,7 @@ def _resolved(config: Config) -> tuple[BaseTask, Tokenizer | None]:
 def _trial_settings(config: Config) -> Settings:
     return {
         "train.batch_size": max(_TRIAL_ROWS, jax.device_count()),
-        "train.steps": min(_TRIAL_STEPS, config.train.steps),
+        "train.steps": min(TRIAL_STEPS, config.train.steps),
         "train.epochs": None,
         "train.warmup_steps": 2,
         "train.warmup_share": None,

@@ -7,14 +7,16 @@ from spanbert_jax.config.files import read_settings, short_name
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import RunError, UserError
-from spanbert_jax.sweep.grid import plan_runs
+from spanbert_jax.sweep.grid import control_of, plan_runs
 from spanbert_jax.sweep.report import write_report
 from spanbert_jax.sweep.running import do_runs
 
 
 def sweep(arguments: argparse.Namespace) -> None:
     folder = storage.as_path(arguments.workdir or f"runs/{short_name(arguments.config)}")
-    indices = plan_runs(read_settings(arguments.config), arguments.overrides, folder)
+    settings = read_settings(arguments.config)
+    indices = plan_runs(settings, arguments.overrides, folder)
+    control = control_of(settings | arguments.overrides, indices)
     if arguments.list:
         for index, runs in enumerate(indices):
             print(index, *(each.name for each in runs))
@@ -27,8 +29,9 @@ def sweep(arguments: argparse.Namespace) -> None:
     hosts.check_shared(folder, "Give --workdir")
     failures = do_runs(indices if arguments.index is None else [indices[arguments.index]])
     if hosts.is_leader():
-        print(write_report([each for runs in indices for each in runs], folder), end="", flush=True)
-        log.info(f"Wrote table.md, table.csv and plot.png to {folder}")
+        all_runs = [each for runs in indices for each in runs]
+        print(write_report(all_runs, control, folder), end="", flush=True)
+        log.info(f"Wrote the tables and plot.png to {folder}")
     if failures:
         listed = "".join(f"\n  {name}: {message}" for name, message in failures.items())
         raise RunError(f"{counted(len(failures), 'run')} failed:{listed}")

@@ -13,6 +13,7 @@ from spanbert_jax.runtime.errors import UserError
 DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
 _WIDEST_RATIO = 1_000_000
 LARGEST_SIZE = 2**24  # Whether a smaller one fits in memory is checked when a run starts.
+TRIAL_STEPS = 6
 
 
 def key(

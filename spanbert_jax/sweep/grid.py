@@ -82,15 +82,26 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
     return indices
 
 
+def control_of(settings: Settings, indices: list[list[Run]]) -> str | None:
+    """The variant with which the others are compared."""
+    variants = list(dict.fromkeys(index[0].variant for index in indices))
+    if (control := settings.get("control") or None) not in [None, *variants]:
+        raise UserError(
+            f"control is {control!r}, but the variants with a model are {', '.join(variants)}. "
+            "Name one of them, or give that variant a model."
+        )
+    return control
+
+
 def _check_keys(settings: Settings) -> None:
     if "task" in settings:
         raise UserError("This config is a single run. Use `spanbert train`, or a sweep's config.")
     for key in settings:
         section, _, rest = key.partition(".")
-        if key != "seeds" and not (section in _SECTIONS and rest):
+        if key not in ("seeds", "control") and not (section in _SECTIONS and rest):
             raise UserError(
-                f"Unknown sweep key {key}. A sweep has seeds, variants.NAME.KEY, tasks.NAME.KEY, "
-                "pretrain.KEY, finetune.KEY and grid.KEY."
+                f"Unknown sweep key {key}. A sweep has seeds, control, variants.NAME.KEY, "
+                "tasks.NAME.KEY, pretrain.KEY, finetune.KEY and grid.KEY."
             )
         fixed = ("seed", "init_from", "task", *TASKS.entry(TASKS.default).sections)
         if section == "grid" and rest.partition(".")[0] in fixed:

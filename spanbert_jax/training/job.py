@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from flax import nnx
 from jaxtyping import PRNGKeyArray
 
+from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params, Weights
@@ -70,6 +71,8 @@ class Job:
     validate: Callable[[Any, Params], Metrics]
     # Is shown the weights at each start, before `batches` and `validate` are called.
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
+    # Is shown the results of the finished run, and may warn.
+    review: Callable[[Metrics, TrainConfig], None] = lambda results, config: None
     # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.

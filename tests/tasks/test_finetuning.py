@@ -61,6 +61,17 @@ def trained(pretrained, tmp_path_factory):
     return trained
 
 
+@pytest.mark.parametrize("task", ["qa", "glue"])
+def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
+    run = trained(task)
+    assert run_here(*run.command(run.workdir)) == 0
+    assert "learnt little" not in capsys.readouterr().err
+    assert run_here(*run.command(tmp_path, {"train.steps": 7, "train.learning_rate": 3e-9})) == 0
+    way = {"qa": "the whole passage", "glue": "always answering"}[task]
+    (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
+    assert way in warning and "learning_rate=1e-09 and 9e-09" in warning
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_it_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, capsys):
     run = trained(task)

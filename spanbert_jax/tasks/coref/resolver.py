@@ -153,6 +153,9 @@ class Coreference(Finetuning[Document]):
     def metrics(self, examples: Sequence[Document], answers: list[Clusters]) -> Metrics:
         return coreference_metrics([example.clusters or [] for example in examples], answers)
 
+    def trivial_answers(self, examples: Sequence[Document]) -> dict[str, list[Clusters]]:
+        return {"finding nothing": [[] for _ in examples]}
+
     def compare(self, example: Document, prediction: Prediction) -> Iterator[Comparison]:
         """A row for each mention. Its answer is the first mention of its cluster."""
         words, answer = example.words, self.decide(example, prediction, self.metadata)

@@ -202,6 +202,9 @@ class EntityRecognition(Packed[Document]):
     def metrics(self, examples: Sequence[Document], answers: list[Found]) -> Metrics:
         return entity_metrics(examples, answers)
 
+    def trivial_answers(self, examples: Sequence[Document]) -> dict[str, list[Found]]:
+        return {"finding nothing": [{} for _ in examples]}
+
     def compare(self, example: Document, prediction: Prediction) -> Iterator[Comparison]:
         return comparisons(example, prediction.found)
 

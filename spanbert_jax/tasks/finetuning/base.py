@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.data import records
 from spanbert_jax.data.listing import list_files
 from spanbert_jax.models.dropout import DropoutKeys
@@ -25,6 +26,7 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import BaseTask
+from spanbert_jax.tasks.finetuning.baseline import warn_if_stalled
 from spanbert_jax.tasks.finetuning.examples import (
     E,
     check_unique_ids,
@@ -111,6 +113,10 @@ class Finetuning(BaseTask, Generic[E]):
     @abc.abstractmethod
     def main_metric(self) -> str: ...
 
+    def trivial_answers(self, examples: Sequence[E]) -> dict[str, list[Any]]:
+        """Answers that need no model, by description. A run that does no better gets a warning."""
+        return {}
+
     def breakdown(self, examples: Sequence[E], answers: list[Any]) -> Metrics:
         """Tables that `evaluate` adds to them."""
         return {}
@@ -192,6 +198,11 @@ class Finetuning(BaseTask, Generic[E]):
             metrics = self._evaluate(forward, tokenizer, files, tune=True)
             return {name: value for name, value in metrics.items() if not isinstance(value, dict)}
 
+        def review(results: Metrics, config: TrainConfig) -> None:
+            metric, trivial = self.main_metric(), self.trivial_answers(valid)
+            baselines = {way: self.metrics(valid, x)[metric] for way, x in trivial.items()}
+            warn_if_stalled(metric, results[metric], baselines, config)
+
         return Job(
             objective=FinetuningObjective(self, len(tokenizer.pieces)),
             tokenizer=tokenizer,
@@ -201,6 +212,7 @@ class Finetuning(BaseTask, Generic[E]):
             epoch_size=inputs.size,
             batches=inputs.batches,
             validate=validate,
+            review=review,
             begin=functools.partial(self.begin, cache),
             best_metric=self.config.train.best_metric or self.main_metric(),
         )

@@ -1,6 +1,7 @@
 """A linear layer on the pooled [CLS], for labels or for a score. Several tasks share it."""
 
 import abc
+import collections
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -154,6 +155,11 @@ class Classifying(Packed[L]):
 
     def decide(self, example: L, prediction: Classification, metadata: Metadata) -> str:
         return prediction.label or repr(prediction.score)
+
+    def trivial_answers(self, examples: Sequence[L]) -> dict[str, list[str | None]]:
+        """Two labels, since an F1 may count only the rarer one."""
+        commonest = collections.Counter(example.label for example in examples).most_common(2)
+        return {f"always answering {x!r}": [x] * len(examples) for x, _ in commonest}
 
     def breakdown(self, examples: Sequence[L], answers: list[str]) -> Metrics:
         if not self.metadata["labels"]:

@@ -185,6 +185,12 @@ class QuestionAnswering(Packed[Question]):
             metrics["unanswerable_f1"] = scores[~answerable, 1].mean()
         return {name: float(value) for name, value in metrics.items()}
 
+    def trivial_answers(self, examples: Sequence[Question]) -> dict[str, list[str]]:
+        return {
+            "answering with the whole passage": [example.context for example in examples],
+            "never answering": [""] * len(examples),
+        }
+
     def write_answers(
         self, path: storage.Path, examples: Sequence[Question], answers: list[str]
     ) -> None:
