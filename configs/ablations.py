@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from spanbert_jax import UserError, load_config
 
-# The masking scheme, two segments with NSP, and SBO.
+# The masking scheme, two sequences with NSP, and SBO.
 ROWS = {
     "subword": ("subword", True, False),
     "whole_word": ("whole_word", True, False),

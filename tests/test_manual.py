@@ -31,7 +31,9 @@ def shortened(words):
     words = [x for x in words if not re.match(r"--config.train.(epochs|steps|batch)", x)] + SHORT
     if f"--config={ROOT}/configs/base.py" in words:
         words += [*SMALL, "--config.data.max_length=32", "--config.data.vocab_size=600"]
-    if "--config=finetune/coref:fast" in words:
+    if {"--config=finetune/coref:fast", "--config.init_from=answerdotai/ModernBERT-base"} & {
+        *words
+    }:
         words += ["--config.init_from=google/bert_uncased_L-2_H-128_A-2"]
     return words
 
@@ -77,7 +79,7 @@ def little_data(real_data, tmp_path_factory):
 )
 def test_the_examples_run(page, little_data, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(little_data)
-    for name in ("examples", "LICENSE"):
+    for name in ("docs", "examples", "LICENSE"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -1,4 +1,4 @@
-"""Multi-head attention within segments. All paths compute the same function."""
+"""Multi-head attention within blocks. All paths compute the same function."""
 
 import functools
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from spanbert_jax.models.execution import Execution, multiply, similarities
 from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
 
 OneHead = Float[Array, "batch length head_size"]
+ByToken = Float[Array, "batch length *heads head_size"]
 
 # On a CPU, a longer row's queries take turns, so that their scores stay in the cache.
 _QUERIES_AT_A_TIME, _LONGEST_WHOLE_ROW = 256, 1024
@@ -130,8 +131,8 @@ def _in_turns(
 
 
 def _in_bands(
-    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: int
-) -> OneHead:
+    weigh: Any, query: ByToken, key: ByToken, value: ByToken, segment_ids: Segments, reach: int
+) -> ByToken:
     """Each block of `reach` queries meets the keys of its own block and the two beside it."""
 
     def with_neighbours(x: Array) -> Array:
@@ -159,5 +160,5 @@ def _in_blocks(x: Array, size: int) -> Array:
     return jnp.pad(x, padding, constant_values=-1).reshape(len(x), -1, size, *x.shape[2:])
 
 
-def _joined(blocks: Array, length: int) -> OneHead:
+def _joined(blocks: Array, length: int) -> ByToken:
     return blocks.reshape(len(blocks), -1, *blocks.shape[3:])[:, :length]

@@ -117,7 +117,7 @@ def keep(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return checkpoint_name(x, _KEPT)
 
 
-def positions_in_segments(segment_ids: Ids) -> Ids:
+def positions_in_blocks(segment_ids: Ids) -> Ids:
     index = jnp.arange(segment_ids.shape[1])
-    opens_segment = segment_ids != jnp.roll(segment_ids, 1, axis=1)
-    return index - jax.lax.cummax(jnp.where(opens_segment, index, 0), axis=1)
+    opens_block = segment_ids != jnp.roll(segment_ids, 1, axis=1)
+    return index - jax.lax.cummax(jnp.where(opens_block, index, 0), axis=1)

@@ -53,7 +53,7 @@ def test_training_and_held_out_rows_hold_each_piece_once(prepare, tmp_path, toke
 def test_the_store_is_reused_until_an_input_changes(prepare, tmp_path, capsys):
     first = prepare()
     capsys.readouterr()
-    assert prepare().train.store.folder == first.train.store.folder
+    assert prepare().train[0].store.folder == first.train[0].store.folder
     messages = capsys.readouterr().err
     assert "Tokenising" not in messages
     assert "chose document_break=blank_line" in messages
@@ -75,7 +75,7 @@ def test_a_store_of_the_first_release_keeps_its_place_in_the_cache(tmp_path, tok
 
 def test_preparation_keeps_finished_shards(prepare):
     first = prepare()
-    folder = first.train.store.folder
+    folder = first.train[0].store.folder
     kept, *_, lost = sorted(folder.glob("*.rows"))
     os.utime(kept, (0, 0))
     lost.write_bytes(b"half")
@@ -83,7 +83,7 @@ def test_preparation_keeps_finished_shards(prepare):
     (folder / "manifest.json").unlink()
     second = prepare()
     assert (second.digest, kept.stat().mtime) == (first.digest, 0)
-    assert len(all_tokens(second.train)) == len(first.train)
+    assert len(all_tokens(second.train[0])) == len(first.train[0])
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 7])
@@ -96,11 +96,11 @@ def test_hosts_share_out_the_same_shards(prepare, tmp_path, hosts):
 
 
 def test_a_damaged_or_newer_store_is_explained(prepare):
-    folder = prepare().train.store.folder
+    folder = prepare().train[0].store.folder
     shard = next(iter(folder.glob("*.rows")))
     shard.write_bytes(shard.read_bytes()[::-1])
     with pytest.raises(UserError, match="missing or damaged"):
-        all_tokens(prepare().train)
+        all_tokens(prepare().train[0])
     (folder / "manifest.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade"):
         prepare()

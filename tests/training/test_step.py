@@ -162,11 +162,13 @@ def test_a_cpu_takes_fewer_long_rows_at_a_time(length, passes, padded):
 
 
 def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
-    without = micro_config({"model.attention_dropout": 0, "data.max_length": 128})
-    assert choose_attention(without, "tpu")[0] == "splash"
-    assert choose_attention(without, "gpu")[0] == "xla"
-    assert choose_attention(micro_config({"data.max_length": 128}), "tpu")[0] == "xla"
-    assert choose_attention(micro_config({"model.attention_dropout": 0}), "tpu")[0] == "xla"
+    def chosen(platform, changes):
+        devices = np.array([types.SimpleNamespace(platform=platform, compute_capability="7.5")])
+        return choose_attention(micro_config(changes), types.SimpleNamespace(devices=devices))[0]
+
+    without, long = {"model.attention_dropout": 0}, {"data.max_length": 128}
+    assert chosen("tpu", without | long) == "splash"
+    assert chosen("gpu", without | long) == chosen("tpu", long) == chosen("tpu", without) == "xla"
 
 
 def test_gpus_before_ampere_compute_in_float32():

@@ -19,7 +19,7 @@ from spanbert_jax.models.encoder import (
     Hidden,
     Ids,
     keep,
-    positions_in_segments,
+    positions_in_blocks,
     stacked,
 )
 from spanbert_jax.models.execution import Execution
@@ -102,7 +102,7 @@ class Encoder(BaseEncoder):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
-        positions = self.first_position + positions_in_segments(segment_ids)
+        positions = self.first_position + positions_in_blocks(segment_ids)
         x = self.tokens(tokens) + self.positions(positions)
         if self.type_count > 1 and token_types is not None:
             x += self.token_types(token_types)

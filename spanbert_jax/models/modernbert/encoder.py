@@ -17,7 +17,7 @@ from spanbert_jax.models.encoder import (
     Hidden,
     Ids,
     keep,
-    positions_in_segments,
+    positions_in_blocks,
     stacked,
 )
 from spanbert_jax.models.execution import Execution
@@ -104,7 +104,7 @@ class ModernEncoder(BaseEncoder):
     ) -> tuple[Hidden, tuple[Any, ...]]:
         config, options = self.config, options_of(self.config)
         x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, keys)
-        positions, size = positions_in_segments(segment_ids), config.hidden_size // config.num_heads
+        positions, size = positions_in_blocks(segment_ids), config.hidden_size // config.num_heads
         turns = tuple(
             _turns(positions, size, x) for x in (options.global_theta, options.local_theta)
         )

@@ -10,7 +10,7 @@ from flax import nnx
 
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.models.architecture import Architecture
-from spanbert_jax.models.encoder import Hidden, Ids, positions_in_segments
+from spanbert_jax.models.encoder import Hidden, Ids, positions_in_blocks
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, gelu, layer_norm
 from spanbert_jax.models.modernbert.encoder import ModernEncoder, options_of
@@ -51,7 +51,7 @@ class Transform(nnx.Module):
 
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:
         if self.averages:
-            firsts = jnp.arange(x.shape[1]) - positions_in_segments(segment_ids)
+            firsts = jnp.arange(x.shape[1]) - positions_in_blocks(segment_ids)
             add_up = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=x.shape[1]))
             counts = add_up(jnp.ones(firsts.shape), firsts)
             x = add_up(x.astype(jnp.float32), firsts) / jnp.maximum(counts, 1)[..., None]

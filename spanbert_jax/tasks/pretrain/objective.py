@@ -29,7 +29,7 @@ _NEVER = -1e9  # The score of a piece that only pads the vocabulary.
 class MaskedRows(NamedTuple):
     spans: MaskedSpans
     segment_ids: Int[Array, "*batch length"]  # Blocks count from 1; padding is 0.
-    # Only in the two-segment baseline:
+    # Only in the two-sequence baseline:
     token_types: Int[Array, "*batch length"] | None = None
     is_next: Bool[Array, "*batch"] | None = None
 

@@ -1,4 +1,4 @@
-"""BERT's two-segment rows, `[CLS] first [SEP] second [SEP]`, for next-sentence prediction."""
+"""BERT's two-sequence rows, `[CLS] first [SEP] second [SEP]`, for next-sentence prediction."""
 
 import dataclasses
 import functools
