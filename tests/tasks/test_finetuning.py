@@ -67,7 +67,7 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     assert run_here(*run.command(run.workdir)) == 0
     assert "learnt little" not in capsys.readouterr().err
     assert run_here(*run.command(tmp_path, {"train.steps": 7, "train.learning_rate": 3e-9})) == 0
-    way = {"qa": "the whole passage", "glue": "always answering"}[task]
+    way = {"qa": "never answering", "glue": "always answering"}[task]
     (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
     assert way in warning and "learning_rate=1e-09 and 9e-09" in warning
 
@@ -83,6 +83,9 @@ def test_it_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, 
     evaluated = printed(capsys, "evaluate", f"--model={run.workdir}", f"--data={run.dev}")
     assert evaluated[run.metric] == results[run.metric]
     assert evaluated.pop("loss") == pytest.approx(results["loss"], abs=1e-5)
+    if task != "qa":
+        assert sum(x["gold"] for x in evaluated.pop("by_class").values()) == 61
+        assert sum(sum(x.values()) for x in evaluated.pop("confusion").values()) == 61
     printed(capsys, "export", f"--model={run.workdir}", f"--output={tmp_path}/hf")
     printed(
         capsys, "predict", f"--model={tmp_path}/hf", f"--input={run.dev}", f"--output={tmp_path}/p"
