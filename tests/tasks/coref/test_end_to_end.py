@@ -93,7 +93,8 @@ def test_plain_text_from_the_shell(run, model, tmp_path, capsys):
     ]
     printed(capsys, "predict", f"--model={run}", *files, "--replace")
     record, expected = json.loads((tmp_path / "a.json").read_text()), model.resolve(toy_tasks.STORY)
-    assert record["clusters"][0][0] == {"text": "The name", "start": 0, "end": 8}
+    first = {"text": "The name", "start": 0, "end": 8, "confidence": 1.0, "words": [0, 2]}
+    assert record["clusters"][0][0] == first
     assert record["replaced"] == expected.replaced() != toy_tasks.STORY
     assert (tmp_path / "a.html").read_text() == expected.html()
     (tmp_path / "link.txt").symlink_to("a.txt")
