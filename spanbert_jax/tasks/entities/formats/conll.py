@@ -198,6 +198,10 @@ def _joined(cells: list[str], separator: str) -> str:
         return " ".join(cell.replace(" ", "_") for cell in cells)
     if separator == "\t":
         return "\t".join(cells)
-    line, quoting = io.StringIO(), csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL
-    csv.writer(line, delimiter=separator[0], lineterminator="", quoting=quoting).writerow(cells)
+    csv.writer(
+        line := io.StringIO(),
+        delimiter=separator[0],
+        lineterminator="",
+        quoting=csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL,
+    ).writerow(cells)
     return line.getvalue()
