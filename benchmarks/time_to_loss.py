@@ -34,7 +34,8 @@ from spanbert_jax.training.workdir import Workdir
 
 Curve = list[tuple[int, float]]
 
-SHORT = {"train.steps": 160, "train.valid_every": 160}
+# A run that only has to reach the target does better with a shorter decay.
+SHORT = {"train.steps": 165, "train.valid_every": 165, "train.decay_share": 0.25}
 PUBLISHED_ATTENTION = {
     "modernbert.window": 64,
     "modernbert.local_theta": 10_000.0,
@@ -44,7 +45,7 @@ PAPER = {"data.vocab_size": 8000, "train.batch_size": 32, "train.warmup_steps": 
 OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "paper": ("tiny", PAPER | {"train.steps": 5000, "train.valid_every": 500}),
     "modern": ("modern:tiny", {}),
-    "short": ("modern:tiny", SHORT | {"train.valid_every": 40}),
+    "short": ("modern:tiny", SHORT | {"train.valid_every": 33}),
     # Each of these takes one ingredient out of the short run.
     "adamw": ("modern:tiny", SHORT | {"train.optimizer": "adamw", "train.learning_rate": 4e-3}),
     "bert": ("modern:tiny", SHORT | {"model.architecture": "bert", "model.max_positions": 128}),
@@ -53,9 +54,12 @@ OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "wide_window": ("modern:tiny", SHORT | PUBLISHED_ATTENTION),
     "dropout": ("modern:tiny", SHORT | {"model.dropout": 0.1, "model.attention_dropout": 0.1}),
 }
-# transformers, with the rest of the modern recipe's settings. The rates bracket its best.
+# transformers, with the rest of the short run's settings. The rates bracket its best.
 PEERS = {
-    f"transformers_{rate}": ("modern:tiny", {"train.steps": 600, "train.learning_rate": rate})
+    f"transformers_{rate}": (
+        "modern:tiny",
+        SHORT | {"train.steps": 600, "train.learning_rate": rate},
+    )
     for rate in (1.5e-3, 4e-3, 1e-2)
 }
 RUNS = OURS | PEERS

@@ -219,7 +219,8 @@ def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> N
 
 def _check_shapes(model: Pretrained) -> None:
     """Of the encoder and the pre-training heads, and of the head of a task of ours."""
-    entry = TASKS.entries.get(model.config.task)
+    # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
+    entry = model.config.task != TASKS.default and TASKS.entries.get(model.config.task)
     sections = {
         name: x for name, x in model.config.sections.items() if entry and name in entry.sections
     }
