@@ -105,7 +105,7 @@ def test_a_foreign_unigram_model_exports_too(real_data):
         ("v1_tasks/relation_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
         ("v1_tasks/qa_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
         ("v1_tasks/coref_wordpiece", "", None, "pretrain"),
-        ("v1_tasks/glue_wordpiece", "ForTokenClassification", ["a", "b", "c"], "pretrain"),
+        ("v1_tasks/glue_wordpiece", "ForTokenClassification", ["O", "B-X", "I-X"], "entities"),
     ],
 )
 def test_an_export_that_transformers_gave_another_head(sample, kind, labels, task, tmp_path):

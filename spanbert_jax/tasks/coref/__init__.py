@@ -32,6 +32,7 @@ class LinkingConfig:
     words: int = key(1536, least=8, most=LARGEST_SIZE)
     mentions: int = key(256, least=8, most=4096)
     threshold: float = key(0.5, least=0.001, most=0.999, adjustable=True)
+    margin: float = key(1.0, least=0, adjustable=True)
 
 
 TASKS.add(

@@ -54,7 +54,7 @@ class LinkingInference(Inference):
     def outputs(self, model: Any, rows: dict[str, Array]) -> Any:
         """What the row holds says which of the three steps is meant."""
         if "anchors" in rows:
-            return link_in_order(model.linker, rows)
+            return link_in_order(model.linker, rows, self._config.linking.margin)
         if "read" in rows:
             return model.linker.describe(rows["read"], rows)
         read = model.linker.read(rows)
@@ -135,7 +135,7 @@ class LinkingInference(Inference):
 
 
 def link_in_order(
-    linker: Linker, row: dict[str, Array]
+    linker: Linker, row: dict[str, Array], margin: float
 ) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
     """Gives the mentions at `slots` their entities, each in the light of those before it."""
     mentions = linker.with_cues(row["mentions"], row["own_features"])
@@ -145,7 +145,8 @@ def link_in_order(
         own, slot, anchor = mention
         scores = linker.judge(own, jnp.arange(len(entities)) < slot, entities, len(entities))
         chances = jax.nn.softmax(with_new_entity(scores))
-        best, is_anchored = chances.argmax(), anchor < slot
+        # A wrong link spreads, as later mentions follow it, while a missed one stays small.
+        best, is_anchored = with_new_entity(scores - margin).argmax(), anchor < slot
         entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
         return entities.at[slot].set(entity), (entity, jnp.where(is_anchored, 1, chances[best]))
 
