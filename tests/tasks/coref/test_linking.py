@@ -132,6 +132,12 @@ def test_it_fits_a_document_and_its_export_needs_no_cache(run, tmp_path, capsys)
     assert (tmp_path / "p.html").read_text().count("<button") == 2
 
 
+def test_a_margin_trades_recall_for_precision(run, capsys):
+    words = "evaluate", f"--model={run}", f"--data={run.parent}/story.jsonl"
+    doubtful = printed(capsys, *words, "--config.linking.margin=1000")
+    assert doubtful["muc_recall"] < 50 and doubtful["b_cubed_precision"] > 95
+
+
 def test_entities_outlast_many_rows(run):
     text = toy_tasks.STORY * 8
     long, empty = spanbert_jax.load(run).resolve([text, ""])
