@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import itertools
@@ -10,16 +9,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple
 
-from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, PRNGKeyArray
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.data import records
 from spanbert_jax.data.listing import list_files
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
@@ -35,6 +31,7 @@ from spanbert_jax.tasks.finetuning.examples import (
     warn_of_overlap,
 )
 from spanbert_jax.tasks.finetuning.files import DataFile, Format, find_files, has_distinctive_format
+from spanbert_jax.tasks.finetuning.objective import FinetuningObjective
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison, write_comparisons
 from spanbert_jax.tasks.plain_text import in_parts
 from spanbert_jax.tokenizers.backends import Tokenizer
@@ -326,26 +323,6 @@ class Finetuning(BaseTask, Generic[E]):
                         error.args = (f"{error} It looks like {found.title}, of the task {name}.",)
                         break
             raise
-
-
-@dataclasses.dataclass(frozen=True)
-class FinetuningObjective:
-    """A fine-tuning task as the loop sees it."""
-
-    task: Finetuning[Any]
-    vocab_size: int
-
-    def build_model(self, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
-        return self.task.build_model(self.vocab_size, execution, rngs)
-
-    def augment(self, key: PRNGKeyArray, row: dict[str, Array]) -> dict[str, Array]:
-        return row
-
-    def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
-        return self.task.measure(model, batch, dropout_keys)
-
-    def flops_per_row(self) -> int:
-        return self.task.architecture.flops(self.task.config.data.max_length)
 
 
 def _short_names(names: list[str]) -> list[str]:
