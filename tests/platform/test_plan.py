@@ -9,7 +9,7 @@ from jax.sharding import SingleDeviceSharding
 
 from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
 from spanbert_jax.tasks.coref.resolver import Coreference
-from spanbert_jax.tasks.finetuning.base import FinetuningObjective
+from spanbert_jax.tasks.finetuning.objective import FinetuningObjective
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning
 from spanbert_jax.training.cycles import estimated_cycles
