@@ -54,13 +54,14 @@ OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "wide_window": ("modern:tiny", SHORT | PUBLISHED_ATTENTION),
     "dropout": ("modern:tiny", SHORT | {"model.dropout": 0.1, "model.attention_dropout": 0.1}),
 }
-# transformers, with the rest of the short run's settings. The rates bracket its best.
+# transformers, with the rest of the short run's settings. The rates bracket its best, and at that
+# one it too gets a run that is only as long as the target needs.
 PEERS = {
-    f"transformers_{rate}": (
+    f"transformers_{rate}_{steps}": (
         "modern:tiny",
-        SHORT | {"train.steps": 600, "train.learning_rate": rate},
+        SHORT | {"train.steps": steps, "train.learning_rate": rate},
     )
-    for rate in (1.5e-3, 4e-3, 1e-2)
+    for rate, steps in [(7e-4, 600), (1.5e-3, 600), (4e-3, 600), (1.5e-3, 450)]
 }
 RUNS = OURS | PEERS
 _ROUNDS, _STEPS_A_ROUND = 3, 5
@@ -155,8 +156,9 @@ def curve_of(name: str, config: Config, folder: Path) -> Curve:
         lines = map(json.loads, (folder / name / "metrics.jsonl").read_text().splitlines())
         return [(x["step"], x["mlm_loss"]) for x in lines if x["split"] == "valid"]
     if not (path := folder / f"{name}.json").exists():
-        peer = Peer(config)
-        curve = [(n, peer.validation_loss()) for n, _ in enumerate(peer.steps(), 1) if n % 100 == 0]
+        peer, last = Peer(config), config.train.steps
+        steps = (n for n, _ in enumerate(peer.steps(), 1) if n % 100 == 0 or n == last)
+        curve = [(n, peer.validation_loss()) for n in steps]
         storage.write_json(storage.as_path(path), curve)
     return json.loads(path.read_text())
 
@@ -176,12 +178,12 @@ def step_seconds(contenders: dict[str, Callable[[], Iterator[None]]]) -> dict[st
 
 def report(curves: dict[str, Curve], seconds: dict[str, float]) -> None:
     target = curves["paper"][-1][1]
-    print(f"{'':20}{'steps':>7}{'s a step':>10}{'MLM':>8}  first at {target:.3f} or less")
+    print(f"{'':26}{'steps':>7}{'s a step':>10}{'MLM':>8}  first at {target:.3f} or less")
     for name, curve in curves.items():
         reached = next((step * seconds[name] for step, loss in curve if loss <= target), None)
         share = reached and curves["paper"][-1][0] * seconds["paper"] / reached
         when = f"{reached:6.0f} s, {share:.1f} times as fast" if reached else "  none"
-        print(f"{name:20}{curve[-1][0]:7}{seconds[name]:10.3f}{curve[-1][1]:8.3f}  {when}")
+        print(f"{name:26}{curve[-1][0]:7}{seconds[name]:10.3f}{curve[-1][1]:8.3f}  {when}")
 
 
 def plot(curves: dict[str, Curve], seconds: dict[str, float], path: str) -> None:
