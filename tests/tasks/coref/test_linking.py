@@ -10,7 +10,7 @@ import spanbert_jax
 from spanbert_jax.config.files import read_config
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.documents import as_document
-from spanbert_jax.tasks.coref.linking.cues import cues_of
+from spanbert_jax.tasks.coref.linking.cues import cues_of, name_agreement
 from spanbert_jax.tasks.coref.linking.dialogue import with_speakers
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
@@ -72,6 +72,11 @@ def test_names_and_named_speakers_are_anchored():
     order = [" ".join(document.words[x.start : x.stop]) for x in cues]
     assert order == ["Mrs. Long", "I", "Mr. Long", "People", "people", "Mr Long", "Sir"]
     assert Memory(cues).anchors == [0, 0, 2, 3, 4, 2, 6]
+
+
+def test_names_agree_by_a_word_and_their_titles():
+    cues = cues_of(*parsed("So [Mr. Long] met [Mrs. Long], [Tom Long], [Mr. Hurst] and [him]."))
+    assert name_agreement(cues[:1], cues[1:]).tolist() == [[-1, 1, -1, 0]]
 
 
 def test_the_memory_is_bounded_and_recalls_a_name_from_far_back():

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int8
 
 from spanbert_jax.tasks.coref.documents import Document, Span
 from spanbert_jax.tasks.coref.linking import english
@@ -97,10 +97,7 @@ def pair_features(earlier: Cues, later: Cues) -> Bool[np.ndarray, "earlier later
     a, b = earlier[:, None], later[None, :]
     are_names = (a.kind == Kind.NAME) & (b.kind == Kind.NAME)
     are_pronouns = (a.kind > Kind.NAME) & (b.kind > Kind.NAME)
-    shared = sum(
-        (a.content[..., m] == b.content[..., n]) & (a.content[..., m] > 0)
-        for m, n in itertools.product(range(_CONTENT_WORDS), repeat=2)
-    )
+    shared = _shared_words(a, b)
     a_size, b_size = ((x.content > 0).sum(axis=-1) for x in (a, b))
     in_dialogue = (a.turn >= 0) & (b.turn >= 0)
     turns, take_part = abs(b.turn - a.turn), in_dialogue & (a.role > 0) & (b.role > 0)
@@ -134,6 +131,14 @@ def pair_features(earlier: Cues, later: Cues) -> Bool[np.ndarray, "earlier later
         have_voices & (a.role != b.role) & (a.voice == b.voice),
     ]
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def name_agreement(earlier: Cues, later: Cues) -> Int8[np.ndarray, "earlier later"]:
+    """For two names, 1 if they share a word and no titles differ, or else -1. Otherwise 0."""
+    a, b = earlier[:, None], later[None, :]
+    titles_differ = (a.title > 0) & (b.title > 0) & (a.title != b.title)
+    agree = (_shared_words(a, b) > 0) & ~titles_differ
+    return (np.where(agree, 1, -1) * (a.kind == Kind.NAME) * (b.kind == Kind.NAME)).astype(np.int8)
 
 
 def no_cues() -> Cues:
@@ -183,6 +188,13 @@ def _add_given_speakers(cues: Cues, speakers: list[str], numbers: dict[str, int]
             name = map(english.plain, speaker.replace("_", " ").split())
             cues.turn[index] = cues.speech[index] = first + changes[cues.start[index]]
             cues.voice[index] = numbers[_text(list(name))]
+
+
+def _shared_words(a: Cues, b: Cues) -> Any:
+    return sum(
+        (a.content[..., m] == b.content[..., n]) & (a.content[..., m] > 0)
+        for m, n in itertools.product(range(_CONTENT_WORDS), repeat=2)
+    )
 
 
 def _text(words: list[str]) -> str:

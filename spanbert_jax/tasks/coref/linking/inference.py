@@ -19,7 +19,13 @@ from spanbert_jax.models.weights import Params, Weights, nested
 from spanbert_jax.runtime.console import progress_bar
 from spanbert_jax.tasks.coref.documents import Span, clusters_of
 from spanbert_jax.tasks.coref.linking import rows
-from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features, pair_features
+from spanbert_jax.tasks.coref.linking.cues import (
+    Cues,
+    cues_of,
+    name_agreement,
+    own_features,
+    pair_features,
+)
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs, with_new_entity
 from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors
@@ -123,6 +129,7 @@ class LinkingInference(Inference):
                 "entities": rows.padded(np.array(entities), room + step),
                 "slots": np.arange(step) + slots[first],
                 "anchors": rows.padded(np.array([slots[memory.anchors[x]] for x in coming]), step),
+                "names": rows.padded(name_agreement(cues[seen], cues[coming]), room + step, step),
                 "pair_features": rows.padded(
                     pair_features(cues[seen], cues[coming]), room + step, step
                 ),
@@ -141,17 +148,23 @@ def link_in_order(
     mentions = linker.with_cues(row["mentions"], row["own_features"])
     pairs = linker.compare(mentions, mentions[row["slots"]], row["pair_features"])
 
-    def link(entities: Array, mention: tuple[Pairs, Array, Array]) -> tuple[Array, Any]:
-        own, slot, anchor = mention
-        scores = linker.judge(own, jnp.arange(len(entities)) < slot, entities, len(entities))
+    def link(entities: Array, mention: tuple[Pairs, Array, Array, Array]) -> tuple[Array, Any]:
+        own, names, slot, anchor = mention
+        is_before, count = jnp.arange(len(entities)) < slot, len(entities)
+        # A name's later mentions all follow its first, so one slip there would merge two people.
+        agrees, differs = (
+            jnp.zeros(count, bool).at[entities].max(is_before & (names == x)) for x in (1, -1)
+        )
+        scores = linker.judge(own, is_before, entities, count)
+        scores = jnp.where(differs & ~agrees, -jnp.inf, scores)
         chances = jax.nn.softmax(with_new_entity(scores))
         # A wrong link spreads, as later mentions follow it, while a missed one stays small.
         best, is_anchored = with_new_entity(scores - margin).argmax(), anchor < slot
         entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
         return entities.at[slot].set(entity), (entity, jnp.where(is_anchored, 1, chances[best]))
 
-    each = jax.tree.map(lambda x: x.swapaxes(0, 1), pairs), row["slots"], row["anchors"]
-    return jax.lax.scan(link, row["entities"], each)[1]
+    by_mention = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
+    return jax.lax.scan(link, row["entities"], (*by_mention, row["slots"], row["anchors"]))[1]
 
 
 def _parts(text: Text, words: int) -> Iterator[Span]:
