@@ -163,8 +163,8 @@ def link_in_order(
         entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
         return entities.at[slot].set(entity), (entity, jnp.where(is_anchored, 1, chances[best]))
 
-    by_mention = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
-    return jax.lax.scan(link, row["entities"], (*by_mention, row["slots"], row["anchors"]))[1]
+    pairs, names = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
+    return jax.lax.scan(link, row["entities"], (pairs, names, row["slots"], row["anchors"]))[1]
 
 
 def _parts(text: Text, words: int) -> Iterator[Span]:
