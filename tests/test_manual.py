@@ -3,34 +3,41 @@
 import json
 import re
 import shlex
-import shutil
+import string
 import subprocess
-from pathlib import Path
 
+import huggingface_hub
 import pytest
 
 from tests.harness import ROOT, run_apart, run_here
+from tests.hub_server import serving
+from tests.public_data import write_hub_datasets, write_litbank
 
 SHORT = ["--config.train.steps=2", "--config.train.batch_size=4"]
-SMALL = ["--config.model.num_layers=1", "--config.model.hidden_size=48"]
 
 
 def blocks_of(page):
     return re.findall(r"```(bash|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def commands_in(code):
+def commands_in(code, variables):
     code = code.replace("\\\n", " ").replace("python launch/train.py", "spanbert train")
     for line in code.replace("=configs/", f"={ROOT}/configs/").splitlines():
-        yield line, shlex.split(line, comments=True)
+        if assigned := re.fullmatch(r"(\w+)=(\S+)", line):
+            variables[assigned[1]] = assigned[2]
+        else:
+            yield line, shlex.split(string.Template(line).substitute(variables), comments=True)
 
 
 def shortened(words):
-    if "--trial" in words:
+    if words[1] == "sweep":
+        return [*words, "--config.seeds=0", "--config.finetune.train.steps=2"]
+    if words[1] != "train" or "--trial" in words:
         return words
     words = [x for x in words if not re.match(r"--config.train.(epochs|steps|batch)", x)] + SHORT
     if f"--config={ROOT}/configs/base.py" in words:
-        words += [*SMALL, "--config.data.max_length=32", "--config.data.vocab_size=600"]
+        words += ["--config.model.num_layers=1", "--config.model.hidden_size=48"]
+        words += ["--config.data.max_length=32", "--config.data.vocab_size=600"]
     if {"--config=finetune/coref:fast", "--config.init_from=answerdotai/ModernBERT-base"} & {
         *words
     }:
@@ -39,60 +46,60 @@ def shortened(words):
 
 
 @pytest.fixture(scope="module")
-def little_data(real_data, tmp_path_factory):
-    """The beginnings of the files that the manual names."""
-    folder = tmp_path_factory.mktemp("data")
+def public_data(real_data, tmp_path_factory):
+    """`git clone` and hf:// paths work as typed, but on little copies. Models are the real ones."""
+    folder, download = tmp_path_factory.mktemp("public"), huggingface_hub.snapshot_download
+    write_litbank(real_data, folder / "github/dbamman/litbank")
+    write_hub_datasets(real_data, folder / "hub")
+    with serving(folder / "hub") as hub, pytest.MonkeyPatch.context() as patch:
 
-    def copies(pattern):
-        for path in sorted(real_data.glob(pattern))[:2]:
-            copy = folder / path.relative_to(real_data)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            yield Path(shutil.copyfile(path, copy))
+        def redirected(name, **options):
+            if options.get("repo_type") == "dataset":
+                options |= {"endpoint": hub.endpoint, "cache_dir": folder / "cache"}
+            return download(name, **options)
 
-    for pattern in (
-        "text/books/train/*",
-        "text/books/valid/2*",
-        "relation/sem*/*",
-        "glue/S*/*.tsv",
-        "entities/bc5cdr/*",
-    ):
-        for path in real_data.glob(pattern):
-            (copy,) = copies(str(path.relative_to(real_data)))
-            copy.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:100]))
-    for copy in [*copies("qa/squad1/*"), *copies("qa/xquad/*zh.dev*")]:
-        article = json.loads(copy.read_text())["data"][0]
-        copy.write_text(json.dumps({"data": [{"paragraphs": article["paragraphs"][:2]}]}))
-    assert [*copies("coref/litbank/train/*"), *copies("coref/litbank/dev/*emma*")]
-    return folder
+        patch.setattr(huggingface_hub, "snapshot_download", redirected)
+        patch.setenv("GIT_CONFIG_COUNT", "1")
+        patch.setenv("GIT_CONFIG_KEY_0", f"url.{folder.as_uri()}/github/.insteadOf")
+        patch.setenv("GIT_CONFIG_VALUE_0", "https://github.com/")
+        yield folder
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("public_data")
 @pytest.mark.parametrize(
     "page",
     [
         "README.md",
-        *(
-            f"docs/{x}.md"
-            for x in ("adapting", "coreference", "entities", "extending", "finetuning", "python")
-        ),
+        *(f"docs/{x}.md" for x in ("adapting", "coreference", "entities", "extending")),
+        *(f"docs/{x}.md" for x in ("finetuning", "pretraining", "python")),
     ],
 )
-def test_the_examples_run(page, little_data, tmp_path, monkeypatch):
-    (tmp_path / "data").symlink_to(little_data)
+def test_the_examples_run(page, tmp_path, monkeypatch):
     for name in ("docs", "examples", "LICENSE"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names, variables = {}, {}
     for language, code in blocks_of(page):
         if language == "python":
             exec(code, names)
             continue
-        for line, words in commands_in(code):
+        for line, words in commands_in(code, variables):
             if words[:1] == ["spanbert"]:
-                assert run_here(*(shortened(words) if "train" in words else words)[1:]) == 0, line
+                assert run_here(*shortened(words)[1:]) == 0, line
             elif words and words[0] != "make":  # CI itself runs the make targets.
                 subprocess.run(line, shell=True, check=True)
     assert list(tmp_path.glob("runs/*/results.json"))
+
+
+@pytest.mark.slow
+def test_the_experiment_on_spans_runs_each_task(public_data, tmp_path, capsys):
+    words = ["sweep", f"--config=sweeps/spans:{public_data}/github/dbamman/litbank"]
+    words += ["--config.seeds=0", f"--workdir={tmp_path}", "--index=6"]
+    words += [f"--config.{kind}.train.steps=2" for kind in ("pretrain", "finetune")]
+    assert run_here(*words) == 0
+    (row,) = re.findall(r"^\| spans_sbo .*", capsys.readouterr().out, re.MULTILINE)
+    assert len(re.findall(r"\d\.\d", row)) == 4
 
 
 def test_a_sixth_masking_scheme_from_a_config_file(tmp_path, monkeypatch, capsys):
@@ -108,15 +115,26 @@ def test_a_sixth_masking_scheme_from_a_config_file(tmp_path, monkeypatch, capsys
 
 @pytest.mark.learning
 @pytest.mark.parametrize(
-    ("page", "is_good"),
+    ("page", "train", "valid", "is_good"),
     [
-        ("docs/adapting.md", lambda x: x["mlm_loss"] <= 5.65 and x["sbo_loss"] <= 6.70),
-        ("docs/coreference.md", lambda x: x["conll_f1"] >= 70 and x["b_cubed_precision"] >= 70),
+        (
+            "docs/adapting.md",
+            *("text/books/train", "text/books/valid"),
+            lambda x: x["mlm_loss"] <= 5.65 and x["sbo_loss"] <= 6.70,
+        ),
+        (
+            "docs/coreference.md",
+            *("coref/litbank/train", "coref/litbank/dev"),
+            lambda x: x["conll_f1"] >= 70 and x["b_cubed_precision"] >= 70,
+        ),
     ],
 )
-def test_a_guides_whole_run_reaches_its_figure(page, is_good, real_data, tmp_path):
-    (tmp_path / "data").symlink_to(real_data)
-    _, words = next(commands_in(blocks_of(page)[0][1]))
+def test_a_guides_whole_run_reaches_its_figure(page, train, valid, is_good, real_data, tmp_path):
+    _, (_, words), *_ = commands_in(blocks_of(page)[0][1], {})
+    words += [
+        f"--config.data.train={real_data / train}",
+        f"--config.data.valid={real_data / valid}",
+    ]
     environment = {"PYTHONPATH": str(ROOT), "XLA_FLAGS": None}
     run_apart(words[1:], environment=environment, cwd=tmp_path)
     assert is_good(json.loads(next(tmp_path.glob("runs/*/results.json")).read_text()))

@@ -1,14 +1,8 @@
 """hf:// paths, through the real huggingface_hub, against a stand-in for the hub on loopback."""
 
-import hashlib
-import http.server
-import json
-import threading
-import urllib.parse
-
 from tests.harness import run_apart
+from tests.hub_server import serving
 
-COMMIT = "c" * 40
 FILES = {
     "README.md": b"A card.",
     "data/train-0.csv": b"text,label\na,x\n",
@@ -36,51 +30,19 @@ main(["export", "--model=any", "--output=hf://datasets/owner/set/model"])
 """
 
 
-class Hub(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
-        self.server.asked.append(path)
-        name = path.partition(f"/resolve/{COMMIT}/")[2]
-        if "/owner/set" not in path:
-            status, content = 404, b"{}"
-        elif name:
-            status, content = 200, FILES[name]
-        elif "/tree/" in path:
-            entries = [
-                {"type": "file", "path": x, "size": len(y), "oid": hashlib.sha1(y).hexdigest()}
-                for x, y in FILES.items()
-            ]
-            status, content = 200, json.dumps(entries).encode()
-        else:
-            info = {"id": "owner/set", "sha": COMMIT, "siblings": [{"rfilename": x} for x in FILES]}
-            status, content = 200, json.dumps(info).encode()
-        self.send_response(status)
-        self.send_header(
-            "X-Error-Code" if status == 404 else "X-Repo-Commit",
-            "RepoNotFound" if status == 404 else COMMIT,
-        )
-        self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(content)
-
-    do_HEAD = do_GET
-
-
 def test_files_folders_and_globs_are_fetched_and_nothing_else(tmp_path):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.asked = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    (tmp_path / "hub/owner/set/data").mkdir(parents=True)
+    for name, content in FILES.items():
+        (tmp_path / "hub/owner/set" / name).write_bytes(content)
+    with serving(tmp_path / "hub") as server:
         environment = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_ENDPOINT": server.endpoint,
             "HF_HUB_CACHE": str(tmp_path),
             "HF_HOME": str(tmp_path),
             "HF_HUB_OFFLINE": None,
             "no_proxy": "127.0.0.1",
         }
         output = run_apart([], 2, program=("-c", PROGRAM), environment=environment)
-        server.shutdown()
     assert "hf://datasets/owner/set/*.parquet matches no file" in output
     assert "Cannot download hf://datasets/owner/other" in output
     assert '"accuracy": 100.0' in output

@@ -1,0 +1,63 @@
+"""A stand-in for the hub's data sets, on loopback. It serves a folder of OWNER/NAME/FILES."""
+
+import contextlib
+import hashlib
+import http.server
+import json
+import re
+import threading
+import urllib.parse
+
+COMMIT = "c" * 40
+
+
+class _Hub(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
+        self.server.asked.append(path)
+        repository = re.search("/datasets/([^/]+/[^/]+)", path)[1]
+        folder = self.server.folder / repository
+        files = {
+            str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()
+        }
+        if not files:
+            status, content = 404, b"{}"
+        elif name := path.partition(f"/resolve/{COMMIT}/")[2]:
+            status, content = 200, files[name]
+        elif "/tree/" in path:
+            entries = [
+                {"type": "file", "path": x, "size": len(y), "oid": hashlib.sha1(y).hexdigest()}
+                for x, y in files.items()
+            ]
+            status, content = 200, json.dumps(entries).encode()
+        else:
+            info = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": x} for x in files]}
+            status, content = 200, json.dumps(info).encode()
+        self.send_response(status)
+        self.send_header(
+            "X-Error-Code" if status == 404 else "X-Repo-Commit",
+            "RepoNotFound" if status == 404 else COMMIT,
+        )
+        self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """Yields the server, with its `endpoint` and the paths that it was `asked` for."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
+        server.folder, server.asked = folder, []
+        server.endpoint = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
