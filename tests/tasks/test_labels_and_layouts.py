@@ -193,6 +193,15 @@ def test_class_labels_get_their_names(tmp_path):
     assert [x.label for x in read("glue", saved, {"glue.name": "sst2"}, key="data.valid")] == ["1"]
 
 
+def test_numbers_are_not_scored_against_names(tmp_path, capsys):
+    features = {"label": {"_type": "ClassLabel", "names": ["ham", "spam"]}}
+    rows = [{"text": "a", "label": 0}, {"text": "b", "label": 1}]
+    gold = save_records(tmp_path / "a.parquet", rows, features)
+    (tmp_path / "b.tsv").write_text("index\tprediction\n0\t0\n1\t1\n")
+    files = f"--gold={gold}", f"--predictions={tmp_path}/b.tsv"
+    assert "are names, such as 'ham'" in refusal(capsys, "score", "--task=classification", *files)
+
+
 def test_a_folder_from_a_database(tmp_path):
     save_records(tmp_path / "a.parquet", [{"text": "é".encode(), "label": decimal.Decimal("1.5")}])
     (tmp_path / "_SUCCESS").touch()

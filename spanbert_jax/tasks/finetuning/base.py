@@ -128,6 +128,9 @@ class Finetuning(BaseTask, Generic[E]):
     def check_writable(self, examples: Sequence[E]) -> None:
         """Refuses examples whose answers could not share a file, before any costly work."""
 
+    def check_answers(self, path: storage.Path, examples: Sequence[E], answers: list[Any]) -> None:
+        """Refuses a file of predictions whose score would mislead."""
+
     @abc.abstractmethod
     def write_answers(
         self, path: storage.Path, examples: Sequence[E], answers: list[Any]
@@ -240,7 +243,9 @@ class Finetuning(BaseTask, Generic[E]):
             text_files.check_size(file.path)
         answers = self.read_answers(predictions, examples)
         kept = [index for index, example in enumerate(examples) if example.gold is not None]
-        return self.metrics([examples[n] for n in kept], [answers[n] for n in kept])
+        examples, answers = [examples[n] for n in kept], [answers[n] for n in kept]
+        self.check_answers(predictions, examples, answers)
+        return self.metrics(examples, answers)
 
     def predictions_for(self, examples: Sequence[E]) -> list[Any]:
         """Of the trained model."""

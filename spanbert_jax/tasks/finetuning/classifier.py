@@ -156,6 +156,14 @@ class Classifying(Packed[L]):
     def decide(self, example: L, prediction: Classification, metadata: Metadata) -> str:
         return prediction.label or repr(prediction.score)
 
+    def check_answers(self, path: storage.Path, examples: Sequence[L], answers: list[str]) -> None:
+        gold = {example.label or "" for example in examples}
+        if all(x.isdecimal() for x in answers) and all(number_in(x) is None for x in gold):
+            raise UserError(
+                f"{path} has only numbers, but the gold labels are names, such as {min(gold)!r}. "
+                "Write each prediction as its label's name."
+            )
+
     def trivial_answers(self, examples: Sequence[L]) -> dict[str, list[str | None]]:
         """Two labels, since an F1 may count only the rarer one."""
         commonest = collections.Counter(example.label for example in examples).most_common(2)

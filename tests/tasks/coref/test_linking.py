@@ -10,8 +10,14 @@ import spanbert_jax
 from spanbert_jax.config.files import read_config
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.documents import as_document
-from spanbert_jax.tasks.coref.linking.cues import cues_of, name_agreement
+from spanbert_jax.tasks.coref.linking.cues import (
+    cues_of,
+    name_agreement,
+    own_features,
+    pair_features,
+)
 from spanbert_jax.tasks.coref.linking.dialogue import with_speakers
+from spanbert_jax.tasks.coref.linking.inference import link_in_order
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
 from tests import toy_tasks
@@ -77,6 +83,21 @@ def test_names_and_named_speakers_are_anchored():
 def test_names_agree_by_a_word_and_their_titles():
     cues = cues_of(*parsed("So [Mr. Long] met [Mrs. Long], [Tom Long], [Mr. Hurst] and [him]."))
     assert name_agreement(cues[:1], cues[1:]).tolist() == [[-1, 1, -1, 0]]
+
+
+def test_a_name_stays_out_of_an_entity_with_only_other_names():
+    """The margin is so far below zero that the linker joins whatever it may."""
+    cues = cues_of(*parsed("So [Mr. Long] met [him], [Tom Long] and [Mr. Hurst]."))
+    settings = {"model.hidden_size": 12, "linking.size": 4, "linking.pair_size": 3}
+    linker = Linker(read_config("finetune/coref:fast", settings), Execution(), nnx.Rngs(0))
+    row = {
+        "mentions": np.zeros((4, 4), np.float32),
+        "own_features": own_features(cues),
+        "pair_features": pair_features(cues, cues),
+        "names": name_agreement(cues, cues),
+    } | dict.fromkeys(["entities", "slots", "anchors"], np.arange(4))
+    entities, _ = jax.jit(lambda row: link_in_order(linker, row, -1000))(row)
+    assert entities.tolist() == [0, 0, 0, 3]
 
 
 def test_the_memory_is_bounded_and_recalls_a_name_from_far_back():

@@ -116,7 +116,7 @@ def pair_features(earlier: Cues, later: Cues) -> Bool[np.ndarray, "earlier later
             for own in (shared >= a_size, shared >= b_size, ~are_names, are_names)
         ),
         are_names & (shared == 0),
-        (a.title > 0) & (b.title > 0) & (a.title != b.title),
+        _titles_differ(a, b),
         are_pronouns & (a.kind == b.kind),
         are_pronouns & (a.kind != b.kind),
         (a.gender > 0) & (a.gender == b.gender),
@@ -136,8 +136,7 @@ def pair_features(earlier: Cues, later: Cues) -> Bool[np.ndarray, "earlier later
 def name_agreement(earlier: Cues, later: Cues) -> Int8[np.ndarray, "earlier later"]:
     """For two names, 1 if they share a word and no titles differ, or else -1. Otherwise 0."""
     a, b = earlier[:, None], later[None, :]
-    titles_differ = (a.title > 0) & (b.title > 0) & (a.title != b.title)
-    agree = (_shared_words(a, b) > 0) & ~titles_differ
+    agree = (_shared_words(a, b) > 0) & ~_titles_differ(a, b)
     return (np.where(agree, 1, -1) * (a.kind == Kind.NAME) * (b.kind == Kind.NAME)).astype(np.int8)
 
 
@@ -195,6 +194,10 @@ def _shared_words(a: Cues, b: Cues) -> Any:
         (a.content[..., m] == b.content[..., n]) & (a.content[..., m] > 0)
         for m, n in itertools.product(range(_CONTENT_WORDS), repeat=2)
     )
+
+
+def _titles_differ(a: Cues, b: Cues) -> Any:
+    return (a.title > 0) & (b.title > 0) & (a.title != b.title)
 
 
 def _text(words: list[str]) -> str:
