@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. These files are never rewritten."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,10 +13,15 @@ import spanbert_jax
 from spanbert_jax.data.store import TokenStore
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.workdir import Workdir
-from tests.harness import assert_trees_close, losses, printed
+from tests.harness import ROOT, assert_trees_close, losses, printed
 
 V1 = Path(__file__).parent / "v1"
 V1_TASKS = Path(__file__).parent / "v1_tasks"
+V2 = Path(__file__).parent / "v2"
+V2_SAMPLES = [
+    *("bert", "distilbert", "modernbert", "roberta"),
+    *("classification", "entities", "linker", "punctuation", "qa", "ranker", "relation"),
+]
 SAMPLES = [
     f"{task}_{vocabulary}"
     for task in ("qa", "glue", "relation", "coref")
@@ -25,7 +31,8 @@ SAMPLES = [
 
 def resume(workdir):
     stored = json.loads(Path(workdir, "config.json").read_text())
-    del stored["format_version"], stored["head"], stored["data_digest"]
+    for key in ("format_version", "head", "data_digest", "valid_digest", "origin", "amendments"):
+        stored.pop(key, None)
     return spanbert_jax.train(ConfigDict(stored), workdir)
 
 
@@ -77,3 +84,28 @@ def test_a_fine_tuning_run_resumes_as_it_first_went_on(sample, tmp_path, monkeyp
     assert resume("run") == pytest.approx(expected, rel=0.01, abs=1e-3)
     assert "Resuming from step 100" in capsys.readouterr().err
     assert_trees_close(losses("run"), losses(V1_TASKS / sample / "run"), 1e-3)
+
+
+def text_and_fractions(path):
+    parts = re.split(r"(\d\.\d+(?:e-\d+)?)", path.read_text())
+    return parts[::2], list(map(float, parts[1::2]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", V2_SAMPLES)
+def test_a_sample_of_version_2_predicts_and_resumes(sample, tmp_path, monkeypatch, capsys):
+    """It was logged up to step 105, its checkpoint is step 100, and its init_from is gone."""
+    shutil.copytree(V2 / sample, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "data").symlink_to(V2 / "data")
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads(Path("expected.json").read_text())
+    text, fractions = text_and_fractions(Path("predictions"))
+    flags = [f"--input={expected['input']}"]
+    flags += [f"--config={ROOT}/examples/own_task.py"] * (sample == "punctuation")
+    for name in ("run", "export"):
+        printed(capsys, "predict", f"--model={name}", *flags, f"--output=of_{name}")
+        assert text_and_fractions(Path(f"of_{name}")) == (text, pytest.approx(fractions, rel=1e-3))
+
+    assert resume("run") == pytest.approx(expected["results"], rel=1e-3, abs=1e-4)
+    assert "Resuming from step 100" in capsys.readouterr().err
+    assert_trees_close(losses("run"), losses(V2 / sample / "run"), 1e-3)
