@@ -1,6 +1,6 @@
 """Validation MLM loss against seconds: the modern recipe, the paper's, and transformers.
 
-    python -m benchmarks.time_to_loss --books=data/text/books --plot=curves.png
+    python -m benchmarks.time_to_loss --books=books --plot=curves.png
 
 The runs give the loss at each step, which does not depend on the machine. They are kept in
 --workdir, so the command resumes, and --runs shares them out. Then each one's step is timed, in

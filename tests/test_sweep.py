@@ -7,7 +7,11 @@ import pytest
 import scipy.stats
 
 from spanbert_jax import load_config
+from spanbert_jax.config import keys
+from spanbert_jax.config.files import read_settings
 from spanbert_jax.sweep.cells import paired_difference
+from spanbert_jax.sweep.grid import plan_runs
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from tests import toy_tasks
 from tests.harness import MICRO, logged, losses, refusal, run_here
 
@@ -30,6 +34,19 @@ def test_the_seven_rows_are_the_papers():
     assert [x.objective.nsp for x in configs] == [True] * 5 + [False] * 2
     assert [x.objective.sbo for x in configs] == [False] * 6 + [True]
     assert {(x.model.num_layers, x.train.steps) for x in configs} == {(24, 1_200_000)}
+
+
+def test_the_experiment_on_spans_gives_each_variant_the_same_compute(tmp_path):
+    bert_tiny = {"num_layers": 2, "hidden_size": 128, "num_heads": 2, "mlp_size": 512}
+    flops = {}
+    for run, *_ in plan_runs(read_settings("sweeps/spans"), {}, tmp_path):
+        if run.task is None:
+            config = keys.changed(run.config, keys.flatten({"model": bert_tiny}))
+            rows = config.train.steps * config.train.batch_size
+            flops[run.variant] = rows * SpanObjective.without_data(config, 30_522).flops_per_row()
+    assert flops == pytest.approx(
+        dict.fromkeys(["subword", "spans", "spans_sbo"], flops["spans"]), rel=0.005
+    )
 
 
 def test_the_papers_grid(capsys):
