@@ -129,6 +129,7 @@ print(model.predict(["a value the"]))"""
     assert "[['', '.', '']]" in output
 
 
+@pytest.mark.slow
 def test_any_state_of_an_optimiser_resumes_and_another_is_refused(tmp_path, capsys):
     @spanbert_jax.optimizer
     def unusual(rate, config):

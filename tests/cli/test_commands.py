@@ -40,6 +40,7 @@ spanbert_jax.train(config, "{tmp_path}")
     assert (tmp_path / "results.json").exists()
 
 
+@pytest.mark.slow
 def test_base_without_a_corpus_is_a_trial(tmp_path):
     small = [f"--config.{key}={value}" for key, value in MICRO.items() if key.startswith("model.")]
     words = ["--config=configs/base.py", *small, f"--workdir={tmp_path}"]

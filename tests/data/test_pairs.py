@@ -51,6 +51,7 @@ def test_one_document_is_refused(tmp_path, tokenizer):
         open_corpus(config, storage.local_cache(), tokenizer).examples()
 
 
+@pytest.mark.slow
 def test_a_model_learns_them(tmp_path, capsys):
     for split, size in [("train", 400), ("valid", 60)]:
         records = ({"text": f"{word} {word} {word}. " * size} for word in ("cat", "dog"))

@@ -46,6 +46,7 @@ def test_wrong_flags_are_explained(given, message):
         hosts.cluster_options(*given)
 
 
+@pytest.mark.slow
 def test_a_plain_run_makes_no_network_call(tmp_path):
     """None of the variables that hush Google's libraries is set, and their server is this one."""
     program = """

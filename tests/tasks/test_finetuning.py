@@ -61,6 +61,7 @@ def trained(pretrained, tmp_path_factory):
     return trained
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["qa", "glue"])
 def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     run = trained(task)
@@ -243,6 +244,7 @@ def test_the_best_checkpoint_outlives_retention(trained):
     assert read_pretrained(run.workdir).name.endswith(f"checkpoints/{step}")
 
 
+@pytest.mark.slow
 def test_one_device_in_small_passes_equals_four(trained, tmp_path, monkeypatch):
     run = trained("qa")
     monkeypatch.setattr(runs, "build_mesh", lambda *_: build_mesh(MeshConfig(), jax.devices()[:1]))
@@ -262,6 +264,7 @@ def test_mistakes_stop_before_training(trained, tmp_path, capsys):
     assert not (tmp_path / "config.json").exists()
 
 
+@pytest.mark.slow
 def test_a_regression_with_a_held_out_share(pretrained, tmp_path, capsys):
     rng = random.Random(0)
     records = [

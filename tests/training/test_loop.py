@@ -171,6 +171,7 @@ def test_a_full_disk_under_the_log_stops_the_run(copy, pretrained, monkeypatch, 
     assert_trees_close(saved_state(copy, 8), saved_state(pretrained, 8))
 
 
+@pytest.mark.slow
 def test_the_python_interface_with_epochs_retention_and_a_profile(tmp_path, caplog):
     config = spanbert_jax.load_config("tiny")
     config.model.num_layers = 1
@@ -191,6 +192,7 @@ def test_the_python_interface_with_epochs_retention_and_a_profile(tmp_path, capl
         assert sum(m.startswith(f"Compiling jit({program})") for m in caplog.messages) == 1
 
 
+@pytest.mark.slow
 def test_validation_is_the_same_on_every_step_and_batch_size(pretrained, tmp_path):
     changes = {"train.learning_rate": 0, "train.batch_size": 20, "train.steps": 1}
     assert run_here(*train_command(tmp_path, changes)) == 0
@@ -216,6 +218,7 @@ def test_orbaxs_warnings_are_shown_once_each(copy, capsys):
     assert capsys.readouterr().err == "warning: Failed to delete step 4.\n"
 
 
+@pytest.mark.slow
 def test_a_run_on_the_accelerators_path_logs_the_same(pretrained, tmp_path, monkeypatch):
     """All heads at once, plain gradients, and no recomputation within a layer."""
     monkeypatch.setattr(hardware, "_platform", lambda _: "gpu")

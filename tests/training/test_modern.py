@@ -71,6 +71,7 @@ def test_wrong_weights_are_refused(tmp_path, capsys, weights, message):
     assert message in refusal(capsys, *train_command(tmp_path / "run", changes))
 
 
+@pytest.mark.slow
 def test_validation_and_evaluate_are_at_the_papers_rate(tmp_path, capsys):
     data = mixed_sources(tmp_path)
     valid = data["data.train"].partition(",")[2]

@@ -106,6 +106,7 @@ def test_validation_examples_in_the_training_data_are_counted(folder, pretrained
     assert "7 of 7 validation examples also stand in data.train" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
     folder, original, pretrained, monkeypatch, capsys
 ):
@@ -204,6 +205,7 @@ def test_what_cannot_fit_is_refused(tmp_path, changes, remedy, capsys):
     assert not (tmp_path / "config.json").exists()
 
 
+@pytest.mark.slow
 def test_a_directory_without_a_checkpoint_takes_the_corrected_command(pretrained, tmp_path):
     wrong = {"train.learning_rate": 1e30, "data.vocab_size": 1000}
     assert run_here(*train_command(tmp_path, wrong)) == 1

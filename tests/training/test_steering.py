@@ -26,6 +26,7 @@ from tests.harness import (
 MUON = {"train.optimizer": "muon", "train.schedule": "constant", "objective.sbo_weight": 0.5}
 
 
+@pytest.mark.slow
 def test_an_extended_run_equals_one_that_was_that_long(tmp_path, capsys):
     short, long = tmp_path / "short", tmp_path / "long"
     assert run_here(*train_command(short, MUON | {"train.steps": 6})) == 0
