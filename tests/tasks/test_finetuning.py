@@ -11,9 +11,10 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, runs
-from spanbert_jax.config.schema import MeshConfig
+from spanbert_jax.config.schema import MeshConfig, TrainConfig
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.tasks.base import task_of
+from spanbert_jax.tasks.finetuning.baseline import warn_if_stalled
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -71,6 +72,13 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     way = {"qa": "never answering", "glue": "always answering"}[task]
     (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
     assert way in warning and "learning_rate=1e-09 and 9e-09" in warning
+
+
+@pytest.mark.parametrize(("f1", "is_stalled"), [(10.4, True), (13.5, True), (25.4, False)])
+def test_a_reader_that_only_knows_the_kind_of_question_is_warned(f1, is_stalled, capsys):
+    """Real runs on SQuAD. The first two score about the same with each question cut to one word."""
+    warn_if_stalled("f1", f1, {"answering with the whole passage": 7.3}, TrainConfig(steps=1572))
+    assert ("learnt little" in capsys.readouterr().err) == is_stalled
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -4,7 +4,7 @@ from spanbert_jax.config.schema import TRIAL_STEPS, TrainConfig
 from spanbert_jax.runtime.console import log
 
 # Of the way from the baseline to a perfect score.
-_LEAST_GAIN = 0.05
+_LEAST_GAIN = 0.1
 
 
 def warn_if_stalled(
