@@ -20,10 +20,6 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.processes import measure_apart, peak_memory
-from spanbert_jax.config import keys
-from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import open_corpus
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 
 _BERT = {"vocab": 28_996, "length": 512, "is_modern": False}
 _MODERN = {"vocab": 50_368, "layers": 22, "hidden": 768, "heads": 12, "is_modern": True}
@@ -44,9 +40,14 @@ WARM_UP_STEPS = 1
 
 
 def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
+    # Each contender imports its own libraries, so that they count in no other's memory.
     import jax
     import numpy as np
 
+    from spanbert_jax.config import keys
+    from spanbert_jax.runtime import storage
+    from spanbert_jax.tasks.pretrain.corpus import open_corpus
+    from spanbert_jax.tasks.pretrain.objective import SpanObjective
     from spanbert_jax.training.mesh import build_mesh
     from spanbert_jax.training.step import Trainer
 
