@@ -16,8 +16,7 @@ def get_config() -> ConfigDict:
     model.hidden_size = 768
     model.num_heads = 12
     model.mlp_size = 3072
-    model.dropout = 0.1
-    model.attention_dropout = 0.1
+    model.dropout = model.attention_dropout = None  # The paper's 0.1, or that of init_from.
 
     config.masking = masking = ConfigDict()
     masking.rate = 0.15

@@ -36,7 +36,6 @@ def get_config(size: str = "base") -> ConfigDict:
 
     config.masking.rate = 0.3
     config.objective.unigram_start = True
-    config.objective.validation = "paper"
 
     train.optimizer, train.schedule = "muon", "wsd"
     train.steps, train.learning_rate = RUNS[size]

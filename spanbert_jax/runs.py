@@ -15,7 +15,7 @@ from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config, TrainConfig
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import AbstractModel, Pretrained, Weights, by_name
+from spanbert_jax.models.weights import AbstractModel, Origin, Pretrained, Weights, by_name
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError, status_of
@@ -68,6 +68,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
     if config.data.weights and TASKS[config.task].is_finetuning:
         raise UserError("data.weights is for pre-training. Unset it.")
     with workdir.locked():
+        unset, config = config.unset, workdir.resuming(config)
         config, source = _with_starting_model(config, workdir)
         hosts.together(lambda: workdir.check_belongs_to(config, amend))
         task, cache = new_task(config), hosts.cache_folder(config.cache_dir, workdir.path)
@@ -76,13 +77,18 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
         tokenizer = source.tokenizer if source else None
         if hosts.on_leader(workdir.has_progress):
             task.metadata.update(workdir.metadata())
-            task.is_resumed, tokenizer = True, tokenizer or workdir.tokenizer()
+            tokenizer = tokenizer or workdir.tokenizer()
         job = task.job(tokenizer, cache)
-        config = _with_schedule(config, job)
+        config = _with_schedule(task.config, job)
+        if source and config.data.max_length > (trained := source.config.data.max_length):
+            log.warning(
+                f"init_from was last trained on {trained} tokens, so its later positions may be "
+                f"untrained. Consider --config.data.max_length={trained}."
+            )
         trainer = with_largest_passes(Trainer(job.objective, config, mesh), job.row_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
-        origin = source.origin if source else {}
-        hosts.on_leader(lambda: workdir.claim(config, job, origin))
+        origin: Origin = source.origin if source else {}
+        hosts.on_leader(lambda: workdir.claim(config, job, origin, unset))
         log.info(f"Work directory: {workdir.path}")
 
         hardware.keep_compilations(cache)
@@ -102,6 +108,7 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
     stored = workdir.config()
     if stored is None or not workdir.results.exists():
         return None
+    config = workdir.resuming(config)
     workdir.check_belongs_to(_inheriting(config, stored) if config.init_from else config)
     if (config.data.train, config.data.valid) != (stored.data.train, stored.data.valid):
         return None  # Only `run` can tell whether the files are the same.
@@ -109,7 +116,9 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
 
 
 def with_architecture(config: Config, source: Pretrained) -> Config:
-    return _inheriting(config, source.config, source.has)
+    settings = keys.to_settings(source.config)
+    dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
+    return keys.with_choices(_inheriting(config, source.config, source.has), dropout)
 
 
 def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:
@@ -125,11 +134,6 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
         f"init_from sets the architecture: {model.architecture}, num_layers {model.num_layers}, "
         f"hidden_size {model.hidden_size}, max_positions {model.max_positions}."
     )
-    if config.data.max_length > (trained := source.config.data.max_length):
-        log.warning(
-            f"init_from was last trained on {trained} tokens, so its later positions may be "
-            f"untrained. Consider --config.data.max_length={trained}."
-        )
     order = operator.attrgetter("task", "seed", "data.train")
     if order(config) == order(source.config):
         log.warning(

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from spanbert_jax import __version__
 from spanbert_jax.config.registry import TASKS, task_flags
+from spanbert_jax.runtime.console import printable
 from spanbert_jax.runtime.errors import RunError, UserError
 
 _OVERRIDE = "--config."
@@ -33,14 +34,14 @@ def main(argv: Sequence[str] | None = None, program: str | None = None) -> None:
         getattr(module, arguments.command)(arguments)
         sys.stdout.flush()
     except (UserError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         _exit(2 if isinstance(error, UserError) else 1)
     except KeyboardInterrupt:
         _exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception:
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         _exit(1)
 
 
@@ -152,6 +153,10 @@ def _build_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--list", action="store_true", help="print the runs and their indices")
     sweep.add_argument("--index", type=int, help="do only the runs of one index, from 0")
     _add_hosts(sweep)
+
+    cache = command("cache", "List what is cached, or free it.", "cache")
+    cache.epilog = "Another cache than the default is named with --config.cache_dir=FOLDER."
+    cache.add_argument("--clear", action="store_true", help="delete it; no run may be using it")
     return parser
 
 

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -85,7 +86,9 @@ def _local_copy(url: str) -> Path:
     with storage.failures("read", remote):
         content = remote.read_bytes()
     local = (
-        storage.local_cache() / "configs" / hashlib.sha256(content).hexdigest()[:24] / remote.name
+        folder_for("configs", storage.local_cache())
+        / hashlib.sha256(content).hexdigest()[:24]
+        / remote.name
     )
     storage.write_bytes(local, content)
     return Path(local)

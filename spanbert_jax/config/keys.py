@@ -61,7 +61,8 @@ def all_keys() -> dict[str, dataclasses.Field[Any]]:
 def to_settings(config: Config) -> Settings:
     """Every key, also of the sections that the run does not use."""
     unknown = {name: x for name, x in config.sections.items() if isinstance(x, dict)}
-    return {key: operator.attrgetter(key)(config) for key in all_keys()} | flatten(unknown)
+    settings = {key: operator.attrgetter(key)(config) for key in all_keys()}
+    return settings | flatten(unknown) | dict.fromkeys(config.unset)
 
 
 def used_settings(config: Config) -> Settings:
@@ -86,10 +87,13 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
         raise UserError("This config is a sweep. Run `spanbert sweep`, or name one run: FILE:NAME.")
     kinds, known = _CORE | declared_sections(), all_keys()
     values: dict[str, dict[str, Any]] = {name: {} for name in ("", *_CORE)}
+    unset = frozenset(key for key in keys_where("automatic") if _is_unset(settings.get(key)))
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
         is_unknown = stored and section and section not in kinds
-        values.setdefault(section, {})[name] = value if is_unknown else checked(key, value, known)
+        if key not in unset:
+            own = values.setdefault(section, {})
+            own[name] = value if is_unknown else checked(key, value, known)
     top = values.pop("")
     top["task"] = top.get("task", TASKS.default).lower()
     if not stored:
@@ -98,7 +102,8 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
     model = sections["model"]
     if ARCHITECTURES.entry(name := model.architecture).sections:
         sections["model"] = dataclasses.replace(model, options=sections.get(name) or kinds[name]())
-    return Config(**top, **{name: sections.pop(name) for name in _CORE}, sections=sections)
+    core = {name: sections.pop(name) for name in _CORE}
+    return Config(**top, **core, sections=sections, unset=unset)
 
 
 def changed(config: Config, settings: Settings) -> Config:
@@ -106,6 +111,20 @@ def changed(config: Config, settings: Settings) -> Config:
     config = to_config(to_settings(config) | changes, stored=True)
     config.check_length()
     return config
+
+
+def with_choices(config: Config, choices: Settings) -> Config:
+    """Sets those of these automatic keys that the user has left unset."""
+    return changed(config, {key: value for key, value in choices.items() if key in config.unset})
+
+
+def settled(config: Config) -> Config:
+    """Gives the automatic keys that nothing has chosen their defaults."""
+    if not config.unset:
+        return config
+    defaults = {key: operator.attrgetter(key)(config) for key in config.unset}
+    length = min(config.data.max_length, config.model.max_positions)
+    return with_choices(config, defaults | {"data.max_length": length})
 
 
 def keys_where(rule: str) -> dict[str, Any]:
@@ -155,6 +174,8 @@ def checked(key: str, value: Any, known: Mapping[str, dataclasses.Field[Any]] | 
     if key not in known:
         raise UserError(f"Unknown config key {key}. {_suggestion(key, known)}")
     field = known[key]
+    if field.metadata.get("automatic") and _is_unset(value):
+        return None
     value = _convert(key, value, field.type)
     least, most = field.metadata.get("least"), field.metadata.get("most")
     if value is not None and least is not None and value < least:
@@ -178,9 +199,13 @@ def _suggestion(key: str, known: Collection[str]) -> str:
     return f"Those of {section} are {', '.join(own)}." if own else "docs/config.md lists them all."
 
 
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() in ("", "none"))
+
+
 def _convert(key: str, value: Any, kind: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    unset = value is None or (isinstance(value, str) and value.lower() in ("", "none"))
+    unset = _is_unset(value)
     if origin in (types.UnionType, typing.Union):
         return None if unset else _convert(key, value, arguments[0])
     if origin is tuple:

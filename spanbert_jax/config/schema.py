@@ -10,6 +10,7 @@ from typing import Any, Literal
 from spanbert_jax.config.registry import ARCHITECTURES, SECTIONS, TASKS
 from spanbert_jax.runtime.errors import UserError
 
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
 _WIDEST_RATIO = 1_000_000
 LARGEST_SIZE = 2**24  # Whether a smaller one fits in memory is checked when a run starts.
@@ -24,6 +25,7 @@ def key(
     free: bool = False,
     adjustable: bool = False,
     fixed_by: str | None = None,
+    automatic: bool = False,
 ) -> Any:
     """Declares a config key.
 
@@ -34,8 +36,10 @@ def key(
       free: It leaves the maths alone, so it may change when a run resumes.
       adjustable: It says how input is read, so it may change for a trained model.
       fixed_by: The module whose weights decide it. `init_from` brings it along with them.
+      automatic: Unless it is set, a run chooses it from its model or data, or else takes `default`.
     """
-    rules = dict(least=least, most=most, free=free, adjustable=adjustable, fixed_by=fixed_by)  # noqa: C408
+    rules: dict[str, Any] = {"least": least, "most": most, "free": free, "adjustable": adjustable}
+    rules |= {"fixed_by": fixed_by, "automatic": automatic}
     if callable(default):
         return dataclasses.field(default_factory=default, metadata=rules)
     return dataclasses.field(default=default, metadata=rules)
@@ -52,8 +56,9 @@ class ModelConfig:
     mlp_size: int = key(3072, least=1, most=LARGEST_SIZE, fixed_by="encoder")
     max_positions: int = key(512, least=4, most=LARGEST_SIZE, fixed_by="encoder")
     norm_epsilon: float | None = key(None, least=1e-30, fixed_by="encoder")
-    dropout: float = key(0.1, least=0, most=0.99)
-    attention_dropout: float = key(0.1, least=0, most=0.99)
+    activation: Activation = key("gelu", fixed_by="encoder")
+    dropout: float = key(0.1, least=0, most=0.99, automatic=True)
+    attention_dropout: float = key(0.1, least=0, most=0.99, automatic=True)
     sbo_positions: int = key(32, least=1, most=LARGEST_SIZE, fixed_by="sbo")
     sbo_position_size: int = key(200, least=1, most=LARGEST_SIZE, fixed_by="sbo")
     options: Any = None  # Not a key, but the architecture's own section, if it has one.
@@ -74,8 +79,11 @@ class DataConfig:
     weights: tuple[float, ...] = key(())
     tokenizer: str | None = key(None, adjustable=True)
     vocab_size: int = key(28_996, least=512, most=1_000_000)
-    max_length: int = key(512, least=4, adjustable=True)
+    max_length: int = key(512, least=4, adjustable=True, automatic=True)
     document_break: DocumentBreak = key("auto", adjustable=True)
+    splits: Literal["one", "all"] = key("one", adjustable=True)
+    strip_wiki_tags: bool = key(True, adjustable=True)
+    special_tokens: Literal["read", "spell"] = key("read", adjustable=True)
     # What the files are, where a guess would be wrong. The digest shows whether that changes a run.
     format: str | None = key(None, free=True, adjustable=True)
     encoding: str | None = key(None, free=True, adjustable=True)
@@ -125,7 +133,7 @@ class TrainConfig:
     log_every: int = key(100, least=1, free=True)
     valid_every: int | None = key(10_000, least=1, free=True)
     profile_steps: tuple[int, ...] = key((), free=True)
-    preempted_status: int = key(0, least=0, most=255, free=True)
+    preempted_status: int = key(143, least=0, most=255, free=True)
 
     def __post_init__(self) -> None:
         steps = self.profile_steps
@@ -160,6 +168,8 @@ class Config:
     # Those that parts have declared. A stored run may also have, as a plain dict, the section of a
     # user's part whose code is not loaded.
     sections: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # The automatic keys that are still to be chosen. Until then their fields hold the defaults.
+    unset: frozenset[str] = frozenset()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in declared_sections():
@@ -171,7 +181,7 @@ class Config:
             self.check_length()
 
     def check_length(self) -> None:
-        if self.data.max_length > self.model.max_positions:
+        if self.data.max_length > self.model.max_positions and "data.max_length" not in self.unset:
             raise UserError(
                 f"data.max_length ({self.data.max_length}) is more than model.max_positions "
                 f"({self.model.max_positions}). Lower the first or raise the second."

@@ -18,6 +18,7 @@ from spanbert_jax.data.packing import cut_blocks, lay_out, pack
 from spanbert_jax.data.phrases import find_phrases, phrase_lengths
 from spanbert_jax.data.sources import Source, fingerprint
 from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.console import log, progress_bar
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Template
@@ -34,7 +35,7 @@ def prepare_store(
     key = fingerprint(
         sources, tokenizer.digest, list(layout.described().values()), store.FORMAT_VERSION
     )
-    folder = cache / "corpora" / hosts.on_leader(lambda: key)
+    folder = folder_for("corpora", cache) / hosts.on_leader(lambda: key)
     if not hosts.on_leader(lambda: store.is_complete(folder)):
         document_breaks = hosts.on_leader(lambda: survey(sources))
         hosts.together(lambda: _check_phrases(sources, layout))

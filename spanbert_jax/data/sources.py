@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -21,8 +20,8 @@ from spanbert_jax.data.documents import (
 from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.data.listing import ListedFile, list_files, split_names
 from spanbert_jax.data.phrases import given_phrases
-from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.runtime.console import log
+from spanbert_jax.data.splits import of_one_split
+from spanbert_jax.runtime import hub, storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
@@ -30,7 +29,6 @@ BUILTIN_CORPUS = "builtin:pydoc"
 
 _RECORDS = "each record is a document"
 _FORMATS = ("text", "wikiextractor", *records.JSON, *records.TABLES, *records.COLUMNAR)
-_OTHER_SPLIT = re.compile(r"(test|validation)-\d+-of-\d+")
 
 
 class Source(Protocol):
@@ -47,10 +45,7 @@ class Source(Protocol):
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]: ...
 
 
-def find_sources(
-    names: Iterable[str], config: DataConfig, key: str, keeps_wiki_tags: bool = False
-) -> list[Source]:
-    """`keeps_wiki_tags` is for runs of release 0.1.0, which took WikiExtractor's tags for text."""
+def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Source]:
     if config.format and config.format.lower() not in _FORMATS:
         raise UserError(f"For a corpus, data.format must be one of {', '.join(_FORMATS)}.")
     sources: list[Source] = []
@@ -62,10 +57,10 @@ def find_sources(
             for shard in tfds.shard_paths(name, split, config.tfds_dir):
                 sources += [_TfdsShard(file, config) for file in list_files(shard, key)]
         else:
-            sources += [_File(file, config, keeps_wiki_tags) for file in list_files(name, key)]
-    files = [source.file.path.name for source in sources if isinstance(source, _File)]
-    if key == "data.train" and (other := next(filter(_OTHER_SPLIT.match, files), None)):
-        log.warning(f"data.train includes {other}. To leave it out, name a glob such as 'train-*'.")
+            files = list_files(name, key)
+            if config.splits == "one":
+                files = of_one_split(files, name, key, is_corpus=True)
+            sources += [_File(file, config) for file in files]
     return sources
 
 
@@ -87,6 +82,9 @@ class _FileSource:
     @property
     def identity(self) -> tuple[Any, ...]:
         path, size, version = self.file
+        # A copy from the hub has another path and time on each machine.
+        if hub_name := hub.dataset_name(path):
+            return hub_name, size, self.config.document_break, self.config.text_field
         return str(path), size, version, self.config.document_break, self.config.text_field
 
     def _text_field(self, record: dict[str, Any], location: str) -> Any:
@@ -102,13 +100,10 @@ class _FileSource:
         return record[alike[0]]
 
 
-@dataclasses.dataclass(frozen=True)
 class _File(_FileSource):
-    keeps_wiki_tags: bool
-
     @property
     def identity(self) -> tuple[Any, ...]:
-        """A file that is read as release 0.1.0 read it keeps its prepared corpus."""
+        """What a file is taken for is named only where its other keys do not imply it."""
         said = [x for x in (self.config.format, self.config.encoding) if x]
         # Looking into each of a bucket's thousands of files would slow every start.
         may_look = not storage.is_remote(self.file.path) or self.file.path.name.startswith("wiki_")
@@ -137,7 +132,7 @@ class _File(_FileSource):
         if found := self._input.format or records.container_of(self._input):
             return found
         is_wiki = WIKI_TAG.match(text_files.read_beginning(self._input).lstrip())
-        return "wikiextractor" if is_wiki and not self.keeps_wiki_tags else "text"
+        return "wikiextractor" if is_wiki and self.config.strip_wiki_tags else "text"
 
     @functools.cached_property
     def _layout(self) -> tuple[DocumentBreak, str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from spanbert_jax.data.batches import Indices
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.tokenizers.backends import Tokenizer
 
@@ -94,7 +95,7 @@ class TokenStore:
 
         path = local = self.folder / f"{shard['name']}.rows"
         if storage.is_remote(path):
-            local = storage.local_cache() / "copies" / self.digest[:24] / path.name
+            local = folder_for("copies", storage.local_cache()) / self.digest[:24] / path.name
             if is_whole(local):
                 return str(local)
             with storage.failures("read", path):

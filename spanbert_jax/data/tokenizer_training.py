@@ -9,6 +9,7 @@ import sentencepiece
 
 from spanbert_jax.data.sources import Source, fingerprint
 from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.backends import SentencePieceTokenizer, parse_model
@@ -26,14 +27,14 @@ def trained_tokenizer(
 ) -> SentencePieceTokenizer:
     """Training is deterministic, and its result is cached."""
     key = hosts.on_leader(lambda: fingerprint(sources, vocab_size, _RECIPE_VERSION))
-    path = cache / "tokenizers" / f"{key}.model"
+    path = folder_for("tokenizers", cache) / key
 
     def train_if_missing() -> None:
-        if not path.exists():
-            storage.write_bytes(path, train_sentencepiece(sources, vocab_size))
+        if not read_checked(path):
+            write_checked(path, train_sentencepiece(sources, vocab_size))
 
     hosts.on_leader(train_if_missing)
-    return SentencePieceTokenizer(path.read_bytes(), str(path))
+    return SentencePieceTokenizer(read_checked(path) or b"", str(path))
 
 
 def train_sentencepiece(sources: list[Source], vocab_size: int) -> bytes:

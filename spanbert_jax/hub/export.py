@@ -6,8 +6,9 @@ import safetensors.numpy
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
-from spanbert_jax.hub.mapping import EXTRAS_KEY, EXTRAS_VERSION, head_digest, tensor_names
+from spanbert_jax.hub.mapping import EXTRAS_KEY, head_digest, tensor_names
 from spanbert_jax.hub.origin import is_own_name
+from spanbert_jax.migrations import FORMAT_VERSION
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.tensor_names import to_tensors
 from spanbert_jax.models.weights import Pretrained, module_of
@@ -18,6 +19,7 @@ from spanbert_jax.tokenizers.backends import Framing, SentencePieceTokenizer
 from spanbert_jax.tokenizers.export import to_tokenizers
 
 _UNFINISHED = ".unfinished-export"
+_READING_KEYS = ("data.max_length", "data.special_tokens")
 
 _CARD = """---
 library_name: transformers{base_field}
@@ -26,7 +28,7 @@ tags:
 ---
 
 # {title}
-
+{unfinished}
 An encoder with {model.num_layers} layers, {model.hidden_size} wide,
 for {pieces:,} pieces and up to {model.max_positions} tokens{based_on}.
 Exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
@@ -41,6 +43,9 @@ model = {auto_class}.from_pretrained(FOLDER)
 `spanbert_jax.load(FOLDER)` reads it too{ignored}.
 
 The licences of the training data, and of any weights that it started from, apply to this model.
+"""
+_UNFINISHED_RUN = """
+**This model's training is not finished.** It is from step {:,} of a run of {:,} steps.
 """
 
 
@@ -68,6 +73,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
         ),
         "README.md": _CARD.format(
             title=title,
+            unfinished=_UNFINISHED_RUN.format(*model.unfinished) if model.unfinished else "",
             base_field=f"\nbase_model: {base}" * bool(base),
             based_on=f", based on `{base}`" * bool(base),
             auto_class=f"AutoModelFor{kind}" if kind else "AutoModel",
@@ -88,20 +94,24 @@ def export(model: Pretrained, folder: storage.Path) -> None:
         "vocab_size": len(tokenizer.pieces),
         "pad_token_id": tokenizer.special.pad,
         **architecture.write_config(tokenizer),
+        **architecture.write_shared_keys(),
         **(head.exported_config() if head else {}),
         EXTRAS_KEY: {
-            "format_version": EXTRAS_VERSION,
-            "settings": settings | {"data.max_length": used["data.max_length"]},
+            "format_version": FORMAT_VERSION,
+            "settings": settings | {key: used[key] for key in _READING_KEYS},
             "head": model.metadata,
             "head_digest": head and head_digest(model.weights, type(head)),
             "modules": modules,
             "base_model": base,
+            "unfinished": model.unfinished,
+            "never_fetched": model.origin.get("never_fetched", False),
         },
     }
     if isinstance(tokenizer, SentencePieceTokenizer):
         files[tokenizer.file_name] = tokenizer.serialized
-    pooling = model.origin.get("files", {})
-    files |= {name: text.encode() for name, text in pooling.items() if is_own_name(name)}
+    pooling = {name: text.encode() for name, text in model.origin.get("files", {}).items()}
+    pooling |= model.origin.get("weights", {})
+    files |= {name: content for name, content in pooling.items() if is_own_name(name)}
     _begin(folder)
     for name, content in files.items():
         storage.write_bytes(folder / name, content)

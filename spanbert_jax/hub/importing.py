@@ -12,12 +12,12 @@ from spanbert_jax.config.registry import ARCHITECTURES, TASKS
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.mapping import (
     EXTRAS_KEY,
-    EXTRAS_VERSION,
     head_digest,
     tasks_with,
     tensor_names,
 )
 from spanbert_jax.hub.origin import origin_of
+from spanbert_jax.migrations import FORMAT_VERSION, migrated_export
 from spanbert_jax.models.architecture import Architecture
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import from_tensors
@@ -46,7 +46,7 @@ def import_model(
     architecture = ARCHITECTURES[architecture_name]
     tensors = tensor_files.read_file(file) if file else tensor_files.read_folder(folder)
     extras = theirs.get(EXTRAS_KEY) or {}
-    own_modules = extras.get("modules", [extras.get("settings", {}).get("task")])  # Version 1.
+    own_modules = extras.get("modules", ())
     own = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in own_modules}
     tensors = architecture.read_tensors(
         {architecture.standard_name(k): x for k, x in tensors.items()}
@@ -54,7 +54,8 @@ def import_model(
     head = _head_of(architecture, tensors, theirs)
     weights, unused = _weights_from(tensors, architecture, head, name)
     usual = architecture.usual_tokenizers.get(len(weights[EMBEDDINGS]))
-    own_tokenizer = _own_tokenizer(folder, tokenizer, has_head=head is not None)
+    origin = origin_of(folder, theirs)
+    own_tokenizer = _own_tokenizer(folder, tokenizer, has_head=bool(head or origin.get("files")))
     tokenizer = tokenizer or own_tokenizer or _usual_tokenizer(folder, usual)
     _fit_vocabulary(weights, len(tokenizer.pieces), own_tokenizer is not None, name)
     sizes = {"model.architecture": architecture_name} | _sizes(architecture, theirs, weights, name)
@@ -66,8 +67,9 @@ def import_model(
         tokenizer=tokenizer,
         metadata=metadata,
         weights={key: x for key, x in (weights | own).items() if module_of(key) != dropped},
-        origin=origin_of(folder, theirs),
+        origin=origin,
         unused=tuple(unused),
+        unfinished=tuple(extras.get("unfinished") or ()) or None,
     )
     _check_shapes(model)
     return model
@@ -99,7 +101,8 @@ def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
         raise folder.lacks("a config.json")
     theirs = storage.read_json(path) if path else {}
     if path and EXTRAS_KEY in theirs:
-        storage.check_version(theirs[EXTRAS_KEY], EXTRAS_VERSION, path)
+        storage.check_version(extras := theirs[EXTRAS_KEY], FORMAT_VERSION, path)
+        theirs[EXTRAS_KEY] = migrated_export(extras)
     return theirs
 
 
@@ -143,6 +146,7 @@ def _sizes(
             f"{origin} has weights for {layers} layers, but its config.json says "
             f"{stated}. Copy the model again."
         )
+    sizes |= architecture.read_shared_keys(theirs, origin)
     return sizes | TASKS[TASKS.default].imported_keys(weights)
 
 
@@ -150,7 +154,7 @@ def _describe(
     head: str | None, theirs: dict[str, Any], weights: Weights, sizes: Settings, origin: str
 ) -> tuple[Settings, Metadata, str | None]:
     """The model's settings and metadata, and the module of a head that no task will take."""
-    settings = {"task": TASKS.default, "data.max_length": min(sizes["model.max_positions"], 512)}
+    settings = {"task": TASKS.default, "data.max_length": sizes["model.max_positions"]}
     found, takers = None, tasks_with(head)
     for name, taker in takers.items():
         if found is None and (found := taker.imported(theirs, weights, origin)) is not None:
@@ -162,7 +166,7 @@ def _describe(
         return settings, found or {}, dropped
     stored, metadata = extras["settings"], extras["head"]
     if found is None:
-        needed = set(extras.get("modules") or [stored["task"]])  # Version 1 lists none.
+        needed = set(extras["modules"] or [stored["task"]])
         is_whole = stored["task"] == TASKS.default or needed <= set(map(module_of, weights))
         return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
     task = takers.get(stored["task"])

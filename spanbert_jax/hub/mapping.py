@@ -10,7 +10,7 @@ from spanbert_jax.models.weights import Weights, module_of
 from spanbert_jax.tasks.base import BaseTask
 
 # An export of ours keeps what transformers has no place for under this key of config.json.
-EXTRAS_KEY, EXTRAS_VERSION = "spanbert_jax", 2
+EXTRAS_KEY = "spanbert_jax"
 
 
 def tasks_with(head: str | None) -> dict[str, type[BaseTask]]:

@@ -115,6 +115,7 @@ def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
         metadata=metadata,
         origin=workdir.origin(),
         weights=weights,
+        unfinished=None if workdir.results.exists() else (step, config.train.steps),
     )
 
 

@@ -19,6 +19,14 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.backends import Framing, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
+# Ours for each of transformers' names. An export has the first that fits.
+_ACTIVATIONS = {
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu_tanh"),
+    **dict.fromkeys(("silu", "swish"), "silu"),
+    "relu": "relu",
+}
+
 
 class Architecture(abc.ABC):
     """A head is named as in transformers' classes: MaskedLM, QuestionAnswering, and so on."""
@@ -29,6 +37,10 @@ class Architecture(abc.ABC):
     framing: ClassVar[Framing] = Framing(separators=1, token_types=True)
     usual_epsilon: ClassVar[float] = 1e-12
     has_biases: ClassVar[bool] = True
+    head_shares_activation: ClassVar[bool] = False  # Otherwise the MLM head's is GELU.
+    # The keys of a config.json for `model.activation`, `model.dropout` and `attention_dropout`.
+    config_names: ClassVar[tuple[str, str, str]]
+    usual_dropout: ClassVar[float] = 0.1
     tensors: ClassVar[TensorNames]  # Of the model without a head.
     head_tensors: ClassVar[dict[str, TensorNames]]  # `output` stands for a task's last layer.
     tied_tensors: ClassVar[dict[str, str]]  # Some files repeat these weights of ours.
@@ -55,6 +67,7 @@ class Architecture(abc.ABC):
             execution=execution,
             epsilon=self.epsilon,
             use_bias=self.has_biases,
+            activation=self.config.activation if self.head_shares_activation else "gelu",
         )
 
     @abc.abstractmethod
@@ -99,6 +112,22 @@ class Architecture(abc.ABC):
     @abc.abstractmethod
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
         """The architecture's part of a config.json."""
+
+    @classmethod
+    def read_shared_keys(cls, theirs: dict[str, Any], origin: str) -> Settings:
+        activation, dropout, attention_dropout = cls.config_names
+        cls.require(theirs, {activation: tuple(_ACTIVATIONS)}, origin)
+        return {
+            "model.activation": _ACTIVATIONS[theirs.get(activation) or "gelu"],
+            "model.dropout": theirs.get(dropout, cls.usual_dropout),
+            "model.attention_dropout": theirs.get(attention_dropout, cls.usual_dropout),
+        }
+
+    def write_shared_keys(self) -> dict[str, Any]:
+        config = self.config
+        activation = next(name for name, own in _ACTIVATIONS.items() if own == config.activation)
+        values = activation, config.dropout, config.attention_dropout
+        return dict(zip(self.config_names, values, strict=True))
 
     @classmethod
     def require(

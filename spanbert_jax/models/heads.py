@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
+from spanbert_jax.models.layers import ACTIVATIONS, dense, embedding, gelu, layer_norm
 
 Positions = Int[Array, "batch targets"]
 TargetVectors = Float[Array, "batch targets hidden"]
@@ -26,7 +26,9 @@ class MaskedLanguageHead(nnx.Module):
         execution: Execution,
         epsilon: float,
         use_bias: bool,
+        activation: str,
     ) -> None:
+        self.activation = activation
         self.dense = dense(
             config.hidden_size, config.hidden_size, execution, rngs, use_bias=use_bias
         )
@@ -34,7 +36,7 @@ class MaskedLanguageHead(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(vocab_size))
 
     def __call__(self, encoded: Hidden, positions: Positions) -> TargetVectors:
-        return self.norm(gelu(self.dense(_gather(encoded, positions))))
+        return self.norm(ACTIVATIONS[self.activation](self.dense(_gather(encoded, positions))))
 
 
 class SpanBoundaryHead(nnx.Module):

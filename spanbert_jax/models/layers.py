@@ -1,5 +1,6 @@
 """Flax's layers with BERT's settings: float32 weights, computed in the execution's dtype."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,6 +45,14 @@ def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The exact GELU. `jax.nn.gelu` defaults to tanh, and its exact form uses the slower erfc."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    "gelu_tanh": jax.nn.gelu,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
 
 
 def cross_entropy(

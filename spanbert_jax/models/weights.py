@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
@@ -21,6 +21,15 @@ Metadata = dict[str, Any]
 EMBEDDINGS = "encoder.tokens.embedding"
 
 
+class Origin(TypedDict, total=False):
+    """What a model keeps of the published one that it began as, and an export passes on."""
+
+    base_model: str | None  # Its name on the hub.
+    files: dict[str, str]  # The settings of sentence-transformers' modules, by their paths.
+    weights: dict[str, bytes]  # Their safetensors files.
+    never_fetched: bool  # It was opened offline, and the cache did not know of these files.
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretrained:
     """A trained model in memory, wherever it came from."""
@@ -30,9 +39,13 @@ class Pretrained:
     tokenizer: Tokenizer
     metadata: Metadata
     weights: Weights
-    # What an export passes on: the hub's `base_model`, and sentence-transformers' `files`.
-    origin: dict[str, Any] = dataclasses.field(default_factory=dict)
+    origin: Origin = dataclasses.field(default_factory=dict)
     unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
+    unfinished: tuple[int, int] | None = None  # Its step, and the last of a run that has not ended.
+
+    def __post_init__(self) -> None:
+        tokenizer = self.tokenizer.with_special_tokens(self.config.data.special_tokens)
+        object.__setattr__(self, "tokenizer", tokenizer)
 
     def has(self, module: str) -> bool:
         return any(name.startswith(f"{module}.") for name in self.weights)

@@ -1,16 +1,25 @@
 """Messages and progress bars, all on stderr."""
 
 import logging
+import re
 import sys
 from typing import Any
 
 from tqdm import tqdm
 
+# A terminal would obey these, and the last two ranges would reorder the text around them.
+_CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Labels, names and paths come from files, and must stay text on a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(printable(prefix + record.getMessage()), file=sys.stderr)
 
 
 class _Log(logging.LoggerAdapter):

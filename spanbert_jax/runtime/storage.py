@@ -2,12 +2,9 @@
 
 import contextlib
 import errno
-import functools
 import json
 import os
-import re
 import tempfile
-import urllib.parse
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -15,12 +12,22 @@ from typing import Any, TypeAlias
 import fsspec
 from etils import epath
 
-from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, system_error_in
+from spanbert_jax.runtime import hub
+from spanbert_jax.runtime.errors import (
+    RunError,
+    UserError,
+    first_line,
+    is_io_error,
+    is_transient,
+    system_error_in,
+)
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
-_HUB_DATASET = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
+# With TensorFlow installed, as in Colab, epath would open buckets with tf.io.gfile, whose files and
+# errors are others than those of gcsfs. Orbax uses epath too, so the choice must be the process's.
+os.environ["EPATH_USE_TF"] = "false"
 
 
 def as_path(name: PathLike) -> Path:
@@ -39,31 +46,8 @@ def as_path(name: PathLike) -> Path:
 
 def source_path(name: PathLike) -> Path:
     """For what is only read, and so may also be a file, folder or glob of a data set on the hub."""
-    found = _HUB_DATASET.fullmatch(os.fspath(name))
-    return Path(_download(*found.groups(""))) if found else as_path(name)
-
-
-@functools.cache
-def _download(repository: str, revision: str, pattern: str) -> str:
-    """Into the hub's own cache, where the pattern then matches as on any disk."""
-    from huggingface_hub import snapshot_download
-
-    wanted = pattern.rstrip("/").replace("**/", "*") or "*"  # The hub's * also matches a slash.
-    try:
-        folder = snapshot_download(
-            repository,
-            repo_type="dataset",
-            revision=urllib.parse.unquote(revision) or None,
-            allow_patterns=[wanted, f"{wanted}/*"],
-        )
-    except Exception as error:
-        if not is_io_error(error):
-            raise
-        raise UserError(
-            f"Cannot download hf://datasets/{repository} ({_first_line(error)}). Check the name "
-            "and the network; a private or gated set needs `hf auth login`."
-        ) from error
-    return os.path.join(folder, pattern)
+    found = hub.DATASET.fullmatch(os.fspath(name))
+    return Path(hub.download_dataset(*found.groups(""))) if found else as_path(name)
 
 
 def is_remote(path: PathLike) -> bool:
@@ -173,11 +157,12 @@ def failures(verb: str, path: PathLike, kind: type[Exception] = UserError) -> It
     except Exception as error:
         if not is_io_error(error):
             raise
+        kind = RunError if is_transient(error) else kind
         raise kind(f"Cannot {verb} {path}: {explain(error, is_remote(path))}") from error
 
 
 def explain(error: BaseException, remote: bool) -> str:
-    detail = _first_line(error)
+    detail = first_line(error)
     if system_error_in(error) in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Free some space and run the same command again."
     if not remote:
@@ -193,7 +178,3 @@ def explain(error: BaseException, remote: bool) -> str:
     return (
         f"the bucket is unreachable ({detail}). Check the network and run the same command again."
     )
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from flax import nnx
 from jax.sharding import Mesh
 
+from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
@@ -43,11 +44,11 @@ class BaseTask(abc.ABC):
     # Modules with a row for each item of a list in the metadata. They suit only the same list.
     rows_named_by: ClassVar[dict[str, str]] = {}
 
-    is_resumed = False  # Then the metadata is the run's, and says how it has read its data.
     model: Pretrained  # Set by `task_of`, for the methods that use a trained model.
 
     def __init__(self, config: Config, metadata: Metadata) -> None:
-        self.config, self.metadata = config, metadata
+        # A task may still choose the keys in `unset`, once it has seen the data.
+        self.config, self.metadata, self.unset = keys.settled(config), metadata, config.unset
         self.architecture = architecture_of(config.model)
 
     # Training.

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import sentencepiece
@@ -25,6 +25,7 @@ from spanbert_jax.tokenizers.words import (
 )
 
 Ids = Int32[np.ndarray, " pieces"]
+SpecialTokens = Literal["read", "spell"]
 Spans = list[tuple[int, int]]
 
 # The usual spellings of each special token. One that a vocabulary lacks is appended to it.
@@ -58,9 +59,10 @@ class Tokenized(NamedTuple):
 
 
 class Tokenizer(abc.ABC):
-    """Text is always plain text: a literal "[MASK]" in it never becomes the special token."""
+    """`special_tokens` says whether a "[SEP]" in a text is read as that token, or spelled out."""
 
     file_name: ClassVar[str]
+    special_tokens: SpecialTokens
     framing: Framing | None = None  # None leaves it to the architecture.
 
     def __init__(
@@ -77,6 +79,13 @@ class Tokenizer(abc.ABC):
         )
         self._reserved = [index for index in self.special if index != self.special.unknown]
 
+    def __reduce__(self) -> tuple[Any, tuple[bytes, str, SpecialTokens]]:
+        return type(self), (self.serialized, self.file_name, self.special_tokens)
+
+    def with_special_tokens(self, mode: SpecialTokens) -> "Tokenizer":
+        kind, (serialized, origin, own) = self.__reduce__()
+        return self if mode == own else kind(serialized, origin, mode)
+
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.serialized).hexdigest()
@@ -84,7 +93,8 @@ class Tokenizer(abc.ABC):
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Without [CLS] and [SEP]. The work is done outside the GIL, so threads scale."""
         encoded = self._encode(texts)
-        if encoded and np.isin(np.concatenate(encoded), self._reserved).any():
+        spells = self.special_tokens == "spell"
+        if spells and encoded and np.isin(np.concatenate(encoded), self._reserved).any():
             return [self._spell_out_reserved(ids)[0] for ids in encoded]
         return encoded
 
@@ -122,7 +132,7 @@ class Tokenizer(abc.ABC):
     @property
     @abc.abstractmethod
     def controls(self) -> list[int]:
-        """Ids that no text gives: special tokens and a task's own."""
+        """The ids of the special tokens, a model's or a task's own among them."""
 
     @abc.abstractmethod
     def with_controls(self, names: Sequence[str]) -> "Tokenizer":
@@ -153,7 +163,7 @@ class Tokenizer(abc.ABC):
         Returns the new ids, and for each the index of the id that it came from.
         """
         origins = np.arange(len(ids), dtype=np.int32)
-        if not (ids[:, None] == self._reserved).any():
+        if self.special_tokens == "read" or not (ids[:, None] == self._reserved).any():
             return ids, origins
         spellings = {
             index: [self._ids.get(letter, self.special.unknown) for letter in self.pieces[index]]
@@ -166,7 +176,10 @@ class Tokenizer(abc.ABC):
 class SentencePieceTokenizer(Tokenizer):
     file_name = "tokenizer.model"
 
-    def __init__(self, serialized: bytes, origin: str) -> None:
+    def __init__(
+        self, serialized: bytes, origin: str, special_tokens: SpecialTokens = "read"
+    ) -> None:
+        self.special_tokens = special_tokens
         try:
             self._processor = sentencepiece.SentencePieceProcessor()
             self._processor.load_from_serialized_proto(serialized)
@@ -176,6 +189,9 @@ class SentencePieceTokenizer(Tokenizer):
             raise UserError(f"{origin} is not a SentencePiece model. Copy it again.") from error
         super().__init__(serialized, pieces, "sentencepiece", {"unknown": unknown})
         _check_spaces_open_pieces(self, origin)
+        self._special_ids = {self.pieces[x]: x for x in (*self.special, *self.controls)}
+        names = "|".join(map(re.escape, sorted(self._special_ids, key=len, reverse=True)))
+        self._special_token = re.compile(f"({names})")
 
     @property
     def controls(self) -> list[int]:
@@ -185,9 +201,13 @@ class SentencePieceTokenizer(Tokenizer):
         proto = parse_model(self.serialized)
         for name in [*self.pieces[len(proto.pieces) :], *(n for n in names if n not in self._ids)]:
             proto.pieces.add(piece=name, type="CONTROL")
-        return SentencePieceTokenizer(proto.SerializeToString(), self.file_name)
+        return SentencePieceTokenizer(
+            proto.SerializeToString(), self.file_name, self.special_tokens
+        )
 
     def _encode(self, texts: Sequence[str]) -> list[Ids]:
+        if self.special_tokens == "read" and any(map(self._special_token.search, texts)):
+            return [np.array(ids, np.int32) for ids, _ in self._encode_with_offsets(texts)]
         spaced = [" ".join(text.split()) for text in texts]
         return self._processor.encode(spaced, return_type="numpy", num_threads=1)
 
@@ -195,26 +215,57 @@ class SentencePieceTokenizer(Tokenizer):
         spaced = [" ".join(text.split()) for text in texts]
         encoded = self._processor.encode(spaced, return_type="offset_mapping")
         for text, result in zip(texts, encoded, strict=True):
-            yield result["ids"], _in_original(text, result["offsets"])
+            if self.special_tokens == "read" and self._special_token.search(text):
+                yield self._around_special_tokens(text)
+            else:
+                yield result["ids"], _in_original(text, result["offsets"])
+
+    def _around_special_tokens(self, text: str) -> tuple[list[int], Spans]:
+        """SentencePiece itself never finds them in a text."""
+        ids, spans, start = [], [], 0
+        for number, part in enumerate(self._special_token.split(text)):
+            if number % 2:
+                ids.append(self._special_ids[part])
+                spans.append((start, start + len(part)))
+            else:
+                starts_word = not number or part[:1].isspace()
+                processor = self._processor if starts_word else self._without_first_space
+                result = processor.encode(" ".join(part.split()), return_type="offset_mapping")
+                ids += result["ids"]
+                spans += [(start + a, start + b) for a, b in _in_original(part, result["offsets"])]
+            start += len(part)
+        return ids, spans
+
+    @functools.cached_property
+    def _without_first_space(self) -> sentencepiece.SentencePieceProcessor:
+        proto = parse_model(self.serialized)
+        proto.normalizer_spec.add_dummy_prefix = False
+        return sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
 
 
 class HuggingFaceTokenizer(Tokenizer):
     file_name = "tokenizer.json"
 
-    def __init__(self, serialized: bytes, origin: str) -> None:
+    def __init__(
+        self, serialized: bytes, origin: str, special_tokens: SpecialTokens = "read"
+    ) -> None:
+        self.special_tokens = special_tokens
         try:
             self._backend = tokenizers.Tokenizer.from_buffer(serialized)
         except Exception as error:  # The library raises the bare base class.
             raise UserError(f"{origin} is not a tokenizer ({error}). Copy it again.") from error
         self._backend.no_padding()
         self._backend.no_truncation()
-        self._backend.encode_special_tokens = True
+        self._backend.encode_special_tokens = special_tokens == "spell"
         size = max(self._backend.get_vocab().values(), default=-1) + 1
         pieces = [self._backend.id_to_token(index) or "" for index in range(size)]
         description = json.loads(serialized)
         roles, self.framing = declared_roles(description)
         self._backend.post_processor = None  # It would trim offsets, in a way of its own.
         super().__init__(serialized, pieces, _style_of(description, origin), roles)
+        if special_tokens == "read":  # A bare vocabulary does not say which pieces are special.
+            lacking = sorted(set(self.special) - self._backend.get_added_tokens_decoder().keys())
+            self._backend.add_special_tokens([self.pieces[index] for index in lacking])
         # A published model gets its text as it is. For other runs, any white space is one space.
         self._respaces = self.style == "sentencepiece" and not roles
         if self._respaces:
@@ -228,7 +279,13 @@ class HuggingFaceTokenizer(Tokenizer):
     def with_controls(self, names: Sequence[str]) -> Tokenizer:
         backend = tokenizers.Tokenizer.from_buffer(self.serialized)
         backend.add_special_tokens([*self.pieces[backend.get_vocab_size() :], *names])
-        return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name)
+        return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name, self.special_tokens)
+
+    def lowercased(self) -> Tokenizer:
+        backend = tokenizers.Tokenizer.from_buffer(self.serialized)
+        steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        backend.normalizer = tokenizers.normalizers.Sequence(steps)
+        return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name, self.special_tokens)
 
     def _encode(self, texts: Sequence[str]) -> list[Ids]:
         if self._respaces:

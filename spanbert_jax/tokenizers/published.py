@@ -188,17 +188,25 @@ def _add_tokens(
     backend: tokenizers.Tokenizer, settings: Description, legacy: Description, path: storage.Path
 ) -> None:
     specials = [settings.get(f"{name}_token") for name in (*_ROLES.values(), "bos", "eos")]
+    roles = set(map(_content, specials[: len(_ROLES)]))  # The tokenizer adds these when it opens.
     for key in ("additional_special_tokens", "extra_special_tokens"):
         specials += settings[key] if isinstance(settings.get(key), list) else []
     names = set(map(_content, specials))
+    listed = {backend.token_to_id(name): name for name in names if name}
     tokens: dict[int, Description] = {
-        int(x): {"content": name, "special": name in names} for name, x in legacy.items()
+        index: {"content": name, "special": True}
+        for index, name in listed.items()
+        if index is not None
     }
+    tokens |= {int(x): {"content": name, "special": name in names} for name, x in legacy.items()}
     tokens |= {int(x): token for x, token in settings.get("added_tokens_decoder", {}).items()}
     known = backend.get_added_tokens_decoder()
     for index, token in sorted(tokens.items()):
+        is_plain_role = token["content"] in roles and not (
+            token.get("lstrip") or token.get("rstrip")
+        )
         if index not in known and not (
-            token.get("special") and backend.id_to_token(index) == token["content"]
+            is_plain_role and backend.id_to_token(index) == token["content"]
         ):
             options = {"normalized": not token.get("special")} | {
                 x: token[x] for x in _TOKEN_OPTIONS if x in token

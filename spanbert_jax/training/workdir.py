@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import Config
-from spanbert_jax.models.weights import Metadata
+from spanbert_jax.migrations import FORMAT_VERSION, Stored, migrated
+from spanbert_jax.models.weights import Metadata, Origin
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
@@ -15,10 +16,8 @@ from spanbert_jax.training.amendments import amendable_keys, amendment
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job, Metrics
 
-FORMAT_VERSION = 2
-
 _TOKENIZERS = (SentencePieceTokenizer, HuggingFaceTokenizer)
-_NOT_CONFIG = ("head", "data_digest", "valid_digest", "origin", "amendments")
+_NOT_CONFIG = ("head", "data_digest", "valid_digest", "origin", "amendments", "placeholders")
 
 
 class Workdir:
@@ -29,6 +28,7 @@ class Workdir:
         self.results = self.path / "results.json"
         self.events = self.path / "tensorboard"
         self._record = self.path / "config.json"
+        self._origin = self.path / "origin"
         # To call before a write. It raises if another run has taken the directory over.
         self.confirm_lock: Callable[[], None] = lambda: None
 
@@ -55,14 +55,26 @@ class Workdir:
         """The config of the run that lives here, or None when there is none yet."""
         if (record := self._read_record()) is None:
             return None
-        settings = {name: value for name, value in record.items() if name not in _NOT_CONFIG}
-        return keys.to_config(keys.flatten(settings), stored=True)
+        return keys.to_config(record["settings"], stored=True)
+
+    def resuming(self, config: Config) -> Config:
+        """The command's config, with what the run chose or kept in place of today's defaults."""
+        if (record := self._read_record()) is None or not self.has_progress():
+            return config
+        wanted, stored = keys.to_settings(config), record["settings"]
+        kept = {key: stored[key] for key, x in record["placeholders"].items() if wanted[key] == x}
+        if "task" in kept:  # The command knows nothing of that task's section.
+            kept |= {key: x for key, x in stored.items() if key.startswith(f"{kept['task']}.")}
+        return keys.changed(config, kept)
 
     def metadata(self) -> Metadata:
         return (self._read_record() or {})["head"]
 
-    def origin(self) -> dict[str, Any]:
-        return (self._read_record() or {}).get("origin", {})
+    def origin(self) -> Origin:
+        origin = (self._read_record() or {}).get("origin", {})
+        with storage.failures("read", self._origin):
+            weights = {x: (self._origin / x).read_bytes() for x in origin.get("weights", ())}
+        return origin | {"weights": weights}
 
     def tokenizer(self) -> Tokenizer | None:
         for kind in _TOKENIZERS:
@@ -96,24 +108,34 @@ class Workdir:
                     "--workdir."
                 )
 
-    def claim(self, config: Config, job: Job, origin: dict[str, Any]) -> None:
-        """Called once the data is known to be good, so that a failed start claims nothing."""
+    def claim(self, config: Config, job: Job, origin: Origin, unset: Collection[str]) -> None:
+        """Called once the data is known to be good, so that a failed start claims nothing.
+
+        `unset` has the automatic keys that the command left to the run.
+        """
         ours: dict[str, Any] = {
             "head": job.metadata,
             "data_digest": job.data_digest,
             "valid_digest": job.valid_digest,
         }
         amendments: list[dict[str, Any]] = []
+        placeholders = dict.fromkeys(sorted(unset))
         self.confirm_lock()
         if (record := self._read_record()) and self.has_progress():
             self._check_same_data(record, json.loads(json.dumps(ours)))
             origin, amendments = self.origin(), record.get("amendments", [])
+            placeholders = record["placeholders"]
             step = max(finished_steps(self.checkpoints), default=0)
             if change := amendment(self.config() or config, config, step):
                 amendments.append(change)
+                old, new = record["settings"], keys.to_settings(config)
+                placeholders = {key: x for key, x in placeholders.items() if old[key] == new[key]}
                 storage.remove(self.results)  # First, so that it never speaks for the new config.
         settings = keys.unflatten(keys.used_settings(config))
-        ours |= {"origin": origin, "amendments": amendments}
+        for name, content in (weights := origin.get("weights", {})).items():
+            storage.write_bytes(self._origin / name, content)
+        ours |= {"origin": {**origin, "weights": list(weights)}, "amendments": amendments}
+        ours |= {"placeholders": placeholders}
         storage.write_json(self._record, {"format_version": FORMAT_VERSION, **settings, **ours})
         storage.write_bytes(self.path / job.tokenizer.file_name, job.tokenizer.serialized)
         for name in {kind.file_name for kind in _TOKENIZERS} - {job.tokenizer.file_name}:
@@ -124,7 +146,8 @@ class Workdir:
         digests = [name for name in ("data_digest", "valid_digest") if name in stored]
         same_head = all(now["head"].get(key) == value for key, value in stored["head"].items())
         if not same_head or any(stored[name] != now[name] for name in digests):
-            train, valid = (",".join(stored["data"][key]) or "unset" for key in ("train", "valid"))
+            paths = (stored["settings"][key] for key in ("data.train", "data.valid"))
+            train, valid = (",".join(names) or "unset" for names in paths)
             raise UserError(
                 f"The text or a label of data.train (was {train}) or data.valid (was {valid}) has "
                 f"changed since the run in {self.path} began. Restore the files to resume it, or "
@@ -132,9 +155,22 @@ class Workdir:
             )
 
     def _read_record(self) -> dict[str, Any] | None:
+        """In today's format, with the config's keys under `settings`."""
         with storage.failures("open", self.path):
-            exists = self._record.exists()
-        return storage.read_versioned(self._record, FORMAT_VERSION) if exists else None
+            if not self._record.exists():
+                return None
+            is_finished = self.results.exists()
+        content = storage.read_json(self._record)
+        storage.check_version(content, FORMAT_VERSION, self._record)
+        version = content.pop("format_version")
+        record = {name: content.pop(name) for name in _NOT_CONFIG if name in content}
+        parts = keys.flatten(content), record["head"], record.get("placeholders", {})
+        run = migrated(Stored(*parts, is_finished), version)
+        return record | {
+            "settings": run.settings,
+            "head": run.metadata,
+            "placeholders": run.placeholders,
+        }
 
 
 def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:

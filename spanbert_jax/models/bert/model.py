@@ -23,15 +23,13 @@ from spanbert_jax.models.encoder import (
     stacked,
 )
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
+from spanbert_jax.models.layers import ACTIVATIONS, dense, embedding, layer_norm
 from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tokenizers.backends import Tokenizer
 
 _REQUIRED: dict[str, tuple[Any, ...]] = {
-    "hidden_act": ("gelu", "gelu_python"),
-    "activation": ("gelu", "gelu_python"),
     "position_embedding_type": ("absolute",),
     "is_decoder": (False,),
 }
@@ -59,7 +57,8 @@ class EncoderLayer(nnx.Module):
         )
         update = self.attention_output(keep(attended.swapaxes(1, 2).reshape(x.shape)))
         x = self.attention_norm(keep(x + dropout(update, config.dropout, fork(keys, 1))))
-        update = self.mlp_output(gelu(keep(self.execution.shard_rows(self.mlp_input(x)))))
+        widened = keep(self.execution.shard_rows(self.mlp_input(x)))
+        update = self.mlp_output(ACTIVATIONS[config.activation](widened))
         return self.mlp_norm(keep(x + dropout(update, config.dropout, fork(keys, 2))))
 
 
@@ -142,6 +141,8 @@ class Bert(Architecture):
     class_prefix, prefix, encoder_class, pooler_class = "Bert", "bert", Encoder, Pooler
     model_types: ClassVar[tuple[str, ...]] = ("bert",)
     type_count, first_position = 2, 0  # The rows of token types, and the first one of positions.
+    config_names = "hidden_act", "hidden_dropout_prob", "attention_probs_dropout_prob"
+    head_shares_activation: ClassVar[bool] = True
     tensors = encoder_tensors(prefix)
     head_tensors: ClassVar = {
         "MaskedLM": {
@@ -224,8 +225,5 @@ class Bert(Architecture):
             "intermediate_size": self.config.mlp_size,
             "max_position_embeddings": self.config.max_positions,
             "type_vocab_size": self.type_count,
-            "hidden_act": "gelu",
             "layer_norm_eps": self.epsilon,
-            "hidden_dropout_prob": self.config.dropout,
-            "attention_probs_dropout_prob": self.config.attention_dropout,
         }

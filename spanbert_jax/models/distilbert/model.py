@@ -19,6 +19,7 @@ class ReluPooler(Pooler):
 class DistilBert(Bert):
     class_prefix, prefix, model_types = "DistilBert", "distilbert", ("distilbert",)
     framing, type_count, pooler_class = Framing(separators=1, token_types=False), 0, ReluPooler
+    config_names = "activation", "dropout", "attention_dropout"
     tensors: ClassVar = {
         **table("encoder.tokens", "distilbert.embeddings.word_embeddings"),
         **table("encoder.positions", "distilbert.embeddings.position_embeddings"),
@@ -54,7 +55,4 @@ class DistilBert(Bert):
             "n_heads": self.config.num_heads,
             "hidden_dim": self.config.mlp_size,
             "max_position_embeddings": self.config.max_positions,
-            "activation": "gelu",
-            "dropout": self.config.dropout,
-            "attention_dropout": self.config.attention_dropout,
         }

@@ -22,7 +22,7 @@ from spanbert_jax.models.encoder import (
 )
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.kernels import AllHeads
-from spanbert_jax.models.layers import dense, gelu, layer_norm
+from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
 from spanbert_jax.models.modernbert import ModernBertConfig
 from spanbert_jax.runtime.errors import UserError
 
@@ -77,7 +77,8 @@ class ModernLayer(nnx.Module):
         x = keep(x + dropout(update, config.dropout, fork(keys, 1)))
         both = keep(self.execution.shard_rows(self.mlp_input(self.mlp_norm(x))))
         gate, values = jnp.split(both, 2, axis=-1)
-        return x + dropout(self.mlp_output(gelu(gate) * values), config.dropout, fork(keys, 2))
+        update = self.mlp_output(ACTIVATIONS[config.activation](gate) * values)
+        return x + dropout(update, config.dropout, fork(keys, 2))
 
 
 class ModernEncoder(BaseEncoder):

@@ -24,7 +24,7 @@ _LAYER = "model.layers.{}"
 _FIRST_NORM = "model.layers.0.attn_norm.weight"
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 _REQUIRED: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("hidden_activation", "classifier_activation"), ("gelu", "gelu_python")),
+    "classifier_activation": ("gelu", "gelu_python"),
     **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), (False,)),
     "decoder_bias": (True,),
     "is_causal": (False,),
@@ -61,6 +61,7 @@ class Transform(nnx.Module):
 class ModernBert(Architecture):
     class_prefix, model_types, encoder_class = "ModernBert", ("modernbert",), ModernEncoder
     framing, usual_epsilon, has_biases = Framing(separators=1, token_types=False), 1e-5, False
+    config_names, usual_dropout = ("hidden_activation", "mlp_dropout", "attention_dropout"), 0.0
     tensors: ClassVar = {
         **table("encoder.tokens", "model.embeddings.tok_embeddings"),
         **norm("encoder.embedding_norm", "model.embeddings.norm", bias=False),
@@ -157,8 +158,7 @@ class ModernBert(Architecture):
             "global_rope_theta": options.global_theta,
             "local_rope_theta": options.local_theta,
             "classifier_pooling": options.pooling,
-            "attention_dropout": config.attention_dropout,
-            **dict.fromkeys(("embedding_dropout", "mlp_dropout"), config.dropout),
+            "embedding_dropout": config.dropout,
             **dict.fromkeys(("bos_token_id", "cls_token_id"), special.cls),
             **dict.fromkeys(("eos_token_id", "sep_token_id"), special.sep),
         }

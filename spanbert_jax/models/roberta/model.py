@@ -18,6 +18,7 @@ _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 class Roberta(Bert):
     class_prefix, prefix, model_types = "Roberta", "roberta", ("roberta", "xlm-roberta")
     framing, usual_epsilon, type_count = Framing(separators=2, token_types=False), 1e-5, 1
+    head_shares_activation = False
     tensors = encoder_tensors(prefix)
     head_tensors: ClassVar = {
         "MaskedLM": {

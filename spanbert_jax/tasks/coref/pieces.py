@@ -28,7 +28,7 @@ def sentence_edges(document: Document) -> list[int]:
 
 
 def word_pieces(document: Document, tokenizer: Tokenizer, running_text: bool) -> list[list[int]]:
-    """Models of release 0.1.0 had each word encoded as if it began a text."""
+    """Without `running_text`, each word is encoded as if it began a text."""
     words = spelled(document)
     if running_text:
         return pieces_of_words(words, document.spaces or spaces_before(words), tokenizer)

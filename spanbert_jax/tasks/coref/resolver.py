@@ -111,8 +111,7 @@ class Coreference(Finetuning[Document]):
         sizes = [len(cluster) for example in examples for cluster in example.clusters or []]
         if not sizes:
             raise UserError("data.train has no mention at all. Name a labelled corpus.")
-        if not self.is_resumed:
-            self.metadata["running_text"] = True
+        self.metadata.setdefault("running_text", True)
         self.metadata["genres"] = sorted({example.genre for example in examples if example.genre})
         self.metadata["singletons"] = sizes.count(1) >= _LEAST_SINGLETON_SHARE * len(sizes)
         log.info(

@@ -170,6 +170,7 @@ class Finetuning(BaseTask, Generic[E]):
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
         data, tokenizer = self.config.data, tokenizer or self._tokenizer_without_a_model()
+        tokenizer = tokenizer.with_special_tokens(data.special_tokens)
         train = [x for examples in self.read(data.train, "data.train").values() for x in examples]
         tokenizer = self.learn(train, tokenizer)
         if data.valid:

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data import records, tfds
-from spanbert_jax.data.listing import VALID_WORDS, list_files, split_half, split_names, split_words
+from spanbert_jax.data.listing import list_files, split_half, split_names
+from spanbert_jax.data.splits import of_one_split
 from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
 MOST_EXAMPLES = 5_000_000  # In one file.
-
-_SPLITS = {"train", "training", *VALID_WORDS, "test"}
 
 
 class Format(NamedTuple):
@@ -70,39 +68,14 @@ def find_files(names: Iterable[str], key: str, config: DataConfig) -> list[DataF
             files.append(DataFile(name, [InputFile(storage.as_path(shard)) for shard in shards]))
             continue
         name, half = split_half(name)
-        paths = [file.path for file in list_files(name, key)]
-        if (folder := storage.source_path(name)).is_dir():
-            paths = _of_one_split(paths, folder, key)
+        listed = list_files(name, key)
+        if config.splits == "one":
+            listed = of_one_split(listed, name, key)
+        paths = [file.path for file in listed]
         files += [DataFile(str(path), [records.input_file(path, config)], half) for path in paths]
     if not files:
         raise UserError(f"{key} names no file. Set it to your examples.")
     return files
-
-
-def _of_one_split(paths: list[storage.Path], folder: storage.Path, key: str) -> list[storage.Path]:
-    """A benchmark's folder holds all its splits, which must never be mixed."""
-    wanted = split_words(key)
-    words = [set(re.findall("[a-z]+", str(x).removeprefix(str(folder)).lower())) for x in paths]
-    if folder.name.lower() in _SPLITS or not any(own & _SPLITS for own in words):
-        return paths
-    chosen = [path for path, own in zip(paths, words, strict=True) if own & set(wanted)]
-    # Downloads also hold the sources of their splits, such as CoLA's original/raw/*_train.tsv.
-    exact = re.compile(rf"({'|'.join(wanted)})(_(mis)?matched)?(\.\w+)*", re.IGNORECASE)
-    if named := [x for x in chosen if x.parent == folder and exact.fullmatch(x.name)]:
-        others = ", ".join(str(x.relative_to(folder)) for x in chosen if x not in named)
-        used = ", ".join(path.name for path in named) + f", and not {others}" * bool(others)
-        log.info(f"{key}: of the files in {folder}, using {used}.")
-        return named
-    remedy = f"Name the files, or all of them as '{folder}/*'."
-    if not chosen:
-        raise UserError(f"{key}: {folder} has other splits, but no {wanted[0]} file. {remedy}")
-    alike = [own for x, own in zip(paths, words, strict=True) if x.suffix == chosen[0].suffix]
-    if 2 * sum(bool(own & _SPLITS) for own in alike) <= len(alike):
-        raise UserError(
-            f"{key}: {chosen[0].name} is named like a split, but its neighbours are not. {remedy}"
-        )
-    log.info(f"{key}: of the files in {folder}, using {', '.join(path.name for path in chosen)}.")
-    return chosen
 
 
 def format_of(file: InputFile, formats: Mapping[str, Format]) -> str:

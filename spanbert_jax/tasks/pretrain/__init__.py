@@ -14,7 +14,7 @@ class ObjectiveConfig:
     sbo_weight: float = key(1.0, least=0)
     nsp: bool = key(False)
     unigram_start: bool = key(False)
-    validation: Literal["as_trained", "paper"] = key("as_trained")
+    validation: Literal["as_trained", "paper"] = key("paper")
     losses: tuple[str, ...] = key(())  # A user's own.
 
 

@@ -89,22 +89,17 @@ class Corpus:
         return masking_vocabulary(self.train[0], self.piece_counts())
 
 
-def open_corpus(
-    config: Config,
-    cache: storage.Path,
-    tokenizer: Tokenizer | None = None,
-    keeps_wiki_tags: bool = False,
-) -> Corpus:
+def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None = None) -> Corpus:
     """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
     data = config.data
     SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
     parts = {
-        key: _find_on_every_host(names, data, "data.train", keeps_wiki_tags)
+        key: _find_on_every_host(names, data, "data.train")
         for key, names in _weighted_parts(data).items()
     }
     if not (train_sources := [source for part in parts.values() for source in part]):
         raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
-    valid_sources = _find_on_every_host(data.valid, data, "data.valid", keeps_wiki_tags)
+    valid_sources = _find_on_every_host(data.valid, data, "data.valid")
     if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
         log.warning(f"{min(both)[0]} is in both data.train and data.valid.")
     hosts.check_shared(cache, "Set cache_dir to")
@@ -149,13 +144,11 @@ def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
     return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
 
 
-def _find_on_every_host(
-    names: tuple[str, ...], config: DataConfig, key: str, keeps_wiki_tags: bool
-) -> list[Source]:
+def _find_on_every_host(names: tuple[str, ...], config: DataConfig, key: str) -> list[Source]:
     sources: list[Source] = []
 
     def find() -> list[int]:
-        sources[:] = sources or find_sources(names, config, key, keeps_wiki_tags)
+        sources[:] = sources or find_sources(names, config, key)
         return [len(sources), sum(source.size for source in sources)]
 
     hosts.on_leader(find)  # Alone at first, since finding a TFDS dataset may download it.
@@ -167,7 +160,8 @@ def _find_on_every_host(
 def open_rows(
     sources: list[Source], tokenizer: Tokenizer, layout: Layout, cache: storage.Path, key: str
 ) -> StoreRows:
-    store = prepare_store(sources, tokenizer, layout, cache)
+    # A "[SEP]" in a corpus would end a block, and a "[MASK]" would hide nothing.
+    store = prepare_store(sources, tokenizer.with_special_tokens("spell"), layout, cache)
     rows = StoreRows(store, tokenizer, len(store))
     pieces, unknown = text_counts(rows).sum(), store.piece_counts[tokenizer.special.unknown]
     if not pieces + unknown:

@@ -1,79 +1,57 @@
 """Vectors for whole texts, and for spans in their context."""
 
 import itertools
-import json
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from spanbert_jax.data.windows import stitched, windows_over
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.pretrain.pooling import POOLINGS, Vectors, normalized, recipe_of
+from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer
 from spanbert_jax.training.inference import Forward
 
-Vectors = Float[np.ndarray, "tokens hidden"]
 Span = tuple[int, int]
 
-POOLINGS: dict[str, Callable[[Vectors], np.ndarray]] = {
-    "mean": lambda x: x.mean(axis=0, dtype=np.float64),
-    "max": lambda x: x.max(axis=0),
-    "cls": lambda x: x[0],
-    "boundaries": lambda x: np.concatenate([x[0], x[-1]]),
-}
-_THEIR_POOLINGS = {"mean_tokens": "mean", "max_tokens": "max", "cls_token": "cls"}
 _CHARACTERS_AT_A_TIME = 2**18
-
-
-class Recipe(NamedTuple):
-    """How a model makes a text's vector. A sentence-transformers folder says so."""
-
-    length: int
-    poolings: tuple[str, ...] = ("mean",)
-    normalizes: bool = False
-
-
-def recipe_of(model: Pretrained) -> Recipe:
-    files = {name: json.loads(text) for name, text in model.origin.get("files", {}).items()}
-    length = files.get("sentence_bert_config.json", {}).get("max_seq_length")
-    recipe = Recipe(min(length or model.config.data.max_length, model.config.data.max_length))
-    for module in files.get("modules.json", []):
-        if module["type"].endswith("Normalize"):
-            recipe = recipe._replace(normalizes=True)
-        elif module["type"].endswith("Pooling"):
-            own = files.get(f"{module.get('path')}/config.json", {})
-            # Newer versions name the mode, and older ones have a switch for each.
-            switches = [x.partition("mode_")[2] for x in own if own[x] and "mode_" in x]
-            modes = np.atleast_1d(own.get("pooling_mode") or switches or "mean").tolist()
-            recipe = recipe._replace(poolings=tuple(_THEIR_POOLINGS.get(x, x) for x in modes))
-    return recipe
 
 
 class Embedder:
     def __init__(self, model: Pretrained, forward: Forward) -> None:
         self._tokenizer, self._forward, self._recipe = model.tokenizer, forward, recipe_of(model)
+        if self._recipe.lowercases and isinstance(model.tokenizer, HuggingFaceTokenizer):
+            self._tokenizer = model.tokenizer.lowercased()
         self._template = architecture_of(model.config.model).template(model.tokenizer)
         self._hidden = model.config.model.hidden_size
 
     def of_texts(self, texts: Sequence[str], pooling: str | None) -> np.ndarray:
-        pooling = _checked(pooling or " and ".join(self._recipe.poolings), "boundaries")
-        pooled = [POOLINGS[pooling](vectors).copy() for vectors, _ in self._encoded(texts)]
-        return self._finished(pooled, pooling)
+        recipe, pooled = self._recipe, []
+        poolings = [_checked(pooling, ("mean", "max", "cls"))] if pooling else recipe.poolings
+        first = 0
+        if recipe.prompt and not recipe.pools_prompt:
+            first = 1 + len(self._tokenizer.encode([recipe.prompt])[0])
+        for vectors, _ in self._encoded([recipe.prompt + text for text in texts]):
+            # A prompt's last space may have a piece of its own only when nothing follows.
+            own = vectors[min(first, len(vectors) - 1) :]
+            pooled.append(np.concatenate([POOLINGS[name](own, first) for name in poolings]))
+        return self._finished(pooled, len(poolings), fits=len(poolings) == len(recipe.poolings))
 
     def of_spans(self, texts: Sequence[str], spans: Any, pooling: str | None) -> list[np.ndarray]:
-        pooling, results = _checked(pooling or "mean", "cls"), []
-        checked = _checked_spans(texts, spans)
+        pooling, results = _checked(pooling or "mean", ("mean", "max", "boundaries")), []
+        checked, parts = _checked_spans(texts, spans), 2 if pooling == "boundaries" else 1
+        fits = parts == len(self._recipe.poolings) == 1
         for number, (vectors, offsets) in enumerate(self._encoded(texts)):
             pooled, (starts, ends) = [], np.ascontiguousarray(offsets.T)
             for start, end in checked[number]:
                 first, stop = np.searchsorted(ends, start, "right"), np.searchsorted(starts, end)
                 if first >= stop:
                     raise UserError(f"Text {number}: the span {start, end} is blank. Leave it out.")
-                pooled.append(POOLINGS[pooling](vectors[1 + first : 1 + stop]))
-            results.append(self._finished(pooled, pooling))
+                pooled.append(POOLINGS[pooling](vectors[1 + first : 1 + stop], 0))
+            results.append(self._finished(pooled, parts, fits))
         return results
 
     def _encoded(self, texts: Sequence[str]) -> Iterator[tuple[Vectors, np.ndarray]]:
@@ -90,22 +68,26 @@ class Embedder:
             ]
             outputs = iter(self._forward(inputs))
             for (_, offsets), own in zip(tokenized, windows, strict=True):
-                first, *others = found = list(itertools.islice(outputs, max(len(own), 1)))
-                if others:
-                    first = np.concatenate([first[:1], stitched(own, found), others[-1][-1:]])
-                yield first, offsets
+                found = list(itertools.islice(outputs, max(len(own), 1)))
+                if len(found) == 1:
+                    yield found[0], offsets
+                    continue
+                # Either end may stand for the whole text, so it is the mean over the windows.
+                opening, closing = np.mean([x[[0, -1], None] for x in found], axis=0)
+                yield np.concatenate([opening, stitched(own, found), closing]), offsets
 
-    def _finished(self, pooled: list[np.ndarray], pooling: str) -> np.ndarray:
-        width = self._hidden * (1 + (pooling == "boundaries"))
-        vectors = np.array(pooled, np.float32).reshape(-1, width)
-        if self._recipe.normalizes:
-            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return vectors
+    def _finished(self, pooled: list[np.ndarray], parts: int, fits: bool) -> np.ndarray:
+        """Vectors that do not `fit` the model's further layers are only normalised."""
+        vectors = np.array(pooled, np.float32).reshape(-1, parts * self._hidden)
+        for layer in self._recipe.layers:
+            if fits or layer is normalized:
+                vectors = layer(vectors)
+        return vectors.astype(np.float32)
 
 
-def _checked(pooling: str, unfit: str) -> str:
-    if pooling not in (allowed := [name for name in POOLINGS if name != unfit]):
-        raise UserError(f"Set pooling to one of {', '.join(allowed)}, not {pooling!r}.")
+def _checked(pooling: str, allowed: tuple[str, ...]) -> str:
+    if pooling not in allowed:
+        raise UserError(f"pooling must be one of {', '.join(allowed)} here, not {pooling!r}.")
     return pooling
 
 

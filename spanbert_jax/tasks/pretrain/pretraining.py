@@ -71,8 +71,7 @@ class Pretraining(BaseTask):
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
         config = self.config
-        keeps_tags = self.is_resumed and "strips_wiki_tags" not in self.metadata
-        corpus = open_corpus(config, cache, tokenizer, keeps_tags)
+        corpus = open_corpus(config, cache, tokenizer)
         log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
         hosts.together(corpus.fetch)
         train, valid = corpus.examples()
@@ -81,7 +80,7 @@ class Pretraining(BaseTask):
 
         @functools.cache
         def validator(trainer: Trainer) -> Trainer:
-            if config.objective.validation == "as_trained":
+            if config.objective.validation == "as_trained" or config.masking == MaskingConfig():
                 return trainer
             return Trainer(objective.with_paper_masking(), trainer.config, trainer.mesh)
 
@@ -91,7 +90,7 @@ class Pretraining(BaseTask):
         return Job(
             objective=objective,
             tokenizer=corpus.tokenizer,
-            metadata={} if keeps_tags else {"strips_wiki_tags": True},
+            metadata={},
             data_digest=corpus.digest,
             epoch_size=len(train),
             batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),

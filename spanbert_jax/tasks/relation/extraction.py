@@ -36,7 +36,10 @@ _PARTS = 5  # Of a sentence with two entities.
 
 
 class RelationExtraction(Classifying[Statement]):
-    """The metadata has `labels`, and the id of each placeholder or marker in `placeholders`."""
+    """The metadata has `labels`, and the id of each placeholder or marker in `placeholders`.
+
+    With `running_text`, words get the pieces that they have in a sentence.
+    """
 
     formats = FORMATS
 
@@ -74,8 +77,7 @@ class RelationExtraction(Classifying[Statement]):
         if names <= set(TACRED_PLACEHOLDERS):
             names = set(TACRED_PLACEHOLDERS)
         tokenizer = tokenizer.with_controls(sorted(names))
-        if not self.is_resumed:
-            self.metadata["running_text"] = True
+        self.metadata.setdefault("running_text", True)
         self.metadata.update(
             labels=labels, placeholders={x: tokenizer.pieces.index(x) for x in sorted(names)}
         )
@@ -90,7 +92,7 @@ class RelationExtraction(Classifying[Statement]):
     def encode(self, examples: Sequence[Statement], tokenizer: Tokenizer) -> list[Input]:
         texts = [text for example in examples for text in self._parts(example)]
         encoded = iter(tokenizer.encode(texts))
-        if self.metadata.get("running_text"):
+        if self.metadata["running_text"]:
             # Only what begins a sentence is encoded as the beginning of a text.
             rest = tokenizer.encode_continuations(texts)
             is_first = [not "".join(texts[n - n % _PARTS : n]) for n in range(len(texts))]
@@ -174,15 +176,12 @@ class RelationExtraction(Classifying[Statement]):
         chosen, both = self.config.relation.negative_label, {*labels, *predicted}
         if chosen != "auto":
             return negative_labels(both, chosen)
-        if self.is_resumed and not self.metadata.get("running_text"):
-            # A run of release 0.1.0 goes on with the F1 that its best checkpoint was scored by.
-            return [label for label in both if label.lower() in ("no_relation", "other")]
         return negative_labels(labels, chosen) or negative_labels(both, chosen)
 
     def _parts(self, example: Statement) -> list[str]:
         """What comes before, in, between, in and after the entities."""
         text, edges = example.text, [edge for _, x in _entities(example) for edge in x[:2]]
-        if not self.metadata.get("running_text"):  # As models of release 0.1.0 were trained.
+        if not self.metadata["running_text"]:
             return [text[start:end] for start, end in itertools.pairwise([0, *edges, None])]
         letters = list(text)
         if example.is_tokenised:

@@ -18,6 +18,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import EncoderModel, architecture_of
 from spanbert_jax.models.weights import AbstractModel, Params, by_name
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
@@ -86,7 +87,8 @@ class WordVectors:
 
     def __init__(self, config: Config, encoder: Params, cache: storage.Path | None = None) -> None:
         self._layers, self._length = layers_of(config), config.data.max_length
-        self._hidden, self._cache = config.model.hidden_size, cache
+        self._hidden = config.model.hidden_size
+        self._cache = cache and folder_for("word_vectors", cache)
         if cache:
             self._digest = hashlib.sha256(repr(config.model).encode())
             for _, weights in sorted(by_name(encoder).items()):
@@ -113,11 +115,11 @@ class WordVectors:
         row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
         row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
         shape, path = (stop - start, len(self._layers) * self._hidden), self._path_for(row)
-        if path and path.exists() and len(kept := path.read_bytes()) == np.prod(shape):
+        if path and (kept := read_checked(path)):
             return np.frombuffer(kept, np.int8).reshape(shape)
         vectors = np.asarray(self._compiled(self._params, *row))[: stop - start]
         if path:
-            storage.write_bytes(path, vectors.tobytes())
+            write_checked(path, vectors.tobytes())
         return vectors
 
     def _path_for(self, row: np.ndarray) -> storage.Path | None:
@@ -125,7 +127,7 @@ class WordVectors:
             return None
         digest = self._digest.copy()
         digest.update(repr(self._layers).encode() + row.tobytes())
-        return self._cache / "word_vectors" / digest.hexdigest()
+        return self._cache / digest.hexdigest()
 
     def _pooled(
         self, params: Params, tokens: Array, segment_ids: Array, words: Int[Array, " length"]

@@ -64,7 +64,7 @@ def segmented(
 ) -> Segmented:
     words, genres = document.words, metadata["genres"]
     room = Template(tokenizer.special).room(config.data.max_length)
-    pieces = word_pieces(document, tokenizer, metadata.get("running_text", False))
+    pieces = word_pieces(document, tokenizer, metadata["running_text"])
     sizes = np.array(list(map(len, pieces)), int)
     word_starts = np.concatenate([[0], np.cumsum(sizes)])
 

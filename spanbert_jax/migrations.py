@@ -1,0 +1,122 @@
+"""The one place that knows earlier formats: what was stored goes in, and today's form comes out.
+
+A stored model never takes today's default for a key that decides its results. So a release that
+adds such a key, or changes a default, raises `FORMAT_VERSION` and adds a step here.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from spanbert_jax.config.keys import Settings
+
+FORMAT_VERSION = 3  # Of work directories and exports.
+
+
+@dataclasses.dataclass
+class Stored:
+    """The settings and metadata of a run or an export."""
+
+    settings: Settings
+    metadata: dict[str, Any]
+    # For a key that the run did not get from its command, the value that this command gives today.
+    # When a run resumes, that value stands for the stored one.
+    placeholders: Settings = dataclasses.field(default_factory=dict)
+    is_finished: bool = True
+
+    def keep(self, key: str, earlier: Any, today: Any) -> None:
+        """Notes that the default of a key, which may also be a new key, was once another."""
+        if self.settings.setdefault(key, earlier) == earlier:
+            self.placeholders.setdefault(key, today)
+
+
+def migrated(stored: Stored, version: int) -> Stored:
+    for step in _STEPS[version - 1 :]:
+        step(stored)
+    return stored
+
+
+def migrated_export(extras: dict[str, Any]) -> dict[str, Any]:
+    """Takes our part of an export's config.json."""
+    version, task = extras["format_version"], extras["settings"]["task"]
+    if version == 1:  # Only the coreference head had no place among transformers' tensors.
+        extras = extras | {"modules": [task] if task == "coref" else [], "head_digest": None}
+    model = migrated(Stored(extras["settings"], extras["head"]), version)
+    return extras | {"settings": model.settings, "head": model.metadata}
+
+
+def _from_version_1(stored: Stored) -> None:
+    stored.settings = {
+        "model.architecture": "bert",
+        "model.norm_epsilon": None,
+        "data.weights": (),
+        "train.optimizer": "adamw",
+        "train.schedule": "linear",
+        "train.decay_share": 0.5,
+        "train.muon_adam_share": 0.6,
+        "train.freeze_encoder": False,
+        "train.best_metric": None,
+        "train.patience": None,
+        "objective.sbo_weight": 1.0,
+        "objective.unigram_start": False,
+        "objective.validation": "as_trained",
+        "objective.losses": (),
+        "coref.method": "ranking",
+        "glue.unlabelled": "auto",
+        "relation.negative_label": "auto",
+    } | stored.settings
+
+
+def _from_version_2(stored: Stored) -> None:
+    """A run of version 1 that release 0.2.0 resumed has version 2, but not its metadata."""
+    settings, metadata, task = stored.settings, stored.metadata, stored.settings["task"]
+    settings["model.activation"] = "gelu"
+    stored.keep("model.dropout", 0.1, None)
+    stored.keep("model.attention_dropout", 0.1, None)
+    if task == "pretrain":
+        stored.keep("objective.validation", "as_trained", "paper")
+        stored.keep("data.splits", "all", "one")
+        stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)
+    else:
+        stored.keep("data.special_tokens", "spell", "read")
+    stored.keep("data.max_length", 128 if task in ("glue", "classification") else 512, None)
+    if task in ("coref", "relation"):
+        metadata.setdefault("running_text", False)
+    if task == "relation" and not (metadata["running_text"] or stored.is_finished):
+        _keep_negative_label(stored)
+    if task == "glue" and metadata.get("benchmark", "custom") == "custom":
+        _from_glue_to_classification(stored)
+    if settings["task"] == "classification":
+        stored.keep("classification.long_texts", "cut", "windows")
+    for key in [key for key in settings if key.startswith("glue.")]:
+        if key != "glue.name" or settings["task"] != "glue" or settings[key] == "custom":
+            del settings[key]
+
+
+def _keep_negative_label(stored: Stored) -> None:
+    """Later checkpoints must be scored by the same F1 as the run's best one so far."""
+    labels = {label.lower(): label for label in stored.metadata["labels"]}
+    if stored.settings["relation.negative_label"] == "auto" and "no_relation" not in labels:
+        stored.settings["relation.negative_label"] = labels.get("other")
+        stored.placeholders["relation.negative_label"] = "auto"
+
+
+def _from_glue_to_classification(stored: Stored) -> None:
+    """The task glue also took a user's own labels, one for each text, and chose by accuracy."""
+    settings = stored.settings
+    for name in ("text_column", "pair_column", "label_column", "regression", "unlabelled"):
+        settings[f"classification.{name}"] = settings[f"glue.{name}"]
+    settings["task"] = "classification"
+    settings |= {"classification.class_weights": None, "classification.threshold": 0.5}
+    settings["classification.multi_label"] = None
+    stored.metadata["multi_label"] = False
+    if "train.epochs" not in settings:  # An export has no recipe.
+        return
+    stored.placeholders["task"] = "glue"
+    stored.keep("train.epochs", 10, 5)
+    stored.keep("train.learning_rate", 2e-5, 3e-5)
+    if stored.metadata["labels"] and not settings["train.best_metric"]:
+        settings["train.best_metric"], stored.placeholders["train.best_metric"] = "accuracy", None
+
+
+_STEPS: tuple[Callable[[Stored], None], ...] = (_from_version_1, _from_version_2)
