@@ -79,7 +79,9 @@ def _from_version_2(stored: Stored) -> None:
         stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)
     else:
         stored.keep("data.special_tokens", "spell", "read")
-    stored.keep("data.max_length", 128 if task in ("glue", "classification") else 512, None)
+    stored.keep(
+        "data.max_length", 128 if task in ("glue", "classification", "relation") else 512, None
+    )
     if task in ("coref", "relation"):
         metadata.setdefault("running_text", False)
     if task == "relation" and not (metadata["running_text"] or stored.is_finished):

@@ -1,6 +1,7 @@
 """Starts or resumes a run: checks first, then the starting model and the data, then the loop."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import operator
@@ -118,7 +119,12 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
 def with_architecture(config: Config, source: Pretrained) -> Config:
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
-    return keys.with_choices(_inheriting(config, source.config, source.has), dropout)
+    config = keys.with_choices(_inheriting(config, source.config, source.has), dropout)
+    if "data.max_length" not in config.unset:
+        return config
+    # The length stays for the task to choose, up to the one that the model was trained on.
+    data = dataclasses.replace(config.data, max_length=source.config.data.max_length)
+    return dataclasses.replace(config, data=data)
 
 
 def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:

@@ -1,6 +1,6 @@
 """GLUE with the paper's recipe. For your own labels, see classification.py.
 
-Name the task as in glue.py:stsb (cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli, or custom).
+Name the task as in glue.py:stsb (cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli).
 Without a name, the task is recognised from the training file.
 """
 

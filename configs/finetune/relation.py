@@ -8,7 +8,7 @@ from spanbert_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config("finetune/qa")  # The optimiser is the same for every task.
     config.task = "relation"
-    config.data.max_length = 128
+    config.data.max_length = None  # Taken from the texts and the model.
     config.train.epochs = 10
     config.train.microbatch_size = 32
     return config

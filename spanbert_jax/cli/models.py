@@ -49,8 +49,7 @@ def score(arguments: argparse.Namespace) -> None:
             variants = {name: {}, **TASKS[name].variants()}
             known |= {variant: {"task": name, **x} for variant, x in variants.items()}
     if (name := arguments.task.lower().replace("-", "")) not in known:
-        names = ", ".join(name for name in known if ":" not in name)
-        raise UserError(f"--task must be one of {names}, not {arguments.task!r}.")
+        raise UserError(f"--task must be one of {', '.join(known)}, not {arguments.task!r}.")
     task = new_task(keys.to_config(own | known[name] | arguments.overrides))
     _print_metrics(task.score(arguments.gold, storage.source_path(arguments.predictions)))
 

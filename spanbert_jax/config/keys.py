@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from spanbert_jax.config.registry import ARCHITECTURES, TASKS
-from spanbert_jax.config.schema import Config, declared_sections
+from spanbert_jax.config.schema import Config, DataConfig, declared_sections
 from spanbert_jax.runtime.errors import UserError
 
 Settings = dict[str, Any]
@@ -123,7 +123,7 @@ def settled(config: Config) -> Config:
     if not config.unset:
         return config
     defaults = {key: operator.attrgetter(key)(config) for key in config.unset}
-    length = min(config.data.max_length, config.model.max_positions)
+    length = min(config.data.max_length, config.model.max_positions, DataConfig.max_length)
     return with_choices(config, defaults | {"data.max_length": length})
 
 

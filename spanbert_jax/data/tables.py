@@ -17,7 +17,7 @@ _QUOTED = r'"(?:[^"]|"")*+"'
 _ALL_QUOTES_ARE_SYNTAX = re.compile(rf'(?:(?:{_QUOTED}|[^"\t\n]*+)[\t\n])*+')
 _MOST_LINES_IN_A_CELL = 100_000
 # A spreadsheet would run a cell that starts like this as a formula.
-_FORMULA = re.compile(r"'*(?:[=@]|[+-](?![\d.]+$))")
+_FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?![\d.]+$))")
 
 
 def read_rows(path: File) -> Iterator[Row]:
@@ -61,11 +61,26 @@ def separator_of(path: File) -> str:
     return "," if said == "csv" or text_files.plain_suffix(path) == ".csv" else "\t"
 
 
-def write_rows(path: storage.Path, rows: Iterable[Sequence[str]], separator: str = "\t") -> None:
-    written = io.StringIO()
-    guarded = ([f"'{cell}" if _FORMULA.match(cell) else cell for cell in row] for row in rows)
-    csv.writer(written, delimiter=separator, lineterminator="\n").writerows(guarded)
-    storage.write_bytes(path, written.getvalue().encode())
+def is_table(path: storage.Path) -> bool:
+    """Whether an output's name asks for a table."""
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
+def separator_for(path: storage.Path) -> str:
+    return "," if path.suffix.lower() == ".csv" else "\t"
+
+
+def write_rows(path: storage.Path, rows: Iterable[Sequence[str]]) -> None:
+    storage.write_bytes(path, (line.encode() for line in as_lines(rows, separator_for(path))))
+
+
+def as_lines(rows: Iterable[Sequence[str]], separator: str) -> Iterator[str]:
+    for row in rows:
+        line = io.StringIO()
+        # The writer quotes a line break only if it is part of the line terminator.
+        writer = csv.writer(line, delimiter=separator, lineterminator="\r\n")
+        writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in row)
+        yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def unguarded(cell: str) -> str:

@@ -49,6 +49,7 @@ class BaseTask(abc.ABC):
     def __init__(self, config: Config, metadata: Metadata) -> None:
         # A task may still choose the keys in `unset`, once it has seen the data.
         self.config, self.metadata, self.unset = keys.settled(config), metadata, config.unset
+        self.longest_input = min(config.data.max_length, config.model.max_positions)
         self.architecture = architecture_of(config.model)
 
     # Training.
@@ -151,6 +152,7 @@ def task_of(model: Pretrained, name: str | None = None) -> Any:
 
 def listed(texts: Text) -> list[str]:
     """A model's methods take a string or a list of them."""
+    refuse_table(texts)
     is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
     items: list[Any] = list(texts) if is_list else [texts]
     for index, text in enumerate(items):
@@ -160,15 +162,25 @@ def listed(texts: Text) -> list[str]:
     return items
 
 
+def refuse_table(given: Any) -> None:
+    """Iterating over a DataFrame would give the names of its columns."""
+    if hasattr(given, "columns") or hasattr(given, "column_names"):
+        raise UserError(
+            f"A {type(given).__name__} is a whole table. Give one column, as in table['text']."
+        )
+
+
 def paired(first: Text, second: Text | None) -> list[tuple[str, ...]]:
+    """A string on either side goes with each text of a list on the other."""
     left = listed(first)
     if second is None:
         return [(text,) for text in left]
     right = listed(second) * (len(left) if isinstance(second, str) else 1)
+    left *= len(right) if isinstance(first, str) else 1
     if len(left) != len(right):
         raise UserError(f"The two lists have {len(left)} and {len(right)} texts. Make them equal.")
     return list(zip(left, right, strict=True))
 
 
-def shaped_like(texts: Text, results: Any) -> Any:
-    return results[0] if isinstance(texts, str) else results
+def shaped_like(texts: Text, results: Any, partners: Text | None = None) -> Any:
+    return results[0] if isinstance(texts, str) and isinstance(partners, str | None) else results

@@ -71,9 +71,11 @@ class Inference(abc.ABC):
 class PackedInference(Inference):
     """For a model from packed rows to `[batch, length, outputs]`. An input gets its tokens'."""
 
-    def __init__(self, build_model: BuildModel, max_length: int, mesh: Mesh) -> None:
+    def __init__(
+        self, build_model: BuildModel, max_length: int, mesh: Mesh, first_tokens: int | None = None
+    ) -> None:
         super().__init__(build_model, mesh)
-        self._max_length = max_length
+        self._max_length, self._kept = max_length, slice(first_tokens)
 
     def __call__(self, params: Params, inputs: Sequence[Input]) -> list[np.ndarray]:
         if not inputs:
@@ -104,7 +106,7 @@ class PackedInference(Inference):
             for indices, row in zip(group, batch, strict=False):
                 ends = np.cumsum([len(ordered[index].ids) for index in indices])
                 for index, part in zip(indices, np.split(row, ends), strict=False):
-                    outputs[order[index]] = part.copy()
+                    outputs[order[index]] = part[self._kept].copy()
         return [outputs[index] for index in range(len(inputs))]
 
     def _row_length(self, sizes: list[int]) -> int:

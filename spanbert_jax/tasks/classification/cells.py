@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import ClassificationConfig, ColumnsConfig
+from spanbert_jax.tasks.classification import ClassificationConfig
 from spanbert_jax.tasks.classification.columns import Survey
 from spanbert_jax.tasks.finetuning.labels import (
     known_label,
@@ -49,23 +49,22 @@ def with_columns_joined(record: dict[str, str], names: str, location: str) -> di
 def label_reader(
     survey: Survey,
     column: str | None,
-    config: ColumnsConfig,
+    config: ClassificationConfig,
     metadata: Metadata,
     has_semicolons: Callable[[], bool],
 ) -> Callable[..., str | None]:
     """A function from a cell to what it means, or to None for no label."""
     cells, known = survey.values.get(column or "", set()) - {""}, set(metadata.get("labels") or ())
-    own = config if isinstance(config, ClassificationConfig) else None
     # None leaves it to the data.
-    takes_sets = metadata.get("multi_label", own.multi_label if own else False)
+    takes_sets = metadata.get("multi_label", config.multi_label)
     takes_sets = False if config.regression else takes_sets
     is_open = config.regression is None and "labels" not in metadata and survey.file.needs_labels
-    if is_open and not takes_sets and not (own and own.separator):
-        _check_commas(survey, cells, config.section, has_semicolons)
+    if is_open and not takes_sets and not config.separator:
+        _check_commas(survey, cells, has_semicolons)
     separator = None
-    if own and takes_sets is not False:
-        separator = own.separator or _separator(survey, cells, known, bool(takes_sets))
-    places = _places_in_vectors(cells, metadata.get("labels") or []) if own else None
+    if takes_sets is not False:
+        separator = config.separator or _separator(survey, cells, known, bool(takes_sets))
+    places = _places_in_vectors(cells, metadata.get("labels") or [])
     # Unlike a list, a plain cell has no way to say "none" but by being empty.
     are_plain = bool(cells) and all(labels_in(cell) == [cell] for cell in cells)
     empty = LabelSet.of([]) if separator or (takes_sets and are_plain) else None
@@ -91,10 +90,9 @@ def label_reader(
         if takes_sets is not False and (len(labels) > 1 or not found):
             return LabelSet.of(labels)
         if len(labels) > 1 and config.regression is not False and survey.file.needs_labels:
-            how = "set classification.multi_label=true" if own else "use finetune/classification"
             raise UserError(
-                f"{location}: several labels, and this task picks one. Keep one, or {how}, or set "
-                f"{config.section}.regression=false to take each combination as a class."
+                f"{location}: several labels, and this task picks one. Keep one, or set "
+                "classification.multi_label=true, or classification.regression=false to take each combination as a class."
             )
         return ", ".join(labels) or None
 
@@ -136,7 +134,9 @@ def _places_in_vectors(cells: set[str], known: list[str]) -> list[str] | None:
     return numbers if set(known) <= set(numbers) else known if len(known) == size else None
 
 
-def _marks(survey: Survey, labels: set[str], config: ColumnsConfig, known: set[str]) -> set[str]:
+def _marks(
+    survey: Survey, labels: set[str], config: ClassificationConfig, known: set[str]
+) -> set[str]:
     """The labels that mean that there is none."""
     if config.unlabelled != "auto":
         named = set(map(same_label, (config.unlabelled or "").split(",")))
@@ -152,15 +152,13 @@ def _marks(survey: Survey, labels: set[str], config: ColumnsConfig, known: set[s
     if is_odd_one and not config.regression:
         raise UserError(
             f"{survey.file.name}: the label -1 could be a class, or mark unlabelled rows as in "
-            f"Hugging Face datasets. Set {config.section}.unlabelled=none for the first, or =-1 "
+            f"Hugging Face datasets. Set classification.unlabelled=none for the first, or =-1 "
             "for the second."
         )
     return marks
 
 
-def _check_commas(
-    survey: Survey, cells: set[str], section: str, has_semicolons: Callable[[], bool]
-) -> None:
+def _check_commas(survey: Survey, cells: set[str], has_semicolons: Callable[[], bool]) -> None:
     """In much of the world 1,5 is a score, and in sets such as GoEmotions it is two classes."""
     if not all(map(_NUMBERS.fullmatch, cells)) or not any("," in cell for cell in cells):
         return
@@ -170,14 +168,8 @@ def _check_commas(
     )
     # Spreadsheets that write decimal commas separate with semicolons.
     if are_sets and not has_semicolons():
-        for_sets = "classification.multi_label=true for sets"
-        if section != ClassificationConfig.section:
-            for_sets = (
-                f"{section}.regression=false to take each set as a class. For sets, use "
-                "finetune/classification with classification.multi_label=true"
-            )
         raise UserError(
             f"{survey.file.name}: a label such as {min(x for x in cells if ',' in x)!r} could be a "
-            f"score with a decimal comma, or a set of classes. Set {section}.regression=true for "
-            f"scores, or {for_sets}."
+            f"score with a decimal comma, or a set of classes. Set classification.regression=true "
+            "for scores, or classification.multi_label=true for sets."
         )

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from spanbert_jax.data import tables
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import ColumnsConfig
+from spanbert_jax.tasks.classification import ClassificationConfig
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import known_label
 
-_OLDEST_TEXTS = (
+_PAIRS = (
     ("text", "text_pair"),
     ("text_a", "text_b"),
     ("text1", "text2"),
@@ -32,7 +32,7 @@ _ENDINGS = [
 ]
 # The first that a file has is taken.
 _USUAL_TEXTS = (
-    *_OLDEST_TEXTS,
+    *_PAIRS,
     *((stem + a, stem + b) for stem in ("text", "sentence", "question") for a, b in _ENDINGS),
     ("text",),
     ("sentence",),
@@ -50,7 +50,7 @@ _OTHER_LABELS = (
 )
 USUAL_IDS = ("index", "idx", "id")
 _KNOWN = {"text", "sentence", *_USUAL_LABELS}.union(
-    *_OLDEST_TEXTS, *(x.columns for x in BENCHMARKS.values())
+    *_PAIRS, *(x.columns for x in BENCHMARKS.values())
 )
 
 
@@ -62,18 +62,24 @@ class Survey(NamedTuple):
     first: dict[str, str]
     values: dict[str, set[str]]  # Of the columns that may be the label.
 
+    @property
+    def id_column(self) -> str | None:
+        return next((column for column in USUAL_IDS if column in self.first), None)
 
-def may_be_label(column: str, config: ColumnsConfig) -> bool:
+
+def may_be_label(column: str, config: ClassificationConfig) -> bool:
     named = (config.label_column or "").lower()
     return column in (*_USUAL_LABELS, *_OTHER_LABELS.split(), "quality", "is_duplicate", named)
 
 
-def is_header(line: str, config: ColumnsConfig) -> bool:
+def is_header(line: str, config: ClassificationConfig) -> bool:
     names = _KNOWN | {name.lower() for name in (config.text_column, config.pair_column) if name}
     return bool(_cells(line) & names)
 
 
-def check_header_comes_first(file: DataFile, rows: list[tables.Row], config: ColumnsConfig) -> None:
+def check_header_comes_first(
+    file: DataFile, rows: list[tables.Row], config: ClassificationConfig
+) -> None:
     first, *later = (set().union(*map(_cells, cells)) - {""} for _, cells in rows)
     is_title = sum(bool(cell.strip()) for cell in rows[0][1]) == 1 and len(rows[0][1]) > 1
     known = _KNOWN.union(_OTHER_LABELS.split(), *_USUAL_TEXTS)
@@ -116,12 +122,12 @@ def benchmark_columns(survey: Survey, name: str) -> tuple[tuple[str, ...], str]:
     looks = BENCHMARKS[found].title if found else f"a table of {', '.join(record)[:200]}"
     raise UserError(
         f"{file.name} looks like {looks}, not {benchmark.title}. Check the path, or use "
-        f"finetune/glue:{found or 'custom'}."
+        f"finetune/{f'glue:{found}' if found else 'classification'}."
     )
 
 
 def own_columns(
-    survey: Survey, config: ColumnsConfig, count: int | None
+    survey: Survey, config: ClassificationConfig, count: int | None
 ) -> tuple[tuple[str, ...], str | None]:
     """`count` is the number of texts that the model takes, where there is a model already."""
     name, columns = survey.file.name, survey.columns
@@ -129,8 +135,7 @@ def own_columns(
     label = _label_column(survey, config, [x for x in columns if x not in named])
     others = [x for x in columns if x not in (label, *USUAL_IDS)]
     usual = [texts for texts in _USUAL_TEXTS if set(texts) <= set(others)]
-    if count == 1 and usual and usual[0] not in _OLDEST_TEXTS:  # Release 0.1.0 missed these pairs.
-        usual = [texts for texts in usual if len(texts) == 1] or usual
+    usual = [texts for texts in usual if len(texts) == count] or usual
     texts = usual[0] if usual else tuple(others) if len(others) == 1 else ()
     if named:
         texts = tuple(named if config.text_column else ["".join(texts[:1]), *named])
@@ -139,7 +144,7 @@ def own_columns(
         raise UserError(
             f"{name}: cannot find the text{wanted} among the columns "
             f"{', '.join(columns)[:200]}. Begin the file with a header, and name the text's column "
-            f"with --config.{config.section}.text_column (and a second one with pair_column)."
+            f"with --config.classification.text_column (and a second one with pair_column)."
         )
     if len(columns) == 1 and not is_header(columns[0], config):
         log.warning(f"{name}: taking {columns[0][:40]!r} as the header, and not as a text.")
@@ -147,13 +152,13 @@ def own_columns(
         raise UserError(
             f"{name}: no label{f' ({label})' if label else ''} among the columns "
             f"{', '.join(columns)[:200]}. Name its column with "
-            f"--config.{config.section}.label_column; a file that has none is for "
+            f"--config.classification.label_column; a file that has none is for "
             "`spanbert predict`."
         )
     return texts, label
 
 
-def _label_column(survey: Survey, config: ColumnsConfig, columns: list[str]) -> str | None:
+def _label_column(survey: Survey, config: ClassificationConfig, columns: list[str]) -> str | None:
     if config.label_column:
         return config.label_column.lower()
     if usual := next((name for name in _USUAL_LABELS if name in columns), None):
@@ -162,7 +167,7 @@ def _label_column(survey: Survey, config: ColumnsConfig, columns: list[str]) -> 
     if len(found) > 1 and survey.file.needs_labels:
         raise UserError(
             f"{survey.file.name}: the label could be {' or '.join(found)}. Say which, with "
-            f"--config.{config.section}.label_column."
+            f"--config.classification.label_column."
         )
     return found[0] if found and set(survey.columns) - {found[0], *USUAL_IDS} else None
 

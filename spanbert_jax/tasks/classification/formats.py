@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from spanbert_jax.data import records, tables
@@ -11,11 +11,10 @@ from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import ColumnsConfig, GlueConfig
+from spanbert_jax.tasks.classification import ClassificationConfig
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, COLA_COLUMNS, meanings
 from spanbert_jax.tasks.classification.cells import label_reader, with_columns_joined
 from spanbert_jax.tasks.classification.columns import (
-    USUAL_IDS,
     Survey,
     benchmark_columns,
     check_header_comes_first,
@@ -59,31 +58,50 @@ class Texts(Labelled):
         return self.texts[0]
 
 
-def read_texts(file: DataFile, config: ColumnsConfig, metadata: Metadata) -> Iterator[Texts]:
+def read_benchmark(file: DataFile, name: str | None) -> Iterator[Texts]:
+    """Without a name, the file must show which of GLUE's tasks it is of."""
+    if (survey := _survey(file, ClassificationConfig())) is None:
+        return iter(())
+    if (name := name or identify(survey)) is None:
+        raise UserError(
+            f"{file.name} is not one of GLUE's files. For your own labels, use "
+            "finetune/classification; or else name the task, as in finetune/glue:rte."
+        )
+    meaning = functools.partial(_official_label, name=name)
+    return _examples(
+        survey, ClassificationConfig(), *benchmark_columns(survey, name), meaning, name
+    )
+
+
+def read_texts(file: DataFile, config: ClassificationConfig, metadata: Metadata) -> Iterator[Texts]:
     """The `metadata` of a model or a run, where there is one, settles what a file leaves open."""
     if (survey := _survey(file, config)) is None:
-        return
-    name: str = config.name if isinstance(config, GlueConfig) else "custom"
-    name = metadata.get("benchmark", "auto") if name == "auto" else name
-    if name == "auto":
-        named = config.text_column or config.pair_column or config.label_column
-        name = "custom" if named else identify(survey) or "custom"
-    id_column = next((column for column in USUAL_IDS if column in survey.first), None)
-    if name == "custom":
-        texts, label = own_columns(survey, config, metadata.get("texts"))
-        meaning = label_reader(
-            survey, label, config, metadata, functools.partial(_has_semicolons, file)
+        return iter(())
+    # A model from elsewhere may be one of GLUE's, unless the user says how to read the file.
+    is_imported = "labels" in metadata and "benchmark" not in metadata
+    is_described = config.text_column or config.pair_column or config.label_column
+    if is_imported and not (is_described or metadata.get("multi_label")) and identify(survey):
+        return read_benchmark(file, None)
+    texts, label = own_columns(survey, config, metadata.get("texts"))
+    has_semicolons = functools.partial(_has_semicolons, file)
+    meaning = label_reader(survey, label, config, metadata, has_semicolons)
+    if ignored := survey.first.keys() - {*texts, label, survey.id_column, ""}:
+        log.warning(
+            f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
+            f"{', '.join(sorted(ignored))}. See classification.text_column and pair_column."
         )
-        if ignored := survey.first.keys() - {*texts, label, id_column, ""}:
-            log.warning(
-                f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
-                f"{', '.join(sorted(ignored))}. See {config.section}.text_column and pair_column."
-            )
-    else:
-        texts, label = benchmark_columns(survey, name)
-        meaning = functools.partial(_official_label, name=name)
+    return _examples(survey, config, texts, label, meaning, "custom")
 
-    blank = []
+
+def _examples(
+    survey: Survey,
+    config: ClassificationConfig,
+    texts: tuple[str, ...],
+    label: str | None,
+    meaning: Callable[..., str | None],
+    name: str,
+) -> Iterator[Texts]:
+    file, id_column, blank = survey.file, survey.id_column, []
     for number, (location, record) in enumerate(_read_cells(file, config)):
         if missing := [column for column in (*texts, id_column) if column and column not in record]:
             raise UserError(
@@ -101,7 +119,7 @@ def read_texts(file: DataFile, config: ColumnsConfig, metadata: Metadata) -> Ite
         log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
 
 
-def _survey(file: DataFile, config: ColumnsConfig) -> Survey | None:
+def _survey(file: DataFile, config: ClassificationConfig) -> Survey | None:
     first, columns = None, {}
     values: dict[str, set[str]] = {}
     for _, record in _read_cells(file, config):
@@ -122,14 +140,14 @@ def _has_semicolons(file: DataFile) -> bool:
     return is_table and tables.separator_of(file.path) == ";"
 
 
-def _read_cells(file: DataFile, config: ColumnsConfig) -> Cells:
+def _read_cells(file: DataFile, config: ClassificationConfig) -> Cells:
     column, cells = (config.label_column or "").lower(), _cells_as_stored(file, config)
     if "," not in column:
         return cells
     return ((at, with_columns_joined(record, column, at)) for at, record in cells)
 
 
-def _cells_as_stored(file: DataFile, config: ColumnsConfig) -> Cells:
+def _cells_as_stored(file: DataFile, config: ClassificationConfig) -> Cells:
     if file.is_tfds:
         found = [(at, {k: str(v[0]) for k, v in x.items() if v}) for at, x in file.tfds_records()]
         return iter(sorted(found, key=lambda pair: int(pair[1].get("idx", 0))))  # TFDS shuffles.
@@ -168,5 +186,5 @@ def _official_label(value: str | None, location: str, name: str) -> str | None:
         return meant
     raise UserError(
         f"{location}: the label {value!r} is not one of {BENCHMARKS[name].title}'s "
-        f"({', '.join(labels)}). Correct it, or use finetune/glue:custom for your own labels."
+        f"({', '.join(labels)}). Correct it, or use finetune/classification for your own labels."
     )

@@ -10,26 +10,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.special import expit
 
-from spanbert_jax.config.keys import Settings
-from spanbert_jax.models.weights import Metadata, Weights
-from spanbert_jax.runtime import storage
+from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import ClassificationConfig, GlueConfig
 from spanbert_jax.tasks.classification.cells import LabelSet, members
-from spanbert_jax.tasks.classification.formats import Texts
+from spanbert_jax.tasks.classification.formats import Texts, read_texts
 from spanbert_jax.tasks.classification.label_sets import class_weights, set_metrics, set_table
 from spanbert_jax.tasks.classification.texts import TextClassification
-from spanbert_jax.tasks.finetuning.classifier import Classification
+from spanbert_jax.tasks.finetuning.classifier import Classification, Logits
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import labels_in
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
 from spanbert_jax.tokenizers.backends import Tokenizer
-from spanbert_jax.tokenizers.template import Input
-from spanbert_jax.training.inference import Forward
 from spanbert_jax.training.job import Metrics
 
 _MULTI_LABEL = "multi_label_classification"  # As transformers calls it.
+_AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,21 +38,26 @@ class SeveralLabels(Classification):
 class OwnLabels(TextClassification):
     """The metadata also says whether it is `multi_label`, and has any `class_weights`."""
 
-    @property
-    def columns(self) -> ClassificationConfig:
-        return self.config.classification
-
-    @classmethod
-    def variants(cls) -> dict[str, Settings]:
-        return {}
-
     @classmethod
     def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata | None:
-        if theirs.get("problem_type") != _MULTI_LABEL:
+        count, names = len(weights["classifier.bias"]), theirs.get("id2label", {})
+        is_undescribed = not {"architectures", "id2label"} & theirs.keys()
+        if is_undescribed and (len(weights[EMBEDDINGS]), count) == _AUTHORS_TACRED:
+            log.warning(
+                f"{origin} looks like the SpanBERT authors' TACRED model. It records neither the "
+                "order of its labels nor the ids of its entity placeholders, so only its encoder "
+                "is used. Fine-tune that with finetune/relation."
+            )
             return None
-        names, count = theirs.get("id2label", {}), len(weights["classifier.bias"])
+        problem = theirs.get("problem_type")
+        if problem == "regression" and count > 1:
+            log.warning(
+                f"{origin} gives {count} scores, as no task does. Only its encoder is used."
+            )
+            return None
         labels = [names.get(str(index), f"LABEL_{index}") for index in range(count)]
-        return {"labels": labels, "multi_label": True}
+        has_sets = problem == _MULTI_LABEL
+        return {"labels": labels if count > 1 or has_sets else None, "multi_label": has_sets}
 
     def exported_config(self) -> dict[str, Any]:
         return super().exported_config() | (
@@ -64,17 +65,14 @@ class OwnLabels(TextClassification):
         )
 
     def parse(self, file: DataFile) -> Iterator[Texts]:
-        for name, value in vars(self.config.glue).items():
-            if value != getattr(GlueConfig, name) and name != "name":
-                raise UserError(f"glue.{name} is for finetune/glue. Set classification.{name}.")
-        yield from super().parse(file)
+        return read_texts(file, self.options, self.metadata)
 
     def learn(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> Tokenizer:
         self.metadata["multi_label"] = self._are_sets(examples)
         super().learn(examples, tokenizer)
         if self._has_sets:
             log.info("A text may have any number of them.")
-        if setting := self.columns.class_weights:
+        if setting := self.options.class_weights:
             if not (labels := self.metadata["labels"]):
                 raise UserError("The labels are scores. Unset classification.class_weights.")
             counts = np.sum([self._switches(example) for example in examples], axis=0)
@@ -88,11 +86,10 @@ class OwnLabels(TextClassification):
     def check(self, examples: Sequence[Texts]) -> None:
         super().check([x for example in examples for x in _for_each_label(example)])
 
-    def training_inputs(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> list[Input]:
-        if not self._has_sets:
-            return super().training_inputs(examples, tokenizer)
-        pairs = zip(self.encode(examples, tokenizer), examples, strict=True)
-        return [each._replace(targets=tuple(self._switches(x).tolist())) for each, x in pairs]
+    def targets(self, example: Texts) -> tuple[float, ...]:
+        return (
+            tuple(self._switches(example).tolist()) if self._has_sets else super().targets(example)
+        )
 
     def losses(
         self, outputs: Float[Array, "batch length outputs"], rows: dict[str, Array]
@@ -108,30 +105,27 @@ class OwnLabels(TextClassification):
             losses *= weights[rows["targets"][..., 0].astype(jnp.int32)]
         return losses, counted
 
-    def predictions(
-        self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[Texts]
-    ) -> list[Classification]:
-        if not self._has_sets:
-            return super().predictions(forward, tokenizer, examples)
-        predictions: list[Classification] = []
-        for output in forward(self.encode(examples, tokenizer)):
-            own = expit(output[0].astype(float)).tolist()
-            chances = dict(zip(self.metadata["labels"], own, strict=True))
-            ranked = sorted(chances, key=chances.__getitem__, reverse=True)
-            chosen = [label for label in ranked if chances[label] > self.columns.threshold]
-            predictions.append(SeveralLabels(ranked[0], chances[ranked[0]], chances, chosen))
-        return predictions
+    def combined(self, logits: Float[np.ndarray, "windows outputs"]) -> Logits:
+        """A text has each label that any of its windows has."""
+        return logits.max(axis=0) if self._has_sets else super().combined(logits)
 
-    def validation_loss(self, examples: Sequence[Texts], predictions: list[Any]) -> float:
+    def result(self, logits: Logits) -> Classification:
         if not self._has_sets:
-            return super().validation_loss(examples, predictions)
-        chances = np.array([list(x.probabilities.values()) for x in predictions])
-        of_gold = np.where(list(map(self._switches, examples)), chances, 1 - chances)
-        return float(-np.log(np.maximum(of_gold, np.finfo(float).eps)).mean())
+            return super().result(logits)
+        own = expit(logits.astype(float)).tolist()
+        chances = dict(zip(self.metadata["labels"], own, strict=True))
+        ranked = sorted(chances, key=chances.__getitem__, reverse=True)
+        chosen = [label for label in ranked if chances[label] > self.options.threshold]
+        return SeveralLabels(ranked[0], chances[ranked[0]], chances, chosen)
 
-    def decide(self, example: Texts, prediction: Classification, metadata: Metadata) -> str:
-        if isinstance(prediction, SeveralLabels):
-            return LabelSet.of(prediction.labels)
+    def loss_of(self, example: Texts, logits: Logits) -> float:
+        if not self._has_sets:
+            return super().loss_of(example, logits)
+        return float(np.logaddexp(0, np.where(self._switches(example), -logits, logits)).mean())
+
+    def decide(self, example: Texts, prediction: Logits, metadata: Metadata) -> str:
+        if isinstance(result := self.result(prediction), SeveralLabels):
+            return LabelSet.of(result.labels)
         return super().decide(example, prediction, metadata)
 
     def main_metric(self) -> str:
@@ -149,25 +143,22 @@ class OwnLabels(TextClassification):
             return super().breakdown(examples, answers)
         return {"by_class": set_table(map(self._gold, examples), map(members, answers))}
 
-    def compare(self, example: Texts, prediction: Classification) -> Iterator[Comparison]:
+    def compare(self, example: Texts, prediction: Logits) -> Iterator[Comparison]:
         """A set's probability is that of its least certain label, in it or not."""
-        if not isinstance(prediction, SeveralLabels):
+        if not isinstance(result := self.result(prediction), SeveralLabels):
             yield from super().compare(example, prediction)
             return
-        gold, given = self._gold(example) if example.label else None, sorted(prediction.labels)
-        chance = min(x if y in given else 1 - x for y, x in prediction.probabilities.items())
+        gold, given = self._gold(example) if example.label else None, sorted(result.labels)
+        chance = min(x if y in given else 1 - x for y, x in result.probabilities.items())
         correct = None if gold is None else gold == given
         yield Comparison(self.shown(example), gold, given, chance, correct)
-
-    def separator_in(self, path: storage.Path) -> str:
-        return "," if path.suffix.lower() == ".csv" else "\t"
 
     @property
     def _has_sets(self) -> bool:
         return self.metadata.get("multi_label", False)
 
     def _are_sets(self, examples: Sequence[Texts]) -> bool:
-        return self.columns.multi_label or any(isinstance(x.label, LabelSet) for x in examples)
+        return self.options.multi_label or any(isinstance(x.label, LabelSet) for x in examples)
 
     def _gold(self, example: Texts) -> list[str]:
         return sorted({self.spelled(example, label) for label in members(example.label or "")})

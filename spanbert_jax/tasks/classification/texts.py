@@ -2,24 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
 
 import numpy as np
 
-from spanbert_jax.config.keys import Settings
 from spanbert_jax.data import tables
-from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
+from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification import ColumnsConfig, GlueName
+from spanbert_jax.tasks.classification import ClassificationConfig
 from spanbert_jax.tasks.classification.benchmarks import BENCHMARKS, METRICS, official_names
 from spanbert_jax.tasks.classification.cells import members
 from spanbert_jax.tasks.classification.columns import is_header
-from spanbert_jax.tasks.classification.formats import FORMATS, Texts, read_texts
-from spanbert_jax.tasks.finetuning.classifier import Classification, Classifying
+from spanbert_jax.tasks.classification.formats import FORMATS, Texts
+from spanbert_jax.tasks.classification.windows import cut_longer_first, in_windows
+from spanbert_jax.tasks.finetuning.classifier import Classifying, Logits
 from spanbert_jax.tasks.finetuning.examples import match_answers
-from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import (
     as_number,
     distinct_labels,
@@ -33,7 +31,6 @@ from spanbert_jax.training.job import Metrics
 
 _MOST_LABELS = 1000
 _STSB_RANGE = (0.0, 5.0)
-_AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
 
 
 class TextClassification(Classifying[Texts]):
@@ -42,38 +39,14 @@ class TextClassification(Classifying[Texts]):
     formats = FORMATS
 
     @property
-    def columns(self) -> ColumnsConfig:
-        return self.config.glue
-
-    @classmethod
-    def variants(cls) -> dict[str, Settings]:
-        names = {name: name for name in BENCHMARKS} | {f"glue:{x}": x for x in get_args(GlueName)}
-        return {variant: {"glue.name": name} for variant, name in names.items()}
-
-    @classmethod
-    def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata | None:
-        count, names = len(weights["classifier.bias"]), theirs.get("id2label", {})
-        is_undescribed = not {"architectures", "id2label"} & theirs.keys()
-        if is_undescribed and (len(weights[EMBEDDINGS]), count) == _AUTHORS_TACRED:
-            log.warning(
-                f"{origin} looks like the SpanBERT authors' TACRED model. It records neither the "
-                "order of its labels nor the ids of its entity placeholders, so only its encoder "
-                "is used. Fine-tune that with finetune/relation."
-            )
-            return None
-        if theirs.get("problem_type") == "multi_label_classification":
-            return None
-        labels = [names.get(str(index), f"LABEL_{index}") for index in range(count)]
-        return {"labels": labels if count > 1 else None}
+    def options(self) -> ClassificationConfig:
+        return self.config.classification
 
     def from_text(self, texts: tuple[str, ...], location: str) -> Texts:
         return Texts(id=location, location=location, label=None, texts=texts, benchmark="custom")
 
     def is_header(self, line: str) -> bool:
-        return super().is_header(line) or is_header(line, self.columns)
-
-    def parse(self, file: DataFile) -> Iterable[Texts]:
-        return read_texts(file, self.columns, self.metadata)
+        return super().is_header(line) or is_header(line, self.options)
 
     def learn(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> Tokenizer:
         name = examples[0].benchmark
@@ -87,7 +60,7 @@ class TextClassification(Classifying[Texts]):
         log.info(f"Fine-tuning for {title}: {', '.join(labels or ['a score'])[:300]}.")
         return tokenizer
 
-    def encode(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> list[Input]:
+    def windows(self, examples: Sequence[Texts], tokenizer: Tokenizer) -> list[list[Input]]:
         encoded = iter(tokenizer.encode([text for example in examples for text in example.texts]))
         template, inputs, cut = self.architecture.template(tokenizer), [], 0
         for example in examples:
@@ -98,8 +71,10 @@ class TextClassification(Classifying[Texts]):
                 raise UserError(f"{example.location}: this model takes {wanted}.")
             parts = [next(encoded) for _ in example.texts]
             room = template.room(self.config.data.max_length, len(parts))
-            cut += sum(map(len, parts)) > room
-            inputs.append(template.frame(*_cut_longer_first(parts, room)))
+            if self.options.long_texts == "cut":
+                cut += sum(map(len, parts)) > room
+                parts = cut_longer_first(parts, room)
+            inputs.append([template.frame(*window) for window in in_windows(parts, room)])
         if cut:
             log.warning(
                 f"Cut {cut:,} of {counted(len(examples), 'example')} to data.max_length "
@@ -113,9 +88,9 @@ class TextClassification(Classifying[Texts]):
             dataclasses.replace(example, label=ours.get(example.label or "", example.label))
         )
 
-    def decide(self, example: Texts, prediction: Classification, metadata: Metadata) -> str:
+    def decide(self, example: Texts, prediction: Logits, metadata: Metadata) -> str:
         if example.benchmark == "stsb":  # GLUE's server refuses scores out of range.
-            return repr(float(np.clip(prediction.score, *_STSB_RANGE)))
+            return repr(float(np.clip(prediction[0], *_STSB_RANGE)))
         answer = super().decide(example, prediction, metadata)
         return self._official_names(example.benchmark).get(answer, answer)
 
@@ -146,10 +121,7 @@ class TextClassification(Classifying[Texts]):
         self, path: storage.Path, examples: Sequence[Texts], answers: list[str]
     ) -> None:
         rows = zip((example.id for example in examples), answers, strict=True)
-        tables.write_rows(path, [("index", "prediction"), *rows], self.separator_in(path))
-
-    def separator_in(self, path: storage.Path) -> str:
-        return "\t"  # As GLUE's server wants it.
+        tables.write_rows(path, [("index", "prediction"), *rows])
 
     def read_answers(self, path: storage.Path, examples: Sequence[Texts]) -> list[str]:
         rows = list(tables.read_rows(path))
@@ -174,7 +146,7 @@ class TextClassification(Classifying[Texts]):
         if benchmark := BENCHMARKS.get(examples[0].benchmark):
             return list(benchmark.labels or ())
         numbers = [number_in(example.label or "") for example in examples]
-        if self.columns.regression is None and _has_a_fraction(numbers):
+        if self.options.regression is None and _has_a_fraction(numbers):
             odd = examples[numbers.index(None)]
             log.warning(
                 f"{odd.location}: {odd.label!r} is no number, so all the labels are taken as "
@@ -182,18 +154,18 @@ class TextClassification(Classifying[Texts]):
             )
         labels = distinct_labels(x for example in examples for x in members(example.label or ""))
         if not 2 <= len(labels) <= _MOST_LABELS:
-            section = self.columns.section
             raise UserError(
                 f"data.train has {counted(len(labels), 'label')}, and needs from 2 to "
-                f"{_MOST_LABELS:,}. Check {section}.label_column, or set {section}.regression=true."
+                f"{_MOST_LABELS:,}. Check classification.label_column, or set "
+                "classification.regression=true."
             )
         return labels
 
     def is_regression(self, benchmark: str, values: list[str]) -> bool:
         if benchmark in BENCHMARKS:
             return BENCHMARKS[benchmark].labels is None
-        if self.columns.regression is not None:
-            return self.columns.regression
+        if self.options.regression is not None:
+            return self.options.regression
         numbers = list(map(number_in, values))
         return None not in numbers and _has_a_fraction(numbers)
 
@@ -212,11 +184,3 @@ def _metric_names(benchmark: str, is_regression: bool) -> tuple[str, ...]:
     if benchmark in BENCHMARKS:
         return BENCHMARKS[benchmark].metrics
     return ("pearson", "spearman") if is_regression else ("accuracy", "macro_f1")
-
-
-def _cut_longer_first(parts: list[np.ndarray], room: int) -> list[np.ndarray]:
-    if len(parts) == 1:
-        return [parts[0][:room]]
-    first, second = parts
-    first = first[: max(room - len(second), (room + 1) // 2)]
-    return [first, second[: room - len(first)]]

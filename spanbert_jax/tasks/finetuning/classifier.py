@@ -4,14 +4,17 @@ import abc
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
+from spanbert_jax.config import keys
 from spanbert_jax.data import records
 from spanbert_jax.data.listing import split_half
 from spanbert_jax.models.architecture import Architecture, EncoderModel
@@ -32,8 +35,12 @@ from spanbert_jax.tasks.finetuning.side_by_side import Comparison
 from spanbert_jax.tasks.plain_text import files_of, in_parts, read_plain_texts, write_records
 from spanbert_jax.tokenizers.backends import Tokenizer
 from spanbert_jax.tokenizers.template import Input
-from spanbert_jax.training.inference import Forward
+from spanbert_jax.training.inference import Forward, PackedInference
 from spanbert_jax.training.job import Metrics
+
+Logits = Float[np.ndarray, " outputs"]
+
+_SURVEYED_EXAMPLES, _SHARE_THAT_FITS, _LENGTH_STEP = 10_000, 0.99, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +101,8 @@ class Classifying(Packed[L]):
         return "\t" in line
 
     @abc.abstractmethod
-    def encode(self, examples: Sequence[L], tokenizer: Tokenizer) -> list[Input]:
-        """One input for each example, without targets."""
+    def windows(self, examples: Sequence[L], tokenizer: Tokenizer) -> list[list[Input]]:
+        """The inputs of each example, without targets. Only a long one has several."""
 
     def check(self, examples: Sequence[L]) -> None:
         for example in examples:
@@ -113,9 +120,18 @@ class Classifying(Packed[L]):
             )
         return labels.index(known)
 
+    def targets(self, example: L) -> tuple[float, ...]:
+        return (self.target(example),)
+
     def training_inputs(self, examples: Sequence[L], tokenizer: Tokenizer) -> list[Input]:
-        pairs = zip(self.encode(examples, tokenizer), examples, strict=True)
-        return [each._replace(targets=(self.target(example),)) for each, example in pairs]
+        if "data.max_length" in self.unset and examples:
+            self._choose_length(examples, tokenizer)
+        pairs = zip(self.windows(examples, tokenizer), map(self.targets, examples), strict=True)
+        return [each._replace(targets=targets) for inputs, targets in pairs for each in inputs]
+
+    def inference(self, vocab_size: int, mesh: Mesh) -> PackedInference:
+        build = functools.partial(self.build_model, vocab_size)
+        return PackedInference(build, self.config.data.max_length, mesh, first_tokens=1)
 
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> ClassifierModel:
         outputs = len(self.metadata["labels"]) if self.metadata["labels"] else 1
@@ -131,30 +147,38 @@ class Classifying(Packed[L]):
 
     def predictions(
         self, forward: Forward, tokenizer: Tokenizer, examples: Sequence[L]
-    ) -> list[Classification]:
-        labels = self.metadata["labels"]
-        predictions = []
-        for output in forward(self.encode(examples, tokenizer)):
-            if labels is None:
-                predictions.append(Classification(None, float(output[0, 0]), {}))
-                continue
-            probabilities = dict(zip(labels, np.exp(log_softmax(output[0])).tolist(), strict=True))
-            best = labels[output[0].argmax()]
-            predictions.append(Classification(best, probabilities[best], probabilities))
-        return predictions
+    ) -> list[Logits]:
+        def predicted(part: list[L]) -> list[Logits]:
+            windows = self.windows(part, tokenizer)
+            outputs = iter(forward([each for inputs in windows for each in inputs]))
+            return [self.combined(np.concatenate([next(outputs) for _ in x])) for x in windows]
 
-    def validation_loss(self, examples: Sequence[L], predictions: list[Classification]) -> float:
-        targets = [self.target(example) for example in examples]
+        return list(in_parts(predicted, examples, len(examples)))
+
+    def combined(self, logits: Float[np.ndarray, "windows outputs"]) -> Logits:
+        return logits.mean(axis=0)
+
+    def result(self, logits: Logits) -> Classification:
+        if (labels := self.metadata["labels"]) is None:
+            return Classification(None, float(logits[0]), {})
+        probabilities = dict(zip(labels, np.exp(log_softmax(logits)).tolist(), strict=True))
+        best = labels[logits.argmax()]
+        return Classification(best, probabilities[best], probabilities)
+
+    def results_for(self, examples: Sequence[L]) -> list[Classification]:
+        return list(map(self.result, self.predictions_for(examples)))
+
+    def loss_of(self, example: L, logits: Logits) -> float:
         if self.metadata["labels"] is None:
-            return float(np.mean(np.square(np.subtract([x.score for x in predictions], targets))))
-        chances = [
-            list(x.probabilities.values())[int(t)]
-            for x, t in zip(predictions, targets, strict=True)
-        ]
-        return float(-np.mean(np.log(np.maximum(chances, np.finfo(float).tiny))))
+            return (float(logits[0]) - self.target(example)) ** 2
+        return -float(log_softmax(logits)[int(self.target(example))])
 
-    def decide(self, example: L, prediction: Classification, metadata: Metadata) -> str:
-        return prediction.label or repr(prediction.score)
+    def validation_loss(self, examples: Sequence[L], predictions: list[Logits]) -> float:
+        return float(np.mean(list(map(self.loss_of, examples, predictions))))
+
+    def decide(self, example: L, prediction: Logits, metadata: Metadata) -> str:
+        labels = self.metadata["labels"]
+        return labels[prediction.argmax()] if labels else repr(float(prediction[0]))
 
     def check_answers(self, path: storage.Path, examples: Sequence[L], answers: list[str]) -> None:
         gold = {example.label or "" for example in examples}
@@ -184,15 +208,15 @@ class Classifying(Packed[L]):
     def shown(self, example: L) -> dict[str, str]:
         """The input, for a reader."""
 
-    def compare(self, example: L, prediction: Classification) -> Iterator[Comparison]:
+    def compare(self, example: L, prediction: Logits) -> Iterator[Comparison]:
         gold, answer = example.label, self.decide(example, prediction, self.metadata)
-        if prediction.label is None:
+        if (result := self.result(prediction)).label is None:
             yield Comparison(
                 self.shown(example), gold and number_in(gold), float(answer), None, None
             )
             return
         correct = None if gold is None else self.spelled(example, gold) == answer
-        yield Comparison(self.shown(example), gold, answer, prediction.score, correct)
+        yield Comparison(self.shown(example), gold, answer, result.score, correct)
 
     def plain_examples(self, source: str) -> list[L] | None:
         if not self._is_plain(source):
@@ -211,7 +235,7 @@ class Classifying(Packed[L]):
           A `Classification` for a string, and a list of them for a list.
         """
         examples = [self.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
-        return shaped_like(texts, self.predictions_for(examples))
+        return shaped_like(texts, self.results_for(examples), pairs)
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         if not self._is_plain(source):
@@ -222,7 +246,7 @@ class Classifying(Packed[L]):
         count = sum(1 for location, text in texts() if self.from_text((text,), location))
 
         def classified(part: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
-            results = self.predictions_for([self.from_text((x,), location) for location, x in part])
+            results = self.results_for([self.from_text((x,), location) for location, x in part])
             return ({"text": x, **vars(y)} for (_, x), y in zip(part, results, strict=True))
 
         write_records(output, in_parts(classified, texts(), count), count)
@@ -234,6 +258,16 @@ class Classifying(Packed[L]):
             "label2id": {label: index for index, label in enumerate(labels)},
             "problem_type": "single_label_classification" if labels[1:] else "regression",
         }
+
+    def _choose_length(self, examples: Sequence[L], tokenizer: Tokenizer) -> None:
+        """Room for nearly all the examples, as far as the model allows."""
+        self.config = keys.changed(self.config, {"data.max_length": self.longest_input})
+        sample = examples[:: -(-len(examples) // _SURVEYED_EXAMPLES)]
+        sizes = [sum(len(x.ids) for x in inputs) for inputs in self.windows(sample, tokenizer)]
+        steps = math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / _LENGTH_STEP)
+        length = min(steps * _LENGTH_STEP, self.longest_input)
+        self.config = keys.changed(self.config, {"data.max_length": length})
+        log.info(f"data.max_length: {length} pieces, from the lengths of the texts.")
 
     def _is_plain(self, source: str) -> bool:
         files = files_of(source, self.config.data)

@@ -271,7 +271,7 @@ class OwnTask(Packed[OwnExample]):
         examples = [
             OwnExample(id=str(n), location=f"Text {n}", fields=x) for n, x in enumerate(fields)
         ]
-        return shaped_like(texts, self.answers_for(examples))
+        return shaped_like(texts, self.answers_for(examples), pairs)
 
     def _inputs(
         self, examples: Sequence[OwnExample], tokenizer: Tokenizer

@@ -1,14 +1,11 @@
 """Inputs, gold answers and predictions in one table, for looking at a model's errors."""
 
-import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from spanbert_jax.data import tables
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.plain_text import write_json_lines
+from spanbert_jax.tasks.plain_text import write_records
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _CONTEXT = 80  # Characters to each side of a span.
 
 
@@ -31,15 +28,4 @@ def write_comparisons(path: storage.Path, rows: Iterable[tuple[str, Comparison]]
         {"id": key, **row.texts, **{name: getattr(row, name) for name in row._fields[1:]}}
         for key, row in rows
     )
-    if not (separator := _SEPARATORS.get(path.suffix.lower())):
-        write_json_lines(path, named)
-        return
-    found = list(named)
-    cells = ([_as_cell(value) for value in row.values()] for row in found)
-    tables.write_rows(path, [*map(list, found[:1]), *cells], separator)
-
-
-def _as_cell(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
+    write_records(path, named)

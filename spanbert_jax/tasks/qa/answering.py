@@ -77,7 +77,9 @@ class QuestionAnswering(Packed[Question]):
         ]
         threshold = self.metadata["null_threshold"]
         found = [x.answers(threshold)[:top_k] for x in self._guesses(examples, top_k)]
-        return shaped_like(questions, found if top_k else [answers[0] for answers in found])
+        return shaped_like(
+            questions, found if top_k else [answers[0] for answers in found], contexts
+        )
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         if (top_k := flags.get("top-k")) is None:

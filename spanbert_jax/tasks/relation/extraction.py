@@ -89,7 +89,7 @@ class RelationExtraction(Classifying[Statement]):
             for role, entity in _entities(example):
                 self._ids_for(role, entity, example.location)
 
-    def encode(self, examples: Sequence[Statement], tokenizer: Tokenizer) -> list[Input]:
+    def windows(self, examples: Sequence[Statement], tokenizer: Tokenizer) -> list[list[Input]]:
         texts = [text for example in examples for text in self._parts(example)]
         encoded = iter(tokenizer.encode(texts))
         if self.metadata["running_text"]:
@@ -111,7 +111,7 @@ class RelationExtraction(Classifying[Statement]):
                 ]
             room = template.room(self.config.data.max_length)
             cut += sum(map(len, parts)) > room
-            inputs.append(template.frame(_around_entities(parts, room, example.location)))
+            inputs.append([template.frame(_around_entities(parts, room, example.location))])
         if cut:
             log.warning(
                 f"Cut {cut:,} of {counted(len(examples), 'sentence')} to data.max_length "
