@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
+from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.reading import read_pretrained, report
@@ -21,8 +21,16 @@ from spanbert_jax.models.weights import AbstractModel, Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
-from spanbert_jax.tasks.finetuning.own import OwnTask
+from spanbert_jax.tasks.coref.resolution import Resolution
+from spanbert_jax.tasks.entities.results import Entities
+from spanbert_jax.tasks.finetuning.classifier import Classification
+from spanbert_jax.tasks.pretrain.fill import Blank
+from spanbert_jax.tasks.qa.decoding import Answer
 from spanbert_jax.training import hardware
+
+Strings = list[str] | tuple[str, ...]  # A `Sequence[str]` could also be one string.
+
+_first_process = functools.cache(os.getpid)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +57,8 @@ def load(
     Returns:
       The model, with `encode`, `encoder` and the methods of its task.
     """
-    return Model(open_model(model, tokenizer, config))
+    _check_not_forked()
+    return Model(open_model(model, tokenizer, config), os.path.abspath(config) if config else None)
 
 
 def open_model(
@@ -64,18 +73,22 @@ def open_model(
 
 
 class Model:
-    """A trained model. docs/python.md lists the methods that its task gives it.
+    """A trained model. A method for which it has no head raises `UserError`.
 
     Each takes a string and returns one result, or takes a list and returns a list.
     """
 
-    def __init__(self, pretrained: Pretrained) -> None:
-        self._model = pretrained
-        self._task = functools.cache(functools.partial(task_of, pretrained))
+    def __init__(self, pretrained: Pretrained, config_file: str | None = None) -> None:
+        self._model, self._config_file = pretrained, config_file
+        self._tasks: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"Model({self._model.name!r})"
 
+    @overload
+    def encode(self, texts: str) -> Encoded: ...
+    @overload
+    def encode(self, texts: Strings) -> list[Encoded]: ...
     def encode(self, texts: Text) -> Any:
         """Gives the last layer's vector for each token.
 
@@ -113,27 +126,161 @@ class Model:
         )
         return model.bind(jax.tree.map(jnp.array, model.pick(self._model.weights))).encoder
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        if method.startswith("_"):
-            raise AttributeError(method)
+    @overload
+    def fill(self, texts: str, *, top_k: int = 5) -> list[Blank]: ...
+    @overload
+    def fill(self, texts: Strings, *, top_k: int = 5) -> list[list[Blank]]: ...
+    def fill(self, texts: Text, *, top_k: int = 5) -> Any:
+        """Gives each head's candidates for each run of [MASK], which stands for that many pieces.
+
+        Args:
+          texts: A string or a list.
+          top_k: The number of candidates.
+
+        Returns:
+          A list of `Blank` for a string, and a list of those for a list.
+        """
+        return self._task_with("fill").fill(texts, top_k=top_k)
+
+    def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
+        """Gives a vector for a text of any length, or for each of its spans in their context.
+
+        Args:
+          texts: A string or a list.
+          spans: A list of `[start, end)` in characters, or of entities or mentions. For a list of
+            texts, a list of those.
+          pooling: "mean" or "max" of the pieces' vectors. For a text also "cls", and for a span
+            "boundaries", which joins its first and its last. The default is the mean, or for a
+            text what a sentence-transformers model says.
+
+        Returns:
+          For a string a vector, or with spans an array of them. For a list, an array with a row
+          for each text, or with spans a list of arrays.
+        """
+        return self._task_with("embed").embed(texts, spans, pooling=pooling)
+
+    @overload
+    def tag(self, texts: str) -> Entities: ...
+    @overload
+    def tag(self, texts: Strings) -> list[Entities]: ...
+    def tag(self, texts: Text) -> Any:
+        """Finds the entities in a text of any length.
+
+        Args:
+          texts: A string or a list.
+
+        Returns:
+          A list of `Entity` for a string, and a list of those for a list.
+        """
+        return self._task_with("tag").tag(texts)
+
+    @overload
+    def classify(self, texts: str, pairs: str | None = None) -> Classification: ...
+    @overload
+    def classify(self, texts: Strings, pairs: Text | None = None) -> list[Classification]: ...
+    @overload
+    def classify(self, texts: str, pairs: Strings) -> list[Classification]: ...
+    def classify(self, texts: Text, pairs: Text | None = None) -> Any:
+        """Gives the label or the score of a text, or of a pair of texts.
+
+        Args:
+          texts: A string or a list. Entities are marked as in `<e1>Ann</e1> runs <e2>Acme</e2>`.
+          pairs: The second text of each pair, or one for all.
+
+        Returns:
+          A `Classification` for a string, and a list of them for a list.
+        """
+        return self._task_with("classify").classify(texts, pairs)
+
+    @overload
+    def answer(self, questions: str, contexts: str) -> Answer: ...
+    @overload
+    def answer(self, questions: Strings, contexts: Text) -> list[Answer]: ...
+    @overload
+    def answer(self, questions: str, contexts: Strings) -> list[Answer]: ...
+    @overload
+    def answer(self, questions: Text, contexts: Text, *, top_k: int | None) -> list[Any]: ...
+    def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
+        """Finds each answer in a passage of any length.
+
+        Args:
+          questions: A string or a list. One question may go with many passages.
+          contexts: The passage of each question, or one for all.
+          top_k: Give a list of up to so many answers, best first, in place of each answer.
+
+        Returns:
+          An `Answer` for two strings, and otherwise a list of them.
+        """
+        return self._task_with("answer").answer(questions, contexts, top_k=top_k)
+
+    @overload
+    def resolve(self, texts: str) -> Resolution: ...
+    @overload
+    def resolve(self, texts: Strings) -> list[Resolution]: ...
+    @overload
+    def resolve(self, texts: Any, speakers: Any = None) -> Any: ...
+    def resolve(self, texts: Any, speakers: Any = None) -> Any:
+        """Finds the mentions that refer to the same thing, in a text of any length.
+
+        Args:
+          texts: A text or a list of texts. A text is a string, a list of sentences that are lists
+            of words, or a spaCy `Doc`.
+          speakers: For each sentence, a name or one for each word. For a list of texts, a list
+            of those.
+
+        Returns:
+          A `Resolution` for a text, and a list of them for a list.
+        """
+        return self._task_with("resolve").resolve(texts, speakers)
+
+    def predict(self, texts: Text, pairs: Text | None = None) -> Any:
+        """Gives what the task's `decode` returns.
+
+        Args:
+          texts: A string or a list.
+          pairs: The second text of each pair, or one for all.
+
+        Returns:
+          One prediction for a string, and a list of them for a list.
+        """
+        return self._task_with("predict").predict(texts, pairs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The classes of a config's sections may come from the user's file, so they stay behind.
+        fields = vars(self._model) | {"config": keys.to_settings(self._model.config)}
+        return _unpickled, (fields, self._config_file)
+
+    def _task(self, name: str) -> Any:
+        _check_not_forked()
+        if name not in self._tasks:
+            self._tasks[name] = task_of(self._model, name)
+        return self._tasks[name]
+
+    def _task_with(self, method: str) -> Any:
         offering = [name for name in TASKS.entries if method in TASKS[name].methods]
-        own = self._model.config.task
-        if not offering and method not in OwnTask.methods:
-            raise AttributeError(f"A model has no method {method!r}.")
-        for name in (own, TASKS.default):
+        for name in (self._model.config.task, TASKS.default):
             if name in offering:
-                return getattr(self._task(name), method)
+                return self._task(name)
+        self._task(self._model.config.task)  # A task whose code is not loaded has its own remedy.
+        how = f"--config=finetune/{offering[0]}" if set(offering) & TASKS.our_names() else "..."
+        raise UserError(
+            f"{self._model.name} has no head for {method}(). Fine-tune it first: spanbert "
+            f"train {how} --config.init_from={self._model.name} ..."
+        )
 
-        def refuse(*_: Any, **__: Any) -> NoReturn:
-            self._task(own)  # A task whose code is not loaded has a remedy of its own.
-            how = f"--config=finetune/{offering[0]}" if set(offering) & TASKS.our_names() else "..."
-            raise UserError(
-                f"{self._model.name} has no head for {method}(). Fine-tune it first: spanbert "
-                f"train {how} --config.init_from={self._model.name} ..."
-            )
 
-        return refuse
+def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:
+    if config_file:
+        read_settings(config_file)
+    hardware.keep_compilations(storage.local_cache())
+    config = keys.to_config(fields["config"], stored=True)
+    return Model(Pretrained(**fields | {"config": config}), config_file)
 
-    def __dir__(self) -> list[str]:
-        names = {self._model.config.task, TASKS.default} & TASKS.entries.keys()
-        return [*super().__dir__(), *{method for name in names for method in TASKS[name].methods}]
+
+def _check_not_forked() -> None:
+    """JAX's threads do not survive a fork, and a call that waits for them never returns."""
+    if _first_process() != os.getpid():
+        raise UserError(
+            "A model cannot run in a process that was forked after one was loaded. Start the "
+            "workers with multiprocessing.get_context('spawn'), or give the model a list of texts."
+        )

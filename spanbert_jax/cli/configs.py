@@ -19,7 +19,7 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tasks.base import BaseTask, new_task
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training import planning
 from spanbert_jax.training.hardware import GIB, choose_attention

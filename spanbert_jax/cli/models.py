@@ -16,7 +16,8 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import new_task, task_of
-from spanbert_jax.tasks.plain_text import checked_output
+from spanbert_jax.tasks.outputs import checked_output
+from spanbert_jax.tasks.plain_text import files_of
 
 _MOST_COLUMNS = 20  # Of a table on the screen.
 
@@ -26,8 +27,12 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    output = checked_output(arguments.output, "--output", arguments.input)
+    inputs = [file.path for file in files_of(arguments.input)]
     task = task_of(_model_from(arguments))
+    may_be_folder = task.writes_folders and not arguments.side_by_side
+    output = checked_output(
+        arguments.output, "--output", [*inputs, storage.as_path(task.model.name)], may_be_folder
+    )
     given = {flag: getattr(arguments, flag) for flag in task_flags()}
     flags = {flag: value for flag, value in given.items() if value is not None}
     for flag in sorted(flags.keys() - TASKS.entry(task.config.task).flags.keys()):

@@ -19,8 +19,8 @@ from spanbert_jax.runtime.errors import UserError
 SECTIONS: dict[str, type] = {}
 # A user's part gives its name to a section of the config and to a module of the model.
 _RESERVED = (
-    "task seed init_from cache_dir model data train checkpoint mesh sections unset seeds variants tasks "
-    "encoder decoder head cls classifier pooler mlm sbo nsp"
+    "task seed init_from cache_dir model data train checkpoint mesh sections unset seeds variants "
+    "tasks encoder decoder head cls classifier pooler mlm sbo nsp"
 )
 
 

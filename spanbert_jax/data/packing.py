@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from spanbert_jax.tokenizers.backends import SpecialIds
+from spanbert_jax.tokenizers.base import SpecialIds
 
 # A block that could stay whole is cut only to fill a gap of more than this share of a row.
 _TOLERATED_GAP = 0.03

@@ -12,7 +12,7 @@ from jaxtyping import Bool, UInt8
 from spanbert_jax.data.documents import Passage, Phrases
 from spanbert_jax.data.json_files import is_number_pair
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Tokenized
+from spanbert_jax.tokenizers.base import Tokenized
 
 LONGEST_PHRASE = 255  # In pieces. A longer one could not fit a row's budget.
 

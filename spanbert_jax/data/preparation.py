@@ -20,7 +20,7 @@ from spanbert_jax.data.sources import Source, fingerprint
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.console import log, progress_bar
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 SHARD_CHARACTERS = 2**22

@@ -21,7 +21,7 @@ JSON, TABLES, COLUMNAR = ("jsonl", "json"), ("csv", "tsv"), ("parquet", "arrow")
 _SIGNS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 _ARRAY_OF_OBJECTS = re.compile(r'\s*\[\s*(\{\s*"|\]\s*\Z)')
-_ROWS_PER_READ = 256
+_ROWS_PER_READ, _BYTES_PER_READ = 256, 2**28
 
 
 def input_file(path: storage.Path, config: DataConfig) -> InputFile:
@@ -50,10 +50,15 @@ def container_of(file: InputFile) -> str | None:
     return "jsonl" if is_json_lines(file) else None
 
 
-def read_records(file: InputFile, container: str, only: str | None = None) -> Iterator[Record]:
-    """Streams. With `only`, a columnar file's other columns are not even read."""
+def read_records(
+    file: InputFile, container: str, only: str | None = None, held: int | None = None
+) -> Iterator[Record]:
+    """Streams. With `only`, a columnar file's other columns are not even read.
+
+    A caller that keeps the records says how many may be `held`, which also limits their size.
+    """
     if container in COLUMNAR:
-        yield from _read_columnar(file, container, only)
+        yield from _read_columnar(file, container, only, held)
     elif container in TABLES:
         rows = tables.read_rows(file)
         yield from named_rows(file, next(rows)[1], rows)
@@ -74,7 +79,9 @@ def named_rows(file: InputFile, header: list[str], rows: Iterable[tables.Row]) -
     return ((f"{name}, line {line}", dict(zip(header, cells, strict=True))) for line, cells in rows)
 
 
-def _read_columnar(file: InputFile, container: str, only: str | None) -> Iterator[Record]:
+def _read_columnar(
+    file: InputFile, container: str, only: str | None, held: int | None
+) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
@@ -85,7 +92,13 @@ def _read_columnar(file: InputFile, container: str, only: str | None) -> Iterato
                 reader = pyarrow.parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
                 schema = reader.schema_arrow
                 columns = [only] if only in schema.names else None
-                batches = reader.iter_batches(_ROWS_PER_READ, columns=columns, use_threads=False)
+                if held and reader.metadata.num_rows > held:
+                    raise UserError(
+                        f"{name} has more than the limit of {held:,} examples. Split it."
+                    )
+                batches = reader.iter_batches(
+                    _rows_per_read(reader.metadata), columns=columns, use_threads=False
+                )
             else:
                 is_stream = raw.read(6) != b"ARROW1"
                 raw.seek(0)
@@ -95,7 +108,7 @@ def _read_columnar(file: InputFile, container: str, only: str | None) -> Iterato
                     reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
                 )
             features = _features(schema.metadata or {}, file.path)
-            for number, row in enumerate(_rows_of(batches), 1):
+            for number, row in enumerate(_rows_of(batches, name, bool(held)), 1):
                 location = f"{name}, row {number}"
                 yield location, _with_names(row, features, location)
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
@@ -107,12 +120,27 @@ def _read_columnar(file: InputFile, container: str, only: str | None) -> Iterato
             ) from error
 
 
-def _rows_of(batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
+def _rows_per_read(metadata: Any) -> int:
+    """Parquet stores a repeated value once, so any row may be as large as its whole group."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    largest = max((group.total_byte_size for group in groups), default=0)
+    return min(max(_BYTES_PER_READ // (largest + 1), 1), _ROWS_PER_READ)
+
+
+def _rows_of(batches: Iterable[Any], name: str, is_held: bool) -> Iterator[dict[str, Any]]:
+    total = 0
     for batch in batches:
         batch.validate(full=True)  # Arrow itself trusts a file's offsets.
+        if batch.nbytes > len(batch) * text_files.MAX_RECORD_CHARACTERS > 0:
+            raise UserError(
+                f"{name} has a record of more than the limit of "
+                f"{text_files.MAX_RECORD_CHARACTERS:,} characters. Split the record."
+            )
+        if is_held and (total := total + batch.nbytes) > text_files.MAX_FILE_CHARACTERS:
+            raise text_files.too_large(name)
         for first in range(0, len(batch), _ROWS_PER_READ):
             for row in batch.slice(first, _ROWS_PER_READ).to_pylist():
-                yield {name: _as_json(value) for name, value in row.items()}
+                yield {column: _as_json(value) for column, value in row.items()}
 
 
 def _as_json(value: Any) -> Any:

@@ -58,7 +58,7 @@ def of_one_split(
 
 
 def _check_glob(files: list[ListedFile], name: str, key: str) -> None:
-    """A glob cannot be narrowed without overruling the user, so one that mixes splits is refused."""
+    """Narrowing a glob would overrule the user, so one that mixes splits is refused."""
     pattern = re.compile(rf"({'|'.join(_SPLIT_OF)})(\.|-\d|$)")
     matches = (pattern.match(file.path.name.lower()) for file in files)
     if len(found := sorted({_SPLIT_OF[match[1]] for match in matches if match})) > 1:

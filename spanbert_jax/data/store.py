@@ -12,7 +12,7 @@ from spanbert_jax.data.batches import Indices
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.errors import RunError, UserError
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 
 FORMAT_VERSION = 1
 

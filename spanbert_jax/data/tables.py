@@ -71,20 +71,24 @@ def separator_for(path: storage.Path) -> str:
 
 
 def write_rows(path: storage.Path, rows: Iterable[Sequence[str]]) -> None:
-    storage.write_bytes(path, (line.encode() for line in as_lines(rows, separator_for(path))))
+    storage.write_bytes(path, (line.encode() for line in _as_lines(rows, separator_for(path))))
 
 
-def as_lines(rows: Iterable[Sequence[str]], separator: str) -> Iterator[str]:
+def _as_lines(rows: Iterable[Sequence[str]], separator: str) -> Iterator[str]:
     for row in rows:
         line = io.StringIO()
         # The writer quotes a line break only if it is part of the line terminator.
         writer = csv.writer(line, delimiter=separator, lineterminator="\r\n")
-        writer.writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in row)
+        writer.writerow(map(guarded, row))
         yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
+def guarded(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
 def unguarded(cell: str) -> str:
-    """Undoes the apostrophe with which `write_rows` keeps a cell from being a formula."""
+    """Undoes the apostrophe with which `guarded` keeps a cell from being a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

@@ -12,7 +12,7 @@ from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import SentencePieceTokenizer, parse_model
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
 from spanbert_jax.tokenizers.words import SPACE_MARK, stands_alone
 
 _SAMPLE_CHARACTERS = 50_000_000

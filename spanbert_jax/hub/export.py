@@ -15,8 +15,9 @@ from spanbert_jax.models.weights import Pretrained, module_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, task_of
-from spanbert_jax.tokenizers.backends import Framing, SentencePieceTokenizer
+from spanbert_jax.tokenizers.base import Framing
 from spanbert_jax.tokenizers.export import to_tokenizers
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 
 _UNFINISHED = ".unfinished-export"
 _READING_KEYS = ("data.max_length", "data.special_tokens")

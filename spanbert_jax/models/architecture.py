@@ -16,7 +16,7 @@ from spanbert_jax.models.heads import MaskedLanguageHead
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Weights
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Framing, Tokenizer
+from spanbert_jax.tokenizers.base import Framing, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 # Ours for each of transformers' names. An export has the first that fits.

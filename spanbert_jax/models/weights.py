@@ -10,7 +10,7 @@ from flax import nnx, traverse_util
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 
 Params = dict[str, Any]
 # The same on the host and flat, with names such as "encoder.layers.mlp_input.kernel".
@@ -39,7 +39,7 @@ class Pretrained:
     tokenizer: Tokenizer
     metadata: Metadata
     weights: Weights
-    origin: Origin = dataclasses.field(default_factory=dict)
+    origin: Origin = dataclasses.field(default_factory=lambda: Origin())
     unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
     unfinished: tuple[int, int] | None = None  # Its step, and the last of a run that has not ended.
 

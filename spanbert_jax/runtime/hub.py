@@ -81,10 +81,11 @@ class HubModel:
         if isinstance(cached, str):
             return cached
         if cached is None and not self._is_known_to_lack(file_name):
+            cause = http_status(self._outage) or first_line(self._outage)
             raise NeverFetched(
                 f"{self.name} is not a folder, its {file_name} was never fetched, and the Hugging "
-                f"Face hub cannot be reached ({http_status(self._outage) or first_line(self._outage)}"
-                "). Run the command again with a network, or give a folder."
+                f"Face hub cannot be reached ({cause}). Run the command again with a network, or "
+                "give a folder."
             ) from self._outage
         return None
 

@@ -195,8 +195,12 @@ def _limited_chunks(path: File, keeps_line_ends: bool = False) -> Iterator[str]:
     size = 0
     for text in read_chunks(path, keeps_line_ends):
         if (size := size + len(text)) > MAX_FILE_CHARACTERS:
-            raise UserError(
-                f"{path} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file "
-                "that is held in memory. Split it into several."
-            )
+            raise too_large(str(path))
         yield text
+
+
+def too_large(name: str) -> UserError:
+    return UserError(
+        f"{name} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file that is "
+        "held in memory. Split it into several."
+    )

@@ -19,7 +19,7 @@ from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Metadata, Pretrained, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.inference import Forward, encoder_forward
 from spanbert_jax.training.job import Batch, Job, Metrics, Objective
 
@@ -31,6 +31,7 @@ class BaseTask(abc.ABC):
 
     is_finetuning: ClassVar[bool] = True
     methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
+    writes_folders: ClassVar[bool] = False  # Whether `predict` gives each input a file of its own.
     # What a trial trains on, if it needs none of the user's data.
     trial_data: ClassVar[Settings] = {}
     # What `evaluate` sets unless a flag does, so that all models are measured alike.

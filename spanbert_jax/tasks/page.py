@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.plain_text import checked_output
+from spanbert_jax.tasks.outputs import checked_output
+from spanbert_jax.tasks.plain_text import files_of
 
 _GOLDEN_ANGLE = 137.5  # Keeps the hues of neighbouring numbers far apart.
 # The last two classes keep a notebook from reading dollar signs as mathematics.
@@ -105,9 +106,11 @@ def whole_page(title: str, blocks: Mapping[str, str]) -> str:
 
 
 def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> storage.Path | None:
-    page = checked_output(flags["html"], "--html", source) if "html" in flags else None
-    if page == output:
-        raise UserError("--html and --output name the same file. Name two.")
+    if "html" not in flags:
+        return None
+    page = checked_output(flags["html"], "--html", (file.path for file in files_of(source)))
+    if output in (page, *page.parents):
+        raise UserError("--html and --output name the same file, or folder. Name two.")
     return page
 
 

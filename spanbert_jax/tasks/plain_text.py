@@ -1,8 +1,6 @@
 """The input and output of `predict` on plain text, streamed. It has no official format."""
 
 import itertools
-import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -12,8 +10,8 @@ from spanbert_jax.data.json_files import field
 from spanbert_jax.data.listing import list_files, split_half, split_names
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log, progress_bar
-from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
+from spanbert_jax.tasks.outputs import write_records
 
 Item = TypeVar("Item")
 
@@ -25,16 +23,6 @@ def files_of(source: str, config: DataConfig = DataConfig()) -> list[InputFile]:
     return [
         records.input_file(x.path, config) for name in names for x in list_files(name, "--input")
     ]
-
-
-def checked_output(name: str, flag: str, source: str) -> storage.Path:
-    path = storage.as_path(name)
-    is_special = os.path.exists(path) and (not os.path.isfile(path) or os.path.islink(path))
-    inputs = (os.path.realpath(file.path) for file in files_of(source)) if path.exists() else ()
-    if is_special or os.path.realpath(path) in inputs:
-        raise UserError(f"{flag}={path} is an input, or not a plain file. Name a new file.")
-    storage.check_writable(path.parent)
-    return path
 
 
 def read_plain_texts(source: str, config: DataConfig, by_line: bool) -> Iterator[tuple[str, str]]:
@@ -62,10 +50,6 @@ def in_parts(
             bar.update(len(part))
 
 
-def write_records(output: storage.Path, lines: Iterable[dict[str, Any]], count: int) -> None:
-    write_json_lines(output, lines)
+def write_predictions(output: storage.Path, lines: Iterable[dict[str, Any]], count: int) -> None:
+    write_records(output, lines)
     log.info(f"Wrote {counted(count, 'prediction')} to {output}")
-
-
-def write_json_lines(path: storage.Path, lines: Iterable[dict[str, Any]]) -> None:
-    storage.write_bytes(path, ((json.dumps(x, ensure_ascii=False) + "\n").encode() for x in lines))

@@ -6,14 +6,9 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import (
-    Framing,
-    HuggingFaceTokenizer,
-    SentencePieceTokenizer,
-    Tokenizer,
-    declare_roles,
-    parse_model,
-)
+from spanbert_jax.tokenizers.base import Framing, Tokenizer
+from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer, declare_roles
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
 from spanbert_jax.tokenizers.words import SPACE_MARK
 
 # What `str.split` takes for white space.

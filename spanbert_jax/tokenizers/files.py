@@ -2,8 +2,10 @@
 
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.model_folder import ModelFolder
-from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.published import published_tokenizer
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 
 _FILE_NAMES = (
     "tokenizer.model",

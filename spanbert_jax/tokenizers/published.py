@@ -11,16 +11,9 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
-from spanbert_jax.tokenizers.backends import (
-    SPECIAL_NAMES,
-    Framing,
-    HuggingFaceTokenizer,
-    SentencePieceTokenizer,
-    SpecialIds,
-    Tokenizer,
-    declare_roles,
-    parse_model,
-)
+from spanbert_jax.tokenizers.base import SPECIAL_NAMES, Framing, SpecialIds, Tokenizer
+from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer, declare_roles
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
 from spanbert_jax.tokenizers.words import SPACE_MARK
 
 Description = dict[str, Any]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 
 _CLOSING = re.compile(r"""[,.;:!?%)\]}”’»…]+|n['’]t|['’](s|d|m|ll|re|ve)?""", re.IGNORECASE)
 _OPENING = re.compile(r"[(\[{“‘«$£€¿¡]+")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spanbert_jax.tokenizers.backends import Ids, SpecialIds
+from spanbert_jax.tokenizers.base import Ids, SpecialIds
 
 
 class Input(NamedTuple):

@@ -11,7 +11,7 @@ from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params, Weights
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 
 # Any tree of arrays whose first axis runs over rows.
 Batch = Any

@@ -11,7 +11,9 @@ from spanbert_jax.migrations import FORMAT_VERSION, Stored, migrated
 from spanbert_jax.models.weights import Metadata, Origin
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 from spanbert_jax.training.amendments import amendable_keys, amendment
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job, Metrics

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spanbert_jax.data.packing import lay_out, pack
-from spanbert_jax.tokenizers.backends import SpecialIds
+from spanbert_jax.tokenizers.base import SpecialIds
 
 SPECIAL = SpecialIds(*range(5))
 

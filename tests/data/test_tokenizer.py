@@ -17,8 +17,8 @@ from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.ranking.segments import segmented
 from spanbert_jax.tasks.relation.formats import _from_words
-from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 from tests.harness import micro_config
 
 TEXT = "“Zoë's well-known naïveté,” (he said)—北京大学在海淀。 It costs $5.50… 🙂 ok"

@@ -9,8 +9,8 @@ from spanbert_jax import UserError
 from spanbert_jax.hub.export import export
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
-from spanbert_jax.tokenizers.backends import SentencePieceTokenizer
 from spanbert_jax.tokenizers.export import to_tokenizers
+from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 from tests.harness import ROOT, assert_trees_close, run_here
 
 pytestmark = pytest.mark.slow

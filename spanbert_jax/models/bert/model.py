@@ -27,7 +27,7 @@ from spanbert_jax.models.layers import ACTIVATIONS, dense, embedding, layer_norm
 from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 
 _REQUIRED: dict[str, tuple[Any, ...]] = {
     "position_embedding_type": ("absolute",),

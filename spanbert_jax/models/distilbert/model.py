@@ -7,7 +7,7 @@ import jax
 from spanbert_jax.models.bert.model import Bert, Pooler
 from spanbert_jax.models.tensor_names import linear, norm, table
 from spanbert_jax.models.weights import EMBEDDINGS
-from spanbert_jax.tokenizers.backends import Framing, Tokenizer
+from spanbert_jax.tokenizers.base import Framing, Tokenizer
 
 _LAYER = "distilbert.transformer.layer.{}"
 

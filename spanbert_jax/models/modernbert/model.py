@@ -18,7 +18,7 @@ from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Framing, Tokenizer
+from spanbert_jax.tokenizers.base import Framing, Tokenizer
 
 _LAYER = "model.layers.{}"
 _FIRST_NORM = "model.layers.0.attn_norm.weight"

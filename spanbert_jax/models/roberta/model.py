@@ -10,7 +10,7 @@ from spanbert_jax.models.bert.model import Bert, encoder_tensors
 from spanbert_jax.models.roberta import RobertaConfig
 from spanbert_jax.models.tensor_names import linear, norm
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
-from spanbert_jax.tokenizers.backends import Framing, Tokenizer
+from spanbert_jax.tokenizers.base import Framing, Tokenizer
 
 _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 

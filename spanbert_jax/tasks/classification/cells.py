@@ -92,7 +92,8 @@ def label_reader(
         if len(labels) > 1 and config.regression is not False and survey.file.needs_labels:
             raise UserError(
                 f"{location}: several labels, and this task picks one. Keep one, or set "
-                "classification.multi_label=true, or classification.regression=false to take each combination as a class."
+                "classification.multi_label=true, or classification.regression=false to take "
+                "each combination as a class."
             )
         return ", ".join(labels) or None
 

@@ -21,7 +21,7 @@ from spanbert_jax.tasks.finetuning.classifier import Classification, Logits
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import labels_in
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Metrics
 
 _MULTI_LABEL = "multi_label_classification"  # As transformers calls it.

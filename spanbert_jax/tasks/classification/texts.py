@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from spanbert_jax.data import tables
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
@@ -17,7 +16,11 @@ from spanbert_jax.tasks.classification.columns import is_header
 from spanbert_jax.tasks.classification.formats import FORMATS, Texts
 from spanbert_jax.tasks.classification.windows import cut_longer_first, in_windows
 from spanbert_jax.tasks.finetuning.classifier import Classifying, Logits
-from spanbert_jax.tasks.finetuning.examples import match_answers
+from spanbert_jax.tasks.finetuning.examples import (
+    match_answers,
+    read_answer_table,
+    write_answer_table,
+)
 from spanbert_jax.tasks.finetuning.labels import (
     as_number,
     distinct_labels,
@@ -25,7 +28,7 @@ from spanbert_jax.tasks.finetuning.labels import (
     number_in,
     same_label,
 )
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.job import Metrics
 
@@ -120,25 +123,17 @@ class TextClassification(Classifying[Texts]):
     def write_answers(
         self, path: storage.Path, examples: Sequence[Texts], answers: list[str]
     ) -> None:
-        rows = zip((example.id for example in examples), answers, strict=True)
-        tables.write_rows(path, [("index", "prediction"), *rows])
+        write_answer_table(path, examples, answers)
 
     def read_answers(self, path: storage.Path, examples: Sequence[Texts]) -> list[str]:
-        rows = list(tables.read_rows(path))
-        if len(rows[0][1]) != 2:
-            raise UserError(f"{path} must have two columns, index and prediction.")
-        if rows[0][1][0].strip().lower() in ("index", "id", "idx"):
-            del rows[0]
+        rows = read_answer_table(path)
         official = examples[0].benchmark in BENCHMARKS and BENCHMARKS[examples[0].benchmark].labels
-        for line, (_, answer) in rows:
+        for line, _, answer in rows:
             if official and not known_label(answer, official):
                 raise UserError(
                     f"{path}, line {line}: {answer!r} is not a label. Use {', '.join(official)}."
                 )
-        pairs = (
-            (tables.unguarded(key.strip()), tables.unguarded(x.strip())) for _, (key, x) in rows
-        )
-        return match_answers(path, pairs, examples)
+        return match_answers(path, (row[1:] for row in rows), examples)
 
     def _labels_of(self, examples: Sequence[Texts]) -> list[str] | None:
         if self.is_regression(examples[0].benchmark, [x.label or "" for x in examples]):

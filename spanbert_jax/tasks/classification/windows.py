@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spanbert_jax.tokenizers.backends import Ids
+from spanbert_jax.tokenizers.base import Ids
 
 
 def in_windows(texts: list[Ids], room: int) -> list[list[Ids]]:

@@ -10,7 +10,7 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.documents import Clusters, Document
 from spanbert_jax.tasks.coref.formats import conll, corefud, json_lines
-from spanbert_jax.tasks.finetuning.files import RECORDS, Format, format_of
+from spanbert_jax.tasks.finetuning.files import RECORDS, Format, at_most, format_of
 
 FORMATS = {
     "conll": Format("CoNLL", r"(?i)\s*(#[^\n]*\n\s*)*?# ?begin document"),
@@ -36,7 +36,7 @@ def read_documents(paths: Iterable[InputFile]) -> list[Document]:
     documents = []
     seen: collections.Counter[str] = collections.Counter()
     for path in paths:
-        for document in _read(path):
+        for document in at_most(_read(path), path):
             if not document.words:
                 log.warning(f"{document.location}: this document has no words.")
             seen[document.id] += 1

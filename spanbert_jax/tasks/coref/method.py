@@ -14,7 +14,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted
 from spanbert_jax.tasks.coref.documents import Clusters, Document, Span
 from spanbert_jax.tasks.finetuning.base import TrainingSet
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.inference import Inference
 from spanbert_jax.training.job import Batch, Measures
 from spanbert_jax.training.step import Trainer

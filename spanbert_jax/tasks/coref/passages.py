@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import refuse_table
 from spanbert_jax.tasks.coref.documents import Document, Span, as_document
 from spanbert_jax.tasks.coref.pieces import spelled
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
@@ -22,6 +23,7 @@ class Passage(NamedTuple):
 
 def passages_of(texts: Any, speakers: Any) -> tuple[list[Passage], bool]:
     """Also says whether `texts` is a single one."""
+    refuse_table(texts)
     if isinstance(texts, Iterable) and not (
         isinstance(texts, str | bytes | Mapping) or _is_doc(texts)
     ):

@@ -4,12 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Self
 
+from spanbert_jax.data import tables
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks import page
 from spanbert_jax.tasks.coref.documents import Clusters, Mention, Span
 from spanbert_jax.tasks.coref.passages import Passage
 from spanbert_jax.tasks.coref.replacing import name_of, replace_mentions
-from spanbert_jax.tasks.plain_text import write_records
+from spanbert_jax.tasks.plain_text import write_predictions
+
+_COLUMNS = ("source", "cluster", "start", "end", "mention", "confidence")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +63,18 @@ class Resolution:
 
 def write_resolutions(resolved: dict[str, Resolution], output: storage.Path, replace: bool) -> None:
     """Takes them by their texts' locations."""
+    if tables.is_table(output):
+        rows = [
+            (name, str(number), str(x.start), str(x.end), x.text, str(x.confidence))
+            for name, resolution in resolved.items()
+            for number, cluster in enumerate(resolution.clusters, 1)
+            for x in cluster
+        ]
+        tables.write_rows(output, [_COLUMNS, *rows])
+        log.info(f"Wrote {counted(len(rows), 'mention')} to {output}")
+        return
     records = [
         {"source": name, **dataclasses.asdict(x), **({"replaced": x.replaced()} if replace else {})}
         for name, x in resolved.items()
     ]
-    write_records(output, records, len(records))
+    write_predictions(output, records, len(records))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from flax import nnx
 from jax.sharding import Mesh
 
-from spanbert_jax.data import records
+from spanbert_jax.data import records, tables
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
@@ -30,7 +30,7 @@ from spanbert_jax.tasks.finetuning.files import DataFile, has_distinctive_format
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison, in_context
 from spanbert_jax.tasks.page import checked_page, write_page
 from spanbert_jax.tasks.plain_text import files_of, read_plain_texts
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.inference import Forward, Inference
 from spanbert_jax.training.job import Batch, Measures, Metrics
 from spanbert_jax.training.step import Trainer
@@ -57,23 +57,14 @@ class Coreference(Finetuning[Document]):
         self.method.check_start()
 
     def resolve(self, texts: Any, speakers: Any = None) -> Any:
-        """Finds the mentions that refer to the same thing, in a text of any length.
-
-        Args:
-          texts: A text or a list of texts. A text is a string, a list of sentences that are lists
-            of words, or a spaCy `Doc`.
-          speakers: For each sentence, a name or one for each word. For a list of texts, a list
-            of those.
-
-        Returns:
-          A `Resolution` for a text, and a list of them for a list.
-        """
         passages, is_single = passages_of(texts, speakers)
         resolutions = self._resolutions(passages)
         return resolutions[0] if is_single else resolutions
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         page = checked_page(flags, source, output)
+        if "replace" in flags and tables.is_table(output):
+            raise UserError("--replace does not fit a table of mentions. Name a .jsonl file.")
         if self._is_plain(source):
             texts = dict(read_plain_texts(source, self.config.data, by_line=False))
             resolved = dict(zip(texts, self.resolve(list(texts.values())), strict=True))
@@ -84,9 +75,12 @@ class Coreference(Finetuning[Document]):
             documents = self.read_one(source, "--input", labelled=False)
             self.check_writable(documents)
             found = self._resolutions(list(map(from_document, documents)))
-            self.write_answers(output, documents, [x.word_clusters() for x in found])
-            log.info(f"Wrote {counted(len(documents), 'prediction')} to {output}")
             resolved = {document.id: x for document, x in zip(documents, found, strict=True)}
+            if tables.is_table(output):
+                write_resolutions(resolved, output, replace=False)
+            else:
+                self.write_answers(output, documents, [x.word_clusters() for x in found])
+                log.info(f"Wrote {counted(len(documents), 'prediction')} to {output}")
         if page:
             write_page(page, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})
 

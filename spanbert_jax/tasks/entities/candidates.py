@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
@@ -11,7 +11,7 @@ from jaxtyping import Int
 from spanbert_jax.data.windows import Window, windows_over
 from spanbert_jax.tasks.entities.documents import Document, Edges, Span
 from spanbert_jax.tasks.finetuning.labels import known_label
-from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.base import Ids, Tokenizer
 from spanbert_jax.tokenizers.sentences import find_words
 from spanbert_jax.tokenizers.spacing import pieces_of_words
 
@@ -26,6 +26,15 @@ class Pieces(NamedTuple):
     starts: Ids  # In characters, for the first piece of a word. -1 for the others.
     ends: Ids  # Likewise, for the last.
     cuts: list[int]  # The edges of the parts that are encoded apart.
+
+    @classmethod
+    def of_words(cls, words: Sequence[list[int]], edges: Sequence[Edges], cuts: list[int]) -> Self:
+        """Takes each word's pieces and characters, and the words at which a new part begins."""
+        bounds = np.cumsum([0, *map(len, words)])
+        starts, ends = np.full((2, bounds[-1]), -1, np.int32)
+        starts[bounds[:-1]], ends[bounds[1:] - 1] = np.array(edges, np.int32).reshape(-1, 2).T
+        ids = np.fromiter(itertools.chain.from_iterable(words), np.int32)
+        return cls(ids, starts, ends, bounds[[*cuts, -1]].tolist())
 
     def windows(self, room: int, reach: int) -> Iterator[Window]:
         for start, stop in itertools.pairwise(self.cuts):
@@ -56,18 +65,14 @@ def pieces_of(
         firsts += [len(words) + cut for cut in cuts]
         words += [text[start:end] for start, end in edges]
         spaces += [text[start - 1 : start].isspace() for start, _ in edges]
-        parsed.append((np.array(edges, np.int32).reshape(-1, 2), cuts))
+        parsed.append((edges, cuts))
     for first in firsts:
         spaces[first] = False
-    encoded, results = iter(pieces_of_words(words, spaces, tokenizer, firsts)), []
-    for offsets, cuts in parsed:
-        own = list(itertools.islice(encoded, len(offsets)))
-        bounds = np.cumsum([0, *map(len, own)])
-        starts, ends = np.full((2, bounds[-1]), -1, np.int32)
-        starts[bounds[:-1]], ends[bounds[1:] - 1] = offsets.T
-        ids = np.fromiter(itertools.chain.from_iterable(own), np.int32)
-        results.append(Pieces(ids, starts, ends, bounds[[*cuts, -1]].tolist()))
-    return results
+    encoded = iter(pieces_of_words(words, spaces, tokenizer, firsts))
+    return [
+        Pieces.of_words(list(itertools.islice(encoded, len(edges))), edges, cuts)
+        for edges, cuts in parsed
+    ]
 
 
 def _words_of(text: str) -> tuple[list[Edges], list[int]]:

@@ -8,14 +8,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.data import records
+from spanbert_jax.data import records, tables
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
+from spanbert_jax.tasks import outputs
 from spanbert_jax.tasks.entities.documents import Document, Found, without_edge_spaces
-from spanbert_jax.tasks.entities.formats import brat, conll, json_records
-from spanbert_jax.tasks.finetuning.files import RECORDS, Format
+from spanbert_jax.tasks.entities.formats import brat, conll, json_records, table
+from spanbert_jax.tasks.finetuning.files import RECORDS, Format, at_most
 
 FORMATS = {
     "brat": Format("brat standoff", r"T\d+\t\S+ \d+ \d+"),
@@ -73,32 +74,66 @@ def read_documents(
         found, prefix = format_of(file), f"{name}:" * (len(files) > 1)
         documents += [
             dataclasses.replace(x, id=prefix + x.id, path=str(file), format=found)
-            for x in _read(file, found, config, needs_labels)
+            for x in at_most(_read(file, found, config, needs_labels), file)
         ]
     return _tidied(documents)
+
+
+def check_output(output: storage.Path, documents: Sequence[Document]) -> None:
+    """Refuses an output that would cost the user a file, before the model runs."""
+    if _needs_folder(output, documents):
+        outputs.replaceable_files(output)
+    elif output.is_dir():
+        raise UserError(f"--output={output} is a folder, but there is one input. Name a file.")
+    elif documents[0].format == "brat" and not _is_table(output, documents):
+        if output.suffix.lower() != ".ann":
+            raise UserError(f"--output={output}: name a .ann file for brat, or a .csv file.")
+        beside = brat.partner(output, ".txt")
+        lines = documents[0].text.splitlines()
+        if beside.exists() and text_files.read_text(beside).splitlines() != lines:
+            raise UserError(f"{beside} holds another text. Move it, or change --output.")
 
 
 def write_documents(
     output: storage.Path, documents: Sequence[Document], answers: list[Found]
 ) -> None:
     """Several files become a folder of files with the same names."""
+    if _is_table(output, documents):
+        table.write(output, documents, answers)
+        return
     pairs = itertools.groupby(zip(documents, answers, strict=True), lambda pair: pair[0].path)
     by_file = {path: list(zip(*own, strict=True)) for path, own in pairs}
+    is_folder, contents = _needs_folder(output, documents), {}
     for name, (own, found) in zip(_relative_names(by_file), by_file.values(), strict=True):
         first, name = own[0], re.sub(r"(?i)\.(gz|bz2|xz|zstd?)$", "", name)
         is_converted = first.format in (*records.COLUMNAR, *records.TABLES, "text")
-        path = output / (name + ".jsonl" * is_converted) if len(by_file) > 1 else output
+        name = name + ".jsonl" * is_converted if is_folder else output.name
         if first.format == "conll":
-            content = conll.written(own, found)
+            contents[name] = conll.written(own, found)
         elif first.format == "brat":
-            content = brat.written(first.text, found[0])
-            if not (beside := brat.partner(path, ".txt")).exists():
-                storage.write_bytes(beside, first.text.encode())
-            elif text_files.read_text(beside).splitlines() != first.text.splitlines():
-                raise UserError(f"{beside} holds another text. Move it, or change --output.")
+            contents[os.path.splitext(name)[0] + ".txt"] = first.text
+            contents[name] = brat.written(first.text, found[0])
         else:
-            content = json_records.written(own, found, as_array=first.format == "json")
-        storage.write_bytes(path, content.encode())
+            contents[name] = json_records.written(own, found, as_array=first.format == "json")
+    if is_folder:
+        outputs.write_folder(output, {name: text.encode() for name, text in contents.items()})
+        return
+    for name, text in contents.items():
+        if name == output.name or not (output.parent / name).exists():
+            storage.write_bytes(output.parent / name, text.encode())
+
+
+def _is_table(output: storage.Path, documents: Sequence[Document]) -> bool:
+    """One file of tagged columns keeps its layout, if that is what the name says already."""
+    first = documents[0]
+    if first.format == "conll" and first.path == documents[-1].path:
+        separators = ",;|" if output.suffix.lower() == ".csv" else "\t"
+        return tables.is_table(output) and first.source.layout.separator[0] not in separators
+    return tables.is_table(output)
+
+
+def _needs_folder(output: storage.Path, documents: Sequence[Document]) -> bool:
+    return documents[0].path != documents[-1].path and not tables.is_table(output)
 
 
 def matching_spans(

@@ -28,6 +28,7 @@ from spanbert_jax.tasks.entities.candidates import (
 )
 from spanbert_jax.tasks.entities.decoding import Prediction, compatible, likely
 from spanbert_jax.tasks.entities.documents import Document, Found, Span, has_nesting
+from spanbert_jax.tasks.entities.formats import table
 from spanbert_jax.tasks.entities.metrics import comparisons, entity_metrics
 from spanbert_jax.tasks.entities.model import LogChances, SpanClassifier
 from spanbert_jax.tasks.entities.results import Entities
@@ -35,9 +36,10 @@ from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import distinct_labels
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
+from spanbert_jax.tasks.outputs import UNFINISHED
 from spanbert_jax.tasks.page import checked_page, write_page
 from spanbert_jax.tasks.plain_text import in_parts
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.sentences import find_words
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward
@@ -55,6 +57,7 @@ class EntityRecognition(Packed[Document]):
     whether it is `nested` and whether it came `by_sentence`. A published tagger has only `tags`."""
 
     formats, methods, skips_unlabelled = files.FORMATS, ("tag",), True
+    writes_folders = True
     transformers_head, output_module = "TokenClassification", "tagger"
     rows_named_by: ClassVar = {"entities.output": "labels", "tagger": "tags"}
 
@@ -68,14 +71,6 @@ class EntityRecognition(Packed[Document]):
         return {"id2label": tags, "label2id": {tag: index for index, tag in tags.items()}}
 
     def tag(self, texts: Text) -> Any:
-        """Finds the entities in a text of any length.
-
-        Args:
-          texts: A string or a list.
-
-        Returns:
-          A list of `Entity` for a string, and a list of those for a list.
-        """
         items = listed(texts)
         documents = [Document(id="", location=f"Text {n}", text=x) for n, x in enumerate(items)]
         found = in_parts(self.answers_for, documents, len(documents))
@@ -84,6 +79,7 @@ class EntityRecognition(Packed[Document]):
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         page = checked_page(flags, source, output)
         documents = self.read_one(source, "--input", labelled=False)
+        files.check_output(output, documents)
         answers = list(in_parts(self.answers_for, documents, len(documents)))
         self.write_answers(output, documents, answers)
         log.info(f"Wrote the entities of {counted(len(documents), 'text')} to {output}")
@@ -214,6 +210,10 @@ class EntityRecognition(Packed[Document]):
         files.write_documents(path, examples, answers)
 
     def read_answers(self, path: storage.Path, examples: Sequence[Document]) -> list[Found]:
+        if table.is_one(path):
+            return table.read(path, examples)
+        if (path / UNFINISHED).exists():
+            raise UserError(f"{path} is unfinished. Run `spanbert predict` again.")
         (file,) = self.find([str(path)], "--predictions")
         # What the user says of the gold need not hold for predictions, which we write as UTF-8.
         paths = [InputFile(each.path) for each in file.paths]

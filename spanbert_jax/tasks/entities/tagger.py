@@ -12,11 +12,11 @@ from spanbert_jax.models.architecture import Architecture, EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
-from spanbert_jax.tasks.entities.candidates import Pieces, pieces_of
+from spanbert_jax.tasks.entities.candidates import Pieces
 from spanbert_jax.tasks.entities.decoding import Prediction
 from spanbert_jax.tasks.entities.documents import Document, Span, in_layers
 from spanbert_jax.tasks.entities.tags import TAG, chunks_of, tags_for
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.words import CONTINUATION_MARK
 
 
@@ -44,7 +44,7 @@ class TokenClassifier(EncoderModel):
 def own_pieces(document: Document, tokenizer: Tokenizer) -> Pieces:
     """Running text gets the tokenizer's own words, as it does in transformers' pipeline."""
     if document.words is not None:
-        return pieces_of([document], tokenizer, by_sentence=False)[0]
+        return _pieces_of_given_words(document, tokenizer)
     ((ids, offsets),) = tokenizer.encode_with_offsets([document.text])
     if tokenizer.style == "wordpiece":
         opens = np.array([not tokenizer.pieces[x].startswith(CONTINUATION_MARK) for x in ids], bool)
@@ -53,6 +53,14 @@ def own_pieces(document: Document, tokenizer: Tokenizer) -> Pieces:
     opens[:1] = True
     starts, ends = np.where([opens, np.roll(opens, -1)], offsets.T, -1)
     return Pieces(ids, starts, ends, [0, len(ids)])
+
+
+def _pieces_of_given_words(document: Document, tokenizer: Tokenizer) -> Pieces:
+    """Each word is encoded by itself, as with transformers' `is_split_into_words`."""
+    edges = document.words or ()
+    encoded = tokenizer.encode([document.text[start:end] for start, end in edges])
+    words = [ids.tolist() or [tokenizer.special.unknown] for ids in encoded]
+    return Pieces.of_words(words, edges, [0] if edges else [])
 
 
 def tagged(

@@ -34,7 +34,7 @@ from spanbert_jax.tasks.finetuning.files import DataFile, Format, find_files, ha
 from spanbert_jax.tasks.finetuning.objective import FinetuningObjective
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison, write_comparisons
 from spanbert_jax.tasks.plain_text import in_parts
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.inference import Forward, Inference
 from spanbert_jax.training.job import Batch, Job, Measures, Metrics

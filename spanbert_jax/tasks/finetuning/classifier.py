@@ -32,8 +32,8 @@ from spanbert_jax.tasks.finetuning.files import has_distinctive_format
 from spanbert_jax.tasks.finetuning.labels import as_number, known_label, number_in
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
-from spanbert_jax.tasks.plain_text import files_of, in_parts, read_plain_texts, write_records
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tasks.plain_text import files_of, in_parts, read_plain_texts, write_predictions
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward, PackedInference
 from spanbert_jax.training.job import Metrics
@@ -225,15 +225,6 @@ class Classifying(Packed[L]):
         return [self.from_text((text,), location) for location, text in texts]
 
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
-        """Gives the label or the score of a text, or of a pair of texts.
-
-        Args:
-          texts: A string or a list. Entities are marked as in `<e1>Ann</e1> runs <e2>Acme</e2>`.
-          pairs: The second text of each pair, or one for all.
-
-        Returns:
-          A `Classification` for a string, and a list of them for a list.
-        """
         examples = [self.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
         return shaped_like(texts, self.results_for(examples), pairs)
 
@@ -249,7 +240,7 @@ class Classifying(Packed[L]):
             results = self.results_for([self.from_text((x,), location) for location, x in part])
             return ({"text": x, **vars(y)} for (_, x), y in zip(part, results, strict=True))
 
-        write_records(output, in_parts(classified, texts(), count), count)
+        write_predictions(output, in_parts(classified, texts(), count), count)
 
     def exported_config(self) -> dict[str, Any]:
         labels = self.metadata["labels"] or ["score"]

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from spanbert_jax.data import tables
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
@@ -96,3 +97,21 @@ def warn_of_overlap(train: Sequence[Example], valid: Sequence[Example]) -> None:
 def digest_of(examples: Sequence[Example]) -> str:
     described = json.dumps([[example.content, example.gold] for example in examples])
     return hashlib.sha256(described.encode()).hexdigest()
+
+
+def write_answer_table(path: storage.Path, examples: Sequence[Example], answers: list[str]) -> None:
+    rows = zip((example.id for example in examples), answers, strict=True)
+    tables.write_rows(path, [("index", "prediction"), *rows])  # As GLUE's server wants it.
+
+
+def read_answer_table(path: storage.Path) -> list[tuple[int, str, str]]:
+    """Each row's line, id and answer."""
+    rows = list(tables.read_rows(path))
+    if len(rows[0][1]) != 2:
+        raise UserError(f"{path} must have two columns, index and prediction.")
+    if rows[0][1][0].strip().lower() in ("index", "id", "idx"):
+        del rows[0]
+    return [
+        (line, tables.unguarded(key.strip()), tables.unguarded(answer.strip()))
+        for line, (key, answer) in rows
+    ]

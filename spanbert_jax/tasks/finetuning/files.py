@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data import records, tfds
@@ -12,6 +12,8 @@ from spanbert_jax.data.splits import of_one_split
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
+
+Item = TypeVar("Item")
 
 MOST_EXAMPLES = 5_000_000  # In one file.
 
@@ -107,10 +109,10 @@ def has_distinctive_format(file: InputFile, formats: Mapping[str, Format]) -> Fo
 
 def examples_in(file: InputFile, container: str) -> Iterator[records.Record]:
     """A task holds all its examples, so there is a limit to them."""
-    return at_most(records.read_records(file, container), file)
+    return at_most(records.read_records(file, container, held=MOST_EXAMPLES), file)
 
 
-def at_most(found: Iterator[records.Record], file: InputFile) -> Iterator[records.Record]:
+def at_most(found: Iterator[Item], file: InputFile) -> Iterator[Item]:
     yield from itertools.islice(found, MOST_EXAMPLES)
     if next(found, None):
         raise UserError(f"{file} has more than the limit of {MOST_EXAMPLES:,} examples. Split it.")

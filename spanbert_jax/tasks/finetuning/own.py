@@ -14,7 +14,7 @@ from jaxtyping import Int32
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config, ModelConfig
-from spanbert_jax.data import records
+from spanbert_jax.data import records, tables
 from spanbert_jax.data.json_files import field, read_json_lines
 from spanbert_jax.models.architecture import EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys
@@ -28,8 +28,8 @@ from spanbert_jax.tasks.finetuning.examples import Example, match_answers
 from spanbert_jax.tasks.finetuning.files import DataFile, examples_in
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
-from spanbert_jax.tasks.plain_text import write_json_lines
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tasks.outputs import write_records
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward
 from spanbert_jax.training.job import Mean, Metrics
@@ -248,9 +248,11 @@ class OwnTask(Packed[OwnExample]):
         self, path: storage.Path, examples: Sequence[OwnExample], answers: list[Any]
     ) -> None:
         pairs = zip(examples, answers, strict=True)
-        write_json_lines(path, ({"id": x.id, "text": x.group, "prediction": y} for x, y in pairs))
+        write_records(path, ({"id": x.id, "text": x.group, "prediction": y} for x, y in pairs))
 
     def read_answers(self, path: storage.Path, examples: Sequence[OwnExample]) -> list[Any]:
+        if tables.is_table(path):
+            raise UserError(f"{path}: a table loses the types of predictions. Score a .jsonl file.")
         pairs = [
             [field(record, name, object, f"{path}, line {line}") for name in ("id", "prediction")]
             for line, record in read_json_lines(path)
@@ -258,15 +260,6 @@ class OwnTask(Packed[OwnExample]):
         return match_answers(path, [(str(key), answer) for key, answer in pairs], examples)
 
     def predict(self, texts: Text, pairs: Text | None = None) -> Any:
-        """Gives what the task's `decode` returns.
-
-        Args:
-          texts: A string or a list.
-          pairs: The second text of each pair, or one for all.
-
-        Returns:
-          One prediction for a string, and a list of them for a list.
-        """
         fields = [dict(zip(("text", "text_pair"), x, strict=False)) for x in paired(texts, pairs)]
         examples = [
             OwnExample(id=str(n), location=f"Text {n}", fields=x) for n, x in enumerate(fields)

@@ -16,7 +16,7 @@ from spanbert_jax.data.sequences import arrange, fill_rows
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
 from spanbert_jax.tasks.finetuning.examples import E
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import PackedInference
 from spanbert_jax.training.job import Batch, Mean, Measures

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.plain_text import write_records
+from spanbert_jax.tasks.outputs import write_records
 
 _CONTEXT = 80  # Characters to each side of a span.
 

@@ -22,7 +22,7 @@ from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.pretrain.pairs import PairRows, has_several_documents
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.job import Batch
 from spanbert_jax.training.mesh import row_sharding

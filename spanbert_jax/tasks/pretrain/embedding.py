@@ -11,8 +11,9 @@ from spanbert_jax.data.windows import stitched, windows_over
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import refuse_table
 from spanbert_jax.tasks.pretrain.pooling import POOLINGS, Vectors, normalized, recipe_of
-from spanbert_jax.tokenizers.backends import HuggingFaceTokenizer
+from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.training.inference import Forward
 
 Span = tuple[int, int]
@@ -98,6 +99,7 @@ def _checked_spans(texts: Sequence[str], spans: Any) -> list[list[Span]]:
         start, end = (span.start, span.end) if hasattr(span, "start") else span
         return operator.index(start), operator.index(end)
 
+    refuse_table(spans)
     try:
         checked = [list(map(edges, own)) for own, _ in zip(spans, texts, strict=True)]
     except (TypeError, ValueError):

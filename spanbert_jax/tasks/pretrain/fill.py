@@ -16,7 +16,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.heads import SpanBoundaryHead
 from spanbert_jax.models.weights import AbstractModel, Params, Pretrained, nested
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input, Template
 from spanbert_jax.training.inference import Forward
 

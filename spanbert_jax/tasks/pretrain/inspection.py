@@ -15,7 +15,7 @@ from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tasks.pretrain.corpus import Corpus, open_corpus
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.words import Style, join_pieces
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer

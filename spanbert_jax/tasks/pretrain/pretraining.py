@@ -20,14 +20,14 @@ from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like
-from spanbert_jax.tasks.plain_text import in_parts, read_plain_texts, write_records
+from spanbert_jax.tasks.plain_text import in_parts, read_plain_texts, write_predictions
 from spanbert_jax.tasks.pretrain.corpus import open_corpus
 from spanbert_jax.tasks.pretrain.embedding import Embedder
 from spanbert_jax.tasks.pretrain.evaluation import evaluate_on_corpus, measure_rows
 from spanbert_jax.tasks.pretrain.fill import Filler, pretraining_heads
 from spanbert_jax.tasks.pretrain.inspection import shown_rows
 from spanbert_jax.tasks.pretrain.objective import PretrainingModel, SpanObjective
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Batch, Job, Metrics
 from spanbert_jax.training.memory import check_fits
 from spanbert_jax.training.mesh import check_batch_divides
@@ -126,32 +126,9 @@ class Pretraining(BaseTask):
         return evaluate_on_corpus(self.model, data)
 
     def fill(self, texts: Text, *, top_k: int = 5) -> Any:
-        """Gives each head's candidates for each run of [MASK], which stands for that many pieces.
-
-        Args:
-          texts: A string or a list.
-          top_k: The number of candidates.
-
-        Returns:
-          A list of `Blank` for a string, and a list of those for a list.
-        """
         return shaped_like(texts, self._filler(listed(texts), top_k))
 
     def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
-        """Gives a vector for a text of any length, or for each of its spans in their context.
-
-        Args:
-          texts: A string or a list.
-          spans: A list of `[start, end)` in characters, or of entities or mentions. For a list of
-            texts, a list of those.
-          pooling: "mean" or "max" of the pieces' vectors. For a text also "cls", and for a span
-            "boundaries", which joins its first and its last. The default is the mean, or for a
-            text what a sentence-transformers model says.
-
-        Returns:
-          For a string a vector, or with spans an array of them. For a list, an array with a row
-          for each text, or with spans a list of arrays.
-        """
         embedder = Embedder(self.model, self.encode_inputs)
         if spans is None:
             return shaped_like(texts, embedder.of_texts(listed(texts), pooling))
@@ -175,7 +152,7 @@ class Pretraining(BaseTask):
                 except UserError as error:
                     raise UserError(f"{location}: {error}") from error
 
-        write_records(output, in_parts(filled, texts(), count), count)
+        write_predictions(output, in_parts(filled, texts(), count), count)
 
     @classmethod
     def imported_keys(cls, weights: Weights) -> Settings:

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from spanbert_jax.data import tables
 from spanbert_jax.data.json_files import read_json
 from spanbert_jax.models.architecture import Architecture, EncoderModel
 from spanbert_jax.models.dropout import DropoutKeys
@@ -21,15 +22,20 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, paired, shaped_like
-from spanbert_jax.tasks.finetuning.examples import match_answers, some_of
+from spanbert_jax.tasks.finetuning.examples import (
+    match_answers,
+    read_answer_table,
+    some_of,
+    write_answer_table,
+)
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.side_by_side import Comparison
-from spanbert_jax.tasks.plain_text import in_parts, write_records
+from spanbert_jax.tasks.plain_text import in_parts, write_predictions
 from spanbert_jax.tasks.qa.decoding import Guess, best_threshold, guess, match_scores
 from spanbert_jax.tasks.qa.formats import FORMATS, Question, read_questions
 from spanbert_jax.tasks.qa.windows import answer_span, make_windows
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import Forward
 from spanbert_jax.training.job import Metrics
@@ -61,16 +67,6 @@ class QuestionAnswering(Packed[Question]):
         return {"null_threshold": 0.0}
 
     def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
-        """Finds each answer in a passage of any length.
-
-        Args:
-          questions: A string or a list.
-          contexts: The passage of each question, or one for all.
-          top_k: Give a list of up to so many answers, best first, in place of each answer.
-
-        Returns:
-          An `Answer` for a string, and a list of them for a list.
-        """
         examples = [
             Question(id=str(n), location=f"Question {n}", question=question, context=context)
             for n, (question, context) in enumerate(paired(questions, contexts))
@@ -92,7 +88,7 @@ class QuestionAnswering(Packed[Question]):
                 yield {"id": example.id, "question": example.question, "answers": list(answers)}
 
         examples = self.read_one(source, "--input", labelled=False)
-        write_records(output, in_parts(ranked, examples, len(examples)), len(examples))
+        write_predictions(output, in_parts(ranked, examples, len(examples)), len(examples))
 
     def parse(self, file: DataFile) -> Iterable[Question]:
         return read_questions(file)
@@ -196,10 +192,15 @@ class QuestionAnswering(Packed[Question]):
     def write_answers(
         self, path: storage.Path, examples: Sequence[Question], answers: list[str]
     ) -> None:
+        if tables.is_table(path):
+            write_answer_table(path, examples, answers)
+            return
         by_id = {example.id: answer for example, answer in zip(examples, answers, strict=True)}
         storage.write_bytes(path, (json.dumps(by_id, indent=1) + "\n").encode())
 
     def read_answers(self, path: storage.Path, examples: Sequence[Question]) -> list[str]:
+        if tables.is_table(path):
+            return match_answers(path, (row[1:] for row in read_answer_table(path)), examples)
         by_id = read_json(path)
         if not isinstance(by_id, dict) or not all(isinstance(x, str) for x in by_id.values()):
             raise UserError(

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import re
 import string
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -87,12 +88,18 @@ def _best_spans(
 
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# The scripts without spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese characters.
+_UNSPACED = re.compile(
+    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    r"\U00020000-\U0003ffff]"
+)
 
 
 def match_scores(answer: str, gold: Sequence[str]) -> tuple[float, float]:
     """Exact match and F1, from 0 to 1, each against the gold answer that suits it best."""
-    given = _words(answer)
-    wanted = [words for text in gold if (words := _words(text))] or [[]]
+    split = _characters if _UNSPACED.search("".join(gold)) else _words
+    given = split(answer)
+    wanted = [words for text in gold if (words := split(text))] or [[]]
     return float(given in wanted), max(_overlap(given, words) for words in wanted)
 
 
@@ -110,6 +117,12 @@ def best_threshold(null_scores: Sequence[float], gains: Sequence[float]) -> floa
 
 def _words(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _characters(text: str) -> list[str]:
+    """As MLQA scores Chinese: without punctuation, and each character counts as a word."""
+    plain = "".join(x for x in text.lower() if not unicodedata.category(x).startswith("P"))
+    return _UNSPACED.sub(r" \g<0> ", plain.translate(_NO_PUNCTUATION)).split()
 
 
 def _overlap(given: list[str], wanted: list[str]) -> float:

@@ -10,7 +10,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.qa.formats import Question
-from spanbert_jax.tokenizers.backends import Tokenized, Tokenizer
+from spanbert_jax.tokenizers.base import Tokenized, Tokenizer
 from spanbert_jax.tokenizers.template import Input, Template
 
 _PASSAGES_PER_CALL = 256

@@ -2,16 +2,22 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from spanbert_jax.data import tables
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.finetuning.classifier import Classifying
-from spanbert_jax.tasks.finetuning.examples import match_answers
+from spanbert_jax.tasks.finetuning.examples import (
+    match_answers,
+    read_answer_table,
+    write_answer_table,
+)
 from spanbert_jax.tasks.finetuning.files import DataFile
 from spanbert_jax.tasks.finetuning.labels import known_label, marks_of_no_label
 from spanbert_jax.tasks.relation.benchmarks import (
@@ -27,7 +33,7 @@ from spanbert_jax.tasks.relation.formats import (
     from_marked,
     read_statements,
 )
-from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.base import Ids, Tokenizer
 from spanbert_jax.tokenizers.spacing import spaces_before
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.job import Metrics
@@ -141,6 +147,9 @@ class RelationExtraction(Classifying[Statement]):
         self, path: storage.Path, examples: Sequence[Statement], answers: list[str]
     ) -> None:
         """SemEval's scorer reads an id and a label on each line, and TACRED's just a label."""
+        if tables.is_table(path):
+            write_answer_table(path, examples, answers)
+            return
         lines = (
             f"{example.id}\t{answer}\n" if example.benchmark == "semeval" else f"{answer}\n"
             for example, answer in zip(examples, answers, strict=True)
@@ -148,6 +157,8 @@ class RelationExtraction(Classifying[Statement]):
         storage.write_bytes(path, "".join(lines).encode())
 
     def read_answers(self, path: storage.Path, examples: Sequence[Statement]) -> list[str]:
+        if re.match(r"index[,\t]prediction\s", text_files.read_beginning(path)):
+            return match_answers(path, (row[1:] for row in read_answer_table(path)), examples)
         lines = [
             (number, line.strip()) for number, line in text_files.read_lines(path) if line.strip()
         ]

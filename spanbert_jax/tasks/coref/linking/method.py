@@ -26,7 +26,7 @@ from spanbert_jax.tasks.coref.linking.rows import Labelled, Row, labelled, train
 from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors, text_of
 from spanbert_jax.tasks.coref.method import Method
 from spanbert_jax.tasks.finetuning.base import TrainingSet
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import gathered, row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows

@@ -23,7 +23,7 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
 from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
-from spanbert_jax.tokenizers.backends import Ids, Tokenizer
+from spanbert_jax.tokenizers.base import Ids, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 from spanbert_jax.training.hardware import inference_execution
 from spanbert_jax.training.mesh import one_device

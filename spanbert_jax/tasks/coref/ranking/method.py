@@ -30,7 +30,7 @@ from spanbert_jax.tasks.coref.ranking.segments import (
     stack_rows,
 )
 from spanbert_jax.tasks.finetuning.base import TrainingSet
-from spanbert_jax.tokenizers.backends import Tokenizer
+from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows

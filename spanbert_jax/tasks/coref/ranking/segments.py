@@ -14,7 +14,7 @@ from spanbert_jax.models.weights import Metadata
 from spanbert_jax.tasks.coref import CorefConfig
 from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
-from spanbert_jax.tokenizers.backends import Ids, SpecialIds, Tokenizer
+from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 Row = dict[str, np.ndarray]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from spanbert_jax.data import tables
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -182,7 +183,10 @@ def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int
 
 def _cells(line: str, separator: str) -> list[str]:
     if separator in _QUOTING:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator[0]), [])]
+        return [
+            tables.unguarded(cell.strip())
+            for cell in next(csv.reader([line], delimiter=separator[0]), [])
+        ]
     if separator == " ":
         return re.split("[ \t]+", line.strip(" \t"))
     return [cell.strip(" ") for cell in line.split(separator)]
@@ -195,13 +199,13 @@ def _filled(cells: list[str]) -> list[str]:
 
 def _joined(cells: list[str], separator: str) -> str:
     if separator == " ":  # A type may have a space in its name.
-        return " ".join(cell.replace(" ", "_") for cell in cells)
+        return " ".join(re.sub(r"[ \t\r\n]", "_", cell) for cell in cells)
     if separator == "\t":
-        return "\t".join(cells)
+        return "\t".join(re.sub(r"[\t\r\n]", " ", cell) for cell in cells)
     csv.writer(
         line := io.StringIO(),
         delimiter=separator[0],
         lineterminator="",
         quoting=csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL,
-    ).writerow(cells)
+    ).writerow(tables.guarded(re.sub(r"[\r\n]", " ", cell)) for cell in cells)
     return line.getvalue()
