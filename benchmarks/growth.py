@@ -88,7 +88,11 @@ def archive_bomb(megabytes: int, folder: Path) -> Work:
     megabyte = gzip.compress(b"some text,label\n" * 2**16)
     (folder / "a.csv.gz").write_bytes(gzip.compress(b"text,label\n") + megabyte * megabytes)
     return _command(
-        "score", "--task=glue", f"--gold={folder}/a.csv.gz", "--predictions=none", status=2
+        "score",
+        "--task=classification",
+        f"--gold={folder}/a.csv.gz",
+        "--predictions=none",
+        status=2,
     )
 
 

@@ -1,4 +1,4 @@
-"""A stand-in for the hub's data sets, on loopback. It serves a folder of OWNER/NAME/FILES."""
+"""A stand-in for the hub, on loopback. It serves a folder of OWNER/NAME/FILES."""
 
 import contextlib
 import hashlib
@@ -15,15 +15,16 @@ class _Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
         self.server.asked.append(path)
-        repository = re.search("/datasets/([^/]+/[^/]+)", path)[1]
+        repository = re.match("(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+)", path)[1]
         folder = self.server.folder / repository
         files = {
             str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()
         }
-        if not files:
-            status, content = 404, b"{}"
-        elif name := path.partition(f"/resolve/{COMMIT}/")[2]:
-            status, content = 200, files[name]
+        missing = "EntryNotFound" if files else "RepoNotFound"
+        if self.server.is_down or not files:
+            status, content = 503 if self.server.is_down else 404, b"{}"
+        elif found := re.search(r"/resolve/\w+/(.+)", path):
+            status, content = (200, files[found[1]]) if found[1] in files else (404, b"{}")
         elif "/tree/" in path:
             entries = [
                 {"type": "file", "path": x, "size": len(y), "oid": hashlib.sha1(y).hexdigest()}
@@ -34,10 +35,10 @@ class _Hub(http.server.BaseHTTPRequestHandler):
             info = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": x} for x in files]}
             status, content = 200, json.dumps(info).encode()
         self.send_response(status)
-        self.send_header(
-            "X-Error-Code" if status == 404 else "X-Repo-Commit",
-            "RepoNotFound" if status == 404 else COMMIT,
-        )
+        if status == 404:
+            self.send_header("X-Error-Code", missing)
+        if files:
+            self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -50,11 +51,16 @@ class _Hub(http.server.BaseHTTPRequestHandler):
         pass
 
 
+def environment(server, cache):
+    places = {"HF_ENDPOINT": server.endpoint, "HF_HUB_CACHE": str(cache), "HF_HOME": str(cache)}
+    return places | {"HF_HUB_OFFLINE": None, "no_proxy": "127.0.0.1"}
+
+
 @contextlib.contextmanager
 def serving(folder):
     """Yields the server, with its `endpoint` and the paths that it was `asked` for."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
-        server.folder, server.asked = folder, []
+        server.folder, server.asked, server.is_down = folder, [], False
         server.endpoint = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

@@ -4,6 +4,7 @@ import logging
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow
 import pytest
 from flax import nnx
 
@@ -15,7 +16,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import AbstractModel
 from spanbert_jax.tasks.pretrain.fill import _most_likely
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
-from tests.harness import printed, refusal
+from tests.harness import printed, refusal, run_apart
 
 TEXT = " Zoë's  class\n在北京 🙂 ends."
 
@@ -112,3 +113,26 @@ def test_many_candidates_are_the_exact_best(tokenizer):
     every = np.add.outer(np.add.outer(*scores[:2, 5:]), scores[2, 5:]).ravel()
     found = [x.probability for x in _most_likely(scores, tokenizer, 500)]
     np.testing.assert_allclose(found, np.exp(np.sort(every)[::-1][:500]))
+
+
+def test_a_table_is_not_taken_for_its_column_names(model):
+    table = pyarrow.table({"text": [TEXT]})
+    for method in (model.encode, model.embed, model.fill):
+        with pytest.raises(UserError, match="whole table"):
+            method(table)
+
+
+WORKERS = """
+import multiprocessing, sys, spanbert_jax
+model = spanbert_jax.load(sys.argv[1])
+expected = model.embed("the name")
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    assert (pool.apply(model.embed, ["the name"]) == expected).all()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(model.embed, ["the name"])
+"""
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_takes_a_model_and_a_forked_one_is_told_so(pretrained):
+    assert "get_context('spawn')" in run_apart([pretrained], 1, program=("-c", WORKERS))

@@ -1,5 +1,4 @@
 import inspect
-import json
 import re
 
 import pytest
@@ -84,13 +83,6 @@ def test_a_section_that_a_run_does_not_use_makes_no_difference():
         assert [line.split()[0] for line in found] == expected
 
 
-def test_every_key_of_the_first_release_still_has_its_default():
-    stored = json.loads((ROOT / "tests/stored/v1/run/config.json").read_text())
-    now = load_config("tiny")
-    for section in ("masking", "objective", "qa", "coref", "glue"):
-        assert stored[section].items() <= now[section].to_dict().items()
-
-
 def test_the_reference_lists_exactly_the_keys():
     def is_ours(section):
         return section not in SECTIONS or SECTIONS[section].__module__.startswith("spanbert_jax.")
@@ -111,8 +103,8 @@ def test_every_public_name_exists_and_is_documented():
 def test_public_functions_document_their_arguments(pretrained):
     model = spanbert_jax.load(pretrained)
     public = [getattr(spanbert_jax, name) for name in spanbert_jax.__all__]
-    public += [model.encode, model.fill, spanbert_jax.MaskingVocabulary.from_counts]
-    public += [getattr(TASKS[name], x) for name in TASKS.entries for x in TASKS[name].methods]
+    public += [model.encode, spanbert_jax.MaskingVocabulary.from_counts]
+    public += [getattr(model, x) for name in TASKS.entries for x in TASKS[name].methods]
     public += [x for name, x in vars(spanbert_jax.Task).items() if name[0] != "_"]
     for function in filter(inspect.isroutine, public):
         for name in inspect.signature(function).parameters.keys() - {"self"}:

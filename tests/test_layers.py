@@ -19,6 +19,7 @@ LAYERS = [
     {"training"},
     {"data", "models"},
     {"masking", "tokenizers"},
+    {"migrations"},
     {"config"},
     {"runtime", "__version__"},
 ]
@@ -32,6 +33,8 @@ ALLOWED = {
     "tasks/finetuning/classifier.py": {"classification"},  # transformers' problem types.
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
+    "migrations.py": {"bert", "classification", "coref", "glue", "pretrain", "relation"},
+    "api.py": {"classification", "coref", "entities", "glue", "pretrain", "qa"},  # Their results.
     "sweep/grid.py": {"pretrain"},
 }
 

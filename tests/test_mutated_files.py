@@ -52,9 +52,9 @@ SAMPLES = {
         QUESTION | {"context": "Ann", "answers": {"text": ["Ann"], "answer_start": [0]}}
     ],
     "glue/a.tsv": 'index\tsentence1\tsentence2\tlabel\n0\t"a"\tb\t1\n1\tc\t"d ""e"""\t0\n',
-    "glue/a.csv": "sep=;\ntext;label\na;['x']\nb;1,5\n",
-    "glue/a.jsonl": [{"text": "a", "label": ["x"]}, {"text": "b", "label": -1}],
-    "glue/a.arrow": [{"text": "a", "label": 0}, {"text": "b", "label": 1}],
+    "classification/a.csv": "sep=;\ntext;label\na;['x']\nb;1,5\n",
+    "classification/a.jsonl": [{"text": "a", "label": ["x"]}, {"text": "b", "label": -1}],
+    "classification/a.arrow": [{"text": "a", "label": 0}, {"text": "b", "label": 1}],
     "relation/a.json": [WORDS | ENTITIES],
     "relation/a.jsonl": [WORDS | {"h": {"pos": [0, 1]}, "t": {"pos": [2, 3]}}],
     "relation/a.txt": '1\t"<e1>Ann</e1> runs <e2>Acme</e2>"\nOwns(e1,e2)\nComment:\n',

@@ -68,14 +68,19 @@ def test_the_papers_grid(capsys):
 def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp_path, capsys):
     data, folder = toy_tasks.write_labelled_csv(tmp_path / "a.csv", 99, 0), tmp_path / "sweep"
     finetune = {"data.train": data, "data.max_length": 64, "train.steps": 4, "checkpoint.every": 2}
-    words = ["sweep", "--config=sweeps/grid:glue", f"--workdir={folder}", "--config.seeds=0,1"]
+    words = [
+        "sweep",
+        "--config=sweeps/grid:classification",
+        f"--workdir={folder}",
+        "--config.seeds=0,1",
+    ]
     words += as_flags("grid.train", {"learning_rate": 0.01, "batch_size": 4})
     words += as_flags("variants", {"broken": tmp_path / "gone", "sound": pretrained})
     words += as_flags("finetune", finetune)
 
     assert run_here(*words, "--index=2") == 0
     assert "(1 of 2 runs)" in capsys.readouterr().out
-    (first,) = folder.glob("sound/seed0/glue/*")
+    (first,) = folder.glob("sound/seed0/classification/*")
     whole = losses(first)
     shutil.rmtree(first / "checkpoints/4")
     (first / "results.json").unlink()
@@ -96,7 +101,7 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     assert "Training" not in capsys.readouterr().err
 
     shutil.copytree(folder / "sound", folder / "twin")
-    (path,) = folder.glob("twin/seed1/glue/*/results.json")
+    (path,) = folder.glob("twin/seed1/classification/*/results.json")
     results = json.loads(path.read_text())
     path.write_text(json.dumps(results | {"macro_f1": results["macro_f1"] + 4}))
     words += [f"--config.variants.twin={pretrained}", "--config.control=sound", "--index=3"]

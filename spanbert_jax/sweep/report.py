@@ -23,9 +23,9 @@ def write_report(all_runs: list[Run], control: str | None, folder: storage.Path)
     markdown = _markdown(titles)
     if control:
         markdown += _differences_as_markdown(cells, control)
-        tables.write_rows(folder / "differences.csv", _differences_as_rows(cells, control), ",")
+        tables.write_rows(folder / "differences.csv", _differences_as_rows(cells, control))
     storage.write_bytes(folder / "table.md", markdown.encode())
-    tables.write_rows(folder / "table.csv", _csv_rows(cells), ",")
+    tables.write_rows(folder / "table.csv", _csv_rows(cells))
     storage.write_bytes(folder / "plot.png", _plot(titles))
     return markdown
 

@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import termios
@@ -89,3 +90,29 @@ def test_inspect_as_json_and_in_colour(capsys, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     assert run_here("inspect", *flags(), "--count=1") == 0
     assert capsys.readouterr().out.count("\x1b[0m") == len(examples[0]["spans"])
+
+
+def test_the_cache_is_private_and_is_listed_and_cleared(tmp_path, capsys):
+    assert run_here("prepare", *flags({"cache_dir": tmp_path})) == 0
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o700}
+    (tmp_path / "notes.txt").touch()
+    assert run_here("cache", f"--config.cache_dir={tmp_path}") == 0
+    assert "Prepared corpora" in capsys.readouterr().out
+    assert run_here("cache", f"--config.cache_dir={tmp_path}", "--clear") == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_escape_characters_never_reach_the_terminal(tmp_path, capsys):
+    message = refusal(capsys, "evaluate", f"--model={tmp_path}/\x1b[2J\x9b", "--data=a")
+    assert r"\x1b[2J\x9b" in message
+
+
+def test_an_unfinished_runs_export_says_so(pretrained, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    assert run_here("export", f"--model={run}", f"--output={tmp_path}/whole") == 0
+    (run / "results.json").unlink()
+    shutil.rmtree(run / "checkpoints/12")
+    assert run_here("export", f"--model={run}", f"--output={tmp_path}/half") == 0
+    whole, half = ((tmp_path / name / "README.md").read_text() for name in ("whole", "half"))
+    assert "not finished.** It is from step 8 of a run of 12" in half
+    assert "not finished" not in whole

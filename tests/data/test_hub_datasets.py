@@ -1,7 +1,11 @@
 """hf:// paths, through the real huggingface_hub, against a stand-in for the hub on loopback."""
 
-from tests.harness import run_apart
-from tests.hub_server import serving
+import shutil
+
+import pytest
+
+from tests.harness import ROOT, flags, run_apart
+from tests.hub_server import environment, serving
 
 FILES = {
     "README.md": b"A card.",
@@ -25,7 +29,7 @@ for wrong in ("owner/set/*.parquet", "owner/other/data"):
     except UserError as error:
         print(error)
 files = ["--gold=hf://datasets/owner/set/data/test-0.csv"]
-main(["score", "--task=glue", *files, "--predictions=hf://datasets/owner/set/answers.tsv"])
+main(["score", "--task=classification", *files, "--predictions=hf://datasets/owner/set/answers.tsv"])
 main(["export", "--model=any", "--output=hf://datasets/owner/set/model"])
 """
 
@@ -35,17 +39,26 @@ def test_files_folders_and_globs_are_fetched_and_nothing_else(tmp_path):
     for name, content in FILES.items():
         (tmp_path / "hub/owner/set" / name).write_bytes(content)
     with serving(tmp_path / "hub") as server:
-        environment = {
-            "HF_ENDPOINT": server.endpoint,
-            "HF_HUB_CACHE": str(tmp_path),
-            "HF_HOME": str(tmp_path),
-            "HF_HUB_OFFLINE": None,
-            "no_proxy": "127.0.0.1",
-        }
-        output = run_apart([], 2, program=("-c", PROGRAM), environment=environment)
+        output = run_apart(
+            [], 2, program=("-c", PROGRAM), environment=environment(server, tmp_path)
+        )
     assert "hf://datasets/owner/set/*.parquet matches no file" in output
     assert "Cannot download hf://datasets/owner/other" in output
     assert '"accuracy": 100.0' in output
     assert "only to read from" in output
     assert any("refs/convert/parquet" in path for path in server.asked)
     assert not any(path.endswith("README.md") for path in server.asked)
+
+
+@pytest.mark.slow
+def test_a_corpus_is_prepared_once_for_all_machines_and_an_outage_is_not_final(tmp_path):
+    (tmp_path / "hub/owner/set").mkdir(parents=True)
+    shutil.copy(ROOT / "README.md", tmp_path / "hub/owner/set/text.txt")
+    changes = {"data.train": "hf://datasets/owner/set/text.txt", "cache_dir": tmp_path / "shared"}
+    command = ["prepare", *flags(changes)]
+    with serving(tmp_path / "hub") as server:
+        for machine in ("first", "second"):
+            output = run_apart(command, environment=environment(server, tmp_path / machine))
+            assert ("Tokenising" in output) == (machine == "first")
+        server.is_down = True
+        assert "Cannot download" in run_apart(command, 1, environment=environment(server, tmp_path))

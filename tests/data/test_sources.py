@@ -67,7 +67,7 @@ def test_a_named_break_is_obeyed(tmp_path, choice, documents):
 
 
 @pytest.mark.parametrize(
-    ("folder", "documents"), [("books", 37), ("wikitext-2-raw", 60), ("zh", 220)]
+    ("folder", "documents"), [("books", 34), ("wikitext-2-raw", 60), ("zh", 220)]
 )
 def test_auto_on_real_text(real_data, folder, documents):
     assert len(read(real_data / "text" / folder)) == documents
@@ -185,3 +185,10 @@ def test_what_the_user_says_wins(tmp_path):
 def test_the_content_counts_and_not_the_name(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert read(tmp_path) == ["“Yes,” she said."]
+
+
+def test_a_corpus_never_holds_its_other_splits(tmp_path):
+    for name in ("wiki.train.txt", "wiki.valid.txt", "wiki.test.txt"):
+        (tmp_path / name).write_text(name)
+    assert read(tmp_path) == ["wiki.train.txt"]
+    assert len(read(tmp_path, splits="all")) == 3

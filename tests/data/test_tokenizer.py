@@ -90,7 +90,7 @@ def test_a_foreign_sentencepiece_model_gains_special_tokens(tmp_path):
     assert our_words(loaded, TEXT) == berts_words(TEXT)
 
 
-def test_literal_special_tokens_are_plain_text(tmp_path, tokenizer):
+def test_special_tokens_are_read_but_spelled_out_in_a_corpus(tmp_path, tokenizer):
     (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY))
     backend = tokenizers.Tokenizer.from_buffer(load_tokenizer(tmp_path / "vocab.txt").serialized)
     backend.add_special_tokens(VOCABULARY[:5])
@@ -101,10 +101,16 @@ def test_literal_special_tokens_are_plain_text(tmp_path, tokenizer):
         load_tokenizer(tmp_path / name) for name in ("vocab.txt", "tokenizer.json", "a.model")
     ]
     for each in [tokenizer, *loaded]:
-        (ids,) = each.encode(["cat [MASK]"])
+        assert each.special.mask in each.encode(["cat [MASK]"])[0]
+        (ids,) = each.with_special_tokens("spell").encode(["cat [MASK]"])
         assert not np.isin(ids, [each.special.mask, each.special.cls]).any()
     for each in [tokenizer, *loaded[:2]]:
-        assert our_words(each, "cats [MASK]") == ["cats", "[", "MASK", "]"]
+        assert our_words(each.with_special_tokens("spell"), "cats [MASK]") == [
+            "cats",
+            "[",
+            "MASK",
+            "]",
+        ]
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\n")])
@@ -151,13 +157,13 @@ def test_words_get_the_pieces_of_running_text(kind, request):
     ids = segmented(document, own, config, metadata).ids.tolist()
     assert own.decode(ids) == text
     assert ids == expected or kind == "byte_level"  # Whose pieces may straddle two marks.
-    assert len(segmented(document, own, config, {"genres": []}).ids) != len(ids)
+    assert len(segmented(document, own, config, metadata | {"running_text": False}).ids) != len(ids)
 
     task = new_task(to_config({"task": "relation"}))
     record = {"token": words, "subj_start": 1, "subj_end": 1, "obj_start": 5, "obj_end": 5}
     examples = [_from_words(record, "a", "a", label, False) for label in "ab"]
     marked = task.learn(examples, own)
-    ids = task.encode(examples, marked)[0].ids[1:-1]
+    ids = task.windows(examples, marked)[0].ids[1:-1]
     assert ids[~np.isin(ids, list(task.metadata["placeholders"].values()))].tolist() == expected
 
 

@@ -99,11 +99,16 @@ def test_a_foreign_unigram_model_exports_too(real_data):
 @pytest.mark.parametrize(
     ("sample", "kind", "labels", "task"),
     [
-        ("v1", "ForSequenceClassification", ["no", "yes"], "glue"),
+        ("v1", "ForSequenceClassification", ["no", "yes"], "classification"),
         ("v1", "ForQuestionAnswering", None, "qa"),
-        ("v1_tasks/glue_wordpiece", "ForSequenceClassification", ["a", "b", "c"], "glue"),
-        ("v1_tasks/relation_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
-        ("v1_tasks/qa_wordpiece", "ForSequenceClassification", ["no", "yes"], "glue"),
+        ("v1_tasks/glue_wordpiece", "ForSequenceClassification", ["a", "b", "c"], "classification"),
+        (
+            "v1_tasks/relation_wordpiece",
+            "ForSequenceClassification",
+            ["no", "yes"],
+            "classification",
+        ),
+        ("v1_tasks/qa_wordpiece", "ForSequenceClassification", ["no", "yes"], "classification"),
         ("v1_tasks/coref_wordpiece", "", None, "pretrain"),
         ("v1_tasks/glue_wordpiece", "ForTokenClassification", ["O", "B-X", "I-X"], "entities"),
     ],
@@ -121,7 +126,7 @@ def test_an_export_that_transformers_gave_another_head(sample, kind, labels, tas
     model = read_pretrained(tmp_path)
     assert (model.config.task, model.metadata.get("labels")) == (
         task,
-        labels if task == "glue" else None,
+        labels if task == "classification" else None,
     )
 
 

@@ -183,7 +183,7 @@ def test_from_scratch_to_a_task_and_into_transformers(kind, tmp_path, capsys):
         assert blank.mlm[0].probability == pytest.approx(expected.item(), rel=1e-4)
 
     task, write = {
-        "modernbert": ("glue", toy_tasks.write_labelled_csv),
+        "modernbert": ("classification", toy_tasks.write_labelled_csv),
         "roberta": ("qa", toy_tasks.write_questions),
         "distilbert": ("relation", toy_tasks.write_semeval),
     }[kind]

@@ -139,7 +139,7 @@ def with_another_vocabulary(folder):
         (with_another_vocabulary, "does not match the weights"),
         (lambda f: [path.unlink() for path in f.glob("tokenizer*")], "has no tokenizer"),
         (lambda f: reconfigure(f, model_type="deberta"), "model_type is 'deberta'"),
-        (lambda f: reconfigure(f, hidden_act="relu"), "hidden_act is 'relu'"),
+        (lambda f: reconfigure(f, hidden_act="mish"), "hidden_act is 'mish'"),
         (lambda f: reconfigure(f, num_hidden_layers=3), "weights for 2 layers"),
         (lambda f: rewrite(f, lambda t: {"wte.weight": np.ones(1)}), "not a BERT"),
         (

@@ -69,7 +69,7 @@ def test_outages_lose_no_finished_checkpoint(lasting_bucket):
         run.popen.terminate()
         time.sleep(1)
         bucket.start()
-        saved = run.finish().split("Saved step ")[1].split()[0]
+        saved = run.finish(143).split("Saved step ")[1].split()[0]
 
     # A long one ends the run with a message.
     with Process(command, **options) as run:
@@ -99,16 +99,21 @@ def test_a_dataset_is_not_downloaded_for_a_bucket(bucket):
     assert "Downloading" not in output
 
 
-def test_missing_permission_is_explained():
+@pytest.mark.parametrize(
+    ("code", "status", "text"), [(403, 2, "permission denied"), (503, 1, "unreachable")]
+)
+def test_a_refusal_is_final_and_an_outage_is_not(code, status, text):
     class Forbidding(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_error(403)
+            self.send_error(code)
 
         do_POST = do_GET
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forbidding) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         environment = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{server.server_port}"}
-        output = run_apart(train_command("gs://bucket/run"), status=2, environment=environment)
+        output = run_apart(
+            train_command("gs://bucket/run"), status, environment=environment, program=IMPATIENT
+        )
         server.shutdown()
-    assert "permission denied" in output
+    assert text in output

@@ -69,8 +69,8 @@ def test_sharded_and_preempted_in_a_bucket_then_resumed_on_another_layout(bucket
     with two_hosts([*command, "--config.mesh.fsdp=-1"], bucket.environment) as (leader, follower):
         leader.wait_for("step 3/")
         follower.popen.send_signal(signal.SIGTERM)
-        follower.finish()
-        output = leader.finish()
+        follower.finish(143)
+        output = leader.finish(143)
     saved = bucket.losses("run")[-1][0]
     assert f"Saved step {saved} and stopped" in output
     assert saved < 40

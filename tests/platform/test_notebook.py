@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,11 +10,12 @@ import sys
 import pytest
 
 from tests.harness import ROOT
+from tests.public_data import write_litbank
 
 pytestmark = pytest.mark.slow
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-COLAB = ["numpy==2.1.3", "jax==0.7.2", "ipykernel", "nbclient"]
+COLAB = ["numpy==2.1.3", "jax==0.7.2", "ipython==7.34.0", "tensorflow-cpu==2.21.*", "ipykernel<7"]
 RUNNER = """import nbclient, nbformat
 notebook = nbformat.read("notebook.ipynb", as_version=4)
 nbclient.execute(notebook, timeout=1200)
@@ -22,7 +24,6 @@ nbformat.write(notebook, "notebook.ipynb")"""
 
 def test_the_notebook_installs_and_runs_on_a_cpu(bucket, repository, real_data, tmp_path):
     variables = {
-        "SPANBERT_BUCKET": "gs://bucket",
         "JAX_NUM_CPU_DEVICES": "1",
         "PYTHONPATH": "",
         "XLA_FLAGS": "--xla_backend_optimization_level=0",
@@ -36,14 +37,17 @@ def test_the_notebook_installs_and_runs_on_a_cpu(bucket, repository, real_data, 
         subprocess.run(words, cwd=tmp_path, env=environment, check=True)
 
     run(shutil.which("python3.13") or sys.executable, "-m", "venv", "colab")
-    run("colab/bin/pip", "install", "--quiet", *COLAB)
-    text = (ROOT / "notebooks/colab_tpu.ipynb").read_text().replace("STEPS = 300", "STEPS = 20")
-    text = text.replace("sentence-transformers/all-MiniLM-L6-v2", BERT_TINY)
-    (clone := tmp_path / "litbank/entities/tsv").mkdir(parents=True)
-    for path in sorted(real_data.glob("entities/litbank/train/*"))[:2]:
-        shutil.copy(path, clone)
-    notebook = json.loads(text.replace('SOURCE = \\"', f'SOURCE = \\"git+{repository.as_uri()}'))
-    notebook["cells"][1]["source"].insert(0, "import numpy  # As Colab's kernel has.\n")
+    run("colab/bin/pip", "install", "--quiet", *COLAB, "nbclient")
+    write_litbank(real_data, tmp_path / "novels", lines=1000)
+    form = {"SOURCE": f"git+{repository.as_uri()}", "BUCKET": "gs://bucket", "STEPS": 20}
+    form |= {"ENCODER": BERT_TINY, "LITBANK": (tmp_path / "novels").as_uri()}
+    notebook = json.loads((ROOT / "notebooks/colab_tpu.ipynb").read_text())
+    settings = notebook["cells"][1]
+    settings["source"] = re.sub(
+        r"(\w+) = .*  # @param",
+        lambda x: f"{x[1]} = {form[x[1]]!r}  #",
+        "".join(settings["source"]),
+    )
     (tmp_path / "notebook.ipynb").write_text(json.dumps(notebook))
     run("colab/bin/python", "-c", RUNNER)
 

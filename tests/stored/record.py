@@ -21,6 +21,7 @@ from tests import toy_tasks
 from tests.harness import MODERN, ROOT, finetune_command, run_here, train_command
 from tests.tasks.coref.test_linking import SETTINGS as LINKER
 
+OWN_TASK = f"--config={ROOT}/examples/own_task.py"
 CHECKPOINT, END = 100, 105
 SIZES = {"model.hidden_size": 16, "model.mlp_size": 32, "model.max_positions": 64}
 ENCODERS = {
@@ -74,11 +75,24 @@ def spanbert(*words):
     return json.loads(output.getvalue() or "null")
 
 
-def record(name, command, data, config=()):
+def last_command(name, run):
+    """The command that takes a sample's run to its end."""
+    often = {"train.valid_every": 1000, "checkpoint.every": 1000, "train.log_every": 35}
+    last = often | {"train.schedule": "constant", "train.steps": END}
+    if name in ENCODERS:
+        changes = SIZES | {"data.train": "data/corpus.txt", "data.max_length": 32}
+        return train_command(run, changes | ENCODERS[name] | last)
+    recipe, _, data, changes = TASKS[name]
+    changes = {"data.valid": f"data/{data}", "train.learning_rate": 1e-2} | changes
+    changes |= {"train.warmup_steps": 10} | last
+    command = finetune_command(recipe, "start", f"data/{data}", run, changes)
+    return command if recipe else [command[0], OWN_TASK, *command[2:]]
+
+
+def record(name, data, config=()):
     """The run is amended, so that the sample holds an amendment too."""
     run, length = Path(name, "run"), "--config.train.steps"
-    command = [*command, "--config.train.schedule=constant", "--config.train.valid_every=1000"]
-    command += ["--config.checkpoint.every=1000", "--config.train.log_every=35"]
+    command = [word for word in last_command(name, run) if not word.startswith(length)]
     spanbert(*command, f"{length}={CHECKPOINT}")
     spanbert("export", f"--model={run}", f"--output={name}/export")
     model = [f"--model={run}", *config]
@@ -101,16 +115,11 @@ def record(name, command, data, config=()):
 def main(folder):
     write_data(folder / "data")
     os.chdir(folder)
-    for name, changes in ENCODERS.items():
-        changes = SIZES | {"data.train": "data/corpus.txt", "data.max_length": 32} | changes
-        record(name, train_command(f"{name}/run", changes), "data/blanks.txt")
-    for name, (recipe, encoder, data, changes) in TASKS.items():
-        changes = {"data.valid": f"data/{data}", "train.learning_rate": 1e-2} | changes
-        changes |= {"train.warmup_steps": 10}
+    for name in ENCODERS:
+        record(name, "data/blanks.txt")
+    for name, (recipe, encoder, data, _) in TASKS.items():
         shutil.copytree(f"{encoder}/export", "start")
-        command = finetune_command(recipe, "start", f"data/{data}", f"{name}/run", changes)
-        config = [] if recipe else [f"--config={ROOT}/examples/own_task.py"]
-        record(name, [command[0], *(config or command[1:2]), *command[2:]], f"data/{data}", config)
+        record(name, f"data/{data}", [] if recipe else [OWN_TASK])
         shutil.rmtree("start")
 
 

@@ -10,10 +10,12 @@ import pytest
 from ml_collections import ConfigDict
 
 import spanbert_jax
+from spanbert_jax.config import keys
 from spanbert_jax.data.store import TokenStore
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.workdir import Workdir
-from tests.harness import ROOT, assert_trees_close, losses, printed
+from tests.harness import ROOT, assert_trees_close, losses, printed, run_here
+from tests.stored import record
 
 V1 = Path(__file__).parent / "v1"
 V1_TASKS = Path(__file__).parent / "v1_tasks"
@@ -30,10 +32,9 @@ SAMPLES = [
 
 
 def resume(workdir):
-    stored = json.loads(Path(workdir, "config.json").read_text())
-    for key in ("format_version", "head", "data_digest", "valid_digest", "origin", "amendments"):
-        stored.pop(key, None)
-    return spanbert_jax.train(ConfigDict(stored), workdir)
+    """With the settings that the run stored."""
+    stored = keys.to_settings(Workdir(workdir).config())
+    return spanbert_jax.train(ConfigDict(keys.unflatten(stored)), workdir)
 
 
 @pytest.mark.parametrize("name", ["run", "export"])
@@ -94,7 +95,10 @@ def text_and_fractions(path):
 @pytest.mark.slow
 @pytest.mark.parametrize("sample", V2_SAMPLES)
 def test_a_sample_of_version_2_predicts_and_resumes(sample, tmp_path, monkeypatch, capsys):
-    """It was logged up to step 105, its checkpoint is step 100, and its init_from is gone."""
+    """It was logged up to step 105, its checkpoint is step 100, and its init_from is gone.
+
+    It goes on by the command that began it, although that now has other defaults.
+    """
     shutil.copytree(V2 / sample, tmp_path, dirs_exist_ok=True)
     (tmp_path / "data").symlink_to(V2 / "data")
     monkeypatch.chdir(tmp_path)
@@ -106,6 +110,14 @@ def test_a_sample_of_version_2_predicts_and_resumes(sample, tmp_path, monkeypatc
         printed(capsys, "predict", f"--model={name}", *flags, f"--output=of_{name}")
         assert text_and_fractions(Path(f"of_{name}")) == (text, pytest.approx(fractions, rel=1e-3))
 
-    assert resume("run") == pytest.approx(expected["results"], rel=1e-3, abs=1e-4)
-    assert "Resuming from step 100" in capsys.readouterr().err
+    status, output = run_here(*record.last_command(sample, "run")), capsys.readouterr()
+    assert status == 0 and "Resuming from step 100" in output.err, output.err
+    assert json.loads(output.out) == pytest.approx(expected["results"], rel=1e-3, abs=1e-4)
     assert_trees_close(losses("run"), losses(V2 / sample / "run"), 1e-3)
+
+
+@pytest.mark.parametrize("run", sorted(V1.parent.glob("v*/**/run")), ids=lambda x: x.parent.name)
+def test_no_stored_run_takes_todays_default_for_a_key_that_it_uses(run):
+    record = Workdir(run)._read_record()
+    used = keys.used_settings(keys.to_config(record["settings"], stored=True))
+    assert used.keys() - record["settings"].keys() <= keys.keys_where("free").keys()

@@ -6,20 +6,24 @@ from sklearn import metrics
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.classification.benchmarks import METRICS, official_names
-from spanbert_jax.tasks.classification.texts import TextClassification
-from spanbert_jax.tasks.finetuning.classifier import Classification
+from spanbert_jax.tasks.classification.windows import in_windows
 
+AUTO = {"glue.name": "auto"}
 ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
 
 
-def glue(settings=None):
-    return TextClassification(to_config({"task": "glue"} | (settings or {})), {})
+def classifier(settings=None):
+    task = "glue" if "glue.name" in (settings or {}) else "classification"
+    return new_task(to_config({"task": task} | (settings or {})))
 
 
 def read(path, settings=None, key="--data", labelled=True):
     return [
-        x for examples in glue(settings).read([str(path)], key, labelled).values() for x in examples
+        x
+        for examples in classifier(settings).read([str(path)], key, labelled).values()
+        for x in examples
     ]
 
 
@@ -72,12 +76,13 @@ def test_glues_quotes_are_literal(tmp_path):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("text,label\na,b\nc\n", "auto", "line 3: 1 cells, but line 1 has 2"),
-        ('text,label\n"a,b\nc,d\n', "auto", "line 2: bad quoting"),
-        ("id,text,label\n1,a,b\n1,c,d\n", "auto", "line 3: duplicate id '1'"),
-        ("a,b,label\n1,2,3\n", "auto", "among the columns a, b, label"),
-        ("My reviews,\ntext,label\na,b\n", "auto", "line 1: a title, not the header"),
-        ("text,label\na,\n", "auto", "line 2: no label"),
+        ("text,label\na,b\nc\n", None, "line 3: 1 cells, but line 1 has 2"),
+        ('text,label\n"a,b\nc,d\n', None, "line 2: bad quoting"),
+        ("id,text,label\n1,a,b\n1,c,d\n", None, "line 3: duplicate id '1'"),
+        ("a,b,label\n1,2,3\n", None, "among the columns a, b, label"),
+        ("My reviews,\ntext,label\na,b\n", None, "line 1: a title, not the header"),
+        ("text,label\na,\n", None, "line 2: no label"),
+        ("text,label\na,b\n", "auto", "use finetune/classification"),
         ("sentence\tlabel\na\t2\n", "sst2", "line 2: the label '2' is not one of SST-2's"),
         ("index\tsentence1\tsentence2\tlabel\n0\ta\tb\t1\n", "rte", "looks like WNLI, not RTE"),
         ("gj04\t1\t\tA sentence.\n", "sst2", "looks like CoLA, not SST-2"),
@@ -86,7 +91,7 @@ def test_glues_quotes_are_literal(tmp_path):
 def test_bad_files_are_explained(tmp_path, content, name, message):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(UserError, match=message):
-        read(tmp_path / "a.csv", {"glue.name": name})
+        read(tmp_path / "a.csv", name and {"glue.name": name})
 
 
 @pytest.mark.parametrize(
@@ -96,20 +101,47 @@ def test_the_longer_text_is_cut_first(tmp_path, tokenizer, sizes, kept, capsys):
     (tmp_path / "a.csv").write_text(
         f"text,text_pair,label\n{'the ' * sizes[0]},{'of ' * sizes[1]},x"
     )
-    (each,) = glue({"data.max_length": 16}).encode(read(tmp_path / "a.csv"), tokenizer)
+    task = classifier({"data.max_length": 16, "classification.long_texts": "cut"})
+    ((each,),) = task.windows(read(tmp_path / "a.csv"), tokenizer)
     assert (each.second_text - 2, len(each.ids) - each.second_text - 1) == kept
     assert "Cut 1 of 1 example" in capsys.readouterr().err
+
+
+def test_windows_hold_every_piece_and_fit():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        texts = [np.arange(size) for size in rng.integers(0, 90, rng.integers(1, 3))]
+        room = rng.integers(2, 40)
+        windows = in_windows(texts, room)
+        assert all(sum(map(len, window)) <= room for window in windows)
+        for text, parts in zip(texts, zip(*windows, strict=True), strict=True):
+            is_repeated = all(np.array_equal(part, text) for part in parts)
+            assert is_repeated or np.array_equal(np.concatenate(parts), text)
+
+
+@pytest.mark.parametrize(
+    ("words", "settings", "length"),
+    [(20, {}, 128), (200, {}, 256), (900, {}, 512), (200, {"data.max_length": 32}, 32)],
+)
+def test_the_length_comes_from_the_texts_and_the_model(
+    tmp_path, tokenizer, words, settings, length
+):
+    (tmp_path / "a.csv").write_text(f"text,label\n{'the ' * words},a\n{'of ' * words},b\n")
+    task, examples = classifier(settings), read(tmp_path / "a.csv")
+    inputs = task.training_inputs(examples, task.learn(examples, tokenizer))
+    assert task.config.data.max_length == length
+    assert sum(len(each.ids) - 2 for each in inputs) == 2 * words
 
 
 def test_labels_never_become_formulas(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-2\nc,'=x\n")
     examples, path = read(tmp_path / "a.csv"), storage.as_path(tmp_path / "out.tsv")
     labels = [x.label for x in examples]
-    glue().write_answers(path, examples, labels)
+    classifier().write_answers(path, examples, labels)
     assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-2\n2\t''=x\n"
-    assert glue().read_answers(path, examples) == labels
+    assert classifier().read_answers(path, examples) == labels
     with pytest.raises(UserError, match="no gold example for id 2"):
-        glue().read_answers(path, examples[:2])
+        classifier().read_answers(path, examples[:2])
 
 
 def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
@@ -120,7 +152,9 @@ def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
     others = ["dev_matched", "dev_mismatched", "test_matched", "test_mismatched"]
     files = {"train.tsv": "".join(lines)} | {f"{name}.tsv": "".join(lines[:2]) for name in others}
     with glue_download("mnli", files):
-        examples = read("tfds:glue/mnli", {"data.tfds_dir": tmp_path}, "data.train")
+        examples = read(
+            "tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "auto"}, "data.train"
+        )
     assert [x.label for x in examples] == ["entailment", "neutral", "contradiction"]
     assert (examples[2].id, examples[2].texts, examples[2].benchmark) == ("2", ("a", "b2"), "mnli")
     assert len(read("tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "mnli"})) == 1
@@ -142,7 +176,7 @@ def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
 )
 def test_the_real_files(real_data, tokenizer, tmp_path, folder, train, dev, metric):
     path, name = real_data / "glue" / folder, folder.lower().replace("-", "")
-    examples, task = read(path, key="data.train"), glue()
+    examples, task = read(path, AUTO, key="data.train"), classifier(AUTO)
     task.learn(examples, tokenizer)
     assert (len(examples), task.metadata["benchmark"], task.main_metric()) == (train, name, metric)
     valid = read(path, {"glue.name": name})
@@ -151,11 +185,10 @@ def test_the_real_files(real_data, tokenizer, tmp_path, folder, train, dev, metr
     assert task.metrics(valid, [x.label for x in valid])[metric] == pytest.approx(100)
 
     label = (task.metadata["labels"] or [None])[-1]
+    logits = 5.5 + np.arange(len(task.metadata["labels"] or [None]))
     for test in path.glob("test*.tsv"):
         unlabelled = read(test, {"glue.name": name}, labelled=False)
-        answers = [
-            task.decide(x, Classification(label, 5.5, {}), task.metadata) for x in unlabelled
-        ]
+        answers = [task.decide(x, logits, task.metadata) for x in unlabelled]
         task.write_answers(storage.as_path(tmp_path / "out.tsv"), unlabelled, answers)
         lines = (tmp_path / "out.tsv").read_text().splitlines()
         assert lines[:2] == ["index\tprediction", f"0\t{label or 5.0}"]
@@ -189,7 +222,9 @@ def test_an_empty_text_keeps_its_row_with_a_warning(tmp_path, capsys):
 
 def test_scores_against_whole_numbers_are_a_regression(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,1\nb,5\n")
-    assert glue().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])["pearson"] == pytest.approx(100)
+    assert classifier().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])[
+        "pearson"
+    ] == pytest.approx(100)
 
 
 def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
@@ -197,12 +232,12 @@ def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
     assert len(read(tmp_path / "a.csv", labelled=False)) == 1
     assert "taking 'i loved it' as the header" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"cannot find the text \(review\)"):
-        read(tmp_path / "a.csv", {"glue.text_column": "review"}, labelled=False)
+        read(tmp_path / "a.csv", {"classification.text_column": "review"}, labelled=False)
 
 
 def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,low\nc,4\n")
-    task = glue()
+    task = classifier()
     task.learn(read(tmp_path / "a.csv"), None)
     assert task.metadata["labels"] == ["1.5", "4", "low"]
     assert "line 3: 'low' is no number" in capsys.readouterr().err

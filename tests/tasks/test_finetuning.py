@@ -30,7 +30,7 @@ from tests.harness import (
 
 TASKS = {
     "qa": (toy_tasks.write_questions, "json", "f1"),
-    "glue": (toy_tasks.write_labelled_csv, "csv", "accuracy"),
+    "classification": (toy_tasks.write_labelled_csv, "csv", "accuracy"),
     "relation": (toy_tasks.write_semeval, "txt", "f1"),
 }
 
@@ -63,13 +63,13 @@ def trained(pretrained, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["qa", "glue"])
+@pytest.mark.parametrize("task", ["qa", "classification"])
 def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     run = trained(task)
     assert run_here(*run.command(run.workdir)) == 0
     assert "learnt little" not in capsys.readouterr().err
     assert run_here(*run.command(tmp_path, {"train.steps": 7, "train.learning_rate": 3e-9})) == 0
-    way = {"qa": "never answering", "glue": "always answering"}[task]
+    way = {"qa": "never answering", "classification": "always answering"}[task]
     (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
     assert way in warning and "learning_rate=1e-09 and 9e-09" in warning
 
@@ -124,7 +124,7 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
             transformers.AutoModelForQuestionAnswering,
             (example.question, example.context),
         )
-    elif task == "glue":
+    elif task == "classification":
         example = examples[0]
         kind, texts = transformers.AutoModelForSequenceClassification, example.texts
     else:
@@ -150,7 +150,8 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "line"), [("glue", 'a name, "not" it'), ("relation", "<e1>name</e1> with <e2>it</e2>")]
+    ("task", "line"),
+    [("classification", 'a name, "not" it'), ("relation", "<e1>name</e1> with <e2>it</e2>")],
 )
 def test_each_line_of_plain_text_is_classified(trained, task, line, tmp_path, capsys):
     workdir, lines = trained(task).workdir, [line, line.replace("name", "class")]
@@ -212,7 +213,8 @@ def test_several_answers_come_best_first(trained, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("task", "metric"), [("qa", "exact_match"), ("relation", "accuracy"), ("glue", "accuracy")]
+    ("task", "metric"),
+    [("qa", "exact_match"), ("relation", "accuracy"), ("classification", "accuracy")],
 )
 def test_side_by_side_agrees_with_the_metrics(trained, task, metric, tmp_path, capsys):
     run = trained(task)
@@ -225,7 +227,7 @@ def test_side_by_side_agrees_with_the_metrics(trained, task, metric, tmp_path, c
 
 
 def test_classify_takes_plain_strings(trained):
-    result = spanbert_jax.load(trained("glue").workdir).classify('the name, "not" of the')
+    result = spanbert_jax.load(trained("classification").workdir).classify('the name, "not" of the')
     assert (result.label, result.score) == ("=bad", max(result.probabilities.values()))
     assert sum(result.probabilities.values()) == pytest.approx(1)
     relations = spanbert_jax.load(trained("relation").workdir)
@@ -235,7 +237,7 @@ def test_classify_takes_plain_strings(trained):
 
 
 def test_resuming_is_exact_and_needs_no_init_from(trained, tmp_path, monkeypatch):
-    run = trained("glue")
+    run = trained("classification")
     copy = shutil.copytree(run.workdir, tmp_path / "run")
     shutil.rmtree(copy / "checkpoints/150")
     monkeypatch.setattr(runs, "read_pretrained", None)
@@ -245,7 +247,7 @@ def test_resuming_is_exact_and_needs_no_init_from(trained, tmp_path, monkeypatch
 
 
 def test_the_best_checkpoint_outlives_retention(trained):
-    run = trained("glue")
+    run = trained("classification")
     step = json.loads((run.workdir / "results.json").read_text())["step"]
     assert step < 140
     assert {int(path.name) for path in run.workdir.glob("checkpoints/*")} == {step, 140, 150}
@@ -261,7 +263,7 @@ def test_one_device_in_small_passes_equals_four(trained, tmp_path, monkeypatch):
 
 
 def test_mistakes_stop_before_training(trained, tmp_path, capsys):
-    run, other = trained("glue"), trained("qa")
+    run, other = trained("classification"), trained("qa")
     assert "looks like SQuAD JSON" in refusal(
         capsys, *run.command(tmp_path, {"data.valid": other.dev})
     )
@@ -284,9 +286,35 @@ def test_a_regression_with_a_held_out_share(pretrained, tmp_path, capsys):
         for word, score in rng.choices([("not", 0.5), ("if", 1.0), ("with", 2.5)], k=300)
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
-    command = finetune_command("glue", pretrained, tmp_path / "a.jsonl", tmp_path / "run")
+    command = finetune_command("classification", pretrained, tmp_path / "a.jsonl", tmp_path / "run")
     assert printed(capsys, *command)["pearson"] > 90
     model = spanbert_jax.load(tmp_path / "run")
     assert model.classify("the name", "with the").score == pytest.approx(2.5, abs=0.6)
     with pytest.raises(UserError, match="takes pairs"):
         model.classify("the name")
+
+
+def test_one_question_takes_many_passages(trained):
+    model, passages = spanbert_jax.load(trained("qa").workdir), ["the name 1 of", "of 2 the class"]
+    found = model.answer("the name", passages)
+    assert [x.text for x in found] == [model.answer("the name", x).text for x in passages]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_table_of_predictions_is_scored_like_the_model(trained, task, tmp_path, capsys):
+    run, table = trained(task), tmp_path / "a.csv"
+    printed(capsys, "predict", f"--model={run.workdir}", f"--input={run.dev}", f"--output={table}")
+    assert table.read_text().startswith("index,prediction\n")
+    scores = printed(
+        capsys, "score", f"--task={task}", f"--gold={run.dev}", f"--predictions={table}"
+    )
+    evaluated = printed(capsys, "evaluate", f"--model={run.workdir}", f"--data={run.dev}")
+    assert scores[run.metric] == evaluated[run.metric]
+
+
+def test_a_long_text_gets_the_mean_of_its_windows_logits(trained):
+    model, halves = spanbert_jax.load(trained("classification").workdir), ["the " * 40, "of " * 40]
+    *parts, whole = (
+        np.log(list(x.probabilities.values())) for x in model.classify([*halves, "".join(halves)])
+    )
+    np.testing.assert_allclose(np.diff(whole), np.diff(np.mean(parts, axis=0)), atol=1e-4)

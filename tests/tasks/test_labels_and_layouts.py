@@ -11,7 +11,7 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.tasks import plain_text
 from spanbert_jax.tasks.base import new_task
-from tests.harness import CASES, ROOT, printed, refusal, run_here, train_command
+from tests.harness import CASES, ROOT, printed, refusal
 from tests.saving import save_records, save_to_disk
 
 CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
@@ -24,7 +24,7 @@ def read(task, path, settings=None, metadata=None, key="data.train"):
 
 def labels_of(tmp_path, cells, settings=None, header="text\tlabel", **options):
     (tmp_path / "a.tsv").write_text("\n".join([header, *(f"a text{header[4]}{x}" for x in cells)]))
-    return [x.label for x in read("glue", tmp_path / "a.tsv", settings, **options)]
+    return [x.label for x in read("classification", tmp_path / "a.tsv", settings, **options)]
 
 
 def score(capsys, task, gold, predictions, *flags):
@@ -59,28 +59,33 @@ def test_any_other_negative_label_is_named(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("gold", "predicted", "is_old_run", "f1"),
+    ("gold", "predicted", "f1"),
     [
-        (["no_relation", "negative"], ["negative", "negative"], False, 200 / 3),
-        (["NA", "r"], ["no_relation", "r"], False, 100),
-        (["r", "r"], ["NA", "r"], False, 200 / 3),
-        (["NA", "r"], ["NA", "NA"], True, 100 / 3),
+        (["no_relation", "negative"], ["negative", "negative"], 200 / 3),
+        (["NA", "r"], ["no_relation", "r"], 100),
+        (["r", "r"], ["NA", "r"], 200 / 3),
+        (["NA", "r"], ["NA", "NA"], 0),
     ],
 )
-def test_which_label_is_negative(tmp_path, gold, predicted, is_old_run, f1):
+def test_which_label_is_negative(tmp_path, gold, predicted, f1):
     records = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in gold]
     examples = read("relation", save_records(tmp_path / "a.jsonl", records))
     task = new_task(to_config({"task": "relation"}))
-    task.is_resumed = is_old_run
     assert task.metrics(examples, predicted)["f1"] == pytest.approx(f1)
 
 
 def test_rows_without_consensus_are_left_out_and_counted(capsys):
     gold = CASES / "labels/no_consensus.jsonl"
-    assert {x.label for x in read("glue", gold)} == {"entailment", "neutral", "contradiction"}
+    assert {x.label for x in read("classification", gold)} == {
+        "entailment",
+        "neutral",
+        "contradiction",
+    }
     assert "Left out 3 of 12 rows" in capsys.readouterr().err
     assert (
-        score(capsys, "glue", gold, CASES / "labels/no_consensus_predictions.tsv")["accuracy"]
+        score(capsys, "classification", gold, CASES / "labels/no_consensus_predictions.tsv")[
+            "accuracy"
+        ]
         == 100
     )
     assert len(read("glue", gold, {"glue.name": "mnli"})) == 9
@@ -95,12 +100,20 @@ def test_rows_without_consensus_are_left_out_and_counted(capsys):
         (["a", "b", "NaN", "-1", "#N/A"], {}, ["a", "b"]),
         (["0", "1", "NA", "NULL"], {}, ["0", "1"]),
         (["EU", "NA", "nan"], {}, ["EU", "NA", "nan"]),
-        (["a", "b", "-"], {"glue.unlabelled": "none"}, ["a", "b", "-"]),
-        (["0", "1", "2", "-1"], {"glue.unlabelled": "-1"}, ["0", "1", "2"]),
-        (["['schön']", '["übel"]', "[3]", "[]", "[x"], {}, ["schön", "übel", "3", "[x"]),
-        (["['b', 'a']", "a"], {"glue.regression": False}, ["a, b", "a"]),
+        (["a", "b", "-"], {"classification.unlabelled": "none"}, ["a", "b", "-"]),
+        (["0", "1", "2", "-1"], {"classification.unlabelled": "-1"}, ["0", "1", "2"]),
+        (
+            ["['schön']", '["übel"]', "[3]", "[]", "[x"],
+            {"classification.multi_label": False},
+            ["schön", "übel", "3", "[x"],
+        ),
+        (
+            ["['b', 'a']", "a"],
+            {"classification.regression": False, "classification.multi_label": False},
+            ["a, b", "a"],
+        ),
         (["1,5", "4,2"], {}, ["1,5", "4,2"]),
-        (["1,5", "2"], {"glue.regression": True}, ["1,5", "2"]),
+        (["1,5", "2"], {"classification.regression": True}, ["1,5", "2"]),
     ],
 )
 def test_labels_mean_what_their_owners_mean(tmp_path, cells, settings, labels):
@@ -114,9 +127,11 @@ def test_a_spreadsheet_with_semicolons_has_decimal_commas(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["0", "1", "2", "-1"], r"glue\.unlabelled=none for the first, or =-1"),
-        *(([x, "a"], "line 2: several labels") for x in ("['a', 'b']", "['a' 'b']", "[1 2]")),
-        (["1,5", "2", "3,12"], r"glue\.regression=true for scores, or glue\.regression=false"),
+        (["0", "1", "2", "-1"], r"classification\.unlabelled=none for the first, or =-1"),
+        (
+            ["1,5", "2", "3,12"],
+            r"classification\.regression=true for scores, or classification\.multi_label",
+        ),
     ],
 )
 def test_two_readings_are_both_named(tmp_path, cells, message):
@@ -124,20 +139,20 @@ def test_two_readings_are_both_named(tmp_path, cells, message):
         labels_of(tmp_path, cells)
 
 
+@pytest.mark.parametrize("cell", ["['a', 'b']", "['a' 'b']", "[1 2]"])
+def test_a_model_that_picks_one_label_refuses_several(tmp_path, cell):
+    with pytest.raises(UserError, match="line 2: several labels"):
+        labels_of(tmp_path, [cell, "a"], {"classification.multi_label": False})
+
+
 def test_a_run_or_model_of_the_first_release_keeps_its_reading(tmp_path):
     labels = ["-", '["a"]', "b"]
     assert labels_of(tmp_path, labels, metadata={"labels": labels}) == labels
     assert labels_of(tmp_path, ["1,5", "2"], metadata={"labels": None}) == ["1,5", "2"]
-    assert len(read("glue", CASES / "labels/text_b.tsv", metadata={"texts": 1})[0].texts) == 1
-
-
-def test_a_run_of_the_first_release_keeps_wikiextractors_tags(tmp_path, capsys):
-    command = train_command(tmp_path, {"data.train": CASES / "layouts/wiki_00"})
-    assert run_here(*command, "--config.data.format=text") == 0
-    assert "has changed" in refusal(capsys, *command)
-    record = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(record | {"head": {}}))
-    assert run_here(*command) == run_here(*command) == 0
+    assert (
+        len(read("classification", CASES / "labels/text_b.tsv", metadata={"texts": 1})[0].texts)
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +176,7 @@ def test_a_run_of_the_first_release_keeps_wikiextractors_tags(tmp_path, capsys):
     ],
 )
 def test_usual_columns(name, settings, texts, labels):
-    examples = read("glue", CASES / name, settings)
+    examples = read("classification", CASES / name, settings)
     assert (examples[0].texts, {x.label for x in examples}) == (texts, labels)
 
 
@@ -174,14 +189,17 @@ def test_usual_columns(name, settings, texts, labels):
             (CASES / "layouts/excel_windows.csv").read_bytes(),
             r"line 2.*data\.encoding=windows-1252",
         ),
-        (b"text,verdict\na,b\n", r"no label among the columns text, verdict.*glue\.label_column"),
-        (b"text,topic,sentiment\na,b,c\n", r"topic or sentiment.*glue\.label_column"),
+        (
+            b"text,verdict\na,b\n",
+            r"no label among the columns text, verdict.*classification\.label_column",
+        ),
+        (b"text,topic,sentiment\na,b,c\n", r"topic or sentiment.*classification\.label_column"),
     ],
 )
 def test_an_error_names_its_cure(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
-        read("glue", tmp_path / "a.csv")
+        read("classification", tmp_path / "a.csv")
 
 
 def test_class_labels_get_their_names(tmp_path):
@@ -189,7 +207,7 @@ def test_class_labels_get_their_names(tmp_path):
     rows = [{"sentence": f"s{n}", "label": label, "idx": n} for n, label in enumerate([1, 0, -1])]
     saved = save_to_disk(tmp_path / "saved", {"train": rows, "validation": rows[:1]}, features)
     for path in (saved, save_records(tmp_path / "a.parquet", rows, features)):
-        assert [x.label for x in read("glue", path)] == ["positive", "negative"]
+        assert [x.label for x in read("classification", path)] == ["positive", "negative"]
     assert [x.label for x in read("glue", saved, {"glue.name": "sst2"}, key="data.valid")] == ["1"]
 
 
@@ -206,7 +224,7 @@ def test_a_folder_from_a_database(tmp_path):
     save_records(tmp_path / "a.parquet", [{"text": "é".encode(), "label": decimal.Decimal("1.5")}])
     (tmp_path / "_SUCCESS").touch()
     (tmp_path / "README.md").write_text("A data set.")
-    assert [(x.texts, x.label) for x in read("glue", tmp_path)] == [(("é",), "1.5")]
+    assert [(x.texts, x.label) for x in read("classification", tmp_path)] == [(("é",), "1.5")]
 
 
 def test_what_the_user_says_beats_a_guess(tmp_path):
@@ -218,8 +236,8 @@ def test_what_the_user_says_beats_a_guess(tmp_path):
     }
     assert read("qa", save_records(tmp_path / "a.jsonl", [record]), {"data.format": "jsonl"})
     (tmp_path / "a.csv").write_text("utterance,kind\ncomment,message\n")
-    settings = {"glue.text_column": "utterance", "glue.label_column": "kind"}
-    assert read("glue", tmp_path / "a.csv", settings)[0].label == "message"
+    settings = {"classification.text_column": "utterance", "classification.label_column": "kind"}
+    assert read("classification", tmp_path / "a.csv", settings)[0].label == "message"
 
 
 @pytest.mark.parametrize("suffix", CONTAINERS)
@@ -232,7 +250,7 @@ def test_every_task_reads_every_container(tmp_path, suffix):
     assert first("qa", {"question": "?", "context": "a b", "answers": answers}).located == (
         (2, "b"),
     )
-    assert first("glue", {"text": "a", "label": True}).label == "true"
+    assert first("classification", {"text": "a", "label": True}).label == "true"
     words = {"token": ["a", "b", "c"], "relation": "r"}
     for record, settings in [
         (words | {"subj_start": 0, "subj_end": 0, "obj_start": 2, "obj_end": 2}, {}),
@@ -273,7 +291,7 @@ def test_preco_and_semevals_columns(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("task", "start"),
-    [("glue", "text,label\n"), ("qa", '{"data": ['), ("relation", '[{"subj_start": 1')],
+    [("classification", "text,label\n"), ("qa", '{"data": ['), ("relation", '[{"subj_start": 1')],
 )
 def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, task, start, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_FILE_CHARACTERS", 2**20)
@@ -292,3 +310,16 @@ def test_predictions_are_the_same_in_parts(tmp_path, monkeypatch, capsys):
     (tmp_path / "a.csv").write_text("\n".join(lines))
     printed(capsys, *words, f"--input={tmp_path}/a.csv", "--config.data.format=text")
     assert [json.loads(line)["text"] for line in (tmp_path / "p").read_text().splitlines()] == lines
+
+
+def test_limits_hold_for_parquet_and_conll(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_FILE_CHARACTERS", 10**6)
+    path = save_records(tmp_path / "a.parquet", [{"text": "a" * 10**4, "label": "x"}] * 200)
+    assert path.stat().st_size < 10**4
+    with pytest.raises(UserError, match="limit of 1,000,000 characters"):
+        read("classification", path)
+    monkeypatch.setattr("spanbert_jax.tasks.finetuning.files.MOST_EXAMPLES", 9)
+    (tmp_path / "a.conll").write_text("Ann B-PER\n\n" * 10)
+    for task, file in [("classification", path), ("entities", tmp_path / "a.conll")]:
+        with pytest.raises(UserError, match="limit of 9 examples"):
+            read(task, file)

@@ -210,3 +210,16 @@ def test_mrqa_halves_are_disjoint_and_whole(real_data):
     path = real_data / "qa/mrqa/SQuAD.dev.jsonl.gz"
     dev, test, whole = ({x.id for x in read(f"{path}{half}")} for half in ("@dev", "@test", ""))
     assert (len(dev), len(test), dev | test) == (618, 618, whole)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "scores"),
+    [
+        ("北京市海淀区。", "北京市海淀区", (1, 1)),
+        ("于北京市海淀区", "北京市海淀区", (0, 12 / 13)),
+        ("2008 年", "2008年8月", (0, 2 / 3)),
+        ("東京です", "東京", (0, 2 / 3)),
+    ],
+)
+def test_text_without_spaces_is_scored_by_its_characters_as_in_mlqa(answer, gold, scores):
+    assert match_scores(answer, [gold]) == pytest.approx(scores)

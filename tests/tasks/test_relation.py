@@ -35,7 +35,7 @@ def read(path):
 def shown(example, tokenizer, max_length=128):
     task = relations(max_length)
     tokenizer = task.learn([example], tokenizer)
-    return tokenizer.decode(task.encode([example], tokenizer)[0].ids[1:-1])
+    return tokenizer.decode(task.windows([example], tokenizer)[0][0].ids[1:-1])
 
 
 def test_tacreds_metric_is_micro_f1_without_no_relation():

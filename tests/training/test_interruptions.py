@@ -68,7 +68,7 @@ def test_kill_9_with_muon_and_mixed_sources(tmp_path):
 
 def test_signals_save_first(tmp_path, undisturbed):
     command = train_command(tmp_path, LONG | {"checkpoint.every": 1000})
-    for number, status, step in [(signal.SIGINT, 130, 5), (signal.SIGTERM, 0, 75)]:
+    for number, status, step in [(signal.SIGINT, 130, 5), (signal.SIGTERM, 143, 75)]:
         with Process(command) as process:
             process.wait_for(f"step {step}/")
             process.popen.send_signal(number)

@@ -119,7 +119,7 @@ def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
             yield batch
 
     shutil.rmtree(run / "checkpoints")  # Its results.json must not outlive it.
-    command = command_for(folder, pretrained, {"train.preempted_status": 143})
+    command = command_for(folder, pretrained)
     with monkeypatch.context() as patch:
         patch.setattr(inference, "serve", serve_until_preempted)
         assert run_here(*command) == 143

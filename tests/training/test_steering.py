@@ -65,7 +65,7 @@ def test_repeating_a_runs_batches_is_warned_of(pretrained, tmp_path, capsys):
 def test_patience_with_a_frozen_encoder(pretrained, tmp_path, capsys):
     data, run = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0), tmp_path / "run"
     changes = {"train.freeze_encoder": True, "train.patience": 2, "train.valid_every": 5}
-    command = finetune_command("glue", pretrained, data, run, changes)
+    command = finetune_command("classification", pretrained, data, run, changes)
     assert "one of loss, accuracy" in refusal(capsys, *command, "--config.train.best_metric=f2")
     results = printed(capsys, *command)
     assert logged(run, "valid")[-1]["step"] == results["step"] + 10 < 150
@@ -77,7 +77,7 @@ def test_patience_with_a_frozen_encoder(pretrained, tmp_path, capsys):
 
 
 def test_the_lowest_loss_may_choose_and_epochs_overrule_aloud(pretrained, tmp_path, capsys):
-    config = spanbert_jax.load_config("finetune/glue")
+    config = spanbert_jax.load_config("finetune/classification")
     config.init_from, config.data.max_length = pretrained, 64
     config.data.train = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0)
     config.train.update(best_metric="loss", steps=7, epochs=3, learning_rate=3e-3)

@@ -1,5 +1,7 @@
 import json
 import re
+import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -21,7 +23,7 @@ from spanbert_jax.tasks.coref.linking.inference import link_in_order
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
 from tests import toy_tasks
-from tests.harness import finetune_command, printed, refusal, run_here
+from tests.harness import finetune_command, losses, printed, refusal, run_here
 
 SETTINGS = {
     "data.max_length": 24,
@@ -156,6 +158,18 @@ def test_it_fits_a_document_and_its_export_needs_no_cache(run, tmp_path, capsys)
     )
     assert scored.items() <= results.items()
     assert (tmp_path / "p.html").read_text().count("<button") == 2
+
+
+def test_a_damaged_vector_cache_is_made_anew(run, pretrained, tmp_path):
+    story, cache = run.parent / "story.jsonl", shutil.copytree(run.parent / "cache", tmp_path / "c")
+    for path in filter(Path.is_file, cache.glob("word_vectors/**/*")):
+        content = path.read_bytes()
+        path.write_bytes(content[:200] + bytes(len(content) - 232) + content[-32:])
+    changes = SETTINGS | {"data.valid": story, "cache_dir": cache}
+    assert (
+        run_here(*finetune_command("coref:fast", pretrained, story, tmp_path / "r", changes)) == 0
+    )
+    assert losses(tmp_path / "r") == losses(run)
 
 
 def test_a_margin_trades_recall_for_precision(run, capsys):

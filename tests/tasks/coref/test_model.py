@@ -30,7 +30,7 @@ CONFIG = micro_config(
         "coref.ffnn_size": 16,
     }
 )
-TASK = Coreference(CONFIG, {"genres": ["bc", "nw"], "singletons": True})
+TASK = Coreference(CONFIG, {"genres": ["bc", "nw"], "singletons": True, "running_text": False})
 WORDS = ["the", "name", "of", "quagga", "is", "in", "a", "class", "and", "zebu", "."] * 4
 SINGLE_WORDS = [[(n, n + 1) for n in range(first, 44, 3)] for first in (0, 1)]
 DOCUMENT = Document(
@@ -175,7 +175,9 @@ def test_pruning_is_greedy_on_random_scores():
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
     document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
-    window = Window(segmented(document, tokenizer, CONFIG, {"genres": []}), range(1))
+    window = Window(
+        segmented(document, tokenizer, CONFIG, {"genres": [], "running_text": False}), range(1)
+    )
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = Kept(np.arange(1, 6), np.zeros(5, int), np.ones(5, bool))
     choices = Choices(
@@ -187,7 +189,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
     document = Document(id="a", location="", words=words, sentence_starts=[0, 1], genre="unseen")
-    cut = segmented(document, tokenizer, CONFIG, {"genres": ["bc"]})
+    cut = segmented(document, tokenizer, CONFIG, {"genres": ["bc"], "running_text": False})
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)
     assert np.diff(cut.segment_starts).max() == 22

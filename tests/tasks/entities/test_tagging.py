@@ -10,7 +10,10 @@ from flax import nnx
 import spanbert_jax
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.entities.decoding import Candidate, compatible
+from spanbert_jax.tasks.entities.documents import Document, running_text
 from spanbert_jax.tasks.entities.model import SpanHead
+from spanbert_jax.tasks.entities.tagger import own_pieces
+from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.harness import finetune_command, printed, run_here
 from tests.saving import save_records
 from tests.toy_tasks import write_entities
@@ -106,6 +109,17 @@ def test_what_cannot_be_found_is_reported_and_counted(run, tmp_path, capsys):
         ("NUMBER", "", "false"),
         ("NUMBER", "NUMBER", "true"),
     ]
+
+
+@pytest.mark.slow
+def test_given_words_get_the_pieces_of_is_split_into_words():
+    from transformers import AutoTokenizer
+
+    name, words = "FacebookAI/xlm-roberta-base", ["Ann", "'s", "(", "New", "-", "York", ")", "."]
+    text, edges = running_text(words)
+    document = Document(id="0", location="", text=text, words=edges)
+    theirs = AutoTokenizer.from_pretrained(name)(words, is_split_into_words=True)["input_ids"]
+    assert own_pieces(document, load_tokenizer(name)).ids.tolist() == theirs[1:-1]
 
 
 @pytest.mark.slow

@@ -1,0 +1,33 @@
+"""Models by their hub names, through the real client, while a stand-in for the hub fails."""
+
+import shutil
+
+import pytest
+
+from tests.harness import ROOT, run_apart
+from tests.hub_server import environment, serving
+
+pytestmark = pytest.mark.slow
+
+EMBED = "import spanbert_jax; print('vector', spanbert_jax.load('owner/model').embed('the ferry'))"
+
+
+def test_a_cached_model_opens_at_once_and_what_was_never_fetched_is_not_absent(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/v1/export", tmp_path / "hub/owner/model")
+    with serving(tmp_path / "hub") as server:
+
+        def embed(status=0):
+            variables = environment(server, tmp_path / "cache")
+            output = run_apart([], status, program=("-c", EMBED), environment=variables)
+            return output if status else output.partition("vector")[2]
+
+        expected = embed()
+        server.is_down, server.asked = True, []
+        assert embed() == expected and len(server.asked) == 1
+
+        (marker,) = tmp_path.glob("cache/*/.no_exist/*/modules.json")
+        marker.unlink()
+        assert "once with a network" in embed(1)
+
+        command = ["evaluate", "--model=owner/other", "--data=a"]
+        assert "503" in run_apart(command, 1, environment=environment(server, tmp_path / "cache"))
