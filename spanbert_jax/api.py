@@ -273,8 +273,8 @@ def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:
     if config_file:
         read_settings(config_file)
     hardware.keep_compilations(storage.local_cache())
-    config = keys.to_config(fields["config"], stored=True)
-    return Model(Pretrained(**fields | {"config": config}), config_file)
+    fields["config"] = keys.to_config(fields["config"], stored=True)
+    return Model(Pretrained(**fields), config_file)
 
 
 def _check_not_forked() -> None:

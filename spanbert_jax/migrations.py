@@ -79,6 +79,8 @@ def _from_version_2(stored: Stored) -> None:
         stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)
     else:
         stored.keep("data.special_tokens", "spell", "read")
+    for key, value in [("splits", "one"), ("strip_wiki_tags", True), ("special_tokens", "read")]:
+        settings.setdefault(f"data.{key}", value)
     stored.keep(
         "data.max_length", 128 if task in ("glue", "classification", "relation") else 512, None
     )
@@ -110,7 +112,7 @@ def _from_glue_to_classification(stored: Stored) -> None:
         settings[f"classification.{name}"] = settings[f"glue.{name}"]
     settings["task"] = "classification"
     settings |= {"classification.class_weights": None, "classification.threshold": 0.5}
-    settings["classification.multi_label"] = None
+    settings |= {"classification.multi_label": None, "classification.separator": None}
     stored.metadata["multi_label"] = False
     if "train.epochs" not in settings:  # An export has no recipe.
         return

@@ -35,7 +35,8 @@ def _embedding_files(folder: ModelFolder) -> Origin:
     """Those by which sentence-transformers turns the tokens' vectors into a text's."""
     if (path := folder.find("modules.json")) is None:
         return {}
-    names, weights = list(_TOP_FILES), {}
+    names = list(_TOP_FILES)
+    weights: dict[str, bytes] = {}
     for module in read_json(path):
         kind, place = (field(module, name, str, str(path)) for name in ("type", "path"))
         if is_own_name(f"{place}/config.json"):

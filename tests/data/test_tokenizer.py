@@ -163,7 +163,7 @@ def test_words_get_the_pieces_of_running_text(kind, request):
     record = {"token": words, "subj_start": 1, "subj_end": 1, "obj_start": 5, "obj_end": 5}
     examples = [_from_words(record, "a", "a", label, False) for label in "ab"]
     marked = task.learn(examples, own)
-    ids = task.windows(examples, marked)[0].ids[1:-1]
+    ids = task.windows(examples, marked)[0][0].ids[1:-1]
     assert ids[~np.isin(ids, list(task.metadata["placeholders"].values()))].tolist() == expected
 
 

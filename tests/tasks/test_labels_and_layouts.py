@@ -158,7 +158,12 @@ def test_a_run_or_model_of_the_first_release_keeps_its_reading(tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "texts", "labels"),
     [
-        ("labels/list_labels.jsonl", {}, ("Lovely soup.",), {"schön", "übel"}),
+        (
+            "labels/list_labels.jsonl",
+            {"classification.multi_label": False},
+            ("Lovely soup.",),
+            {"schön", "übel"},
+        ),
         ("labels/category.csv", {}, ("Where is my parcel?",), {"delivery", "billing"}),
         ("labels/text_b.tsv", {}, ("The pot is hot.", "The pot is warm."), {"0", "1"}),
         (

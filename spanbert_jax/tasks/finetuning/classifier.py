@@ -23,6 +23,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy, dense, log_softmax
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.base import Text, paired, shaped_like

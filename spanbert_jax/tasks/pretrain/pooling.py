@@ -117,7 +117,9 @@ def _layer(model: Pretrained, kind: str, place: str, settings: dict[str, Any]) -
     name = settings.get("activation_function", "Tanh").rpartition(".")[2]
     if name not in _ACTIVATIONS:
         raise _unsupported(model, f"the activation {name}")
-    return functools.partial(_dense, weights, _ACTIVATIONS[name], settings.get("use_residual"))
+    return functools.partial(
+        _dense, weights, _ACTIVATIONS[name], bool(settings.get("use_residual"))
+    )
 
 
 def _dense(weights: dict[str, Any], activation: Layer, has_residual: bool, x: Vectors) -> Vectors:
