@@ -15,7 +15,7 @@ class _Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
         self.server.asked.append(path)
-        repository = re.match("(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+)", path)[1]
+        repository = re.match("(?:/api)?(?:/datasets|/models)?/([^/]+/?[^/]*)", path)[1]
         folder = self.server.folder / repository
         files = {
             str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()

@@ -50,7 +50,7 @@ class Checkpoints:
         self._manager: ocp.CheckpointManager | None = None
 
     def __enter__(self) -> Self:
-        logging.getLogger("absl").addFilter(_without_ocdbt_warning)
+        logging.getLogger("absl").addFilter(_is_worth_showing)
         return self
 
     def __exit__(
@@ -161,6 +161,10 @@ class Checkpoints:
         log.warning(f"{message} It is kept as {target}, and the run goes on without it.")
 
 
-def _without_ocdbt_warning(record: logging.LogRecord) -> bool:
-    """Orbax gives it at every save that does without OCDBT, as ours do."""
-    return "Skipping merge of OCDBT" not in str(record.msg)
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Orbax warns at every save without OCDBT, and when it may not ask for a bucket's kind.
+
+    Neither matters here. Both come from threads of its own, and ipykernel can hang for ever when
+    such a thread prints.
+    """
+    return not any(x in str(record.msg) for x in ("Skipping merge of OCDBT", "non-zonal, non-HNS"))

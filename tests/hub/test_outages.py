@@ -23,7 +23,8 @@ def test_a_cached_model_opens_at_once_and_what_was_never_fetched_is_not_absent(t
 
         expected = embed()
         server.is_down, server.asked = True, []
-        assert embed() == expected and len(server.asked) == 1
+        assert embed() == expected
+        assert sum("owner/model" in path for path in server.asked) == 1
 
         (marker,) = tmp_path.glob("cache/*/.no_exist/*/modules.json")
         marker.unlink()
