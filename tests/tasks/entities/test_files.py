@@ -8,6 +8,7 @@ from spanbert_jax.config.files import read_config
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.entities.documents import Span
+from spanbert_jax.tasks.entities.files import check_output
 from tests.harness import printed
 from tests.saving import WAYS_TO_SAVE, save_records
 
@@ -129,7 +130,7 @@ def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
     assert read(written_back([document], tmp_path / "b.ann"))[0].spans == document.spans
     (tmp_path / "b.txt").write_text("Something else")
     with pytest.raises(UserError, match=r"b\.txt holds another text"):
-        written_back([document], tmp_path / "b.ann")
+        check_output(storage.as_path(tmp_path / "b.ann"), [document])
 
 
 @pytest.mark.parametrize(
