@@ -38,7 +38,7 @@ def score(clusters: int, folder: Path) -> Work:
 
 
 def replaced(mentions: int, _: Path) -> Work:
-    from spanbert_jax.tasks.coref.documents import Mention
+    from spanbert_jax.tasks.coref.replacing import Mention
     from spanbert_jax.tasks.coref.resolution import Resolution
 
     sentence = "Ann said she left. "

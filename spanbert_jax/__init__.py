@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from spanbert_jax.runs import train as train
     from spanbert_jax.runtime.errors import RunError as RunError
     from spanbert_jax.runtime.errors import UserError as UserError
-    from spanbert_jax.tasks.finetuning.own import Task as Task
     from spanbert_jax.tasks.finetuning.own import task as task
+    from spanbert_jax.tasks.finetuning.public import Task as Task
     from spanbert_jax.tasks.pretrain.objective import pretraining_loss as pretraining_loss
     from spanbert_jax.training.optimizers import decay_mask as decay_mask
     from spanbert_jax.training.optimizers import optimizer as optimizer
@@ -33,7 +33,7 @@ _HOMES = {
     "ModelConfig": "config.schema",
     "RunError": "runtime.errors",
     "SpanBoundaryHead": "models.heads",
-    "Task": "tasks.finetuning.own",
+    "Task": "tasks.finetuning.public",
     "UserError": "runtime.errors",
     "decay_mask": "training.optimizers",
     "load": "api",

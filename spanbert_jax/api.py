@@ -21,9 +21,9 @@ from spanbert_jax.models.weights import AbstractModel, Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
+from spanbert_jax.tasks.classification.decoding import Classification
 from spanbert_jax.tasks.coref.resolution import Resolution
 from spanbert_jax.tasks.entities.results import Entities
-from spanbert_jax.tasks.finetuning.classifier import Classification
 from spanbert_jax.tasks.pretrain.fill import Blank
 from spanbert_jax.tasks.qa.decoding import Answer
 from spanbert_jax.training import hardware

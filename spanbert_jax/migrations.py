@@ -23,6 +23,7 @@ class Stored:
     # When a run resumes, that value stands for the stored one.
     placeholders: Settings = dataclasses.field(default_factory=dict)
     is_finished: bool = True
+    valid_digest: str | None = None  # A run without one gets it when it resumes.
 
     def keep(self, key: str, earlier: Any, today: Any) -> None:
         """Notes that the default of a key, which may also be a new key, was once another."""
@@ -71,6 +72,7 @@ def _from_version_2(stored: Stored) -> None:
     """A run of version 1 that release 0.2.0 resumed has version 2, but not its metadata."""
     settings, metadata, task = stored.settings, stored.metadata, stored.settings["task"]
     settings["model.activation"] = "gelu"
+    stored.valid_digest = None  # It was computed from another form of the documents.
     stored.keep("model.dropout", 0.1, None)
     stored.keep("model.attention_dropout", 0.1, None)
     if task == "pretrain":

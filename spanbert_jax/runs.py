@@ -77,7 +77,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
         check_model_fits(config, mesh, encoder.shapes)
         tokenizer = source.tokenizer if source else None
         if hosts.on_leader(workdir.has_progress):
-            task.metadata.update(workdir.metadata())
+            task = new_task(config, workdir.metadata())
             tokenizer = tokenizer or workdir.tokenizer()
         job = task.job(tokenizer, cache)
         config = _with_schedule(task.config, job)

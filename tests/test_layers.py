@@ -1,6 +1,8 @@
 """Imports run one way, and shared code names no task and no architecture."""
 
 import ast
+import graphlib
+import itertools
 import re
 
 import pytest
@@ -16,7 +18,7 @@ LAYERS = [
     {"runs", "api"},
     {"hub"},
     {"tasks"},
-    {"training"},
+    {"training", "documents"},
     {"data", "models"},
     {"masking", "tokenizers"},
     {"migrations"},
@@ -30,7 +32,6 @@ ALLOWED = {
     "data/tfds.py": {"glue"},
     "data/phrases.py": {"entities"},  # spaCy's, for masking.
     "masking/schemes.py": {"entities"},
-    "tasks/finetuning/classifier.py": {"classification"},  # transformers' problem types.
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
     "migrations.py": {"bert", "classification", "coref", "glue", "pretrain", "relation"},
@@ -77,7 +78,7 @@ def test_shared_code_names_no_task_and_no_architecture():
     named = {
         str(path.relative_to(PACKAGE)): parts_named(path.read_text())
         for path in PACKAGE.rglob("*.py")
-        if not set(path.parents) & set(own_folders().values())
+        if not set(path.parents) & {PACKAGE / "documents", *own_folders().values()}
     }
     assert {path: parts for path, parts in named.items() if parts} == ALLOWED
 
@@ -94,6 +95,27 @@ def test_shared_code_names_no_task_and_no_architecture():
 )
 def test_that_check_can_fail(source, named):
     assert parts_named(source) == named
+
+
+def test_no_modules_import_each_other():
+    modules = {
+        ".".join(x.relative_to(PACKAGE).with_suffix("").parts): x for x in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        name: {".".join(x) for parts in imported(path.read_text()) for x in (parts, parts[:-1])}
+        for name, path in modules.items()
+    }
+    assert modules.keys() <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_documents_features_decoding_and_metrics_need_no_jax():
+    parts = (PACKAGE.glob(f"tasks/*/{name}.py") for name in ("features", "decoding", "metrics"))
+    paths = itertools.chain(PACKAGE.glob("documents/**/[!_]*.py"), *parts)
+    names = ", ".join(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
+    program = (
+        f"import sys, {names}, spanbert_jax.tasks.finetuning.predictor; print('jax' in sys.modules)"
+    )
+    assert run_apart([], program=("-c", program)) == "False\n"
 
 
 def test_importing_changes_no_global_state():

@@ -15,6 +15,7 @@ from spanbert_jax.data.sources import find_sources
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
 from tests.harness import CASES
+from tests.parts import documents_in, write
 from tests.saving import WAYS_TO_SAVE, save_records
 
 ROUNDS = int(os.environ.get("SPANBERT_MUTATIONS", 150))
@@ -130,7 +131,7 @@ def read(task, path):
     if task is None:
         (source,) = find_sources([str(path)], DataConfig(), "data.train")
         return source.describe_documents(), list(source.passages("entities"))
-    return next(iter(task.read([str(path)], "--gold").values()))
+    return documents_in(task, path, "--gold")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -161,8 +162,7 @@ def test_a_mutated_file_gives_a_result_or_a_message(name, tmp_path):
 
     if task:  # And its predictions.
         path.write_bytes(valid)
-        answers = [x.gold[0] if kind == "qa" else x.gold for x in examples]
-        task.write_answers(output := storage.as_path(tmp_path / "predictions"), examples, answers)
+        output = write(task, storage.as_path(tmp_path / "predictions"), examples)
         written = output.read_bytes()
         for _ in range(ROUNDS // 3):
             output.write_bytes(with_bytes_changed(written, rng))

@@ -10,14 +10,14 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS, task_flags
+from spanbert_jax.documents.outputs import checked_output
+from spanbert_jax.documents.plain_text import files_of
 from spanbert_jax.hub import export as exporting
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import new_task, task_of
-from spanbert_jax.tasks.outputs import checked_output
-from spanbert_jax.tasks.plain_text import files_of
 
 _MOST_COLUMNS = 20  # Of a table on the screen.
 

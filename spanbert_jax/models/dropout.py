@@ -5,10 +5,12 @@ change it. The hash is two multiplications, cheap enough to redo in the backward
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 # None switches dropout off.
@@ -38,6 +40,29 @@ def dropout(
         return jnp.where(keep, x.astype(jnp.float32) * (1 / (1 - rate)), 0).astype(x.dtype)
 
     return drop(x, keys)
+
+
+def call_with_dropout(module: Any, keys: DropoutKeys, *arrays: Any, **named: Any) -> Any:
+    """Calls a module that may hold `nnx.Dropout` or another user of `nnx.Rngs`.
+
+    Each row then goes through it alone, with random numbers that follow from that row's key.
+    """
+    structure, random, *weights = nnx.split(module, nnx.RngKey, ...)
+    if not random:
+        return module(*arrays, **named)
+    if keys is None:
+        module = nnx.clone(module)
+        module.eval()
+        return module(*arrays, **named)
+
+    def on_row(key: Array, *row: Any) -> Any:
+        streams, tree = jax.tree.flatten(random)
+        fresh = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), len(streams))
+        seeded = nnx.merge(structure, jax.tree.unflatten(tree, fresh), *weights, copy=True)
+        positional, by_name = jax.tree.map(lambda x: x[None], row)
+        return jax.tree.map(lambda x: x[0], seeded(*positional, **by_name))
+
+    return jax.vmap(on_row)(keys, arrays, named)
 
 
 def is_kept(first: Bits, second: Bits, counters: Bits, rate: float) -> Bool[Array, "..."]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -60,9 +59,3 @@ def cross_entropy(
 ) -> Float[Array, "*batch"]:
     labels = jnp.broadcast_to(labels, logits.shape[:-1])
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-
-
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    """On the host, over the first axis."""
-    wide = scores.astype(np.float64)
-    return wide - np.logaddexp.reduce(wide, axis=0)

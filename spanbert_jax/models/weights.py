@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypedDict
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx, traverse_util
 
@@ -56,19 +57,22 @@ class AbstractModel:
 
     def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
         model = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
-        self._structure, self._state = nnx.split(model)
+        self._structure, *states = nnx.split(model, nnx.RngState, ...)
+        self._random, self._state = states
         self.shapes = _named(self._state)
         if name := min(self.shapes.keys() - _named(nnx.state(model, nnx.Param)), default=None):
             raise UserError(
                 f"The model's {name} is not an nnx.Param, and only those are trained and saved. "
-                "Leave out layers with a state, such as nnx.BatchNorm and nnx.Dropout."
+                "Leave out layers with a state, such as nnx.BatchNorm."
             )
 
     def bind(self, params: Params) -> Any:
         named = by_name(params)
         leaves = [named[name] for name in self.shapes]
         state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
-        return nnx.merge(self._structure, state)
+        # These only hold the place of a layer's random state, which `call_with_dropout` seeds.
+        random = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._random)
+        return nnx.merge(self._structure, random, state)
 
     def pick(self, weights: Weights) -> Params:
         """The weights that this model uses."""

@@ -27,7 +27,7 @@ Text = str | Sequence[str]
 
 
 class BaseTask(abc.ABC):
-    """`metadata` is empty until the training data is seen, or a run or a model supplies it."""
+    """`metadata` is the stored state of its head, and empty unless a run or a model supplies it."""
 
     is_finetuning: ClassVar[bool] = True
     methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
@@ -49,7 +49,7 @@ class BaseTask(abc.ABC):
 
     def __init__(self, config: Config, metadata: Metadata) -> None:
         # A task may still choose the keys in `unset`, once it has seen the data.
-        self.config, self.metadata, self.unset = keys.settled(config), metadata, config.unset
+        self.config, self.unset = keys.settled(config), config.unset
         self.longest_input = min(config.data.max_length, config.model.max_positions)
         self.architecture = architecture_of(config.model)
 

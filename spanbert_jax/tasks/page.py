@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any, NamedTuple
 
+from spanbert_jax.documents.outputs import checked_output
+from spanbert_jax.documents.plain_text import files_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.outputs import checked_output
-from spanbert_jax.tasks.plain_text import files_of
 
 _GOLDEN_ANGLE = 137.5  # Keeps the hues of neighbouring numbers far apart.
 # The last two classes keep a notebook from reading dollar signs as mathematics.

@@ -69,15 +69,18 @@ class Inference(abc.ABC):
 
 
 class PackedInference(Inference):
-    """For a model from packed rows to `[batch, length, outputs]`. An input gets its tokens'."""
+    """For a model from packed rows to `[batch, length, outputs]`. An input gets its tokens'.
+
+    The outputs may be a tree. Where `per_input` is true, an input gets only its first token's.
+    """
 
     def __init__(
-        self, build_model: BuildModel, max_length: int, mesh: Mesh, first_tokens: int | None = None
+        self, build_model: BuildModel, max_length: int, mesh: Mesh, per_input: Any = False
     ) -> None:
         super().__init__(build_model, mesh)
-        self._max_length, self._kept = max_length, slice(first_tokens)
+        self._max_length, self._per_input = max_length, per_input
 
-    def __call__(self, params: Params, inputs: Sequence[Input]) -> list[np.ndarray]:
+    def __call__(self, params: Params, inputs: Sequence[Input]) -> list[Any]:
         if not inputs:
             return []
         is_long = [len(each.ids) > _LONG for each in inputs]
@@ -103,11 +106,19 @@ class PackedInference(Inference):
 
         outputs = {}
         for group, batch in zip(groups, self.run(params, groups, read, rows), strict=True):
-            for indices, row in zip(group, batch, strict=False):
-                ends = np.cumsum([len(ordered[index].ids) for index in indices])
-                for index, part in zip(indices, np.split(row, ends), strict=False):
-                    outputs[order[index]] = part[self._kept].copy()
+            for row, indices in enumerate(group):
+                start = 0
+                for index in indices:
+                    size = len(ordered[index].ids)
+                    outputs[order[index]] = self._of_input(batch, row, start, size)
+                    start += size
         return [outputs[index] for index in range(len(inputs))]
+
+    def _of_input(self, batch: Any, row: int, start: int, size: int) -> Any:
+        def part(outputs: np.ndarray, is_first_alone: bool) -> np.ndarray:
+            return outputs[row, start : start + (1 if is_first_alone else size)].copy()
+
+        return jax.tree.map(part, batch, self._per_input)
 
     def _row_length(self, sizes: list[int]) -> int:
         fitting = [length for length in _SHORT_LENGTHS if length >= sum(sizes)]

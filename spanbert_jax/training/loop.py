@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import contextlib
 import os
 
 import jax
@@ -8,14 +7,15 @@ import jax
 from spanbert_jax.models.weights import Weights, by_name, nested
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
-from spanbert_jax.training.best import check_metric, is_best, is_out_of_patience
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.training import hooks
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.job import Job, Metrics
-from spanbert_jax.training.monitor import Monitor, Profiler, check_finite
+from spanbert_jax.training.monitor import Monitor, Profiler
 from spanbert_jax.training.step import Trainer, TrainState
-from spanbert_jax.training.stopping import Interrupted, StopRequests, leave
+from spanbert_jax.training.stopping import StopRequests, leave
 from spanbert_jax.training.workdir import Workdir
 
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
@@ -28,79 +28,51 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
     """
     config, last_step = trainer.config, trainer.config.train.steps
     _describe(trainer)
-
-    def is_validated(step: int) -> bool:
-        if not step:
-            return job.validates_at_start
-        return step % (config.train.valid_every or last_step) == 0 or step == last_step
-
-    def validate(step: int, state: TrainState) -> Metrics:
-        figures = job.validate(trainer, state.params)
-        check_finite(step, figures, config.train)
-        if is_best(figures, checkpoints.best, job.best_metric, step == last_step):
-            checkpoints.mark_best(Best(step, figures))
-        return figures
-
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
-        state = checkpoints.restore(trainer.abstract_state) or _start(trainer, given)
-        step = int(state.step)
-        job.begin(trainer, state.params)
-        if step:
-            log.info(f"Resuming from step {step:,} of {last_step:,}.")
-        elif config.train.best_metric:
-            check_metric(config.train.best_metric, job.validate(trainer, state.params))
-        if step < last_step and not job.best_metric:
-            checkpoints.best = None  # The last step of a run that has since been made longer.
-        if step < last_step or checkpoints.lost_best:
-            hosts.on_leader(lambda: storage.remove(workdir.results))
-        if checkpoints.lost_best:
-            del state  # A second state might not fit beside it.
-            state = _choose_best_again(job, trainer, checkpoints)
-
+        progress = _resume(job, trainer, workdir, checkpoints, given)
         with (
             StopRequests(trainer.mesh) as stop,
-            Monitor(trainer, workdir, step) as monitor,
+            Monitor(trainer, workdir, progress.step) as monitor,
             Profiler(config.train.profile_steps, workdir.events) as profiler,
         ):
-            # That of step 0, or one that a stop cut short.
-            if is_validated(step) and not hosts.on_leader(lambda: workdir.validation(step)):
-                with contextlib.suppress(Interrupted):
-                    monitor.validated(step, validate(step, state))
-            is_tired = is_out_of_patience(step, checkpoints.best, config.train)
-            updates = range(step, step if stop.agreed or is_tired else last_step)
+            validation = hooks.Validation(job, trainer, checkpoints, monitor)
+            stop_early = hooks.stop_early(checkpoints, config.train)
+            save = hooks.save(checkpoints, monitor, config)
+            # A run may begin with a validation: the one at step 0, or one that a signal cut short.
+            is_due = validation.is_due(progress.step)
+            if is_due and not hosts.on_leader(lambda: workdir.validation(progress.step)):
+                validation(progress)
+            stop_early(progress)
+            progress.must_save = False  # This step is saved already, or it is step 0.
+
+            updates = range(progress.step, progress.step if progress.must_stop else last_step)
+            after_step: list[hooks.Hook] = [
+                hooks.stop_on_signal(stop),
+                validation,
+                stop_early,
+                save,
+            ]
             for batch in monitor.timed(job.batches(trainer, updates)):
-                step += 1
-                profiler.before_step(step, state)
-                batch, dropout_keys = trainer.augment(config.seed, step - 1, batch)
-                state, report = trainer.update(state, batch, dropout_keys)
-                monitor.step_started(step, report)
-                if not stop.poll() and is_validated(step):
-                    monitor.catch_up()
-                    with contextlib.suppress(Interrupted):
-                        monitor.validated(step, validate(step, state))
-                is_tired = is_out_of_patience(step, checkpoints.best, config.train)
-                is_kept = checkpoints.best and checkpoints.best.step == step
-                if (
-                    stop.agreed
-                    or is_kept
-                    or is_tired
-                    or step % config.checkpoint.every == 0
-                    or step == last_step
-                ):
-                    monitor.sync()
-                    checkpoints.save(step, state)
-                if stop.agreed or is_tired:
+                profiler.before_step(progress.step + 1, progress.state)
+                batch, dropout_keys = trainer.augment(config.seed, progress.step, batch)
+                progress.state, report = trainer.update(progress.state, batch, dropout_keys)
+                progress.step += 1
+                monitor.step_started(progress.step, report)
+                for hook in after_step:
+                    hook(progress)
+                if progress.must_stop:
                     break
             monitor.sync()
             checkpoints.wait()
 
+    step = progress.step
     if stop.agreed:
         saved = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
         log.info(f"{saved}. Run the same command to resume.")
         leave(stop.agreed, config.train.preempted_status)
     if step < last_step:
         log.info(f"Stopped at step {step:,}, as train.patience has run out.")
-    best = checkpoints.best or Best(last_step, job.validate(trainer, state.params))
+    best = checkpoints.best or Best(last_step, job.validate(trainer, progress.state.params))
     if best.step != last_step:
         log.info(
             f"The model is that of step {best.step:,}, the first with the best {job.best_metric}."
@@ -111,6 +83,31 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
     return results
 
 
+def _resume(
+    job: Job, trainer: Trainer, workdir: Workdir, checkpoints: Checkpoints, given: Weights
+) -> hooks.Progress:
+    """Restores the newest checkpoint, and mends what a damaged or a longer run has outdated."""
+    state = checkpoints.restore(trainer.abstract_state) or _start(trainer, given)
+    step, train = int(state.step), trainer.config.train
+    job.begin(trainer, state.params)
+    if step:
+        log.info(f"Resuming from step {step:,} of {train.steps:,}.")
+    elif train.best_metric and train.best_metric not in (
+        names := job.validate(trainer, state.params)
+    ):
+        raise UserError(
+            f"train.best_metric must be one of {', '.join(names)}, not {train.best_metric!r}."
+        )
+    if step < train.steps and not job.best_metric:
+        checkpoints.best = None  # It was the last step of a run that has since been made longer.
+    if step < train.steps or checkpoints.lost_best:
+        hosts.on_leader(lambda: storage.remove(workdir.results))
+    if checkpoints.lost_best:
+        del state  # A second state might not fit beside it.
+        state = _choose_best_again(job, trainer, checkpoints)
+    return hooks.Progress(step, state)
+
+
 def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> TrainState:
     """Validates the checkpoints that are left. Returns the newest one's state."""
     best = None
@@ -118,7 +115,9 @@ def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> 
         state = None  # Frees the one before.
         if state := checkpoints.read(step, trainer.abstract_state):
             figures = job.validate(trainer, state.params)
-            best = Best(step, figures) if is_best(figures, best, job.best_metric, True) else best
+            best = (
+                Best(step, figures) if hooks.is_best(figures, best, job.best_metric, True) else best
+            )
     assert best and state, "The newest checkpoint was whole a moment ago."
     checkpoints.mark_best(best)
     log.warning(f"Of the checkpoints that are left, step {best.step:,} is the best.")

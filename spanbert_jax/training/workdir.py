@@ -144,8 +144,7 @@ class Workdir:
             storage.remove(self.path / name)
 
     def _check_same_data(self, stored: dict[str, Any], now: dict[str, Any]) -> None:
-        # Version 1 has no digest of the validation labels.
-        digests = [name for name in ("data_digest", "valid_digest") if name in stored]
+        digests = [name for name in ("data_digest", "valid_digest") if stored[name]]
         same_head = all(now["head"].get(key) == value for key, value in stored["head"].items())
         if not same_head or any(stored[name] != now[name] for name in digests):
             paths = (stored["settings"][key] for key in ("data.train", "data.valid"))
@@ -167,11 +166,12 @@ class Workdir:
         version = content.pop("format_version")
         record = {name: content.pop(name) for name in _NOT_CONFIG if name in content}
         parts = keys.flatten(content), record["head"], record.get("placeholders", {})
-        run = migrated(Stored(*parts, is_finished), version)
+        run = migrated(Stored(*parts, is_finished, record.get("valid_digest")), version)
         return record | {
             "settings": run.settings,
             "head": run.metadata,
             "placeholders": run.placeholders,
+            "valid_digest": run.valid_digest,
         }
 
 

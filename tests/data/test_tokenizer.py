@@ -13,10 +13,10 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
+from spanbert_jax.documents.document import Document
+from spanbert_jax.documents.relations import _from_words
 from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.ranking.segments import segmented
-from spanbert_jax.tasks.relation.formats import _from_words
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 from tests.harness import micro_config
@@ -152,19 +152,18 @@ def test_words_get_the_pieces_of_running_text(kind, request):
     text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
     words = re.findall(r"\w+|\S", text)
     document = Document(id="a", location="a", words=words, sentence_starts=[0])
-    config, metadata = micro_config(), {"genres": [], "running_text": True}
     expected = own.encode([text])[0].tolist()
-    ids = segmented(document, own, config, metadata).ids.tolist()
+    ids = segmented(document, own, micro_config(), [], running_text=True).ids.tolist()
     assert own.decode(ids) == text
     assert ids == expected or kind == "byte_level"  # Whose pieces may straddle two marks.
-    assert len(segmented(document, own, config, metadata | {"running_text": False}).ids) != len(ids)
+    assert len(segmented(document, own, micro_config(), [], running_text=False).ids) != len(ids)
 
     task = new_task(to_config({"task": "relation"}))
     record = {"token": words, "subj_start": 1, "subj_end": 1, "obj_start": 5, "obj_end": 5}
     examples = [_from_words(record, "a", "a", label, False) for label in "ab"]
     marked = task.learn(examples, own)
-    ids = task.windows(examples, marked)[0][0].ids[1:-1]
-    assert ids[~np.isin(ids, list(task.metadata["placeholders"].values()))].tolist() == expected
+    ids = task.training_inputs(examples, marked)[0].ids[1:-1]
+    assert ids[~np.isin(ids, list(task.state.placeholders.values()))].tolist() == expected
 
 
 def test_tokenizers_without_word_starts_are_refused(tmp_path):

@@ -142,7 +142,8 @@ def test_task_heads_in_and_out(kind, head, tmp_path):
     each = task.architecture.template(source.tokenizer).frame(*source.tokenizer.encode(texts))
     assert each.ids.tolist() == inputs["input_ids"][0].tolist()
     # The two share a row.
-    _, ours = task.forward([each._replace(ids=each.ids[-9:], second_text=None), each])
+    shorter = each._replace(ids=each.ids[-9:], second_text=None)
+    (ours,) = task.predictor.forward([shorter, each])[1].values()
     expected = list(peer(**inputs).values())
     if head == "QuestionAnswering":
         assert_trees_close(ours.T, np.concatenate(expected), 1e-4)

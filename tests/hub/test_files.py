@@ -167,7 +167,7 @@ def test_a_broken_model_is_explained(folder, damage, message):
 @pytest.mark.slow
 def test_no_network_is_explained(tmp_path):
     words = ["export", "--model=nobody/nothing", f"--output={tmp_path}"]
-    assert "cannot be reached" in run_apart(words, status=2, environment={"HF_HUB_OFFLINE": "1"})
+    assert "cannot be reached" in run_apart(words, status=1, environment={"HF_HUB_OFFLINE": "1"})
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import pytest
 from jax.sharding import SingleDeviceSharding
 
 from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
-from spanbert_jax.tasks.coref.resolver import Coreference
-from spanbert_jax.tasks.finetuning.objective import FinetuningObjective
+from spanbert_jax.tasks.coref.task import Coreference
+from spanbert_jax.tasks.finetuning.method import MethodObjective
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning
 from spanbert_jax.training.cycles import estimated_cycles
@@ -77,7 +77,8 @@ def test_masking_compiles_for_v5e_and_moves_nothing():
 
 def test_the_coreference_step_compiles_for_v5e():
     config = micro_config(SMALL | {"coref.ffnn_size": 128, "train.batch_size": 4})
-    objective = FinetuningObjective(Coreference(config, {"genres": [], "singletons": True}), 600)
+    task = Coreference(config, {"singletons": True})
+    objective = MethodObjective(task.parts.method(task.context), 600)
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     row = fill_row(None, Shape(2, 128), config.coref)
     text = planning.compile_step(Trainer(objective, config, mesh), row).as_text()

@@ -5,10 +5,12 @@ from sklearn import metrics
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
+from spanbert_jax.documents.labels.glue import official_names
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.classification.benchmarks import METRICS, official_names
-from spanbert_jax.tasks.classification.windows import in_windows
+from spanbert_jax.tasks.classification.features import in_windows
+from spanbert_jax.tasks.classification.metrics import METRICS
+from tests.parts import documents_in, encoded, metrics_of, write
 
 AUTO = {"glue.name": "auto"}
 ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
@@ -20,11 +22,7 @@ def classifier(settings=None):
 
 
 def read(path, settings=None, key="--data", labelled=True):
-    return [
-        x
-        for examples in classifier(settings).read([str(path)], key, labelled).values()
-        for x in examples
-    ]
+    return documents_in(classifier(settings), path, key, labelled)
 
 
 def test_metrics_match_scikit_learn_and_scipy():
@@ -102,7 +100,7 @@ def test_the_longer_text_is_cut_first(tmp_path, tokenizer, sizes, kept, capsys):
         f"text,text_pair,label\n{'the ' * sizes[0]},{'of ' * sizes[1]},x"
     )
     task = classifier({"data.max_length": 16, "classification.long_texts": "cut"})
-    ((each,),) = task.windows(read(tmp_path / "a.csv"), tokenizer)
+    (each,) = encoded(task, read(tmp_path / "a.csv"), tokenizer)[0].inputs
     assert (each.second_text - 2, len(each.ids) - each.second_text - 1) == kept
     assert "Cut 1 of 1 example" in capsys.readouterr().err
 
@@ -137,11 +135,11 @@ def test_labels_never_become_formulas(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-2\nc,'=x\n")
     examples, path = read(tmp_path / "a.csv"), storage.as_path(tmp_path / "out.tsv")
     labels = [x.label for x in examples]
-    classifier().write_answers(path, examples, labels)
+    write(classifier(), path, examples)
     assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-2\n2\t''=x\n"
-    assert classifier().read_answers(path, examples) == labels
+    assert [x.label for x in classifier().files.read_predictions(path, examples)] == labels
     with pytest.raises(UserError, match="no gold example for id 2"):
-        classifier().read_answers(path, examples[:2])
+        classifier().files.read_predictions(path, examples[:2])
 
 
 def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
@@ -178,18 +176,21 @@ def test_the_real_files(real_data, tokenizer, tmp_path, folder, train, dev, metr
     path, name = real_data / "glue" / folder, folder.lower().replace("-", "")
     examples, task = read(path, AUTO, key="data.train"), classifier(AUTO)
     task.learn(examples, tokenizer)
-    assert (len(examples), task.metadata["benchmark"], task.main_metric()) == (train, name, metric)
+    assert (len(examples), task.state.benchmark, task.main_metric()) == (train, name, metric)
     valid = read(path, {"glue.name": name})
     assert len(valid) == dev
-    task.check(valid)
-    assert task.metrics(valid, [x.label for x in valid])[metric] == pytest.approx(100)
+    assert len(task.training_inputs(valid, tokenizer)) == dev
+    assert task.parts.metrics(valid, valid, task.context)[metric] == pytest.approx(100)
 
-    label = (task.metadata["labels"] or [None])[-1]
-    logits = 5.5 + np.arange(len(task.metadata["labels"] or [None]))
+    label = (task.state.labels or [None])[-1]
+    logits = 5.5 + np.arange(len(task.state.labels or [None]))
     for test in path.glob("test*.tsv"):
         unlabelled = read(test, {"glue.name": name}, labelled=False)
-        answers = [task.decide(x, logits, task.metadata) for x in unlabelled]
-        task.write_answers(storage.as_path(tmp_path / "out.tsv"), unlabelled, answers)
+        pairs = zip(unlabelled, encoded(task, unlabelled, tokenizer), strict=True)
+        predictions = (
+            task.parts.decode(*x, [{"classifier": [logits]}], task.context) for x in pairs
+        )
+        write(task, tmp_path / "out.tsv", [x.document for x in predictions])
         lines = (tmp_path / "out.tsv").read_text().splitlines()
         assert lines[:2] == ["index\tprediction", f"0\t{label or 5.0}"]
         assert len(lines) == test.read_text().count("\n")
@@ -222,7 +223,7 @@ def test_an_empty_text_keeps_its_row_with_a_warning(tmp_path, capsys):
 
 def test_scores_against_whole_numbers_are_a_regression(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,1\nb,5\n")
-    assert classifier().metrics(read(tmp_path / "a.csv"), ["1.5", "4.2"])[
+    assert metrics_of(classifier(), read(tmp_path / "a.csv"), "label", ["1.5", "4.2"])[
         "pearson"
     ] == pytest.approx(100)
 
@@ -237,9 +238,9 @@ def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
 
 def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,low\nc,4\n")
-    task = classifier()
+    task = classifier({"data.max_length": 64})
     task.learn(read(tmp_path / "a.csv"), None)
-    assert task.metadata["labels"] == ["1.5", "4", "low"]
+    assert task.state.labels == ["1.5", "4", "low"]
     assert "line 3: 'low' is no number" in capsys.readouterr().err
 
 

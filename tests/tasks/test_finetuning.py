@@ -14,7 +14,7 @@ from spanbert_jax import UserError, runs
 from spanbert_jax.config.schema import MeshConfig, TrainConfig
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.tasks.base import task_of
-from spanbert_jax.tasks.finetuning.baseline import warn_if_stalled
+from spanbert_jax.tasks.finetuning.task import warn_if_stalled
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -27,6 +27,7 @@ from tests.harness import (
     run_here,
     saved_state,
 )
+from tests.parts import documents_in
 
 TASKS = {
     "qa": (toy_tasks.write_questions, "json", "f1"),
@@ -117,18 +118,18 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     assert run_here("export", f"--model={run.workdir}", f"--output={tmp_path}/hf") == 0
     model = read_pretrained(run.workdir)
     ours = task_of(model)
-    (examples,) = ours.read([str(run.dev)], "--data").values()
+    examples = documents_in(ours, run.dev)
     if task == "qa":
-        example = min(examples, key=lambda example: len(example.context))
+        example = min(examples, key=lambda example: len(example.text))
         kind, texts = (
             transformers.AutoModelForQuestionAnswering,
-            (example.question, example.context),
+            (example.question, example.text),
         )
     elif task == "classification":
         example = examples[0]
         kind, texts = transformers.AutoModelForSequenceClassification, example.texts
     else:
-        example = next(x for x in examples if x.subject.start == 0)
+        example = next(x for x in examples if x.arguments[0].start == 0)
         before, after = (
             example.text[4 : example.object.start - 1],
             example.text[example.object.end :],
@@ -142,7 +143,7 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     (each,) = ours.training_inputs([example], model.tokenizer)
     assert encoded["input_ids"][0].tolist() == each.ids.tolist()
     output = kind.from_pretrained(tmp_path / "hf").requires_grad_(False)(**encoded)
-    (scores,) = ours.forward([each])
+    (scores,) = ours.predictor.forward([each])[0].values()
     if task == "qa":
         assert_trees_close(scores.T, np.concatenate([output.start_logits, output.end_logits]), 1e-4)
     else:

@@ -8,10 +8,11 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.tasks import plain_text
+from spanbert_jax.documents import plain_text
+from spanbert_jax.runtime import text_files
 from spanbert_jax.tasks.base import new_task
 from tests.harness import CASES, ROOT, printed, refusal
+from tests.parts import documents_in, metrics_of, write
 from tests.saving import save_records, save_to_disk
 
 CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
@@ -19,7 +20,7 @@ CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
 
 def read(task, path, settings=None, metadata=None, key="data.train"):
     reader = new_task(to_config({"task": task} | (settings or {})), metadata)
-    return [x for examples in reader.read([str(path)], key).values() for x in examples]
+    return documents_in(reader, path, key)
 
 
 def labels_of(tmp_path, cells, settings=None, header="text\tlabel", **options):
@@ -71,7 +72,7 @@ def test_which_label_is_negative(tmp_path, gold, predicted, f1):
     records = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in gold]
     examples = read("relation", save_records(tmp_path / "a.jsonl", records))
     task = new_task(to_config({"task": "relation"}))
-    assert task.metrics(examples, predicted)["f1"] == pytest.approx(f1)
+    assert metrics_of(task, examples, "label", predicted)["f1"] == pytest.approx(f1)
 
 
 def test_rows_without_consensus_are_left_out_and_counted(capsys):
@@ -267,7 +268,11 @@ def test_every_task_reads_every_container(tmp_path, suffix):
         ({"sentence": "<e1>a</e1> b <e2>c</e2>", "relation": "r"}, {}),
     ]:
         found = first("relation", record, settings)
-        assert (found.content, found.label) == (("a b c", (0, 1, None), (4, 5, None)), "r")
+        assert (found.text, [x[:2] for x in found.arguments], found.label) == (
+            "a b c",
+            [(0, 1), (4, 5)],
+            "r",
+        )
     record = {"sentences": [["a"], ["b"]], "clusters": [[[0, 0], [1, 1]]]}
     assert first("coref", record).clusters == [[(0, 1), (1, 2)]]
 
@@ -285,7 +290,7 @@ def test_preco_and_semevals_columns(tmp_path, capsys):
         (document,) = read("coref", path)
         assert (document.words[:2], document.clusters) == (["Otters", "swam"], [[(0, 1), (3, 4)]])
         task = new_task(to_config({"task": "coref"}))
-        task.write_answers(storage.as_path(tmp_path / path.name), [document], [document.clusters])
+        write(task, tmp_path / path.name, [document])
         assert score(capsys, "coref", path, tmp_path / path.name)["conll_f1"] == 100
     assert json.loads((tmp_path / preco.name).read_text()) == json.loads(preco.read_text())
     assert set(
@@ -323,7 +328,7 @@ def test_limits_hold_for_parquet_and_conll(tmp_path, monkeypatch):
     assert path.stat().st_size < 10**4
     with pytest.raises(UserError, match="limit of 1,000,000 characters"):
         read("classification", path)
-    monkeypatch.setattr("spanbert_jax.tasks.finetuning.files.MOST_EXAMPLES", 9)
+    monkeypatch.setattr("spanbert_jax.documents.files.MOST_EXAMPLES", 9)
     (tmp_path / "a.conll").write_text("Ann B-PER\n\n" * 10)
     for task, file in [("classification", path), ("entities", tmp_path / "a.conll")]:
         with pytest.raises(UserError, match="limit of 9 examples"):

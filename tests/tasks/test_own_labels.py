@@ -11,9 +11,11 @@ from sklearn import metrics as reference
 import spanbert_jax
 from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
+from spanbert_jax.documents.labels.cells import LabelSet, members
 from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.classification.cells import LabelSet, members
+from spanbert_jax.tasks.finetuning.predictor import without_tables
 from tests.harness import finetune_command, printed
+from tests.parts import documents_in, head_of, metrics_of
 from tests.toy_tasks import write_label_sets
 
 SETS = [["a", "b"], ["a"], [], ["b"]]
@@ -22,8 +24,8 @@ SETS = [["a", "b"], ["a"], [], ["b"]]
 def learnt(path, content, changes=None):
     path.write_text(content)
     settings = {f"classification.{key}": value for key, value in (changes or {}).items()}
-    task = new_task(read_config("finetune/classification", settings))
-    examples = task.read_one(str(path), "data.train", labelled=True)
+    task = new_task(read_config("finetune/classification", settings | {"data.max_length": 64}))
+    examples = documents_in(task, path, "data.train")
     task.learn(examples, None)
     return task, examples
 
@@ -47,8 +49,8 @@ def table(header, *cells):
 )
 def test_ways_to_write_sets(content, changes, expected, tmp_path):
     task, examples = learnt(tmp_path / "a.tsv", content, changes)
-    assert task.metadata["multi_label"]
-    assert task.metadata["labels"] == sorted({x for own in expected for x in own})
+    assert task.state.multi_label
+    assert task.state.labels == sorted({x for own in expected for x in own})
     assert [members(x.label) for x in examples] == expected
 
 
@@ -64,7 +66,7 @@ def test_ways_to_write_sets(content, changes, expected, tmp_path):
 def test_a_models_labels_settle_what_a_cell_means(labels, cells, expected, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("labels", labels, labels[:1]))
     (tmp_path / "b.tsv").write_text(table("labels", *cells))
-    examples = task.read_one(str(tmp_path / "b.tsv"), "--data", labelled=True)
+    examples = documents_in(task, tmp_path / "b.tsv", "--data")
     assert [members(x.label) for x in examples] == expected
 
 
@@ -76,7 +78,7 @@ def test_cells_that_may_be_sets_get_a_warning(tmp_path, capsys):
 @pytest.mark.parametrize("cells", [("fine, maybe", "bad"), (["a"], ["b"]), ([1, 0], [0, 1])])
 def test_one_label_each_is_no_set(cells, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells))
-    assert (task.metadata["multi_label"], len(task.metadata["labels"])) == (False, 2)
+    assert (task.state.multi_label, len(task.state.labels)) == (False, 2)
     assert task.main_metric() == "macro_f1"
 
 
@@ -105,7 +107,7 @@ def test_what_is_unclear_is_refused(cells, changes, message, tmp_path):
 def test_class_weights_scale_the_loss(cells, setting, targets, expected, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells), {"class_weights": setting})
     rows = {"targets": jnp.array([targets], float), "is_first": None}
-    losses, _ = task.losses(jnp.zeros((1, 2, 2)), rows)
+    losses, _ = head_of(task).losses(jnp.zeros((1, 2, 2)), rows)
     assert losses[0] / np.log(2) == pytest.approx(np.array(expected))
 
 
@@ -113,13 +115,14 @@ def test_figures_equal_scikit_learns(tmp_path):
     gold, given = np.random.default_rng(0).random((2, 60, 4)) < 0.4
     task, examples = learnt(tmp_path / "a.tsv", table("labels", *gold.astype(int).tolist()))
     answers = [LabelSet.of(map(str, np.flatnonzero(own))) for own in given]
-    assert task.metrics(examples, answers) == pytest.approx(
+    assert without_tables(metrics_of(task, examples, "label", answers)) == pytest.approx(
         {f"{x}_f1": 100 * reference.f1_score(gold, given, average=x) for x in ("macro", "micro")}
         | {"accuracy": 100 * reference.accuracy_score(gold, given)}
     )
     gold, given = np.random.default_rng(0).choice(list("abc"), (2, 60)).tolist()
     task, examples = learnt(tmp_path / "a.tsv", table("label", *gold))
-    rows, counts = (x.values() for x in task.breakdown(examples, given).values())
+    figures = metrics_of(task, examples, "label", given)
+    rows, counts = (figures[name].values() for name in ("by_class", "confusion"))
     assert [[*x.values()] for x in counts] == reference.confusion_matrix(gold, given).tolist()
     found = [[x["precision"] / 100, x["recall"] / 100, x["f1"] / 100, x["gold"]] for x in rows]
     np.testing.assert_allclose(

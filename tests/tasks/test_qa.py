@@ -10,10 +10,12 @@ from scipy.special import log_softmax
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.data.sequences import arrange, fill_rows
-from spanbert_jax.tasks.qa.answering import QuestionAnswering
-from spanbert_jax.tasks.qa.decoding import best_threshold, guess, match_scores
-from spanbert_jax.tasks.qa.formats import Question
-from spanbert_jax.tasks.qa.windows import answer_span, make_windows
+from spanbert_jax.documents.document import Document
+from spanbert_jax.tasks.qa.decoding import guess
+from spanbert_jax.tasks.qa.features import answer_span
+from spanbert_jax.tasks.qa.metrics import best_threshold, match_scores
+from spanbert_jax.tasks.qa.task import QuestionAnswering
+from tests.parts import documents_in, encoded, head_of, metrics_of
 
 CONFIG = to_config({"task": "qa", "data.max_length": 48, "qa.stride": 16})
 TASK = QuestionAnswering(CONFIG, {})
@@ -21,16 +23,19 @@ CONTEXT = "Zoë  left for 北京 🙂 in May, and came back in June. " * 4
 
 
 def read(name, task=TASK, key="--data"):
-    (examples,) = task.read([str(name)], key).values()
-    return examples
+    return documents_in(task, name, key)
+
+
+def make_windows(questions, tokenizer, config):
+    return [x.layout for x in encoded(QuestionAnswering(config, {}), questions, tokenizer)]
 
 
 def question(start, text, context=CONTEXT, key="a"):
-    return Question(
+    return Document(
         id=key,
         location="",
         question="Where?",
-        context=context,
+        text=context,
         answers=(text,),
         located=((start, text),),
     )
@@ -67,7 +72,7 @@ def test_windows_cover_the_passage_and_target_the_whole_answer(tokenizer):
     assert all(len(window.input.ids) <= 48 for window in windows)
     found = 0
     for number, window in enumerate(windows):
-        inside = window.input.ids[window.passage]
+        inside = window.input.ids[window.tokens]
         np.testing.assert_array_equal(inside, pieces[16 * number :][: len(inside)])
         if window.input.targets != (0, 0):
             first, last = window.input.targets
@@ -92,9 +97,9 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
     outputs = [parts[index] for index in order]
 
     spans = [
-        (x[i, 0] + x[j, 1], w.offsets[i - w.passage.start, 0], w.offsets[j - w.passage.start, 1])
+        (x[i, 0] + x[j, 1], w.offsets[i - w.tokens.start, 0], w.offsets[j - w.tokens.start, 1])
         for w, x in zip(windows, outputs, strict=True)
-        for i in range(w.passage.start, len(x) - 1)
+        for i in range(w.tokens.start, len(x) - 1)
         for j in range(i, min(i + 3, len(x) - 1))
     ]
     score, start, end = max(spans)
@@ -106,7 +111,7 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
         -(log_softmax(x[:, 0])[each.targets[0]] + log_softmax(x[:, 1])[each.targets[1]]) / 2
         for x, each in zip(outputs, inputs, strict=True)
     ]
-    packed, _ = TASK.losses(*jax.tree.map(jnp.asarray, (scores, rows)))
+    packed, _ = head_of(TASK).losses(*jax.tree.map(jnp.asarray, (scores, rows)))
     np.testing.assert_allclose(np.asarray(packed)[rows["is_first"]][order], expected, rtol=1e-5)
 
 
@@ -152,7 +157,7 @@ def test_every_format_gives_the_same_question(tmp_path):
     task = QuestionAnswering(to_config({"data.tfds_dir": tmp_path / "tfds"}), {})
     for name in [*tmp_path.glob("*.json*"), "tfds:example_questions"]:
         (x,) = read(name, task)
-        assert (x.id, x.question, x.context, x.answers, answer_span(x)) == (
+        assert (x.id, x.question, x.text, x.answers, answer_span(x)) == (
             "1",
             "Who?",
             "Ann or Ann",
@@ -201,9 +206,9 @@ def test_real_answers_survive_tokenisation(real_data, tokenizer, name, count, un
         examples, make_windows(examples, tokenizer, to_config({})), strict=True
     ):
         inside = [w for w in windows if w.input.targets != (0, 0)][:1]
-        spans = [w.offsets[np.array(w.input.targets) - w.passage.start, (0, 1)] for w in inside]
-        recovered.append("".join(example.context[start:end] for start, end in spans))
-    assert TASK.metrics(examples, recovered)["exact_match"] > 98
+        spans = [w.offsets[np.array(w.input.targets) - w.tokens.start, (0, 1)] for w in inside]
+        recovered.append("".join(example.text[start:end] for start, end in spans))
+    assert metrics_of(TASK, examples, "answers", zip(recovered))["exact_match"] > 98
 
 
 def test_mrqa_halves_are_disjoint_and_whole(real_data):

@@ -6,9 +6,11 @@ from sklearn.metrics import f1_score
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.tasks.relation.benchmarks import LABELS, relation_metrics
-from spanbert_jax.tasks.relation.extraction import RelationExtraction
-from spanbert_jax.tasks.relation.formats import from_marked
+from spanbert_jax.documents.labels.relation_sets import LABELS
+from spanbert_jax.documents.relations import from_marked
+from spanbert_jax.tasks.relation.metrics import relation_metrics
+from spanbert_jax.tasks.relation.task import RelationExtraction
+from tests.parts import documents_in, encoded
 
 RECORD = {
     "id": "r1",
@@ -28,14 +30,13 @@ def relations(max_length=128):
 
 
 def read(path):
-    (examples,) = relations().read([str(path)], "--data").values()
-    return examples
+    return documents_in(relations(), path)
 
 
 def shown(example, tokenizer, max_length=128):
     task = relations(max_length)
     tokenizer = task.learn([example], tokenizer)
-    return tokenizer.decode(task.windows([example], tokenizer)[0][0].ids[1:-1])
+    return tokenizer.decode(encoded(task, [example], tokenizer)[0].inputs[0].ids[1:-1])
 
 
 def test_tacreds_metric_is_micro_f1_without_no_relation():
@@ -97,14 +98,14 @@ def test_the_real_files(real_data, tokenizer):
     semeval = read(real_data / "relation/semeval2010_task8/TRAIN_FILE.TXT")
     assert len(semeval) == 8000
     assert {x.label for x in semeval} == set(LABELS["semeval"])
-    assert semeval[0].text[slice(*semeval[0].object[:2])] == "elements"
+    assert semeval[0].text[slice(*semeval[0].arguments[1][:2])] == "elements"
 
     train, dev = (
         read(real_data / f"relation/tacred_sample/{name}.json") for name in ("train", "dev")
     )
     first, second = relations(), relations()
-    first.learn(train, tokenizer)
+    marked = first.learn(train, tokenizer)
     second.learn(dev, tokenizer)
-    first.check(dev)
-    assert first.metadata == second.metadata
-    assert len(first.metadata["labels"]) == 42
+    assert len(first.training_inputs(dev, marked)) == len(dev)
+    assert first.state == second.state
+    assert len(first.state.labels) == 42

@@ -5,6 +5,7 @@ from typing import Literal
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import key
+from spanbert_jax.documents.options import LabelOptions
 
 GlueName = Literal["auto", "cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
 
@@ -15,22 +16,15 @@ class GlueConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassificationConfig:
-    text_column: str | None = key(None, adjustable=True)
-    pair_column: str | None = key(None, adjustable=True)
-    label_column: str | None = key(None, adjustable=True)
-    unlabelled: str | None = key("auto", free=True, adjustable=True)
-    regression: bool | None = key(None, adjustable=True)
-    multi_label: bool | None = key(None)
-    separator: str | None = key(None, free=True, adjustable=True)
+class ClassificationConfig(LabelOptions):
     class_weights: str | None = key(None)
     threshold: float = key(0.5, least=0, most=1, adjustable=True)
     long_texts: Literal["windows", "cut"] = key("windows", adjustable=True)
 
 
-TASKS.add("glue", f"{__name__}.glue:Glue", sections={"glue": GlueConfig})
 TASKS.add(
     "classification",
-    f"{__name__}.own_labels:OwnLabels",
+    f"{__name__}.task:TextClassification",
     sections={"classification": ClassificationConfig},
 )
+TASKS.add("glue", f"{__name__}.task:TextClassification", sections={"glue": GlueConfig})

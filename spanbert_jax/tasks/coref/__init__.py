@@ -37,7 +37,7 @@ class LinkingConfig:
 
 TASKS.add(
     "coref",
-    f"{__name__}.resolver:Coreference",
+    f"{__name__}.task:Coreference",
     sections={"coref": CorefConfig, "linking": LinkingConfig},
     flags={
         "replace": {

@@ -1,14 +1,17 @@
 """MUC, B-cubed and CEAF-e in percent, as version 8.01 of the CoNLL-2012 scorer computes them."""
 
 import collections
+import itertools
 import statistics
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from spanbert_jax.tasks.coref.documents import Clusters
+from spanbert_jax.documents.document import Clusters, Document, Documents
+from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context
 
 Sizes = Float[np.ndarray, " clusters"]
 
@@ -22,6 +25,29 @@ class Overlaps(NamedTuple):
     own: Int[np.ndarray, " pairs"]
     other: Int[np.ndarray, " pairs"]
     counts: Int[np.ndarray, " pairs"]
+
+
+def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
+    return coreference_metrics(*([x.clusters or [] for x in each] for each in (gold, predicted)))
+
+
+def baselines(gold: Documents) -> dict[str, list[Document]]:
+    return {"finding nothing": [document.replace(clusters=[]) for document in gold]}
+
+
+def compare(gold: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
+    """Gives a row for each mention, whose answer is the first mention of its cluster."""
+    words, text = gold.words, " ".join(gold.words)
+    wanted, given = (
+        {span: x[0] for x in y.clusters or [] for span in x} for y in (gold, predicted)
+    )
+    starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
+    for span in sorted(wanted | given):
+        firsts = wanted.get(span), given.get(span)
+        right, answer = (x and " ".join(words[slice(*x)]) for x in firsts)
+        shown = {"text": in_context(text, starts[span[0]], starts[span[1]] - 1)}
+        correct = None if gold.clusters is None else firsts[0] == firsts[1]
+        yield Comparison(shown, right, answer, predicted.scores.get(span), correct)
 
 
 def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> dict[str, float]:

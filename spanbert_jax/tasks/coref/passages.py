@@ -1,27 +1,18 @@
 """What `resolve` takes: a string, sentences of words, or a spaCy `Doc`."""
 
-import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from spanbert_jax.data.json_files import check_unicode
+from spanbert_jax.documents.clusters.mentions import as_document
+from spanbert_jax.documents.document import Document
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import refuse_table
-from spanbert_jax.tasks.coref.documents import Document, Span, as_document
-from spanbert_jax.tasks.coref.pieces import spelled
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
-from spanbert_jax.tokenizers.spacing import spaces_before
 
 
-class Passage(NamedTuple):
-    text: str
-    document: Document
-    offsets: Sequence[Span]  # The characters of each word.
-    places: Sequence[int]  # Each word's index as the user counts.
-
-
-def passages_of(texts: Any, speakers: Any) -> tuple[list[Passage], bool]:
+def documents_of(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
     """Also says whether `texts` is a single one."""
     refuse_table(texts)
     if isinstance(texts, Iterable) and not (
@@ -37,47 +28,34 @@ def passages_of(texts: Any, speakers: Any) -> tuple[list[Passage], bool]:
             f"Give speakers as a list with an entry for each of the {len(items)} texts."
         )
     pairs = enumerate(zip(items, voices, strict=True))
-    return [_passage(text, own, f"Text {n}") for n, (text, own) in pairs], is_single
+    return [_document(text, own, f"Text {n}") for n, (text, own) in pairs], is_single
 
 
-def from_document(document: Document) -> Passage:
-    """Words get the spaces that they would have in running text."""
-    words, offsets, parts, done = spelled(document), [], [], 0
-    for word, has_space in zip(words, document.spaces or spaces_before(words), strict=True):
-        parts.append(" " * has_space + word)
-        done += len(parts[-1])
-        offsets.append((done - len(word), done))
-    return Passage("".join(parts), document, offsets, range(len(words)))
-
-
-def _passage(given: Any, speakers: Any, location: str) -> Passage:
+def _document(given: Any, speakers: Any, location: str) -> Document:
     if isinstance(given, str):
         if speakers is not None:
             raise UserError(f"{location}: speakers go with sentences. Give them as lists of words.")
-        document, offsets = as_document(check_unicode(given, location), location)
-        return Passage(given, document, offsets, range(len(offsets)))
+        return as_document(check_unicode(given, location), location)
     if _is_doc(given):
-        passage, sizes = _from_spacy(given, location)
+        document, sizes = _from_spacy(given, location)
     elif _are_sentences(given):
         sizes = list(map(len, given))
         words = [check_unicode(word, location) for sentence in given for word in sentence]
         starts = sorted(set(itertools.accumulate(sizes, initial=0)) - {len(words)})
-        passage = from_document(
-            Document(id=location, location=location, words=words, sentence_starts=starts)
-        )
+        document = Document(id=location, location=location, words=words, sentence_starts=starts)
     else:
         raise UserError(
             f"{location} is {type(given).__name__}. Give a string, a list of sentences that are "
             "lists of strings, or a spaCy Doc."
         )
     if speakers is None:
-        return passage
+        return document
     each = _for_each_word(speakers, sizes, location)
-    spoken = dataclasses.replace(passage.document, speakers=[each[n] for n in passage.places])
-    return passage._replace(document=spoken)
+    numbers = document.word_numbers or range(len(document.words))
+    return document.replace(speakers=[each[n] for n in numbers])
 
 
-def _from_spacy(doc: Any, location: str) -> tuple[Passage, list[int]]:
+def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
     """With the number of tokens in each sentence."""
     text, tokens = check_unicode(doc.text, location), [x for x in doc if not x.is_space]
     words, offsets = [x.text for x in tokens], [(x.idx, x.idx + len(x)) for x in tokens]
@@ -93,12 +71,15 @@ def _from_spacy(doc: Any, location: str) -> tuple[Passage, list[int]]:
     document = Document(
         id=location,
         location=location,
+        text=text,
         words=words,
+        offsets=offsets,
+        word_numbers=[token.i for token in tokens],
         sentence_starts=starts,
         spaces=list(map(bool, gaps)),
         paragraph_starts=frozenset(n for n, gap in enumerate(gaps) if n and gap.count("\n") > 1),
     )
-    return Passage(text, document, offsets, [token.i for token in tokens]), sizes
+    return document, sizes
 
 
 def _for_each_word(speakers: Any, sizes: list[int], location: str) -> list[str]:

@@ -2,11 +2,12 @@
 
 import bisect
 import collections
+import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
 
-from spanbert_jax.tasks.coref.documents import Mention
+from spanbert_jax.documents.document import Edges
 
 _POSSESSIVES = "my|mine|your|yours|thy|thine|his|hers|its|our|ours|their|theirs|whose"
 _PRONOUN = re.compile(
@@ -27,6 +28,18 @@ _CAPITAL_ONLY_AT_A_START = re.compile(
 _SENTENCE_START = re.compile(r"""(\A|[.!?]["”’']?\s|\n\s*\n|(?<!\S)"|“)\s*\Z""")
 _CONTRACTION = re.compile(r"['’](m|re|ve|ll|d)\b")
 _LOOK_BACK = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Mention:
+    """In a plain text: `text` is its characters from `start` to `end`."""
+
+    text: str
+    start: int
+    end: int
+    # That it is a mention, and of its cluster.
+    confidence: float = dataclasses.field(default=1.0, compare=False)
+    words: Edges | None = dataclasses.field(default=None, compare=False)
 
 
 def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:

@@ -1,17 +1,17 @@
 """What `resolve` returns: the clusters of a text, as characters."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Self
 
 from spanbert_jax.data import tables
+from spanbert_jax.documents.document import Document
+from spanbert_jax.documents.entities.spans import running_text
+from spanbert_jax.documents.plain_text import write_predictions
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks import page
-from spanbert_jax.tasks.coref.documents import Clusters, Mention, Span
-from spanbert_jax.tasks.coref.passages import Passage
-from spanbert_jax.tasks.coref.replacing import name_of, replace_mentions
-from spanbert_jax.tasks.plain_text import write_predictions
+from spanbert_jax.tasks.coref.pieces import spelled
+from spanbert_jax.tasks.coref.replacing import Mention, name_of, replace_mentions
 
 _COLUMNS = ("source", "cluster", "start", "end", "mention", "confidence")
 
@@ -24,19 +24,18 @@ class Resolution:
     clusters: list[list[Mention]]
 
     @classmethod
-    def of(cls, passage: Passage, clusters: Clusters, chances: Mapping[Span, float]) -> Self:
-        text, _, offsets, places = passage
+    def of(cls, predicted: Document) -> Self:
+        text, offsets = predicted.text, predicted.offsets
+        if offsets is None:
+            text, offsets = running_text(spelled(predicted))
+        numbers = predicted.word_numbers or range(len(offsets))
 
         def mention(first: int, stop: int) -> Mention:
             start, end = offsets[first][0], offsets[stop - 1][1]
-            words = places[first], places[stop - 1] + 1
-            return Mention(text[start:end], start, end, round(chances[first, stop], 4), words)
+            words, score = (numbers[first], numbers[stop - 1] + 1), predicted.scores[first, stop]
+            return Mention(text[start:end], start, end, round(score, 4), words)
 
-        return cls(text, [[mention(*span) for span in cluster] for cluster in clusters])
-
-    def word_clusters(self) -> Clusters:
-        """Each mention as `[start, end)` in words."""
-        return [[x.words for x in cluster if x.words] for cluster in self.clusters]
+        return cls(text, [[mention(*span) for span in x] for x in predicted.clusters or []])
 
     def replaced(self, min_confidence: float = 0.5) -> str:
         """The text with each mention replaced by its cluster's name, but for the doubtful ones."""

@@ -1,51 +1,99 @@
 """From the scores of all candidates to entities that do not clash."""
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.tasks.entities.candidates import NO_CANDIDATE, Classes
-from spanbert_jax.tasks.entities.documents import Found
+from spanbert_jax.documents.document import Document, Span
+from spanbert_jax.documents.entities.spans import in_layers
+from spanbert_jax.documents.entities.tags import TAG, chunks_of, tags_for
+from spanbert_jax.tasks.entities.features import (
+    NO_CANDIDATE,
+    Classes,
+    EntityState,
+    Pieces,
+    may_nest,
+)
+from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tasks.nesting import fitting
 
 
-class Prediction(NamedTuple):
-    found: Found
-    loss: float  # Summed over the words.
-    words: int
-
-
 class Candidate(NamedTuple):
-    chance: float
+    probability: float
     first: int
     last: int
     type: int
 
 
-def likely(
-    log_chances: Float[np.ndarray, "tokens widths classes"],
+def decode(
+    document: Document, features: Features, outputs: Iterator[Any], context: Context[EntityState]
+) -> Prediction:
+    (pieces, windows, classes), state = features.layout, context.state
+    pairs = zip(windows, outputs, strict=True)
+    if state.tags:
+        parts = [np.zeros((0, len(state.tags))), *(y["tagger"][x.own_tokens] for x, y in pairs)]
+        return _tagged(document, pieces, np.concatenate(parts), state.tags)
+    threshold = context.config.entities.threshold
+    judged = [_likely(output["entities"], classes, window, threshold) for window, output in pairs]
+    candidates = [candidate for some, _ in judged for candidate in some]
+    found = {
+        Span(int(pieces.starts[first]), int(pieces.ends[last]), state.labels[kind]): probability
+        for probability, first, last, kind in compatible(
+            candidates, len(classes), may_nest(context)
+        )
+    }
+    loss, words = sum(loss for _, loss in judged), int((pieces.starts >= 0).sum())
+    return Prediction(document.replace(spans=tuple(found), scores=found), loss, words)
+
+
+def _likely(
+    log_probs: Float[np.ndarray, "tokens widths classes"],
     classes: Classes,
     window: Window,
     threshold: float,
 ) -> tuple[list[Candidate], float]:
     """The window's candidates that are an entity with more than that probability, and its loss."""
-    wanted, own = classes[window.own], log_chances[window.own_tokens]
+    wanted, own = classes[window.own], log_probs[window.own_tokens]
     starts, widths = np.nonzero(wanted != NO_CANDIDATE)
     loss = -own[starts, widths, wanted[starts, widths]].sum(dtype=float)
     is_likely = -np.expm1(own[starts, widths, 0]) > threshold
     starts, widths = starts[is_likely], widths[is_likely]
-    chances, firsts = np.exp(own[starts, widths, 1:]), window.own.start + starts
-    columns = chances.max(axis=1), firsts, firsts + widths, chances.argmax(axis=1)
+    probabilities, firsts = np.exp(own[starts, widths, 1:]), window.own.start + starts
+    columns = probabilities.max(axis=1), firsts, firsts + widths, probabilities.argmax(axis=1)
     return list(map(Candidate, *(column.tolist() for column in columns))), float(loss)
 
 
-def compatible(candidates: list[Candidate], pieces: int, may_nest: bool) -> Iterator[Candidate]:
+def compatible(candidates: list[Candidate], pieces: int, nested: bool) -> Iterator[Candidate]:
     """The likeliest go first."""
     ranked = sorted(candidates, reverse=True)
-    return itertools.compress(
-        ranked, fitting(((x.first, x.last) for x in ranked), pieces, may_nest)
+    return itertools.compress(ranked, fitting(((x.first, x.last) for x in ranked), pieces, nested))
+
+
+def _tagged(
+    document: Document,
+    pieces: Pieces,
+    log_probs: Float[np.ndarray, "pieces tags"],
+    names: Sequence[str],
+) -> Prediction:
+    """An entity's score is the mean of its words'. A name without a scheme continues itself."""
+    tags = [name if TAG.fullmatch(name) else f"I-{name}" for name in names]
+    own, starts, ends = log_probs[pieces.starts >= 0], pieces.starts, pieces.ends
+    words = list(zip(starts[starts >= 0].tolist(), ends[ends >= 0].tolist(), strict=True))
+    found, probabilities = {}, np.exp(own.max(axis=1))
+    for first, stop, label, _ in chunks_of([tags[index] for index in own.argmax(axis=1)]):
+        span = Span(words[first][0], words[stop - 1][1], label)
+        if document.text[span.start : span.end].strip():
+            found[span] = float(probabilities[first:stop].mean())
+
+    spans = document.spans or ()
+    placed = [span for span, place in zip(spans, pieces.place(spans), strict=True) if place]
+    scheme = "BIES" if any(tag.startswith("S-") for tag in tags) else "BIIB"
+    wanted = tags_for(next(iter(in_layers(placed)), []), words, scheme)
+    losses = [-own[word, tags.index(tag)] for word, tag in enumerate(wanted) if tag in tags]
+    return Prediction(
+        document.replace(spans=tuple(found), scores=found), float(sum(losses)), len(losses)
     )

@@ -1,15 +1,16 @@
 """Compares found entities with the gold. A match has the same edges and the same type."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from spanbert_jax.tasks.entities.documents import Document, Found, Span, inner_spans
-from spanbert_jax.tasks.finetuning.counting import by_class, scores
-from spanbert_jax.tasks.finetuning.labels import same_label
-from spanbert_jax.tasks.finetuning.side_by_side import Comparison, in_context
-from spanbert_jax.training.job import Metrics
+from spanbert_jax.documents.document import Document, Documents, Span
+from spanbert_jax.documents.entities.spans import inner_spans
+from spanbert_jax.documents.labels.spelling import same_label
+from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
 
 
-def entity_metrics(documents: Sequence[Document], answers: Sequence[Found]) -> Metrics:
+def metrics(documents: Documents, answers: Documents, context: Context[Any]) -> Metrics:
     """Nested gold adds the recall of the entities that lie within another."""
     spellings: dict[str, str] = {}
 
@@ -20,23 +21,27 @@ def entity_metrics(documents: Sequence[Document], answers: Sequence[Found]) -> M
             for x in own
         }
 
-    gold, predicted = numbered([x.spans or () for x in documents]), numbered(answers)
-    metrics: Metrics = scores(len(gold & predicted), len(predicted), len(gold))
+    gold, predicted = (numbered([x.spans or () for x in y]) for y in (documents, answers))
+    figures: Metrics = scores(len(gold & predicted), len(predicted), len(gold))
     if inner := numbered([inner_spans(x.spans or ()) for x in documents]):
-        metrics["nested_recall"] = 100 * len(inner & predicted) / len(inner)
+        figures["nested_recall"] = 100 * len(inner & predicted) / len(inner)
     labels = ([span.label for _, span in own] for own in (gold & predicted, predicted, gold))
-    return metrics | {"by_type": by_class(*labels)}
+    return figures | {"by_type": by_class(*labels)}
 
 
-def comparisons(document: Document, found: Found) -> Iterator[Comparison]:
+def baselines(gold: Documents) -> dict[str, list[Document]]:
+    return {"finding nothing": [document.replace(spans=()) for document in gold]}
+
+
+def compare(document: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
     """A row for each span that is in the gold, or was found."""
     gold, given = (
-        {(x.start, x.end, x.gaps): x for x in spans} for spans in (document.spans or (), found)
+        {(x.start, x.end, x.gaps): x for x in each.spans or ()} for each in (document, predicted)
     )
     for place in sorted(gold | given):
         wanted, label = (own[place].label if place in own else None for own in (gold, given))
         start, end, _ = place
         texts = {"text": in_context(document.text, start, end), "start": start, "end": end}
         is_right = same_label(wanted or "") == same_label(label or "")
-        chance = found[given[place]] if label else None
-        yield Comparison(texts, wanted, label, chance, None if document.spans is None else is_right)
+        score = predicted.scores[given[place]] if label else None
+        yield Comparison(texts, wanted, label, score, None if document.spans is None else is_right)

@@ -3,8 +3,9 @@
 import dataclasses
 import zlib
 
+from spanbert_jax.documents.document import Document
+from spanbert_jax.documents.entities.spans import outer_first
 from spanbert_jax.tasks import page
-from spanbert_jax.tasks.entities.documents import Found, outer_first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +22,10 @@ class Entity:
 class Entities(list[Entity]):
     """A text's entities from left to right, the outer before the inner."""
 
-    def __init__(self, text: str, found: Found) -> None:
-        spans, self.text = outer_first(found), text
-        super().__init__(Entity(text[x.start : x.end], *x[:3], found[x] or 0.0) for x in spans)
+    def __init__(self, predicted: Document) -> None:
+        self.text = text = predicted.text
+        spans, scores = outer_first(predicted.spans or ()), predicted.scores
+        super().__init__(Entity(text[x.start : x.end], *x[:3], scores[x]) for x in spans)
 
     def html(self) -> str:
         """A self-contained page with the entities coloured by type."""

@@ -1,6 +1,5 @@
-"""Tasks whose inputs are short. Each step takes `train.batch_size` and packs them into rows."""
+"""The usual method: each step packs `train.batch_size` inputs into rows, for some heads."""
 
-import abc
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -8,15 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.data.sequences import arrange, fill_rows
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.tasks.finetuning.base import Finetuning, TrainingSet
-from spanbert_jax.tasks.finetuning.examples import E
-from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.tasks.finetuning.heads import Head, HeadedModel
+from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
+from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.inference import PackedInference
 from spanbert_jax.training.job import Batch, Mean, Measures
@@ -25,33 +25,40 @@ from spanbert_jax.training.step import Trainer, padded_rows
 
 # The rows that these first steps need at most become the shape of every step.
 _SURVEYED_STEPS, _SURVEYED_INPUTS = 1000, 2**17
+_OUTPUTS_AT_A_TIME = 2**24
 
 
-class Packed(Finetuning[E]):
-    @abc.abstractmethod
-    def training_inputs(self, examples: Sequence[E], tokenizer: Tokenizer) -> list[Input]: ...
+class Packed(Method):
+    """An input's output is a dict with each head's."""
 
-    @abc.abstractmethod
-    def losses(
-        self, outputs: Float[Array, "batch length outputs"], rows: dict[str, Any]
-    ) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
-        """A loss at each token, and which of them count. An input's own is at its first token."""
+    def __init__(self, context: Context[Any], *heads: Head) -> None:
+        super().__init__(context)
+        self.heads = heads
+        size = self.config.data.max_length * sum(head.outputs for head in heads)
+        self.inputs_at_a_time = 1 + _OUTPUTS_AT_A_TIME // size
 
-    def training_set(self, examples: Sequence[E], tokenizer: Tokenizer) -> TrainingSet:
-        inputs, digest = self.training_inputs(examples, tokenizer), hashlib.sha256()
+    def training_set(self, inputs: Sequence[Input]) -> TrainingSet:
+        digest = hashlib.sha256()
         for each in inputs:
             arrays = each.ids, np.array(each.targets, np.float32), *each.token_targets.values()
             digest.update(b"".join(x.tobytes() for x in arrays))
         return TrainingSet(len(inputs), digest.hexdigest(), functools.partial(_batches, inputs))
 
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> HeadedModel:
+        return HeadedModel(self.architecture, self.heads, vocab_size, execution, rngs)
+
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
-        losses, counted = self.losses(model(batch, dropout_keys), batch)
-        loss = Mean(losses.sum(axis=1, where=counted), counted.sum(axis=1))
-        return Measures((batch["segment_ids"] > 0).sum(axis=1), {"loss": loss})
+        outputs, means = model(batch, dropout_keys), {}
+        for head in self.heads:
+            losses, counted = head.losses(outputs[head.name], batch)
+            name = f"{head.name}_loss" if len(self.heads) > 1 else "loss"
+            means[name] = Mean(losses.sum(axis=1, where=counted), counted.sum(axis=1))
+        return Measures((batch["segment_ids"] > 0).sum(axis=1), means)
 
     def inference(self, vocab_size: int, mesh: Mesh) -> PackedInference:
         build = functools.partial(self.build_model, vocab_size)
-        return PackedInference(build, self.config.data.max_length, mesh)
+        per_input = {head.name: head.per_input for head in self.heads}
+        return PackedInference(build, self.config.data.max_length, mesh, per_input)
 
 
 def _batches(inputs: Sequence[Input], trainer: Trainer, updates: range) -> Iterator[Batch]:

@@ -20,7 +20,7 @@ class ObjectiveConfig:
 
 TASKS.add(
     "pretrain",
-    f"{__name__}.pretraining:Pretraining",
+    f"{__name__}.task:Pretraining",
     sections={"masking": MaskingConfig, "objective": ObjectiveConfig},
     is_default=True,
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spanbert_jax.data.windows import stitched, windows_over
+from spanbert_jax.documents.document import Edges
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
@@ -15,8 +16,6 @@ from spanbert_jax.tasks.base import refuse_table
 from spanbert_jax.tasks.pretrain.pooling import POOLINGS, Vectors, normalized, recipe_of
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.training.inference import Forward
-
-Span = tuple[int, int]
 
 _CHARACTERS_AT_A_TIME = 2**18
 
@@ -92,8 +91,8 @@ def _checked(pooling: str, allowed: tuple[str, ...]) -> str:
     return pooling
 
 
-def _checked_spans(texts: Sequence[str], spans: Any) -> list[list[Span]]:
-    def edges(span: Any) -> Span:
+def _checked_spans(texts: Sequence[str], spans: Any) -> list[list[Edges]]:
+    def edges(span: Any) -> Edges:
         if hasattr(span, "start_char"):  # spaCy's `start` counts words.
             return span.start_char, span.end_char
         start, end = (span.start, span.end) if hasattr(span, "start") else span

@@ -2,7 +2,7 @@
 from its own position (MLM) and from the boundaries of its span (SBO)."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.masking.masker import MaskedSpans, MaskingVocabulary, mask_spans, max_targets
 from spanbert_jax.models.architecture import architecture_of
-from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.dropout import DropoutKeys, call_with_dropout, fork
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution, add_biases
 from spanbert_jax.models.heads import SpanBoundaryHead
@@ -41,6 +41,16 @@ class EncodedRows(NamedTuple):
     spans: MaskedSpans
     segment_ids: Int[Array, "batch length"]
     embeddings: Float[Array, "vocab hidden"]  # Of the input, for a head that is tied to them.
+
+
+class _OwnLoss(nnx.Module):
+    """Holds the embeddings, which are the one input of a user's loss that has no rows."""
+
+    def __init__(self, head: Any, embeddings: Array) -> None:
+        self.head, self.embeddings = head, embeddings
+
+    def __call__(self, vectors: Hidden, spans: MaskedSpans, segment_ids: Array) -> Any:
+        return self.head(EncodedRows(vectors, spans, segment_ids, self.embeddings))
 
 
 def pretraining_loss(head: type[nnx.Module]) -> type[nnx.Module]:
@@ -154,10 +164,12 @@ class SpanObjective:
             each_row = jnp.ones(len(logits))
             losses["nsp_loss"] = Mean(cross_entropy(logits, labels), each_row)
             others["nsp_accuracy"] = Mean(100 * (logits.argmax(1) == labels), each_row)
-        for name in self.config.objective.losses:
+        for number, name in enumerate(self.config.objective.losses):
             embeddings = model.encoder.tokens.embedding[...]
-            rows = EncodedRows(encoded.astype(jnp.float32), spans, batch.segment_ids, embeddings)
-            each, counted = jnp.broadcast_arrays(*getattr(model, name)(rows))
+            arrays = encoded.astype(jnp.float32), spans, batch.segment_ids
+            own = _OwnLoss(getattr(model, name), embeddings)
+            given = call_with_dropout(own, fork(dropout_keys, 2 + number), *arrays)
+            each, counted = jnp.broadcast_arrays(*given)
             each, counted = each.reshape(len(each), -1), counted.reshape(len(each), -1) != 0
             losses[f"{name}_loss"] = Mean(each.sum(1, where=counted), counted.sum(1))
         return Measures((batch.segment_ids > 0).sum(axis=1), losses, others)

@@ -15,7 +15,7 @@ class QaConfig:
 
 TASKS.add(
     "qa",
-    f"{__name__}.answering:QuestionAnswering",
+    f"{__name__}.task:QuestionAnswering",
     sections={"qa": QaConfig},
     flags={"top-k": {"type": int, "metavar": "N", "help": "write the N best answers"}},
 )

@@ -1,18 +1,16 @@
-"""From start and end scores to the best span, and SQuAD's exact match and F1 for it."""
+"""From start and end scores to the best span."""
 
-import collections
 import dataclasses
-import re
-import string
-import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from spanbert_jax.models.layers import log_softmax
-from spanbert_jax.tasks.qa.windows import Window
+from spanbert_jax.documents.document import Document
+from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
+from spanbert_jax.tasks.metrics import log_softmax
+from spanbert_jax.tasks.qa.features import Passage, QaState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,45 +34,66 @@ class Guess(NamedTuple):
         is_unanswered = not self.spans or (threshold is not None and self.null_score > threshold)
         return [self.none] * is_unanswered + self.spans
 
-    def answer(self, threshold: float | None) -> Answer:
-        return self.answers(threshold)[0]
+
+def decode(
+    question: Document,
+    features: Features,
+    outputs: Iterator[Any],
+    context: Context[QaState],
+    top_k: int = 1,
+) -> Prediction:
+    """The details are a `Guess`."""
+    scores, longest = [x["qa"] for x in outputs], context.config.qa.max_answer_length
+    found = guess(question.text, features.layout, scores, longest, top_k)
+    return decided(Prediction(question, sum(found.losses), len(found.losses), found), context.state)
+
+
+def decided(prediction: Prediction, state: QaState) -> Prediction:
+    best = ranked_answers(prediction, state)[0]
+    document = prediction.document.replace(answers=(best.text,), scores={best.text: best.score})
+    return prediction._replace(document=document)
+
+
+def ranked_answers(prediction: Prediction, state: QaState) -> list[Answer]:
+    may_decline = prediction.document.may_be_unanswerable
+    return prediction.details.answers(state.null_threshold if may_decline else None)
 
 
 def guess(
     context: str,
-    windows: Sequence[Window],
+    windows: Sequence[Passage],
     outputs: Sequence[Float[np.ndarray, "tokens 2"]],
     max_answer_length: int,
     top_k: int = 1,
 ) -> Guess:
     none, lowest_null, losses = Answer("", 0, 0, 0.0), np.inf, []
-    found: dict[tuple[int, int], tuple[float, float]] = {}  # Each span's score and log chance.
+    found: dict[tuple[int, int], tuple[float, float]] = {}  # Each span's score and log probability.
     for window, scores in zip(windows, outputs, strict=True):
-        log_chances = log_softmax(scores)
-        losses.append(-float(log_chances[np.array(window.input.targets), (0, 1)].mean()))
+        log_probs = log_softmax(scores)
+        losses.append(-float(log_probs[np.array(window.input.targets), (0, 1)].mean()))
         if scores[0].sum() < lowest_null:
             lowest_null = scores[0].sum()
-            none = Answer("", 0, 0, float(np.exp(log_chances[0].sum())))
+            none = Answer("", 0, 0, float(np.exp(log_probs[0].sum())))
         for span, edges, score in _best_spans(window, scores, max_answer_length, top_k):
             if span not in found or score > found[span][0]:
-                found[span] = score, log_chances[window.passage][edges, (0, 1)].sum()
+                found[span] = score, log_probs[window.tokens][edges, (0, 1)].sum()
     if not found:
         return Guess([], none, 0.0, losses)
     ranked = sorted(found.items(), key=lambda item: -item[1][0])[:top_k]
-    # All are measured in the best one's window, so that their order is that of their chances.
-    best_score, log_chance = ranked[0][1]
+    # All are measured in the best one's window, so that their order is that of their probabilities.
+    best_score, log_prob = ranked[0][1]
     spans = [
-        Answer(context[start:end], start, end, float(np.exp(log_chance + (score - best_score))))
+        Answer(context[start:end], start, end, float(np.exp(log_prob + (score - best_score))))
         for (start, end), (score, _) in ranked
     ]
     return Guess(spans, none, float(lowest_null - best_score), losses)
 
 
 def _best_spans(
-    window: Window, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
+    window: Passage, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
 ) -> Iterator[tuple[tuple[int, int], tuple[int, int], float]]:
     """Each one's characters, its first and last piece, and its score."""
-    starts, ends = scores[window.passage].T
+    starts, ends = scores[window.tokens].T
     padded = np.concatenate([ends, np.full(longest - 1, -np.inf, ends.dtype)])
     totals = (starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, longest)).ravel()
     seen: set[tuple[int, int]] = set()
@@ -85,48 +104,3 @@ def _best_spans(
         span = int(window.offsets[first, 0]), int(window.offsets[first + extra, 1])
         seen.add(span)
         yield span, (first, first + extra), totals[index]
-
-
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-# The scripts without spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese characters.
-_UNSPACED = re.compile(
-    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-    r"\U00020000-\U0003ffff]"
-)
-
-
-def match_scores(answer: str, gold: Sequence[str]) -> tuple[float, float]:
-    """Exact match and F1, from 0 to 1, each against the gold answer that suits it best."""
-    split = _characters if _UNSPACED.search("".join(gold)) else _words
-    given = split(answer)
-    wanted = [words for text in gold if (words := split(text))] or [[]]
-    return float(given in wanted), max(_overlap(given, words) for words in wanted)
-
-
-def best_threshold(null_scores: Sequence[float], gains: Sequence[float]) -> float:
-    """Questions whose null score is at most the threshold are answered, which wins their `gains`.
-
-    The threshold lies midway between two scores, so that rounding cannot move a question across.
-    """
-    scores, which = np.unique(null_scores, return_inverse=True)
-    totals = np.concatenate([[0], np.cumsum(np.bincount(which, gains))])
-    edges = np.concatenate([[scores[0] - 2], scores, [scores[-1] + 2]])
-    best = int(totals.argmax())
-    return float(edges[best : best + 2].mean())
-
-
-def _words(text: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
-
-
-def _characters(text: str) -> list[str]:
-    """As MLQA scores Chinese: without punctuation, and each character counts as a word."""
-    plain = "".join(x for x in text.lower() if not unicodedata.category(x).startswith("P"))
-    return _UNSPACED.sub(r" \g<0> ", plain.translate(_NO_PUNCTUATION)).split()
-
-
-def _overlap(given: list[str], wanted: list[str]) -> float:
-    if not given or not wanted:
-        return float(given == wanted)
-    shared = (collections.Counter(given) & collections.Counter(wanted)).total()
-    return 2 * shared / (len(given) + len(wanted))

@@ -12,6 +12,4 @@ class RelationConfig:
     exclusive_ends: bool | None = key(None, free=True, adjustable=True)
 
 
-TASKS.add(
-    "relation", f"{__name__}.extraction:RelationExtraction", sections={"relation": RelationConfig}
-)
+TASKS.add("relation", f"{__name__}.task:RelationExtraction", sections={"relation": RelationConfig})

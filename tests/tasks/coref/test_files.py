@@ -4,9 +4,9 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.coref.resolver import Coreference
+from spanbert_jax.tasks.coref.task import Coreference
 from tests.harness import printed, refusal
+from tests.parts import annotated, documents_in, write
 from tests.saving import WAYS_TO_SAVE
 
 TASK = Coreference(to_config({"task": "coref"}), {})
@@ -53,8 +53,7 @@ FILES = {
 
 
 def read(path):
-    (documents,) = TASK.read([str(path)], "--data").values()
-    return documents
+    return documents_in(TASK, path)
 
 
 def score(gold, predictions):
@@ -70,7 +69,7 @@ def test_every_format_however_saved_gives_the_same_document(tmp_path, name):
 
     other = [[(0, 1), (0, 3), (2, 3), (3, 5)], [(1, 3), (5, 7)], [(3, 4)]]
     for clusters in (other, []):
-        TASK.write_answers(storage.as_path(tmp_path / "b"), [x], [clusters])
+        write(TASK, tmp_path / "b", [x.replace(clusters=clusters)])
         (again,) = read(tmp_path / "b")
         assert (again.words, again.clusters, again.format) == (WORDS, clusters, x.format)
         assert "Bridge" not in (tmp_path / "b").read_text()
@@ -83,7 +82,7 @@ def test_parts_speakers_and_genres(tmp_path):
     assert (first.id, second.id, second.genre) == ("bc/a part 1", "bc/a part 2", "bc")
     assert (set(first.speakers), third.speakers[4:6]) == ({"Zoë"}, ["", "Zoë"])
     with pytest.raises(UserError, match="one format at a time"):
-        TASK.check_writable([first, third])
+        TASK.files.check_output(tmp_path, [first, third])
 
 
 def test_corefuds_zeros_and_parts_are_reported(tmp_path, capsys):
@@ -164,7 +163,7 @@ def test_real_corpora_survive_writing(real_data, tmp_path, capsys, folder, docum
         marks = [x for file in path.iterdir() for x in file.read_text().split("Entity=")[1:]]
         mentions = sum(x.split()[0].split("|")[0].count("(") for x in marks)
     assert (len(gold), sum(len(x) for each in clusters for x in each)) == (documents, mentions)
-    TASK.write_answers(storage.as_path(tmp_path / "written"), gold, clusters)
+    write(TASK, tmp_path / "written", annotated(gold, "clusters", clusters))
     assert [document.clusters for document in read(tmp_path / "written")] == clusters
     for predictions in (path, tmp_path / "written"):
         assert set(printed(capsys, *score(path, predictions)).values()) == {100}

@@ -10,8 +10,8 @@ from flax import nnx
 
 import spanbert_jax
 from spanbert_jax.config.files import read_config
+from spanbert_jax.documents.clusters.mentions import as_document
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.coref.documents import as_document
 from spanbert_jax.tasks.coref.linking.cues import (
     cues_of,
     name_agreement,
@@ -43,7 +43,8 @@ SETTINGS = {
 
 def parsed(text):
     """Mentions are in square brackets."""
-    document, offsets = as_document(re.sub(r"[][]", "", text), "")
+    document = as_document(re.sub(r"[][]", "", text), "")
+    offsets = document.offsets
     starts, stops = ({x[side]: n + side for n, x in enumerate(offsets)} for side in (0, 1))
     found = enumerate(re.finditer(r"\[(.*?)\]", text))
     return document, [(starts[x.start() - 2 * n], stops[x.end() - 2 * n - 2]) for n, x in found]

@@ -11,12 +11,12 @@ import pytest
 from flax import nnx
 from scipy.special import expit, logsumexp, softmax
 
+from spanbert_jax.documents.document import Document
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.ranking.inference import Choices, link
 from spanbert_jax.tasks.coref.ranking.model import Kept, prune
-from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, segmented, stack_rows
-from spanbert_jax.tasks.coref.resolver import Coreference
+from spanbert_jax.tasks.coref.ranking.segments import Excerpt, Shape, segmented, stack_rows
+from spanbert_jax.tasks.coref.task import Coreference
 from tests.examples import enlivened, weights_of
 from tests.harness import micro_config
 
@@ -128,15 +128,19 @@ def model(tokenizer):
 
 @pytest.mark.parametrize(("shape", "rows"), [(Shape(4, 24), 1), (Shape(6, 40), 2)])
 def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(model, tokenizer, shape, rows):
-    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.metadata)
+    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.state.genres, False)
     assert document.segments == 4
-    batch = stack_rows([Window(document, range(4))], np.arange(rows), shape, CONFIG.coref)
+    batch = stack_rows([Excerpt(document, range(4))], np.arange(rows), shape, CONFIG.coref)
 
     @nnx.jit
     def run(model, batch):
         scores = model(batch)
         encoded = model.encoder(batch["tokens"][0], batch["segment_ids"][0])
-        return scores, TASK.measure(lambda *_: scores, batch, None), encoded
+        return (
+            scores,
+            TASK.parts.method(TASK.context).measure(lambda *_: scores, batch, None),
+            encoded,
+        )
 
     scores, means, encoded = jax.device_get(run(model, batch))
     sentences = [bisect.bisect(DOCUMENT.sentence_starts, n) - 1 for n in range(len(WORDS))]
@@ -175,9 +179,7 @@ def test_pruning_is_greedy_on_random_scores():
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
     document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
-    window = Window(
-        segmented(document, tokenizer, CONFIG, {"genres": [], "running_text": False}), range(1)
-    )
+    window = Excerpt(segmented(document, tokenizer, CONFIG, [], False), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = Kept(np.arange(1, 6), np.zeros(5, int), np.ones(5, bool))
     choices = Choices(
@@ -189,7 +191,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
     document = Document(id="a", location="", words=words, sentence_starts=[0, 1], genre="unseen")
-    cut = segmented(document, tokenizer, CONFIG, {"genres": ["bc"], "running_text": False})
+    cut = segmented(document, tokenizer, CONFIG, ["bc"], False)
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)
     assert np.diff(cut.segment_starts).max() == 22

@@ -5,8 +5,9 @@ import re
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.tasks.coref.documents import Mention, as_document
-from spanbert_jax.tasks.coref.passages import passages_of
+from spanbert_jax.documents.clusters.mentions import as_document
+from spanbert_jax.tasks.coref.passages import documents_of
+from spanbert_jax.tasks.coref.replacing import Mention
 from spanbert_jax.tasks.coref.resolution import Resolution
 
 
@@ -44,7 +45,8 @@ def marked(text):
     ],
 )
 def test_words_and_sentences(text, expected):
-    document, offsets = as_document(text, "")
+    document = as_document(text, "")
+    offsets = document.offsets
     assert [text[start:end] for start, end in offsets] == document.words
     assert "".join(document.words) == "".join(text.split())
     shown = ["/ " * (n in document.sentence_starts[1:]) + x for n, x in enumerate(document.words)]
@@ -103,13 +105,13 @@ def test_a_doubtful_mention_is_left_alone():
 
 def test_sentences_of_words_with_their_speakers():
     sentences = [["I", "ca", "n't", "."], [], ["Why", "?"]]
-    (passage,), is_single = passages_of(sentences, ["Ann", "", ["Bo", "Cy"]])
-    assert (is_single, passage.text) == (True, "I can't. Why?")
-    assert [passage.text[a:b] for a, b in passage.offsets] == passage.document.words
-    assert passage.document.sentence_starts == [0, 4]
-    assert passage.document.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
-    several, is_single = passages_of(iter(["a b", sentences]), None)
-    assert (is_single, [x.text for x in several]) == (False, ["a b", passage.text])
+    (document,), is_single = documents_of(sentences, ["Ann", "", ["Bo", "Cy"]])
+    found = Resolution.of(document.replace(clusters=[[(1, 3)]], scores={(1, 3): 1.0}))
+    assert (is_single, found.text, found.clusters[0][0].text) == (True, "I can't. Why?", "can't")
+    assert document.sentence_starts == [0, 4]
+    assert document.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
+    several, is_single = documents_of(iter(["a b", sentences]), None)
+    assert (is_single, [x.words for x in several]) == (False, [["a", "b"], document.words])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_sentences_of_words_with_their_speakers():
 )
 def test_wrong_input_is_refused(texts, speakers, message):
     with pytest.raises(UserError, match=message):
-        passages_of(texts, speakers)
+        documents_of(texts, speakers)
 
 
 @pytest.mark.slow
@@ -136,10 +138,10 @@ def test_a_spacy_doc_keeps_its_own_offsets_and_indices():
 
     nlp = spacy.blank("en")
     text = "Ann  left.\n\nShe ran."
-    assert passages_of(nlp(text), None)[0][0].document.sentence_starts == [0, 3]
+    assert documents_of(nlp(text), None)[0][0].sentence_starts == [0, 3]
     nlp.add_pipe("sentencizer")
-    (passage,), is_single = passages_of(doc := nlp(text), ["A", "B"])
-    assert (is_single, passage.document.speakers) == (True, list("AAABBB"))
-    assert passage.document.paragraph_starts == {3}
-    ((mention,),) = Resolution.of(passage, [[(3, 5)]], {(3, 5): 1}).clusters
+    (document,), is_single = documents_of(doc := nlp(text), ["A", "B"])
+    assert (is_single, document.speakers) == (True, list("AAABBB"))
+    assert document.paragraph_starts == {3}
+    ((mention,),) = Resolution.of(document, [[(3, 5)]], {(3, 5): 1}).clusters
     assert doc[slice(*mention.words)].text == text[mention.start : mention.end] == "She ran"

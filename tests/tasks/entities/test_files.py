@@ -5,11 +5,11 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
+from spanbert_jax.documents.document import Span
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.entities.documents import Span
-from spanbert_jax.tasks.entities.files import check_output
 from tests.harness import printed
+from tests.parts import annotated, documents_in, metrics_of, write
 from tests.saving import WAYS_TO_SAVE, save_records
 
 WORDS = ["Zoë", "Ray", "met", "Bo", "Al", "in", "Rome", "."]
@@ -24,7 +24,7 @@ def entities(changes=None):
 
 
 def read(path, changes=None, labelled=True):
-    return entities(changes).read_one(str(path), "--data", labelled)
+    return documents_in(entities(changes), path, labelled=labelled)
 
 
 def named(documents):
@@ -36,9 +36,7 @@ def columns(tags=BIO, row="{}\t{}"):
 
 
 def written_back(documents, path):
-    answers = [dict.fromkeys(x.spans) for x in documents]
-    entities().write_answers(storage.as_path(path), documents, answers)
-    return path
+    return write(entities(), path, documents)
 
 
 @pytest.mark.parametrize(
@@ -125,12 +123,12 @@ def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
     (tmp_path / "a.ann").write_text("\n".join(lines))
     (document,) = read(tmp_path)
     assert "discontinuous entity cannot be found" in capsys.readouterr().err
-    whole = dict.fromkeys(x for x in document.spans if not x.gaps)
-    assert entities().metrics([document], [whole])["recall"] == 80
+    whole = [x for x in document.spans if not x.gaps]
+    assert metrics_of(entities(), [document], "spans", [whole])["recall"] == 80
     assert read(written_back([document], tmp_path / "b.ann"))[0].spans == document.spans
     (tmp_path / "b.txt").write_text("Something else")
     with pytest.raises(UserError, match=r"b\.txt holds another text"):
-        check_output(storage.as_path(tmp_path / "b.ann"), [document])
+        entities().files.check_output(storage.as_path(tmp_path / "b.ann"), [document])
 
 
 @pytest.mark.parametrize(
@@ -174,17 +172,19 @@ def test_documents_are_held_out_whole_if_there_are_enough(sections, groups, tmp_
     assert len({x.group for x in read(tmp_path / "a.conll")}) == groups
 
 
-def test_a_type_with_a_space_stays_in_its_column(tmp_path):
+@pytest.mark.parametrize("name", ["first name", "first\tname"])
+def test_a_type_with_a_space_stays_in_its_column(name, tmp_path):
     (tmp_path / "a.conll").write_text(columns(row="{} {}"))
-    found = [{Span(0, 3, "first name"): 1}]
-    entities().write_answers(storage.as_path(tmp_path / "b"), read(tmp_path / "a.conll"), found)
+    written_back(
+        annotated(read(tmp_path / "a.conll"), "spans", [[Span(0, 3, name)]]), tmp_path / "b"
+    )
     assert named(read(tmp_path / "b")) == [("Zoë", "first_name")]
 
 
 def test_nested_recall_counts_the_inner_entities(tmp_path):
     spans = [[0, 5, "A"], [0, 1, "B"], [4, 5, "B"]]
     documents = read(save_records(tmp_path / "a.jsonl", [{"text": "a b c", "label": spans}]))
-    metrics = entities().metrics(documents, [{Span(0, 1, "B"): 1, Span(0, 5, "B"): 1}])
+    metrics = metrics_of(entities(), documents, "spans", [[Span(0, 1, "B"), Span(0, 5, "B")]])
     assert (metrics["nested_recall"], metrics["precision"], metrics["f1"]) == (50, 50, 40)
 
 

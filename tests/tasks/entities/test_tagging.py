@@ -8,11 +8,12 @@ import pytest
 from flax import nnx
 
 import spanbert_jax
+from spanbert_jax.documents.document import Document
+from spanbert_jax.documents.entities.spans import running_text
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.entities.decoding import Candidate, compatible
-from spanbert_jax.tasks.entities.documents import Document, running_text
-from spanbert_jax.tasks.entities.model import SpanHead
-from spanbert_jax.tasks.entities.tagger import own_pieces
+from spanbert_jax.tasks.entities.features import tagger_pieces
+from spanbert_jax.tasks.entities.head import SpanHead
 from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.harness import finetune_command, printed, run_here
 from tests.saving import save_records
@@ -29,9 +30,9 @@ def run(pretrained, tmp_path_factory):
 
 
 def test_the_head_equals_a_plain_loop():
-    head, rng = SpanHead(6, 4, 2, Execution(), nnx.Rngs(0)), np.random.default_rng(0)
+    head, rng = SpanHead(6, 4, 2, 3, Execution(), nnx.Rngs(0)), np.random.default_rng(0)
     vectors = 30 * rng.normal(size=(1, 9, 6)).astype(np.float32)
-    scores, parts = head(vectors, 3)[0], np.split(np.asarray(head.parts(vectors)[0]), 5, axis=-1)
+    scores, parts = head(vectors)[0], np.split(np.asarray(head.parts(vectors)[0]), 5, axis=-1)
     for first, width in itertools.product(range(1, 6), range(3)):
         last = first + width
         hidden = parts[0][first - 1] + parts[1][first] + parts[3][last] + parts[4][last + 1]
@@ -117,9 +118,9 @@ def test_given_words_get_the_pieces_of_is_split_into_words():
 
     name, words = "FacebookAI/xlm-roberta-base", ["Ann", "'s", "(", "New", "-", "York", ")", "."]
     text, edges = running_text(words)
-    document = Document(id="0", location="", text=text, words=edges)
+    document = Document(id="0", location="", text=text, offsets=edges)
     theirs = AutoTokenizer.from_pretrained(name)(words, is_split_into_words=True)["input_ids"]
-    assert own_pieces(document, load_tokenizer(name)).ids.tolist() == theirs[1:-1]
+    assert tagger_pieces(document, load_tokenizer(name)).ids.tolist() == theirs[1:-1]
 
 
 @pytest.mark.slow

@@ -3,13 +3,13 @@
 import collections
 import enum
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int8
 
-from spanbert_jax.tasks.coref.documents import Document, Span
+from spanbert_jax.documents.document import Document, Edges
 from spanbert_jax.tasks.coref.linking import english
 from spanbert_jax.tasks.coref.linking.dialogue import is_vocative, with_speakers
 from spanbert_jax.tasks.coref.linking.english import Gender, Kind
@@ -45,7 +45,7 @@ _MENTIONS_APART = [2, 3, 4, 6, 9, 16, 32, 64, 128]
 _SENTENCES_APART = [1, 2, 3, 5, 10]
 
 
-def cues_of(document: Document, mentions: Iterable[Span]) -> Cues:
+def cues_of(document: Document, mentions: Iterable[Edges]) -> Cues:
     spans = sorted(mentions, key=lambda span: (span[0], -span[1]))
     words = spelled(document)
     plain, names = list(map(english.plain, words)), english.Names(words)
@@ -145,7 +145,7 @@ def no_cues() -> Cues:
 
 
 def _add_dialogue(
-    cues: Cues, document: Document, spans: list[Span], numbers: dict[str, int]
+    cues: Cues, document: Document, spans: list[Edges], numbers: dict[str, int]
 ) -> np.ndarray:
     """Returns each mention's place in the order of linking."""
     words, index_of = spelled(document), {span: n for n, span in enumerate(spans)}
@@ -178,7 +178,7 @@ def _add_dialogue(
     return places
 
 
-def _add_given_speakers(cues: Cues, speakers: list[str], numbers: dict[str, int]) -> None:
+def _add_given_speakers(cues: Cues, speakers: Sequence[str], numbers: dict[str, int]) -> None:
     """In a transcript, each run of one speaker is a turn. Its quotations are someone else's."""
     changes = np.cumsum([a != b for a, b in itertools.pairwise([None, *speakers])])
     first = cues.speech.max(initial=0) + 1

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from spanbert_jax.tasks.coref.documents import Document, Span
+from spanbert_jax.documents.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.english import POSSESSIVES, SPEECH_VERBS
 from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
 
@@ -24,8 +24,8 @@ class Quotation:
     stop: int
     speech: int = 0  # Quotations in a row that are surely one speaker's share it.
     turn: int = 0  # The same, where that is only likely.
-    speaker: Span | None = None
-    hearer: Span | None = None
+    speaker: Edges | None = None
+    hearer: Edges | None = None
     tag_stop: int = 0  # Where a tag that follows, such as "said Tom to Mary", ends.
 
 
@@ -34,7 +34,7 @@ def find_quotations(document: Document) -> list[Quotation]:
     return [Quotation(*edges) for edges in _quoted(document)]
 
 
-def with_speakers(document: Document, mentions: Sequence[Span]) -> list[Quotation]:
+def with_speakers(document: Document, mentions: Sequence[Edges]) -> list[Quotation]:
     """`mentions` are sorted by their starts, the outer before the inner."""
     words, sentences = spelled(document), sentence_edges(document)
     quotations, paragraphs = find_quotations(document), document.paragraph_starts
@@ -75,14 +75,14 @@ def with_speakers(document: Document, mentions: Sequence[Span]) -> list[Quotatio
     return quotations
 
 
-def is_vocative(words: Sequence[str], span: Span) -> bool:
+def is_vocative(words: Sequence[str], span: Edges) -> bool:
     """As in "Come here, Tom." It says nothing of whether the span is quoted."""
     before, after = words[span[0] - 1] if span[0] else ",", words[span[1] : span[1] + 1]
     is_set_off = before in _PAUSES or before in _CLOSERS
     return is_set_off and all(x in _PAUSES for x in after) and "," in (before, *after)
 
 
-def _quoted(document: Document) -> Iterator[Span]:
+def _quoted(document: Document) -> Iterator[Edges]:
     words, spaces = spelled(document), document.spaces
     # The marks of a corpus stand in their own sentences. Rules may have put them elsewhere.
     edges = set(sentence_edges(document)) if document.sentence_starts[1:] and not spaces else set()
@@ -131,7 +131,7 @@ def _end_of_tag(words: Sequence[str], start: int, limit: int, paragraphs: frozen
     return next((n + 1 for n in range(start, limit) if words[n] in _STOPS), limit)
 
 
-def _outermost(words: Sequence[str], mentions: Sequence[Span]) -> Iterator[Span]:
+def _outermost(words: Sequence[str], mentions: Sequence[Edges]) -> Iterator[Edges]:
     done = 0
     for start, stop in mentions:
         is_owner = stop - start == 1 and words[start].casefold() in POSSESSIVES - {"her"}

@@ -14,10 +14,12 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import expit, logit
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.documents.clusters.mentions import clusters_of
+from spanbert_jax.documents.document import Edges
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Params, Weights, nested
 from spanbert_jax.runtime.console import progress_bar
-from spanbert_jax.tasks.coref.documents import Span, clusters_of
+from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.linking import rows
 from spanbert_jax.tasks.coref.linking.cues import (
     Cues,
@@ -28,8 +30,8 @@ from spanbert_jax.tasks.coref.linking.cues import (
 )
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs, with_new_entity
-from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors
-from spanbert_jax.tasks.coref.method import Prediction
+from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 from spanbert_jax.tasks.nesting import fitting
 from spanbert_jax.training.inference import Forward, Inference
 from spanbert_jax.training.mesh import gathered, one_device
@@ -48,7 +50,7 @@ class LinkingInference(Inference):
         super().__init__(functools.partial(LinkerAlone, config), one_device())
         self._config, self._training_mesh, self._vectors = config, mesh, vectors
 
-    def __call__(self, params: Params, inputs: Sequence[Text]) -> list[Prediction]:
+    def __call__(self, params: Params, inputs: Sequence[Text]) -> list[Clustering]:
         assert self._vectors, "A run has begun."
         own = gathered({"linker": params["linker"]}, self._training_mesh)
         return self._resolve(jax.device_put(own), self._vectors, inputs)
@@ -68,7 +70,7 @@ class LinkingInference(Inference):
 
     def _resolve(
         self, params: Params, vectors: WordVectors, texts: Sequence[Text]
-    ) -> list[Prediction]:
+    ) -> list[Clustering]:
         run, predictions = functools.partial(self._compiled, params), []
         total = sum(map(len, texts))
         with progress_bar(total=total, desc="Resolving", unit="word", leave=False, delay=2) as bar:
@@ -79,16 +81,16 @@ class LinkingInference(Inference):
                 entities, chances = self._link(run, cues, [described[span] for span in spans])
                 clusters = clusters_of(zip(entities, spans, strict=True), "")
                 sure = {span: found[span] * x for span, x in zip(spans, chances, strict=True)}
-                predictions.append(Prediction(clusters, loss, sure))
+                predictions.append(Clustering(clusters, loss, sure))
         return predictions
 
     def _detect(
         self, run: Any, vectors: WordVectors, text: Text, bar: Any
-    ) -> tuple[dict[Span, float], dict[Span, np.ndarray], float]:
+    ) -> tuple[dict[Edges, float], dict[Edges, np.ndarray], float]:
         """The mentions with their probabilities and their vectors, and the loss of detection."""
         options, loss, clusters = self._config.linking, 0.0, text.document.clusters or []
-        found: dict[Span, float] = {}
-        described: dict[Span, np.ndarray] = {}
+        found: dict[Edges, float] = {}
+        described: dict[Edges, np.ndarray] = {}
         gold = np.array(list(itertools.chain(*clusters)), int).reshape(-1, 2)
         for start, stop in interruptible(_parts(text, options.words)):
             row = rows.word_row(text, start, stop, vectors, options.words)
@@ -167,7 +169,7 @@ def link_in_order(
     return jax.lax.scan(link, row["entities"], (pairs, names, row["slots"], row["anchors"]))[1]
 
 
-def _parts(text: Text, words: int) -> Iterator[Span]:
+def _parts(text: Text, words: int) -> Iterator[Edges]:
     """Whole segments, so that the encoder reads each just once."""
     edges, start = text.segment_edges, 0
     while start < len(text):
@@ -178,7 +180,7 @@ def _parts(text: Text, words: int) -> Iterator[Span]:
 
 def _nesting(
     logits: Float[np.ndarray, "widths words"], is_likely: Bool[np.ndarray, "widths words"], at: int
-) -> Iterator[tuple[Span, float]]:
+) -> Iterator[tuple[Edges, float]]:
     """The likeliest first, without those that would cross one of them."""
     ranked = np.argwhere(is_likely)[np.argsort(-logits[is_likely], kind="stable")].tolist()
     kept = fitting(((start, start + width) for width, start in ranked), logits.shape[1], True)

@@ -14,19 +14,16 @@ from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.encoder import BaseEncoder
+from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.linking.inference import LinkingInference
 from spanbert_jax.tasks.coref.linking.model import LinkingModel
 from spanbert_jax.tasks.coref.linking.rows import Labelled, Row, labelled, training_row
-from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors, text_of
-from spanbert_jax.tasks.coref.method import Method
-from spanbert_jax.tasks.finetuning.base import TrainingSet
-from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.vectors import WordVectors
+from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import gathered, row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows
@@ -35,30 +32,12 @@ from spanbert_jax.training.step import Trainer, padded_rows
 class Linking(Method):
     _vectors: WordVectors | None = None  # Of a run that has begun.
 
-    def check_start(self) -> None:
-        if not self.config.train.freeze_encoder:
-            raise UserError(
-                "coref.method=linking only reads its encoder. Set train.freeze_encoder."
-            )
-
     def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
         self._vectors = WordVectors(self.config, gathered(params["encoder"], trainer.mesh), cache)
         log.info(f"The encoder reads each text once, so the first epoch is slow. Cache: {cache}")
 
-    def inputs(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Text]:
-        texts = [text_of(document, tokenizer, self.config) for document in examples]
-        most, unreachable, total = self.config.coref.max_span_length, 0, 0
-        for text in texts:
-            spans = [span for cluster in text.document.clusters or [] for span in cluster]
-            starts, stops = np.array(spans, int).reshape(-1, 2).T
-            limits = text.sentence_edges[np.searchsorted(text.sentence_edges, starts, "right")]
-            unreachable += int((stops > np.minimum(starts + most, limits)).sum())
-            total += len(spans)
-        self.warn_of_unreachable(unreachable, total, "words")
-        return texts
-
-    def training_set(self, examples: Sequence[Document], tokenizer: Tokenizer) -> TrainingSet:
-        texts = [text for text in self.inputs(examples, tokenizer) if len(text)]
+    def training_set(self, inputs: Sequence[Text]) -> TrainingSet:
+        texts = [text for text in inputs if len(text)]
         digest = hashlib.sha256()
         for text in texts:
             given = text.sentence_edges.tolist(), text.document.speakers, text.document.clusters
@@ -68,8 +47,10 @@ class Linking(Method):
         gold = [x for x, n in zip(map(labelled, texts), shares, strict=True) for _ in range(n)]
         return TrainingSet(len(gold), digest.hexdigest(), functools.partial(self._batches, gold))
 
-    def build_model(self, encoder: BaseEncoder, rngs: nnx.Rngs) -> LinkingModel:
-        return LinkingModel(encoder, self.config, rngs)
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> LinkingModel:
+        return LinkingModel(
+            self.architecture.encoder(vocab_size, execution, rngs), self.config, rngs
+        )
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         keys = None if dropout_keys is None else dropout_keys[:, None]

@@ -18,7 +18,8 @@ from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
 from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features, pair_features
-from spanbert_jax.tasks.coref.linking.vectors import FLAGS, USUAL_SIZE, layers_of
+from spanbert_jax.tasks.coref.linking.texts import FLAGS
+from spanbert_jax.tasks.coref.linking.vectors import USUAL_SIZE, layers_of
 
 Row = dict[str, Array]
 Words = Float[Array, "words size"]

@@ -10,7 +10,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features, pair_features
 from spanbert_jax.tasks.coref.linking.english import head_of, plain
 from spanbert_jax.tasks.coref.linking.model import entity_slots
-from spanbert_jax.tasks.coref.linking.vectors import Text, WordVectors
+from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 
 Row = dict[str, np.ndarray]
 

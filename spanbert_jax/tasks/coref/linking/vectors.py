@@ -3,74 +3,29 @@
 So training needs the encoder only once for each text, and keeps what it gave in the cache.
 """
 
-import dataclasses
 import functools
-import hashlib
 import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Int8, Integer
+from jaxtyping import Array, Float, Int, Int8
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import EncoderModel, architecture_of
-from spanbert_jax.models.weights import AbstractModel, Params, by_name
+from spanbert_jax.models.weights import AbstractModel, Params
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.coref.documents import Document
-from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
-from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
-from spanbert_jax.tokenizers.base import Ids, Tokenizer
-from spanbert_jax.tokenizers.template import Template
+from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.training.frozen import VectorCache
 from spanbert_jax.training.hardware import inference_execution
 from spanbert_jax.training.mesh import one_device
 
 # A vector is scaled to this mean size and clipped to a byte. That also tames the few huge
 # components that RoBERTa and ModernBERT have.
 USUAL_SIZE = 24
-FLAGS = 2
 _LENGTH_STEP = 128
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Text:
-    """A document as the model reads it. The edges are in words, and end with their number."""
-
-    document: Document
-    ids: Ids  # The pieces, without special tokens.
-    word_starts: Integer[np.ndarray, " words"]  # In pieces.
-    sentence_edges: Integer[np.ndarray, " sentences"]
-    segment_edges: Integer[np.ndarray, " segments"]
-    flags: Bool[np.ndarray, "words flags"]  # It is quoted; it begins a sentence.
-    tokenizer: Tokenizer
-
-    def __len__(self) -> int:
-        return len(self.flags)
-
-
-def text_of(document: Document, tokenizer: Tokenizer, config: Config) -> Text:
-    """A word that would not fit into a segment is known by its beginning."""
-    room = min(Template(tokenizer.special).room(config.data.max_length), config.linking.words)
-    pieces = [own[:room] for own in word_pieces(document, tokenizer, running_text=True)]
-    word_starts = np.cumsum([0, *map(len, pieces)])
-    sentences = np.array(sentence_edges(document))
-    segments = np.searchsorted(word_starts, list(cuts(word_starts[sentences], word_starts, room)))
-    flags = np.zeros((len(pieces), FLAGS), bool)
-    for quotation in find_quotations(document):
-        flags[quotation.start : quotation.stop, 0] = True
-    flags[sentences[sentences < len(pieces)], 1] = True
-    return Text(
-        document=document,
-        ids=np.array(list(itertools.chain(*pieces)), np.int32),
-        word_starts=word_starts,
-        sentence_edges=np.union1d(sentences, segments),
-        segment_edges=segments,
-        flags=flags,
-        tokenizer=tokenizer,
-    )
 
 
 def layers_of(config: Config) -> tuple[int, ...]:
@@ -87,12 +42,7 @@ class WordVectors:
 
     def __init__(self, config: Config, encoder: Params, cache: storage.Path | None = None) -> None:
         self._layers, self._length = layers_of(config), config.data.max_length
-        self._hidden = config.model.hidden_size
-        self._cache = cache and folder_for("word_vectors", cache)
-        if cache:
-            self._digest = hashlib.sha256(repr(config.model).encode())
-            for _, weights in sorted(by_name(encoder).items()):
-                self._digest.update(np.ascontiguousarray(weights).data)
+        self._cache = VectorCache(cache, config.model, encoder) if cache else None
         depth = max(self._layers)
         used = encoder | {"layers": jax.tree.map(lambda x: x[:depth], encoder["layers"])}
         self._params = jax.device_put({"encoder": used})
@@ -114,20 +64,12 @@ class WordVectors:
         row = np.zeros((3, length), np.int32)
         row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
         row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
-        shape, path = (stop - start, len(self._layers) * self._hidden), self._path_for(row)
-        if path and (kept := read_checked(path)):
-            return np.frombuffer(kept, np.int8).reshape(shape)
-        vectors = np.asarray(self._compiled(self._params, *row))[: stop - start]
-        if path:
-            write_checked(path, vectors.tobytes())
-        return vectors
 
-    def _path_for(self, row: np.ndarray) -> storage.Path | None:
-        if not self._cache:
-            return None
-        digest = self._digest.copy()
-        digest.update(repr(self._layers).encode() + row.tobytes())
-        return self._cache / digest.hexdigest()
+        def compute() -> np.ndarray:
+            return np.asarray(self._compiled(self._params, *row))[: stop - start]
+
+        key = repr(self._layers).encode() + row.tobytes()
+        return self._cache.get(key, compute) if self._cache else compute()
 
     def _pooled(
         self, params: Params, tokens: Array, segment_ids: Array, words: Int[Array, " length"]

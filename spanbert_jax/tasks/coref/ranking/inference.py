@@ -12,14 +12,15 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.documents.clusters.mentions import clusters_of
+from spanbert_jax.documents.document import Edges
 from spanbert_jax.models.weights import Params
-from spanbert_jax.tasks.coref.documents import Span, clusters_of
-from spanbert_jax.tasks.coref.method import Prediction
+from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.ranking.model import Kept, Scores, antecedent_losses, with_dummy
 from spanbert_jax.tasks.coref.ranking.segments import (
+    Excerpt,
     Segmented,
     Shape,
-    Window,
     shape_for,
     stack_rows,
 )
@@ -41,11 +42,11 @@ class DocumentInference(Inference):
         super().__init__(build_model, mesh)
         self._config = config
 
-    def __call__(self, params: Params, inputs: Sequence[Segmented]) -> list[Prediction]:
+    def __call__(self, params: Params, inputs: Sequence[Segmented]) -> list[Clustering]:
         config, rows = self._config, self.mesh.size
         most = config.coref.prediction_segments
         windows = [list(windows_of(document, most)) for document in inputs]
-        by_shape: dict[Shape, list[Window]] = {}
+        by_shape: dict[Shape, list[Excerpt]] = {}
         for window in itertools.chain(*windows):
             by_shape.setdefault(shape_for([window], most, config.data.max_length), []).append(
                 window
@@ -64,11 +65,11 @@ class DocumentInference(Inference):
         return jax.vmap(_choices)(model(rows), rows)
 
 
-def windows_of(document: Segmented, most: int) -> Iterator[Window]:
+def windows_of(document: Segmented, most: int) -> Iterator[Excerpt]:
     """Each repeats at least a quarter of the one before, which is where it finds old entities."""
     last = max(document.segments - most, 0)
     for first in [*range(0, last, most - max(most // 4, 1)), last] if document.segments else []:
-        yield Window(document, range(first, min(first + most, document.segments)))
+        yield Excerpt(document, range(first, min(first + most, document.segments)))
 
 
 def _choices(scores: Scores, row: dict[str, Array]) -> Choices:
@@ -81,13 +82,13 @@ def _choices(scores: Scores, row: dict[str, Array]) -> Choices:
     )
 
 
-def link(windows: list[tuple[Window, Shape, Any]]) -> Prediction:
+def link(windows: list[tuple[Excerpt, Shape, Any]]) -> Clustering:
     """Each span is judged by the first window that holds its segment.
 
     Mentions never cross: a segment has the same scores in every window, so one window's spans in it
     are among the other's.
     """
-    cluster_of: dict[Span, Span] = {}  # A cluster is named by its first mention.
+    cluster_of: dict[Edges, Edges] = {}  # A cluster is named by its first mention.
     judged, loss, chances = 0, 0.0, {}
     for window, shape, choices in windows:
         valid = choices.kept.valid
@@ -106,12 +107,12 @@ def link(windows: list[tuple[Window, Shape, Any]]) -> Prediction:
                 cluster_of[span] = span
         judged = window.segments.stop
     clusters = clusters_of([(name, span) for span, name in cluster_of.items()], "")
-    return Prediction(clusters, loss, {span: chances.get(span, 1.0) for span in cluster_of})
+    return Clustering(clusters, loss, {span: chances.get(span, 1.0) for span in cluster_of})
 
 
-def _likeliest(clusters: list[Span | None], chances: list[float]) -> tuple[Span | None, float]:
+def _likeliest(clusters: list[Edges | None], chances: list[float]) -> tuple[Edges | None, float]:
     """The loss lets a cluster's probability be spread over its mentions, so theirs add up."""
-    totals: dict[Span | None, float] = collections.defaultdict(float)
+    totals: dict[Edges | None, float] = collections.defaultdict(float)
     for cluster, chance in zip(clusters, chances, strict=False):  # Spare slots come last.
         totals[cluster] += chance
     return max(totals.items(), key=lambda item: item[1])

@@ -12,9 +12,8 @@ from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.encoder import BaseEncoder
-from spanbert_jax.tasks.coref.documents import Document
-from spanbert_jax.tasks.coref.method import Method
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.tasks.coref.features import has_singletons
 from spanbert_jax.tasks.coref.ranking.inference import DocumentInference
 from spanbert_jax.tasks.coref.ranking.model import (
     CoreferenceModel,
@@ -22,30 +21,21 @@ from spanbert_jax.tasks.coref.ranking.model import (
     mention_losses,
 )
 from spanbert_jax.tasks.coref.ranking.segments import (
+    Excerpt,
     Row,
     Segmented,
-    Window,
-    segmented,
     shape_for,
     stack_rows,
 )
-from spanbert_jax.tasks.finetuning.base import TrainingSet
-from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows
 
 
 class Ranking(Method):
-    def inputs(self, examples: Sequence[Document], tokenizer: Tokenizer) -> list[Segmented]:
-        documents = [segmented(x, tokenizer, self.config, self.task.metadata) for x in examples]
-        unreachable = sum(document.unreachable for document in documents)
-        total = unreachable + sum(len(document.mentions) for document in documents)
-        self.warn_of_unreachable(unreachable, total, "pieces")
-        return documents
-
-    def training_set(self, examples: Sequence[Document], tokenizer: Tokenizer) -> TrainingSet:
-        documents = [x for x in self.inputs(examples, tokenizer) if x.segments]
+    def training_set(self, inputs: Sequence[Segmented]) -> TrainingSet:
+        documents = [x for x in inputs if x.segments]
         digest = hashlib.sha256()
         for each in documents:
             for values in (each.ids, each.sentence_starts, each.speakers, each.mentions):
@@ -54,19 +44,22 @@ class Ranking(Method):
             len(documents), digest.hexdigest(), functools.partial(_batches, documents)
         )
 
-    def build_model(self, encoder: BaseEncoder, rngs: nnx.Rngs) -> CoreferenceModel:
-        return CoreferenceModel(encoder, self.config.coref, len(self.task.metadata["genres"]), rngs)
+    def build_model(
+        self, vocab_size: int, execution: Execution, rngs: nnx.Rngs
+    ) -> CoreferenceModel:
+        encoder = self.architecture.encoder(vocab_size, execution, rngs)
+        return CoreferenceModel(encoder, self.config.coref, len(self.state.genres), rngs)
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         scores, is_real = model(batch, dropout_keys), batch["spans_to_keep"] > 0
         losses = {"antecedent_loss": jax.vmap(antecedent_losses)(scores, batch).sum(axis=1)}
-        if self.config.coref.mention_loss or self.task.has_singletons:
+        if self.config.coref.mention_loss or has_singletons(self.config, self.state):
             losses["mention_loss"] = jax.vmap(mention_losses)(scores, batch).sum(axis=(1, 2))
         means = {name: Mean(total, is_real) for name, total in losses.items()}
         return Measures(batch["segment_ids"].sum(axis=(1, 2)), means)
 
     def inference(self, vocab_size: int, mesh: Mesh) -> DocumentInference:
-        build = functools.partial(self.task.build_model, vocab_size)
+        build = functools.partial(self.build_model, vocab_size)
         return DocumentInference(build, self.config, mesh)
 
 
@@ -77,13 +70,13 @@ def _batches(documents: Sequence[Segmented], trainer: Trainer, updates: range) -
     order = shuffled_order(len(documents), config.seed)
     own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
 
-    def window(position: int) -> Window:
+    def window(position: int) -> Excerpt:
         document = documents[order[position]]
         count = min(most, document.segments)
         first = int(
             random.Random(f"{config.seed}/{position}").random() * (document.segments - count + 1)
         )
-        return Window(document, range(first, first + count))
+        return Excerpt(document, range(first, first + count))
 
     def read(number: int) -> Row:
         windows = [window(n) for n in range(number * size, (number + 1) * size)]

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Integer
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.models.weights import Metadata
+from spanbert_jax.documents.document import Document
 from spanbert_jax.tasks.coref import CorefConfig
-from spanbert_jax.tasks.coref.documents import Document
 from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
 from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
@@ -43,7 +42,7 @@ class Segmented:
         return len(self.segment_starts) - 1
 
 
-class Window(NamedTuple):
+class Excerpt(NamedTuple):
     """A run of a document's segments, which the model sees together."""
 
     document: Segmented
@@ -60,11 +59,10 @@ class Shape(NamedTuple):
 
 
 def segmented(
-    document: Document, tokenizer: Tokenizer, config: Config, metadata: Metadata
+    document: Document, tokenizer: Tokenizer, config: Config, genres: list[str], running_text: bool
 ) -> Segmented:
-    words, genres = document.words, metadata["genres"]
     room = Template(tokenizer.special).room(config.data.max_length)
-    pieces = word_pieces(document, tokenizer, metadata["running_text"])
+    pieces = word_pieces(document, tokenizer, running_text)
     sizes = np.array(list(map(len, pieces)), int)
     word_starts = np.concatenate([[0], np.cumsum(sizes)])
 
@@ -80,7 +78,7 @@ def segmented(
     mentions = np.array(gold, int).reshape(-1, 3)
     starts, ends, _ = mentions.T
     fits = ends <= np.minimum(starts + config.coref.max_span_length, _next(sentence_starts, starts))
-    speakers = np.unique(document.speakers or [""] * len(words), return_inverse=True)[1]
+    speakers = np.unique(document.speakers or [""] * len(pieces), return_inverse=True)[1]
     return Segmented(
         ids=np.array(list(itertools.chain(*pieces)), np.int32),
         special=tokenizer.special,
@@ -94,7 +92,7 @@ def segmented(
     )
 
 
-def shape_for(windows: Sequence[Window], most_segments: int, length: int) -> Shape:
+def shape_for(windows: Sequence[Excerpt], most_segments: int, length: int) -> Shape:
     """One of a few shapes, each of which compiles once."""
     segments = max(len(window.segments) for window in windows)
     if segments == 1 and all(np.ptp(window.edges) + 2 <= _SHORT_LENGTH for window in windows):
@@ -106,7 +104,7 @@ def spans_to_keep(pieces: int, config: CorefConfig) -> int:
     return max(math.floor(round(config.spans_per_piece * pieces, 6)), _LEAST_SPANS)
 
 
-def fill_row(window: Window | None, shape: Shape, config: CorefConfig) -> Row:
+def fill_row(window: Excerpt | None, shape: Shape, config: CorefConfig) -> Row:
     """Span arrays are indexed by the span's first token, and then by its length less one."""
     widths = config.max_span_length
     row: Row = {
@@ -143,7 +141,7 @@ def fill_row(window: Window | None, shape: Shape, config: CorefConfig) -> Row:
 
 
 def stack_rows(
-    windows: Sequence[Window], positions: np.ndarray, shape: Shape, config: CorefConfig
+    windows: Sequence[Excerpt], positions: np.ndarray, shape: Shape, config: CorefConfig
 ) -> Row:
     """The rows at some places of a batch. Places beyond the windows get empty rows."""
     rows = [fill_row(windows[n] if n < len(windows) else None, shape, config) for n in positions]

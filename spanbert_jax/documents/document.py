@@ -1,0 +1,83 @@
+"""The document that every reader gives, every task fills in and every writer takes."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+Edges = tuple[int, int]  # `[start, end)`.
+Clusters = list[list[Edges]]  # Each mention counts in words.
+
+
+class Span(NamedTuple):
+    """Its edges count in characters."""
+
+    start: int
+    end: int
+    label: str
+    gaps: tuple[Edges, ...] = ()  # Only a discontinuous span has any, and no prediction equals it.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class Document:
+    """A format fills in what it knows. An annotation is None if the document is unlabelled."""
+
+    id: str
+    location: str  # The file and line, for messages.
+
+    # The input.
+    text: str = ""
+    pair: str | None = None  # The second text of a pair.
+    question: str = ""
+    arguments: tuple[Span, ...] = ()  # The subject and the object whose relation is wanted.
+    words: Sequence[str] = ()
+    offsets: Sequence[Edges] | None = None  # The characters of each word.
+    sentence_starts: Sequence[int] = ()
+    paragraph_starts: frozenset[int] | None = None
+    spaces: Sequence[bool] | None = None  # Whether each word has a space before it.
+    speakers: Sequence[str] | None = None  # One for each word.
+    genre: str | None = None
+    section: str | None = None  # Sentences of one section are held out together.
+
+    # The annotations.
+    label: Any = None
+    answers: tuple[str, ...] | None = None  # An unanswerable question has none.
+    located: tuple[tuple[int, str], ...] = ()  # Where the file says that answers start, best first.
+    may_be_unanswerable: bool = True
+    spans: tuple[Span, ...] | None = None
+    clusters: Clusters | None = None
+    # The probability of each predicted label, answer, span or mention.
+    scores: Mapping[Any, float] = dataclasses.field(default_factory=dict, compare=False)
+
+    # Where it was read from, so that predictions can be written in the same format.
+    benchmark: str = "custom"  # It decides the metrics.
+    path: str = ""
+    format: str = ""
+    source: Any = None
+    word_numbers: Sequence[int] = ()  # Each word's index as the user counts, if that differs.
+    word_lines: Sequence[int] = ()
+    is_named: bool = True  # Whether the file gave it its id.
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text,) if self.pair is None else (self.text, self.pair)
+
+    @property
+    def content(self) -> Hashable:
+        """All that a model is given."""
+        return self.text or " ".join(self.words), self.pair, self.question, self.arguments
+
+    @property
+    def annotation(self) -> Any:
+        given = self.label, self.answers, self.spans, self.clusters
+        return next((each for each in given if each is not None), None)
+
+    @property
+    def group(self) -> str:
+        """Documents of one group are held out together."""
+        return self.section or self.text or " ".join(self.words)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+Documents = Sequence[Document]

@@ -1,0 +1,1 @@
+"""Texts with labels: a user's own tables and records, and GLUE's files."""

@@ -1,0 +1,103 @@
+"""The nine GLUE tasks: their columns, their labels and the names of their metrics."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+
+
+class Benchmark(NamedTuple):
+    title: str
+    columns: tuple[str, ...]  # The texts and then the label, in the original TSV files.
+    features: tuple[str, ...]  # The texts, in TFDS and Hugging Face datasets.
+    labels: tuple[str, ...] | None  # In the order of those datasets' label numbers.
+    metrics: tuple[str, ...]
+    telltales: tuple[str, ...] = ()  # Columns that set its files apart from others'.
+
+
+_BINARY = ("0", "1")
+_ENTAILMENT = ("entailment", "not_entailment")
+_PAIR = ("sentence1", "sentence2")
+_QUESTIONS = ("question1", "question2")
+
+BENCHMARKS = {
+    "mnli": Benchmark(
+        "MNLI",
+        (*_PAIR, "gold_label"),
+        ("premise", "hypothesis"),
+        ("entailment", "neutral", "contradiction"),
+        ("accuracy",),
+        ("promptid",),
+    ),
+    "stsb": Benchmark(
+        "STS-B", (*_PAIR, "score"), _PAIR, None, ("pearson", "spearman"), ("old_index",)
+    ),
+    "mrpc": Benchmark(
+        "MRPC",
+        ("#1 string", "#2 string", "quality"),
+        _PAIR,
+        _BINARY,
+        ("f1", "accuracy"),
+        ("#1 id",),
+    ),
+    "qqp": Benchmark(
+        "QQP", (*_QUESTIONS, "is_duplicate"), _QUESTIONS, _BINARY, ("f1", "accuracy"), ("qid1",)
+    ),
+    "qnli": Benchmark(
+        "QNLI",
+        ("question", "sentence", "label"),
+        ("question", "sentence"),
+        _ENTAILMENT,
+        ("accuracy",),
+    ),
+    "rte": Benchmark("RTE", (*_PAIR, "label"), _PAIR, _ENTAILMENT, ("accuracy",)),
+    "wnli": Benchmark("WNLI", (*_PAIR, "label"), _PAIR, _BINARY, ("accuracy",)),
+    "cola": Benchmark(
+        "CoLA",
+        ("sentence", "label"),
+        ("sentence",),
+        _BINARY,
+        ("matthews", "accuracy"),
+        ("source", "mark"),
+    ),
+    "sst2": Benchmark("SST-2", ("sentence", "label"), ("sentence",), _BINARY, ("accuracy",)),
+}
+# CoLA's labelled files have no header.
+COLA_COLUMNS = ["source", "label", "mark", "sentence"]
+# What heads from elsewhere call the labels "0" and "1", and RTE's and QNLI's second one.
+_SYNONYMS = {
+    "0": ("negative", "unacceptable", "not_equivalent", "not_duplicate", "not_entailment"),
+    "1": ("positive", "acceptable", "equivalent", "duplicate", "entailment"),
+    "not_entailment": ("non_entailment",),
+}
+
+
+@functools.cache
+def meanings(name: str) -> dict[str, str]:
+    """Which of a benchmark's labels each usual word stands for."""
+    labels = BENCHMARKS[name].labels or ()
+    return {word: label for label in labels for word in (label, *_SYNONYMS.get(label, ()))}
+
+
+def official_names(name: str, labels: Sequence[str] | None) -> dict[str, str]:
+    """Maps a head's labels to a benchmark's, one to one. A user's own labels have no others."""
+    return _official_names(name, tuple(labels or ())) if name in BENCHMARKS else {}
+
+
+@functools.cache
+def _official_names(name: str, labels: tuple[str, ...]) -> dict[str, str]:
+    title, official = BENCHMARKS[name].title, BENCHMARKS[name].labels or ()
+    names = {label: meanings(name).get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
+    if sorted(names.values()) == sorted(official):
+        return names
+    if [label.removeprefix("LABEL_") for label in labels] != list(map(str, range(len(official)))):
+        raise UserError(
+            f"The model's labels ({', '.join(labels) or 'a score'}) are not {title}'s "
+            f"({', '.join(official) or 'a score'}). Check the data, or correct id2label in the "
+            "model's config.json."
+        )
+    log.warning(f"The model's labels have no names. Taking them as {', '.join(official)}.")
+    return dict(zip(labels, official, strict=True))

@@ -1,0 +1,52 @@
+"""A linear layer on the pooled [CLS], for one label, for several or for a score."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import cross_entropy, dense
+from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
+
+MULTI_LABEL = "multi_label_classification"  # As transformers calls it.
+
+
+def label_head(
+    hidden: int,
+    labels: list[str] | None,
+    multi_label: bool = False,
+    class_weights: list[float] | None = None,
+) -> Head:
+    """Any token of a packed row may be a [CLS]. Scoring them all costs a twelfth of one layer."""
+    count = len(labels or ["score"])
+
+    def losses(logits: Float[Array, "batch length outputs"], rows: Rows) -> TokenLosses:
+        targets, weights = rows["targets"], jnp.array(class_weights or [1.0] * count)
+        if labels is None:
+            return jnp.square(logits - targets)[..., 0], rows["is_first"]
+        if multi_label:  # A label's weight is that of the texts that have it, against the others.
+            present, absent = -jax.nn.log_sigmoid(logits), -jax.nn.log_sigmoid(-logits)
+            return jnp.where(targets > 0, weights * present, absent).mean(-1), rows["is_first"]
+        classes = targets[..., 0].astype(jnp.int32)
+        return weights[classes] * cross_entropy(logits, classes), rows["is_first"]
+
+    return Head(
+        "classifier",
+        lambda _, rngs: dense(hidden, count, Execution(), rngs),
+        losses,
+        pooler="SequenceClassification",
+        has_dropout=True,
+        per_input=True,
+    )
+
+
+def exported_labels(labels: list[str] | None, multi_label: bool = False) -> dict[str, Any]:
+    """The head's part of a config.json."""
+    names, problem = labels or ["score"], "single_label_classification" if labels else "regression"
+    return {
+        "id2label": dict(enumerate(names)),
+        "label2id": {name: index for index, name in enumerate(names)},
+        "problem_type": MULTI_LABEL if multi_label else problem,
+    }

@@ -1,0 +1,113 @@
+"""Classifies or scores a text or a pair of texts. GLUE's tasks are presets of this one."""
+
+from typing import Any, ClassVar, cast
+
+from jax.sharding import Mesh
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.documents.labels.files import TextFiles
+from spanbert_jax.documents.labels.glue import BENCHMARKS
+from spanbert_jax.documents.labels.lines import LabelledFiles
+from spanbert_jax.documents.plain_text import write_predictions
+from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import Text, paired, shaped_like
+from spanbert_jax.tasks.classification import ClassificationConfig, decoding, features, metrics
+from spanbert_jax.tasks.classification.features import ClassifierState
+from spanbert_jax.tasks.classification.head import MULTI_LABEL, exported_labels, label_head
+from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.parts import Context, Parts
+from spanbert_jax.tasks.finetuning.task import Finetuning
+
+_AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
+
+
+def _method(context: Context[ClassifierState]) -> Packed:
+    state, hidden = context.state, context.config.model.hidden_size
+    return Packed(
+        context, label_head(hidden, state.labels, bool(state.multi_label), state.class_weights)
+    )
+
+
+class TextClassification(Finetuning[ClassifierState]):
+    parts = Parts(
+        state=ClassifierState,
+        files=TextFiles,
+        learn=features.learn,
+        encode=features.encode,
+        method=_method,
+        decode=decoding.decode,
+        metrics=metrics.metrics,
+        compare=metrics.compare,
+        baselines=metrics.baselines,
+    )
+    methods, chooses_length = ("classify",), True
+    transformers_head, output_module = "SequenceClassification", "classifier"
+    rows_named_by: ClassVar = {"classifier": "labels"}
+
+    def check_start(self, mesh: Mesh) -> None:
+        for key, value in vars(self.config.classification).items():
+            if self.config.task == "glue" and value != getattr(ClassificationConfig, key):
+                raise UserError(f"classification.{key} is for finetune/classification. Unset it.")
+
+    def main_metric(self) -> str:
+        if self.state.benchmark == "custom" and self.state.labels:
+            return "macro_f1"
+        return metrics.metric_names(self.state.benchmark, self.state.labels is None)[0]
+
+    def classify(self, texts: Text, pairs: Text | None = None) -> Any:
+        return classified(self, texts, pairs)
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        classify_files(self, source, output)
+
+    @classmethod
+    def variants(cls) -> dict[str, Settings]:
+        return {name: {"task": "glue", "glue.name": name} for name in BENCHMARKS}
+
+    @classmethod
+    def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata | None:
+        count, names = len(weights["classifier.bias"]), theirs.get("id2label", {})
+        is_undescribed = not {"architectures", "id2label"} & theirs.keys()
+        if is_undescribed and (len(weights[EMBEDDINGS]), count) == _AUTHORS_TACRED:
+            log.warning(
+                f"{origin} looks like the SpanBERT authors' TACRED model. It records neither the "
+                "order of its labels nor the ids of its entity placeholders, so only its encoder "
+                "is used. Fine-tune that with finetune/relation."
+            )
+            return None
+        problem = theirs.get("problem_type")
+        if problem == "regression" and count > 1:
+            log.warning(
+                f"{origin} gives {count} scores, as no task does. Only its encoder is used."
+            )
+            return None
+        labels = [names.get(str(index), f"LABEL_{index}") for index in range(count)]
+        has_sets = problem == MULTI_LABEL
+        return {"labels": labels if count > 1 or has_sets else None, "multi_label": has_sets}
+
+    def exported_config(self) -> dict[str, Any]:
+        return exported_labels(self.state.labels, bool(self.state.multi_label))
+
+
+def classified(task: Finetuning[Any], texts: Text, pairs: Text | None) -> Any:
+    files = cast(LabelledFiles, task.files)
+    documents = [files.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
+    results = [decoding.result(x.details, task.context) for x in task.predictor(documents)]
+    return shaped_like(texts, results, pairs)
+
+
+def classify_files(task: Finetuning[Any], source: str, output: storage.Path) -> None:
+    """Lines of plain text are streamed, and get all their probabilities."""
+    if (lines := task.files.plain_documents(source)) is None:
+        task.write_predicted(source, output)
+        return
+    count = sum(1 for _ in lines)  # This pass also finds a bad line before the costly work.
+    predictions = task.predictor.stream(task.files.plain_documents(source) or (), count)
+    records = (
+        {"text": x.document.source, **vars(decoding.result(x.details, task.context))}
+        for x in predictions
+    )
+    write_predictions(output, records, count)

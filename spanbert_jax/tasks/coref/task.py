@@ -1,0 +1,63 @@
+"""Finds the mentions of a document, and which of them refer to the same thing."""
+
+from typing import Any, ClassVar
+
+from jax.sharding import Mesh
+
+from spanbert_jax.data import tables
+from spanbert_jax.documents.clusters.files import ClusterFiles
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.coref import features, metrics
+from spanbert_jax.tasks.coref.features import CorefState
+from spanbert_jax.tasks.coref.linking.method import Linking
+from spanbert_jax.tasks.coref.passages import documents_of
+from spanbert_jax.tasks.coref.ranking.method import Ranking
+from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
+from spanbert_jax.tasks.finetuning.parts import Parts
+from spanbert_jax.tasks.finetuning.reading import read_one
+from spanbert_jax.tasks.finetuning.task import Finetuning
+from spanbert_jax.tasks.page import checked_page, write_page
+
+
+class Coreference(Finetuning[CorefState]):
+    parts = Parts(
+        state=CorefState,
+        files=ClusterFiles,
+        learn=features.learn,
+        encode=features.encode,
+        method=lambda x: (Linking if x.config.coref.method == "linking" else Ranking)(x),
+        decode=features.decode,
+        metrics=metrics.metrics,
+        compare=metrics.compare,
+        baselines=metrics.baselines,
+    )
+    methods = ("resolve",)
+    rows_named_by: ClassVar = {"coref.genres": "genres"}
+
+    def check_start(self, mesh: Mesh) -> None:
+        if self.config.coref.method == "linking" and not self.config.train.freeze_encoder:
+            raise UserError(
+                "coref.method=linking only reads its encoder. Set train.freeze_encoder."
+            )
+
+    def main_metric(self) -> str:
+        return "conll_f1"
+
+    def resolve(self, texts: Any, speakers: Any = None) -> Any:
+        documents, is_single = documents_of(texts, speakers)
+        resolutions = [Resolution.of(x.document) for x in self.predictor(documents)]
+        return resolutions[0] if is_single else resolutions
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        page, plain = checked_page(flags, source, output), self.files.plain_documents(source)
+        if "replace" in flags and (plain is None or tables.is_table(output)):
+            raise UserError("--replace is for plain text and an output of JSON. Leave it out.")
+        if plain is None and not tables.is_table(output):
+            resolved = {x.id: Resolution.of(x) for x in self.write_predicted(source, output)}
+        else:
+            documents = list(plain or read_one(self.files, source, "--input", labelled=False))
+            resolved = {x.document.id: Resolution.of(x.document) for x in self.predictor(documents)}
+            write_resolutions(resolved, output, "replace" in flags)
+        if page:
+            write_page(page, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})

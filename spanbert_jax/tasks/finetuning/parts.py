@@ -1,0 +1,59 @@
+"""A task is these few parts, composed. Only its method needs JAX.
+
+documents -> `encode` -> features -> the method's encoder and heads -> `decode` -> `metrics`
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from spanbert_jax.config.schema import Config
+from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.documents.files import Files
+from spanbert_jax.tasks.metrics import Comparison, Metrics
+from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tokenizers.template import Template
+
+State = TypeVar("State")
+
+
+@dataclasses.dataclass(frozen=True)
+class Context(Generic[State]):
+    """What every part is told. The state is what a trained head must remember."""
+
+    config: Config
+    state: State
+    template: Callable[[Tokenizer], Template]
+    warn: Callable[[str], None]  # It shows a message once, although every validation gives it.
+
+
+class Features(NamedTuple):
+    """One document as the model reads it."""
+
+    inputs: list[Any]  # A long document has one for each window.
+    layout: Any = None  # What decoding needs to get from tokens back to the text.
+
+
+class Prediction(NamedTuple):
+    document: Document  # It has the predicted annotation in place of the gold.
+    loss: float = 0.0  # It is summed over `items`, such as words.
+    items: int = 1
+    details: Any = None  # What the task's own methods return beyond the document.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Parts(Generic[State]):
+    state: Callable[..., State]  # A frozen dataclass of JSON values, all with defaults.
+    files: Callable[[Config, State], Files]
+    # This sees the training data. It returns the state, and the tokenizer with any added tokens.
+    learn: Callable[[Documents, Context[State], Tokenizer], tuple[State, Tokenizer]]
+    # Its last argument says whether the inputs need their targets.
+    encode: Callable[[Documents, Context[State], Tokenizer, bool], list[Features]]
+    method: Callable[[Context[State]], Any]  # A `Method`, such as `Packed` with the task's heads.
+    # This is given the model's output for each of the document's inputs.
+    decode: Callable[[Document, Features, Iterator[Any], Context[State]], Prediction]
+    # The last three take the gold documents first, and then the predicted ones.
+    metrics: Callable[[Documents, Documents, Context[State]], Metrics]
+    compare: Callable[[Document, Document, Context[State]], Iterable[Comparison]]
+    # Predictions that need no model, by description. A run that does no better gets a warning.
+    baselines: Callable[[Documents], dict[str, list[Document]]] = lambda gold: {}

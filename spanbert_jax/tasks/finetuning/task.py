@@ -1,0 +1,242 @@
+"""Makes a whole task of its parts: its training, `evaluate`, `predict` and `score`."""
+
+import functools
+import hashlib
+import inspect
+import itertools
+import math
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+from flax import nnx
+
+from spanbert_jax.config import keys
+from spanbert_jax.config.schema import TRIAL_STEPS, Config, TrainConfig
+from spanbert_jax.data.listing import list_files
+from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overlap
+from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.documents.files import Files
+from spanbert_jax.documents.plain_text import in_groups, write_predictions
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.weights import Metadata, Params
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.base import BaseTask
+from spanbert_jax.tasks.finetuning.method import MethodObjective
+from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction, State
+from spanbert_jax.tasks.finetuning.predictor import Predictor, joined, without_tables
+from spanbert_jax.tasks.finetuning.reading import read_files, read_one
+from spanbert_jax.tasks.metrics import Metrics
+from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.training.job import Job
+from spanbert_jax.training.mesh import local_mesh
+from spanbert_jax.training.step import Trainer
+
+_HELD_OUT_SHARE = 0.1
+_LEAST_GAIN = 0.1  # Of the way from a baseline's score to a perfect one.
+_SURVEYED_DOCUMENTS, _SHARE_THAT_FITS, _LENGTH_STEP = 10_000, 0.99, 128
+
+
+class Finetuning(BaseTask, Generic[State]):
+    """A subclass names its `parts`, and adds its export mapping and a loaded model's method."""
+
+    parts: Parts[State]
+    chooses_length: ClassVar[bool] = False  # Whether an unset data.max_length follows the data.
+
+    def __init__(self, config: Config, metadata: Metadata) -> None:
+        super().__init__(config, metadata)
+        self.state, self._warn = self.read_state(metadata), functools.cache(log.warning)
+
+    def read_state(self, metadata: Metadata) -> State:
+        names = inspect.signature(self.parts.state).parameters
+        return self.parts.state(**{key: x for key, x in metadata.items() if key in names})
+
+    def stored_state(self) -> Metadata:
+        return vars(self.state)
+
+    @property
+    def context(self) -> Context[State]:
+        return Context(self.config, self.state, self.architecture.template, self._warn)
+
+    @property
+    def files(self) -> Files:
+        return self.parts.files(self.config, self.state)
+
+    def main_metric(self) -> str:
+        return "f1"
+
+    def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        return self.parts.method(self.context).build_model(vocab_size, execution, rngs)
+
+    # Training.
+
+    def check_files(self) -> None:
+        read_files(self.files, self.config.data.train, "data.train")
+        if self.config.data.valid:
+            read_files(self.files, self.config.data.valid, "data.valid")
+
+    def learn(self, documents: Documents, tokenizer: Tokenizer) -> Tokenizer:
+        self.state, tokenizer = self.parts.learn(documents, self.context, tokenizer)
+        if self.chooses_length and "data.max_length" in self.unset:
+            self._choose_length(documents, tokenizer)
+        return tokenizer
+
+    def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
+        data, tokenizer = self.config.data, tokenizer or self._tokenizer_without_a_model()
+        train = joined(read_files(self.files, data.train, "data.train"))
+        tokenizer = self.learn(train, tokenizer.with_special_tokens(data.special_tokens))
+        if data.valid:
+            files = read_files(self.files, data.valid, "data.valid")
+        else:
+            held_out, train = split_off(train, _HELD_OUT_SHARE, lambda document: document.group)
+            log.info(f"Holding out {counted(len(held_out), 'example')}, as data.valid is not set.")
+            files = {"held out": held_out}
+        valid, context, method = joined(files), self.context, self.parts.method(self.context)
+        inputs = method.training_set(self.training_inputs(train, tokenizer))
+        self._check_labels(valid, tokenizer)
+        warn_of_overlap(train, valid)
+        if not inputs.size:
+            raise UserError(
+                "data.train leaves nothing to train on. Add examples, or set data.valid."
+            )
+        log.info(
+            f"data.train: {counted(len(train), 'example')} in {counted(inputs.size, 'input')}; "
+            f"validation: {counted(len(valid), 'example')}."
+        )
+        inference = functools.cache(functools.partial(method.inference, len(tokenizer.pieces)))
+        described = "".join([inputs.digest, *(document.group for document in valid)])
+
+        def validate(trainer: Trainer, params: Params) -> Metrics:
+            forward = functools.partial(inference(trainer.mesh), params)
+            predictor = Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
+            predictions, tuned = self.tuned(valid, predictor(valid, with_loss=True))
+            return without_tables(self._measured(predictor, files, predictions)) | tuned
+
+        return Job(
+            objective=MethodObjective(method, len(tokenizer.pieces)),
+            tokenizer=tokenizer,
+            metadata=self.stored_state(),
+            data_digest=hashlib.sha256(described.encode()).hexdigest(),
+            valid_digest=digest_of(valid),
+            epoch_size=inputs.size,
+            batches=inputs.batches,
+            validate=validate,
+            review=functools.partial(self._review, valid),
+            begin=functools.partial(method.begin, cache),
+            best_metric=self.config.train.best_metric or self.main_metric(),
+        )
+
+    def training_inputs(self, documents: Documents, tokenizer: Tokenizer) -> list[Any]:
+        features = self.parts.encode(documents, self.context, tokenizer, True)
+        return [x for each in features for x in each.inputs]
+
+    def tuned(
+        self, gold: Documents, predictions: list[Prediction]
+    ) -> tuple[list[Prediction], Metadata]:
+        """Chooses a part of the state on the validation data, and decides anew by it."""
+        return predictions, {}
+
+    def validation_loss(self, predictions: list[Prediction]) -> float:
+        return sum(x.loss for x in predictions) / max(sum(x.items for x in predictions), 1)
+
+    # The commands that use a trained model.
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        """The trained model, on this host's devices."""
+        method, tokenizer = self.parts.method(self.context), self.model.tokenizer
+        inference = method.inference(len(tokenizer.pieces), local_mesh())
+        forward = inference.with_weights(self.model.weights)
+        return Predictor(self.parts, self.context, tokenizer, forward, method.inputs_at_a_time)
+
+    def evaluate(self, data: str) -> Metrics:
+        gold = joined(files := read_files(self.files, [data], "--data"))
+        self._check_labels(gold, self.model.tokenizer)
+        return self._measured(self.predictor, files, self.predictor(gold, with_loss=True))
+
+    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
+        self.write_predicted(source, output)
+
+    def write_predicted(self, source: str, output: storage.Path) -> list[Document]:
+        documents = read_one(self.files, source, "--input", labelled=False)
+        self.files.check_output(output, documents)
+        predicted = [x.document for x in self.predictor.stream(documents, len(documents))]
+        self.files.write(output, predicted)
+        log.info(f"Wrote {counted(len(predicted), 'prediction')} to {output}")
+        return predicted
+
+    def compare_files(self, source: str, output: storage.Path) -> None:
+        plain = self.files.plain_documents(source)
+        documents = list(plain or read_one(self.files, source, "--input", labelled=False))
+        predictions = self.predictor.stream(documents, len(documents))
+        rows = (
+            {"id": gold.id, **row.texts, **dict(zip(row._fields[1:], row[1:], strict=True))}
+            for gold, given in zip(documents, predictions, strict=True)
+            for row in self.parts.compare(gold, given.document, self.context)
+        )
+        write_predictions(output, rows, len(documents))
+
+    def score(self, gold: str, predictions: storage.Path) -> Metrics:
+        """Predictions may cover the unlabelled examples too, as those of `predict` do."""
+        documents = read_one(self.files, gold, "--gold", labelled=True)
+        for file in list_files(str(predictions), "--predictions"):
+            text_files.check_size(file.path)
+        predicted = self.files.read_predictions(predictions, documents)
+        is_labelled = [document.annotation is not None for document in documents]
+        wanted, given = (list(itertools.compress(x, is_labelled)) for x in (documents, predicted))
+        return self.parts.metrics(wanted, given, self.context)
+
+    def _measured(
+        self, predictor: Predictor, files: dict[str, list[Document]], predictions: list[Prediction]
+    ) -> Metrics:
+        metrics = predictor.metrics(files, [prediction.document for prediction in predictions])
+        return {"loss": self.validation_loss(predictions), **metrics}
+
+    def _check_labels(self, documents: Documents, tokenizer: Tokenizer) -> None:
+        """Encoding refuses a label that the head does not have, and costs little."""
+        for group in in_groups(documents):
+            self.parts.encode(group, self.context, tokenizer, True)
+
+    def _choose_length(self, documents: Documents, tokenizer: Tokenizer) -> None:
+        """Leaves room for nearly all the documents, as far as the model allows."""
+        self.config = keys.changed(self.config, {"data.max_length": self.longest_input})
+        sample = documents[:: math.ceil(len(documents) / _SURVEYED_DOCUMENTS)]
+        features = self.parts.encode(sample, self.context, tokenizer, False)
+        sizes = [sum(len(x.ids) for x in each.inputs) for each in features]
+        steps = math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / _LENGTH_STEP)
+        length = min(steps * _LENGTH_STEP, self.longest_input)
+        self.config = keys.changed(self.config, {"data.max_length": length})
+        log.info(f"data.max_length: {length} pieces, from the lengths of the texts.")
+
+    def _review(self, valid: Documents, results: Metrics, config: TrainConfig) -> None:
+        metric, baselines = self.main_metric(), self.parts.baselines(valid).items()
+        scores = {way: self.parts.metrics(valid, x, self.context)[metric] for way, x in baselines}
+        warn_if_stalled(metric, results[metric], scores, config)
+
+    def _tokenizer_without_a_model(self) -> Tokenizer:
+        if self.config.data.tokenizer is None:
+            raise UserError(
+                "Fine-tuning needs a model to start from. Set --config.init_from to a work "
+                "directory, a Hugging Face folder or a hub name."
+            )
+        log.warning("init_from is not set, so the encoder starts from random weights.")
+        return load_tokenizer(self.config.data.tokenizer)
+
+
+def warn_if_stalled(
+    metric: str, score: float, baselines: dict[str, float], config: TrainConfig
+) -> None:
+    """`baselines` has the score of each trivial way to answer, by its description."""
+    if not baselines or config.steps <= TRIAL_STEPS:
+        return
+    way, baseline = max(baselines.items(), key=lambda item: item[1])
+    if score >= baseline + _LEAST_GAIN * (100 - baseline):
+        return
+    log.warning(
+        f"The model has learnt little: its {metric} is {score:.1f}, and {way} gives "
+        f"{baseline:.1f}. Train for longer than these {config.steps:,} steps (train.epochs), try "
+        f"train.learning_rate={config.learning_rate / 3:.2g} and {config.learning_rate * 3:.2g}, "
+        "or another seed. If nothing helps, check the labels with `predict --side-by-side`."
+    )

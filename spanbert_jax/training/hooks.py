@@ -1,0 +1,91 @@
+"""What the loop does after each step. Every hook decides alike on all hosts."""
+
+import dataclasses
+from collections.abc import Callable
+
+from spanbert_jax.config.schema import Config, TrainConfig
+from spanbert_jax.training.checkpoint_files import Best
+from spanbert_jax.training.checkpoints import Checkpoints
+from spanbert_jax.training.job import Job, Metrics
+from spanbert_jax.training.monitor import Monitor, check_finite
+from spanbert_jax.training.step import Trainer, TrainState
+from spanbert_jax.training.stopping import Interrupted, StopRequests
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int
+    state: TrainState
+    must_save: bool = False
+    must_stop: bool = False
+
+
+Hook = Callable[[Progress], None]
+
+
+def stop_on_signal(signals: StopRequests) -> Hook:
+    def hook(progress: Progress) -> None:
+        progress.must_stop |= bool(signals.poll())
+
+    return hook
+
+
+@dataclasses.dataclass
+class Validation:
+    """Validates at intervals, and has the best model so far saved."""
+
+    job: Job
+    trainer: Trainer
+    checkpoints: Checkpoints
+    monitor: Monitor
+
+    def is_due(self, step: int) -> bool:
+        train = self.trainer.config.train
+        if step == 0:
+            return self.job.validates_at_start
+        return step % (train.valid_every or train.steps) == 0 or step == train.steps
+
+    def __call__(self, progress: Progress) -> None:
+        step, train = progress.step, self.trainer.config.train
+        if progress.must_stop or not self.is_due(step):
+            return
+        self.monitor.catch_up()
+        try:
+            metrics = self.job.validate(self.trainer, progress.state.params)
+        except Interrupted:
+            progress.must_stop = True
+            return
+        check_finite(step, metrics, train)
+        if is_best(metrics, self.checkpoints.best, self.job.best_metric, step == train.steps):
+            self.checkpoints.mark_best(Best(step, metrics))
+            progress.must_save = True
+        self.monitor.validated(step, metrics)
+
+
+def stop_early(checkpoints: Checkpoints, config: TrainConfig) -> Hook:
+    """Patience follows from the steps alone, so a resumed run decides the same."""
+
+    def hook(progress: Progress) -> None:
+        best, interval = checkpoints.best, config.valid_every
+        if config.patience and interval and best and progress.step % interval == 0:
+            progress.must_stop |= progress.step - best.step >= config.patience * interval
+
+    return hook
+
+
+def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
+    def hook(progress: Progress) -> None:
+        is_due = progress.step % config.checkpoint.every == 0 or progress.step == config.train.steps
+        if is_due or progress.must_save or progress.must_stop:
+            monitor.sync()
+            checkpoints.save(progress.step, progress.state)
+        progress.must_save = False
+
+    return hook
+
+
+def is_best(metrics: Metrics, best: Best | None, name: str | None, is_last: bool) -> bool:
+    if name is None:
+        return is_last
+    sign = -1 if name.endswith("loss") else 1
+    return best is None or sign * metrics[name] > sign * best.figures[name]
