@@ -17,8 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.processes import measure_apart, peak_memory
+from tests.stored.samples import STORED
 
-STORED = Path(__file__).parent.parent / "tests" / "stored"
 Work = Callable[[], object]
 
 

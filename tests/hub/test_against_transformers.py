@@ -11,7 +11,8 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.tokenizers.export import to_tokenizers
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
-from tests.harness import ROOT, assert_trees_close, run_here
+from tests.harness import assert_trees_close, run_here
+from tests.stored.samples import STORED
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +117,7 @@ def test_a_foreign_unigram_model_exports_too(real_data):
 def test_an_export_that_transformers_gave_another_head(sample, kind, labels, task, tmp_path):
     import transformers
 
-    source = ROOT / "tests/stored" / sample / "export"
+    source = STORED / sample / "export"
     names = {"id2label": dict(enumerate(labels)), "ignore_mismatched_sizes": True} if labels else {}
     getattr(transformers, f"AutoModel{kind}").from_pretrained(source, **names).save_pretrained(
         tmp_path
@@ -133,7 +134,7 @@ def test_an_export_that_transformers_gave_another_head(sample, kind, labels, tas
 def test_a_threshold_lasts_until_transformers_trains_its_head(tmp_path):
     import transformers
 
-    source = read_pretrained(ROOT / "tests/stored/v1_tasks/qa_wordpiece/export")
+    source = read_pretrained(STORED / "v1_tasks/qa_wordpiece/export")
     export(source, storage.as_path(tmp_path))
     peer = transformers.AutoModelForQuestionAnswering.from_pretrained(tmp_path)
     for change, threshold in [(0, source.metadata["null_threshold"]), (1, 0)]:

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.harness import ROOT, run_apart
+from tests.harness import run_apart
 from tests.hub_server import environment, serving
+from tests.stored.samples import STORED
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +14,7 @@ EMBED = "import spanbert_jax; print('vector', spanbert_jax.load('owner/model').e
 
 
 def test_a_cached_model_opens_at_once_and_what_was_never_fetched_is_not_absent(tmp_path):
-    shutil.copytree(ROOT / "tests/stored/v1/export", tmp_path / "hub/owner/model")
+    shutil.copytree(STORED / "v1/export", tmp_path / "hub/owner/model")
     with serving(tmp_path / "hub") as server:
 
         def embed(status=0):

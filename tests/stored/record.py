@@ -1,6 +1,6 @@
 """Records a sample of each architecture and task, when a stored format gets a new version.
 
-    python -m tests.stored.record tests/stored/v3
+    python -m tests.stored.record /tmp/v3 && tar -cJf tests/stored/RELEASE.tar.xz -C /tmp v3
 
 Each sample is a run that was killed after its last log line, with the export and the predictions
 of its checkpoint. What it started from is not kept, since a run must not need that.
@@ -19,6 +19,7 @@ import tokenizers
 
 from tests import toy_tasks
 from tests.harness import MODERN, ROOT, finetune_command, run_here, train_command
+from tests.stored.samples import STORED
 from tests.tasks.coref.test_linking import SETTINGS as LINKER
 
 OWN_TASK = f"--config={ROOT}/examples/own_task.py"
@@ -47,7 +48,7 @@ TASKS = {
 
 def write_data(folder):
     folder.mkdir(parents=True)
-    corpus = (ROOT / "tests/stored/v1/corpus.txt").read_text()
+    corpus = (STORED / "v1/corpus.txt").read_text()
     text = f"{corpus}\n{' '.join(toy_tasks.WORDS)} not with 0 1 2 3.\n{toy_tasks.STORY}\n" * 9
     (folder / "corpus.txt").write_text(text)
     (folder / "story.txt").write_text(toy_tasks.STORY * 9)

@@ -16,10 +16,11 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.training.workdir import Workdir
 from tests.harness import ROOT, assert_trees_close, losses, printed, run_here
 from tests.stored import record
+from tests.stored.samples import STORED
 
-V1 = Path(__file__).parent / "v1"
-V1_TASKS = Path(__file__).parent / "v1_tasks"
-V2 = Path(__file__).parent / "v2"
+V1 = STORED / "v1"
+V1_TASKS = STORED / "v1_tasks"
+V2 = STORED / "v2"
 V2_SAMPLES = [
     *("bert", "distilbert", "modernbert", "roberta"),
     *("classification", "entities", "linker", "punctuation", "qa", "ranker", "relation"),
@@ -116,7 +117,7 @@ def test_a_sample_of_version_2_predicts_and_resumes(sample, tmp_path, monkeypatc
     assert_trees_close(losses("run"), losses(V2 / sample / "run"), 1e-3)
 
 
-@pytest.mark.parametrize("run", sorted(V1.parent.glob("v*/**/run")), ids=lambda x: x.parent.name)
+@pytest.mark.parametrize("run", sorted(STORED.glob("v*/**/run")), ids=lambda x: x.parent.name)
 def test_no_stored_run_takes_todays_default_for_a_key_that_it_uses(run):
     record = Workdir(run)._read_record()
     used = keys.used_settings(keys.to_config(record["settings"], stored=True))

@@ -11,9 +11,10 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.documents import plain_text
 from spanbert_jax.runtime import text_files
 from spanbert_jax.tasks.base import new_task
-from tests.harness import CASES, ROOT, printed, refusal
+from tests.harness import CASES, printed, refusal
 from tests.parts import documents_in, metrics_of, write
 from tests.saving import save_records, save_to_disk
+from tests.stored.samples import STORED
 
 CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
 
@@ -311,7 +312,7 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, task, start
 
 
 def test_predictions_are_the_same_in_parts(tmp_path, monkeypatch, capsys):
-    sample = ROOT / "tests/stored/v1_tasks"
+    sample = STORED / "v1_tasks"
     words = ["predict", f"--model={sample}/glue_wordpiece/export", f"--output={tmp_path}/p"]
     monkeypatch.setattr(plain_text, "_ITEMS_AT_A_TIME", 3)
     printed(capsys, *words, f"--input={sample}/data/glue_dev.csv")

@@ -9,14 +9,15 @@ import pytest
 import spanbert_jax
 from spanbert_jax.data import tables
 from spanbert_jax.runtime import storage
-from tests.harness import ROOT, printed, refusal, run_here
+from tests.harness import printed, refusal, run_here
+from tests.stored.samples import STORED
 
-STORED = ROOT / "tests/stored/v2"
+V2 = STORED / "v2"
 TEXT = "the name is not 2 of the class"
 SPANS = "T1\tNUMBER 16 17\t2\n"
 
 
-def predict(source, output, model=STORED / "entities/export"):
+def predict(source, output, model=V2 / "entities/export"):
     return "predict", f"--model={model}", f"--input={source}", f"--output={output}"
 
 
@@ -43,14 +44,14 @@ def test_entities_and_mentions_get_a_row_each(brat, tmp_path, capsys):
     of_table = printed(capsys, *score, f"--predictions={tmp_path}/a.csv")
     assert of_table == printed(capsys, *score, f"--predictions={tmp_path}/tagged")
 
-    story = STORED / "data/story.txt"
-    printed(capsys, *predict(story, tmp_path / "b.csv", STORED / "ranker/export"))
+    story = V2 / "data/story.txt"
+    printed(capsys, *predict(story, tmp_path / "b.csv", V2 / "ranker/export"))
     rows, text = rows_of(tmp_path / "b.csv"), story.read_text()
     assert rows and all(text[int(x["start"]) : int(x["end"])] == x["mention"] for x in rows)
 
 
 def test_entities_can_be_sent_between_processes():
-    found = spanbert_jax.load(STORED / "entities/export").tag(TEXT)
+    found = spanbert_jax.load(V2 / "entities/export").tag(TEXT)
     copy = pickle.loads(pickle.dumps(found))
     assert found and (copy, copy.text) == (found, TEXT)
 
@@ -63,7 +64,7 @@ def test_the_other_half_of_a_brat_document_is_kept(brat, source, output, capsys)
 
 @pytest.mark.parametrize("kind", ["run", "export"])
 def test_no_file_of_the_model_is_replaced(brat, kind, tmp_path, capsys):
-    model = shutil.copytree(STORED / "entities" / kind, tmp_path / "model")
+    model = shutil.copytree(V2 / "entities" / kind, tmp_path / "model")
     for path in model.rglob("*"):
         if path.is_file() and len(path.relative_to(model).parts) < 4:
             assert "of the model" in refusal(capsys, *predict(brat / "a.txt", path, model)), path

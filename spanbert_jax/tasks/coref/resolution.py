@@ -4,7 +4,7 @@ import dataclasses
 from typing import Self
 
 from spanbert_jax.data import tables
-from spanbert_jax.documents.document import Document
+from spanbert_jax.documents.document import Clusters, Document
 from spanbert_jax.documents.entities.spans import running_text
 from spanbert_jax.documents.plain_text import write_predictions
 from spanbert_jax.runtime import storage
@@ -36,6 +36,10 @@ class Resolution:
             return Mention(text[start:end], start, end, round(score, 4), words)
 
         return cls(text, [[mention(*span) for span in x] for x in predicted.clusters or []])
+
+    def word_clusters(self) -> Clusters:
+        """Each mention as `[start, end)` in words."""
+        return [[x.words for x in cluster if x.words] for cluster in self.clusters]
 
     def replaced(self, min_confidence: float = 0.5) -> str:
         """The text with each mention replaced by its cluster's name, but for the doubtful ones."""

@@ -143,5 +143,7 @@ def test_a_spacy_doc_keeps_its_own_offsets_and_indices():
     (document,), is_single = documents_of(doc := nlp(text), ["A", "B"])
     assert (is_single, document.speakers) == (True, list("AAABBB"))
     assert document.paragraph_starts == {3}
-    ((mention,),) = Resolution.of(document, [[(3, 5)]], {(3, 5): 1}).clusters
+    ((mention,),) = Resolution.of(
+        document.replace(clusters=[[(3, 5)]], scores={(3, 5): 1})
+    ).clusters
     assert doc[slice(*mention.words)].text == text[mention.start : mention.end] == "She ran"
