@@ -73,7 +73,7 @@ def real_data():
     if not folder:
         if os.environ.get("CI"):
             pytest.fail("CI must set SPANBERT_TEST_DATA.")
-        pytest.skip("Set SPANBERT_TEST_DATA to the data folder that docs/development.md describes.")
+        pytest.skip("Set SPANBERT_TEST_DATA to the data folder that tests/README.md describes.")
     return Path(folder)
 
 

@@ -35,7 +35,7 @@ ALLOWED = {
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
     "migrations.py": {"bert", "classification", "coref", "glue", "pretrain", "relation"},
-    "api.py": {"classification", "coref", "entities", "pretrain", "qa"},  # Their results.
+    "api.py": {"classification", "coref", "entities", "glue", "pretrain", "qa"},  # Their results.
     "sweep/grid.py": {"pretrain"},
 }
 

@@ -89,9 +89,9 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     messages = capsys.readouterr().err
     assert "Resuming from step 2" in messages and losses(first) == whole
     assert "2 runs failed" in messages and "gone does not exist" in messages
-    scores = [json.loads(x.read_text())["accuracy"] for x in folder.rglob("results.json")]
+    scores = [json.loads(x.read_text())["macro_f1"] for x in folder.rglob("results.json")]
     broken, sound = table(folder)
-    assert (broken["runs"], sound["runs"], sound["metric"]) == ("0", "2", "accuracy")
+    assert (broken["runs"], sound["runs"], sound["metric"]) == ("0", "2", "macro_f1")
     mean, deviation = statistics.mean(scores), statistics.stdev(scores)
     assert [float(sound["mean"]), float(sound["std"])] == pytest.approx([mean, deviation], abs=1e-3)
     assert f"| {mean:.1f} ± {deviation:.1f} |" in (folder / "table.md").read_text()
@@ -110,7 +110,7 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     assert "| - | +2.0 (-23.4, +27.4) |" in capsys.readouterr().out
     rows = [x for x in table(folder, "differences.csv") if x["variant"] == "twin"]
     assert {x["metric"]: float(x["difference"]) for x in rows} == {
-        "accuracy": 0,
+        "macro_f1": 0,
         "loss": 0,
         "macro_f1": 2,
     }

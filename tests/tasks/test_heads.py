@@ -54,14 +54,14 @@ def test_two_heads_learn_from_one_encoder_pass():
         return losses, rows["segment_ids"] > 0
 
     parity = Head("parity", lambda _, rngs: nnx.Linear(32, 2, rngs=rngs), parity_losses)
-    config = micro_config({"task": "classification", "train.steps": 60})
+    config = micro_config({"task": "classification", "train.steps": 150})
     method = Packed(new_task(config).context, label_head(32, ["low", "high"]), parity)
     trainer = Trainer(MethodObjective(method, 16), config, one_device())
     inputs = [Input(np.array([0, n, n, 1]), targets=(n > 5,)) for n in range(2, 10)]
     rows = fill_rows(inputs, [[n] for n in range(8)], 8, 8)
 
     state = trainer.initial_state(0)
-    for step in range(60):
+    for step in range(150):
         state, report = trainer.update(state, *trainer.augment(0, step, rows))
     losses = report.measures.metrics()
     assert max(losses["classifier_loss"], losses["parity_loss"]) < 0.2

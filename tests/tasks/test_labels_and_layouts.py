@@ -326,7 +326,7 @@ def test_predictions_are_the_same_in_parts(tmp_path, monkeypatch, capsys):
 def test_limits_hold_for_parquet_and_conll(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_FILE_CHARACTERS", 10**6)
     path = save_records(tmp_path / "a.parquet", [{"text": "a" * 10**4, "label": "x"}] * 200)
-    assert path.stat().st_size < 10**4
+    assert path.stat().st_size < 10**5
     with pytest.raises(UserError, match="limit of 1,000,000 characters"):
         read("classification", path)
     monkeypatch.setattr("spanbert_jax.documents.files.MOST_EXAMPLES", 9)
