@@ -110,7 +110,7 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     assert "| - | +2.0 (-23.4, +27.4) |" in capsys.readouterr().out
     rows = [x for x in table(folder, "differences.csv") if x["variant"] == "twin"]
     assert {x["metric"]: float(x["difference"]) for x in rows} == {
-        "macro_f1": 0,
+        "accuracy": 0,
         "loss": 0,
         "macro_f1": 2,
     }

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-Edges = tuple[int, int]  # `[start, end)`.
+Edges = tuple[int, int]  # `[start, end)`, in characters or in words.
 Clusters = list[list[Edges]]  # Each mention counts in words.
 
 
@@ -52,9 +52,9 @@ class Document:
     benchmark: str = "custom"  # It decides the metrics.
     path: str = ""
     format: str = ""
-    source: Any = None
+    source: Any = None  # What the format's writer needs, such as the record or the lines as read.
     word_numbers: Sequence[int] = ()  # Each word's index as the user counts, if that differs.
-    word_lines: Sequence[int] = ()
+    word_lines: Sequence[int] = ()  # The line of each word, for messages.
     is_named: bool = True  # Whether the file gave it its id.
 
     @property

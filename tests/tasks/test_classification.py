@@ -8,6 +8,7 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.documents.labels.glue import official_names
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.classification.decoding import result
 from spanbert_jax.tasks.classification.features import in_windows
 from spanbert_jax.tasks.classification.metrics import METRICS
 from tests.parts import documents_in, encoded, metrics_of, write
@@ -270,3 +271,13 @@ def test_a_download_gives_its_splits_and_not_their_sources(tmp_path, splits, oth
         (tmp_path / name).write_text(f"text\tlabel\n{name}\ta\n")
     found = [x.texts[0] for key in ("data.train", "data.valid") for x in read(tmp_path, key=key)]
     assert found == [f"{split}.tsv" for split in splits]
+
+
+def test_glue_refuses_the_keys_of_own_labels():
+    with pytest.raises(UserError, match=r"classification\.multi_label is for"):
+        classifier({"glue.name": "sst2", "classification.multi_label": True})
+
+
+def test_a_confident_label_keeps_its_digits():
+    task = new_task(to_config({"task": "classification"}), {"labels": ["a", "b"]})
+    assert 0 < 1 - result(np.float32([10, -9.3]), task.context).score < 1e-8

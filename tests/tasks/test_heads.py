@@ -53,7 +53,7 @@ def test_two_heads_learn_from_one_encoder_pass():
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows["tokens"] % 2)
         return losses, rows["segment_ids"] > 0
 
-    parity = Head("parity", lambda _, rngs: nnx.Linear(32, 2, rngs=rngs), parity_losses)
+    parity = Head("heads", lambda _, rngs: nnx.Linear(32, 2, rngs=rngs), parity_losses)
     config = micro_config({"task": "classification", "train.steps": 150})
     method = Packed(new_task(config).context, label_head(32, ["low", "high"]), parity)
     trainer = Trainer(MethodObjective(method, 16), config, one_device())
@@ -64,7 +64,7 @@ def test_two_heads_learn_from_one_encoder_pass():
     for step in range(150):
         state, report = trainer.update(state, *trainer.augment(0, step, rows))
     losses = report.measures.metrics()
-    assert max(losses["classifier_loss"], losses["parity_loss"]) < 0.2
+    assert max(losses["classifier_loss"], losses["heads_loss"]) < 0.2
     program = jax.make_jaxpr(trainer._measure)(state.params, rows, None)
     assert [x.primitive.name for x in program.eqns].count("scan") == 1  # Over the layers.
 
@@ -83,6 +83,7 @@ def test_nnx_dropout_follows_each_rows_key_and_is_off_without_one():
 def test_a_users_task_on_whole_texts_with_dropout(pretrained, tmp_path):
     (config := tmp_path / "mine.py").write_text(OWN_TASK)
     data = toy_tasks.write_labelled_csv(tmp_path / "a.csv", 400, 0)
+    data.write_text(data.read_text().replace("review", "text", 1))
     _, _, *flags = finetune_command("", pretrained, data, tmp_path / "run")
     assert run_here("train", f"--config={config}", *flags) == 0
     assert json.loads((tmp_path / "run/results.json").read_text())["accuracy"] > 0.9

@@ -28,8 +28,9 @@ class LabelScheme:
 
     labels: list[str] | None = dataclasses.field(default_factory=list)  # None for a regression.
     multi_label: bool | None = None
-    texts: int | None = None  # 2 for pairs. A model from elsewhere does not say.
-    benchmark: str | None = None  # One of GLUE's, or "custom". The same goes for this.
+    # A model from elsewhere says neither of these.
+    texts: int | None = None  # 2 for pairs.
+    benchmark: str | None = None  # One of GLUE's, or "custom".
 
     @property
     def is_known(self) -> bool:

@@ -2,9 +2,8 @@
 
 from typing import Any, ClassVar, cast
 
-from jax.sharding import Mesh
-
 from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.labels.files import TextFiles
 from spanbert_jax.documents.labels.glue import BENCHMARKS
 from spanbert_jax.documents.labels.lines import LabelledFiles
@@ -47,9 +46,10 @@ class TextClassification(Finetuning[ClassifierState]):
     transformers_head, output_module = "SequenceClassification", "classifier"
     rows_named_by: ClassVar = {"classifier": "labels"}
 
-    def check_start(self, mesh: Mesh) -> None:
-        for key, value in vars(self.config.classification).items():
-            if self.config.task == "glue" and value != getattr(ClassificationConfig, key):
+    def __init__(self, config: Config, metadata: Metadata) -> None:
+        super().__init__(config, metadata)
+        for key, value in vars(config.classification).items():
+            if config.task == "glue" and value != getattr(ClassificationConfig, key):
                 raise UserError(f"classification.{key} is for finetune/classification. Unset it.")
 
     def main_metric(self) -> str:
@@ -58,7 +58,7 @@ class TextClassification(Finetuning[ClassifierState]):
         return metrics.metric_names(self.state.benchmark, self.state.labels is None)[0]
 
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
-        return classified(self, texts, pairs)
+        return classify_texts(self, texts, pairs)
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         classify_files(self, source, output)
@@ -92,7 +92,7 @@ class TextClassification(Finetuning[ClassifierState]):
         return exported_labels(self.state.labels, bool(self.state.multi_label))
 
 
-def classified(task: Finetuning[Any], texts: Text, pairs: Text | None) -> Any:
+def classify_texts(task: Finetuning[Any], texts: Text, pairs: Text | None) -> Any:
     files = cast(LabelledFiles, task.files)
     documents = [files.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
     results = [decoding.result(x.details, task.context) for x in task.predictor(documents)]

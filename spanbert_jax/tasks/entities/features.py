@@ -71,7 +71,6 @@ def learn(
 def encode(
     documents: Documents, context: Context[EntityState], tokenizer: Tokenizer, with_targets: bool
 ) -> list[Features]:
-    """The layout is the pieces, the windows and, unless for a tagger, the candidates' classes."""
     state, template, widths = context.state, context.template(tokenizer), widths_of(context)
     if state.tags:
         cut = [tagger_pieces(document, tokenizer) for document in documents]
@@ -85,7 +84,7 @@ def encode(
         if with_targets and classes is not None:
             targets = ({"classes": _in_window(classes, window)} for window in windows)
             inputs = [x._replace(token_targets=y) for x, y in zip(inputs, targets, strict=True)]
-        features.append(Features(inputs, (pieces, windows, classes)))
+        features.append(Features(inputs, Layout(pieces, windows, classes)))
     for warning in labeller.warnings():
         context.warn(warning)
     return features
@@ -131,6 +130,12 @@ class Pieces(NamedTuple):
             (firsts[x.start], lasts[x.end]) if x.start in firsts and x.end in lasts else None
             for x in spans
         ]
+
+
+class Layout(NamedTuple):
+    pieces: Pieces
+    windows: list[Window]
+    classes: Classes | None  # A published tagger has no candidates.
 
 
 def pieces_of(

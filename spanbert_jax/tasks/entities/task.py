@@ -45,7 +45,8 @@ class EntityRecognition(Finetuning[EntityState]):
     def tag(self, texts: Text) -> Any:
         items = enumerate(listed(texts))
         documents = [Document(id="", location=f"Text {n}", text=text) for n, text in items]
-        return shaped_like(texts, [Entities(x.document) for x in self.predictor(documents)])
+        predictions = self.predictor.stream(documents, len(documents))
+        return shaped_like(texts, [Entities(x.document) for x in predictions])
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         page = checked_page(flags, source, output)

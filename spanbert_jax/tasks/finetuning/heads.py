@@ -23,12 +23,12 @@ class Head(NamedTuple):
     build: Callable[[Execution, nnx.Rngs], nnx.Module]
     # A loss at each token, and which of them count. A whole input's loss is at its first token.
     losses: Callable[[Any, Rows], TokenLosses]
-    pooler: str | None = None  # As in transformers' head of this name, if that has one.
+    pooler: str | None = None  # A head of transformers, whose pooling layer is to come first.
     # What is done to its input without any weights, given the segment ids.
     prepare: Callable[[Hidden, Ids], Hidden] = lambda hidden, segment_ids: hidden
     has_dropout: bool = False  # Whether its input gets the encoder's rate of dropout.
     per_input: bool = False  # Whether only the output at an input's first token is of use.
-    outputs: int = 1  # The numbers that it gives for each token.
+    outputs: int = 1  # The numbers that it gives for each token, which size prediction batches.
 
 
 class HeadedModel(EncoderModel):
@@ -41,7 +41,7 @@ class HeadedModel(EncoderModel):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(architecture, vocab_size, execution, rngs)
-        self.heads = nnx.static(tuple(heads))
+        self._heads = nnx.static(tuple(heads))
         kinds = {head.pooler for head in heads if head.pooler}
         assert len(kinds) <= 1, "A model has one pooler, as it has in transformers."
         self.pooler = architecture.pooler(kinds.pop(), execution, rngs) if kinds else None
@@ -49,10 +49,11 @@ class HeadedModel(EncoderModel):
             setattr(self, head.name, head.build(execution, rngs))
 
     def __call__(self, rows: Rows, dropout_keys: DropoutKeys = None) -> Any:
-        shares_keys = any(head.has_dropout for head in self.heads)
-        hidden = super().__call__(rows, fork(dropout_keys, 0) if shares_keys else dropout_keys)
+        # The encoder and each head get a stream of dropout. Stored runs depend on these numbers.
+        forks_keys = any(head.has_dropout for head in self._heads)
+        hidden = super().__call__(rows, fork(dropout_keys, 0) if forks_keys else dropout_keys)
         outputs = {}
-        for number, head in enumerate(self.heads):
+        for number, head in enumerate(self._heads):
             x = self.pooler(hidden, rows["segment_ids"]) if head.pooler and self.pooler else hidden
             x = head.prepare(x, rows["segment_ids"])
             if head.has_dropout:

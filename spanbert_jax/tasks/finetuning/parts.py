@@ -24,7 +24,7 @@ class Context(Generic[State]):
     config: Config
     state: State
     template: Callable[[Tokenizer], Template]
-    warn: Callable[[str], None]  # It shows a message once, although every validation gives it.
+    warn: Callable[[str], None]  # In a run, it shows once what every validation would repeat.
 
 
 class Features(NamedTuple):
@@ -47,12 +47,12 @@ class Parts(Generic[State]):
     files: Callable[[Config, State], Files]
     # This sees the training data. It returns the state, and the tokenizer with any added tokens.
     learn: Callable[[Documents, Context[State], Tokenizer], tuple[State, Tokenizer]]
-    # Its last argument says whether the inputs need their targets.
+    # The boolean says whether the inputs need their targets.
     encode: Callable[[Documents, Context[State], Tokenizer, bool], list[Features]]
     method: Callable[[Context[State]], Any]  # A `Method`, such as `Packed` with the task's heads.
     # This is given the model's output for each of the document's inputs.
     decode: Callable[[Document, Features, Iterator[Any], Context[State]], Prediction]
-    # The last three take the gold documents first, and then the predicted ones.
+    # `metrics` and `compare` take the gold first, and then the predicted.
     metrics: Callable[[Documents, Documents, Context[State]], Metrics]
     compare: Callable[[Document, Document, Context[State]], Iterable[Comparison]]
     # Predictions that need no model, by description. A run that does no better gets a warning.

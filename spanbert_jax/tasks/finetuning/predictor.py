@@ -21,22 +21,18 @@ class Predictor:
     forward: Callable[[Sequence[Any]], list[Any]]  # The model gives an output for each input.
     inputs_at_a_time: int
 
-    def __call__(self, documents: Documents, with_loss: bool = False) -> list[Prediction]:
-        return list(self.stream(documents, len(documents), with_loss))
+    def __call__(self, documents: Documents, with_loss: bool = False) -> Iterator[Prediction]:
+        """Encodes all the documents first, so that a bad one is refused before the model runs."""
+        features = self.parts.encode(documents, self.context, self.tokenizer, with_loss)
+        groups = in_groups((x for each in features for x in each.inputs), self.inputs_at_a_time)
+        outputs = itertools.chain.from_iterable(map(self.forward, groups))
+        for document, each in zip(documents, features, strict=True):
+            its_outputs = itertools.islice(outputs, len(each.inputs))
+            yield self.parts.decode(document, each, its_outputs, self.context)
 
-    def stream(
-        self, documents: Iterable[Document], total: int, with_loss: bool = False
-    ) -> Iterator[Prediction]:
-        def predicted(part: list[Document]) -> Iterator[Prediction]:
-            features = self.parts.encode(part, self.context, self.tokenizer, with_loss)
-            inputs = (x for each in features for x in each.inputs)
-            groups = in_groups(inputs, self.inputs_at_a_time)
-            outputs = itertools.chain.from_iterable(map(self.forward, groups))
-            for document, each in zip(part, features, strict=True):
-                own = itertools.islice(outputs, len(each.inputs))
-                yield self.parts.decode(document, each, own, self.context)
-
-        return in_parts(predicted, documents, total)
+    def stream(self, documents: Iterable[Document], total: int) -> Iterator[Prediction]:
+        """Takes some thousand documents at a time, and shows the progress."""
+        return in_parts(self, documents, total)
 
     def metrics(self, files: dict[str, list[Document]], predicted: Documents) -> Metrics:
         """Over all the files. With several, such as MNLI's two, also for each one."""
@@ -48,7 +44,7 @@ class Predictor:
                 of_file = self.parts.metrics(
                     gold, list(itertools.islice(left, len(gold))), self.context
                 )
-                metrics |= {f"{name}/{key}": x for key, x in without_tables(of_file).items()}
+                metrics |= {f"{name}/{key}": x for key, x in of_file.items()}
         return metrics
 
 

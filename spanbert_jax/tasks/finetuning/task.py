@@ -1,5 +1,6 @@
 """Makes a whole task of its parts: its training, `evaluate`, `predict` and `score`."""
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -16,7 +17,7 @@ from spanbert_jax.data.listing import list_files
 from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overlap
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.files import Files
-from spanbert_jax.documents.plain_text import in_groups, write_predictions
+from spanbert_jax.documents.plain_text import write_predictions
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage, text_files
@@ -95,7 +96,7 @@ class Finetuning(BaseTask, Generic[State]):
             files = {"held out": held_out}
         valid, context, method = joined(files), self.context, self.parts.method(self.context)
         inputs = method.training_set(self.training_inputs(train, tokenizer))
-        self._check_labels(valid, tokenizer)
+        self.parts.encode(valid, context, tokenizer, True)  # This refuses an unknown label early.
         warn_of_overlap(train, valid)
         if not inputs.size:
             raise UserError(
@@ -111,8 +112,8 @@ class Finetuning(BaseTask, Generic[State]):
         def validate(trainer: Trainer, params: Params) -> Metrics:
             forward = functools.partial(inference(trainer.mesh), params)
             predictor = Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
-            predictions, tuned = self.tuned(valid, predictor(valid, with_loss=True))
-            return without_tables(self._measured(predictor, files, predictions)) | tuned
+            predictions, tuned = self.tune(valid, list(predictor(valid, with_loss=True)))
+            return without_tables(self._metrics_with_loss(predictor, files, predictions)) | tuned
 
         return Job(
             objective=MethodObjective(method, len(tokenizer.pieces)),
@@ -132,7 +133,7 @@ class Finetuning(BaseTask, Generic[State]):
         features = self.parts.encode(documents, self.context, tokenizer, True)
         return [x for each in features for x in each.inputs]
 
-    def tuned(
+    def tune(
         self, gold: Documents, predictions: list[Prediction]
     ) -> tuple[list[Prediction], Metadata]:
         """Chooses a part of the state on the validation data, and decides anew by it."""
@@ -149,12 +150,14 @@ class Finetuning(BaseTask, Generic[State]):
         method, tokenizer = self.parts.method(self.context), self.model.tokenizer
         inference = method.inference(len(tokenizer.pieces), local_mesh())
         forward = inference.with_weights(self.model.weights)
-        return Predictor(self.parts, self.context, tokenizer, forward, method.inputs_at_a_time)
+        context = dataclasses.replace(self.context, warn=log.warning)  # Each call is warned anew.
+        return Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
 
     def evaluate(self, data: str) -> Metrics:
         gold = joined(files := read_files(self.files, [data], "--data"))
-        self._check_labels(gold, self.model.tokenizer)
-        return self._measured(self.predictor, files, self.predictor(gold, with_loss=True))
+        return self._metrics_with_loss(
+            self.predictor, files, list(self.predictor(gold, with_loss=True))
+        )
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         self.write_predicted(source, output)
@@ -188,16 +191,11 @@ class Finetuning(BaseTask, Generic[State]):
         wanted, given = (list(itertools.compress(x, is_labelled)) for x in (documents, predicted))
         return self.parts.metrics(wanted, given, self.context)
 
-    def _measured(
+    def _metrics_with_loss(
         self, predictor: Predictor, files: dict[str, list[Document]], predictions: list[Prediction]
     ) -> Metrics:
         metrics = predictor.metrics(files, [prediction.document for prediction in predictions])
         return {"loss": self.validation_loss(predictions), **metrics}
-
-    def _check_labels(self, documents: Documents, tokenizer: Tokenizer) -> None:
-        """Encoding refuses a label that the head does not have, and costs little."""
-        for group in in_groups(documents):
-            self.parts.encode(group, self.context, tokenizer, True)
 
     def _choose_length(self, documents: Documents, tokenizer: Tokenizer) -> None:
         """Leaves room for nearly all the documents, as far as the model allows."""

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from spanbert_jax.documents.document import Document
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tasks.metrics import log_softmax
-from spanbert_jax.tasks.qa.features import Passage, QaState
+from spanbert_jax.tasks.qa.features import PassageWindow, QaState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,10 +45,12 @@ def decode(
     """The details are a `Guess`."""
     scores, longest = [x["qa"] for x in outputs], context.config.qa.max_answer_length
     found = guess(question.text, features.layout, scores, longest, top_k)
-    return decided(Prediction(question, sum(found.losses), len(found.losses), found), context.state)
+    return with_best_answer(
+        Prediction(question, sum(found.losses), len(found.losses), found), context.state
+    )
 
 
-def decided(prediction: Prediction, state: QaState) -> Prediction:
+def with_best_answer(prediction: Prediction, state: QaState) -> Prediction:
     best = ranked_answers(prediction, state)[0]
     document = prediction.document.replace(answers=(best.text,), scores={best.text: best.score})
     return prediction._replace(document=document)
@@ -61,7 +63,7 @@ def ranked_answers(prediction: Prediction, state: QaState) -> list[Answer]:
 
 def guess(
     context: str,
-    windows: Sequence[Passage],
+    windows: Sequence[PassageWindow],
     outputs: Sequence[Float[np.ndarray, "tokens 2"]],
     max_answer_length: int,
     top_k: int = 1,
@@ -90,7 +92,7 @@ def guess(
 
 
 def _best_spans(
-    window: Passage, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
+    window: PassageWindow, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
 ) -> Iterator[tuple[tuple[int, int], tuple[int, int], float]]:
     """Each one's characters, its first and last piece, and its score."""
     starts, ends = scores[window.tokens].T

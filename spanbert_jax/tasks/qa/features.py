@@ -20,8 +20,8 @@ _PASSAGES_PER_CALL = 256
 _NEARBY_CHARACTERS = 10
 
 
-class Passage(NamedTuple):
-    """A window of it. The targets are the answer's first and last token, or else [CLS]."""
+class PassageWindow(NamedTuple):
+    """The targets are the answer's first and last token, or else [CLS]."""
 
     input: Input
     offsets: Int32[np.ndarray, "pieces 2"]  # Of the passage's pieces in this window.
@@ -112,7 +112,7 @@ def _windows(
     span: tuple[int, int] | None,
     template: Template,
     config: Config,
-) -> Iterator[Passage]:
+) -> Iterator[PassageWindow]:
     if not len(asked) or not len(passage.ids):
         return
     starts, ends = passage.offsets.T
@@ -125,4 +125,4 @@ def _windows(
         shift = template.second_start(asked) - first
         is_inside = len(answer) and first <= answer[0] and answer[-1] < first + room
         targets = (int(answer[0]) + shift, int(answer[-1]) + shift) if is_inside else (0, 0)
-        yield Passage(each._replace(targets=targets), passage.offsets[first : first + room])
+        yield PassageWindow(each._replace(targets=targets), passage.offsets[first : first + room])

@@ -48,7 +48,7 @@ class QuestionAnswering(Finetuning[QaState]):
         encoded = features.encode(documents, self.context, tokenizer, with_targets=True)
         return features.training_inputs(documents, encoded)
 
-    def tuned(
+    def tune(
         self, gold: Documents, predictions: list[Prediction]
     ) -> tuple[list[Prediction], Metadata]:
         if self.state.null_threshold is None or all(x.answers for x in gold):
@@ -60,7 +60,7 @@ class QuestionAnswering(Finetuning[QaState]):
             for x, guess in zip(gold, guesses, strict=True)
         ]
         state = QaState(metrics.best_threshold([guess.null_score for guess in guesses], gains))
-        return [decoding.decided(x, state) for x in predictions], vars(state)
+        return [decoding.with_best_answer(x, state) for x in predictions], vars(state)
 
     def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
         documents = [

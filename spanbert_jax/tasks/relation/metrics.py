@@ -1,6 +1,5 @@
 """TACRED's micro-F1 and SemEval's macro-F1, in percent. Neither rewards a negative label."""
 
-import collections
 import re
 import statistics
 from collections.abc import Collection, Sequence
@@ -12,7 +11,7 @@ from spanbert_jax.documents.labels.spelling import known_label
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.metrics import class_tables
 from spanbert_jax.tasks.finetuning.parts import Context
-from spanbert_jax.tasks.metrics import Metrics, scores
+from spanbert_jax.tasks.metrics import Metrics, by_class, scores
 
 # In lower case, with only their letters and digits.
 _USUAL_NEGATIVES = (
@@ -62,21 +61,13 @@ def relation_metrics(
         # SemEval pools a relation's two directions, though only the right one is correct.
         return label.partition("(")[0] if benchmark == "semeval" else label
 
-    wanted, given = (
-        collections.Counter(relation(label) for label in labels if label not in negatives)
-        for labels in (gold, predicted)
-    )
     pairs = list(zip(gold, predicted, strict=True))
-    correct = collections.Counter(relation(a) for a, b in pairs if a == b and a not in negatives)
-    table = {
-        name: scores(correct[name], given[name], wanted[name]) for name in sorted(wanted | given)
-    }
-
-    overall = scores(correct.total(), given.total(), wanted.total())
+    correct, given, wanted = (
+        [relation(label) for label in labels if label not in negatives]
+        for labels in ([a for a, b in pairs if a == b], predicted, gold)
+    )
+    table, overall = by_class(correct, given, wanted), scores(len(correct), len(given), len(wanted))
     if benchmark == "semeval" and wanted:
-        overall = {key: statistics.mean(table[name][key] for name in wanted) for key in overall}
-    return {
-        **overall,
-        "accuracy": 100 * statistics.fmean(a == b for a, b in pairs),
-        "by_relation": {name: {**own, "gold": wanted[name]} for name, own in table.items()},
-    }
+        overall = {key: statistics.mean(table[x][key] for x in set(wanted)) for key in overall}
+    accuracy = 100 * statistics.fmean(a == b for a, b in pairs)
+    return {**overall, "accuracy": accuracy, "by_relation": table}

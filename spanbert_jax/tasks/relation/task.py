@@ -11,7 +11,7 @@ from spanbert_jax.tasks.base import Text
 from spanbert_jax.tasks.classification.decoding import likeliest
 from spanbert_jax.tasks.classification.head import exported_labels, label_head
 from spanbert_jax.tasks.classification.metrics import baselines, compare
-from spanbert_jax.tasks.classification.task import classified, classify_files
+from spanbert_jax.tasks.classification.task import classify_files, classify_texts
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Parts, Prediction
 from spanbert_jax.tasks.finetuning.task import Finetuning
@@ -47,7 +47,7 @@ class RelationExtraction(Finetuning[RelationState]):
     rows_named_by: ClassVar = {"classifier": "labels"}
 
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
-        return classified(self, texts, pairs)
+        return classify_texts(self, texts, pairs)
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         classify_files(self, source, output)
