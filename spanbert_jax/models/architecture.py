@@ -81,6 +81,9 @@ class Architecture(abc.ABC):
     def flops(self, length: int) -> int:
         """Of the encoder's forward and backward pass over one row."""
 
+    def local_reach(self) -> int | None:
+        """How far a token looks in the layers that attend only nearby, if there are any."""
+
     def template(self, tokenizer: Tokenizer) -> Template:
         """A published tokenizer knows best how its model was given pairs."""
         separators, token_types = tokenizer.framing or self.framing

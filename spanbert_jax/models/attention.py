@@ -11,13 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
-from spanbert_jax.models.kernels import (
-    AllHeads,
-    Segments,
-    cudnn_attention,
-    gpu_attention,
-    splash_attention,
-)
+from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
 
 OneHead = Float[Array, "batch length head_size"]
 ByToken = Float[Array, "batch length *heads head_size"]
@@ -45,9 +39,6 @@ def attend(
 ) -> AllHeads:
     inputs, length = (query * query.shape[-1] ** -0.5, key, value), query.shape[2]
     keys = dropout_keys if dropout_rate else None
-    if execution.attention.startswith("flash"):
-        reach = length if window is None else jnp.where(window.is_global, length, window.reach)
-        return gpu_attention(query, key, value, segment_ids, reach, dropout_rate, keys, execution)
     uses_splash, uses_cudnn = (execution.attention.startswith(x) for x in ("splash", "cudnn"))
     if (uses_splash or uses_cudnn) and keys is not None:
         raise ValueError("Fused attention has no dropout. Use an XLA path.")

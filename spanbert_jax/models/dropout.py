@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 # None switches dropout off.
 DropoutKeys = UInt32[Array, "batch 2"] | None
-Bits = UInt32[Array, "..."]
 
 
 def fork(keys: DropoutKeys, index: int | Int[Array, ""]) -> DropoutKeys:
@@ -23,7 +22,7 @@ def fork(keys: DropoutKeys, index: int | Int[Array, ""]) -> DropoutKeys:
     if keys is None:
         return None
     counters = 2 * jnp.asarray(index, jnp.uint32) + jnp.arange(2, dtype=jnp.uint32)
-    bits = _hash(*_halves(keys, 1), counters)
+    bits = _hash(keys, counters)
     return bits ^ (bits >> 15)
 
 
@@ -36,7 +35,7 @@ def dropout(
     @jax.checkpoint
     def drop(x: Array, keys: Array) -> Array:
         counters = jax.lax.iota(jnp.uint32, math.prod(x.shape[1:])).reshape(x.shape[1:])
-        keep = is_kept(*_halves(keys, counters.ndim), counters, rate)
+        keep = _hash(keys, counters) >= np.uint32(rate * 2**32)
         return jnp.where(keep, x.astype(jnp.float32) * (1 / (1 - rate)), 0).astype(x.dtype)
 
     return drop(x, keys)
@@ -65,18 +64,11 @@ def call_with_dropout(module: Any, keys: DropoutKeys, *arrays: Any, **named: Any
     return jax.vmap(on_row)(keys, arrays, named)
 
 
-def is_kept(first: Bits, second: Bits, counters: Bits, rate: float) -> Bool[Array, "..."]:
-    """Takes the two halves of a key, and the places to decide on."""
-    return _hash(first, second, counters) >= np.uint32(rate * 2**32)
-
-
-def _halves(keys: UInt32[Array, "batch 2"], new_axes: int) -> tuple[Bits, Bits]:
-    first, second = keys.T.reshape(2, -1, *[1] * new_axes)
-    return first, second
-
-
-def _hash(first: Bits, second: Bits, counters: Bits) -> Bits:
+def _hash(
+    keys: UInt32[Array, "batch 2"], counters: UInt32[Array, "*rest"]
+) -> UInt32[Array, "batch *rest"]:
     """Two xorshift-multiply rounds, each after one half of the key. The high bits are the best."""
+    first, second = keys.T.reshape(2, -1, *[1] * counters.ndim)
     bits = counters + first
     bits = (bits ^ (bits >> 16)) * np.uint32(0x21F0AAAD) ^ second
     return (bits ^ (bits >> 15)) * np.uint32(0x735A2D97)

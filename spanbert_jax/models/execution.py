@@ -14,14 +14,7 @@ from jax.lax import optimization_barrier
 from jaxtyping import Array, Float, Shaped
 
 AttentionPath = Literal[
-    "xla",
-    "xla_by_head",
-    "splash",
-    "splash_interpreted",
-    "cudnn",
-    "cudnn_emulated",
-    "flash",
-    "flash_interpreted",
+    "xla", "xla_by_head", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
 ]
 
 

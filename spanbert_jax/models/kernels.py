@@ -1,16 +1,12 @@
 """The accelerators' fused attention, which never writes the weights out. Neither has dropout."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from spanbert_jax.models.dropout import DropoutKeys, fork
-from spanbert_jax.models.encoder import positions_in_blocks
 from spanbert_jax.models.execution import Execution
 
 AllHeads = Float[Array, "batch heads length head_size"]
@@ -74,39 +70,6 @@ def cudnn_attention(
         return attended.reshape(query.shape)
 
     return _on_each_device(attend_rows, execution)(query, key, value, allowed)
-
-
-def gpu_attention(
-    query: AllHeads,
-    key: AllHeads,
-    value: AllHeads,
-    segment_ids: Segments,
-    reach: int | Int[Array, ""],
-    dropout_rate: float,
-    dropout_keys: DropoutKeys,
-    execution: Execution,
-) -> AllHeads:
-    from spanbert_jax.models import flash_attention as flash
-
-    batch, heads, length, _ = query.shape
-    before, after = positions_in_blocks(segment_ids), positions_in_blocks(segment_ids[:, ::-1])
-    keys = jnp.zeros((batch, 2), jnp.uint32) if dropout_keys is None else dropout_keys
-    mask = flash.Mask(
-        starts=jnp.arange(length) - jnp.minimum(before, reach),
-        ends=jnp.arange(length) + jnp.minimum(after[:, ::-1], reach) + 1,
-        dropout_keys=jax.vmap(fork, (None, 0), 1)(keys, jnp.arange(heads)),
-    )
-    kernel = functools.partial(
-        flash.flash_attention,
-        dropout_rate=0.0 if dropout_keys is None else dropout_rate,
-        interpret=execution.attention == "flash_interpreted",
-        **TUNING,
-    )
-    inputs = (x.swapaxes(1, 2) for x in (query, key, value))
-    return _on_each_device(kernel, execution)(*inputs, mask).swapaxes(1, 2)
-
-
-TUNING = {}
 
 
 def _on_each_device(kernel: Callable[..., Array], execution: Execution) -> Callable[..., Array]:

@@ -10,6 +10,7 @@ import psutil
 from jax.sharding import Mesh
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import AttentionPath, Execution
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
@@ -21,6 +22,8 @@ GIB = 2**30
 _CPU_TOKENS_PER_PASS = 1024
 _USUAL_ROWS_PER_PASS = 8
 _VOCAB_MULTIPLE = 128  # A TPU's lanes, and two of a GPU's tiles.
+# Earlier versions compute a gradient for the mask, which is quadratic (jax-ml/jax#39512).
+_CUDNN_MASKS_SINCE = (0, 11, 2)
 _AMPERE = 8  # Its compute capability.
 
 
@@ -104,13 +107,16 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
         return "splash", "Pallas splash"
     if _choose_dtype(config, mesh) != "bfloat16":
         return "xla", "XLA (cuDNN needs bfloat16)"
-    if fault := fault_of("cudnn", config.data.max_length, model.hidden_size // model.num_heads):
+    if jax.__version_info__ < _CUDNN_MASKS_SINCE:
+        return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
+    head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
+    if fault := fault_of("cudnn", config.data.max_length, head_size, reach):
         return "xla", f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 
 @functools.cache
-def fault_of(path: AttentionPath, length: int, head_size: int) -> str | None:
+def fault_of(path: AttentionPath, length: int, head_size: int, reach: int | None) -> str | None:
     """Tries a kernel on packed rows beside XLA. What cuDNN can do depends on the machine."""
     inputs = tuple(jax.random.normal(jax.random.key(0), (3, 2, 2, length, head_size), "bfloat16"))
     segment_ids = jnp.arange(length) // jnp.array([[length], [length // 3 + 1]])
@@ -118,13 +124,14 @@ def fault_of(path: AttentionPath, length: int, head_size: int) -> str | None:
     @functools.partial(jax.jit, static_argnums=0)
     def run(path: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]) -> jax.Array:
         def attended(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-            execution, window = Execution(attention=path), Window(64, is_global)
+            execution = Execution(attention=path)
+            window = None if reach is None else Window(reach, is_global)
             return attend(query, key, value, segment_ids, 0.0, None, execution, window)
 
         output, pull = jax.vjp(attended, *inputs)
         return jnp.stack([output, *pull(inputs[2])]).astype(jnp.float32)
 
-    for is_global in jnp.array([False, True]):
+    for is_global in jnp.array([True] if reach is None else [False, True]):
         try:
             fused = jax.block_until_ready(run(path, is_global, inputs))
         except (RuntimeError, ValueError) as error:

@@ -50,8 +50,8 @@ def test_a_kernel_on_four_devices_equals_xla(path):
 
 
 def test_cudnn_is_used_only_where_a_trial_agrees_with_xla():
-    assert fault_of("cudnn_emulated", 8, 8) is None
-    fault = fault_of("cudnn", 64, 64)
+    assert fault_of("cudnn_emulated", 8, 8, 2) is None
+    fault = fault_of("cudnn", 64, 64, 64)
     assert fault is None if jax.default_backend() == "gpu" else "cuDNN is not detected" in fault
 
 

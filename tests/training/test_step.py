@@ -9,6 +9,7 @@ import pytest
 from spanbert_jax import UserError
 from spanbert_jax.config.schema import Config, MeshConfig, TrainConfig
 from spanbert_jax.tasks.pretrain.objective import SpanObjective
+from spanbert_jax.training import hardware
 from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule
@@ -176,3 +177,14 @@ def test_gpus_before_ampere_compute_in_float32():
     for capability, is_native in gpus.items():
         device = types.SimpleNamespace(platform="gpu", compute_capability=capability)
         assert has_native_bfloat16(device) == is_native
+
+
+def test_cudnn_is_tried_at_the_runs_window_and_needs_a_jax_without_the_masks_gradient(monkeypatch):
+    mesh = types.SimpleNamespace(devices=np.array([types.SimpleNamespace(platform="gpu")]))
+    changes = {"model.architecture": "modernbert", "modernbert.window": 4}
+    config, tried = micro_config(changes | {"model.attention_dropout": 0}), []
+    monkeypatch.setattr(hardware, "fault_of", lambda *arguments: tried.append(arguments))
+    for version, path in [((0, 10, 2), "xla"), ((0, 11, 2), "cudnn")]:
+        monkeypatch.setattr(jax, "__version_info__", version)
+        assert choose_attention(config, mesh)[0] == path
+    assert tried == [("cudnn", 64, 16, 4)]

@@ -86,6 +86,9 @@ class ModernBert(Architecture):
         averages = head == "SequenceClassification" and options_of(self.config).pooling == "mean"
         return Transform(self, averages, execution, rngs)
 
+    def local_reach(self) -> int:
+        return options_of(self.config).window
+
     def flops(self, length: int) -> int:
         config, options = self.config, options_of(self.config)
         hidden, wide = config.hidden_size, len(range(0, config.num_layers, options.global_every))
