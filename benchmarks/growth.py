@@ -75,7 +75,11 @@ def predict_lines(lines: int, folder: Path, header: str = "", name: str = "in.tx
         file.writelines([header, *texts] if header else texts)
     model = STORED / "v1_tasks/glue_wordpiece/export"
     return _command(
-        "predict", f"--model={model}", f"--input={folder / name}", f"--output={folder}/out"
+        "predict",
+        f"--model={model}",
+        f"--input={folder / name}",
+        f"--output={folder}/out",
+        "--lines",
     )
 
 

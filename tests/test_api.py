@@ -90,6 +90,7 @@ def test_predict_and_evaluate_from_the_shell(model, pretrained, tmp_path, capsys
     files = [
         f"--model={pretrained}",
         f"--input={tmp_path}/in.txt",
+        "--lines",
         f"--output={tmp_path}/out.jsonl",
     ]
     printed(capsys, "predict", *files)

@@ -12,8 +12,12 @@ from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
+from spanbert_jax.documents.document import Document, Relation, Span
+from spanbert_jax.documents.entities.json_records import WRITERS
+from spanbert_jax.documents.entities.spans import with_words
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
+from tests.documents.test_tools import PUBTATOR, TOOLS, WEBANNO
 from tests.harness import CASES
 from tests.parts import documents_in, write
 from tests.saving import WAYS_TO_SAVE, save_records
@@ -36,6 +40,16 @@ CONLLU = "# newdoc id = a\n# speaker = Ann\n" + "".join(
         (3, "dog", "e2[1/2])"),
     ]
 )
+ANN, ACME = Span(0, 3, "PER"), Span(9, 13, "ORG")
+RELATED = with_words(
+    Document(
+        id="a",
+        location="",
+        text="Ann runs Acme",
+        spans=(ANN, ACME),
+        relations=(Relation(ANN, ACME, "runs"),),
+    )
+)
 # By task and file name. A list or a dict is saved as JSON.
 SAMPLES = {
     "corpus/a.txt": " = Title = \n\nOne. Two.\n\nThree.\n",
@@ -56,6 +70,12 @@ SAMPLES = {
     "classification/a.csv": "sep=;\ntext;label\na;['x']\nb;1,5\n",
     "classification/a.jsonl": [{"text": "a", "label": ["x"]}, {"text": "b", "label": -1}],
     "classification/a.arrow": [{"text": "a", "label": 0}, {"text": "b", "label": 1}],
+    "entities/webanno.tsv": WEBANNO,
+    "entities/pubtator.txt": PUBTATOR,
+    "entities/words.csv": (TOOLS / "sentence_column/gold.csv").read_text(),
+    "entities/lists.csv": (TOOLS / "list_cells/gold.csv").read_text(),
+    **{f"entities/{name}.jsonl": [write_record(RELATED)] for name, write_record in WRITERS.items()},
+    "relation/dygie.jsonl": [WRITERS["dygie"](RELATED)],
     "relation/a.json": [WORDS | ENTITIES],
     "relation/a.jsonl": [WORDS | {"h": {"pos": [0, 1]}, "t": {"pos": [2, 3]}}],
     "relation/a.txt": '1\t"<e1>Ann</e1> runs <e2>Acme</e2>"\nOwns(e1,e2)\nComment:\n',

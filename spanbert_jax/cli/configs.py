@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import itertools
 import json
 import shlex
 import zlib
@@ -72,7 +71,7 @@ def prepare(arguments: argparse.Namespace) -> None:
 
 def inspect(arguments: argparse.Namespace) -> None:
     task, tokenizer = _resolved(arguments.settings)
-    for row in itertools.islice(task.inspect(tokenizer, arguments.json), arguments.count):
+    for row in task.inspect(tokenizer, arguments.count, arguments.json):
         print(row)
 
 
@@ -109,9 +108,8 @@ def _resolved(config: Config) -> tuple[BaseTask, Tokenizer | None]:
     if config.init_from:
         source = read_pretrained(config.init_from, config.data.tokenizer)
         return new_task(runs.with_architecture(config, source)), source.tokenizer
-    return new_task(config), load_tokenizer(
-        config.data.tokenizer
-    ) if config.data.tokenizer else None
+    name = config.data.tokenizer
+    return new_task(config), load_tokenizer(name) if name else None
 
 
 def _trial_settings(config: Config) -> Settings:

@@ -102,7 +102,7 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_config(prepare)
     _add_hosts(prepare)
 
-    inspect = command("inspect", "Show the first training rows, masked as the run will mask them.")
+    inspect = command("inspect", "Show how the data is read: masked rows, or labelled examples.")
     _add_config(inspect)
     inspect.add_argument("--count", type=_positive, default=3, help="rows to show (default: 3)")
     inspect.add_argument("--json", action="store_true", help="print JSON Lines")
@@ -120,6 +120,7 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_model(predict)
     predict.add_argument("--input", required=True, help="a task's file, or plain text")
     predict.add_argument("--output", required=True)
+    predict.add_argument("--lines", action="store_true", help="each line of a text file is a text")
     predict.add_argument(
         "--side-by-side",
         action="store_true",
@@ -140,6 +141,12 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_own_task(score)
     score.add_argument("--gold", required=True)
     score.add_argument("--predictions", required=True)
+
+    convert = command("convert", "Write entities and relations in another format.", "convert")
+    convert.epilog = "Keys that say how files are read are set with --config.KEY=VALUE."
+    convert.add_argument("--input", required=True, help="a file, folder or glob")
+    convert.add_argument("--output", required=True, help="a new file, or for brat a folder")
+    convert.add_argument("--format", required=True, help="such as conll, brat, doccano or dygie")
 
     export = command("export", "Write a Hugging Face folder.", "models")
     _add_model(export)

@@ -75,7 +75,9 @@ def _model_from(arguments: argparse.Namespace) -> Pretrained:
     tokenizer = arguments.overrides.get("data.tokenizer")
     model = open_model(arguments.model, tokenizer, arguments.config)
     # The training corpus's layout and place say nothing of another text's.
-    settings: Settings = {"data.document_break": "auto"}
+    settings: Settings = {
+        "data.document_break": "line" if getattr(arguments, "lines", False) else "auto"
+    }
     settings |= dict.fromkeys(["data.format", "data.encoding", "cache_dir"])
     if arguments.command == "evaluate" and model.config.task in TASKS.entries:
         settings |= TASKS[model.config.task].evaluation_settings

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from spanbert_jax.config.schema import DataConfig, DocumentBreak
@@ -22,6 +22,7 @@ from spanbert_jax.data.listing import ListedFile, list_files, split_names
 from spanbert_jax.data.phrases import given_phrases
 from spanbert_jax.data.splits import of_one_split
 from spanbert_jax.runtime import hub, storage, text_files
+from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
@@ -125,7 +126,9 @@ class _File(_FileSource):
 
     @property
     def _input(self) -> InputFile:
-        return records.input_file(self.file.path, self.config)
+        return dataclasses.replace(
+            records.input_file(self.file.path, self.config), drops_marks=True
+        )
 
     @functools.cached_property
     def _format(self) -> str:
@@ -143,9 +146,12 @@ class _File(_FileSource):
 
     def _records(self, phrase_field: str | None) -> Iterator[Passage]:
         wanted = self.config.text_field
-        only = None if phrase_field else wanted
+        only, empty = None if phrase_field else wanted, 0
         for location, record in records.read_records(self._input, self._format, only):
             text = self._text_field(record, location)
+            if text is None or (isinstance(text, str) and not text.strip()):
+                empty += 1
+                continue
             if not isinstance(text, str):
                 raise UserError(
                     f"{location}: the field {wanted!r} holds {json.dumps(text, default=str)[:40]}, "
@@ -153,6 +159,13 @@ class _File(_FileSource):
                 )
             phrases = given_phrases(record, phrase_field, text, location) if phrase_field else None
             yield from _document(check_unicode(text, location), phrases)
+        if empty:
+            self._report(f"{self.file.path}: skipped {counted(empty, 'record')} without text.")
+
+    @functools.cached_property
+    def _report(self) -> Callable[[str], None]:
+        """A file may be read twice: for the tokenizer, and to prepare it."""
+        return functools.cache(log.warning)
 
 
 class _TfdsShard(_FileSource):

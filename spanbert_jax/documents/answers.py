@@ -49,11 +49,11 @@ def write_answer_table(path: storage.Path, answers: Iterable[tuple[str, str]]) -
 def read_answer_table(path: storage.Path) -> list[tuple[int, str, str]]:
     """Each row's line, id and answer."""
     rows = list(tables.read_rows(path))
-    if len(rows[0][1]) != 2:
+    if len(rows[0][1]) != 2 and rows[0][1][:2] != ["index", "prediction"]:
         raise UserError(f"{path} must have two columns, index and prediction.")
     if rows[0][1][0].strip().lower() in ("index", "id", "idx"):
         del rows[0]
     return [
         (line, tables.unguarded(key.strip()), tables.unguarded(answer.strip()))
-        for line, (key, answer) in rows
+        for line, (key, answer, *_) in rows
     ]

@@ -17,6 +17,12 @@ class Span(NamedTuple):
     gaps: tuple[Edges, ...] = ()  # Only a discontinuous span has any, and no prediction equals it.
 
 
+class Relation(NamedTuple):
+    subject: Span
+    object: Span
+    label: str
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Document:
     """A format fills in what it knows. An annotation is None if the document is unlabelled."""
@@ -44,6 +50,7 @@ class Document:
     located: tuple[tuple[int, str], ...] = ()  # Where the file says that answers start, best first.
     may_be_unanswerable: bool = True
     spans: tuple[Span, ...] | None = None
+    relations: tuple[Relation, ...] = ()  # Between its spans.
     clusters: Clusters | None = None
     # The probability of each predicted label, answer, span or mention.
     scores: Mapping[Any, float] = dataclasses.field(default_factory=dict, compare=False)
@@ -52,6 +59,7 @@ class Document:
     benchmark: str = "custom"  # It decides the metrics.
     path: str = ""
     format: str = ""
+    container: str = ""  # Such as "jsonl" or "csv", for a format of records.
     source: Any = None  # What the format's writer needs, such as the record or the lines as read.
     word_numbers: Sequence[int] = ()  # Each word's index as the user counts, if that differs.
     word_lines: Sequence[int] = ()  # The line of each word, for messages.

@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -137,6 +138,12 @@ class Files(abc.ABC):
     @abc.abstractmethod
     def parse(self, file: DataFile) -> Iterable[Document]: ...
 
+    def title_of(self, file: DataFile) -> str:
+        """The format of a file whose documents do not name one."""
+        if file.is_tfds or not self.formats:
+            return "TFDS" if file.is_tfds else "the task's own format"
+        return self.formats[format_of(file.path, self.formats)].title
+
     def plain_documents(self, source: str) -> Iterator[Document] | None:
         """Streams a source that is plain text, and gives None for any other."""
 
@@ -168,3 +175,10 @@ class CorpusFiles(Files):
         (file,) = self.find([str(path)], "--predictions")
         # The user's format and encoding are the gold's, while we write predictions as UTF-8.
         return list(self.parse(file._replace(paths=[InputFile(x.path) for x in file.paths])))
+
+
+def relative_names(paths: Iterable[str]) -> list[str]:
+    """Each path without the folders that all of them share."""
+    names = list(paths)
+    shared = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071, as they may be URLs.
+    return [name[shared:].lstrip("/").replace("../", "") for name in names]

@@ -1,6 +1,7 @@
 """The config keys that say how a format is read. Each task's section extends one of these."""
 
 import dataclasses
+from typing import Literal
 
 from spanbert_jax.config.schema import key
 
@@ -20,4 +21,5 @@ class LabelOptions:
 class TagOptions:
     word_column: int | None = key(None, least=1, free=True, adjustable=True)
     tag_columns: tuple[int, ...] = key((), free=True, adjustable=True)
+    offsets: Literal["auto", "characters"] = key("auto", free=True, adjustable=True)
     tag_names: str | None = key(None, free=True, adjustable=True)

@@ -25,18 +25,36 @@ def files_of(source: str, config: DataConfig = DataConfig()) -> list[InputFile]:
     ]
 
 
-def read_plain_texts(source: str, config: DataConfig, by_line: bool) -> Iterator[tuple[str, str]]:
-    """A text is a record's `data.text_field`, and otherwise a line or a whole file."""
+def read_plain_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
+    """Yields each text with its location. A record's text is its `data.text_field`."""
     for file in files_of(source, config):
-        name, container = str(file), records.container_of(file)
+        container = records.container_of(file)
         if container and (container not in records.TABLES or file.format):
             for location, record in records.read_records(file, container, config.text_field):
                 yield location, field(record, config.text_field, str, location)
-        elif by_line:
-            lines = text_files.read_lines(file)
-            yield from ((f"{name}, line {line}", text) for line, text in lines if text.strip())
         else:
-            yield name, text_files.read_text(file)
+            yield from texts_in(file, config)
+
+
+def texts_in(file: InputFile, config: DataConfig) -> Iterator[tuple[str, str]]:
+    """For every task, a file is one text, unless `--lines` says that each line is one."""
+    name = str(file)
+    if config.document_break != "line":
+        yield name, text_files.read_text(file)
+        return
+    lines = text_files.read_lines(file)
+    yield from ((f"{name}, line {line}", text) for line, text in lines if text.strip())
+
+
+def short_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
+    """For tasks with one answer for each text. A file's last line end is no part of its text."""
+    return ((at, text.removesuffix("\n")) for at, text in read_plain_texts(source, config))
+
+
+def note_whole_files(source: str, config: DataConfig) -> None:
+    for file in files_of(source, config)[:1] if config.document_break != "line" else ():
+        if not records.container_of(file) and "\n" in text_files.read_beginning(file).strip():
+            log.warning(f"Taking all of {file} as one text. For a text on each line, add --lines.")
 
 
 def in_parts(

@@ -2,13 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanbert_jax.data import tables
+from spanbert_jax.data import records, tables
 from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
-from spanbert_jax.documents.answers import read_answer_table, write_answer_table
+from spanbert_jax.documents.answers import read_answer_table
 from spanbert_jax.documents.document import Document, Documents, Span
+from spanbert_jax.documents.entities import json_records, webanno
+from spanbert_jax.documents.entities.files import EntityFiles
+from spanbert_jax.documents.entities.pairs import candidate_pairs
+from spanbert_jax.documents.entities.spans import BRACKETS
 from spanbert_jax.documents.files import RECORDS, DataFile, Format, examples_in, format_of
 from spanbert_jax.documents.labels.lines import LabelledFiles, predicted_labels
 from spanbert_jax.documents.labels.relation_sets import LABELS
@@ -18,6 +22,7 @@ from spanbert_jax.documents.labels.spelling import (
     labels_in,
     marks_of_no_label,
 )
+from spanbert_jax.documents.outputs import write_records
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted
 from spanbert_jax.runtime.errors import UserError
@@ -30,15 +35,17 @@ FORMATS = {
     "csv": Format("a table", r"[^\n]*[,;\t][^\n]*\n[^\n]*<[eE][12]", is_distinctive=False),
     "tsv": Format("a table"),
 }
-_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 _TAG = re.compile(r"""<(/?)e([12])(?:\s+type=["']?([^\s"'>]+)["']?)?>""", re.IGNORECASE)
 # Among so many records, inclusive ends would show in an entity of one word.
 _ENOUGH_TO_TELL = 50
+_WITH_ENTITIES = re.compile(
+    rf'{webanno.SIGN}|\s*[\[{{].*"(sentences|entities|spans|annotations)"\s*:', re.DOTALL
+)
 _SEMEVAL_SENTENCE = re.compile(r"(\d+)\s+(.*)")
 
 
 class RelationFiles(LabelledFiles):
-    """A document's `benchmark` is "tacred" if it came as words, and otherwise "semeval"."""
+    """A document's `benchmark` is "tacred" or "semeval" if it has the shape of their examples."""
 
     formats = FORMATS
 
@@ -47,7 +54,19 @@ class RelationFiles(LabelledFiles):
             raise UserError("A relation model takes single texts. Leave out `pairs`.")
         return from_marked(texts[0], location, location)
 
+    def find(self, names: Iterable[str], key: str) -> list[DataFile]:
+        found = super().find(names, key)
+        is_brat = any(text_files.plain_suffix(file.path) == ".ann" for file in found)
+        return EntityFiles(self.config, None).find(names, key) if is_brat else found
+
     def parse(self, file: DataFile) -> list[Document]:
+        if not file.is_tfds and _has_entities(file.path):
+            marked = EntityFiles(self.config, None).parse(file)
+            if not (has_relations := any(x.relations for x in marked)) and file.needs_labels:
+                raise UserError(
+                    f"{file.name} has entities, but no relation. Name a file with both."
+                )
+            return [x if has_relations else x.replace(label=None) for x in candidate_pairs(marked)]
         documents = list(_read(file, self.config.relation.exclusive_ends))
         marks = marks_of_no_label({x.label for x in documents if x.label})
         marks -= {*self.state.labels, self.config.relation.negative_label}
@@ -56,22 +75,22 @@ class RelationFiles(LabelledFiles):
     def write(self, path: storage.Path, predicted: Documents) -> None:
         """SemEval's scorer reads an id and a label on each line, and TACRED's just a label."""
         if tables.is_table(path):
-            write_answer_table(path, ((x.id, x.label) for x in predicted))
+            write_records(path, map(_as_row, predicted))
         else:
             lines = (
-                f"{x.id}\t{x.label}" if x.benchmark == "semeval" else x.label for x in predicted
+                f"{x.id}\t{x.label}" if x.benchmark != "tacred" else x.label for x in predicted
             )
             storage.write_bytes(path, (f"{line}\n".encode() for line in lines))
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        if re.match(r"index[,\t]prediction\s", text_files.read_beginning(path)):
+        if re.match(r"index[,\t]prediction\W", text_files.read_beginning(path)):
             return predicted_labels(path, (row[1:] for row in read_answer_table(path)), gold)
-        benchmark, official = gold[0].benchmark, LABELS[gold[0].benchmark]
+        benchmark, official = gold[0].benchmark, LABELS.get(gold[0].benchmark, [])
         is_official = all(known_label(x, official) for x in {x.label for x in gold} if x)
         ids, labels = [], []
         for number, line in text_files.read_lines(path):
             if line := line.strip():
-                has_id = "\t" in line or benchmark == "semeval"
+                has_id = "\t" in line or benchmark != "tacred"
                 *key, label = line.split("\t" if "\t" in line else None, 1) if has_id else [line]
                 if is_official and not known_label(label, official):
                     raise UserError(f"{path}, line {number}: {label!r} is not a label. Correct it.")
@@ -84,6 +103,30 @@ class RelationFiles(LabelledFiles):
             )
         ids = ids if any(ids) else [document.id for document in gold]
         return predicted_labels(path, zip(ids, labels, strict=True), gold)
+
+
+def _as_row(document: Document) -> dict[str, Any]:
+    row = {
+        "index": document.id,
+        "prediction": document.label,
+        "score": document.scores.get(document.label),
+    }
+    for role, (start, end, *_) in zip(("subject", "object"), document.arguments, strict=True):
+        row |= {role: document.text[start:end], f"{role}_start": start, f"{role}_end": end}
+    return row | {"text": document.text}
+
+
+def _has_entities(file: InputFile) -> bool:
+    """Whether it marks all of a text's entities, as opposed to one pair in each record."""
+    if file.format and file.format not in RECORDS:
+        return file.format in ("brat", "webanno", *json_records.WRITERS)
+    if records.columnar_format(file):
+        return False
+    beginning = text_files.read_beginning(file)
+    is_one_pair = '"subj_start"' in beginning or _TAG.search(beginning) or '"pos"' in beginning
+    return text_files.plain_suffix(file) == ".ann" or bool(
+        not is_one_pair and _WITH_ENTITIES.match(beginning)
+    )
 
 
 def _read(file: DataFile, exclusive_ends: bool | None) -> Iterator[Document]:
@@ -186,7 +229,7 @@ def _from_words(
         list,
         location,
     )
-    tokens = [_BRACKETS.get(str(word).upper(), str(word)) for word in words]
+    tokens = [BRACKETS.get(str(word).upper(), str(word)) for word in words]
     starts = list(itertools.accumulate((len(token) + 1 for token in tokens), initial=0))
 
     def entity(role: str, open_nre_name: str) -> Span:

@@ -44,6 +44,8 @@ class InputFile:
     path: storage.Path
     format: str | None = None
     encoding: str | None = None
+    # A corpus has no offsets, so it does without the byte order marks of concatenated files.
+    drops_marks: bool = False
 
     def __str__(self) -> str:
         return str(self.path)
@@ -97,7 +99,7 @@ def read_lines(path: File) -> Iterator[tuple[int, str]]:
             )
         if fragment.endswith("\n"):
             line, parts, size = "".join(parts), [], 0
-            yield number, line[:-1]
+            yield number, line[:-1].removeprefix("\ufeff")  # Files may have been concatenated.
             number += 1
 
 
@@ -129,6 +131,7 @@ def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
                 raise UserError(f"{path} is binary: it is {description}. Extract its text first.")
         # It tells UTF-8, -16 and -32 apart, by the mark or else by the first character's zeros.
         encoding = path.encoding or json.detect_encoding(chunk)
+        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         characters = codecs.getincrementaldecoder(encoding)()
         decoder = io.IncrementalNewlineDecoder(characters, translate=not keeps_line_ends)
         line = 1
@@ -144,8 +147,7 @@ def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
                     "set data.encoding if this is one."
                 )
             line += text.count("\n")
-            # Byte order marks also turn up in the middle of files that were concatenated.
-            yield text.replace("\ufeff", "")
+            yield text.replace("\ufeff", "") if path.drops_marks else text
             if not chunk:
                 return
             chunk = file.read(CHUNK_BYTES)

@@ -76,7 +76,7 @@ class BaseTask(abc.ABC):
     def prepare(self, tokenizer: Tokenizer | None) -> dict[str, Any]:
         raise self._lacks("prepare")
 
-    def inspect(self, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
+    def inspect(self, tokenizer: Tokenizer | None, count: int, as_json: bool) -> Iterator[str]:
         raise self._lacks("inspect")
 
     def for_planning(self, vocab_size: int) -> tuple[Objective, Batch]:

@@ -13,6 +13,11 @@ import numpy as np
 from jaxtyping import Bool, Integer
 
 SPACE_MARK = "▁"
+# The scripts without spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese characters.
+UNSPACED = re.compile(
+    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    r"\U00020000-\U0003ffff]"
+)
 CONTINUATION_MARK = "##"
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")

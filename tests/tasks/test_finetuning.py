@@ -157,7 +157,7 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
 def test_each_line_of_plain_text_is_classified(trained, task, line, tmp_path, capsys):
     workdir, lines = trained(task).workdir, [line, line.replace("name", "class")]
     (tmp_path / "a.txt").write_text("\r\n\r\n".join(lines), "utf-16")
-    files = [f"--model={workdir}", f"--input={tmp_path}/a.txt", f"--output={tmp_path}/p"]
+    files = [f"--model={workdir}", f"--input={tmp_path}/a.txt", f"--output={tmp_path}/p", "--lines"]
     assert run_here("predict", *files) == 0
     expected = map(dataclasses.asdict, spanbert_jax.load(workdir).classify(lines))
     assert list(map(json.loads, (tmp_path / "p").read_text().splitlines())) == [
@@ -305,7 +305,7 @@ def test_one_question_takes_many_passages(trained):
 def test_a_table_of_predictions_is_scored_like_the_model(trained, task, tmp_path, capsys):
     run, table = trained(task), tmp_path / "a.csv"
     printed(capsys, "predict", f"--model={run.workdir}", f"--input={run.dev}", f"--output={table}")
-    assert table.read_text().startswith("index,prediction\n")
+    assert table.read_text().startswith("index,prediction")
     scores = printed(
         capsys, "score", f"--task={task}", f"--gold={run.dev}", f"--predictions={table}"
     )

@@ -319,7 +319,7 @@ def test_predictions_are_the_same_in_parts(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "p").read_bytes() == (sample / "glue_wordpiece/predictions").read_bytes()
     lines = [f"the name {number}" for number in range(7)]
     (tmp_path / "a.csv").write_text("\n".join(lines))
-    printed(capsys, *words, f"--input={tmp_path}/a.csv", "--config.data.format=text")
+    printed(capsys, *words, f"--input={tmp_path}/a.csv", "--config.data.format=text", "--lines")
     assert [json.loads(line)["text"] for line in (tmp_path / "p").read_text().splitlines()] == lines
 
 

@@ -70,12 +70,9 @@ def test_a_models_labels_settle_what_a_cell_means(labels, cells, expected, tmp_p
     assert [members(x.label) for x in examples] == expected
 
 
-def test_cells_that_may_be_sets_get_a_warning(tmp_path, capsys):
-    learnt(tmp_path / "a.tsv", table("label", "a|b", "a|c", "a"))
-    assert "taking 'a|b' as one class" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("cells", [("fine, maybe", "bad"), (["a"], ["b"]), ([1, 0], [0, 1])])
+@pytest.mark.parametrize(
+    "cells", [("fine, maybe", "bad"), ("C#", "C"), (["a"], ["b"]), ([1, 0], [0, 1])]
+)
 def test_one_label_each_is_no_set(cells, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells))
     assert (task.state.multi_label, len(task.state.labels)) == (False, 2)
@@ -86,6 +83,7 @@ def test_one_label_each_is_no_set(cells, tmp_path):
     ("cells", "changes", "message"),
     [
         (("0,2", "1"), {}, "classification.multi_label=true"),
+        (("a|b", "a|c", "a"), {}, "could be one class or several"),
         (SETS, {"multi_label": False}, "line 2: several labels"),
         ("ab", {"class_weights": "c:2"}, "class_weights has 'c:2'"),
         ("ab", {"label_column": "kind"}, "--config.classification.label_column"),

@@ -69,7 +69,7 @@ class ClusterFiles(CorpusFiles):
         paths = files_of(source, self.config.data)
         if not paths or any(map(_is_corpus, paths)):
             return None
-        texts = read_plain_texts(source, self.config.data, by_line=False)
+        texts = read_plain_texts(source, self.config.data)
         return (as_document(text, location) for location, text in texts)
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:

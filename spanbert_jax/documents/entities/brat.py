@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 
 from spanbert_jax.documents.document import Document, Edges, Span
-from spanbert_jax.documents.entities.spans import checked_span, outer_first
+from spanbert_jax.documents.entities.spans import checked_span, linked, outer_first
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
 _ENTITY = re.compile(r"T\S*\s+(\S+) +(\d{1,12} \d{1,12}(?:; ?\d{1,12} \d{1,12})*)(?:\s(.*))?")
-_OTHER = re.compile(r"[RAEMN#*]\S*\s.*|\s*")  # Relations, attributes, events and notes.
+_RELATION = re.compile(r"R\S*\s+(\S+) +[^\s:]+:(T\S*) +[^\s:]+:(T\S*)\s*")
+_OTHER = re.compile(r"[RAEMN#*]\S*\s.*|\s*")  # Attributes, events and their relations, and notes.
 
 
 def partner(path: storage.Path, suffix: str) -> storage.Path:
@@ -23,12 +24,15 @@ def read(file: InputFile) -> Iterator[Document]:
     text_file = dataclasses.replace(file, path=partner(file.path, ".txt"))
     if text_file == file or not text_file.path.exists():
         raise UserError(f"{file} has no text. Put NAME.txt beside NAME.ann.")
-    entities = []
+    entities, keys, links = [], [], []
     for number, line in text_files.read_lines(file):
         if match := _ENTITY.fullmatch(line):
             numbers = list(map(int, re.findall(r"\d+", match[2])))
             parts = sorted(zip(numbers[::2], numbers[1::2], strict=True))
             entities.append((f"{file}, line {number}", match[1], parts, match[3] or ""))
+            keys.append(line.split()[0])
+        elif match := _RELATION.fullmatch(line):
+            links.append((match[2], match[3], match[1]))
         elif not _OTHER.fullmatch(line):
             raise UserError(
                 f"{file}, line {number}: not brat standoff. Write an entity as T1, a tab, "
@@ -42,19 +46,25 @@ def read(file: InputFile) -> Iterator[Document]:
     # brat counts both characters of a CRLF. The file's line ends may have been converted since.
     stored = text_files.read_text(text_file, keeps_line_ends=True)
     plain = stored.replace("\r\n", "\n")
-    text = min((stored, plain, plain.replace("\n", "\r\n")), key=lambda x: len(misplaced(x)))
+    # It also counts a byte order mark, which decoding has taken off.
+    texts = (
+        mark + x for mark in ("", "\ufeff") for x in (stored, plain, plain.replace("\n", "\r\n"))
+    )
+    text = min(texts, key=lambda x: len(misplaced(x)))
     for location, found, named in misplaced(text):
         raise UserError(
             f"{location}: its offsets give {found[:60]!r}, not {named[:60]!r}. Correct them, or "
             f"restore {text_file.name}."
         )
     spans = tuple(_span(text, label, parts, location) for location, label, parts, _ in entities)
-    yield Document(id="0", location=str(file), text=text, spans=spans)
+    relations = linked(links, dict(zip(keys, spans, strict=True)), str(file))
+    yield Document(id="0", location=str(file), text=text, spans=spans, relations=relations)
 
 
 def written(document: Document) -> str:
     text, lines = document.text, []
-    for number, span in enumerate(outer_first(document.spans or ()), 1):
+    numbers = dict(zip(outer_first(document.spans or ()), itertools.count(1)))
+    for span, number in numbers.items():
         edges = [span.start, *itertools.chain(*span.gaps), span.end]
         parts = [  # brat breaks a span at the end of a line.
             (start + line.start(), start + line.end())
@@ -63,6 +73,9 @@ def written(document: Document) -> str:
         ]
         label, places = "_".join(span.label.split()), ";".join(f"{a} {b}" for a, b in parts)
         lines.append(f"T{number}\t{label} {places}\t{' '.join(text[a:b] for a, b in parts)}\n")
+    for number, (first, second, label) in enumerate(document.relations, 1):
+        label = "_".join(label.split())
+        lines.append(f"R{number}\t{label} Arg1:T{numbers[first]} Arg2:T{numbers[second]}\n")
     return "".join(lines)
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from spanbert_jax.data import tables
@@ -24,10 +24,9 @@ _CLEAR_TAG = re.compile(r"[Oo]|[BIESLUMbi][-_].+")
 # Separators whose cells may be quoted. The last is for a TSV with every cell in quotes, as R's are.
 _QUOTING = (",", ";", "|", '\t"')
 _SURVEYED_ROWS = 5000
+_CHUNKED_SHARE = 0.7
 _LEAST_SECTIONS = 10  # With fewer, whole ones could not make up a tenth for validation.
 _HEADERS = ("word", "words", "token", "tokens", "form", "text")
-# CoNLL-2003 has a column of these, tagged in the same way, before that of the entities.
-_PHRASES = {"", "NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
 
 
 @dataclasses.dataclass
@@ -40,6 +39,7 @@ class Layout:
     tags: list[int]
     lines: list[str]
     may_grow: bool  # Whether predictions may take further columns.
+    sentence: int | None = None  # The column that numbers the sentences, if there is one.
     scheme: str = "BIIB"
 
 
@@ -55,6 +55,10 @@ def has_tags(beginning: str) -> bool:
     # A bare I or B is a tag too, but lines of prose begin with "I".
     clear = (any(_CLEAR_TAG.fullmatch(x) for x in _cells(line, separator)) for line in sample)
     return 3 * sum(clear) > len(sample)
+
+
+def has_bare_tags(beginning: str) -> bool:
+    return bool(_separator_before_tags(_sample(beginning.split("\n", 200)[:200]), bare=True))
 
 
 def read(file: InputFile, config: TagOptions, needs_labels: bool) -> Iterator[Document]:
@@ -75,6 +79,7 @@ def read(file: InputFile, config: TagOptions, needs_labels: bool) -> Iterator[Do
             location=at[0],
             text=text,
             spans=tuple(spans) if layout.tags else None,
+            words=columns[layout.word],
             offsets=words,
             section=section if has_sections else None,
             source=Sentence(layout, list(rows)),
@@ -104,16 +109,24 @@ def written(documents: Documents) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def from_words(document: Document, depth: int) -> str:
+    """A document from elsewhere, with that many columns of tags."""
+    layers = [*in_layers(document.spans or ()), *[[]] * depth][:depth]
+    tags = [tags_for(layer, document.offsets or ()) for layer in layers]
+    rows = [_joined(list(cells), "\t") + "\n" for cells in zip(document.words, *tags, strict=True)]
+    edges = itertools.pairwise([*(document.sentence_starts or [0]), len(rows)])
+    return "".join("".join(rows[start:end]) + "\n" for start, end in edges)
+
+
 def _sample(lines: list[str]) -> list[str]:
     rows = (x for x in lines if x.strip(" \t,;|") and not x.startswith(("#", _DOCUMENT_START)))
     return list(itertools.islice(rows, _SURVEYED_ROWS)) or [x for x in lines if x.strip()]
 
 
-def _separator_before_tags(sample: list[str]) -> str | None:
+def _separator_before_tags(sample: list[str], bare: bool = False) -> str | None:
     for separator in ("\t", " ", *_QUOTING):
         rows = [_filled(_cells(line, separator)) for line in sample]
-        width = _usual_width(rows)
-        if width > 1 and any(_is_of_tags(rows, column, width) for column in range(width)):
+        if _tag_columns(rows, _usual_width(rows), bare):
             return separator
     return None
 
@@ -123,13 +136,21 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _is_of_tags(rows: list[list[str]], column: int, width: int) -> bool:
-    tagged = sum(len(row) == width and bool(TAG.fullmatch(row[column])) for row in rows)
-    return 2 * tagged >= len(rows) and width > 1
+def _tag_columns(rows: list[list[str]], width: int, bare: bool = False) -> list[int]:
+    """With `bare`, the last column counts if O is common in it, as in the scheme IO."""
+    whole = [row for row in rows if len(row) == width > 1]
+    if bare and whole:
+        counts = collections.Counter(row[-1] for row in whole)
+        return [width - 1] if 4 * counts["O"] >= len(rows) else []
+    return [
+        n
+        for n in range(width)
+        if whole and 2 * sum(bool(TAG.fullmatch(x[n])) for x in whole) >= len(rows)
+    ]
 
 
 def _layout_of(name: str, lines: list[str], sample: list[str], config: TagOptions) -> Layout:
-    separator = _separator_before_tags(sample)
+    separator = _separator_before_tags(sample) or _separator_before_tags(sample, bare=True)
     separator = separator or (" " if " " in sample[0].strip() and "\t" not in sample[0] else "\t")
     rows = [_filled(_cells(line, separator)) for line in sample]
     width = _usual_width(rows)
@@ -139,25 +160,70 @@ def _layout_of(name: str, lines: list[str], sample: list[str], config: TagOption
             f"numbers from 1 to {width}."
         )
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
-    tags = [n for n in range(width) if _is_of_tags(rows, n, width)]
+    tags = _tag_columns(rows, width) or _tag_columns(rows, width, bare=True)
     tags = tags[1:] if len(tags) == width else tags
     others = [n for n in range(width) if n not in tags]
-    word = next((n for n in others if not all(map(str.isdigit, columns[n]))), others[0])
+    # pandas may have put the number of each row first.
+    before_words = (n for n in others[:-1][:2] if n == 0 or all(map(str.isdigit, columns[0][1:])))
+    sentence = next((n for n in before_words if _numbers_sentences(columns[n])), None)
+    others = [n for n in others if n != sentence]
+    word = next(
+        (n for n in others if not all(map(str.isdigit, columns[n][1:] or columns[n]))), others[0]
+    )
     word = config.word_column - 1 if config.word_column else word
     if not any(columns[word]):
         raise UserError(f"{name} has no words in column {word + 1}. Set entities.word_column.")
-    types = {n: {tag[2:] for tag in columns[n]} for n in tags if n != word}
-    chosen = [n for n, own in types.items() if "NP" not in own or own - _PHRASES]
-    tags = [n - 1 for n in config.tag_columns] or chosen or list(types)
+    tags = [n - 1 for n in config.tag_columns] or _entity_columns(name, columns, word, tags)
     if width > 1 + len(tags) and tags:
         listed = ", ".join(str(n + 1) for n in tags)
         log.info(f"{name}: taking the words from column {word + 1}, and the tags from {listed}.")
-    return Layout(separator, width, word, tags, lines, may_grow=not config.tag_columns)
+    return Layout(
+        separator,
+        width,
+        word,
+        tags,
+        lines,
+        may_grow=not config.tag_columns,
+        sentence=None if sentence == word else sentence,
+    )
+
+
+def _numbers_sentences(cells: Sequence[str]) -> bool:
+    """Such a column has each of its values in one run of rows, or only at the start of that."""
+    runs = [value for value, _ in itertools.groupby(filter(None, cells))]
+    return len(set(runs)) == len(runs) and 0 < 2 * len(runs) <= len(cells)
+
+
+def _entity_columns(
+    name: str, columns: list[tuple[str, ...]], word: int, tags: list[int]
+) -> list[int]:
+    """Several columns of tags are depths of nesting, or else the first is of syntactic chunks."""
+    tags = [n for n in tags if n != word]
+    if len(tags) < 2:
+        return tags
+    first, *later = (
+        [x if TAG.fullmatch(x) and x not in "Oo" else "" for x in columns[n]] for n in tags
+    )
+    inner = [(outer, x) for column in later for outer, x in zip(first, column, strict=True) if x]
+    if {x[2:] for x in first if x} & {x[2:] for _, x in inner}:
+        return tags
+    # Chunks cover all but the punctuation, and CoNLL-2003 has them after the parts of speech.
+    covered = sum(map(bool, first)) / len(first)
+    if covered >= _CHUNKED_SHARE and tags[0] > word + 1:
+        return tags[1:]
+    if not inner or (all(outer for outer, _ in inner) and covered < _CHUNKED_SHARE):
+        return tags
+    numbers = [str(n + 1) for n in tags]
+    raise UserError(
+        f"{name}: the columns {' and '.join(numbers)} have tags of different types. Set "
+        f"entities.tag_columns={numbers[-1]} if only the last has entities, or "
+        f"={','.join(numbers)} if all have."
+    )
 
 
 def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int, list[str]]]]:
     """Each one's document, if the file marks those, and its rows by the index of their lines."""
-    section, is_first = None, True
+    section, sentence, is_first = None, "", True
     rows: dict[int, list[str]] = {}
     for index, line in enumerate([*layout.lines, ""]):
         cells = _cells(line, layout.separator)
@@ -177,6 +243,9 @@ def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int
                 f"{name}, line {index + 1}: {len(_filled(cells))} columns, but most rows have "
                 f"{layout.width}. Give each word one line, with all its columns."
             )
+        if layout.sentence is not None and cells[layout.sentence] not in ("", sentence):
+            yield from [(section, rows)] if rows else []
+            rows, sentence = {}, cells[layout.sentence]
         if is_row or not is_first or cells[layout.word].lower() not in _HEADERS:
             rows[index] = cells
         is_first = False

@@ -5,15 +5,32 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records, tables
 from spanbert_jax.documents import outputs
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.entities import brat, conll, json_records, table
+from spanbert_jax.documents.document import Document, Documents, Relation
+from spanbert_jax.documents.entities import (
+    brat,
+    character_records,
+    conll,
+    json_records,
+    offsets,
+    pubtator,
+    table,
+    webanno,
+)
 from spanbert_jax.documents.entities.spans import without_edge_spaces
-from spanbert_jax.documents.files import RECORDS, CorpusFiles, DataFile, Format, at_most
+from spanbert_jax.documents.files import (
+    RECORDS,
+    CorpusFiles,
+    DataFile,
+    Format,
+    at_most,
+    relative_names,
+)
+from spanbert_jax.documents.plain_text import texts_in
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -22,22 +39,25 @@ from spanbert_jax.runtime.text_files import InputFile
 FORMATS = {
     "brat": Format("brat standoff", r"T\d+\t\S+ \d+ \d+"),
     "conll": Format("tagged CoNLL columns", r"(?:[^\n]*\n){0,40}?\S+[ \t](?:\S+[ \t]){0,9}B-\w+\s"),
+    "pubtator": Format("PubTator", pubtator.SIGN),
+    "webanno": Format("WebAnno TSV", webanno.SIGN),
     **RECORDS,
     "csv": Format("a table"),
     "tsv": Format("a table"),
 }
 _COLUMN_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
+_TABLE_HEADER = r"(?i)\b(text|tokens)\b"
 _PAIRS = re.compile(r'\s*(\[\s*)?\[\s*"(?:[^"\\]|\\.)*+"\s*,\s*\{')  # As spaCy's examples are.
 
 
 def format_of(file: InputFile) -> str:
-    """One of `FORMATS`, or "text"."""
-    if file.format:
+    """One of `FORMATS`, or "text". For records, that is only their container."""
+    if file.format and file.format not in json_records.WRITERS:
         if file.format not in (*FORMATS, "text"):
-            raise UserError(
-                f"For this task, data.format must be one of {', '.join(FORMATS)}, text."
-            )
+            names = ", ".join([*FORMATS, *json_records.WRITERS])
+            raise UserError(f"For this task, data.format must be one of {names}, text.")
         return file.format
+    is_named, file = bool(file.format), dataclasses.replace(file, format=None)
     if (suffix := text_files.plain_suffix(file)) == ".ann":
         return "brat"
     if found := records.columnar_format(file):
@@ -47,10 +67,16 @@ def format_of(file: InputFile) -> str:
         return "json" if pairs[1] else "jsonl"
     if (container := records.container_of(file)) in records.JSON:
         return str(container)
+    if is_named:
+        return container or "jsonl"
+    if found := next((x for x in ("pubtator", "webanno") if FORMATS[x].matches(beginning)), None):
+        return found
     if suffix in _COLUMN_SUFFIXES or conll.has_tags(beginning):
         return "conll"
-    is_table = container and re.search(r"(?i)\btext\b", beginning.lstrip().partition("\n")[0])
-    return str(container) if is_table or suffix == ".csv" else "conll" if container else "text"
+    is_table = container and re.search(_TABLE_HEADER, beginning.lstrip().partition("\n")[0])
+    if is_table or (suffix == ".csv" and not conll.has_bare_tags(beginning)):
+        return str(container)
+    return "conll" if container else "text"
 
 
 class EntityFiles(CorpusFiles):
@@ -71,10 +97,11 @@ class EntityFiles(CorpusFiles):
 
     def parse(self, file: DataFile) -> list[Document]:
         documents = []
-        for path, name in zip(file.paths, _relative_names(map(str, file.paths)), strict=True):
+        for path, name in zip(file.paths, relative_names(map(str, file.paths)), strict=True):
             found, prefix = format_of(path), f"{name}:" if len(file.paths) > 1 else ""
+            shown = str(path)  # Making the string is slow.
             documents += [
-                x.replace(id=prefix + x.id, path=str(path), format=found)
+                x.replace(id=prefix + x.id, path=shown, format=x.format or found)
                 for x in at_most(_read(path, found, self.config, file.needs_labels), path)
             ]
         return _tidied(documents)
@@ -93,14 +120,15 @@ class EntityFiles(CorpusFiles):
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
         """Several files become a folder of files with the same names."""
+        predicted = [document.replace(relations=()) for document in predicted]  # Those are gold.
         if _is_table(path, predicted):
             table.write(path, predicted)
             return
         by_file = {key: list(x) for key, x in itertools.groupby(predicted, lambda x: x.path)}
         is_folder, contents = _needs_folder(path, predicted), {}
-        for name, documents in zip(_relative_names(by_file), by_file.values(), strict=True):
+        for name, documents in zip(relative_names(by_file), by_file.values(), strict=True):
             first, name = documents[0], re.sub(r"(?i)\.(gz|bz2|xz|zstd?)$", "", name)
-            if first.format in (*records.COLUMNAR, *records.TABLES, "text"):
+            if first.format not in ("conll", "brat") and first.container not in records.JSON:
                 name += ".jsonl"
             name = name if is_folder else path.name
             if first.format == "conll":
@@ -162,21 +190,24 @@ def _read(file: InputFile, found: str, config: Config, needs_labels: bool) -> It
         return conll.read(file, config.entities, needs_labels)
     if found == "brat":
         return brat.read(file)
+    if found in ("pubtator", "webanno"):
+        marked = pubtator.read(file) if found == "pubtator" else webanno.read(file, config.entities)
+        return (_as_record(x, {"id": x.id}) for x in offsets.placed(marked, config.entities))
     if found != "text":
         return json_records.read(file, found, config, needs_labels)
-    text = text_files.read_text(file)
-    if needs_labels and not text.strip():
+    if needs_labels and not text_files.read_text(file).strip():
         return iter(())
     if needs_labels:  # The reader of columns knows best which line to blame.
         return conll.read(file, config.entities, needs_labels)
-    source = json_records.Source({"source": str(file), "text": text}, json_records.Style())
-    return iter([Document(id="0", location=str(file), text=text, source=source)])
+    texts = enumerate(texts_in(file, config.data))
+    return (
+        _as_record(Document(id=str(n), location=at, text=x), {"source": at}) for n, (at, x) in texts
+    )
 
 
-def _relative_names(paths: Iterable[str]) -> list[str]:
-    names = list(paths)
-    shared = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071, as they may be URLs.
-    return [name[shared:].lstrip("/").replace("../", "") for name in names]
+def _as_record(document: Document, fields: dict[str, str]) -> Document:
+    """Predictions for a format that we do not write become JSON Lines."""
+    return document.replace(source=(fields | {"text": document.text}, character_records.Style()))
 
 
 def _tidied(documents: list[Document]) -> list[Document]:
@@ -185,12 +216,16 @@ def _tidied(documents: list[Document]) -> list[Document]:
     for document in documents:
         if document.spans:
             at, given = document.location, document.spans
-            spans = (
-                given
-                if document.offsets
-                else [without_edge_spaces(document.text, x) for x in given]
+            trimmed = {
+                x: x if document.offsets else without_edge_spaces(document.text, x) for x in given
+            }
+            spans = [trimmed[span] for span in given]
+            relations = (
+                Relation(trimmed[a], trimmed[b], label) for a, b, label in document.relations
             )
-            document = document.replace(spans=tuple(sorted(set(spans))))
+            document = document.replace(
+                spans=tuple(sorted(set(spans))), relations=tuple(dict.fromkeys(relations))
+            )
             notes["a space at an entity's edge is left out"] += [at] * len(set(given) - set(spans))
             notes["a repeated entity is counted once"] += [at] * (len(spans) - len(set(spans)))
             gapped = [at for span in spans if span.gaps]

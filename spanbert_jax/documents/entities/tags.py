@@ -1,4 +1,4 @@
-"""Between spans and a tag for each word: BIO, IOB1, BIOES, and its spellings BILOU and BMES."""
+"""Between spans and a tag for each word: BIO, IOB1, IO, BIOES, and its spellings BILOU and BMES."""
 
 import collections
 import re
@@ -10,6 +10,7 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 
 TAG = re.compile(r"[Oo]|([BIESLUMbieslum])(?:[-_](.+))?")
+BARE_TYPE = re.compile(r"[^\W\d].*")  # As the scheme IO has it.
 
 _ROLES = {"L": "E", "U": "S", "M": "I"}
 _UNTYPED = "_"  # As seqeval calls the type of a bare B or I.
@@ -44,15 +45,23 @@ class TagReader:
         self._letters: set[str] = set()
         self._openings: collections.Counter[bool] = collections.Counter()
         self._first_orphan = ""
+        self._first_bare: tuple[str, str] | None = None  # A type without a letter, and where.
 
     def spans(
         self, tags: Sequence[str], words: Sequence[Edges], at: Sequence[str]
     ) -> Iterator[Span]:
         """`at` has each word's location."""
         for tag, location in zip(tags, at, strict=True):
-            if not TAG.fullmatch(tag):
+            if TAG.fullmatch(tag):
+                self._letters.add(tag[0].upper())
+            elif not BARE_TYPE.fullmatch(tag):
                 raise unknown_tag(tag, location)
-            self._letters.add(tag[0].upper())
+            elif not self._first_bare:
+                self._first_bare = tag, location
+        if self._first_bare:
+            if self._letters - {"O"}:
+                raise unknown_tag(*self._first_bare)
+            tags = [tag if tag in "Oo" else f"I-{tag}" for tag in tags]
         for chunk in chunks_of(tags):
             self._openings[is_orphan := chunk.opening in "IE"] += 1
             if is_orphan and not self._first_orphan:
@@ -60,7 +69,9 @@ class TagReader:
             yield Span(words[chunk.first][0], words[chunk.stop - 1][1], chunk.label)
 
     def scheme(self) -> str:
-        """IOB1, or the letters of a beginning, a middle, an end and a single word."""
+        """IO, IOB1, or the letters of a beginning, a middle, an end and a single word."""
+        if self._first_bare:
+            return "IO"
         if self._letters & {"L", "U"}:
             return "BILU"
         if self._letters & {"E", "S"}:
@@ -68,7 +79,9 @@ class TagReader:
         return "IOB1" if self._openings[True] > self._openings[False] else "BIIB"
 
     def report(self) -> None:
-        if self._first_orphan and self.scheme() != "IOB1":
+        if self._first_bare and "O" not in self._letters:  # They could be parts of speech.
+            raise unknown_tag(*self._first_bare)
+        if self._first_orphan and self.scheme() not in ("IO", "IOB1"):
             log.warning(
                 f"{self._first_orphan}: a tag continues an entity that has no beginning "
                 f"({counted(self._openings[True], 'such tag')}). Each begins one, as in seqeval."
@@ -89,6 +102,9 @@ def tags_for(layer: Iterable[Span], words: Sequence[Edges], scheme: str = "BIIB"
     for span in layer:
         first, last = firsts[span.start], lasts[span.end]
         ending = f"-{span.label}" * (span.label != _UNTYPED)
+        if scheme == "IO":
+            tags[first : last + 1] = [span.label] * (last + 1 - first)
+            continue
         if scheme == "IOB1":
             touches = first and tags[first - 1] in (f"B{ending}", f"I{ending}")
             letters = ("B" if touches else "I") + "I" * (last - first)

@@ -118,7 +118,9 @@ def label_reader(
 def _separator(survey: Survey, cells: set[str], known: set[str], has_sets: bool) -> str | None:
     """Unless sets are known to be there, the parts of a cell must also occur by themselves."""
     plain, name = {cell for cell in cells if labels_in(cell) == [cell]}, survey.file.name
-    possible = [(mark, cell) for mark in "|;," for cell in sorted(plain - known) if mark in cell]
+    # doccano joins labels with #, which also ends names such as C#.
+    new = sorted(plain - known)
+    possible = [(mark, cell) for mark in "|;#," for cell in new if mark in cell.strip(mark)]
     alone = plain | known
     likely = (
         (mark, cell)
@@ -128,10 +130,10 @@ def _separator(survey: Survey, cells: set[str], known: set[str], has_sets: bool)
     for mark, cell in itertools.chain(likely, possible if has_sets else ()):
         log.info(f"{name}: {mark!r} separates labels, as in {cell[:60]!r}.")
         return mark
-    if possible and possible[0][0] != ",":
-        log.warning(
-            f"{name}: taking {possible[0][1][:60]!r} as one class. If it is several, set "
-            "classification.multi_label=true."
+    if possible and possible[0][0] != "," and survey.file.needs_labels:
+        raise UserError(
+            f"{name}: {possible[0][1][:60]!r} could be one class or several. Set "
+            "classification.multi_label=false for one, or =true for several."
         )
     return None
 

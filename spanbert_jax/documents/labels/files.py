@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from spanbert_jax.data import records, tables
-from spanbert_jax.data.json_files import check_unicode
+from spanbert_jax.data.json_files import check_unicode, field
 from spanbert_jax.documents.answers import read_answer_table, write_answer_table
 from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.documents.entities import label_studio
 from spanbert_jax.documents.files import RECORDS, DataFile, Format, at_most, examples_in, format_of
 from spanbert_jax.documents.labels.cells import LabelScheme, label_reader, with_columns_joined
 from spanbert_jax.documents.labels.columns import (
@@ -169,6 +170,14 @@ def _cells_as_stored(file: DataFile, config: LabelOptions) -> Cells:
 
 
 def _as_cells(location: str, record: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    if label_studio.is_task(record):
+        results = label_studio.results_of(record, location) or ()
+        values = (field(x, "value", dict, location) for x in results if x["type"] == "choices")
+        choices = [x for value in values for x in field(value, "choices", list, location)]
+        record = record["data"] | {"label": choices or None}
+    elif isinstance(record.get("accept"), list) and "answer" in record:  # Prodigy's choices.
+        is_accepted = record["answer"] == "accept"
+        record = {"text": record.get("text"), "label": record["accept"] if is_accepted else None}
     cells = {name.strip().lower(): as_text(x) for name, x in record.items() if x is not None}
     return location, {name: check_unicode(text, location) for name, text in cells.items()}
 

@@ -9,7 +9,7 @@ from spanbert_jax.documents.answers import with_labels
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.files import Files, has_distinctive_format
 from spanbert_jax.documents.labels.spelling import number_in
-from spanbert_jax.documents.plain_text import files_of, read_plain_texts
+from spanbert_jax.documents.plain_text import files_of, short_texts
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
@@ -27,7 +27,7 @@ class LabelledFiles(Files):
         files = files_of(source, self.config.data)
         if not files or split_half(source)[1] or not all(map(self._holds_lines, files)):
             return None
-        lines = read_plain_texts(source, self.config.data, by_line=True)
+        lines = short_texts(source, self.config.data)
         return (self.from_text((text,), location).replace(source=text) for location, text in lines)
 
     def _holds_lines(self, path: InputFile) -> bool:

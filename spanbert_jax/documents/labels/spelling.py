@@ -17,6 +17,7 @@ _MISSING_VALUES = ("NaN", "#N/A", "\\N")  # Of pandas, Excel and databases.
 _MISSING_NUMBERS = ("na", "n/a", "nan", "null")  # Beside words, each may be a class.
 _ITEM = r"'[^']*'|-?[\d.]+"
 _NUMPY_LIST = re.compile(rf"\[ *({_ITEM})(\s+({_ITEM}))+ *\]")
+_CHOICES = re.compile(r"""\{\s*["']choices["']\s*:\s*(\[.*\])\s*\}""", re.DOTALL)  # Label Studio's.
 _LONGEST_LIST = 1000  # In characters. Python's parser is not made for hostile input.
 
 
@@ -55,7 +56,9 @@ def as_number(text: str, location: str) -> float:
 
 
 def labels_in(cell: str) -> list[str]:
-    """A cell holds one label, or a list as JSON, pandas or NumPy write it."""
+    """A cell holds one label, or a list as JSON, pandas, NumPy or Label Studio write it."""
+    if choices := _CHOICES.fullmatch(cell):
+        cell = choices[1]
     if cell[:1] == "[" and cell[-1] == "]":
         is_short = len(cell) <= _LONGEST_LIST
         if is_short and _NUMPY_LIST.fullmatch(cell):

@@ -7,7 +7,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.labels.files import TextFiles
 from spanbert_jax.documents.labels.glue import BENCHMARKS
 from spanbert_jax.documents.labels.lines import LabelledFiles
-from spanbert_jax.documents.plain_text import write_predictions
+from spanbert_jax.documents.plain_text import note_whole_files, write_predictions
 from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
@@ -100,10 +100,11 @@ def classify_texts(task: Finetuning[Any], texts: Text, pairs: Text | None) -> An
 
 
 def classify_files(task: Finetuning[Any], source: str, output: storage.Path) -> None:
-    """Lines of plain text are streamed, and get all their probabilities."""
+    """Plain texts are streamed, and get all their probabilities."""
     if (lines := task.files.plain_documents(source)) is None:
         task.write_predicted(source, output)
         return
+    note_whole_files(source, task.config.data)
     count = sum(1 for _ in lines)  # This pass also finds a bad line before the costly work.
     predictions = task.predictor.stream(task.files.plain_documents(source) or (), count)
     records = (

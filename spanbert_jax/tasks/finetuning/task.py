@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -24,6 +25,7 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask
+from spanbert_jax.tasks.finetuning.inspection import described
 from spanbert_jax.tasks.finetuning.method import MethodObjective
 from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction, State
 from spanbert_jax.tasks.finetuning.predictor import Predictor, joined, without_tables
@@ -141,6 +143,24 @@ class Finetuning(BaseTask, Generic[State]):
 
     def validation_loss(self, predictions: list[Prediction]) -> float:
         return sum(x.loss for x in predictions) / max(sum(x.items for x in predictions), 1)
+
+    def inspect(self, tokenizer: Tokenizer | None, count: int, as_json: bool) -> Iterator[str]:
+        """Reading and encoding warn of whatever they leave out."""
+        for key, names in [
+            ("data.train", self.config.data.train),
+            ("data.valid", self.config.data.valid),
+        ]:
+            if names or key == "data.train":
+                documents = joined(read_files(self.files, names, key))
+                formats = {x.format for x in documents} - {""} or set(
+                    map(self.files.title_of, self.files.find(names, key))
+                )
+                yield from described(key, sorted(formats), documents, count, as_json)
+                if tokenizer:
+                    tokenizer = (
+                        self.learn(documents, tokenizer) if key == "data.train" else tokenizer
+                    )
+                    self.training_inputs(documents, tokenizer)
 
     # The commands that use a trained model.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -12,7 +13,12 @@ from jax.sharding import Mesh
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import LOSSES, SCHEMES
 from spanbert_jax.data.sources import BUILTIN_CORPUS
-from spanbert_jax.documents.plain_text import in_parts, read_plain_texts, write_predictions
+from spanbert_jax.documents.plain_text import (
+    in_parts,
+    note_whole_files,
+    short_texts,
+    write_predictions,
+)
 from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import linear, norm, table
@@ -115,8 +121,8 @@ class Pretraining(BaseTask):
             "unigram_entropy": corpus.unigram_entropy(),
         }
 
-    def inspect(self, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
-        return shown_rows(self.config, tokenizer, as_json)
+    def inspect(self, tokenizer: Tokenizer | None, count: int, as_json: bool) -> Iterator[str]:
+        return itertools.islice(shown_rows(self.config, tokenizer, as_json), count)
 
     def for_planning(self, vocab_size: int) -> tuple[SpanObjective, Batch]:
         objective = SpanObjective.without_data(self.config, vocab_size)
@@ -137,7 +143,8 @@ class Pretraining(BaseTask):
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         pretraining_heads(self.model)
-        texts = functools.partial(read_plain_texts, source, self.config.data, by_line=True)
+        note_whole_files(source, self.config.data)
+        texts = functools.partial(short_texts, source, self.config.data)
         count = 0
         for count, (location, text) in enumerate(texts(), 1):  # noqa: B007
             if "[MASK]" not in text:

@@ -12,13 +12,9 @@ import numpy as np
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics
+from spanbert_jax.tokenizers.words import UNSPACED
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-# The scripts without spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese characters.
-_UNSPACED = re.compile(
-    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-    r"\U00020000-\U0003ffff]"
-)
 
 
 def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
@@ -50,7 +46,7 @@ def baselines(gold: Documents) -> dict[str, list[Document]]:
 
 def match_scores(answer: str, gold: Sequence[str]) -> tuple[float, float]:
     """Exact match and F1, from 0 to 1, each against the gold answer that suits it best."""
-    split = _characters if _UNSPACED.search("".join(gold)) else _words
+    split = _characters if UNSPACED.search("".join(gold)) else _words
     given = split(answer)
     wanted = [words for text in gold if (words := split(text))] or [[]]
     return float(given in wanted), max(_overlap(given, words) for words in wanted)
@@ -75,7 +71,7 @@ def _words(text: str) -> list[str]:
 def _characters(text: str) -> list[str]:
     """As MLQA scores Chinese: without punctuation, and each character counts as a word."""
     plain = "".join(x for x in text.lower() if not unicodedata.category(x).startswith("P"))
-    return _UNSPACED.sub(r" \g<0> ", plain.translate(_NO_PUNCTUATION)).split()
+    return UNSPACED.sub(r" \g<0> ", plain.translate(_NO_PUNCTUATION)).split()
 
 
 def _overlap(given: list[str], wanted: list[str]) -> float:

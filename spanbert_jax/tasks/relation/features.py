@@ -29,7 +29,7 @@ class RelationState(LabelScheme):
 def learn(
     documents: Documents, context: Context[RelationState], tokenizer: Tokenizer
 ) -> tuple[RelationState, Tokenizer]:
-    official, labels = LABELS[documents[0].benchmark], sorted({x.label for x in documents})
+    official, labels = LABELS.get(documents[0].benchmark, []), sorted({x.label for x in documents})
     if all(known_label(label, official) for label in labels):
         labels = official
     if len(labels) < 2:

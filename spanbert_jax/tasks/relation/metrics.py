@@ -22,7 +22,7 @@ _USUAL_NEGATIVES = (
 
 def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
     benchmark, labels = gold[0].benchmark, context.state.labels
-    known = labels or [*LABELS[benchmark], *sorted({x.label for x in gold})]
+    known = labels or [*LABELS.get(benchmark, []), *sorted({x.label for x in gold})]
     wanted, given = ([known_label(x.label, known) or x.label for x in y] for y in (gold, predicted))
     chosen, in_gold = context.config.relation.negative_label, {*labels, *wanted}
     negatives = negative_labels(in_gold, chosen) if chosen == "auto" else []

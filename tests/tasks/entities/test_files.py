@@ -136,7 +136,7 @@ def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
     [
         (columns() + "alone\n", "line 9: 1 columns, but most rows have 2"),
         (columns(BIO.replace("B-LOC", "X-LOC")), "line 7: 'X-LOC' is no tag of a known scheme"),
-        (columns("PER PER O PER PER O LOC O"), "line 1: 'PER' is no tag"),
+        (columns("NN NN VB NN NN IN NN X"), "line 1: 'NN' is no tag"),
         (json.dumps({"text": "ab", "label": [[1, 3, "X"]]}), "line 1: the span 1-3"),
         (json.dumps({"tokens": ["a"], "ner_tags": ["O", "O"]}), "line 1: 2 tags for 1 tokens"),
     ],
