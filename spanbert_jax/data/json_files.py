@@ -110,7 +110,7 @@ def field(record: Any, name: str, kind: Any, location: str) -> Any:
         fields = ", ".join(record) if isinstance(record, dict) else "none"
         raise UserError(f"{location}: no field {name!r}. Its fields are {fields}; add it.")
     value = record[name]
-    if kind is int and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
+    if kind is int and type(value) is not int and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
         return int(str(value).removesuffix(".0"))
     if not isinstance(value, kind):
         wanted = getattr(kind, "__name__", kind)

@@ -94,6 +94,9 @@ def item_like(example: Any, document: Document, span: Span, number: int) -> Any:
 
 
 def marks_in(item: Any, location: str) -> Iterator[Mark]:
+    if isinstance(item, list) and list(map(type, item)) == [int, int, str]:  # This is for speed.
+        yield Mark(item[0], item[1], check_unicode(item[2], location))
+        return
     if isinstance(item, list) and len(item) in (3, 4):
         item = dict(zip(("start", "end", "label"), item, strict=False))
     if not isinstance(item, dict):
@@ -124,13 +127,15 @@ def _flattened(record: Any, text_field: str, location: str) -> dict[str, Any]:
 
 def _marks(record: dict[str, Any], style: Style, location: str) -> list[Mark] | None:
     keys = [key for key in SPAN_FIELDS if isinstance(record.get(key), list)]
-    # Label Studio names the field as its user named the control, such as "ner".
-    keys += [key for key, value in record.items() if _is_label_studios(value)]
+    if "annotation_id" in record:  # Label Studio names the field after its control, such as "ner".
+        keys += [key for key, value in record.items() if _is_label_studios(value)]
     if not keys:
         # These two leave the field out where a person has found no entity.
         is_done = record.get("annotation_id") not in (None, "") or record.get("answer") == "accept"
         return [] if is_done else None
-    key = next((key for key in keys if any(not isinstance(x, str) for x in record[key])), keys[0])
+    key = next(
+        (key for key in keys if record[key] and not isinstance(record[key][0], str)), keys[0]
+    )
     if style.example is None:
         style.key, style.example = key, next(iter(record[key]), None)
     return [mark for item in record[key] for mark in marks_in(item, location)]

@@ -5,12 +5,12 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records, tables
 from spanbert_jax.documents import outputs
-from spanbert_jax.documents.document import Document, Documents, Relation
+from spanbert_jax.documents.document import Document, Documents, Relation, Span
 from spanbert_jax.documents.entities import (
     brat,
     character_records,
@@ -210,11 +210,18 @@ def _as_record(document: Document, fields: dict[str, str]) -> Document:
     return document.replace(source=(fields | {"text": document.text}, character_records.Style()))
 
 
+def _is_tidy(text: str, spans: Sequence[Span]) -> bool:
+    in_order = all(first < second for first, second in itertools.pairwise(spans))
+    return in_order and not any(
+        x.gaps or text[x.start].isspace() or text[x.end - 1].isspace() for x in spans
+    )
+
+
 def _tidied(documents: list[Document]) -> list[Document]:
     notes: dict[str, list[str]] = collections.defaultdict(list)
     tidy = []
     for document in documents:
-        if document.spans:
+        if document.spans and not _is_tidy(document.text, document.spans):
             at, given = document.location, document.spans
             trimmed = {
                 x: x if document.offsets else without_edge_spaces(document.text, x) for x in given

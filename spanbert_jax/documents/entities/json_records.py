@@ -140,7 +140,8 @@ def _with_lists(record: dict[str, Any], location: str) -> dict[str, Any]:
     """A table's cell holds a list as JSON, or as Python or NumPy print one."""
     parsed = dict(record)
     for name, cell in record.items():
-        if name in _LIST_FIELDS and isinstance(cell, str) and cell.startswith("["):
+        is_cell = isinstance(cell, str) and cell.startswith("[")
+        if is_cell and (name in _LIST_FIELDS or cell.startswith('[{"start"')):
             try:
                 is_printed = _PRINTED_LIST.fullmatch(cell)
                 parsed[name] = (

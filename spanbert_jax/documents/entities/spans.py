@@ -75,7 +75,8 @@ def in_words(document: Document) -> dict[Span, Edges]:
 
 def without_edge_spaces(text: str, span: Span) -> Span:
     """A selection by mouse often takes a space along."""
-    own = text[span.start : span.end]
+    if (own := text[span.start : span.end]) == own.strip():
+        return span
     return span._replace(start=span.end - len(own.lstrip()), end=span.start + len(own.rstrip()))
 
 
