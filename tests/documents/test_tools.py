@@ -201,3 +201,18 @@ def test_inspect_shows_the_format_the_counts_and_the_spans(capsys):
     assert "read as gliner" in shown and "2 entities: person 1, city 1" in shown
     assert "[Ines Roth](person) paints in [Graz](city)." in shown
     assert printed(capsys, *words, "--json")["entities"] == {"person": 1, "city": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("sentence_column", "\n,Keller", "\n,,,\n,Keller"),
+        ("sentence_column", "Sentence #", "sep=,\nSentence #"),
+        ("sentence_column", ",", ", "),
+        ("list_cells", "ner_tags", "Ner Tags"),
+        ("no_entities", '"[{', '" [{'),
+    ],
+)
+def test_tables_as_people_save_them(name, old, new, tmp_path):
+    (tmp_path / "a.csv").write_text((TOOLS / name / "gold.csv").read_text().replace(old, new))
+    assert entities(read(tmp_path / "a.csv")) == entities(read(TOOLS / name / "gold.csv"))

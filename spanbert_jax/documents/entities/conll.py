@@ -40,6 +40,7 @@ class Layout:
     lines: list[str]
     may_grow: bool  # Whether predictions may take further columns.
     sentence: int | None = None  # The column that numbers the sentences, if there is one.
+    marks_starts: bool = False  # Whether only a sentence's first row has that number.
     scheme: str = "BIIB"
 
 
@@ -124,7 +125,9 @@ def _sample(lines: list[str]) -> list[str]:
 
 
 def _separator_before_tags(sample: list[str], bare: bool = False) -> str | None:
-    for separator in ("\t", " ", *_QUOTING):
+    # A space after each comma is no separator of its own.
+    spaces = [] if all(", " in line for line in sample) else [" "]
+    for separator in ("\t", *spaces, *_QUOTING):
         rows = [_filled(_cells(line, separator)) for line in sample]
         if _tag_columns(rows, _usual_width(rows), bare):
             return separator
@@ -185,6 +188,7 @@ def _layout_of(name: str, lines: list[str], sample: list[str], config: TagOption
         lines,
         may_grow=not config.tag_columns,
         sentence=None if sentence == word else sentence,
+        marks_starts=sentence not in (None, word) and "" in columns[sentence or 0],
     )
 
 
@@ -227,6 +231,8 @@ def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int
     rows: dict[int, list[str]] = {}
     for index, line in enumerate([*layout.lines, ""]):
         cells = _cells(line, layout.separator)
+        if not any(cells) and layout.marks_starts and index < len(layout.lines):
+            continue
         if not any(cells) or line.startswith(_DOCUMENT_START):
             yield from [(section, rows)] if rows else []
             rows = {}
@@ -236,13 +242,17 @@ def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int
         is_row = is_whole and all(TAG.fullmatch(cells[column]) for column in layout.tags)
         # A word may begin with # too, as in a tweet.
         is_word = is_row and bool(layout.tags or not line.startswith("# "))
-        if line.startswith("#") and not rows and not is_word:
+        if (line.startswith("#") and not rows and not is_word) or (
+            not index and line[:4] == "sep="
+        ):
             continue
         if not is_whole:
             raise UserError(
                 f"{name}, line {index + 1}: {len(_filled(cells))} columns, but most rows have "
-                f"{layout.width}. Give each word one line, with all its columns."
+                f"{layout.width}. Give each word one line with all columns, and remove any title."
             )
+        if is_first and not all(cells[column] for column in layout.tags):
+            raise UserError(f"{name}, line {index + 1}: a row without a tag. Remove any title.")
         if layout.sentence is not None and cells[layout.sentence] not in ("", sentence):
             yield from [(section, rows)] if rows else []
             rows, sentence = {}, cells[layout.sentence]

@@ -40,6 +40,7 @@ IN_CHARACTERS = "records with character spans"
 
 _SURVEYED_RECORDS = 1000
 _LIST_FIELDS = {*word_records.WORD_FIELDS, *word_records.TAG_FIELDS, *character_records.SPAN_FIELDS}
+_LABEL_STUDIOS_CELL = re.compile(r'"end"\s*:\s*\d.*"labels"\s*:')
 _PRINTED_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?\d{1,18}""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_PRINTED_ITEM.pattern})[,\s]*+)*+\]")
 
@@ -138,10 +139,10 @@ def _records(file: InputFile, container: str) -> Iterator[tuple[str, Any]]:
 
 def _with_lists(record: dict[str, Any], location: str) -> dict[str, Any]:
     """A table's cell holds a list as JSON, or as Python or NumPy print one."""
-    parsed = dict(record)
-    for name, cell in record.items():
-        is_cell = isinstance(cell, str) and cell.startswith("[")
-        if is_cell and (name in _LIST_FIELDS or cell.startswith('[{"start"')):
+    parsed = {name.replace(" ", "_"): cell for name, cell in record.items()} | record
+    for name, cell in parsed.items():
+        cell = cell.strip() if isinstance(cell, str) else ""
+        if (name in _LIST_FIELDS and cell.startswith("[")) or _LABEL_STUDIOS_CELL.search(cell):
             try:
                 is_printed = _PRINTED_LIST.fullmatch(cell)
                 parsed[name] = (
@@ -151,7 +152,7 @@ def _with_lists(record: dict[str, Any], location: str) -> dict[str, Any]:
                 )
             except (ValueError, SyntaxError, RecursionError) as error:
                 raise UserError(
-                    f"{location}: the cell {name!r} is not a whole list. NumPy shortens a long one "
-                    "with three dots, so save the data as JSON Lines."
+                    f"{location}: the cell {name!r} is not a whole list. Repair it or, if NumPy "
+                    "has shortened it with three dots, save the data as JSON Lines."
                 ) from error
     return parsed
