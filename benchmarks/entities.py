@@ -115,7 +115,7 @@ def main() -> None:
         "train.learning_rate": RATE,
         "train.epochs": EPOCHS,
     }
-    train = "train", "--config=finetune/entities"
+    train = "train", "--config=finetune/entities:paper"
     flags, again = (
         [f"--config.{k}={x}" for k, x in settings.items()],
         [__spec__.name, *sys.argv[1:]],

@@ -135,7 +135,12 @@ def main() -> None:
             f"--output={scratch}/ours.json",
         ]
         commands = {
-            "fine-tuning": ["train", "--config=finetune/qa", *flags, f"--workdir={scratch}/ours"],
+            "fine-tuning": [
+                "train",
+                "--config=finetune/qa:paper",
+                *flags,
+                f"--workdir={scratch}/ours",
+            ],
             "prediction": ["predict", *files],
         }
         for name, words in commands.items():

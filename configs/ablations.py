@@ -19,12 +19,12 @@ ROWS = {
     "spans_1seq_sbo": ("spans", False, True),
 }
 TASKS = {
-    "squad": "finetune/qa",
-    "newsqa": "finetune/qa",
-    "triviaqa": "finetune/qa",
+    "squad": "finetune/qa:paper",
+    "newsqa": "finetune/qa:paper",
+    "triviaqa": "finetune/qa:paper",
     "coref": "finetune/coref:large",
-    "mnli": "finetune/glue:mnli",
-    "qnli": "finetune/glue:qnli",
+    "mnli": "finetune/glue:mnli:paper",
+    "qnli": "finetune/glue:qnli:paper",
 }
 
 

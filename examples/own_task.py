@@ -67,6 +67,5 @@ def get_config():
     config.task = "punctuation"
     config.init_from = "google/bert_uncased_L-2_H-128_A-2"
     config.data.train = Path(__file__).parent.parent / "LICENSE"
-    config.train.batch_size = 16
-    config.train.learning_rate = 5e-4
+    config.train.epochs = 10
     return config

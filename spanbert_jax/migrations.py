@@ -75,19 +75,27 @@ def _from_version_2(stored: Stored) -> None:
     stored.valid_digest = None  # It was computed from another form of the documents.
     stored.keep("model.dropout", 0.1, None)
     stored.keep("model.attention_dropout", 0.1, None)
+    # Where today's command leaves one of these open, the run's own value holds.
+    recipe = ["batch_size", "steps", "epochs", "learning_rate", "head_learning_rate"]
+    stored.placeholders |= {f"train.{x}": None for x in recipe if f"train.{x}" in settings}
+    stored.placeholders["data.max_length"] = None
+    stored.keep("train.freeze_embeddings", False, None)
     if task == "pretrain":
         stored.keep("objective.validation", "as_trained", "paper")
         stored.keep("data.splits", "all", "one")
         stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)
     else:
         stored.keep("data.special_tokens", "spell", "read")
+        stored.keep("train.auto", False, True)
+        for key in ("entities.threshold", "classification.threshold"):
+            if key in settings:
+                stored.keep(key, 0.5, None)
     for key, value in [("splits", "one"), ("strip_wiki_tags", True), ("special_tokens", "read")]:
         settings.setdefault(f"data.{key}", value)
-    stored.keep(
-        "data.max_length", 128 if task in ("glue", "classification", "relation") else 512, None
-    )
     if task in ("coref", "relation"):
         metadata.setdefault("running_text", False)
+    if task == "relation":
+        stored.keep("relation.head", "cls", "entities")
     if task == "relation" and not (metadata["running_text"] or stored.is_finished):
         _keep_negative_label(stored)
     if task == "glue" and metadata.get("benchmark", "custom") == "custom":
@@ -119,8 +127,6 @@ def _from_glue_to_classification(stored: Stored) -> None:
     if "train.epochs" not in settings:  # An export has no recipe.
         return
     stored.placeholders["task"] = "glue"
-    stored.keep("train.epochs", 10, 5)
-    stored.keep("train.learning_rate", 2e-5, 3e-5)
     if stored.metadata["labels"] and not settings["train.best_metric"]:
         settings["train.best_metric"], stored.placeholders["train.best_metric"] = "accuracy", None
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
-from spanbert_jax.config.schema import Config, TrainConfig
+from spanbert_jax.config.schema import Config
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import AbstractModel, Origin, Pretrained, Weights, by_name
@@ -64,8 +64,9 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
     OPTIMIZERS.entry(config.train.optimizer)
     SCHEDULES.entry(config.train.schedule)
     new_task(config).check_start(mesh)
-    if (config.train.best_metric or config.train.patience) and not TASKS[config.task].is_finetuning:
-        raise UserError("train.best_metric and train.patience are for fine-tuning. Unset them.")
+    for name in () if TASKS[config.task].is_finetuning else ("auto", "best_metric", "patience"):
+        if getattr(config.train, name):
+            raise UserError(f"train.{name} is for fine-tuning. Unset it.")
     if config.data.weights and TASKS[config.task].is_finetuning:
         raise UserError("data.weights is for pre-training. Unset it.")
     with workdir.locked():
@@ -80,7 +81,8 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
             task = new_task(config, workdir.metadata())
             tokenizer = tokenizer or workdir.tokenizer()
         job = task.job(tokenizer, cache)
-        config = _with_schedule(task.config, job)
+        unset |= task.chosen.keys()
+        config = _with_schedule(task.config, job, "train.steps" not in unset)
         if source and config.data.max_length > (trained := source.config.data.max_length):
             log.warning(
                 f"init_from was last trained on {trained} tokens, so its later positions may be "
@@ -100,7 +102,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
         del source
         with _explained(trainer):
             results = fit(job, trainer, workdir, given)
-    job.review(results, config.train)
+    job.review(results, config)
     return results
 
 
@@ -157,12 +159,12 @@ def _inheriting(config: Config, like: Config, has: Callable[[str], bool] = bool)
     )
 
 
-def _with_schedule(config: Config, job: Job) -> Config:
+def _with_schedule(config: Config, job: Job, has_steps: bool) -> Config:
     """Turns epochs and shares into steps."""
     train = config.train
     epoch = job.epoch_size / train.batch_size
     steps = train.steps if train.epochs is None else math.ceil(train.epochs * epoch)
-    if train.steps not in (steps, TrainConfig.steps):
+    if has_steps and train.steps != steps:
         log.warning(
             f"train.epochs overrules train.steps ({train.steps:,}). To train for that many steps, "
             "set train.epochs to None."

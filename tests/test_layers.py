@@ -36,6 +36,7 @@ ALLOWED = {
     "hub/origin.py": {"bert"},  # In the name of a file.
     "migrations.py": {"bert", "classification", "coref", "glue", "pretrain", "relation"},
     "api.py": {"classification", "coref", "entities", "glue", "pretrain", "qa"},  # Their results.
+    "cli/main.py": {"entities"},  # In the help of `convert`.
     "cli/convert.py": {"entities"},
     "tasks/finetuning/inspection.py": {"entities", "relation"},  # Kinds of annotation.
     "sweep/grid.py": {"pretrain"},

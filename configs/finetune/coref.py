@@ -1,7 +1,7 @@
 """Coreference. coref.py:fast and coref.py:accurate name their encoders, and train on a laptop.
 
-coref.py:base (the default) and coref.py:large are the paper's recipes, and coref.py:small is its
-model on BERT-tiny.
+coref.py:base (the default, also called paper) and coref.py:large are the paper's recipes, and
+coref.py:small is its model on BERT-tiny.
 """
 
 from ml_collections import ConfigDict
@@ -18,11 +18,12 @@ LINKING = {
 
 
 def get_config(size: str = "base") -> ConfigDict:
+    size = "base" if size == "paper" else size
     if size not in LINKING | RANKING:
         raise UserError(
             f"There is no recipe {size!r}. Choose one of {', '.join(LINKING | RANKING)}."
         )
-    config = load_config("finetune/qa")  # The optimiser is the same for every task.
+    config = load_config("finetune/qa:paper")  # The optimiser is the same for every task.
     config.task = "coref"
     train = config.train
     train.batch_size = 1

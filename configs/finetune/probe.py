@@ -10,7 +10,7 @@ from spanbert_jax import UserError, load_config
 
 def get_config(task: str = "entities") -> ConfigDict:
     if task == "entities":
-        config = load_config("finetune/entities")
+        config = load_config("finetune/entities:paper")
         config.train.epochs, config.train.head_learning_rate = 2, 5e-3
         config.entities.max_span_length = 12
     elif task == "coref":

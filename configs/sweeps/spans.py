@@ -50,11 +50,11 @@ def get_config(litbank: str = "litbank") -> ConfigDict:
     tasks.probe_coref = load_config("finetune/probe:coref")
     tasks.probe_coref.data.train = f"{litbank}/coref/conll"
 
-    tasks.entities = entities = load_config("finetune/entities")
+    tasks.entities = entities = load_config("finetune/entities:paper")
     tasks.probe_entities.data.train = entities.data.train = f"{litbank}/entities/tsv"
     entities.train.epochs, entities.train.learning_rate = 3, 5e-4
 
-    tasks.squad = squad = load_config("finetune/qa")
+    tasks.squad = squad = load_config("finetune/qa:paper")
     squad.data.train, squad.data.valid = f"{SQUAD}/train-*", f"{SQUAD}/validation-*"
     squad.data.max_length = 160
     squad.train.epochs, squad.train.batch_size, squad.train.learning_rate = 2, 16, 2e-4

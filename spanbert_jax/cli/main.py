@@ -161,6 +161,16 @@ def _build_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--index", type=int, help="do only the runs of one index, from 0")
     _add_hosts(sweep)
 
+    compare = command(
+        "compare", "Set two runs side by side, or fine-tune two models and do so.", "compare"
+    )
+    compare.add_argument("first", metavar="A", help="a finished run or, with --config, any model")
+    compare.add_argument("second", metavar="B")
+    compare.add_argument("--config", help="finetune/TASK; name the data with --config.KEY=VALUE")
+    compare.add_argument("--seeds", type=_positive, default=3, help="runs of each (default: 3)")
+    compare.add_argument("--workdir", help="for the runs and the plot (default: runs/compare-ID)")
+    compare.add_argument("--json", action="store_true", help="print one JSON object")
+
     cache = command("cache", "List what is cached, or free it.", "cache")
     cache.epilog = "Another cache than the default is named with --config.cache_dir=FOLDER."
     cache.add_argument("--clear", action="store_true", help="delete it; no run may be using it")

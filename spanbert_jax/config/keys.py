@@ -153,7 +153,7 @@ def differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> li
         if old[key] and new[key] and _as_path(old[key]) == _as_path(new[key]):
             new[key] = old[key]
     return [
-        f"{key} (was {_spell(old[key])}, now {_spell(new[key])})"
+        f"{key} (was {spelled(old[key])}, now {spelled(new[key])})"
         for key in new
         if key in old and old[key] != new[key] and key not in free and key not in but
     ]
@@ -163,7 +163,7 @@ def _as_path(name: str) -> str:
     return os.path.realpath(os.path.expanduser(name))
 
 
-def _spell(value: Any) -> str:
+def spelled(value: Any) -> str:
     if value is None or value == ():
         return "unset"
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -15,6 +15,7 @@ DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
 _WIDEST_RATIO = 1_000_000
 LARGEST_SIZE = 2**24  # Whether a smaller one fits in memory is checked when a run starts.
 TRIAL_STEPS = 6
+LAST_STEP = "last"  # As train.best_metric, it lets no validation choose the checkpoint.
 
 
 def key(
@@ -107,13 +108,14 @@ class DataConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    batch_size: int = key(256, least=1, most=2**20)
-    steps: int = key(2_400_000, least=1, most=2**31 - 1)
+    auto: bool = key(False)
+    batch_size: int = key(256, least=1, most=2**20, automatic=True)
+    steps: int = key(2_400_000, least=1, most=2**31 - 1, automatic=True)
     epochs: float | None = key(None, least=1e-9)
     optimizer: str = key("adamw")
     schedule: str = key("linear")
     decay_share: float = key(0.5, least=1e-9, most=1)
-    learning_rate: float = key(1e-4, least=0)
+    learning_rate: float = key(1e-4, least=0, automatic=True)
     head_learning_rate: float | None = key(None, least=0)
     warmup_steps: int = key(10_000, least=0)
     warmup_share: float | None = key(None, least=0, most=1)
@@ -123,6 +125,7 @@ class TrainConfig:
     adam_epsilon: float = key(1e-8, least=1e-30)
     muon_adam_share: float = key(0.6, least=0)
     freeze_encoder: bool = key(False)
+    freeze_embeddings: bool = key(False, automatic=True)
     best_metric: str | None = key(None)
     patience: int | None = key(None, least=1)
     clip_norm: float = key(1.0, least=1e-9)
@@ -130,12 +133,14 @@ class TrainConfig:
     microbatch_size: int | None = key(8, least=1, free=True)
     remat: bool = key(False, free=True)
     scan_layers: bool = key(True, free=True)
-    log_every: int = key(100, least=1, free=True)
+    log_every: int = key(100, least=1, free=True, automatic=True)
     valid_every: int | None = key(10_000, least=1, free=True)
     profile_steps: tuple[int, ...] = key((), free=True)
     preempted_status: int = key(143, least=0, most=255, free=True)
 
     def __post_init__(self) -> None:
+        if self.patience and self.best_metric == LAST_STEP:
+            raise UserError("train.patience needs a metric. Unset it, or train.best_metric.")
         steps = self.profile_steps
         if steps and not (len(steps) == 2 and 1 <= steps[0] <= steps[1]):
             raise UserError("train.profile_steps takes a first and a last step, such as 20,25.")

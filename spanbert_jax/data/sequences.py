@@ -1,6 +1,7 @@
 """Packs whole examples into rows, so that short ones do not pay for padding."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,28 @@ def arrange(inputs: Sequence[Input], length: int) -> list[list[int]]:
         assert row, "An input is longer than a row."
         rows.append(row)
     return rows
+
+
+def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable[[int], int]:
+    """Gives the input at any position of an endless order, which shuffles each epoch anew.
+
+    A batch takes one input from each band of lengths. So all batches are about equally long, and
+    little of their common shape is padding.
+    """
+
+    @functools.lru_cache(4)
+    def epoch(number: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, number])
+        ranked = np.argsort(sizes + rng.random(len(sizes)))
+        batches = -(-len(sizes) // batch_size)
+        bands = np.full((batch_size, batches), -1)
+        # The last batch may be short. It lacks some bands, which are chosen at random.
+        counts = batches - (rng.permutation(batch_size) < bands.size - len(sizes))
+        for band, members in zip(bands, np.split(ranked, np.cumsum(counts)[:-1]), strict=True):
+            band[: len(members)] = rng.permutation(members)
+        return bands.T[bands.T >= 0]
+
+    return lambda position: int(epoch(position // len(sizes))[position % len(sizes)])
 
 
 def fill_rows(

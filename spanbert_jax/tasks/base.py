@@ -50,6 +50,7 @@ class BaseTask(abc.ABC):
     def __init__(self, config: Config, metadata: Metadata) -> None:
         # A task may still choose the keys in `unset`, once it has seen the data.
         self.config, self.unset = keys.settled(config), config.unset
+        self.chosen: Settings = {}
         self.longest_input = min(config.data.max_length, config.model.max_positions)
         self.architecture = architecture_of(config.model)
 

@@ -39,7 +39,7 @@ class Best(NamedTuple):
     """The checkpoint that a run stands for, and its validation."""
 
     step: int
-    figures: dict[str, float]
+    figures: dict[str, Any]
 
 
 class Record(NamedTuple):

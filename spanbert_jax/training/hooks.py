@@ -6,10 +6,12 @@ from collections.abc import Callable
 from spanbert_jax.config.schema import Config, TrainConfig
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
-from spanbert_jax.training.job import Job, Metrics
+from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, check_finite
 from spanbert_jax.training.step import Trainer, TrainState
 from spanbert_jax.training.stopping import Interrupted, StopRequests
+
+_LEAST_STEPS_TO_JUDGE, _STEPS_TO_BEGIN_LEARNING = 30, 1000
 
 
 @dataclasses.dataclass
@@ -55,11 +57,28 @@ class Validation:
         except Interrupted:
             progress.must_stop = True
             return
-        check_finite(step, metrics, train)
+        check_finite(step, without_tables(metrics), train)
         if is_best(metrics, self.checkpoints.best, self.job.best_metric, step == train.steps):
             self.checkpoints.mark_best(Best(step, metrics))
             progress.must_save = True
-        self.monitor.validated(step, metrics)
+        self.monitor.validated(step, without_tables(metrics))
+
+
+def check_progress(job: Job, trainer: Trainer, monitor: Monitor) -> Hook:
+    """Looks once, when a sound run would have begun to learn."""
+    train = trainer.config.train
+    step = min(train.steps // 3, train.warmup_steps + _STEPS_TO_BEGIN_LEARNING)
+
+    def hook(progress: Progress) -> None:
+        if progress.step == step >= _LEAST_STEPS_TO_JUDGE and not progress.must_stop:
+            monitor.catch_up()
+            try:
+                job.check_progress(trainer, progress.state.params, step)
+            except Interrupted:
+                progress.must_stop = True
+            monitor.restart_clock()
+
+    return hook
 
 
 def stop_early(checkpoints: Checkpoints, config: TrainConfig) -> Hook:

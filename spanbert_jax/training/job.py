@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from flax import nnx
 from jaxtyping import PRNGKeyArray
 
-from spanbert_jax.config.schema import TrainConfig
+from spanbert_jax.config.schema import Config
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params, Weights
@@ -71,11 +71,17 @@ class Job:
     validate: Callable[[Any, Params], Metrics]
     # Is shown the weights at each start, before `batches` and `validate` are called.
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
+    # Is shown the weights early in the run, with their step, and may warn.
+    check_progress: Callable[[Any, Params, int], None] = lambda trainer, params, step: None
     # Is shown the results of the finished run, and may warn.
-    review: Callable[[Metrics, TrainConfig], None] = lambda results, config: None
+    review: Callable[[Metrics, Config], None] = lambda results, config: None
     # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.
     best_metric: str | None = None
     validates_at_start: bool = False
     row_shapes: Batch = None  # Where all rows are alike. They let passes be fitted to the memory.
+
+
+def without_tables(metrics: Metrics) -> Metrics:
+    return {name: value for name, value in metrics.items() if not isinstance(value, dict)}

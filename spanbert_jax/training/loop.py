@@ -4,6 +4,7 @@ import os
 
 import jax
 
+from spanbert_jax.config.schema import LAST_STEP
 from spanbert_jax.models.weights import Weights, by_name, nested
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
@@ -12,7 +13,8 @@ from spanbert_jax.training import hooks
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
-from spanbert_jax.training.job import Job, Metrics
+from spanbert_jax.training.intervals import REPLICATES, intervals_of
+from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, Profiler
 from spanbert_jax.training.step import Trainer, TrainState
 from spanbert_jax.training.stopping import StopRequests, leave
@@ -48,6 +50,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
             updates = range(progress.step, progress.step if progress.must_stop else last_step)
             after_step: list[hooks.Hook] = [
                 hooks.stop_on_signal(stop),
+                hooks.check_progress(job, trainer, monitor),
                 validation,
                 stop_early,
                 save,
@@ -77,8 +80,22 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
         log.info(
             f"The model is that of step {best.step:,}, the first with the best {job.best_metric}."
         )
-    results = {"step": best.step, **best.figures}
+    return _publish(best, workdir)
+
+
+def _publish(best: Best, workdir: Workdir) -> Metrics:
+    """Writes the results last, since they mark the run as finished."""
+    results = {"step": best.step, **without_tables(best.figures)}
+    replicates = best.figures.get(REPLICATES, {})
+    intervals = intervals_of(results, replicates)
+    for name, own in intervals.items():
+        log.info(
+            f"{name}: {results[name]:.4g} (95% interval {own['low']:.3g} to {own['high']:.3g})"
+        )
     hosts.on_leader(workdir.confirm_lock)
+    if intervals:
+        stored = {name: own | {REPLICATES: replicates[name]} for name, own in intervals.items()}
+        hosts.on_leader(lambda: storage.write_json(workdir.intervals, stored))
     hosts.on_leader(lambda: storage.write_json(workdir.results, results))
     return results
 
@@ -92,12 +109,12 @@ def _resume(
     job.begin(trainer, state.params)
     if step:
         log.info(f"Resuming from step {step:,} of {train.steps:,}.")
-    elif train.best_metric and train.best_metric not in (
-        names := job.validate(trainer, state.params)
-    ):
-        raise UserError(
-            f"train.best_metric must be one of {', '.join(names)}, not {train.best_metric!r}."
-        )
+    elif job.best_metric and job.best_metric == train.best_metric:
+        names = [*without_tables(job.validate(trainer, state.params)), LAST_STEP]
+        if job.best_metric not in names:
+            raise UserError(
+                f"train.best_metric must be one of {', '.join(names)}, not {job.best_metric!r}."
+            )
     if step < train.steps and not job.best_metric:
         checkpoints.best = None  # It was the last step of a run that has since been made longer.
     if step < train.steps or checkpoints.lost_best:

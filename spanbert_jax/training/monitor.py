@@ -34,7 +34,7 @@ class Monitor:
         flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
         self._peak_token_rate = chip and chip.peak_flops * trainer.mesh.size / flops_per_token
         self._pending: tuple[int, StepReport] | None = None
-        self._restart_clock()
+        self.restart_clock()
 
     def __enter__(self) -> Self:
         return self
@@ -84,23 +84,23 @@ class Monitor:
                 self._log.write(step, "train", figures)
             if not console.is_interactive():
                 console.log.info(f"step {step}/{self._config.steps}: {status}")
-            self._restart_clock()
+            self.restart_clock()
         elif compiled:
-            self._restart_clock()
+            self.restart_clock()
 
     def validated(self, step: int, figures: Metrics) -> None:
         if self._log:
             self._log.write(step, "valid", figures)
         shown = [name for name in figures if not name.endswith(("_precision", "_recall"))]
         console.log.info(f"step {step} validation: {_describe(figures, shown)}")
-        self._restart_clock()
+        self.restart_clock()
 
     def sync(self) -> None:
         """Makes the log as durable as the checkpoint that is about to be written."""
         self.catch_up()
         hosts.on_leader(lambda: self._log.sync() if self._log else None)
 
-    def _restart_clock(self) -> None:
+    def restart_clock(self) -> None:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
 
 

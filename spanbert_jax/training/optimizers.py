@@ -112,15 +112,29 @@ def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
         own = OPTIMIZERS.configured(train.optimizer, config)(build_schedule(config, peak), train)
         return optax.chain(optax.clip_by_global_norm(train.clip_norm), own)
 
-    def parts(params: Params) -> dict[str, str]:
-        return {module: "encoder" if module == "encoder" else "heads" for module in params}
+    def part(path: Any, _: Array) -> str:
+        if is_frozen(path, config.train):
+            return "encoder" if config.train.freeze_encoder else "embeddings"
+        return "encoder" if path[0].key == "encoder" else "heads"
 
     encoder_rate, head_rate = config.train.learning_rate, config.train.head_learning_rate
-    if head_rate is None and not config.train.freeze_encoder:
+    if head_rate is None and not (config.train.freeze_encoder or config.train.freeze_embeddings):
         return clipped(encoder_rate)
-    encoder = optax.set_to_zero() if config.train.freeze_encoder else clipped(encoder_rate)
-    heads = clipped(encoder_rate if head_rate is None else head_rate)
-    return optax.partition({"encoder": encoder, "heads": heads}, parts)
+    parts = {
+        "encoder": optax.set_to_zero() if config.train.freeze_encoder else clipped(encoder_rate),
+        "heads": clipped(encoder_rate if head_rate is None else head_rate),
+    }
+    if config.train.freeze_embeddings:
+        parts["embeddings"] = optax.set_to_zero()
+    return optax.partition(parts, lambda params: jax.tree.map_with_path(part, params))
+
+
+def is_frozen(path: Any, config: TrainConfig) -> bool:
+    names = [step.key for step in path[:2]]
+    is_embedding = names == ["encoder", "tokens"]
+    return (config.freeze_encoder and names[0] == "encoder") or (
+        config.freeze_embeddings and is_embedding
+    )
 
 
 def _warmed_up(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:

@@ -17,7 +17,7 @@ from spanbert_jax.models.weights import AbstractModel, Params, params_of
 from spanbert_jax.training import mesh as meshes
 from spanbert_jax.training.hardware import choose_execution, most_rows_per_pass
 from spanbert_jax.training.job import Batch, Mean, Measures, Objective
-from spanbert_jax.training.optimizers import build_optimizer, build_schedule
+from spanbert_jax.training.optimizers import build_optimizer, build_schedule, is_frozen
 
 _INIT_STREAM, _AUGMENT_STREAM, _DROPOUT_STREAM, _VALID_STREAM = range(4)
 
@@ -153,8 +153,11 @@ class Trainer:
         dropout_keys: DropoutKeys,
         real: Bool[Array, " batch"] | None = None,
     ) -> Measures:
-        if self.config.train.freeze_encoder:  # So that its backward pass is not even compiled.
-            params = {**params, "encoder": jax.lax.stop_gradient(params["encoder"])}
+        # What is frozen gets no gradient, so that its backward pass is not even compiled.
+        params = jax.tree.map_with_path(
+            lambda path, x: jax.lax.stop_gradient(x) if is_frozen(path, self.config.train) else x,
+            params,
+        )
         with self.execution.precision():
             measures = self.objective.measure(self._model.bind(params), batch, dropout_keys)
         return jax.tree.map(lambda x: jnp.sum(x, where=real, dtype=jnp.float32), measures)

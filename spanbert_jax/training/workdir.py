@@ -28,6 +28,7 @@ class Workdir:
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / "results.json"
+        self.intervals = self.path / "intervals.json"
         self.events = self.path / "tensorboard"
         self._record = self.path / "config.json"
         self._origin = self.path / "origin"
@@ -65,12 +66,17 @@ class Workdir:
             return config
         wanted, stored = keys.to_settings(config), record["settings"]
         kept = {key: stored[key] for key, x in record["placeholders"].items() if wanted[key] == x}
+        if wanted["train.steps"] is not None:  # The command gives the length outright.
+            kept.pop("train.epochs", None)
         if "task" in kept:  # The command knows nothing of that task's section.
             kept |= {key: x for key, x in stored.items() if key.startswith(f"{kept['task']}.")}
         return keys.changed(config, kept)
 
     def metadata(self) -> Metadata:
         return (self._read_record() or {})["head"]
+
+    def valid_digest(self) -> str | None:
+        return (self._read_record() or {})["valid_digest"]
 
     def origin(self) -> Origin:
         origin = (self._read_record() or {}).get("origin", {})

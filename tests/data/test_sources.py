@@ -111,7 +111,7 @@ def test_folders_globs_and_lists(tmp_path):
         ("a.jsonl", b'{"text": "a"}\n\n{"text": }\n', "line 3, column 10: bad JSON"),
         ("a.json", b'[{"text": "a"}, 5]', "record 2: not a JSON object"),
         ("a.jsonl", b'{"title": "a", "body": "b"}', "no field 'text'. Its fields are title, body"),
-        ("a.jsonl", b'{"text": null}', "line 1: the field 'text' holds null"),
+        ("a.jsonl", b'{"text": 5}', "line 1: the field 'text' holds"),
         ("a.jsonl", b'{"text": "\\ud800"}', "line 1: cannot decode"),
         ("a.jsonl", b"[" * 200_000, "nested too deeply"),
     ],

@@ -11,10 +11,11 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, runs
-from spanbert_jax.config.schema import MeshConfig, TrainConfig
+from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.tasks.base import task_of
-from spanbert_jax.tasks.finetuning.task import warn_if_stalled
+from spanbert_jax.tasks.finetuning.recipe import Recipe
+from spanbert_jax.tasks.finetuning.stalling import warn_if_stalled
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -22,6 +23,7 @@ from tests.harness import (
     finetune_command,
     logged,
     losses,
+    micro_config,
     printed,
     refusal,
     run_here,
@@ -47,7 +49,8 @@ class Run:
         changes = {"data.valid": self.dev, "train.log_every": 5, "checkpoint.every": 70} | (
             changes or {}
         )
-        return finetune_command(self.task, self.pretrained, self.train, workdir, changes)
+        # The paper's heads are those that transformers has.
+        return finetune_command(f"{self.task}:paper", self.pretrained, self.train, workdir, changes)
 
 
 @pytest.fixture(scope="module")
@@ -72,13 +75,15 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     assert run_here(*run.command(tmp_path, {"train.steps": 7, "train.learning_rate": 3e-9})) == 0
     way = {"qa": "never answering", "classification": "always answering"}[task]
     (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
-    assert way in warning and "learning_rate=1e-09 and 9e-09" in warning
+    assert way in warning and "in place of 3e-09 and train.steps=696 in place of 7" in warning
 
 
 @pytest.mark.parametrize(("f1", "is_stalled"), [(10.4, True), (13.5, True), (25.4, False)])
 def test_a_reader_that_only_knows_the_kind_of_question_is_warned(f1, is_stalled, capsys):
     """Real runs on SQuAD. The first two score about the same with each question cut to one word."""
-    warn_if_stalled("f1", f1, {"answering with the whole passage": 7.3}, TrainConfig(steps=1572))
+    warn_if_stalled(
+        "f1", f1, {"answering with the whole passage": 7.3}, Recipe(), micro_config(), 12
+    )
     assert ("learnt little" in capsys.readouterr().err) == is_stalled
 
 

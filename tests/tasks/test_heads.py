@@ -1,6 +1,7 @@
 """Heads share an encoder, and may hold ordinary NNX layers."""
 
 import json
+import re
 
 import jax
 import numpy as np
@@ -83,7 +84,7 @@ def test_nnx_dropout_follows_each_rows_key_and_is_off_without_one():
 def test_a_users_task_on_whole_texts_with_dropout(pretrained, tmp_path):
     (config := tmp_path / "mine.py").write_text(OWN_TASK)
     data = toy_tasks.write_labelled_csv(tmp_path / "a.csv", 400, 0)
-    data.write_text(data.read_text().replace("review", "text", 1))
+    data.write_text(re.sub("(?i)review", "text", data.read_text(), count=1))
     _, _, *flags = finetune_command("", pretrained, data, tmp_path / "run")
     assert run_here("train", f"--config={config}", *flags) == 0
     assert json.loads((tmp_path / "run/results.json").read_text())["accuracy"] > 0.9

@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+from flax import nnx
 from sklearn.metrics import f1_score
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.documents.labels.relation_sets import LABELS
 from spanbert_jax.documents.relations import from_marked
+from spanbert_jax.tasks.relation.head import PairHead
 from spanbert_jax.tasks.relation.metrics import relation_metrics
 from spanbert_jax.tasks.relation.task import RelationExtraction
 from tests.parts import documents_in, encoded
@@ -109,3 +111,18 @@ def test_the_real_files(real_data, tokenizer):
     assert len(first.training_inputs(dev, marked)) == len(dev)
     assert first.state == second.state
     assert len(first.state.labels) == 42
+
+
+def test_the_pair_head_reads_each_input_of_a_row_at_its_own_entities():
+    markers = {"[SUBJ]": 1, "[/SUBJ]": 2, "[OBJ]": 3, "[/OBJ]": 4, "[SUBJ-CITY]": 5, "[OBJ-DAY]": 6}
+    tokens = np.array([[9, 3, 9, 4, 9, 9, 1, 9, 9, 2, 9, 9, 5, 6, 9, 0]])
+    segment_ids = np.array([[1] * 11 + [2] * 4 + [0]])
+    vectors = np.random.default_rng(0).normal(size=(1, 16, 8)).astype(np.float32)
+    head = PairHead(8, 3, markers, nnx.Rngs(0))
+    logits, (x,) = head(vectors, tokens, segment_ids)[0], vectors
+    for first, parts in [
+        (0, [x[6], x[6:10].mean(0), x[1], x[1:4].mean(0), x[4:6].mean(0)]),
+        (11, [x[12], x[12], x[13], x[13], 0 * x[0]]),
+    ]:
+        expected = head.output(nnx.gelu(head.hidden(np.concatenate(parts)), approximate=False))
+        np.testing.assert_allclose(logits[first], expected, atol=1e-6)

@@ -18,7 +18,7 @@ class GlueConfig:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassificationConfig(LabelOptions):
     class_weights: str | None = key(None)
-    threshold: float = key(0.5, least=0, most=1, adjustable=True)
+    threshold: float | None = key(None, least=0, most=1, adjustable=True)
     long_texts: Literal["windows", "cut"] = key("windows", adjustable=True)
 
 

@@ -48,15 +48,8 @@ def decode(
     names = official_names(document.benchmark, labels)
     if context.state.multi_label:
         logits = windows.max(axis=0)  # A text has each label that any of its windows has.
-        found = result(logits, context)
-        assert isinstance(found, SeveralLabels)
-        # A set's probability is that of its least certain label, whether that is in it or not.
-        least = min(x if y in found.labels else 1 - x for y, x in found.probabilities.items())
         loss = np.logaddexp(0, np.where(targets, -logits, logits)).mean() if targets else 0
-        label = LabelSet.of(found.labels)
-        return Prediction(
-            document.replace(label=label, scores={label: least}), float(loss), 1, logits
-        )
+        return decide(Prediction(document, float(loss), 1, logits), _threshold(context), context)
     logits = windows.mean(axis=0)
     if labels:
         return likeliest(document, logits, [names.get(x, x) for x in labels], targets)
@@ -67,6 +60,20 @@ def decode(
     return Prediction(document.replace(label=repr(shown)), loss, 1, logits)
 
 
+def decide(
+    prediction: Prediction, threshold: float, context: Context[ClassifierState]
+) -> Prediction:
+    """Takes the labels of a text that may have several."""
+    probabilities = special.expit(prediction.details.astype(float))
+    applies = probabilities > threshold
+    label = LabelSet.of(_ranked(context.state.labels or [], probabilities, threshold))
+    # A set's probability is that of its least certain label, whether that is in it or not.
+    least = float(np.where(applies, probabilities, 1 - probabilities).min())
+    return prediction._replace(
+        document=prediction.document.replace(label=label, scores={label: least})
+    )
+
+
 def likeliest(
     document: Document, logits: Logits, labels: list[str], targets: tuple[float, ...]
 ) -> Prediction:
@@ -75,14 +82,27 @@ def likeliest(
     return Prediction(predicted, -float(logs[int(targets[0])]) if targets else 0, 1, logits)
 
 
-def result(logits: Logits, context: Context[Any]) -> Classification:
+def result(prediction: Prediction, context: Context[Any]) -> Classification:
+    logits = prediction.details
     if (labels := context.state.labels) is None:
         return Classification(None, float(logits[0]), {})
     has_sets = context.state.multi_label
     values = special.expit(logits.astype(float)) if has_sets else np.exp(log_softmax(logits))
     probabilities, best = dict(zip(labels, values.tolist(), strict=True)), labels[logits.argmax()]
     if not has_sets:
+        # A threshold may have preferred another label to the likeliest.
+        best = prediction.document.label if prediction.document.label in labels else best
         return Classification(best, probabilities[best], probabilities)
-    ranked = sorted(labels, key=probabilities.__getitem__, reverse=True)
-    chosen = [x for x in ranked if probabilities[x] > context.config.classification.threshold]
+    chosen = _ranked(labels, values, _threshold(context))
     return SeveralLabels(best, probabilities[best], probabilities, chosen)
+
+
+def _ranked(labels: list[str], probabilities: Logits, threshold: float) -> list[str]:
+    return [
+        labels[n] for n in np.argsort(-probabilities, kind="stable") if probabilities[n] > threshold
+    ]
+
+
+def _threshold(context: Context[ClassifierState]) -> float:
+    given = context.config.classification.threshold
+    return context.state.threshold if given is None else given

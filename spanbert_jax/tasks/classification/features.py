@@ -27,6 +27,7 @@ _MOST_LABELS = 1000
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierState(LabelScheme):
     class_weights: list[float] | None = None
+    threshold: float = 0.5
 
 
 def learn(

@@ -1,5 +1,6 @@
 """Classifies or scores a text or a pair of texts. GLUE's tasks are presets of this one."""
 
+import math
 from typing import Any, ClassVar, cast
 
 from spanbert_jax.config.keys import Settings
@@ -14,10 +15,12 @@ from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.classification import ClassificationConfig, decoding, features, metrics
+from spanbert_jax.tasks.classification.decoding import result
 from spanbert_jax.tasks.classification.features import ClassifierState
 from spanbert_jax.tasks.classification.head import MULTI_LABEL, exported_labels, label_head
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Context, Parts
+from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 
 _AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
@@ -41,8 +44,9 @@ class TextClassification(Finetuning[ClassifierState]):
         metrics=metrics.metrics,
         compare=metrics.compare,
         baselines=metrics.baselines,
+        decide=decoding.decide,
     )
-    methods, chooses_length = ("classify",), True
+    recipe, methods = Recipe(longest_row=math.inf), ("classify",)
     transformers_head, output_module = "SequenceClassification", "classifier"
     rows_named_by: ClassVar = {"classifier": "labels"}
 
@@ -56,6 +60,9 @@ class TextClassification(Finetuning[ClassifierState]):
         if self.state.benchmark == "custom" and self.state.labels:
             return "macro_f1"
         return metrics.metric_names(self.state.benchmark, self.state.labels is None)[0]
+
+    def lacks_threshold(self) -> bool:
+        return bool(self.state.multi_label) and self.config.classification.threshold is None
 
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
         return classify_texts(self, texts, pairs)
@@ -95,7 +102,7 @@ class TextClassification(Finetuning[ClassifierState]):
 def classify_texts(task: Finetuning[Any], texts: Text, pairs: Text | None) -> Any:
     files = cast(LabelledFiles, task.files)
     documents = [files.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
-    results = [decoding.result(x.details, task.context) for x in task.predictor(documents)]
+    results = [result(x, task.context) for x in task.predictor(documents)]
     return shaped_like(texts, results, pairs)
 
 
@@ -107,8 +114,5 @@ def classify_files(task: Finetuning[Any], source: str, output: storage.Path) -> 
     note_whole_files(source, task.config.data)
     count = sum(1 for _ in lines)  # This pass also finds a bad line before the costly work.
     predictions = task.predictor.stream(task.files.plain_documents(source) or (), count)
-    records = (
-        {"text": x.document.source, **vars(decoding.result(x.details, task.context))}
-        for x in predictions
-    )
+    records = ({"text": x.document.source, **vars(result(x, task.context))} for x in predictions)
     write_predictions(output, records, count)

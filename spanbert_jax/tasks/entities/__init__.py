@@ -11,7 +11,7 @@ from spanbert_jax.documents.options import TagOptions
 class EntitiesConfig(TagOptions):
     max_span_length: int | None = key(None, least=1, adjustable=True)
     nested: bool | None = key(None, adjustable=True)
-    threshold: float = key(0.5, least=0.001, most=1, adjustable=True)
+    threshold: float | None = key(None, least=0.001, most=1, adjustable=True)
     ffnn_size: int = key(128, least=1, most=LARGEST_SIZE)
 
 

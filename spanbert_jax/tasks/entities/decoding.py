@@ -18,7 +18,7 @@ from spanbert_jax.tasks.entities.features import (
     Pieces,
     may_nest,
 )
-from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
+from spanbert_jax.tasks.finetuning.parts import LEAST_THRESHOLD, Context, Features, Prediction
 from spanbert_jax.tasks.nesting import fitting
 
 
@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     first: int
     last: int
     type: int
+    of_any_type: float = 1.0  # The probability that it is an entity at all.
 
 
 def decode(
@@ -37,17 +38,24 @@ def decode(
     if state.tags:
         parts = [np.zeros((0, len(state.tags))), *(y["tagger"][x.own_tokens] for x, y in pairs)]
         return _tagged(document, pieces, np.concatenate(parts), state.tags)
-    threshold = context.config.entities.threshold
-    judged = [_likely(output["entities"], classes, window, threshold) for window, output in pairs]
+    threshold = context.config.entities.threshold or state.threshold
+    least = min(threshold, LEAST_THRESHOLD)
+    judged = [_likely(output["entities"], classes, window, least) for window, output in pairs]
     candidates = [candidate for some, _ in judged for candidate in some]
-    found = {
-        Span(int(pieces.starts[first]), int(pieces.ends[last]), state.labels[kind]): probability
-        for probability, first, last, kind in compatible(
-            candidates, len(classes), may_nest(context)
-        )
-    }
     loss, words = sum(loss for _, loss in judged), int((pieces.starts >= 0).sum())
-    return Prediction(document.replace(spans=tuple(found), scores=found), loss, words)
+    return decide(Prediction(document, loss, words, (pieces, candidates)), threshold, context)
+
+
+def decide(prediction: Prediction, threshold: float, context: Context[EntityState]) -> Prediction:
+    (pieces, candidates), labels = prediction.details, context.state.labels
+    likely = [x for x in candidates if x.of_any_type > threshold]
+    found = {
+        Span(int(pieces.starts[x.first]), int(pieces.ends[x.last]), labels[x.type]): x.probability
+        for x in compatible(likely, len(pieces.ids), may_nest(context))
+    }
+    return prediction._replace(
+        document=prediction.document.replace(spans=tuple(found), scores=found)
+    )
 
 
 def _likely(
@@ -60,10 +68,12 @@ def _likely(
     wanted, own = classes[window.own], log_probs[window.own_tokens]
     starts, widths = np.nonzero(wanted != NO_CANDIDATE)
     loss = -own[starts, widths, wanted[starts, widths]].sum(dtype=float)
-    is_likely = -np.expm1(own[starts, widths, 0]) > threshold
-    starts, widths = starts[is_likely], widths[is_likely]
-    probabilities, firsts = np.exp(own[starts, widths, 1:]), window.own.start + starts
-    columns = probabilities.max(axis=1), firsts, firsts + widths, probabilities.argmax(axis=1)
+    of_any_type = -np.expm1(own[starts, widths, 0])
+    starts, widths, of_any_type = (
+        x[of_any_type > threshold] for x in (starts, widths, of_any_type)
+    )
+    types, firsts = np.exp(own[starts, widths, 1:]), window.own.start + starts
+    columns = types.max(axis=1), firsts, firsts + widths, types.argmax(axis=1), of_any_type
     return list(map(Candidate, *(column.tolist() for column in columns))), float(loss)
 
 

@@ -38,6 +38,7 @@ class EntityState:
     max_span_length: int = 1
     nested: bool = False
     by_sentence: bool = False  # Whether the training data came a sentence at a time.
+    threshold: float = 0.5
     tags: list[str] | None = None  # A published tagger has only these.
 
 

@@ -13,6 +13,7 @@ from spanbert_jax.tasks.entities.head import entity_head
 from spanbert_jax.tasks.entities.results import Entities
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Parts
+from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.page import checked_page, write_page
 
@@ -28,7 +29,9 @@ class EntityRecognition(Finetuning[EntityState]):
         metrics=metrics.metrics,
         compare=metrics.compare,
         baselines=metrics.baselines,
+        decide=decoding.decide,
     )
+    recipe = Recipe(longest_row=128)
     methods, writes_folders = ("tag",), True
     transformers_head, output_module = "TokenClassification", "tagger"
     rows_named_by: ClassVar = {"entities.output": "labels", "tagger": "tags"}
@@ -41,6 +44,9 @@ class EntityRecognition(Finetuning[EntityState]):
     def exported_config(self) -> dict[str, Any]:
         tags = dict(enumerate(self.state.tags or ()))
         return {"id2label": tags, "label2id": {tag: index for index, tag in tags.items()}}
+
+    def lacks_threshold(self) -> bool:
+        return self.config.entities.threshold is None
 
     def tag(self, texts: Text) -> Any:
         items = enumerate(listed(texts))

@@ -59,7 +59,7 @@ class HeadedModel(EncoderModel):
             if head.has_dropout:
                 x = dropout(x, self.encoder.config.dropout, fork(dropout_keys, 2 * number + 1))
             module, keys = getattr(self, head.name), fork(dropout_keys, 2 * number + 2)
-            takes_segments = "segment_ids" in inspect.signature(module).parameters
-            arrays = {"segment_ids": rows["segment_ids"]} if takes_segments else {}
+            wanted = inspect.signature(module).parameters
+            arrays = {name: rows[name] for name in ("tokens", "segment_ids") if name in wanted}
             outputs[head.name] = call_with_dropout(module, keys, x, **arrays)
         return outputs

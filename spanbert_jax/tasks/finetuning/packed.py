@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
-from spanbert_jax.data.sequences import arrange, fill_rows
+from spanbert_jax.data.sequences import arrange, balanced_order, fill_rows
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.finetuning.heads import Head, HeadedModel
@@ -65,10 +65,12 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, updates: range) -> Itera
     """Devices only add empty rows at the end, so the packing, and with it dropout, is the same."""
     config, sharding = trainer.config, row_sharding(trainer.mesh)
     size, length = config.train.batch_size, config.data.max_length
-    order = shuffled_order(len(inputs), config.seed)
+    order: Callable[[int], Any] = shuffled_order(len(inputs), config.seed).__getitem__
+    if config.train.auto:
+        order = balanced_order([len(each.ids) for each in inputs], size, config.seed)
 
     def arranged(number: int) -> tuple[list[Input], list[list[int]]]:
-        chosen = [inputs[order[n]] for n in range(number * size, (number + 1) * size)]
+        chosen = [inputs[order(n)] for n in range(number * size, (number + 1) * size)]
         return chosen, arrange(chosen, length)
 
     surveyed = range(min(config.train.steps, _SURVEYED_STEPS, -(-_SURVEYED_INPUTS // size)))

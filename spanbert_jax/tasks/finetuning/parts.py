@@ -16,6 +16,8 @@ from spanbert_jax.tokenizers.template import Template
 
 State = TypeVar("State")
 
+LEAST_THRESHOLD = 0.03  # Validation tries none below it.
+
 
 @dataclasses.dataclass(frozen=True)
 class Context(Generic[State]):
@@ -57,3 +59,5 @@ class Parts(Generic[State]):
     compare: Callable[[Document, Document, Context[State]], Iterable[Comparison]]
     # Predictions that need no model, by description. A run that does no better gets a warning.
     baselines: Callable[[Documents], dict[str, list[Document]]] = lambda gold: {}
+    # This decides anew at another threshold, from a prediction's details.
+    decide: Callable[[Prediction, float, Context[State]], Prediction] | None = None

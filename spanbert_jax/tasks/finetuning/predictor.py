@@ -50,7 +50,3 @@ class Predictor:
 
 def joined(files: dict[str, list[Document]]) -> list[Document]:
     return [document for documents in files.values() for document in documents]
-
-
-def without_tables(metrics: Metrics) -> Metrics:
-    return {name: value for name, value in metrics.items() if not isinstance(value, dict)}

@@ -1,19 +1,21 @@
 """Makes a whole task of its parts: its training, `evaluate`, `predict` and `score`."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic
 
 import numpy as np
 from flax import nnx
 
 from spanbert_jax.config import keys
-from spanbert_jax.config.schema import TRIAL_STEPS, Config, TrainConfig
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.listing import list_files
 from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overlap
 from spanbert_jax.documents.document import Document, Documents
@@ -27,18 +29,22 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask
 from spanbert_jax.tasks.finetuning.inspection import described
 from spanbert_jax.tasks.finetuning.method import MethodObjective
-from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction, State
-from spanbert_jax.tasks.finetuning.predictor import Predictor, joined, without_tables
+from spanbert_jax.tasks.finetuning.parts import LEAST_THRESHOLD, Context, Parts, Prediction, State
+from spanbert_jax.tasks.finetuning.predictor import Predictor, joined
 from spanbert_jax.tasks.finetuning.reading import read_files, read_one
+from spanbert_jax.tasks.finetuning.recipe import ENOUGH_FOR_A_THRESHOLD, Recipe, chosen_settings
+from spanbert_jax.tasks.finetuning.stalling import warn_if_stalled
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
-from spanbert_jax.training.job import Job
+from spanbert_jax.training.intervals import REPLICATES, Replicates, intervals_of, replicates_of
+from spanbert_jax.training.job import Job, without_tables
 from spanbert_jax.training.mesh import local_mesh
 from spanbert_jax.training.step import Trainer
 
 _HELD_OUT_SHARE = 0.1
-_LEAST_GAIN = 0.1  # Of the way from a baseline's score to a perfect one.
+_CHARACTERS_TO_JUDGE_BY = 60_000
+_THRESHOLDS = (0.5, 0.35, 0.65, 0.2, 0.8, 0.1, LEAST_THRESHOLD)  # In a tie, the first wins.
 _SURVEYED_DOCUMENTS, _SHARE_THAT_FITS, _LENGTH_STEP = 10_000, 0.99, 128
 
 
@@ -46,7 +52,7 @@ class Finetuning(BaseTask, Generic[State]):
     """A subclass names its `parts`, and adds its export mapping and a loaded model's method."""
 
     parts: Parts[State]
-    chooses_length: ClassVar[bool] = False  # Whether an unset data.max_length follows the data.
+    recipe: ClassVar[Recipe] = Recipe()
 
     def __init__(self, config: Config, metadata: Metadata) -> None:
         super().__init__(config, metadata)
@@ -82,8 +88,8 @@ class Finetuning(BaseTask, Generic[State]):
 
     def learn(self, documents: Documents, tokenizer: Tokenizer) -> Tokenizer:
         self.state, tokenizer = self.parts.learn(documents, self.context, tokenizer)
-        if self.chooses_length and "data.max_length" in self.unset:
-            self._choose_length(documents, tokenizer)
+        if self.recipe.longest_row and "data.max_length" in self.unset:
+            self._choose({"data.max_length": self._fitting_length(documents, tokenizer)})
         return tokenizer
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
@@ -96,9 +102,13 @@ class Finetuning(BaseTask, Generic[State]):
             held_out, train = split_off(train, _HELD_OUT_SHARE, lambda document: document.group)
             log.info(f"Holding out {counted(len(held_out), 'example')}, as data.valid is not set.")
             files = {"held out": held_out}
-        valid, context, method = joined(files), self.context, self.parts.method(self.context)
-        inputs = method.training_set(self.training_inputs(train, tokenizer))
-        self.parts.encode(valid, context, tokenizer, True)  # This refuses an unknown label early.
+        valid, encoded = joined(files), self.training_inputs(train, tokenizer)
+        self.parts.encode(valid, self.context, tokenizer, True)  # It refuses unknown labels early.
+        if self.config.train.auto:
+            sizes = len(encoded), len(valid)
+            self._choose(chosen_settings(self.recipe, self.config, self.unset, *sizes))
+        context, method = self.context, self.parts.method(self.context)
+        inputs = method.training_set(encoded)
         warn_of_overlap(train, valid)
         if not inputs.size:
             raise UserError(
@@ -108,15 +118,36 @@ class Finetuning(BaseTask, Generic[State]):
             f"data.train: {counted(len(train), 'example')} in {counted(inputs.size, 'input')}; "
             f"validation: {counted(len(valid), 'example')}."
         )
+        if self.chosen:
+            shown = ", ".join(f"{key}={value}" for key, value in self.chosen.items())
+            log.info(f"Chosen for this encoder and data: {shown}.")
         inference = functools.cache(functools.partial(method.inference, len(tokenizer.pieces)))
         described = "".join([inputs.digest, *(document.group for document in valid)])
 
-        def validate(trainer: Trainer, params: Params) -> Metrics:
+        def predictor_of(trainer: Trainer, params: Params) -> Predictor:
             forward = functools.partial(inference(trainer.mesh), params)
-            predictor = Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
-            predictions, tuned = self.tune(valid, list(predictor(valid, with_loss=True)))
-            return without_tables(self._metrics_with_loss(predictor, files, predictions)) | tuned
+            return Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
 
+        def validate(trainer: Trainer, params: Params) -> Metrics:
+            predictor = predictor_of(trainer, params)
+            predictions, tuned = self.tune(valid, list(predictor(valid, with_loss=True)))
+            metrics = self._metrics_with_loss(predictor, files, predictions)
+            replicates = self._replicates(valid, [x.document for x in predictions])
+            return without_tables(metrics) | tuned | {REPLICATES: replicates}
+
+        def check_progress(trainer: Trainer, params: Params, step: int) -> None:
+            sample = valid[
+                :: math.ceil((1 + sum(len(x.text) for x in valid)) / _CHARACTERS_TO_JUDGE_BY)
+            ]
+            if self.parts.baselines(sample):
+                predictions, _ = self.tune(sample, list(predictor_of(trainer, params)(sample)))
+                score = self._main_score(sample, [x.document for x in predictions])
+                self._warn_if_stalled(sample, score, trainer.config, step)
+
+        def review(results: Metrics, config: Config) -> None:
+            self._warn_if_stalled(valid, results[self.main_metric()], config, config.train.steps)
+
+        best_metric = self.config.train.best_metric or self.main_metric()
         return Job(
             objective=MethodObjective(method, len(tokenizer.pieces)),
             tokenizer=tokenizer,
@@ -126,9 +157,10 @@ class Finetuning(BaseTask, Generic[State]):
             epoch_size=inputs.size,
             batches=inputs.batches,
             validate=validate,
-            review=functools.partial(self._review, valid),
+            check_progress=check_progress,
+            review=review,
             begin=functools.partial(method.begin, cache),
-            best_metric=self.config.train.best_metric or self.main_metric(),
+            best_metric=None if best_metric == LAST_STEP else best_metric,
         )
 
     def training_inputs(self, documents: Documents, tokenizer: Tokenizer) -> list[Any]:
@@ -139,7 +171,22 @@ class Finetuning(BaseTask, Generic[State]):
         self, gold: Documents, predictions: list[Prediction]
     ) -> tuple[list[Prediction], Metadata]:
         """Chooses a part of the state on the validation data, and decides anew by it."""
-        return predictions, {}
+        decide, context = self.parts.decide, self.context
+        is_wanted = self.config.train.auto and len(gold) >= ENOUGH_FOR_A_THRESHOLD
+        if not (decide and is_wanted and self.lacks_threshold()):
+            return predictions, {}
+
+        def score(threshold: float) -> float:
+            return self._main_score(
+                gold, [decide(x, threshold, context).document for x in predictions]
+            )
+
+        best = max(_THRESHOLDS, key=score)
+        return [decide(x, best, context) for x in predictions], {"threshold": best}
+
+    def lacks_threshold(self) -> bool:
+        """Whether `parts.decide` has a choice to make, which the config leaves open."""
+        return False
 
     def validation_loss(self, predictions: list[Prediction]) -> float:
         return sum(x.loss for x in predictions) / max(sum(x.items for x in predictions), 1)
@@ -175,9 +222,9 @@ class Finetuning(BaseTask, Generic[State]):
 
     def evaluate(self, data: str) -> Metrics:
         gold = joined(files := read_files(self.files, [data], "--data"))
-        return self._metrics_with_loss(
-            self.predictor, files, list(self.predictor(gold, with_loss=True))
-        )
+        predictions = list(self.predictor(gold, with_loss=True))
+        metrics = self._metrics_with_loss(self.predictor, files, predictions)
+        return self._with_intervals(metrics, gold, [x.document for x in predictions])
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         self.write_predicted(source, output)
@@ -209,7 +256,7 @@ class Finetuning(BaseTask, Generic[State]):
         predicted = self.files.read_predictions(predictions, documents)
         is_labelled = [document.annotation is not None for document in documents]
         wanted, given = (list(itertools.compress(x, is_labelled)) for x in (documents, predicted))
-        return self.parts.metrics(wanted, given, self.context)
+        return self._with_intervals(self.parts.metrics(wanted, given, self.context), wanted, given)
 
     def _metrics_with_loss(
         self, predictor: Predictor, files: dict[str, list[Document]], predictions: list[Prediction]
@@ -217,21 +264,42 @@ class Finetuning(BaseTask, Generic[State]):
         metrics = predictor.metrics(files, [prediction.document for prediction in predictions])
         return {"loss": self.validation_loss(predictions), **metrics}
 
-    def _choose_length(self, documents: Documents, tokenizer: Tokenizer) -> None:
-        """Leaves room for nearly all the documents, as far as the model allows."""
-        self.config = keys.changed(self.config, {"data.max_length": self.longest_input})
-        sample = documents[:: math.ceil(len(documents) / _SURVEYED_DOCUMENTS)]
-        features = self.parts.encode(sample, self.context, tokenizer, False)
-        sizes = [sum(len(x.ids) for x in each.inputs) for each in features]
-        steps = math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / _LENGTH_STEP)
-        length = min(steps * _LENGTH_STEP, self.longest_input)
-        self.config = keys.changed(self.config, {"data.max_length": length})
-        log.info(f"data.max_length: {length} pieces, from the lengths of the texts.")
+    def _main_score(self, gold: Documents, predicted: Documents) -> float:
+        return self.parts.metrics(gold, predicted, self.context)[self.main_metric()]
 
-    def _review(self, valid: Documents, results: Metrics, config: TrainConfig) -> None:
-        metric, baselines = self.main_metric(), self.parts.baselines(valid).items()
-        scores = {way: self.parts.metrics(valid, x, self.context)[metric] for way, x in baselines}
-        warn_if_stalled(metric, results[metric], scores, config)
+    def _replicates(self, gold: Documents, predicted: Documents) -> Replicates:
+        def measure(indices: Sequence[int]) -> Metrics:
+            # A part may lack what the metrics need, such as a label that the config names.
+            with contextlib.suppress(UserError):
+                chosen = ([documents[n] for n in indices] for documents in (gold, predicted))
+                return self.parts.metrics(next(chosen), next(chosen), self.context)
+            return {}
+
+        return replicates_of([x.group for x in gold], measure)
+
+    def _with_intervals(self, metrics: Metrics, gold: Documents, predicted: Documents) -> Metrics:
+        return metrics | {"intervals": intervals_of(metrics, self._replicates(gold, predicted))}
+
+    def _choose(self, settings: Settings) -> None:
+        self.config = keys.changed(self.config, settings)
+        self.chosen |= settings
+
+    def _fitting_length(self, documents: Documents, tokenizer: Tokenizer) -> int:
+        """Leaves room for nearly all the inputs, as far as the model and the recipe allow."""
+        longest = int(min(self.longest_input, self.recipe.longest_row or math.inf))
+        config = keys.changed(self.config, {"data.max_length": longest})
+        context = dataclasses.replace(self.context, config=config, warn=lambda message: None)
+        sample = documents[:: math.ceil(len(documents) / _SURVEYED_DOCUMENTS)]
+        features = self.parts.encode(sample, context, tokenizer, False)
+        sizes = [len(x.ids) for each in features for x in each.inputs] or [1]
+        steps = math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / _LENGTH_STEP)
+        return min(steps * _LENGTH_STEP, longest)
+
+    def _warn_if_stalled(self, gold: Documents, score: float, config: Config, step: int) -> None:
+        baselines = {
+            way: self._main_score(gold, x) for way, x in self.parts.baselines(gold).items()
+        }
+        warn_if_stalled(self.main_metric(), score, baselines, self.recipe, config, step)
 
     def _tokenizer_without_a_model(self) -> Tokenizer:
         if self.config.data.tokenizer is None:
@@ -241,20 +309,3 @@ class Finetuning(BaseTask, Generic[State]):
             )
         log.warning("init_from is not set, so the encoder starts from random weights.")
         return load_tokenizer(self.config.data.tokenizer)
-
-
-def warn_if_stalled(
-    metric: str, score: float, baselines: dict[str, float], config: TrainConfig
-) -> None:
-    """`baselines` has the score of each trivial way to answer, by its description."""
-    if not baselines or config.steps <= TRIAL_STEPS:
-        return
-    way, baseline = max(baselines.items(), key=lambda item: item[1])
-    if score >= baseline + _LEAST_GAIN * (100 - baseline):
-        return
-    log.warning(
-        f"The model has learnt little: its {metric} is {score:.1f}, and {way} gives "
-        f"{baseline:.1f}. Train for longer than these {config.steps:,} steps (train.epochs), try "
-        f"train.learning_rate={config.learning_rate / 3:.2g} and {config.learning_rate * 3:.2g}, "
-        "or another seed. If nothing helps, check the labels with `predict --side-by-side`."
-    )

@@ -17,6 +17,7 @@ from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Parts, Prediction
 from spanbert_jax.tasks.finetuning.reading import read_one
+from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.qa import decoding, features, metrics
 from spanbert_jax.tasks.qa.features import QaState
@@ -37,7 +38,10 @@ class QuestionAnswering(Finetuning[QaState]):
         compare=metrics.compare,
         baselines=metrics.baselines,
     )
-    methods = ("answer",)
+    recipe, methods = (
+        Recipe(epochs=3, rate_factor=0.5, spares_embeddings=True, longest_row=384),
+        ("answer",),
+    )
     transformers_head, output_module = "QuestionAnswering", "qa"
 
     @classmethod

@@ -24,6 +24,7 @@ _PARTS = 5  # Of a sentence with two entities.
 class RelationState(LabelScheme):
     placeholders: dict[str, int] = dataclasses.field(default_factory=dict)  # And markers, with ids.
     running_text: bool = True  # Whether words get the pieces that they have in a sentence.
+    threshold: float | None = None  # Without one, the likeliest label wins.
 
 
 def learn(

@@ -1,33 +1,29 @@
-"""Classifies the relation of two marked entities, with the head of text classification."""
+"""Classifies the relation of two marked entities."""
 
-from collections.abc import Iterator
+import math
 from typing import Any, ClassVar
 
-from spanbert_jax.documents.document import Document
 from spanbert_jax.documents.relations import RelationFiles
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import Text
-from spanbert_jax.tasks.classification.decoding import likeliest
 from spanbert_jax.tasks.classification.head import exported_labels, label_head
 from spanbert_jax.tasks.classification.metrics import baselines, compare
 from spanbert_jax.tasks.classification.task import classify_files, classify_texts
 from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Context, Features, Parts, Prediction
+from spanbert_jax.tasks.finetuning.parts import Context, Parts
+from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
-from spanbert_jax.tasks.relation import features, metrics
+from spanbert_jax.tasks.relation import decoding, features, metrics
 from spanbert_jax.tasks.relation.features import RelationState
+from spanbert_jax.tasks.relation.head import pair_head
 
 
 def _method(context: Context[RelationState]) -> Packed:
-    return Packed(context, label_head(context.config.model.hidden_size, context.state.labels))
-
-
-def _decode(
-    document: Document, features: Features, outputs: Iterator[Any], context: Context[Any]
-) -> Prediction:
-    logits = next(outputs)["classifier"][0]
-    return likeliest(document, logits, context.state.labels, features.inputs[0].targets)
+    size, state = context.config.model.hidden_size, context.state
+    if context.config.relation.head == "cls":
+        return Packed(context, label_head(size, state.labels))
+    return Packed(context, pair_head(size, state.labels or [], state.placeholders))
 
 
 class RelationExtraction(Finetuning[RelationState]):
@@ -37,14 +33,20 @@ class RelationExtraction(Finetuning[RelationState]):
         learn=features.learn,
         encode=features.encode,
         method=_method,
-        decode=_decode,
+        decode=decoding.decode,
         metrics=metrics.metrics,
         compare=compare,
         baselines=baselines,
+        decide=decoding.decide,
     )
-    methods, chooses_length = ("classify",), True
+    recipe, methods = Recipe(spares_embeddings=True, longest_row=math.inf), ("classify",)
     transformers_head, output_module = "SequenceClassification", "classifier"
-    rows_named_by: ClassVar = {"classifier": "labels"}
+    rows_named_by: ClassVar = {"classifier": "labels", "relation.output": "labels"}
+
+    def lacks_threshold(self) -> bool:
+        options, labels = self.config.relation, tuple(self.state.labels or ())
+        is_relation = decoding.are_relations(labels, options.negative_label)
+        return options.threshold is None and not is_relation.all()
 
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
         return classify_texts(self, texts, pairs)
@@ -53,7 +55,7 @@ class RelationExtraction(Finetuning[RelationState]):
         classify_files(self, source, output)
 
     def lasting_metadata(self) -> Metadata:
-        return self.stored_state()
+        return self.stored_state() | {"threshold": None}
 
     def exported_config(self) -> dict[str, Any]:
         return exported_labels(self.state.labels)

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,8 @@ import spanbert_jax
 from spanbert_jax.config.files import read_config
 from spanbert_jax.documents.clusters.mentions import as_document
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.coref.linking import rows
 from spanbert_jax.tasks.coref.linking.cues import (
     cues_of,
     name_agreement,
@@ -23,7 +26,8 @@ from spanbert_jax.tasks.coref.linking.inference import link_in_order
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
 from tests import toy_tasks
-from tests.harness import finetune_command, losses, printed, refusal, run_here
+from tests.harness import assert_trees_close, finetune_command, losses, printed, refusal, run_here
+from tests.parts import documents_in
 
 SETTINGS = {
     "data.max_length": 24,
@@ -201,3 +205,20 @@ def test_configs_that_cannot_work(change, message, pretrained, tmp_path, capsys)
     changes = SETTINGS | change | {"data.valid": story}
     command = finetune_command("coref:fast", pretrained, story, tmp_path / "run", changes)
     assert message in refusal(capsys, *command)
+
+
+def test_a_short_text_gets_a_small_row_and_the_same_losses(tokenizer, tmp_path):
+    settings = {"model.hidden_size": 12, "model.num_layers": 1, "linking.size": 4}
+    task = new_task(config := read_config("finetune/coref:fast", settings))
+    documents = documents_in(task, toy_tasks.write_story(tmp_path / "story.jsonl"))
+    (gold,) = map(rows.labelled, task.training_inputs(documents, task.learn(documents, tokenizer)))
+    assert rows.shrinkage_for([gold], config) == 8
+    vectors = np.random.default_rng(0).integers(-99, 99, (len(gold.text), 12), np.int8)
+    linker = Linker(config, Execution(), nnx.Rngs(0))
+    whole, small = (
+        rows.training_row(gold, lambda _, a, b: vectors[a:b], config, random.Random(0), divisor)
+        for divisor in (1, 8)
+    )
+    assert (len(whole["is_word"]), len(small["is_word"])) == (1536, 192)
+    measure = jax.jit(lambda row: linker.losses(row, None))
+    assert_trees_close(measure(small), measure(whole), 1e-4)

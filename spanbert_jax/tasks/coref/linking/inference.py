@@ -92,8 +92,10 @@ class LinkingInference(Inference):
         found: dict[Edges, float] = {}
         described: dict[Edges, np.ndarray] = {}
         gold = np.array(list(itertools.chain(*clusters)), int).reshape(-1, 2)
+        divisor = rows.shrinkage(lambda n: len(text) <= options.words // n)
+        words, slots = options.words // divisor, max(options.mentions // divisor, 1)
         for start, stop in interruptible(_parts(text, options.words)):
-            row = rows.word_row(text, start, stop, vectors, options.words)
+            row = rows.word_row(text, start, stop, vectors, words)
             read, logits = run(row)
             logits = np.asarray(logits)[:, : stop - start]
             allowed = rows.candidates(text, start, stop, len(logits))
@@ -102,9 +104,9 @@ class LinkingInference(Inference):
             own = dict(_nesting(logits, allowed & (logits > logit(options.threshold)), start))
             found |= own
             spans = np.array(list(own), int).reshape(-1, 2)
-            for first in range(0, len(spans), options.mentions):
-                some = spans[first : first + options.mentions]
-                places = rows.span_row(text, some, start, options.mentions)
+            for first in range(0, len(spans), slots):
+                some = spans[first : first + slots]
+                places = rows.span_row(text, some, start, slots)
                 outputs = np.asarray(run(row | places | {"read": read}))
                 described |= dict(zip(list(own)[first:], outputs, strict=False))
             bar.update(stop - start)
@@ -115,6 +117,7 @@ class LinkingInference(Inference):
     ) -> tuple[list[int], list[float]]:
         """Each mention's entity, and the probability of that choice."""
         recent, memory, chances = self._config.linking.mentions, Memory(cues), []
+        recent //= rows.shrinkage(lambda n: 0 < len(cues) <= recent // n // 2)
         step, room = recent // 2, recent + recent // 2
         for first in range(0, len(cues), step):
             coming = range(first, min(first + step, len(cues)))

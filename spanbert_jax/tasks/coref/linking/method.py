@@ -20,7 +20,13 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tasks.coref.linking.inference import LinkingInference
 from spanbert_jax.tasks.coref.linking.model import LinkingModel
-from spanbert_jax.tasks.coref.linking.rows import Labelled, Row, labelled, training_row
+from spanbert_jax.tasks.coref.linking.rows import (
+    Labelled,
+    Row,
+    labelled,
+    shrinkage_for,
+    training_row,
+)
 from spanbert_jax.tasks.coref.linking.texts import Text
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
@@ -65,14 +71,18 @@ class Linking(Method):
         size, order = config.train.batch_size, shuffled_order(len(gold), config.seed)
         own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
 
-        def row(number: int, place: int) -> Row:
+        def row(number: int, place: int, divisor: int) -> Row:
             assert vectors, "The run has begun."
             position = number * size + min(place, size - 1)
             rng = random.Random(f"{config.seed}/{position}")
-            arrays = training_row(gold[order[position]], vectors, config, rng)
+            arrays = training_row(gold[order[position]], vectors, config, rng, divisor)
             return arrays if place < size else jax.tree.map(np.zeros_like, arrays)
 
         def read(number: int) -> Row:
-            return jax.tree.map(lambda *x: np.stack(x), *(row(number, int(x)) for x in own))
+            texts = [gold[order[n]] for n in range(number * size, (number + 1) * size)]
+            divisor = shrinkage_for(texts, config)
+            return jax.tree.map(
+                lambda *x: np.stack(x), *(row(number, int(x), divisor) for x in own)
+            )
 
         return serve(read, updates, sharding)

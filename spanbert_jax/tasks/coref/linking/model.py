@@ -106,6 +106,7 @@ class Linker(nnx.Module):
     def __init__(self, config: Config, execution: Execution, rngs: nnx.Rngs) -> None:
         parts, size, pair = Parts(execution, rngs), config.linking.size, config.linking.pair_size
         inputs, self.rate = len(layers_of(config)) * config.model.hidden_size, config.coref.dropout
+        self.slots = config.linking.mentions
         self.input, self.flags = parts.dense(inputs, size), parts.dense(FLAGS, size)
         self.mixers = nnx.List([Mixer(size, parts) for _ in range(config.linking.depth)])
         self.word_norm = parts.norm(size)
@@ -207,7 +208,7 @@ class Linker(nnx.Module):
             "mention_loss": detection.sum(where=row["is_candidate"]),
             "entity_loss": by_entity.sum(where=row["is_judged"]),
             "antecedent_loss": by_mention.sum(where=row["is_judged"]) / 2,
-            "pair_loss": by_pair.sum() * 8 / len(order),
+            "pair_loss": by_pair.sum() * 8 / self.slots,
         }
 
     def _drop(self, x: Float[Array, "*shape"], keys: DropoutKeys) -> Float[Array, "*shape"]:

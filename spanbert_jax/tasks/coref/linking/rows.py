@@ -1,6 +1,7 @@
 """Lays out a stretch of a text, and mentions in it, as the arrays of one row."""
 
 import random
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 
 Row = dict[str, np.ndarray]
 
+_DIVISORS = (8, 4, 2)
+
 
 class Labelled(NamedTuple):
     text: Text
@@ -27,6 +30,26 @@ def labelled(text: Text) -> Labelled:
     cues = cues_of(text.document, owners)
     spans = zip(cues.start.tolist(), cues.stop.tolist(), strict=True)
     return Labelled(text, cues, np.array([owners[span] for span in spans], int))
+
+
+def shrinkage(fits: Callable[[int], bool]) -> int:
+    """By how much to divide a row's sizes for a short text. Each choice compiles once."""
+    return next((divisor for divisor in _DIVISORS if fits(divisor)), 1)
+
+
+def shrinkage_for(texts: Sequence[Labelled], config: Config) -> int:
+    """A row is shrunk only if it still holds the whole of any of the texts."""
+
+    def fits(divisor: int) -> bool:
+        words, slots = config.linking.words // divisor, config.linking.mentions // divisor
+        return all(
+            len(x.text) <= words
+            and len(x.entities) <= slots
+            and len(np.unique(x.entities)) <= entity_slots(slots) > 0
+            for x in texts
+        )
+
+    return shrinkage(fits)
 
 
 def padded(values: np.ndarray, *sizes: int) -> np.ndarray:
@@ -69,9 +92,12 @@ def gold_among(
     return marks
 
 
-def training_row(gold: Labelled, vectors: WordVectors, config: Config, rng: random.Random) -> Row:
+def training_row(
+    gold: Labelled, vectors: WordVectors, config: Config, rng: random.Random, divisor: int = 1
+) -> Row:
     (text, cues, entities), words, slots = gold, config.linking.words, config.linking.mentions
     start, stop = _random_stretch(gold, words, slots, rng)
+    words, slots = words // divisor, slots // divisor
     inside = np.flatnonzero((start <= cues.start) & (cues.stop <= stop))
     _, firsts, numbers = np.unique(entities[inside], return_index=True, return_inverse=True)
     # An entity that began before the row is neither new nor in it.
