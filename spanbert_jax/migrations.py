@@ -87,19 +87,20 @@ def _from_version_2(stored: Stored) -> None:
     else:
         stored.keep("data.special_tokens", "spell", "read")
         stored.keep("train.auto", False, True)
-        for key in ("entities.threshold", "classification.threshold"):
-            if key in settings:
-                stored.keep(key, 0.5, None)
     for key, value in [("splits", "one"), ("strip_wiki_tags", True), ("special_tokens", "read")]:
         settings.setdefault(f"data.{key}", value)
+    settings.setdefault("train.auto", False)
     if task in ("coref", "relation"):
         metadata.setdefault("running_text", False)
     if task == "relation":
         stored.keep("relation.head", "cls", "entities")
+        settings["relation.threshold"] = None
     if task == "relation" and not (metadata["running_text"] or stored.is_finished):
         _keep_negative_label(stored)
     if task == "glue" and metadata.get("benchmark", "custom") == "custom":
         _from_glue_to_classification(stored)
+    for key in {"entities.threshold", "classification.threshold"} & settings.keys():
+        stored.keep(key, 0.5, None)
     if settings["task"] == "classification":
         stored.keep("classification.long_texts", "cut", "windows")
     for key in [key for key in settings if key.startswith("glue.")]:

@@ -51,9 +51,7 @@ def test_two_models_are_fine_tuned_over_seeds(pretrained, runs, tmp_path, capsys
     scores = [json.loads(x.read_text())["macro_f1"] for x in sorted(tmp_path.rglob("results.json"))]
     means, f1 = np.reshape(scores, (2, 2)).mean(axis=1), found["metrics"]["macro_f1"]
     assert [f1["first"], f1["second"]] == pytest.approx(means)
-    assert 0 < f1["low"] < f1["difference"] < f1["high"] and list(found["settings"]) == [
-        "init_from"
-    ]
+    assert 0 < f1["low"] < f1["difference"] < f1["high"] and "init_from" in found["settings"]
     assert run_here(*words) == 0
     output = capsys.readouterr()
     assert "and of 2 seeds" in output.out and "Training" not in output.err

@@ -39,7 +39,7 @@ def test_text_from_the_command_line_is_converted():
         ({"train.learning_rat": 1}, "nearest one is train.learning_rate"),
         ({"batch_size": 1}, "nearest one is train.batch_size"),
         ({"trian.steps": 1}, "nearest one is train.steps"),
-        ({"train.momentum": 1}, "Those of train are batch_size, "),
+        ({"train.momentum": 1}, "Those of train are auto, batch_size, "),
         ({"task": "squad"}, "task must be one of .*qa"),
         ({"model.num_heads": 7}, r"hidden_size \(768\) does not divide by model.num_heads \(7\)"),
         ({"data.max_length": 1024}, "model.max_positions"),

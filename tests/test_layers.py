@@ -34,7 +34,15 @@ ALLOWED = {
     "masking/schemes.py": {"entities"},
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
-    "migrations.py": {"bert", "classification", "coref", "glue", "pretrain", "relation"},
+    "migrations.py": {
+        "bert",
+        "classification",
+        "coref",
+        "entities",
+        "glue",
+        "pretrain",
+        "relation",
+    },
     "api.py": {"classification", "coref", "entities", "glue", "pretrain", "qa"},  # Their results.
     "cli/main.py": {"entities"},  # In the help of `convert`.
     "cli/convert.py": {"entities"},

@@ -62,7 +62,7 @@ def _fine_tuned(arguments: argparse.Namespace, folder: storage.Path) -> list[lis
     settings = keys.overlaid(read_settings(arguments.config), arguments.overrides)
     config = keys.to_config(settings)
     if not TASKS[config.task].is_finetuning:
-        raise UserError("compare takes a fine-tuning config, such as --config=finetune/entities.")
+        raise UserError("compare takes a fine-tuning config, as in --config=finetune/TASK.")
     if not config.data.train:
         raise UserError("compare needs labelled data. Set --config.data.train=FILE.")
     variants = {"A": arguments.first, "B": arguments.second}

@@ -142,6 +142,11 @@ def _build_parser() -> argparse.ArgumentParser:
     score.add_argument("--gold", required=True)
     score.add_argument("--predictions", required=True)
 
+    for scoring in (evaluate, score):
+        scoring.add_argument(
+            "--intervals", action="store_true", help="put the 95%% intervals in the JSON too"
+        )
+
     convert = command("convert", "Write entities and relations in another format.", "convert")
     convert.epilog = "Keys that say how files are read are set with --config.KEY=VALUE."
     convert.add_argument("--input", required=True, help="a file, folder or glob")

@@ -23,7 +23,7 @@ _MOST_COLUMNS = 20  # Of a table on the screen.
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    _print_metrics(task_of(_model_from(arguments)).evaluate(arguments.data))
+    _print_metrics(task_of(_model_from(arguments)).evaluate(arguments.data), arguments.intervals)
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -56,7 +56,9 @@ def score(arguments: argparse.Namespace) -> None:
     if (name := arguments.task.lower().replace("-", "")) not in known:
         raise UserError(f"--task must be one of {', '.join(known)}, not {arguments.task!r}.")
     task = new_task(keys.to_config(own | known[name] | arguments.overrides))
-    _print_metrics(task.score(arguments.gold, storage.source_path(arguments.predictions)))
+    _print_metrics(
+        task.score(arguments.gold, storage.source_path(arguments.predictions)), arguments.intervals
+    )
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -85,7 +87,7 @@ def _model_from(arguments: argparse.Namespace) -> Pretrained:
     return dataclasses.replace(model, config=config)
 
 
-def _print_metrics(metrics: dict[str, Any]) -> None:
+def _print_metrics(metrics: dict[str, Any], with_intervals: bool) -> None:
     """One JSON object on stdout, and any breakdown also as a table on stderr."""
     for title, rows in metrics.items():
         if isinstance(rows, dict) and rows and len(next(iter(rows.values()))) <= _MOST_COLUMNS:
@@ -97,4 +99,6 @@ def _print_metrics(metrics: dict[str, Any]) -> None:
             first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
             for name, *rest in table:
                 log.info("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]))
-    print(json.dumps(metrics))
+    print(
+        json.dumps({key: x for key, x in metrics.items() if with_intervals or key != "intervals"})
+    )

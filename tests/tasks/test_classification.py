@@ -5,12 +5,14 @@ from sklearn import metrics
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
+from spanbert_jax.documents.document import Document
 from spanbert_jax.documents.labels.glue import official_names
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.classification.decoding import result
 from spanbert_jax.tasks.classification.features import in_windows
 from spanbert_jax.tasks.classification.metrics import METRICS
+from spanbert_jax.tasks.finetuning.parts import Prediction
 from tests.parts import documents_in, encoded, metrics_of, write
 
 AUTO = {"glue.name": "auto"}
@@ -280,4 +282,5 @@ def test_glue_refuses_the_keys_of_own_labels():
 
 def test_a_confident_label_keeps_its_digits():
     task = new_task(to_config({"task": "classification"}), {"labels": ["a", "b"]})
-    assert 0 < 1 - result(np.float32([10, -9.3]), task.context).score < 1e-8
+    prediction = Prediction(Document(id="", location="", text=""), details=np.float32([10, -9.3]))
+    assert 0 < 1 - result(prediction, task.context).score < 1e-8

@@ -32,7 +32,7 @@ class WholeText(spanbert_jax.Task):
     def learn(self, examples):
         self.metadata["labels"] = sorted({x["label"] for x in examples})
     def head(self, config, rngs):
-        return nnx.Sequential(nnx.Dropout(0.1, rngs=rngs), nnx.Linear(32, 2, rngs=rngs))
+        return nnx.Sequential(nnx.Dropout(0.1, rngs=rngs), nnx.Linear(32, 3, rngs=rngs))
     def targets(self, example, offsets):
         return {"class": self.metadata["labels"].index(example["label"])}
     def loss(self, outputs, targets):
@@ -54,7 +54,7 @@ def test_two_heads_learn_from_one_encoder_pass():
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows["tokens"] % 2)
         return losses, rows["segment_ids"] > 0
 
-    parity = Head("heads", lambda _, rngs: nnx.Linear(32, 2, rngs=rngs), parity_losses)
+    parity = Head("heads", lambda _, rngs: nnx.Linear(32, 3, rngs=rngs), parity_losses)
     config = micro_config({"task": "classification", "train.steps": 150})
     method = Packed(new_task(config).context, label_head(32, ["low", "high"]), parity)
     trainer = Trainer(MethodObjective(method, 16), config, one_device())

@@ -13,7 +13,7 @@ from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
 from spanbert_jax.documents.labels.cells import LabelSet, members
 from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.finetuning.predictor import without_tables
+from spanbert_jax.training.job import without_tables
 from tests.harness import finetune_command, printed
 from tests.parts import documents_in, head_of, metrics_of
 from tests.toy_tasks import write_label_sets

@@ -78,7 +78,7 @@ def test_a_run_prints_and_stores_its_choices_and_resumes_under_them(
         assert f"train.{name}={stored[name]}" in output.err
     assert "95% interval" in output.err and "learnt little" not in output.err
 
-    evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={dev}")
+    evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={dev}", "--intervals")
     intervals = json.loads((run / "intervals.json").read_text())
     assert evaluated["f1"] == results["f1"]
     assert evaluated["intervals"]["f1"].items() <= intervals["f1"].items()

@@ -13,7 +13,7 @@ ENOUGH_FOR_A_CHECKPOINT, ENOUGH_FOR_A_THRESHOLD = 500, 100
 _BASE_RATE, _BASE_STEPS, _MOST_SMALLNESS = 3.5e-5, 250, 60
 _HEAD_RATE = 3e-3
 _MANY_INPUTS = 4000
-_MOST_VALIDATIONS, _PATIENCE = 10, 5
+_MOST_VALIDATIONS = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,11 +72,11 @@ def chosen_settings(
 
     # An example takes a third as long to validate as to train on, so this adds a sixth at most.
     validations = min(max(steps * batch_size // (2 * valid_examples), 1), _MOST_VALIDATIONS)
-    choose("valid_every", math.ceil(steps / validations))
+    valid_every = choose("valid_every", math.ceil(steps / validations))
     choose("log_every", min(math.ceil(steps / 20), 100))
     if valid_examples < ENOUGH_FOR_A_CHECKPOINT and train.patience is None:
         # The rate has decayed to 0 by then, so the last step is seldom far from the best.
         choose("best_metric", LAST_STEP)
-    elif train.best_metric != LAST_STEP and "train.valid_every" in chosen:
-        choose("patience", _PATIENCE)
+    elif train.best_metric != LAST_STEP:
+        choose("patience", math.ceil(steps / 2 / valid_every))
     return chosen

@@ -270,7 +270,7 @@ class Finetuning(BaseTask, Generic[State]):
     def _replicates(self, gold: Documents, predicted: Documents) -> Replicates:
         def measure(indices: Sequence[int]) -> Metrics:
             # A part may lack what the metrics need, such as a label that the config names.
-            with contextlib.suppress(UserError):
+            with contextlib.suppress(UserError, ArithmeticError, ValueError):
                 chosen = ([documents[n] for n in indices] for documents in (gold, predicted))
                 return self.parts.metrics(next(chosen), next(chosen), self.context)
             return {}
