@@ -46,7 +46,7 @@ class TextClassification(Finetuning[ClassifierState]):
         baselines=metrics.baselines,
         decide=decoding.decide,
     )
-    recipe, methods = Recipe(longest_row=math.inf), ("classify",)
+    recipe, methods = Recipe(factor_for_many=0.6, longest_row=math.inf), ("classify",)
     transformers_head, output_module = "SequenceClassification", "classifier"
     rows_named_by: ClassVar = {"classifier": "labels"}
 

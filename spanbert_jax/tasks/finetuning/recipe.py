@@ -22,6 +22,8 @@ class Recipe:
 
     epochs: float = 5
     rate_factor: float = 1
+    # It scales the rate and the epochs when there are many inputs, for a task that soon overfits.
+    factor_for_many: float = 1
     # Where the answer lies in a sentence's structure, a few examples only teach words by heart.
     spares_embeddings: bool = False
     # An unset data.max_length follows the texts up to this. Without it, it is the model's own.
@@ -54,6 +56,9 @@ def chosen_settings(
 ) -> Settings:
     """`unset` has the automatic keys that are still open. Other keys are open if they are None."""
     train, chosen = config.train, Settings()
+    if inputs >= _MANY_INPUTS:
+        epochs, rate = (recipe.factor_for_many * x for x in (recipe.epochs, recipe.rate_factor))
+        recipe = dataclasses.replace(recipe, epochs=epochs, rate_factor=rate)
 
     def choose(name: str, value: float | str) -> float:
         given = getattr(train, name)
