@@ -38,7 +38,7 @@ def test_what_the_user_sets_is_left_alone():
 
 
 def test_only_a_large_validation_set_chooses_the_checkpoint():
-    few, many = chosen({}, valid=499), chosen({}, valid=500)
+    few, many = chosen({}, 5000, valid=499), chosen({}, 5000, valid=500)
     assert (few["train.best_metric"], few.get("train.patience")) == ("last", None)
     assert (many.get("train.best_metric"), many["train.patience"]) == (None, 5)
 

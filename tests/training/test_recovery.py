@@ -46,7 +46,7 @@ def original(pretrained, tmp_path_factory):
 
 def command_for(folder, pretrained, changes=None):
     changes = {"data.valid": folder / "dev.json", "checkpoint.every": 70} | (changes or {})
-    return finetune_command("qa", pretrained, folder / "train.json", folder / "run", changes)
+    return finetune_command("qa:paper", pretrained, folder / "train.json", folder / "run", changes)
 
 
 @pytest.fixture

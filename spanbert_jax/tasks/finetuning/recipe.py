@@ -11,7 +11,7 @@ from spanbert_jax.config.schema import LAST_STEP, Config, ModelConfig
 ENOUGH_FOR_A_CHECKPOINT, ENOUGH_FOR_A_THRESHOLD = 500, 100
 
 _BASE_RATE, _BASE_STEPS, _MOST_SMALLNESS = 3.5e-5, 250, 60
-_HEAD_RATE = 3e-3
+_HEAD_RATE, _MOST_HEAD_FACTOR = 3e-3, 30
 _MANY_INPUTS = 4000
 _MOST_VALIDATIONS = 10
 
@@ -67,7 +67,9 @@ def chosen_settings(
         return given
 
     choose("learning_rate", recipe.rate(config.model))
-    choose("head_learning_rate", _HEAD_RATE)
+    # The heads include a pre-trained pooler, which is as wide as the encoder.
+    head_rate = float(f"{_MOST_HEAD_FACTOR * recipe.rate(config.model):.0e}")
+    choose("head_learning_rate", min(head_rate, _HEAD_RATE))
     choose("freeze_embeddings", recipe.spares_embeddings and inputs < _MANY_INPUTS)
     batch_size = int(choose("batch_size", batch_size_for(inputs)))
     if train.epochs is None:

@@ -1,13 +1,12 @@
 """Makes a whole task of its parts: its training, `evaluate`, `predict` and `score`."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -29,22 +28,22 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask
 from spanbert_jax.tasks.finetuning.inspection import described
 from spanbert_jax.tasks.finetuning.method import MethodObjective
-from spanbert_jax.tasks.finetuning.parts import LEAST_THRESHOLD, Context, Parts, Prediction, State
+from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction, State
 from spanbert_jax.tasks.finetuning.predictor import Predictor, joined
 from spanbert_jax.tasks.finetuning.reading import read_files, read_one
 from spanbert_jax.tasks.finetuning.recipe import ENOUGH_FOR_A_THRESHOLD, Recipe, chosen_settings
+from spanbert_jax.tasks.finetuning.scoring import Scorer
 from spanbert_jax.tasks.finetuning.stalling import warn_if_stalled
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
-from spanbert_jax.training.intervals import REPLICATES, Replicates, intervals_of, replicates_of
+from spanbert_jax.training.intervals import REPLICATES
 from spanbert_jax.training.job import Job, without_tables
 from spanbert_jax.training.mesh import local_mesh
 from spanbert_jax.training.step import Trainer
 
 _HELD_OUT_SHARE = 0.1
 _CHARACTERS_TO_JUDGE_BY = 60_000
-_THRESHOLDS = (0.5, 0.35, 0.65, 0.2, 0.8, 0.1, LEAST_THRESHOLD)  # In a tie, the first wins.
 _SURVEYED_DOCUMENTS, _SHARE_THAT_FITS, _LENGTH_STEP = 10_000, 0.99, 128
 
 
@@ -93,15 +92,7 @@ class Finetuning(BaseTask, Generic[State]):
         return tokenizer
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
-        data, tokenizer = self.config.data, tokenizer or self._tokenizer_without_a_model()
-        train = joined(read_files(self.files, data.train, "data.train"))
-        tokenizer = self.learn(train, tokenizer.with_special_tokens(data.special_tokens))
-        if data.valid:
-            files = read_files(self.files, data.valid, "data.valid")
-        else:
-            held_out, train = split_off(train, _HELD_OUT_SHARE, lambda document: document.group)
-            log.info(f"Holding out {counted(len(held_out), 'example')}, as data.valid is not set.")
-            files = {"held out": held_out}
+        train, files, tokenizer = self._read_data(tokenizer or self._tokenizer_without_a_model())
         valid, encoded = joined(files), self.training_inputs(train, tokenizer)
         self.parts.encode(valid, self.context, tokenizer, True)  # It refuses unknown labels early.
         if self.config.train.auto:
@@ -132,20 +123,23 @@ class Finetuning(BaseTask, Generic[State]):
             predictor = predictor_of(trainer, params)
             predictions, tuned = self.tune(valid, list(predictor(valid, with_loss=True)))
             metrics = self._metrics_with_loss(predictor, files, predictions)
-            replicates = self._replicates(valid, [x.document for x in predictions])
+            replicates = self._scorer(valid).replicates([x.document for x in predictions])
             return without_tables(metrics) | tuned | {REPLICATES: replicates}
 
         def check_progress(trainer: Trainer, params: Params, step: int) -> None:
-            sample = valid[
-                :: math.ceil((1 + sum(len(x.text) for x in valid)) / _CHARACTERS_TO_JUDGE_BY)
-            ]
-            if self.parts.baselines(sample):
+            characters = 1 + sum(len(document.text) for document in valid)
+            sample = valid[:: math.ceil(characters / _CHARACTERS_TO_JUDGE_BY)]
+            scorer = self._scorer(sample)
+            if baselines := scorer.baselines():
                 predictions, _ = self.tune(sample, list(predictor_of(trainer, params)(sample)))
-                score = self._main_score(sample, [x.document for x in predictions])
-                self._warn_if_stalled(sample, score, trainer.config, step)
+                score = scorer.score([x.document for x in predictions])
+                warn_if_stalled(scorer.metric, score, baselines, self.recipe, trainer.config, step)
 
         def review(results: Metrics, config: Config) -> None:
-            self._warn_if_stalled(valid, results[self.main_metric()], config, config.train.steps)
+            metric, baselines = self.main_metric(), self._scorer(valid).baselines()
+            warn_if_stalled(
+                metric, results[metric], baselines, self.recipe, config, config.train.steps
+            )
 
         best_metric = self.config.train.best_metric or self.main_metric()
         return Job(
@@ -171,18 +165,14 @@ class Finetuning(BaseTask, Generic[State]):
         self, gold: Documents, predictions: list[Prediction]
     ) -> tuple[list[Prediction], Metadata]:
         """Chooses a part of the state on the validation data, and decides anew by it."""
-        decide, context = self.parts.decide, self.context
-        is_wanted = self.config.train.auto and len(gold) >= ENOUGH_FOR_A_THRESHOLD
-        if not (decide and is_wanted and self.lacks_threshold()):
-            return predictions, {}
-
-        def score(threshold: float) -> float:
-            return self._main_score(
-                gold, [decide(x, threshold, context).document for x in predictions]
-            )
-
-        best = max(_THRESHOLDS, key=score)
-        return [decide(x, best, context) for x in predictions], {"threshold": best}
+        if (
+            self.config.train.auto
+            and len(gold) >= ENOUGH_FOR_A_THRESHOLD
+            and self.lacks_threshold()
+        ):
+            predictions, threshold = self._scorer(gold).at_best_threshold(predictions)
+            return predictions, {"threshold": threshold}
+        return predictions, {}
 
     def lacks_threshold(self) -> bool:
         """Whether `parts.decide` has a choice to make, which the config leaves open."""
@@ -224,7 +214,7 @@ class Finetuning(BaseTask, Generic[State]):
         gold = joined(files := read_files(self.files, [data], "--data"))
         predictions = list(self.predictor(gold, with_loss=True))
         metrics = self._metrics_with_loss(self.predictor, files, predictions)
-        return self._with_intervals(metrics, gold, [x.document for x in predictions])
+        return self._scorer(gold).with_intervals(metrics, [x.document for x in predictions])
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         self.write_predicted(source, output)
@@ -256,7 +246,9 @@ class Finetuning(BaseTask, Generic[State]):
         predicted = self.files.read_predictions(predictions, documents)
         is_labelled = [document.annotation is not None for document in documents]
         wanted, given = (list(itertools.compress(x, is_labelled)) for x in (documents, predicted))
-        return self._with_intervals(self.parts.metrics(wanted, given, self.context), wanted, given)
+        return self._scorer(wanted).with_intervals(
+            self.parts.metrics(wanted, given, self.context), given
+        )
 
     def _metrics_with_loss(
         self, predictor: Predictor, files: dict[str, list[Document]], predictions: list[Prediction]
@@ -264,21 +256,21 @@ class Finetuning(BaseTask, Generic[State]):
         metrics = predictor.metrics(files, [prediction.document for prediction in predictions])
         return {"loss": self.validation_loss(predictions), **metrics}
 
-    def _main_score(self, gold: Documents, predicted: Documents) -> float:
-        return self.parts.metrics(gold, predicted, self.context)[self.main_metric()]
+    def _read_data(
+        self, tokenizer: Tokenizer
+    ) -> tuple[Documents, dict[str, list[Document]], Tokenizer]:
+        """Gives the training documents, those of each validation file, and the final tokenizer."""
+        data = self.config.data
+        train = joined(read_files(self.files, data.train, "data.train"))
+        tokenizer = self.learn(train, tokenizer.with_special_tokens(data.special_tokens))
+        if data.valid:
+            return train, read_files(self.files, data.valid, "data.valid"), tokenizer
+        held_out, train = split_off(train, _HELD_OUT_SHARE, lambda document: document.group)
+        log.info(f"Holding out {counted(len(held_out), 'example')}, as data.valid is not set.")
+        return train, {"held out": held_out}, tokenizer
 
-    def _replicates(self, gold: Documents, predicted: Documents) -> Replicates:
-        def measure(indices: Sequence[int]) -> Metrics:
-            # A part may lack what the metrics need, such as a label that the config names.
-            with contextlib.suppress(UserError, ArithmeticError, ValueError):
-                chosen = ([documents[n] for n in indices] for documents in (gold, predicted))
-                return self.parts.metrics(next(chosen), next(chosen), self.context)
-            return {}
-
-        return replicates_of([x.group for x in gold], measure)
-
-    def _with_intervals(self, metrics: Metrics, gold: Documents, predicted: Documents) -> Metrics:
-        return metrics | {"intervals": intervals_of(metrics, self._replicates(gold, predicted))}
+    def _scorer(self, gold: Documents) -> Scorer:
+        return Scorer(self.parts, self.context, self.main_metric(), gold)
 
     def _choose(self, settings: Settings) -> None:
         self.config = keys.changed(self.config, settings)
@@ -294,12 +286,6 @@ class Finetuning(BaseTask, Generic[State]):
         sizes = [len(x.ids) for each in features for x in each.inputs] or [1]
         steps = math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / _LENGTH_STEP)
         return min(steps * _LENGTH_STEP, longest)
-
-    def _warn_if_stalled(self, gold: Documents, score: float, config: Config, step: int) -> None:
-        baselines = {
-            way: self._main_score(gold, x) for way, x in self.parts.baselines(gold).items()
-        }
-        warn_if_stalled(self.main_metric(), score, baselines, self.recipe, config, step)
 
     def _tokenizer_without_a_model(self) -> Tokenizer:
         if self.config.data.tokenizer is None:
