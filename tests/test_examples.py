@@ -123,10 +123,10 @@ try:
 except spanbert_jax.UserError as error:
     print(error)
 model = spanbert_jax.load(sys.argv[1] + "-hf", config="{ROOT}/examples/own_task.py")
-print(model.predict(["a value the"]))"""
+print(model.predict(["and not a value the name is 7 and"]))"""
     output = without_the_code(run, program)
     assert "never run unless you name it" in output
-    assert "[['', '.', '']]" in output
+    assert str([[x.strip() for x in "   .   , "]]) in output
 
 
 @pytest.mark.slow

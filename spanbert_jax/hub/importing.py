@@ -224,10 +224,8 @@ def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> N
 def _check_shapes(model: Pretrained) -> None:
     """Of the encoder and the pre-training heads, and of the head of a task of ours."""
     # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
-    entry = model.config.task != TASKS.default and TASKS.entries.get(model.config.task)
-    sections = {
-        name: x for name, x in model.config.sections.items() if entry and name in entry.sections
-    }
+    left_out = TASKS.entry(TASKS.default).sections
+    sections = {name: x for name, x in model.config.sections.items() if name not in left_out}
     config = dataclasses.replace(model.config, sections=sections)
     for name in {TASKS.default, config.task} & TASKS.our_names():
         task = TASKS[name](config, model.metadata)

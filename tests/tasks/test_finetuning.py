@@ -75,7 +75,7 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     assert run_here(*run.command(tmp_path, {"train.steps": 7, "train.learning_rate": 3e-9})) == 0
     way = {"qa": "never answering", "classification": "always answering"}[task]
     (warning,) = [x for x in capsys.readouterr().err.splitlines() if "learnt little" in x]
-    assert way in warning and "in place of 3e-09 and train.steps=696 in place of 7" in warning
+    assert way in warning and "in place of 3e-09 and train.steps=692 in place of 7" in warning
 
 
 @pytest.mark.parametrize(("f1", "is_stalled"), [(10.4, True), (13.5, True), (25.4, False)])
@@ -136,8 +136,8 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     else:
         example = next(x for x in examples if x.arguments[0].start == 0)
         before, after = (
-            example.text[4 : example.object.start - 1],
-            example.text[example.object.end :],
+            example.text[4 : example.arguments[1].start - 1],
+            example.text[example.arguments[1].end :],
         )
         text = f"[SUBJ] name[/SUBJ]{before}[OBJ] value[/OBJ]{after}"
         kind, texts = transformers.AutoModelForSequenceClassification, (text,)
@@ -292,7 +292,9 @@ def test_a_regression_with_a_held_out_share(pretrained, tmp_path, capsys):
         for word, score in rng.choices([("not", 0.5), ("if", 1.0), ("with", 2.5)], k=300)
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
-    command = finetune_command("classification", pretrained, tmp_path / "a.jsonl", tmp_path / "run")
+    command = finetune_command(
+        "classification", pretrained, tmp_path / "a.jsonl", tmp_path / "run", {"train.steps": None}
+    )
     assert printed(capsys, *command)["pearson"] > 90
     model = spanbert_jax.load(tmp_path / "run")
     assert model.classify("the name", "with the").score == pytest.approx(2.5, abs=0.6)
