@@ -80,7 +80,10 @@ def _from_version_2(stored: Stored) -> None:
     stored.placeholders |= {f"train.{x}": None for x in recipe if f"train.{x}" in settings}
     stored.placeholders["data.max_length"] = None
     stored.keep("train.freeze_embeddings", False, None)
+    stored.keep("train.trained_heads", (), None)
+    settings["train.encoder_delay"] = 0.0
     if task == "pretrain":
+        settings |= {"objective.selection_weight": 0.0, "objective.negatives": None}
         stored.keep("objective.validation", "as_trained", "paper")
         stored.keep("data.splits", "all", "one")
         stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)

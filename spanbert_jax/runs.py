@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import jax
 from ml_collections import ConfigDict
@@ -64,9 +64,6 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
     OPTIMIZERS.entry(config.train.optimizer)
     SCHEDULES.entry(config.train.schedule)
     new_task(config).check_start(mesh)
-    for name in () if TASKS[config.task].is_finetuning else ("auto", "best_metric", "patience"):
-        if getattr(config.train, name):
-            raise UserError(f"train.{name} is for fine-tuning. Unset it.")
     if config.data.weights and TASKS[config.task].is_finetuning:
         raise UserError("data.weights is for pre-training. Unset it.")
     with workdir.locked():
@@ -90,7 +87,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
             )
         trainer = with_largest_passes(Trainer(job.objective, config, mesh), job.row_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
-        origin: Origin = source.origin if source else {}
+        origin = _origin(config, source, unset) if source else Origin()
         hosts.on_leader(lambda: workdir.claim(config, job, origin, unset))
         log.info(f"Work directory: {workdir.path}")
 
@@ -102,7 +99,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
         del source
         with _explained(trainer):
             results = fit(job, trainer, workdir, given)
-    job.review(results, config)
+    job.review(results, config, str(workdir.path))
     return results
 
 
@@ -121,7 +118,8 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
 def with_architecture(config: Config, source: Pretrained) -> Config:
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
-    config = keys.with_choices(_inheriting(config, source.config, source.has), dropout)
+    choices = dropout | TASKS[config.task].choices_for(config, source)
+    config = keys.with_choices(_inheriting(config, source.config, source.has), choices)
     if "data.max_length" not in config.unset:
         return config
     # The length stays for the task to choose, up to the one that the model was trained on.
@@ -149,6 +147,20 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
             "and the loss will flatter. Change the seed, or go on with that run by --amend."
         )
     return config, source
+
+
+def _origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
+    """Short rows without dropout make a run quick, but must not limit its model's later use."""
+    chosen, settings = (
+        TASKS[config.task].choices_for(config, source),
+        keys.to_settings(source.config),
+    )
+    lent = [key for key in chosen if key in unset and not key.startswith("train.")]
+    return (
+        source.origin | {"settings": {key: settings[key] for key in lent}}
+        if lent
+        else source.origin
+    )
 
 
 def _inheriting(config: Config, like: Config, has: Callable[[str], bool] = bool) -> Config:

@@ -23,12 +23,13 @@ _MOST_COLUMNS = 20  # Of a table on the screen.
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    _print_metrics(task_of(_model_from(arguments)).evaluate(arguments.data), arguments.intervals)
+    task = task_of(_model_from(arguments)).for_input(arguments.data)
+    _print_metrics(task.evaluate(arguments.data), arguments.intervals)
 
 
 def predict(arguments: argparse.Namespace) -> None:
     inputs = [file.path for file in files_of(arguments.input)]
-    task = task_of(_model_from(arguments))
+    task = task_of(_model_from(arguments)).for_input(arguments.input)
     may_be_folder = task.writes_folders and not arguments.side_by_side
     output = checked_output(
         arguments.output, "--output", [*inputs, storage.as_path(task.model.name)], may_be_folder

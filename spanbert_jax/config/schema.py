@@ -117,6 +117,8 @@ class TrainConfig:
     decay_share: float = key(0.5, least=1e-9, most=1)
     learning_rate: float = key(1e-4, least=0, automatic=True)
     head_learning_rate: float | None = key(None, least=0)
+    trained_heads: tuple[str, ...] = key((), automatic=True)
+    encoder_delay: float = key(0.0, least=0, most=1)
     warmup_steps: int = key(10_000, least=0)
     warmup_share: float | None = key(None, least=0, most=1)
     weight_decay: float = key(0.1, least=0)

@@ -61,7 +61,7 @@ def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Sou
             files = list_files(name, key)
             if config.splits == "one":
                 files = of_one_split(files, name, key, is_corpus=True)
-            sources += [_File(file, config) for file in files]
+            sources += [TextFile(file, config) for file in files]
     return sources
 
 
@@ -101,7 +101,7 @@ class _FileSource:
         return record[alike[0]]
 
 
-class _File(_FileSource):
+class TextFile(_FileSource):
     @property
     def identity(self) -> tuple[Any, ...]:
         """What a file is taken for is named only where its other keys do not imply it."""
@@ -111,6 +111,13 @@ class _File(_FileSource):
         is_wiki = may_look and self._format == "wikiextractor"
         return *super().identity, *said, *["wikiextractor"] * is_wiki
 
+    def fields(self) -> set[str]:
+        """Those of its first record, in lower case. Plain text has none."""
+        if self._format in ("text", "wikiextractor"):
+            return set()
+        _, record = next(records.read_records(self.input, self._format), ("", {}))
+        return {name.strip().lower() for name in record}
+
     def describe_documents(self) -> str:
         if self._format == "text":
             return self._layout[1]
@@ -119,35 +126,35 @@ class _File(_FileSource):
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
         if self._format == "text":
-            return split_documents(text_files.read_fragments(self._input), self._layout[0])
+            return split_documents(text_files.read_fragments(self.input), self._layout[0])
         if self._format == "wikiextractor":
-            return wiki_documents(text_files.read_fragments(self._input))
+            return wiki_documents(text_files.read_fragments(self.input))
         return self._records(phrase_field)
 
     @property
-    def _input(self) -> InputFile:
+    def input(self) -> InputFile:
         return dataclasses.replace(
             records.input_file(self.file.path, self.config), drops_marks=True
         )
 
     @functools.cached_property
     def _format(self) -> str:
-        if found := self._input.format or records.container_of(self._input):
+        if found := self.input.format or records.container_of(self.input):
             return found
-        is_wiki = WIKI_TAG.match(text_files.read_beginning(self._input).lstrip())
+        is_wiki = WIKI_TAG.match(text_files.read_beginning(self.input).lstrip())
         return "wikiextractor" if is_wiki and self.config.strip_wiki_tags else "text"
 
     @functools.cached_property
     def _layout(self) -> tuple[DocumentBreak, str]:
         if (chosen := self.config.document_break) != "auto":
             return chosen, f"document_break={chosen}"
-        chosen, reason = detect_document_break(text_files.read_fragments(self._input))
+        chosen, reason = detect_document_break(text_files.read_fragments(self.input))
         return chosen, f"chose document_break={chosen}: {reason}"
 
     def _records(self, phrase_field: str | None) -> Iterator[Passage]:
         wanted = self.config.text_field
         only, empty = None if phrase_field else wanted, 0
-        for location, record in records.read_records(self._input, self._format, only):
+        for location, record in records.read_records(self.input, self._format, only):
             text = self._text_field(record, location)
             if text is None or (isinstance(text, str) and not text.strip()):
                 empty += 1
@@ -158,7 +165,7 @@ class _File(_FileSource):
                     "not text. Repair the record, or set data.text_field."
                 )
             phrases = given_phrases(record, phrase_field, text, location) if phrase_field else None
-            yield from _document(check_unicode(text, location), phrases)
+            yield from passages_of(check_unicode(text, location), phrases)
         if empty:
             self._report(f"{self.file.path}: skipped {counted(empty, 'record')} without text.")
 
@@ -184,7 +191,7 @@ class _TfdsShard(_FileSource):
                     f"{location}: cannot decode the field {self.config.text_field!r} as UTF-8 "
                     "text. Set data.text_field to a text feature."
                 ) from error
-            yield from _document(text)
+            yield from passages_of(text)
 
 
 class _PythonReference:
@@ -202,10 +209,10 @@ class _PythonReference:
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
         for topic in self._topics:
-            yield from _document(topic)
+            yield from passages_of(topic)
 
 
-def _document(text: str, phrases: Phrases | None = None) -> Iterator[Passage]:
+def passages_of(text: str, phrases: Phrases | None = None) -> Iterator[Passage]:
     end, is_first = 0, True
     for part in text_files.cut_between_words(text):
         start, end = end, end + len(part)

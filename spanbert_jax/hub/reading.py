@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.importing import import_model
@@ -107,13 +108,13 @@ def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
             metadata |= {key: figures[key] for key in tuned}
         else:
             log.warning(f"Step {step:,} was not validated, so its {tuned[0]} is not tuned.")
-    weights = read_weights(folder, step)
+    weights, origin = read_weights(folder, step), workdir.origin()
     return Pretrained(
         name=str(folder / str(step)),
-        config=config,
+        config=keys.changed(config, origin.pop("settings", {})),
         tokenizer=tokenizer,
         metadata=metadata,
-        origin=workdir.origin(),
+        origin=origin,
         weights=weights,
         unfinished=None if workdir.results.exists() else (step, config.train.steps),
     )
@@ -153,7 +154,7 @@ def starting_weights(
         rng = np.random.default_rng(task.config.seed)
         rows = rng.normal(tokens.mean(0), tokens.std(0), (added, tokens.shape[1]))
         loaded[EMBEDDINGS] = np.concatenate([tokens, rows], dtype=np.float32)
-    mended = task.architecture.for_finetuning(source.weights) if task.is_finetuning else {}
+    mended = task.architecture.for_finetuning(source.weights) if task.has_task_head else {}
     return {name: x for name, x in (job.new_weights | loaded | mended).items() if name in shapes}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Integer, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, Int, Integer, PRNGKeyArray, Shaped
 
 from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.masking import MaskingConfig
@@ -55,6 +55,26 @@ class MaskingVocabulary:
         # Integers, because a float32 running sum would give absent pieces a sliver of probability.
         scaled = np.ceil(weights / weights.sum() * _COUNT_SCALE).astype(np.int32)
         return cls(pad_id, cls_id, sep_id, mask_id, np.cumsum(scaled, dtype=np.int32))
+
+    def draw(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "*shape"]:
+        """Draws pieces by their frequencies.
+
+        Args:
+          key: Decides the draws.
+          shape: Of the result.
+        """
+        cumulative = jnp.asarray(self.cumulative_counts)
+        tickets = jax.random.randint(key, shape, 0, cumulative[-1])
+        return jnp.searchsorted(cumulative, tickets, side="right")
+
+    def probability_of(self, pieces: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """Gives the chance that one draw is each of these.
+
+        Args:
+          pieces: Their ids.
+        """
+        cumulative = jnp.asarray(self.cumulative_counts)
+        return jnp.diff(cumulative, prepend=0)[pieces] / cumulative[-1]
 
 
 class MaskedSpans(NamedTuple):
@@ -177,10 +197,7 @@ def _replace(
     fate_key, piece_key = jax.random.split(key)
     first_of_span = jnp.arange(len(labels)) - rank_in_span
     fate = jax.random.uniform(fate_key, labels.shape)[first_of_span]
-    cumulative = jnp.asarray(vocabulary.cumulative_counts)
-    tickets = jax.random.randint(piece_key, labels.shape, 0, cumulative[-1])
-    random_pieces = jnp.searchsorted(cumulative, tickets, side="right")
     replaced = config.mask_probability + config.random_probability
-    pieces = jnp.where(fate < replaced, random_pieces, labels)
+    pieces = jnp.where(fate < replaced, vocabulary.draw(piece_key, labels.shape), labels)
     pieces = jnp.where(fate < config.mask_probability, vocabulary.mask_id, pieces)
     return pieces.astype(labels.dtype)

@@ -29,6 +29,7 @@ class Origin(TypedDict, total=False):
     files: dict[str, str]  # The settings of sentence-transformers' modules, by their paths.
     weights: dict[str, bytes]  # Their safetensors files.
     never_fetched: bool  # It was opened offline, and the cache did not know of these files.
+    settings: dict[str, Any]  # Only in a work directory: what its model has in place of the run's.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

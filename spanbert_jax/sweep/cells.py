@@ -1,14 +1,12 @@
 """Gathers a sweep's scores over its seeds, and compares two variants seed by seed."""
 
-import math
 import statistics
 from typing import NamedTuple
-
-from scipy.special import stdtrit
 
 from spanbert_jax import runs
 from spanbert_jax.sweep.grid import Run
 from spanbert_jax.tasks.base import new_task
+from spanbert_jax.training.intervals import Variance, margin
 
 
 class Cell(NamedTuple):
@@ -60,9 +58,9 @@ def paired_difference(scores: dict[int, float], control: dict[int, float]) -> Di
     gains = [score - control[seed] for seed, score in scores.items() if seed in control]
     if len(gains) < 2:
         return Difference(gains[0] if gains else None, None, None, len(gains))
-    mean, error = statistics.fmean(gains), statistics.stdev(gains) / math.sqrt(len(gains))
-    margin = float(stdtrit(len(gains) - 1, 0.975)) * error
-    return Difference(mean, mean - margin, mean + margin, len(gains))
+    mean = statistics.fmean(gains)
+    half = margin(Variance(statistics.variance(gains) / len(gains), len(gains) - 1))
+    return Difference(mean, mean - half, mean + half, len(gains))
 
 
 def _scores(group: list[Run]) -> tuple[str, dict[str, dict[int, float]]]:

@@ -89,7 +89,8 @@ def verdict(first: Side, second: Side) -> str:
     if found.low <= 0 <= found.high:
         outcome = f"The difference in {metric} could be chance"
     else:
-        outcome = f"The difference in {metric} is real: {'B' if found.low > 0 else 'A'} is better"
+        better = "B" if (found.low > 0) != metric.endswith("loss") else "A"
+        outcome = f"The difference in {metric} is real: {better} is better"
     return f"{outcome}. The intervals cover {noise}."
 
 

@@ -31,6 +31,7 @@ class BaseTask(abc.ABC):
 
     is_finetuning: ClassVar[bool] = True
     methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
+    shares_heads_with: ClassVar[tuple[str, ...]] = ()  # Tasks whose heads it may train too.
     writes_folders: ClassVar[bool] = False  # Whether `predict` gives each input a file of its own.
     # What a trial trains on, if it needs none of the user's data.
     trial_data: ClassVar[Settings] = {}
@@ -56,6 +57,14 @@ class BaseTask(abc.ABC):
 
     # Training.
 
+    @classmethod
+    def choices_for(cls, config: Config, source: Pretrained) -> Settings:
+        """Values for automatic keys that follow from the starting model, and only serve the run.
+
+        The trained model gets the starting model's length and dropout back.
+        """
+        return {}
+
     def check_start(self, mesh: Mesh) -> None:
         """Refuses a config that cannot work, before any data is read."""
 
@@ -68,6 +77,11 @@ class BaseTask(abc.ABC):
 
     @abc.abstractmethod
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    @property
+    def has_task_head(self) -> bool:
+        """Such a head may need a pooler or a second token type, which pre-training leaves out."""
+        return self.is_finetuning
 
     def main_metric(self) -> str | None:
         """The one that chooses the best checkpoint. None keeps the last."""
@@ -85,6 +99,10 @@ class BaseTask(abc.ABC):
         raise self._lacks("plan")
 
     # The commands that use a trained model.
+
+    def for_input(self, source: str) -> "BaseTask":
+        """Itself, or the task of a shared head if the files are that task's."""
+        return self
 
     @abc.abstractmethod
     def evaluate(self, data: str) -> Metrics: ...
@@ -128,6 +146,10 @@ class BaseTask(abc.ABC):
     def encode_inputs(self) -> Forward:
         """The trained encoder alone."""
         return encoder_forward(self.model)
+
+    def _choose(self, settings: Settings) -> None:
+        self.config = keys.changed(self.config, settings)
+        self.chosen |= settings
 
     def _lacks(self, command: str) -> UserError:
         return UserError(

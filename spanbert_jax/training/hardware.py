@@ -93,6 +93,11 @@ def most_rows_per_pass(config: Config, mesh: Mesh) -> int:
     return min(most or in_cache, in_cache)
 
 
+def flops_of_compiling(mesh: Mesh) -> float:
+    """Roughly the arithmetic that the devices could do while a step is compiled."""
+    return 2e12 if _platform(mesh) == "cpu" else 2e15 * mesh.size
+
+
 def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     """Returns the path, and its description for the user."""
     platform, model = _platform(mesh), config.model

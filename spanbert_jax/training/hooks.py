@@ -58,7 +58,8 @@ class Validation:
             progress.must_stop = True
             return
         check_finite(step, without_tables(metrics), train)
-        if is_best(metrics, self.checkpoints.best, self.job.best_metric, step == train.steps):
+        best, is_last = self.checkpoints.best, step == train.steps
+        if step and is_best(metrics, best, self.job.best_metric, is_last):  # Step 0 is never saved.
             self.checkpoints.mark_best(Best(step, metrics))
             progress.must_save = True
         self.monitor.validated(step, without_tables(metrics))

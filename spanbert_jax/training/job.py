@@ -73,8 +73,8 @@ class Job:
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
     # Is shown the weights early in the run, with their step, and may warn.
     check_progress: Callable[[Any, Params, int], None] = lambda trainer, params, step: None
-    # Is shown the results of the finished run, and may warn.
-    review: Callable[[Metrics, Config], None] = lambda results, config: None
+    # Is shown the results of the finished run, with its work directory, and may warn or advise.
+    review: Callable[[Metrics, Config, str], None] = lambda results, config, workdir: None
     # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.

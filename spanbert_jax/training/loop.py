@@ -109,7 +109,7 @@ def _resume(
     job.begin(trainer, state.params)
     if step:
         log.info(f"Resuming from step {step:,} of {train.steps:,}.")
-    elif job.best_metric and job.best_metric == train.best_metric:
+    elif job.best_metric and job.best_metric == train.best_metric != "loss":
         names = [*without_tables(job.validate(trainer, state.params)), LAST_STEP]
         if job.best_metric not in names:
             raise UserError(

@@ -19,6 +19,8 @@ from spanbert_jax.training.metric_log import MetricLog
 from spanbert_jax.training.step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
+_STEPS_TO_ESTIMATE = 6
+
 
 class Monitor:
     def __init__(self, trainer: Trainer, workdir: Workdir, resumed_step: int) -> None:
@@ -77,6 +79,10 @@ class Monitor:
         if not compiled:
             left = round(seconds / self._steps * (self._config.steps - step))
             status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
+            if step == self._resumed_step + _STEPS_TO_ESTIMATE and left >= 60:
+                log.info(
+                    f"This will take about {_describe_time(left)}, and validation a little more."
+                )
         self._bar.set_description_str(status, refresh=False)
         self._bar.update()
         if step in (1, self._config.steps) or step % self._config.log_every == 0:
@@ -116,6 +122,12 @@ def check_finite(step: int, figures: Metrics, config: TrainConfig) -> None:
 
 def _describe(figures: Metrics, names: Iterable[str]) -> str:
     return ", ".join(f"{name.removesuffix('_loss')} {figures[name]:.3f}" for name in names)
+
+
+def _describe_time(seconds: float) -> str:
+    units = {"day": 86_400, "hour": 3_600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds >= 3 * size), "minute")
+    return console.counted(round(seconds / units[unit]), unit)
 
 
 def _describe_speed(figures: Metrics) -> str:

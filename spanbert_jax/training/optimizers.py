@@ -1,6 +1,7 @@
 """Optimisers and learning-rate schedules: ours, and the decorators that add a user's own."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -106,25 +107,32 @@ def build_schedule(config: Config, peak: float) -> optax.Schedule:
 
 def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
     """With a rate of their own, the heads are also clipped apart from the encoder."""
+    train = config.train
 
-    def clipped(peak: float) -> optax.GradientTransformationExtraArgs:
-        train = dataclasses.replace(config.train, learning_rate=peak)
-        own = OPTIMIZERS.configured(train.optimizer, config)(build_schedule(config, peak), train)
+    def clipped(peak: float, delay: int = 0) -> optax.GradientTransformationExtraArgs:
+        build, rate = OPTIMIZERS.configured(train.optimizer, config), build_schedule(config, peak)
+        if delay:
+            rate = _delayed(rate, delay, train.warmup_steps)
+        own = build(rate, dataclasses.replace(train, learning_rate=peak))
         return optax.chain(optax.clip_by_global_norm(train.clip_norm), own)
 
     def part(path: Any, _: Array) -> str:
-        if is_frozen(path, config.train):
-            return "encoder" if config.train.freeze_encoder else "embeddings"
-        return "encoder" if path[0].key == "encoder" else "heads"
+        if is_frozen(path, train):
+            return "encoder" if train.freeze_encoder else "embeddings"
+        return "encoder" if path[0].key in ("encoder", *slow_heads) else "heads"
 
-    encoder_rate, head_rate = config.train.learning_rate, config.train.head_learning_rate
-    if head_rate is None and not (config.train.freeze_encoder or config.train.freeze_embeddings):
+    encoder_rate, head_rate = train.learning_rate, train.head_learning_rate
+    slow_heads = () if train.freeze_encoder else train.trained_heads
+    if head_rate is None and not (
+        train.freeze_encoder or train.freeze_embeddings or train.encoder_delay
+    ):
         return clipped(encoder_rate)
+    delay = math.ceil(train.encoder_delay * train.steps)
     parts = {
-        "encoder": optax.set_to_zero() if config.train.freeze_encoder else clipped(encoder_rate),
+        "encoder": optax.set_to_zero() if train.freeze_encoder else clipped(encoder_rate, delay),
         "heads": clipped(encoder_rate if head_rate is None else head_rate),
     }
-    if config.train.freeze_embeddings:
+    if train.freeze_embeddings:
         parts["embeddings"] = optax.set_to_zero()
     return optax.partition(parts, lambda params: jax.tree.map_with_path(part, params))
 
@@ -135,6 +143,11 @@ def is_frozen(path: Any, config: TrainConfig) -> bool:
     return (config.freeze_encoder and names[0] == "encoder") or (
         config.freeze_embeddings and is_embedding
     )
+
+
+def _delayed(rate: optax.Schedule, delay: int, warmup: int) -> optax.Schedule:
+    """Is 0 for the first steps, and then has a warm-up of its own."""
+    return lambda done: rate(done) * jnp.clip((done + 1 - delay) / max(warmup, 1), 0, 1)
 
 
 def _warmed_up(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:

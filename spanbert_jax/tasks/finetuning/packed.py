@@ -18,13 +18,15 @@ from spanbert_jax.tasks.finetuning.heads import Head, HeadedModel
 from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
 from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tokenizers.template import Input
+from spanbert_jax.training.hardware import flops_of_compiling
 from spanbert_jax.training.inference import PackedInference
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows
 
-# The rows that these first steps need at most become the shape of every step.
+# The rows that these first steps need decide the shapes of all steps.
 _SURVEYED_STEPS, _SURVEYED_INPUTS = 1000, 2**17
+_SHARE_OF_USUAL = 0.7
 _OUTPUTS_AT_A_TIME = 2**24
 
 
@@ -74,12 +76,18 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, updates: range) -> Itera
         return chosen, arrange(chosen, length)
 
     surveyed = range(min(config.train.steps, _SURVEYED_STEPS, -(-_SURVEYED_INPUTS // size)))
-    usual = max(len(arranged(number)[1]) for number in surveyed)
+    counts = [len(arranged(number)[1]) for number in surveyed]
+    most, usual = max(counts), int(np.quantile(counts, _SHARE_OF_USUAL, method="higher"))
+    # A second shape spares the usual step its empty rows, if that is worth compiling.
+    spared = padded_rows(most, config, trainer.mesh) - padded_rows(usual, config, trainer.mesh)
+    flops = spared * trainer.objective.flops_per_row() * config.train.steps
+    shapes = [usual, most] if flops > flops_of_compiling(trainer.mesh) else [most]
 
     def read(number: int) -> dict[str, np.ndarray]:
         chosen, arrangement = arranged(number)
         # A later batch that needs more costs one more compilation, at a size with room to spare.
-        needed = usual if len(arrangement) <= usual else max(len(arrangement), usual + usual // 4)
+        roomy = max(len(arrangement), most + most // 4)
+        needed = next((rows for rows in shapes if rows >= len(arrangement)), roomy)
         rows = padded_rows(needed, config, trainer.mesh)
         batch = fill_rows(chosen, arrangement, rows, length)
         return jax.tree.map(lambda x: x[own_rows(sharding, rows)], batch)

@@ -31,17 +31,17 @@ class Recipe:
 
     def rate(self, model: ModelConfig) -> float:
         """A wider or deeper encoder moves further for the same change in each weight."""
-        return float(f"{_BASE_RATE * _smallness(model) * self.rate_factor:.1e}")
+        return float(f"{_BASE_RATE * smallness(model) * self.rate_factor:.1e}")
 
     def least_steps(self, model: ModelConfig) -> int:
         """A small encoder knows less, and has more to learn from the same examples."""
-        return round(_BASE_STEPS * _smallness(model) ** 0.25)
+        return round(_BASE_STEPS * smallness(model) ** 0.25)
 
     def steps(self, model: ModelConfig, inputs: int, batch_size: int) -> int:
         return self.least_steps(model) + math.ceil(self.epochs * inputs / batch_size)
 
 
-def _smallness(model: ModelConfig) -> float:
+def smallness(model: ModelConfig) -> float:
     """It is 1 for a base encoder, 2.8 for MiniLM and 15 for BERT-tiny."""
     return min(768 / model.hidden_size * math.sqrt(12 / model.num_layers), _MOST_SMALLNESS)
 

@@ -13,7 +13,6 @@ import numpy as np
 from flax import nnx
 
 from spanbert_jax.config import keys
-from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.listing import list_files
 from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overlap
@@ -135,7 +134,7 @@ class Finetuning(BaseTask, Generic[State]):
                 score = scorer.score([x.document for x in predictions])
                 warn_if_stalled(scorer.metric, score, baselines, self.recipe, trainer.config, step)
 
-        def review(results: Metrics, config: Config) -> None:
+        def review(results: Metrics, config: Config, workdir: str) -> None:
             metric, baselines = self.main_metric(), self._scorer(valid).baselines()
             warn_if_stalled(
                 metric, results[metric], baselines, self.recipe, config, config.train.steps
@@ -271,10 +270,6 @@ class Finetuning(BaseTask, Generic[State]):
 
     def _scorer(self, gold: Documents) -> Scorer:
         return Scorer(self.parts, self.context, self.main_metric(), gold)
-
-    def _choose(self, settings: Settings) -> None:
-        self.config = keys.changed(self.config, settings)
-        self.chosen |= settings
 
     def _fitting_length(self, documents: Documents, tokenizer: Tokenizer) -> int:
         """Leaves room for nearly all the inputs, as far as the model and the recipe allow."""

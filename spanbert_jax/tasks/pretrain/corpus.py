@@ -1,6 +1,7 @@
 """A pre-training corpus: its tokenizer, and its training and validation rows."""
 
 import dataclasses
+import math
 from collections.abc import Generator, Sequence
 
 import numpy as np
@@ -21,6 +22,9 @@ from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.pretrain.labelled import without_labels
+from spanbert_jax.tasks.pretrain.lexicon import Lexicon, sample_texts
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.tasks.pretrain.pairs import PairRows, has_several_documents
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
@@ -29,6 +33,8 @@ from spanbert_jax.training.mesh import row_sharding
 
 _HELD_OUT_SHARE = 0.02
 _MOST_HELD_OUT_ROWS = 2048
+# Enough to tell a small corpus being learnt by heart, and few enough to validate often.
+_DECIDING_SHARE, _DECIDING_ROWS = 0.1, 96
 _WORRYING_UNKNOWN_SHARE = 0.01
 
 
@@ -40,6 +46,7 @@ class Corpus:
     train: Sequence[StoreRows]
     valid: Sequence[StoreRows]
     weights: Sequence[float] = ()
+    sources: Sequence[Source] = ()  # Of the training text.
 
     @property
     def digest(self) -> str:
@@ -85,6 +92,14 @@ class Corpus:
         shares = counts[counts > 0] / counts.sum()
         return float(-(shares * np.log(shares)).sum())
 
+    def objective(self, config: Config) -> SpanObjective:
+        lexicon, tokenizer = None, self.tokenizer
+        if config.objective.selection_weight:
+            texts = sample_texts(self.sources)
+            lexicon = Lexicon.of_texts(texts, tokenizer, config.objective.question_words)
+        template = architecture_of(config.model).template(tokenizer)
+        return SpanObjective(config, self.masking_vocabulary(), lexicon, template)
+
     def masking_vocabulary(self) -> MaskingVocabulary:
         return masking_vocabulary(self.train[0], self.piece_counts())
 
@@ -94,12 +109,12 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     data = config.data
     SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
     parts = {
-        key: _find_on_every_host(names, data, "data.train")
+        key: _find_on_every_host(names, config, "data.train")
         for key, names in _weighted_parts(data).items()
     }
     if not (train_sources := [source for part in parts.values() for source in part]):
         raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
-    valid_sources = _find_on_every_host(data.valid, data, "data.valid")
+    valid_sources = _find_on_every_host(data.valid, config, "data.valid")
     if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
         log.warning(f"{min(both)[0]} is in both data.train and data.valid.")
     hosts.check_shared(cache, "Set cache_dir to")
@@ -118,9 +133,9 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
         epochs = share * config.train.steps * config.train.batch_size / len(rows)
         log.info(f"{key} gives {share:.1%} of the rows, and is read {epochs:,.2f} times.")
     if valid:
-        return Corpus(tokenizer, train, [valid], data.weights)
-    kept, held_out = zip(*map(hold_out, train), strict=True)
-    return Corpus(tokenizer, kept, held_out, data.weights)
+        return Corpus(tokenizer, train, [valid], data.weights, train_sources)
+    kept, held_out = zip(*(hold_out(rows, config.train.auto) for rows in train), strict=True)
+    return Corpus(tokenizer, kept, held_out, data.weights, train_sources)
 
 
 def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
@@ -144,17 +159,17 @@ def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
     return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
 
 
-def _find_on_every_host(names: tuple[str, ...], config: DataConfig, key: str) -> list[Source]:
+def _find_on_every_host(names: tuple[str, ...], config: Config, key: str) -> list[Source]:
     sources: list[Source] = []
 
     def find() -> list[int]:
-        sources[:] = sources or find_sources(names, config, key)
+        sources[:] = sources or find_sources(names, config.data, key)
         return [len(sources), sum(source.size for source in sources)]
 
     hosts.on_leader(find)  # Alone at first, since finding a TFDS dataset may download it.
     if len(set(map(tuple, hosts.together(find)))) > 1:
         raise UserError(f"The hosts see different files as {key}. Put the corpus in a bucket.")
-    return sources
+    return without_labels(sources, config) if config.train.auto else sources
 
 
 def open_rows(
@@ -180,12 +195,14 @@ def open_rows(
     return rows
 
 
-def hold_out(rows: StoreRows) -> tuple[StoreRows, StoreRows]:
+def hold_out(rows: StoreRows, may_stop_the_run: bool = False) -> tuple[StoreRows, StoreRows]:
     """Sets evenly spaced rows aside for validation, the same ones for every seed."""
     if len(rows) == 1:
         log.warning("The corpus is a single row, so validation sees the training text.")
         return rows, rows
     count = min(max(1, round(_HELD_OUT_SHARE * len(rows))), _MOST_HELD_OUT_ROWS)
+    if may_stop_the_run:
+        count = min(math.ceil(_DECIDING_SHARE * len(rows)), _DECIDING_ROWS)
     stride = len(rows) // count
     log.info(f"Holding out {counted(count, 'row')} for validation, as data.valid is not set.")
     train = dataclasses.replace(

@@ -19,6 +19,7 @@ from spanbert_jax.runtime import hosts
 from spanbert_jax.tasks.pretrain import ObjectiveConfig
 from spanbert_jax.tasks.pretrain.corpus import layout_for, masking_vocabulary, open_rows
 from spanbert_jax.tasks.pretrain.fill import pretraining_heads
+from spanbert_jax.tasks.pretrain.labelled import without_labels
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel, SpanObjective
 from spanbert_jax.training.job import Mean, Measures
 from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
@@ -67,7 +68,7 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     train = TrainConfig(batch_size=_ROWS_PER_DEVICE * mesh.size, precision="float32")
     sections = {"masking": model.config.masking, "objective": ObjectiveConfig(sbo="sbo" in heads)}
     config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), sections=sections)
-    sources = find_sources([data], config.data, "--data")
+    sources = without_labels(find_sources([data], config.data, "--data"), config)
     cache = hosts.cache_folder(config.cache_dir)
     rows = open_rows(sources, model.tokenizer, layout_for(config, model.tokenizer), cache, "--data")
     trainer = Trainer(_BySpanLength(config, masking_vocabulary(rows)), config, mesh)

@@ -46,7 +46,7 @@ def pretraining_heads(model: Pretrained) -> list[str]:
     if not heads:
         raise UserError(
             f"{model.name} has neither an MLM nor an SBO head. Give it both by continuing its "
-            f"pre-training: spanbert train --config=base --config.init_from={model.name} ..."
+            f"pre-training: spanbert train --config=adapt --config.init_from={model.name} ..."
         )
     return heads
 

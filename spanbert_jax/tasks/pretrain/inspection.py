@@ -14,14 +14,18 @@ from spanbert_jax.data.sources import BUILTIN_CORPUS
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tasks.pretrain.corpus import Corpus, open_corpus
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.words import Style, join_pieces
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer
 
 # For each fate of a span: its ANSI colour, and its brackets where there is no colour.
-_MARKS = {"masked": (41, "[[", "]]"), "random": (45, "{{", "}}"), "unchanged": (42, "((", "))")}
+_MARKS = {
+    "masked": (41, "[[", "]]"),
+    "random": (45, "{{", "}}"),
+    "unchanged": (42, "((", "))"),
+    "answer": (44, "<<", ">>"),
+}
 
 
 def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
@@ -33,7 +37,8 @@ def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> It
     tokenizer = corpus.tokenizer
     colour = (sys.stdout.isatty() or "FORCE_COLOR" in os.environ) and "NO_COLOR" not in os.environ
     if not as_json:
-        log.info("Spans: " + " ".join(_marked(fate, fate, colour) for fate in _MARKS))
+        fates = [x for x in _MARKS if x != "answer" or config.objective.selection_weight]
+        log.info("Spans: " + " ".join(_marked(fate, fate, colour) for fate in fates))
     mask = tokenizer.pieces[tokenizer.special.mask]
     for row in _examples(config, corpus):
         yield json.dumps(row) if as_json else _render(row, tokenizer.style, mask, colour) + "\n"
@@ -41,28 +46,36 @@ def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> It
 
 def _examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]:
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
-    trainer = Trainer(SpanObjective(config, corpus.masking_vocabulary()), config, mesh)
+    trainer = Trainer(corpus.objective(config), config, mesh)
     pieces, size = corpus.tokenizer.pieces, config.train.batch_size
     for done, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
         tokens, (masked, _) = jax.device_get(
             (batch["tokens"], trainer.augment(config.seed, done, batch))
         )
+        question = masked.question
+        tokens = tokens if question is None else question.tokens
         for row in range(size):
             real, valid = masked.segment_ids[row] > 0, masked.spans.valid[row]
             starts, ends = masked.spans.span_starts[row][valid], masked.spans.span_ends[row][valid]
-            yield {
+            example: dict[str, Any] = {
                 "tokens": [pieces[token] for token in tokens[row][real]],
                 "inputs": [pieces[token] for token in masked.spans.inputs[row][real]],
                 "spans": sorted(set(zip(starts.tolist(), ends.tolist(), strict=True))),
             }
+            if question is not None and question.is_asked[row]:
+                first, last = question.answer[row].tolist()
+                example["answer"] = first, last + 1
+            yield example
 
 
 def _render(example: dict[str, Any], style: Style, mask: str, colour: bool) -> str:
     tokens, inputs = example["tokens"], example["inputs"]
     parts, shown = [], 0
-    for start, end in example["spans"]:
+    answers = [example["answer"]] if "answer" in example else []
+    for start, end in sorted([*example["spans"], *answers]):
         fate = "unchanged" if inputs[start:end] == tokens[start:end] else "random"
         fate = "masked" if inputs[start] == mask else fate
+        fate = "answer" if (start, end) in answers else fate
         text = _join(tokens[start:end], style)
         space = " " * text.startswith(" ")
         if fate == "random":

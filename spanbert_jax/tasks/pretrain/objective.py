@@ -1,7 +1,11 @@
 """SpanBERT's pre-training objective: mask spans, then predict each masked piece twice,
-from its own position (MLM) and from the boundaries of its span (SBO)."""
+from its own position (MLM) and from the boundaries of its span (SBO).
+
+Adapting adds span selection, in the same pass: a query then precedes the masked text.
+"""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,18 +24,25 @@ from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution, add_biases
 from spanbert_jax.models.heads import SpanBoundaryHead
 from spanbert_jax.models.layers import cross_entropy, dense
+from spanbert_jax.tasks.pretrain.lexicon import Lexicon
+from spanbert_jax.tasks.pretrain.selection import Question, ask
+from spanbert_jax.tasks.qa.head import answer_head
+from spanbert_jax.tokenizers.base import SpecialIds
+from spanbert_jax.tokenizers.template import Template
 from spanbert_jax.training.job import Mean, Measures
 
 PieceLogits = Float[Array, "batch heads targets vocab"]  # MLM, then SBO.
 _NEVER = -1e9  # The score of a piece that only pads the vocabulary.
+_NEGATIVES_STREAM = 2  # Splitting a row's key in two takes the streams before it.
 
 
 class MaskedRows(NamedTuple):
     spans: MaskedSpans
     segment_ids: Int[Array, "*batch length"]  # Blocks count from 1; padding is 0.
-    # Only in the two-sequence baseline:
     token_types: Int[Array, "*batch length"] | None = None
-    is_next: Bool[Array, "*batch"] | None = None
+    is_next: Bool[Array, "*batch"] | None = None  # Only in the two-sequence baseline.
+    question: Question | None = None  # Only with span selection.
+    negatives: Int[Array, "*batch negatives"] | None = None  # They stand for the vocabulary.
 
 
 class EncodedRows(NamedTuple):
@@ -78,6 +89,10 @@ class PretrainingModel(nnx.Module):
         if self.objective.nsp:
             self.pooler = architecture.pooler("SequenceClassification", execution, rngs)
             self.nsp = dense(sizes.hidden_size, 2, Execution(), rngs)
+        if self.objective.selection_weight:
+            head = answer_head(sizes.hidden_size)
+            self.pooler = architecture.pooler(str(head.pooler), execution, rngs)
+            self.qa = head.build(execution, rngs)
         for name in self.objective.losses:
             setattr(self, name, LOSSES.configured(name, config)(sizes, vocab_size, rngs=rngs))
 
@@ -86,15 +101,44 @@ class PretrainingModel(nnx.Module):
         return self.encoder(inputs, rows.segment_ids, token_types=types, dropout_keys=dropout_keys)
 
     def piece_logits(self, encoded: Hidden, spans: MaskedSpans) -> PieceLogits:
+        # One product for both heads reads the embeddings, and writes their gradient, only once.
+        return self._score(*self._predictions(encoded, spans))
+
+    def sampled_losses(
+        self,
+        encoded: Hidden,
+        spans: MaskedSpans,
+        negatives: Int[Array, "batch negatives"],
+        log_counts: Float[Array, "batch negatives"],
+    ) -> Float[Array, "batch heads targets"]:
+        """Estimates the softmax's sum from a sample, given each draw's expected count in it."""
+        vectors, biases = self._predictions(encoded, spans)
+        tied, biases = self.encoder.tokens.embedding[...], biases.T
+        score = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+        right = score("bhtd,btd->bht", vectors, tied[spans.labels].astype(vectors.dtype))
+        right += biases[spans.labels].swapaxes(1, 2)
+        wrong = score("bhtd,bnd->bhtn", vectors, tied[negatives].astype(vectors.dtype))
+        wrong += (biases[negatives] - log_counts[..., None]).swapaxes(1, 2)[:, :, None]
+        is_right = spans.labels[:, None, :, None] == negatives[:, None, None]
+        return jax.nn.softplus(jax.nn.logsumexp(jnp.where(is_right, _NEVER, wrong), -1) - right)
+
+    def edge_logits(self, encoded: Hidden, rows: MaskedRows) -> Float[Array, "batch 2 length"]:
+        """The scores of each token as the answer's start, and as its end."""
+        scores = self.qa(self.pooler(encoded, rows.segment_ids) if self.pooler else encoded)
+        return jnp.where(rows.segment_ids[:, None] > 0, scores.swapaxes(1, 2), _NEVER)
+
+    def __call__(self, rows: MaskedRows) -> PieceLogits:
+        return self.piece_logits(self.encode(rows), rows.spans)
+
+    def _predictions(
+        self, encoded: Hidden, spans: MaskedSpans
+    ) -> tuple[Float[Array, "batch heads targets hidden"], Float[Array, "heads vocab"]]:
+        """Each head's vectors, and its biases."""
         vectors, biases = [self.mlm(encoded, spans.positions)], [self.mlm.bias[...]]
         if self.objective.sbo:
             vectors.append(self.sbo(encoded, spans.positions, spans.span_starts, spans.span_ends))
             biases.append(self.sbo.bias[...])
-        # One product for both heads reads the embeddings, and writes their gradient, only once.
-        return self._score(jnp.stack(vectors, axis=1), jnp.stack(biases))
-
-    def __call__(self, rows: MaskedRows) -> PieceLogits:
-        return self.piece_logits(self.encode(rows), rows.spans)
+        return jnp.stack(vectors, axis=1), jnp.stack(biases)
 
     def _score(
         self,
@@ -113,12 +157,17 @@ class PretrainingModel(nnx.Module):
 class SpanObjective:
     config: Config
     vocabulary: MaskingVocabulary
+    # Span selection needs these two.
+    lexicon: Lexicon | None = None
+    template: Template | None = None
 
     @classmethod
     def without_data(cls, config: Config, vocab_size: int) -> Self:
         """The same programs as for any corpus with a vocabulary of this size."""
         ids = {"pad_id": 0, "cls_id": 2, "sep_id": 3, "mask_id": 4}
-        return cls(config, MaskingVocabulary.from_counts(np.ones(vocab_size), **ids))
+        vocabulary = MaskingVocabulary.from_counts(np.ones(vocab_size), **ids)
+        template = Template(SpecialIds(*range(5)))
+        return cls(config, vocabulary, Lexicon.without_data(vocab_size), template)
 
     def with_paper_masking(self) -> Self:
         sections = {**self.config.sections, "masking": MaskingConfig()}
@@ -132,6 +181,34 @@ class SpanObjective:
         return PretrainingModel(self.config, self.vocab_size, execution, rngs)
 
     def augment(self, key: PRNGKeyArray, row: dict[str, Array]) -> MaskedRows:
+        objective = self.config.objective
+        rows = self._asked(key, row) if objective.selection_weight else self._masked(key, row)
+        if not objective.negatives:
+            return rows
+        shape, negatives_key = (objective.negatives,), jax.random.fold_in(key, _NEGATIVES_STREAM)
+        return rows._replace(negatives=self.vocabulary.draw(negatives_key, shape))
+
+    def _asked(self, key: PRNGKeyArray, row: dict[str, Array]) -> MaskedRows:
+        """The passage is masked, but never the query or the answer."""
+        assert self.lexicon and self.template
+        question_key, mask_key = jax.random.split(key)
+        question = ask(question_key, row["tokens"], row["word_starts"], self.lexicon, self.template)
+        tokens, (first, last), vocabulary = question.tokens, question.answer, self.vocabulary
+        index = jnp.arange(len(tokens))
+        is_spared = (index < question.passage_start) | ((first <= index) & (index <= last))
+        maskable = jnp.where(is_spared, vocabulary.pad_id, tokens)
+        spans = mask_spans(
+            mask_key, maskable, question.word_starts, vocabulary, self.config.masking
+        )
+        is_second = question.is_asked & (index >= question.passage_start)
+        return MaskedRows(
+            spans._replace(inputs=jnp.where(is_spared, tokens, spans.inputs)),
+            (tokens != vocabulary.pad_id) * jnp.cumsum(tokens == vocabulary.cls_id),
+            token_types=(is_second & self.template.token_types).astype(jnp.int32),
+            question=question,
+        )
+
+    def _masked(self, key: PRNGKeyArray, row: dict[str, Array]) -> MaskedRows:
         tokens, vocabulary = row["tokens"], self.vocabulary
         spans = mask_spans(
             key,
@@ -152,12 +229,20 @@ class SpanObjective:
         self, model: PretrainingModel, batch: MaskedRows, dropout_keys: DropoutKeys
     ) -> Measures:
         encoded, spans, losses, others = model.encode(batch, dropout_keys), batch.spans, {}, {}
-        each = cross_entropy(model.piece_logits(encoded, spans), spans.labels[:, None])
+        each = self._piece_losses(model, encoded, batch)
         for index, (head, counted) in enumerate(self.targets_of_heads(spans).items()):
             losses[f"{head}_loss"] = Mean(each[:, index].sum(1, where=counted), counted.sum(1))
-        if "sbo_loss" in losses and (weight := self.config.objective.sbo_weight) != 1:
-            total, count = others["sbo_loss"] = losses.pop("sbo_loss")
-            losses["weighted_sbo_loss"] = Mean(weight * total, count)
+        if (question := batch.question) is not None:
+            logits, is_asked = model.edge_logits(encoded, batch), question.is_asked
+            each = cross_entropy(logits, question.answer).mean(axis=1)
+            is_exact = (logits.argmax(axis=-1) == question.answer).all(axis=1)
+            losses["selection_loss"] = Mean(each * is_asked, is_asked)
+            others["selection_accuracy"] = Mean(100 * (is_exact & is_asked), is_asked)
+        for head in ("sbo", "selection"):
+            weight = getattr(self.config.objective, f"{head}_weight")
+            if f"{head}_loss" in losses and weight != 1:
+                total, count = others[f"{head}_loss"] = losses.pop(f"{head}_loss")
+                losses[f"weighted_{head}_loss"] = Mean(weight * total, count)
         if batch.is_next is not None:
             logits = model.nsp(model.pooler(encoded, batch.segment_ids)[:, 0])
             labels = jnp.where(batch.is_next, 0, 1)  # BERT's order.
@@ -173,6 +258,15 @@ class SpanObjective:
             each, counted = each.reshape(len(each), -1), counted.reshape(len(each), -1) != 0
             losses[f"{name}_loss"] = Mean(each.sum(1, where=counted), counted.sum(1))
         return Measures((batch.segment_ids > 0).sum(axis=1), losses, others)
+
+    def _piece_losses(
+        self, model: PretrainingModel, encoded: Hidden, batch: MaskedRows
+    ) -> Float[Array, "batch heads targets"]:
+        spans, negatives = batch.spans, batch.negatives
+        if negatives is None:
+            return cross_entropy(model.piece_logits(encoded, spans), spans.labels[:, None])
+        expected = negatives.shape[1] * self.vocabulary.probability_of(negatives)
+        return model.sampled_losses(encoded, spans, negatives, jnp.log(expected))
 
     def targets_of_heads(self, spans: MaskedSpans) -> dict[str, Bool[Array, "batch targets"]]:
         """A piece beyond the SBO head's position table has the MLM loss only."""
@@ -193,8 +287,9 @@ class SpanObjective:
     def flops_per_row(self) -> int:
         model, length = self.config.model, self.config.data.max_length
         hidden = model.hidden_size
-        sbo = 3 * hidden + model.sbo_position_size + self.vocab_size
-        heads = hidden * (hidden + self.vocab_size + sbo * self.config.objective.sbo)
+        scored = self.config.objective.negatives or self.vocab_size
+        sbo = 3 * hidden + model.sbo_position_size + scored
+        heads = hidden * (hidden + scored + sbo * self.config.objective.sbo)
         return architecture_of(model).flops(length) + 6 * heads * max_targets(
             length, self.config.masking
         )

@@ -3,16 +3,19 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
+from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import LOSSES, SCHEMES
-from spanbert_jax.data.sources import BUILTIN_CORPUS
+from spanbert_jax.config.schema import LAST_STEP, Config
+from spanbert_jax.data.sources import BUILTIN_CORPUS, Source
 from spanbert_jax.documents.plain_text import (
     in_parts,
     note_whole_files,
@@ -20,19 +23,23 @@ from spanbert_jax.documents.plain_text import (
     write_predictions,
 )
 from spanbert_jax.masking import MaskingConfig
+from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import linear, norm, table
-from spanbert_jax.models.weights import EMBEDDINGS, Params, Weights
+from spanbert_jax.models.weights import EMBEDDINGS, Params, Pretrained, Weights
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like
+from spanbert_jax.tasks.base import BaseTask, Text, listed, shaped_like, task_of
+from spanbert_jax.tasks.pretrain import recipe
 from spanbert_jax.tasks.pretrain.corpus import open_corpus
 from spanbert_jax.tasks.pretrain.embedding import Embedder
 from spanbert_jax.tasks.pretrain.evaluation import evaluate_on_corpus, measure_rows
 from spanbert_jax.tasks.pretrain.fill import Filler, pretraining_heads
 from spanbert_jax.tasks.pretrain.inspection import shown_rows
+from spanbert_jax.tasks.pretrain.labelled import has_questions, task_of_source
 from spanbert_jax.tasks.pretrain.objective import PretrainingModel, SpanObjective
+from spanbert_jax.tasks.pretrain.selection import LEAST_LENGTH
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Batch, Job, Metrics
 from spanbert_jax.training.memory import check_fits
@@ -47,6 +54,7 @@ _SBO = "cls.pair_target_predictions"
 
 class Pretraining(BaseTask):
     is_finetuning, methods = False, ("fill", "embed")
+    shares_heads_with = ("qa",)
     trial_data: ClassVar = {"data.train": BUILTIN_CORPUS, "data.valid": ()}
     evaluation_settings: ClassVar = {"masking.scheme": "spans", "masking.rate": MaskingConfig.rate}
     transformers_head, output_module = "MaskedLM", "mlm"
@@ -61,8 +69,18 @@ class Pretraining(BaseTask):
     }
     tied_tensors: ClassVar = {f"{_SBO}.decoder.weight": EMBEDDINGS}
 
+    @classmethod
+    def choices_for(cls, config: Config, source: Pretrained) -> Settings:
+        return recipe.choices_for(source) if config.train.auto else {}
+
+    @property
+    def has_task_head(self) -> bool:
+        return bool(self.config.objective.selection_weight)
+
     def check_start(self, mesh: Mesh) -> None:
         rows, length = self.config.train.batch_size, self.config.data.max_length
+        if self.config.train.auto and "train.batch_size" in self.unset:
+            rows = mesh.size  # It is chosen to divide.
         check_batch_divides(rows, mesh)
         needed = _BYTES_PER_TOKEN * rows * length // mesh.size
         check_fits(mesh, needed, f"Batches of {rows:,} rows", "Lower train.batch_size")
@@ -71,7 +89,18 @@ class Pretraining(BaseTask):
     def check_files(self) -> None:
         if not self.config.data.train:
             raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
-        SCHEMES.entry(self.config.masking.scheme)
+        if self.config.train.auto and not self.config.init_from:
+            raise UserError(
+                "Adapting needs an encoder to start from. Set --config.init_from to a work "
+                "directory, a Hugging Face folder or a hub name."
+            )
+        SCHEMES.entry(scheme := self.config.masking.scheme)
+        is_unfit = scheme in PHRASE_FIELDS or self.config.data.max_length < LEAST_LENGTH
+        if self.config.objective.selection_weight and is_unfit:
+            raise UserError(
+                f"Span selection needs rows of at least {LEAST_LENGTH} tokens, and a masking scheme "
+                "without phrases. Change those, or set objective.selection_weight=0."
+            )
         for name in self.config.objective.losses:
             LOSSES.entry(name)
 
@@ -81,7 +110,10 @@ class Pretraining(BaseTask):
         log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
         hosts.together(corpus.fetch)
         train, valid = corpus.examples()
-        objective = SpanObjective(config, corpus.masking_vocabulary())
+        if config.train.auto:
+            self._choose(recipe.chosen_settings(config, self.unset, len(train)))
+            log.info(recipe.described(self.config, len(train)))
+        objective = corpus.objective(config := self.config)
         quiet_heads = _quiet_heads(corpus.piece_counts(), config.model.hidden_size)
 
         @functools.cache
@@ -93,17 +125,26 @@ class Pretraining(BaseTask):
         def validate(trainer: Trainer, params: Params) -> Metrics:
             return measure_rows(validator(trainer), params, valid).metrics()
 
+        def review(results: Metrics, config: Config, workdir: str) -> None:
+            if config.train.auto:
+                command = _compare_command(config, workdir, corpus.sources)
+                log.info(f"To see whether this helped, fine-tune both models:\n  {command}")
+
+        best_metric = config.train.best_metric or ("loss" if config.train.patience else None)
         return Job(
             objective=objective,
             tokenizer=corpus.tokenizer,
             metadata={},
-            data_digest=corpus.digest,
+            data_digest=corpus.digest
+            + (f"-{objective.lexicon.digest}" if objective.lexicon else ""),
             epoch_size=len(train),
             batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
             row_shapes=objective.row_shapes(),
             validate=validate,
             new_weights=quiet_heads if config.init_from or config.objective.unigram_start else {},
+            best_metric=None if best_metric == LAST_STEP else best_metric,
             validates_at_start=True,
+            review=review,
         )
 
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
@@ -127,6 +168,12 @@ class Pretraining(BaseTask):
     def for_planning(self, vocab_size: int) -> tuple[SpanObjective, Batch]:
         objective = SpanObjective.without_data(self.config, vocab_size)
         return objective, objective.row_shapes()
+
+    def for_input(self, source: str) -> BaseTask:
+        if self.model.has("qa") and has_questions(source, self.config):
+            config = keys.changed(self.model.config, {"task": "qa"})
+            return task_of(dataclasses.replace(self.model, config=config))
+        return self
 
     def evaluate(self, data: str) -> Metrics:
         return evaluate_on_corpus(self.model, data)
@@ -169,6 +216,15 @@ class Pretraining(BaseTask):
     @functools.cached_property
     def _filler(self) -> Filler:
         return Filler(self.model, self.encode_inputs)
+
+
+def _compare_command(config: Config, workdir: str, sources: Sequence[Source]) -> str:
+    """It is complete where the corpus was itself labelled for one task."""
+    tasks = {task_of_source(source) for source in sources}
+    task = tasks.pop() if len(tasks) == 1 else None
+    data = ",".join(config.data.train) if task else "YOUR_LABELS"
+    flags = f"--config=finetune/{task or 'TASK'}", f"--config.data.train={data}"
+    return shlex.join(["spanbert", "compare", str(config.init_from), workdir, *flags])
 
 
 def _quiet_heads(piece_counts: np.ndarray, hidden_size: int) -> Weights:

@@ -1,0 +1,31 @@
+"""Continues an encoder on your own text. Set init_from and data.train.
+
+The rest follows the encoder and the text; docs/adapting.md has the rules.
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.task = "pretrain"
+
+    config.objective = objective = ConfigDict()
+    objective.selection_weight = 1.0
+    objective.negatives = 512
+
+    config.train = train = ConfigDict()
+    train.auto = True
+    train.freeze_embeddings = True
+    train.encoder_delay = 0.03
+    train.warmup_share = 0.05
+    train.weight_decay = 0.0
+    train.adam_beta2 = 0.98
+    train.patience = 3
+    train.microbatch_size = None  # As many rows as fit.
+    train.valid_every = None
+
+    config.checkpoint = checkpoint = ConfigDict()
+    checkpoint.every = 500
+    checkpoint.keep = 2
+    return config
