@@ -11,12 +11,11 @@ def get_config() -> ConfigDict:
     config.task = "pretrain"
 
     config.objective = objective = ConfigDict()
-    objective.selection_weight = 1.0
+    objective.selection_weight = 0.5
     objective.negatives = 512
 
     config.train = train = ConfigDict()
     train.auto = True
-    train.freeze_embeddings = True
     train.encoder_delay = 0.03
     train.warmup_share = 0.05
     train.weight_decay = 0.0

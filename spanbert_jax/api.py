@@ -24,6 +24,7 @@ from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
 from spanbert_jax.tasks.classification.decoding import Classification
 from spanbert_jax.tasks.coref.resolution import Resolution
 from spanbert_jax.tasks.entities.results import Entities
+from spanbert_jax.tasks.extraction.results import Extraction
 from spanbert_jax.tasks.pretrain.fill import Blank
 from spanbert_jax.tasks.qa.decoding import Answer
 from spanbert_jax.training import hardware
@@ -173,6 +174,21 @@ class Model:
           A list of `Entity` for a string, and a list of those for a list.
         """
         return self._task_with("tag").tag(texts)
+
+    @overload
+    def extract(self, texts: str) -> Extraction: ...
+    @overload
+    def extract(self, texts: Strings) -> list[Extraction]: ...
+    def extract(self, texts: Text) -> Any:
+        """Finds the entities, relations and clusters in a text of any length.
+
+        Args:
+          texts: A string or a list.
+
+        Returns:
+          An `Extraction` for a string, and a list of them for a list.
+        """
+        return self._task_with("extract").extract(texts)
 
     @overload
     def classify(self, texts: str, pairs: str | None = None) -> Classification: ...

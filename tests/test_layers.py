@@ -43,7 +43,8 @@ ALLOWED = {
         "pretrain",
         "relation",
     },
-    "api.py": {"classification", "coref", "entities", "glue", "pretrain", "qa"},  # Their results.
+    # The classes of their results.
+    "api.py": {"classification", "coref", "entities", "extraction", "glue", "pretrain", "qa"},
     "cli/main.py": {"entities"},  # In the help of `convert`.
     "cli/convert.py": {"entities"},
     "tasks/finetuning/inspection.py": {"entities", "relation"},  # Kinds of annotation.

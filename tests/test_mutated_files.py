@@ -75,6 +75,8 @@ SAMPLES = {
     "entities/words.csv": (TOOLS / "sentence_column/gold.csv").read_text(),
     "entities/lists.csv": (TOOLS / "list_cells/gold.csv").read_text(),
     **{f"entities/{name}.jsonl": [write_record(RELATED)] for name, write_record in WRITERS.items()},
+    "extraction/dygie.jsonl": [WRITERS["dygie"](RELATED) | {"clusters": [[[0, 0], [2, 2]]]}],
+    "extraction/doccano.jsonl": [WRITERS["doccano"](RELATED) | {"clusters": [[[0, 3], [9, 13]]]}],
     "relation/dygie.jsonl": [WRITERS["dygie"](RELATED)],
     "relation/a.json": [WORDS | ENTITIES],
     "relation/a.jsonl": [WORDS | {"h": {"pos": [0, 1]}, "t": {"pos": [2, 3]}}],

@@ -40,7 +40,7 @@ def test_the_experiment_on_spans_gives_each_variant_the_same_compute(tmp_path):
     bert_tiny = {"num_layers": 2, "hidden_size": 128, "num_heads": 2, "mlp_size": 512}
     flops = {}
     for run, *_ in plan_runs(read_settings("sweeps/spans"), {}, tmp_path):
-        if run.task is None:
+        if run.task is None and run.variant != "adapt":
             config = keys.changed(run.config, keys.flatten({"model": bert_tiny}))
             rows = config.train.steps * config.train.batch_size
             flops[run.variant] = rows * SpanObjective.without_data(config, 30_522).flops_per_row()

@@ -1,6 +1,7 @@
 """What span masking and SBO buy: BERT-tiny, continued on novels in three ways at equal compute.
 
-The novels and their labels are a clone of LitBank, in ./litbank or where sweeps/spans:FOLDER says.
+A fourth variant is `adapt`, as it comes. The novels and their labels are a clone of LitBank, in
+./litbank or where sweeps/spans:FOLDER says.
 """
 
 from ml_collections import ConfigDict
@@ -16,34 +17,32 @@ VARIANTS = {
     "spans": ("spans", False, 1_880),
     "spans_sbo": ("spans", True, 1_200),
 }
+RECIPE = {
+    "batch_size": 32,
+    "learning_rate": 7e-4,
+    "head_learning_rate": 5e-3,  # SBO's head is new, and learns little at the encoder's.
+    "schedule": "wsd",
+    "warmup_share": 0.05,
+    "weight_decay": 0.0,
+    "adam_beta2": 0.98,
+}
 
 
 def get_config(litbank: str = "litbank") -> ConfigDict:
     sweep = ConfigDict()
-    # The two other continued variants each differ from the control in one thing.
+    # The two other variants with the paper's objectives each differ from the control in one thing.
     sweep.seeds, sweep.control = [0, 1, 2], "spans"
+    sweep.pretrain = {"init_from": BERT_TINY, "data": {"train": f"{litbank}/original"}}
     sweep.variants = ConfigDict({"untouched": BERT_TINY}, sort_keys=False)
     for name, (scheme, sbo, steps) in VARIANTS.items():
         sweep.variants[name] = {
             "masking": {"scheme": scheme},
             "objective": {"sbo": sbo},
-            "train": {"steps": steps, "valid_every": steps},
+            "data": {"max_length": 128},
+            "model": {"dropout": 0.0, "attention_dropout": 0.0},
+            "train": RECIPE | {"steps": steps, "valid_every": steps},
         }
-    sweep.pretrain = {
-        "init_from": BERT_TINY,
-        "data": {"train": f"{litbank}/original", "max_length": 128},
-        "objective": {"validation": "paper"},
-        "model": {"dropout": 0.0, "attention_dropout": 0.0},
-        "train": {
-            "batch_size": 32,
-            "learning_rate": 7e-4,
-            "head_learning_rate": 5e-3,  # SBO's head is new, and learns little at the encoder's.
-            "schedule": "wsd",
-            "warmup_share": 0.05,
-            "weight_decay": 0.0,
-            "adam_beta2": 0.98,
-        },
-    }
+    sweep.variants.adapt = load_config("adapt")
 
     sweep.tasks = tasks = ConfigDict(sort_keys=False)
     tasks.probe_entities = load_config("finetune/probe:entities")

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Edges = tuple[int, int]  # `[start, end)`, in characters or in words.
-Clusters = list[list[Edges]]  # Each mention counts in words.
+Clusters = list[list[Edges]]  # Each mention counts in words, unless that is said otherwise.
 
 
 class Span(NamedTuple):
@@ -53,7 +53,8 @@ class Document(NamedTuple):
     spans: tuple[Span, ...] | None = None
     relations: tuple[Relation, ...] = ()  # Between its spans.
     clusters: Clusters | None = None
-    # The probability of each predicted label, answer, span or mention.
+    span_clusters: Clusters | None = None  # Beside spans, and like them in characters.
+    # The probability of each predicted label, answer, span, relation or mention.
     scores: Mapping[Any, float] = {}
 
     # Where it was read from, so that predictions can be written in the same format.

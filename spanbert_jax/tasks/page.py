@@ -74,7 +74,7 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
     for mark in marks:
         opening, closing = "<u>", "</u>"
         if mark.colour is not None:
-            style, closing = _hue(mark.colour), "</mark>"
+            style, closing = hue(mark.colour), "</mark>"
             shown, tooltip = escape(mark.note), escape(mark.tooltip)
             opening = f'<mark style="{style}" data-{note}="{shown}" title="{tooltip}">'
         # At one place: inner marks close, then outer ones, then outer ones open.
@@ -89,7 +89,7 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
 def with_index(block: str, groups: Iterable[Group], note: str) -> str:
     """Puts a button for each group beside a result of `marked`, the largest first."""
     buttons = (
-        f'<button style="{_hue(number)}" data-{note}="{number}">{escape(name[:_LONGEST_NAME])}'
+        f'<button style="{hue(number)}" data-{note}="{number}">{escape(name[:_LONGEST_NAME])}'
         f"{'…' * (len(name) > _LONGEST_NAME)} ({size})</button>"
         for number, name, size in sorted(groups, key=lambda x: -x.size)
     )
@@ -119,5 +119,5 @@ def write_page(path: storage.Path, title: str, blocks: Mapping[str, str]) -> Non
     log.info(f"Wrote {path}")
 
 
-def _hue(number: int) -> str:
+def hue(number: int) -> str:
     return f"--hue:{round(number * _GOLDEN_ANGLE) % 360}"

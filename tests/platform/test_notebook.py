@@ -57,6 +57,6 @@ def test_the_notebook_installs_and_runs_on_a_cpu(bucket, repository, real_data, 
     shown = str(outputs)
     assert all(sign in shown for sign in ("[CLS]", "Resuming from step 20"))
     assert "Bristol" in "".join(outputs[-1]["data"]["text/html"])
-    assert bucket.names("spanbert/tiny/results.json")
+    assert bucket.names("spanbert/adapted/results.json")
     assert list(tmp_path.glob("colab/lib/*/site-packages/numpy-2.1.3.dist-info"))
     shutil.rmtree(tmp_path / "colab")

@@ -19,7 +19,7 @@ from tests.harness import (
     train_command,
 )
 
-TEXT = "The mill was built by Anna in 1843 ."
+TEXT = "The mill was built by Anna in 1843."
 SQUAD = {
     "data": [
         {
@@ -27,7 +27,11 @@ SQUAD = {
                 {
                     "context": TEXT,
                     "qas": [
-                        {"id": n, "question": "Who?", "answers": [{"text": "Anna", "answer_start": 22}]}
+                        {
+                            "id": n,
+                            "question": "Who?",
+                            "answers": [{"text": "Anna", "answer_start": 22}],
+                        }
                         for n in "ab"
                     ],
                 }
@@ -35,7 +39,7 @@ SQUAD = {
         }
     ]
 }
-WORDS = TEXT.split()
+WORDS = [*TEXT[:-1].split(), "."]
 TAGS = ["B-PER" if word == "Anna" else "O" for word in WORDS]
 LABELLED = {
     "squad.json": json.dumps(SQUAD),
@@ -45,10 +49,12 @@ LABELLED = {
     "tagged.txt": "".join(f"{word} {tag}\n" for word, tag in zip(WORDS, TAGS, strict=True)),
     "tagged.tsv": "".join(f"{word}\t{tag}\r\n" for word, tag in zip(WORDS, TAGS, strict=True)),
     "words.jsonl": json.dumps({"tokens": WORDS, "ner_tags": TAGS}),
-    "dygie.json": json.dumps({"doc_key": "a", "sentences": [WORDS], "clusters": [[[5, 5]]]}),
+    "dygie.json": json.dumps(
+        {"doc_key": "a", "sentences": [WORDS], "ner": [[[5, 5, "PER"]]], "clusters": [[[5, 5]]]}
+    ),
     "classes.csv": f"sentence,label\n{TEXT},history\n",
     "classes.jsonl": json.dumps({"text": TEXT, "label": "history"}),
-    "semeval.txt": '1\t"The <e1>mill</e1> was built by <e2>Anna</e2> in 1843 ."\nProduct(e1,e2)\n',
+    "semeval.txt": '1\t"The <e1>mill</e1> was built by <e2>Anna</e2> in 1843."\nProduct(e1,e2)\n',
 }
 
 
@@ -94,7 +100,9 @@ def test_an_adapted_model_answers_at_once_and_after_an_export(adapted, tmp_path,
     for name in ("squad.json", "questions.jsonl"):
         (file := tmp_path / name).write_text(LABELLED[name])
         assert "f1" in printed(capsys, "evaluate", f"--model={adapted}", f"--data={file}")
-    printed(capsys, "predict", f"--model={adapted}", f"--input={file}", f"--output={tmp_path}/p.json")
+    printed(
+        capsys, "predict", f"--model={adapted}", f"--input={file}", f"--output={tmp_path}/p.json"
+    )
     expected = spanbert_jax.load(adapted).answer("Who?", TEXT).text
     assert json.loads((tmp_path / "p.json").read_text()) == {"0": expected}
 

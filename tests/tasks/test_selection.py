@@ -112,7 +112,8 @@ def test_another_language_gets_no_english():
 
 
 def test_a_row_with_nothing_to_ask_about_stays_as_it_is():
-    assert not questions_about(texts := [". , ; ."] * 50, word_tokenizer(texts))
+    texts = [". , ; ."] * 50
+    assert not questions_about(texts, word_tokenizer(texts))
 
 
 def test_the_loss_matches_a_plain_reference_and_masks_spare_the_question(reference, tokenizer):

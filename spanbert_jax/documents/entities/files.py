@@ -119,8 +119,10 @@ class EntityFiles(CorpusFiles):
                 raise UserError(f"{beside} holds another text. Move it, or change --output.")
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
+        self.write_annotated(path, [x.replace(relations=()) for x in predicted])  # Those are gold.
+
+    def write_annotated(self, path: storage.Path, predicted: Documents) -> None:
         """Several files become a folder of files with the same names."""
-        predicted = [document.replace(relations=()) for document in predicted]  # Those are gold.
         if _is_table(path, predicted):
             table.write(path, predicted)
             return

@@ -32,7 +32,7 @@ def described(
 
 
 def _labels(documents: Documents) -> dict[str, list[str]]:
-    sizes = [len(cluster) for x in documents for cluster in x.clusters or ()]
+    sizes = [len(cluster) for x in documents for cluster in x.clusters or x.span_clusters or ()]
     return {
         "labels": [y for x in documents if x.label is not None for y in members(as_text(x.label))],
         "questions": [

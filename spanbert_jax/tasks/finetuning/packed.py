@@ -49,8 +49,12 @@ class Packed(Method):
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> HeadedModel:
         return HeadedModel(self.architecture, self.heads, vocab_size, execution, rngs)
 
+    def training_outputs(self, model: Any, rows: Batch, dropout_keys: DropoutKeys) -> Any:
+        """What each head's losses are computed from."""
+        return model(rows, dropout_keys)
+
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
-        outputs, means = model(batch, dropout_keys), {}
+        outputs, means = self.training_outputs(model, batch, dropout_keys), {}
         for head in self.heads:
             losses, counted = head.losses(outputs[head.name], batch)
             name = f"{head.name}_loss" if len(self.heads) > 1 else "loss"

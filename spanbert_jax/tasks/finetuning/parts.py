@@ -15,16 +15,17 @@ from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 State = TypeVar("State")
+Known = TypeVar("Known", covariant=True)  # A task may extend the state of one that it builds on.
 
 LEAST_THRESHOLD = 0.03  # Validation tries none below it.
 
 
 @dataclasses.dataclass(frozen=True)
-class Context(Generic[State]):
+class Context(Generic[Known]):
     """What every part is told. The state is what a trained head must remember."""
 
     config: Config
-    state: State
+    state: Known
     template: Callable[[Tokenizer], Template]
     warn: Callable[[str], None]  # In a run, it shows once what every validation would repeat.
 

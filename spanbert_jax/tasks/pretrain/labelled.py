@@ -13,10 +13,12 @@ from spanbert_jax.data.json_files import is_json_lines
 from spanbert_jax.data.sources import Source, TextFile, find_sources, passages_of
 from spanbert_jax.documents.entities import brat, conll
 from spanbert_jax.documents.entities.files import FORMATS
+from spanbert_jax.documents.entities.spans import running_text
 from spanbert_jax.documents.files import DataFile, Files, has_distinctive_format
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
+from spanbert_jax.tasks.coref.pieces import spelled
 
 # The more a reader demands of a record, the sooner it is tried.
 _TASKS = ("qa", "coref", "relation", "entities", "classification")
@@ -101,7 +103,7 @@ def _unlabelled(source: TextFile, config: Config) -> Source:
 def _read(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
     text_files.check_size(file := records.input_file(source.file.path, config.data))
     documents = _files(task, config).parse(DataFile(str(file), [file], None, needs_labels))
-    texts = (text or " ".join(x.words) for x in documents for text in x.texts)
+    texts = (text or running_text(spelled(x))[0] for x in documents for text in x.texts)
     return LabelledFile(source, task, list(dict.fromkeys(texts)))  # Questions share passages.
 
 

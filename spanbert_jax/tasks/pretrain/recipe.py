@@ -12,7 +12,7 @@ from spanbert_jax.runtime.console import counted
 from spanbert_jax.tasks.finetuning.recipe import smallness
 
 _ROW_LENGTH, _ROWS = 128, 8
-_BASE_RATE, _HEAD_RATE, _MOST_HEAD_FACTOR = 5e-5, 3e-3, 30
+_BASE_RATE, _HEAD_RATE, _MOST_HEAD_FACTOR = 7e-5, 3e-3, 30
 # A base encoder reads so many tokens in about an hour on two cores.
 _BASE_TOKENS, _ACCELERATOR_FACTOR = 650_000, 100
 _MOST_EPOCHS, _LEAST_STEPS = 20, 20
@@ -21,7 +21,7 @@ _VALIDATIONS = 8
 
 def choices_for(source: Pretrained) -> Settings:
     """What follows from the encoder alone."""
-    rate = float(f"{_BASE_RATE * smallness(source.config.model) ** 0.8:.1e}")
+    rate = float(f"{_BASE_RATE * smallness(source.config.model):.1e}")
     return {
         "data.max_length": min(_ROW_LENGTH, source.config.model.max_positions),
         "model.dropout": 0.0,

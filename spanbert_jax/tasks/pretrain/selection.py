@@ -19,14 +19,13 @@ Numbers = Int[Array, " length"]
 
 LEAST_LENGTH = 32  # A shorter row might not hold both the query and the answer.
 
-_PLAIN_SHARE = 0.1
+_PLAIN_SHARE = 0.1  # These rows keep the model used to a single text.
 _LONGEST_ANSWER, _LONGEST_QUERY = 10, 20  # In pieces.
-_NAME_WEIGHT = 0.5
-_CUT_WEIGHT = 0.1
-_BRIDGE_RATE = 0.25
-_REACH = 12  # In words, on each side of the answer.
-_DROP_RATE, _STRAY_RATE, _SWAP_RATE, _JITTER = 0.4, 0.02, 0.5, 3.0
-_RECURRING_SHARE = 0.0
+# An ordinary word weighs as much as it is likely to end a clause, which is about 0.2 for a noun.
+_NAME_WEIGHT, _WEIGHT_WITHIN_A_RUN = 0.5, 0.1
+_BRIDGE_RATE, _SPLIT_RATE = 0.25, 0.75
+_REACH, _JITTER = 12, 3.0  # In words: on each side of the answer, and how far one may move.
+_DROP_RATE, _STRAY_RATE, _SWAP_RATE = 0.4, 0.02, 0.5
 
 
 class Question(NamedTuple):
@@ -57,36 +56,16 @@ def ask(
     key: PRNGKeyArray, tokens: Numbers, word_starts: Flags, lexicon: Lexicon, template: Template
 ) -> Question:
     """Works under `jax.jit` and `jax.vmap`, on one row of `[CLS] ... [SEP]` blocks and padding."""
-    plain_key, span_key, choice_key, query_key, opening_key, crop_key, rk = jax.random.split(key, 7)
+    plain_key, span_key, choice_key, query_key, opening_key, crop_key = jax.random.split(key, 6)
     words = _words_of(tokens, word_starts, lexicon, template)
     starts, weights = _candidates(span_key, tokens, words, lexicon)
-    index = jnp.arange(len(tokens))
-    same = (
-        (tokens[:, None] == tokens)
-        & (tokens[starts][:, None] == tokens[starts])
-        & ((index - starts)[:, None] == index - starts)
-        & (words.sentences[:, None] != words.sentences)
-        & (weights > 0)
-        & (weights > 0)[:, None]
-    )
-    recurs = same.any() & jax.random.bernoulli(rk, _RECURRING_SHARE)
-    weights = jnp.where(recurs, weights * same.any(1), weights)
     last = jax.random.categorical(choice_key, jnp.log(weights))
     answer = jnp.stack([starts[last], last])
-    other = jnp.where(recurs, jnp.argmax(same[last]), last)
-    gone = recurs & (words.sentences == words.sentences[other])
-
-    query = _cloze(query_key, tokens, words, jnp.stack([starts[other], other]))
+    cloze = _cloze(query_key, tokens, words, answer)
     opening = _opening(opening_key, tokens, words, answer, lexicon)
-    question = _framed(
-        crop_key,
-        jnp.concatenate([opening, query, lexicon.closing]),
-        tokens,
-        words._replace(is_text=words.is_text & ~gone),
-        answer,
-        template,
-    )
-    is_asked = weights.any() & (query >= 0).any() & ~jax.random.bernoulli(plain_key, _PLAIN_SHARE)
+    query = jnp.concatenate([opening, cloze, lexicon.closing])
+    question = _framed(crop_key, query, tokens, words, answer, template)
+    is_asked = weights.any() & (cloze >= 0).any() & ~jax.random.bernoulli(plain_key, _PLAIN_SHARE)
     plain = Question(tokens, word_starts, jnp.array(False), jnp.array(0), jnp.zeros_like(answer))
     return jax.tree.map(lambda x, y: jnp.where(is_asked, x, y), question, plain)
 
@@ -123,7 +102,7 @@ def _candidates(
 ) -> tuple[Numbers, Float[Array, " length"]]:
     """For each piece, the start of the answer that would end there, and that answer's weight.
 
-    An answer is a run of uncommon words. Now and then it bridges a common one, as in "Bank of Italy".
+    An answer is a run of uncommon words. It may bridge a common one, as in "Bank of Italy".
     """
     index, (bridge_key, split_key) = jnp.arange(len(tokens)), jax.random.split(key)
     is_special = words.is_name | words.is_number
@@ -134,13 +113,13 @@ def _candidates(
     splits = (
         (is_special != jnp.roll(is_special, 1)) & words.is_content & jnp.roll(words.is_content, 1)
     )
-    splits &= jax.random.bernoulli(split_key, 0.75, index.shape)
+    splits &= jax.random.bernoulli(split_key, _SPLIT_RATE, index.shape)
     opens = ~jnp.roll(inside, 1) | splits
     starts = jax.lax.cummax(jnp.where(opens, index, 0))
     closes = ~jnp.roll(inside, -1) | jnp.roll(splits, -1)
 
     weights = jnp.where(is_special, _NAME_WEIGHT, jnp.asarray(lexicon.closing_rate)[tokens])
-    weights *= jnp.where(closes, 1, _CUT_WEIGHT * ~is_special)
+    weights *= jnp.where(closes, 1, _WEIGHT_WITHIN_A_RUN * ~is_special)
     fits = words.is_content & (index == words.lasts) & (index - starts < _LONGEST_ANSWER)
     return starts, weights * fits
 

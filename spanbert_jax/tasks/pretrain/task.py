@@ -98,8 +98,8 @@ class Pretraining(BaseTask):
         is_unfit = scheme in PHRASE_FIELDS or self.config.data.max_length < LEAST_LENGTH
         if self.config.objective.selection_weight and is_unfit:
             raise UserError(
-                f"Span selection needs rows of at least {LEAST_LENGTH} tokens, and a masking scheme "
-                "without phrases. Change those, or set objective.selection_weight=0."
+                f"Span selection needs rows of at least {LEAST_LENGTH} tokens, and a masking "
+                "scheme without phrases. Change those, or set objective.selection_weight=0."
             )
         for name in self.config.objective.losses:
             LOSSES.entry(name)

@@ -1,0 +1,14 @@
+"""Entities, relations and coreference in one model. Set init_from, data.train and data.valid.
+
+The rest follows the encoder and the data.
+"""
+
+from ml_collections import ConfigDict
+
+from spanbert_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("finetune/entities")
+    config.task = "extraction"
+    return config
