@@ -274,13 +274,12 @@ class Model:
 
     def _task_with(self, method: str) -> Any:
         offering = [name for name in TASKS.entries if method in TASKS[name].methods]
-        own = self._model.config.task
-        shared = TASKS[own].shares_heads_with if own in TASKS.entries else ()
-        trained = (name for name in shared if self._model.has(TASKS[name].output_module))
-        for name in (own, *trained, TASKS.default):
+        for name in (own := self._model.config.task, TASKS.default):
             if name in offering:
                 return self._task(name)
-        self._task(own)  # A task whose code is not loaded has its own remedy.
+        # A task whose code is not loaded raises here, with its own remedy.
+        if (shared := self._task(own).shared_task) and method in shared.methods:
+            return shared
         how = f"--config=finetune/{offering[0]}" if set(offering) & TASKS.our_names() else "..."
         raise UserError(
             f"{self._model.name} has no head for {method}(). Fine-tune it first: spanbert "

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import runpy
 import shutil
 import signal
 
@@ -63,6 +64,11 @@ def test_an_example_is_short_and_uses_public_names_only(path):
         assert not (isinstance(node, ast.ImportFrom) and "spanbert_jax" in node.module)
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "spanbert_jax":
             assert node.attr in spanbert_jax.__all__
+
+
+def test_own_loop():
+    names = runpy.run_path(str(ROOT / "examples/own_loop.py"))
+    assert names["logits"].shape == (*names["masked"].labels.shape, 100)
 
 
 @pytest.mark.slow

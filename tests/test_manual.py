@@ -102,10 +102,9 @@ def test_the_experiment_on_spans_runs_each_task(public_data, tmp_path, capsys):
     assert len(re.findall(r"\d\.\d", row)) == 4
 
 
-def test_a_sixth_masking_scheme_from_a_config_file(tmp_path, monkeypatch, capsys):
-    (_, source), (_, command) = blocks_of("docs/ablations.md")
-    (tmp_path / "word_ends.py").write_text(source)
-    monkeypatch.chdir(tmp_path)
+def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
+    ((_, command),) = blocks_of("docs/ablations.md")
+    monkeypatch.chdir(ROOT)
     assert run_here(*command.split()[1:], "--count=9", "--json") == 0
     rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
     masked = [x for row in rows for a, b in row["spans"] for x in row["tokens"][a:b]]

@@ -31,7 +31,6 @@ class BaseTask(abc.ABC):
 
     is_finetuning: ClassVar[bool] = True
     methods: ClassVar[tuple[str, ...]] = ()  # That a loaded model gains.
-    shares_heads_with: ClassVar[tuple[str, ...]] = ()  # Tasks whose heads it may train too.
     writes_folders: ClassVar[bool] = False  # Whether `predict` gives each input a file of its own.
     # What a trial trains on, if it needs none of the user's data.
     trial_data: ClassVar[Settings] = {}
@@ -100,8 +99,13 @@ class BaseTask(abc.ABC):
 
     # The commands that use a trained model.
 
+    @functools.cached_property
+    def shared_task(self) -> "BaseTask | None":
+        """Another task whose head the model has, as this task trains it too."""
+        return None
+
     def for_input(self, source: str) -> "BaseTask":
-        """Itself, or the task of a shared head if the files are that task's."""
+        """Itself, or the shared task if the files are that task's."""
         return self
 
     @abc.abstractmethod

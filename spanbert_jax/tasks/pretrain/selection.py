@@ -18,9 +18,10 @@ Flags = Bool[Array, " length"]
 Numbers = Int[Array, " length"]
 
 LEAST_LENGTH = 32  # A shorter row might not hold both the query and the answer.
+LONGEST_ANSWER = 10  # In pieces.
 
 _PLAIN_SHARE = 0.1  # These rows keep the model used to a single text.
-_LONGEST_ANSWER, _LONGEST_QUERY = 10, 20  # In pieces.
+_LONGEST_QUERY = 20  # In pieces.
 # An ordinary word weighs as much as it is likely to end a clause, which is about 0.2 for a noun.
 _NAME_WEIGHT, _WEIGHT_WITHIN_A_RUN = 0.5, 0.1
 _BRIDGE_RATE, _SPLIT_RATE = 0.25, 0.75
@@ -120,7 +121,7 @@ def _candidates(
 
     weights = jnp.where(is_special, _NAME_WEIGHT, jnp.asarray(lexicon.closing_rate)[tokens])
     weights *= jnp.where(closes, 1, _WEIGHT_WITHIN_A_RUN * ~is_special)
-    fits = words.is_content & (index == words.lasts) & (index - starts < _LONGEST_ANSWER)
+    fits = words.is_content & (index == words.lasts) & (index - starts < LONGEST_ANSWER)
     return starts, weights * fits
 
 

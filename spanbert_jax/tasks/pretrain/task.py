@@ -39,7 +39,8 @@ from spanbert_jax.tasks.pretrain.fill import Filler, pretraining_heads
 from spanbert_jax.tasks.pretrain.inspection import shown_rows
 from spanbert_jax.tasks.pretrain.labelled import has_questions, task_of_source
 from spanbert_jax.tasks.pretrain.objective import PretrainingModel, SpanObjective
-from spanbert_jax.tasks.pretrain.selection import LEAST_LENGTH
+from spanbert_jax.tasks.pretrain.selection import LEAST_LENGTH, LONGEST_ANSWER
+from spanbert_jax.tasks.qa import QaConfig
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Batch, Job, Metrics
 from spanbert_jax.training.memory import check_fits
@@ -54,7 +55,6 @@ _SBO = "cls.pair_target_predictions"
 
 class Pretraining(BaseTask):
     is_finetuning, methods = False, ("fill", "embed")
-    shares_heads_with = ("qa",)
     trial_data: ClassVar = {"data.train": BUILTIN_CORPUS, "data.valid": ()}
     evaluation_settings: ClassVar = {"masking.scheme": "spans", "masking.rate": MaskingConfig.rate}
     transformers_head, output_module = "MaskedLM", "mlm"
@@ -169,11 +169,20 @@ class Pretraining(BaseTask):
         objective = SpanObjective.without_data(self.config, vocab_size)
         return objective, objective.row_shapes()
 
+    @functools.cached_property
+    def shared_task(self) -> BaseTask | None:
+        """Span selection has seen no long answer, so one would join the ends of two short ones."""
+        if not self.model.has("qa"):
+            return None
+        settings: Settings = {"task": "qa"}
+        if self.config.qa.max_answer_length == QaConfig.max_answer_length:
+            settings["qa.max_answer_length"] = LONGEST_ANSWER
+        config = keys.changed(self.model.config, settings)
+        return task_of(dataclasses.replace(self.model, config=config))
+
     def for_input(self, source: str) -> BaseTask:
-        if self.model.has("qa") and has_questions(source, self.config):
-            config = keys.changed(self.model.config, {"task": "qa"})
-            return task_of(dataclasses.replace(self.model, config=config))
-        return self
+        shared = self.shared_task
+        return shared if shared and has_questions(source, self.config) else self
 
     def evaluate(self, data: str) -> Metrics:
         return evaluate_on_corpus(self.model, data)
