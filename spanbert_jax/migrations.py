@@ -83,7 +83,8 @@ def _from_version_2(stored: Stored) -> None:
     stored.keep("train.trained_heads", (), None)
     settings["train.encoder_delay"] = 0.0
     if task == "pretrain":
-        settings |= {"objective.selection_weight": 0.0, "objective.negatives": None}
+        settings |= {"objective.selection_weight": 0.0, "objective.question_words": True}
+        settings["objective.negatives"] = None
         stored.keep("objective.validation", "as_trained", "paper")
         stored.keep("data.splits", "all", "one")
         stored.keep("data.strip_wiki_tags", metadata.pop("strips_wiki_tags", False), True)

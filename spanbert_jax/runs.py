@@ -151,16 +151,10 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
 
 def _origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
     """Short rows without dropout make a run quick, but must not limit its model's later use."""
-    chosen, settings = (
-        TASKS[config.task].choices_for(config, source),
-        keys.to_settings(source.config),
-    )
+    chosen = TASKS[config.task].choices_for(config, source)
     lent = [key for key in chosen if key in unset and not key.startswith("train.")]
-    return (
-        source.origin | {"settings": {key: settings[key] for key in lent}}
-        if lent
-        else source.origin
-    )
+    settings = {key: keys.to_settings(source.config)[key] for key in lent}
+    return source.origin | Origin(settings=settings) if lent else source.origin
 
 
 def _inheriting(config: Config, like: Config, has: Callable[[str], bool] = bool) -> Config:

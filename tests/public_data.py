@@ -21,6 +21,17 @@ def write_litbank(real_data, folder, lines=100):
             kept = path.read_bytes().splitlines(keepends=True)
             kept = kept[:lines] if target == "original" else kept
             (folder / target / path.name).write_bytes(b"".join(kept))
+    _commit(folder)
+
+
+def write_biomedical(real_data, folder, sentences=150):
+    (target := folder / "data/BC5CDR-IOB").mkdir(parents=True)
+    for path in (real_data / "entities/bc5cdr").glob("*.tsv"):
+        (target / path.name).write_text("\n\n".join(path.read_text().split("\n\n")[:sentences]))
+    _commit(folder)
+
+
+def _commit(folder):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
         subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)

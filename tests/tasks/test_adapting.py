@@ -133,6 +133,20 @@ def test_it_resumes_exactly_without_its_starting_model(adapted, pretrained, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["roberta", "modernbert"])
+def test_other_architectures_adapt_answer_and_export(architecture, tmp_path, capsys):
+    start = {"model.architecture": architecture, "train.steps": 2}
+    assert run_here(*train_command(tmp_path / "start", start)) == 0
+    words = command(tmp_path / "start", "builtin:pydoc")
+    assert run_here(*words, "--trial", f"--workdir={tmp_path}/run") == 0
+    printed(capsys, "export", f"--model={tmp_path}/run", f"--output={tmp_path}/export")
+    first, second = (
+        spanbert_jax.load(tmp_path / x).answer("Who?", TEXT) for x in ("run", "export")
+    )
+    assert first == second and first.text
+
+
+@pytest.mark.slow
 def test_held_out_text_stops_a_run_that_learns_its_corpus_by_heart(tmp_path, capsys):
     start = {"model.max_positions": 256, "data.max_length": 256, "train.steps": 2}
     assert run_here(*train_command(tmp_path / "start", start)) == 0

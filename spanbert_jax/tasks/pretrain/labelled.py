@@ -10,11 +10,12 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records
 from spanbert_jax.data.documents import Passage
 from spanbert_jax.data.json_files import is_json_lines
+from spanbert_jax.data.listing import split_half
 from spanbert_jax.data.sources import Source, TextFile, find_sources, passages_of
 from spanbert_jax.documents.entities import brat, conll
 from spanbert_jax.documents.entities.files import FORMATS
 from spanbert_jax.documents.entities.spans import running_text
-from spanbert_jax.documents.files import DataFile, Files, has_distinctive_format
+from spanbert_jax.documents.files import DataFile, has_distinctive_format
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
@@ -67,20 +68,22 @@ def task_of_source(source: Source) -> str | None:
 
 
 def has_questions(name: str, config: Config) -> bool:
+    if (config.data.format or "").lower() in ("squad", "mrqa") or split_half(name)[1]:
+        return True
     first = next(iter(find_sources([name], config.data, "--data")), None)
     return isinstance(first, TextFile) and (
-        _task_of_format(first.input, config) == "qa" or {"question", "context"} <= first.fields()
+        _task_of_format(first.input) == "qa" or {"question", "context"} <= first.fields()
     )
 
 
-def _task_of_format(file: InputFile, config: Config) -> str | None:
+def _task_of_format(file: InputFile) -> str | None:
     """The task that a file's format belongs to, if its beginning shows that."""
     if text_files.plain_suffix(file) == ".ann":
         return "entities"
     for name in _TASKS:
         # Prose may have a word such as "B-52", so tagged columns need the closer look below.
         formats = {
-            key: x for key, x in _files(name, config).formats.items() if x != FORMATS["conll"]
+            key: x for key, x in TASKS[name].parts.files.formats.items() if x != FORMATS["conll"]
         }
         if has_distinctive_format(file, formats):
             return name
@@ -91,7 +94,7 @@ def _task_of_format(file: InputFile, config: Config) -> str | None:
 def _unlabelled(source: TextFile, config: Config) -> Source:
     if config.data.format == "text":
         return source
-    if task := _task_of_format(source.input, config):
+    if task := _task_of_format(source.input):
         return _read(source, task, config, needs_labels=False)
     fields = source.fields()
     for task in _TASKS if fields and config.data.text_field.lower() not in fields else ():
@@ -102,10 +105,6 @@ def _unlabelled(source: TextFile, config: Config) -> Source:
 
 def _read(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
     text_files.check_size(file := records.input_file(source.file.path, config.data))
-    documents = _files(task, config).parse(DataFile(str(file), [file], None, needs_labels))
+    documents = TASKS[task](config, {}).files.parse(DataFile(str(file), [file], None, needs_labels))
     texts = (text or running_text(spelled(x))[0] for x in documents for text in x.texts)
     return LabelledFile(source, task, list(dict.fromkeys(texts)))  # Questions share passages.
-
-
-def _files(task: str, config: Config) -> Files:
-    return TASKS[task](config, {}).files

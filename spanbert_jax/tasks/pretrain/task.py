@@ -135,8 +135,7 @@ class Pretraining(BaseTask):
             objective=objective,
             tokenizer=corpus.tokenizer,
             metadata={},
-            data_digest=corpus.digest
-            + (f"-{objective.lexicon.digest}" if objective.lexicon else ""),
+            data_digest="-".join(x.digest for x in (corpus, objective.lexicon) if x),
             epoch_size=len(train),
             batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
             row_shapes=objective.row_shapes(),
