@@ -1,6 +1,7 @@
 """Finds words and sentences in plain text, much as the corpora are tokenised."""
 
 import bisect
+import functools
 import re
 import unicodedata
 from collections.abc import Container, Sequence
@@ -69,6 +70,7 @@ def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> li
     return starts
 
 
+@functools.lru_cache(4096)
 def _stand_in(character: str) -> str:
     category = unicodedata.category(character)
     if category[0] == "M" or character in _SOFT_HYPHEN_AND_SKIN_TONES:

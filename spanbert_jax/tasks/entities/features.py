@@ -109,6 +109,7 @@ class Pieces(NamedTuple):
     starts: Ids  # In characters, for the first piece of a word. -1 for the others.
     ends: Ids  # Likewise, for the last.
     cuts: list[int]  # The edges of the parts that are encoded apart.
+    sentence_starts: Sequence[int] = ()  # In characters, where they had to be found.
 
     @classmethod
     def of_words(cls, words: Sequence[list[int]], edges: Sequence[Edges], cuts: list[int]) -> Self:
@@ -146,21 +147,24 @@ def pieces_of(
     words: list[str] = []
     spaces, firsts, parsed = [], [], []
     for document in documents:
-        text, edges, cuts = document.text, document.offsets, [0]
+        text, edges, cuts, starts = document.text, document.offsets, [0], []
         if edges is None:
             edges, sentences = _words_of(text)
             cuts = sentences if by_sentence else cuts
+            starts = [edges[index][0] for index in sentences]
         cuts = cuts if edges else []
         firsts += [len(words) + cut for cut in cuts]
         words += [text[start:end] for start, end in edges]
         spaces += [text[start - 1 : start].isspace() for start, _ in edges]
-        parsed.append((edges, cuts))
+        parsed.append((edges, cuts, starts))
     for first in firsts:
         spaces[first] = False
     encoded = iter(pieces_of_words(words, spaces, tokenizer, firsts))
     return [
-        Pieces.of_words(list(itertools.islice(encoded, len(edges))), edges, cuts)
-        for edges, cuts in parsed
+        Pieces.of_words(list(itertools.islice(encoded, len(edges))), edges, cuts)._replace(
+            sentence_starts=starts
+        )
+        for edges, cuts, starts in parsed
     ]
 
 

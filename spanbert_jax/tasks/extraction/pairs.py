@@ -47,7 +47,7 @@ class Mentions(NamedTuple):
             np.maximum(firsts - 1, cuts[parts - 1]),
             np.minimum(lasts + 1, cuts[parts] - 1),
         )
-        starts = sentence_starts(document) if len(cuts) <= 2 else pieces.starts[cuts[:-1]]
+        starts = pieces.sentence_starts or sentence_starts(document)
         numbers: dict[str, int] = {}
         spellings = [
             [numbers.setdefault(x, len(numbers)) for x in _spellings(document.text[start:end])]
