@@ -227,6 +227,28 @@ def test_the_pair_scorer_equals_a_plain_loop():
         np.testing.assert_allclose(found, layer("output", np.maximum(hidden, 0)))
 
 
+@pytest.mark.parametrize(
+    ("mentions", "best"),
+    [
+        (["framework", "BERT", "It"], "BERT"),
+        (["Bo", "She", "herself"], "Bo"),
+        (["algorithm", "beam search"], "beam search"),
+    ],
+)
+def test_a_cluster_is_named_by_its_most_telling_mention(mentions, best):
+    text = "|".join([*mentions, "x"])
+    *own, other = spans = tuple(Span(*x.span(), "A") for x in re.finditer("[^|]+", text))
+    relation = Relation(own[-1], other, "R")
+    annotations = {
+        "spans": spans,
+        "relations": (relation,),
+        "span_clusters": [[x[:2] for x in own]],
+    }
+    scores = dict.fromkeys([*spans, relation], 1.0)
+    document = Document(id="", location="", text=text, scores=scores, **annotations)
+    assert Extraction.of(document, []).triples() == [(best, "R", "x")]
+
+
 def test_triples_merge_repeats_and_a_page_keeps_text_as_text():
     text = "<b>Ada King</b> & Bo. Bo & she, the engine's first programmer."
     places = [x.span() for x in re.finditer("Ada King|Bo|she|the engine.*mer", text)]

@@ -85,8 +85,10 @@ class Extraction:
         return self.entities._repr_html_() + drawn(self.entities.text, arcs, names)
 
 
-def _merit(mention: Entity) -> tuple[bool, bool, int]:
-    """A name says more than a description, and a longer phrase more than "it" or "method"."""
-    words = mention.text.split()
-    is_name = len(words) > 1 and all(word[0].isupper() for word in (words[0], words[-1]))
-    return bool(mention.label), is_name, len(mention.text)
+def _merit(mention: Entity) -> tuple[bool, bool, int, int]:
+    """A name says more than a description, and a phrase more than "it" or "method".
+
+    Any word may have a capital where a sentence begins, so only a later one shows a name.
+    """
+    is_name = any(map(str.isupper, mention.text[1:]))
+    return bool(mention.label), is_name, len(mention.text.split()), -mention.start
