@@ -1,9 +1,12 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 import scipy.stats
 
+from spanbert_jax.sweep.comparison import Side, read_run, verdict
+from spanbert_jax.training.workdir import Workdir
 from tests import toy_tasks
 from tests.harness import finetune_command, printed, refusal, run_here
 
@@ -79,3 +82,12 @@ def test_what_cannot_be_compared_is_refused_at_once(pretrained, runs, tmp_path, 
     ]:
         assert message in refusal(capsys, "compare", *words, folder)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_lower_loss_is_the_better_one(runs):
+    def side(name, losses):
+        run = read_run(Workdir(runs / "idle"))
+        scores = {"metric": "loss", "scores": {"loss": np.mean(losses)}}
+        return Side(name, [dataclasses.replace(run, **scores, replicates={"loss": losses})])
+
+    assert "B is better" in verdict(side("high", [2.0, 2.1, 2.2]), side("low", [1.0, 1.1, 1.1]))

@@ -271,4 +271,9 @@ def test_triples_merge_repeats_and_a_page_keeps_text_as_text():
     assert merged.scored_triples() == {("Ada King", "<&>", "Bo"): 0.9}
     assert "<b>" not in merged.html() and "<i>" not in merged.html()
     picture = ElementTree.fromstring(re.search("<svg.*?</svg>", merged.html())[0])
-    assert [x.text for x in picture.iter("text")] == ["Ada King", "</b> & ", "Bo", "<&>"]
+    assert [x.text.replace("\xa0", " ") for x in picture.iter("text")] == [
+        "Ada King",
+        "</b> & ",
+        "Bo",
+        "<&>",
+    ]

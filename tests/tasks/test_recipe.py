@@ -2,6 +2,7 @@
 
 import collections
 import json
+import math
 import shutil
 
 import numpy as np
@@ -10,9 +11,18 @@ import pytest
 import spanbert_jax
 from spanbert_jax.config.files import read_config
 from spanbert_jax.data.sequences import balanced_order
+from spanbert_jax.tasks.finetuning import packed
 from spanbert_jax.tasks.finetuning.recipe import Recipe, chosen_settings
 from tests import toy_tasks
-from tests.harness import assert_trees_close, logged, printed, refusal, run_here, saved_state
+from tests.harness import (
+    assert_trees_close,
+    finetune_command,
+    logged,
+    printed,
+    refusal,
+    run_here,
+    saved_state,
+)
 
 BASE, LARGE = (
     {"model.hidden_size": 64 * x, "model.num_heads": x, "model.num_layers": y}
@@ -139,3 +149,27 @@ def test_validation_chooses_a_threshold_that_the_model_keeps(pretrained, tmp_pat
         for x in [(pretrained, 12), (run, 200)]
     )
     assert_trees_close(after[: len(before)], before)
+
+
+@pytest.mark.slow
+def test_a_second_shape_of_batch_changes_no_weight(pretrained, tmp_path, monkeypatch):
+    """Each text fills a row or half of one, so most batches of five fit into four rows."""
+    texts = ["name " * (60 if n % 2 else 25) for n in range(100)]
+    records = (json.dumps({"text": f"{x}{n}", "label": "ab"[n % 2]}) for n, x in enumerate(texts))
+    (train := tmp_path / "train.jsonl").write_text("\n".join(records))
+    changes, shapes = {"train.steps": 40, "train.batch_size": 5, "train.valid_every": 40}, set()
+    fill_rows = packed.fill_rows
+
+    def noted(inputs, arrangement, rows, length):
+        shapes.add(rows)
+        return fill_rows(inputs, arrangement, rows, length)
+
+    monkeypatch.setattr(packed, "fill_rows", noted)
+    for name, cost, count in [("one", math.inf, 1), ("two", 0, 2)]:
+        monkeypatch.setattr(packed, "flops_of_compiling", lambda mesh, cost=cost: cost)
+        words = finetune_command(
+            "classification:paper", pretrained, train, tmp_path / name, changes
+        )
+        assert run_here(*words) == 0
+        assert len(shapes) == count
+    assert_trees_close(*(saved_state(tmp_path / x, 40)["params"] for x in ("one", "two")), 1e-3)

@@ -14,7 +14,7 @@ _LONGEST_GAP = 24  # Longer text between two entities is shortened.
 _STYLE = """<style>
 .arcs{overflow-x:auto;background:#fff;padding:0 1em}
 .arcs svg{display:block;margin:1em 0}
-.arcs text{font:13.3px monospace;white-space:pre;fill:#111}
+.arcs text{font:13.3px monospace;fill:#111}
 .arcs .label{font:10px sans-serif;text-anchor:middle;stroke:#fff;stroke-width:4;paint-order:stroke}
 .arcs rect{fill:hsl(var(--hue) 85% 87%);stroke:hsl(var(--hue) 50% 55%);fill-opacity:.7}
 .arcs path{fill:none;stroke:#555}
@@ -56,7 +56,8 @@ def _line(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
     edges = sorted({edge for x in entities for edge in (x.start, x.end)})
     base, places, words = _STEP * (len(arcs) + 2), {edges[0]: _MARGIN}, []
     for start, end in itertools.pairwise(edges):
-        part = "".join(" " if c.isspace() else c for c in text[start:end])
+        # SVG would drop an ordinary space at the edge of a text.
+        part = "".join("\N{NO-BREAK SPACE}" if c.isspace() else c for c in text[start:end])
         if len(part) > _LONGEST_GAP and not any(x.start <= start < x.end for x in entities):
             part = f"{part[: _LONGEST_GAP // 2]}…{part[-_LONGEST_GAP // 2 :]}"
         places[end] = places[start] + _WIDTH * len(part)
