@@ -136,7 +136,8 @@ class Workdir:
             step = max(finished_steps(self.checkpoints), default=0)
             if change := amendment(self.config() or config, config, step):
                 amendments.append(change)
-                old, new = record["settings"], keys.to_settings(config)
+                # JSON has turned the stored tuples into lists.
+                old, new = json.loads(json.dumps([record["settings"], keys.to_settings(config)]))
                 placeholders = {key: x for key, x in placeholders.items() if old[key] == new[key]}
                 storage.remove(self.results)  # First, so that it never speaks for the new config.
         settings = keys.unflatten(keys.used_settings(config))
