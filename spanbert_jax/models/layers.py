@@ -1,7 +1,8 @@
 """Flax's layers with BERT's settings: float32 weights, computed in the execution's dtype."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,11 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from spanbert_jax.models.execution import Execution, cpu_dot_general
+from spanbert_jax.models.execution import Execution, Precision, cpu_dot_general
 
 _INIT = nnx.initializers.normal(stddev=0.02)
+# Flax compares a layer's functions by identity, so each is made only once.
+_CPU_PRODUCTS = {x: functools.partial(cpu_dot_general, x) for x in get_args(Precision)}
 
 
 def dense(
@@ -22,7 +25,9 @@ def dense(
     kind: type[nnx.Linear] = nnx.Linear,
     **options: Any,
 ) -> nnx.Linear:
-    product: Any = cpu_dot_general if execution.cpu_gradients else jax.lax.dot_general
+    product: Any = jax.lax.dot_general
+    if execution.cpu_products:
+        product = _CPU_PRODUCTS[execution.cpu_products]
     options = {"kernel_init": _INIT} | options
     return kind(inputs, outputs, dtype=execution.dtype, dot_general=product, rngs=rngs, **options)
 

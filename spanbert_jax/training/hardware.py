@@ -1,8 +1,9 @@
 """Every choice that differs by platform, and what is known of each chip."""
 
 import functools
+import pathlib
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.sharding import Mesh
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.attention import Window, attend
-from spanbert_jax.models.execution import AttentionPath, Execution
+from spanbert_jax.models.execution import AttentionPath, Execution, Precision
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.mesh import row_sharding
@@ -24,6 +25,8 @@ _USUAL_ROWS_PER_PASS = 8
 _VOCAB_MULTIPLE = 128  # A TPU's lanes, and two of a GPU's tiles.
 # Earlier versions compute a gradient for the mask, which is quadratic (jax-ml/jax#39512).
 _CUDNN_MASKS_SINCE = (0, 11, 2)
+_CPU_FEATURES = pathlib.Path("/proc/cpuinfo")
+_LEAST_CPU_BFLOAT16_WIDTH = 256  # A narrower model gains less, and is quick anyway.
 _AMPERE = 8  # Its compute capability.
 
 
@@ -52,8 +55,10 @@ def chip_of(mesh: Mesh) -> Chip | None:
 
 def has_native_bfloat16(device: jax.Device) -> bool:
     """NVIDIA's GPUs have it from Ampere on. A T4 or a V100 would emulate it, slowly."""
+    if device.platform == "cpu":
+        return _CPU_FEATURES.exists() and "avx512_bf16" in _CPU_FEATURES.read_text().split()
     capability = re.fullmatch(r"(\d+)\.\d+", getattr(device, "compute_capability", ""))
-    return device.platform != "cpu" and not (capability and int(capability[1]) < _AMPERE)
+    return not (capability and int(capability[1]) < _AMPERE)
 
 
 def memory_bytes(device: jax.Device) -> int | None:
@@ -67,12 +72,12 @@ def choose_execution(config: Config, mesh: Mesh) -> Execution:
     platform, train = _platform(mesh), config.train
     dtype = _choose_dtype(config, mesh)
     return Execution(
-        dtype=dtype,
+        dtype="float32" if platform == "cpu" else dtype,
         attention=choose_attention(config, mesh)[0],
         remat=train.remat,
         remat_cheap_parts=platform == "cpu",  # On a TPU it would save memory, but cost time.
         scan_layers=train.scan_layers,
-        cpu_gradients=platform == "cpu" and dtype == "float32",
+        cpu_products=dtype if platform == "cpu" else None,
         vocab_multiple=1 if platform == "cpu" else _VOCAB_MULTIPLE,
         row_sharding=row_sharding(mesh),
     )
@@ -147,9 +152,11 @@ def fault_of(path: AttentionPath, length: int, head_size: int, reach: int | None
     return None
 
 
-def _choose_dtype(config: Config, mesh: Mesh) -> Literal["float32", "bfloat16"]:
+def _choose_dtype(config: Config, mesh: Mesh) -> Precision:
     if config.train.precision != "auto":
         return config.train.precision
+    if _platform(mesh) == "cpu" and config.model.hidden_size < _LEAST_CPU_BFLOAT16_WIDTH:
+        return "float32"
     return "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
 
 

@@ -156,9 +156,10 @@ def _describe(trainer: Trainer) -> None:
     config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
     weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.abstract_state.params))
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
+    precision = trainer.execution.cpu_products or trainer.execution.dtype
     log.info(
         f"Training {weights / 1e6:,.1f}M parameters for {counted(config.train.steps, 'step')} of "
-        f"{config.train.batch_size} x {config.data.max_length}, in {trainer.execution.dtype}, on "
+        f"{config.train.batch_size} x {config.data.max_length}, in {precision}, on "
         f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, mesh)[1]}.")

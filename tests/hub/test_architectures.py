@@ -113,7 +113,7 @@ def test_hidden_states_logits_and_gradients(kind, tmp_path):
 
     architecture, ids = architecture_of(source.config.model), jax.numpy.array([encoded.ids])
     config = keys.changed(source.config, {"objective.sbo": False})
-    on_a_cpu = Execution(attention="xla_by_head", cpu_gradients=True, remat_cheap_parts=True)
+    on_a_cpu = Execution(attention="xla_by_head", cpu_products="float32", remat_cheap_parts=True)
     model = AbstractModel(functools.partial(PretrainingModel, config, 330, on_a_cpu))
 
     def loss(params):

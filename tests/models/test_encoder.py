@@ -44,7 +44,7 @@ def loss_and_gradients(execution):
     [
         pytest.param(Execution(remat=True, scan_layers=False), id="remat, unrolled"),
         pytest.param(
-            Execution(attention="xla_by_head", remat_cheap_parts=True, cpu_gradients=True),
+            Execution(attention="xla_by_head", remat_cheap_parts=True, cpu_products="float32"),
             id="as on a CPU",
         ),
     ],

@@ -225,11 +225,7 @@ def test_a_run_on_the_accelerators_path_logs_the_same(pretrained, tmp_path, monk
     assert run_here(*train_command(tmp_path, {"train.precision": "float32"})) == 0
     config = micro_config({"train.precision": "float32"})
     chosen = hardware.choose_execution(config, local_mesh())
-    assert (chosen.attention, chosen.cpu_gradients, chosen.remat_cheap_parts) == (
-        "xla",
-        False,
-        False,
-    )
+    assert (chosen.attention, chosen.cpu_products, chosen.remat_cheap_parts) == ("xla", None, False)
     for split in ("train", "valid"):
         assert_trees_close(losses(tmp_path, split), losses(pretrained, split), 1e-4)
 

@@ -129,12 +129,33 @@ def test_masks_and_dropout_are_fresh_for_each_step_seed_and_row():
     assert len(np.unique(np.concatenate([b.spans.inputs for b, _ in draws]), axis=0)) == 24
 
 
-def test_bfloat16_follows_float32_and_keeps_float32_weights():
-    state, losses = run_steps(build(1, {"train.precision": "bfloat16"}), steps=12)
+@pytest.mark.parametrize("as_on", ["this platform", "gpu"])
+def test_bfloat16_follows_float32_and_keeps_float32_weights(as_on, monkeypatch):
     expected = run_steps(plain_trainer(), steps=12)[1]
+    if as_on == "gpu":  # There the activations are in bfloat16 too.
+        monkeypatch.setattr(hardware, "_platform", lambda _: as_on)
+    state, losses = run_steps(build(1, {"train.precision": "bfloat16"}), steps=12)
     assert losses == pytest.approx(expected, abs=0.02)
     assert losses != pytest.approx(expected, abs=1e-5)
     assert {x.dtype.name for x in jax.tree.leaves(state) if x.ndim} == {"float32"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "width", "expected"),
+    [
+        ("avx512f avx512_bf16", 256, "bfloat16"),
+        ("avx512f avx512_bf16", 128, "float32"),
+        ("avx2 avx512f", 256, "float32"),
+        (None, 256, "float32"),
+    ],
+)
+def test_a_cpu_takes_bfloat16_where_it_has_it(flags, width, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "_CPU_FEATURES", tmp_path / "cpuinfo")
+    if flags:
+        (tmp_path / "cpuinfo").write_text(f"processor : 0\nflags : {flags}\n")
+    mesh = build_mesh(MeshConfig(), jax.devices("cpu")[:1])
+    chosen = hardware.choose_execution(micro_config({"model.hidden_size": width}), mesh)
+    assert (chosen.cpu_products, chosen.dtype) == (expected, "float32")
 
 
 def test_sizes_that_do_not_divide_are_named():

@@ -37,7 +37,7 @@ class SpanHead(nnx.Module):
         self.output = dense(
             size,
             1 + types,
-            Execution(cpu_gradients=execution.cpu_gradients),
+            execution.for_small_layers(),
             rngs,
             kernel_init=nnx.initializers.lecun_normal(),
             bias_init=lambda _, shape, dtype: jnp.zeros(shape, dtype).at[0].set(_NO_ENTITY_BIAS),

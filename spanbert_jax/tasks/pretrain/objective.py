@@ -21,7 +21,7 @@ from spanbert_jax.masking.masker import MaskedSpans, MaskingVocabulary, mask_spa
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.dropout import DropoutKeys, call_with_dropout, fork
 from spanbert_jax.models.encoder import Hidden
-from spanbert_jax.models.execution import Execution, add_biases
+from spanbert_jax.models.execution import Execution, add_biases, similarities
 from spanbert_jax.models.heads import SpanBoundaryHead
 from spanbert_jax.models.layers import cross_entropy, dense
 from spanbert_jax.tasks.pretrain.lexicon import Lexicon
@@ -149,7 +149,8 @@ class PretrainingModel(nnx.Module):
         if spare := -len(tied) % self.execution.vocab_multiple:
             tied = jnp.pad(tied, [(0, spare), (0, 0)])
             biases = jnp.pad(biases, [(0, 0), (0, spare)], constant_values=_NEVER)
-        scores = jnp.einsum("bhtd,vd->bhtv", vectors, tied, preferred_element_type=jnp.float32)
+        scores = similarities(vectors.reshape(-1, tied.shape[1]), tied, self.execution)
+        scores = scores.reshape(*vectors.shape[:-1], -1)
         return add_biases(self.execution.shard_rows(scores), biases, self.execution)
 
 

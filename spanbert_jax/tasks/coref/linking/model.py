@@ -36,8 +36,7 @@ class Parts:
     """Makes the layers, all alike."""
 
     def __init__(self, execution: Execution, rngs: nnx.Rngs) -> None:
-        # So small a model gains little from bfloat16, and its long sums would suffer.
-        self._execution, self.rngs = Execution(cpu_gradients=execution.cpu_gradients), rngs
+        self._execution, self.rngs = execution.for_small_layers(), rngs
 
     def dense(self, inputs: int, outputs: int) -> nnx.Linear:
         start = nnx.initializers.variance_scaling(0.5, "fan_in", "normal")
