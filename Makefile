@@ -2,10 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: tiny test test-slow test-tpu test-learning lint benchmark
+.PHONY: tiny serving test test-slow test-tpu test-learning lint benchmark
 
 tiny: $(VENV)/installed-test
 	$(BIN)/python launch/train.py --config=configs/tiny.py
+
+serving:
+	$(PYTHON) -m venv $(VENV)-serving
+	$(VENV)-serving/bin/pip install --quiet --requirement requirements-serving.txt
+	$(VENV)-serving/bin/pip install --quiet --no-deps .
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest -n 2 --dist loadfile

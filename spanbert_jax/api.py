@@ -3,21 +3,16 @@
 import dataclasses
 import functools
 import os
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Float
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.reading import read_pretrained, report
-from spanbert_jax.models.architecture import EncoderModel, architecture_of
-from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import AbstractModel, Pretrained
+from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
@@ -27,7 +22,9 @@ from spanbert_jax.tasks.entities.results import Entities
 from spanbert_jax.tasks.extraction.results import Extraction
 from spanbert_jax.tasks.pretrain.fill import Blank
 from spanbert_jax.tasks.qa.decoding import Answer
-from spanbert_jax.training import hardware
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 Strings = list[str] | tuple[str, ...]  # A `Sequence[str]` could also be one string.
 
@@ -51,6 +48,7 @@ def load(
 
     Args:
       model: A work directory, one of its checkpoints, a Hugging Face folder or a hub name.
+        An ONNX export runs in ONNX Runtime, and JAX is then never imported.
       tokenizer: For weights that come without one.
       config: The config file that defines the model's task, if that is your own. No other code is
         ever run, and without it the model still has its encoder.
@@ -69,7 +67,6 @@ def open_model(
         read_settings(os.fspath(config))
     model = read_pretrained(name, tokenizer)
     report(model, model.weights)
-    hardware.keep_compilations(storage.local_cache())
     return model
 
 
@@ -86,6 +83,11 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self._model.name!r})"
 
+    @property
+    def task(self) -> str:
+        """The one that it was trained for, as a config's key `task` names it."""
+        return self._model.config.task
+
     @overload
     def encode(self, texts: str) -> Encoded: ...
     @overload
@@ -101,7 +103,7 @@ class Model:
         """
         task, tokenizer = self._task(TASKS.default), self._model.tokenizer
         tokenized = tokenizer.encode_with_offsets(listed(texts))
-        inputs = [task.architecture.template(tokenizer).frame(ids) for ids, _ in tokenized]
+        inputs = [task.template(tokenizer).frame(ids) for ids, _ in tokenized]
         results = [
             Encoded(
                 tokens=[tokenizer.pieces[index] for index in each.ids],
@@ -116,16 +118,16 @@ class Model:
         return shaped_like(texts, results)
 
     @functools.cached_property
-    def encoder(self) -> nnx.Module:
+    def encoder(self) -> "nnx.Module":
         """The Flax module with the model's weights. Changing it leaves this model as it is."""
-        architecture, pieces = (
-            architecture_of(self._model.config.model),
-            self._model.tokenizer.pieces,
-        )
-        model = AbstractModel(
-            functools.partial(EncoderModel, architecture, len(pieces), Execution())
-        )
-        return model.bind(jax.tree.map(jnp.array, model.pick(self._model.weights))).encoder
+        self._model.check_has_weights("its Flax module")
+        from spanbert_jax.tasks.pretrain.programs import encoder_of
+
+        return encoder_of(self._model)
+
+    def warm_up(self) -> None:
+        """Compiles now what the first text of each length would otherwise wait for."""
+        self._task(self._model.config.task).warm_up()
 
     @overload
     def fill(self, texts: str, *, top_k: int = 5) -> list[Blank]: ...
@@ -290,7 +292,6 @@ class Model:
 def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:
     if config_file:
         read_settings(config_file)
-    hardware.keep_compilations(storage.local_cache())
     fields["config"] = keys.to_config(fields["config"], stored=True)
     return Model(Pretrained(**fields), config_file)
 

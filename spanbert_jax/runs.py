@@ -15,8 +15,9 @@ from spanbert_jax.config.files import load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
+from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import AbstractModel, Origin, Pretrained, Weights, by_name
+from spanbert_jax.models.weights import Origin, Pretrained, Weights, by_name
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError, status_of
@@ -135,6 +136,7 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
     if stored and finished_steps(workdir.checkpoints):
         return _inheriting(config, stored), None
     source = read_pretrained(config.init_from, config.data.tokenizer)
+    source.check_has_weights("training")
     config, model = with_architecture(config, source), source.config.model
     log.info(
         f"init_from sets the architecture: {model.architecture}, num_layers {model.num_layers}, "

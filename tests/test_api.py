@@ -12,8 +12,8 @@ import spanbert_jax
 from spanbert_jax import UserError
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
+from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import AbstractModel
 from spanbert_jax.tasks.pretrain.fill import _most_likely
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal, run_apart

@@ -13,12 +13,13 @@ from tests.harness import ROOT, run_apart
 PACKAGE = ROOT / "spanbert_jax"
 LAYERS = [
     {"__main__"},
-    {"cli", "__init__"},
+    {"cli", "__init__", "spacy_component"},
     {"sweep"},
     {"runs", "api"},
     {"hub"},
     {"tasks"},
     {"training", "documents"},
+    {"inference"},
     {"data", "models"},
     {"masking", "tokenizers"},
     {"migrations"},
@@ -45,6 +46,7 @@ ALLOWED = {
     },
     # The classes of their results.
     "api.py": {"classification", "coref", "entities", "extraction", "glue", "pretrain", "qa"},
+    "spacy_component.py": {"classification", "coref", "entities", "extraction", "glue"},
     "cli/main.py": {"entities"},  # In the help of `convert`.
     "cli/convert.py": {"entities"},
     "tasks/finetuning/inspection.py": {"entities", "relation"},  # Kinds of annotation.

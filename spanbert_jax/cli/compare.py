@@ -67,7 +67,7 @@ def _fine_tuned(arguments: argparse.Namespace, folder: storage.Path) -> list[lis
         raise UserError("compare needs labelled data. Set --config.data.train=FILE.")
     variants = {"A": arguments.first, "B": arguments.second}
     for model in variants.values():  # A wrong second name should not wait for the first's runs.
-        read_pretrained(model, config.data.tokenizer)
+        read_pretrained(model, config.data.tokenizer).check_has_weights("training")
     sweep: keys.Settings = {f"variants.{letter}": model for letter, model in variants.items()}
     sweep |= {f"tasks.{config.task}.{key}": value for key, value in settings.items()}
     indices = plan_runs(sweep | {"seeds": range(arguments.seeds)}, {}, folder)

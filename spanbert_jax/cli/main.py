@@ -153,9 +153,13 @@ def _build_parser() -> argparse.ArgumentParser:
     convert.add_argument("--output", required=True, help="a new file, or for brat a folder")
     convert.add_argument("--format", required=True, help="such as conll, brat, doccano or dygie")
 
-    export = command("export", "Write a Hugging Face folder.", "models")
+    export = command("export", "Write a folder for transformers or for ONNX Runtime.", "export")
     _add_model(export)
     export.add_argument("--output", required=True, help="a new or empty folder")
+    export.add_argument("--format", choices=["transformers", "onnx"], default="transformers")
+    export.add_argument("--quantize", choices=["int8"], help="for ONNX; it needs --data")
+    export.add_argument("--data", help="texts on which an ONNX export must agree with the model")
+    export.add_argument("--lines", action="store_true", help="each line of --data is a text")
 
     sweep = command(
         "sweep", "Run a grid of runs and write one table. Run again, it resumes.", "sweep"

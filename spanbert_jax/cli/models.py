@@ -1,4 +1,4 @@
-"""The commands that take a model or its predictions: `evaluate`, `predict`, `score`, `export`."""
+"""The commands that take a model or its predictions: `evaluate`, `predict` and `score`."""
 
 import argparse
 import dataclasses
@@ -12,7 +12,6 @@ from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS, task_flags
 from spanbert_jax.documents.outputs import checked_output
 from spanbert_jax.documents.plain_text import files_of
-from spanbert_jax.hub import export as exporting
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
@@ -23,13 +22,13 @@ _MOST_COLUMNS = 20  # Of a table on the screen.
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    task = task_of(_model_from(arguments)).for_input(arguments.data)
+    task = task_of(model_from(arguments)).for_input(arguments.data)
     _print_metrics(task.evaluate(arguments.data), arguments.intervals)
 
 
 def predict(arguments: argparse.Namespace) -> None:
     inputs = [file.path for file in files_of(arguments.input)]
-    task = task_of(_model_from(arguments)).for_input(arguments.input)
+    task = task_of(model_from(arguments)).for_input(arguments.input)
     may_be_folder = task.writes_folders and not arguments.side_by_side
     output = checked_output(
         arguments.output, "--output", [*inputs, storage.as_path(task.model.name)], may_be_folder
@@ -62,14 +61,7 @@ def score(arguments: argparse.Namespace) -> None:
     )
 
 
-def export(arguments: argparse.Namespace) -> None:
-    folder = storage.as_path(arguments.output)
-    exporting.check_vacant(folder)
-    exporting.export(_model_from(arguments), folder)
-    log.info(f"Wrote {folder}")
-
-
-def _model_from(arguments: argparse.Namespace) -> Pretrained:
+def model_from(arguments: argparse.Namespace) -> Pretrained:
     adjustable = keys.keys_where("adjustable")
     for key in arguments.overrides.keys() & keys.all_keys().keys() - adjustable.keys():
         raise UserError(
@@ -77,6 +69,12 @@ def _model_from(arguments: argparse.Namespace) -> Pretrained:
         )
     tokenizer = arguments.overrides.get("data.tokenizer")
     model = open_model(arguments.model, tokenizer, arguments.config)
+    for key in arguments.overrides if model.graphs else ():
+        if any(
+            key in TASKS[name].keys_in_programs
+            for name in {model.config.task} & TASKS.entries.keys()
+        ):
+            raise UserError(f"{key} is fixed in an ONNX export. Set it when you export the model.")
     # The training corpus's layout and place say nothing of another text's.
     settings: Settings = {
         "data.document_break": "line" if getattr(arguments, "lines", False) else "auto"

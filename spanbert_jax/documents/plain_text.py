@@ -18,11 +18,11 @@ Item = TypeVar("Item")
 _ITEMS_AT_A_TIME = 8192
 
 
-def files_of(source: str, config: DataConfig = DataConfig()) -> list[InputFile]:
+def files_of(
+    source: str, config: DataConfig = DataConfig(), key: str = "--input"
+) -> list[InputFile]:
     names = [split_half(x)[0] for x in split_names([source]) if not x.startswith(tfds.PREFIX)]
-    return [
-        records.input_file(x.path, config) for name in names for x in list_files(name, "--input")
-    ]
+    return [records.input_file(x.path, config) for name in names for x in list_files(name, key)]
 
 
 def read_plain_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:

@@ -1,18 +1,22 @@
 """Writes a model as a Hugging Face folder."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub.card import card
 from spanbert_jax.hub.mapping import EXTRAS_KEY, head_digest, tensor_names
 from spanbert_jax.hub.origin import is_own_name
 from spanbert_jax.migrations import FORMAT_VERSION
-from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.architecture import Architecture, architecture_of
 from spanbert_jax.models.tensor_names import to_tensors
-from spanbert_jax.models.weights import Pretrained, module_of
+from spanbert_jax.models.weights import Pretrained, Weights, module_of
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import BaseTask, task_of
 from spanbert_jax.tokenizers.base import Framing
@@ -20,34 +24,8 @@ from spanbert_jax.tokenizers.export import to_tokenizers
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 
 _UNFINISHED = ".unfinished-export"
+_LEFTOVERS = ("config.json", "tokenizer.model", "model.safetensors", "*.onnx*", ".*.partial")
 _READING_KEYS = ("data.max_length", "data.special_tokens")
-
-_CARD = """---
-library_name: transformers{base_field}
-tags:
-- spanbert
----
-
-# {title}
-{unfinished}
-An encoder with {model.num_layers} layers, {model.hidden_size} wide,
-for {pieces:,} pieces and up to {model.max_positions} tokens{based_on}.
-Exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
-
-```python
-from transformers import {auto_class}, AutoTokenizer
-
-tokenizer = AutoTokenizer.from_pretrained(FOLDER)
-model = {auto_class}.from_pretrained(FOLDER)
-```
-
-`spanbert_jax.load(FOLDER)` reads it too{ignored}.
-
-The licences of the training data, and of any weights that it started from, apply to this model.
-"""
-_UNFINISHED_RUN = """
-**This model's training is not finished.** It is from step {:,} of a run of {:,} steps.
-"""
 
 
 def check_vacant(folder: storage.Path) -> None:
@@ -59,36 +37,25 @@ def check_vacant(folder: storage.Path) -> None:
 
 def export(model: Pretrained, folder: storage.Path) -> None:
     architecture, tokenizer = architecture_of(model.config.model), model.tokenizer
-    framing, base = Framing(*architecture.template(tokenizer)[1:]), model.origin.get("base_model")
     head = _task_with_head(model)
     kind = head.transformers_head if head else None
     names = tensor_names(type(architecture), kind)
     modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
+    tensors = architecture.write_tensors(to_tensors(model.weights, names), tokenizer)
     ignored = sorted({*modules, *filter(model.has, map(module_of, TASKS[TASKS.default].tensors))})
+    note = "spanbert-jax reads it"
+    note += (
+        f", with the heads that transformers ignores ({', '.join(ignored)}):" if ignored else ":"
+    )
+    if not head and model.config.task != TASKS.default:
+        tensors |= _empty_heads(architecture)
+        missing = f"transformers has no class for the head of this {model.config.task} model"
+        note = f"**{missing}.** Run it with spanbert-jax, which can also export it to ONNX:"
+        log.warning(
+            f"{missing}, and opens only its encoder. Run it with spanbert_jax.load, or without JAX "
+            "from an export with --format=onnx."
+        )
     title = architecture.class_prefix + (f"For{kind}" if kind else "Model")
-    files = {
-        "tokenizer.json": to_tokenizers(tokenizer, framing).to_str().encode(),
-        "model.safetensors": safetensors.numpy.save(
-            architecture.write_tensors(to_tensors(model.weights, names), tokenizer),
-            {"format": "pt"},
-        ),
-        "README.md": _CARD.format(
-            title=title,
-            unfinished=_UNFINISHED_RUN.format(*model.unfinished) if model.unfinished else "",
-            base_field=f"\nbase_model: {base}" * bool(base),
-            based_on=f", based on `{base}`" * bool(base),
-            auto_class=f"AutoModelFor{kind}" if kind else "AutoModel",
-            model=model.config.model,
-            pieces=len(tokenizer.pieces),
-            ignored=f", with the heads that transformers ignores: {', '.join(ignored)}"
-            * bool(ignored),
-        ).encode(),
-    }
-    # What using the model depends on. Paths and the training recipe stay private.
-    private = {"seed", "init_from", "cache_dir", "data", "train", "checkpoint", "mesh"}
-    private |= {model.config.train.optimizer, model.config.train.schedule}
-    used = keys.used_settings(model.config)
-    settings = {key: x for key, x in used.items() if module_of(key) not in private}
     theirs = {
         "architectures": [title],
         "model_type": architecture.model_type,
@@ -97,29 +64,60 @@ def export(model: Pretrained, folder: storage.Path) -> None:
         **architecture.write_config(tokenizer),
         **architecture.write_shared_keys(),
         **(head.exported_config() if head else {}),
-        EXTRAS_KEY: {
-            "format_version": FORMAT_VERSION,
-            "settings": settings | {key: used[key] for key in _READING_KEYS},
-            "head": model.metadata,
-            "head_digest": head and head_digest(model.weights, type(head)),
-            "modules": modules,
-            "base_model": base,
-            "unfinished": model.unfinished,
-            "never_fetched": model.origin.get("never_fetched", False),
-        },
     }
+    files = {
+        "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
+        "README.md": card(
+            model, title, note, f"AutoModelFor{kind}" if kind else "AutoModel"
+        ).encode(),
+    }
+    extras = {"head_digest": head and head_digest(model.weights, type(head)), "modules": modules}
+    write_folder(model, folder, files, theirs, extras)
+
+
+def write_folder(
+    model: Pretrained,
+    folder: storage.Path,
+    files: Mapping[str, bytes | Iterable[bytes]],
+    theirs: dict[str, Any],
+    extras: dict[str, Any],
+) -> None:
+    """Adds what every export has to some files, keys of config.json and keys of our part of it."""
+    tokenizer = model.tokenizer
+    framing = Framing(*architecture_of(model.config.model).template(tokenizer)[1:])
+    files = {**files, "tokenizer.json": to_tokenizers(tokenizer, framing).to_str().encode()}
     if isinstance(tokenizer, SentencePieceTokenizer):
         files[tokenizer.file_name] = tokenizer.serialized
     pooling = {name: text.encode() for name, text in model.origin.get("files", {}).items()}
     pooling |= model.origin.get("weights", {})
     files |= {name: content for name, content in pooling.items() if is_own_name(name)}
+    # What using the model depends on. Paths and the training recipe stay private.
+    private = {"seed", "init_from", "cache_dir", "data", "train", "checkpoint", "mesh"}
+    private |= {model.config.train.optimizer, model.config.train.schedule}
+    used = keys.used_settings(model.config)
+    settings = {key: x for key, x in used.items() if module_of(key) not in private}
+    ours = {
+        "format_version": FORMAT_VERSION,
+        "settings": settings | {key: used[key] for key in _READING_KEYS},
+        "head": model.metadata,
+        "base_model": model.origin.get("base_model"),
+        "unfinished": model.unfinished,
+        "never_fetched": model.origin.get("never_fetched", False),
+    }
     _begin(folder)
     for name, content in files.items():
         storage.write_bytes(folder / name, content)
     storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model, framing))
     # Last, since nothing loads a folder without it.
-    storage.write_json(folder / "config.json", theirs)
+    storage.write_json(folder / "config.json", theirs | {EXTRAS_KEY: ours | extras})
     storage.remove(folder / _UNFINISHED)
+
+
+def _empty_heads(architecture: Architecture) -> Weights:
+    """An Auto class would give a head that it lacks random weights, but it refuses an empty one."""
+    heads = architecture.head_tensors.values()
+    names = [name for tensors in heads for name in tensors.get("output.kernel", ())]
+    return dict.fromkeys(names, np.zeros((0, architecture.config.hidden_size), np.float32))
 
 
 def _begin(folder: storage.Path) -> None:
@@ -128,7 +126,7 @@ def _begin(folder: storage.Path) -> None:
         if not storage.is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
         (folder / _UNFINISHED).write_bytes(b"")
-        leftovers = [folder / "config.json", folder / "tokenizer.model", *folder.glob(".*.partial")]
+        leftovers = [x for pattern in _LEFTOVERS for x in folder.glob(pattern)]
     for path in leftovers:
         storage.remove(path)
 

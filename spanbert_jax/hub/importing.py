@@ -1,8 +1,10 @@
 """Imports a model from a Hugging Face folder, the hub, or a single file of weights."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,23 +14,16 @@ from spanbert_jax.config.registry import ARCHITECTURES, TASKS
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.mapping import (
     EXTRAS_KEY,
+    ONNX_KEY,
     head_digest,
     tasks_with,
     tensor_names,
 )
 from spanbert_jax.hub.origin import origin_of
+from spanbert_jax.inference.onnx_graphs import OnnxGraphs
 from spanbert_jax.migrations import FORMAT_VERSION, migrated_export
-from spanbert_jax.models.architecture import Architecture
-from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import from_tensors
-from spanbert_jax.models.weights import (
-    EMBEDDINGS,
-    AbstractModel,
-    Metadata,
-    Pretrained,
-    Weights,
-    module_of,
-)
+from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Pretrained, Weights, module_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -36,16 +31,22 @@ from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import find_tokenizer, load_tokenizer
 
+if TYPE_CHECKING:
+    from spanbert_jax.models.architecture import Architecture
+
 
 def import_model(
     folder: ModelFolder, file: storage.Path | None, tokenizer: Tokenizer | None
 ) -> Pretrained:
     name = str(file or folder.name)
     theirs = _read_config(folder, required=file is None)
+    extras = theirs.get(EXTRAS_KEY) or {}
+    if ONNX_KEY in extras and file is None:
+        return _onnx_model(folder, theirs, tokenizer)
     architecture_name = _architecture_named(theirs, name)
     architecture = ARCHITECTURES[architecture_name]
     tensors = tensor_files.read_file(file) if file else tensor_files.read_folder(folder)
-    extras = theirs.get(EXTRAS_KEY) or {}
+    tensors = {key: x for key, x in tensors.items() if x.size}  # An export's empty heads.
     own_modules = extras.get("modules", ())
     own = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in own_modules}
     tensors = architecture.read_tensors(
@@ -75,6 +76,21 @@ def import_model(
     return model
 
 
+def _onnx_model(folder: ModelFolder, theirs: dict[str, Any], given: Tokenizer | None) -> Pretrained:
+    extras = theirs[EXTRAS_KEY]
+    if (tokenizer := _own_tokenizer(folder, given, has_head=True) or given) is None:
+        raise folder.lacks("its tokenizer")
+    return Pretrained(
+        name=folder.name,
+        config=keys.to_config(extras["settings"], stored=True),
+        tokenizer=tokenizer,
+        metadata=extras["head"],
+        weights={},
+        origin=origin_of(folder, theirs),
+        graphs=OnnxGraphs(folder, extras[ONNX_KEY]),
+    )
+
+
 def _weights_from(
     tensors: Weights, architecture: type[Architecture], head: str | None, origin: str
 ) -> tuple[Weights, list[str]]:
@@ -95,8 +111,9 @@ def _weights_from(
 
 
 def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
-    names = ["config.json", *ARCHITECTURES[ARCHITECTURES.default].config_files]
-    path = next(filter(None, map(folder.find, names)), None)
+    if (path := folder.find("config.json")) is None:
+        names = ARCHITECTURES[ARCHITECTURES.default].config_files
+        path = next(filter(None, map(folder.find, names)), None)
     if path is None and required and not folder.find(tensor_files.AUTHORS_FILE):
         raise folder.lacks("a config.json")
     theirs = storage.read_json(path) if path else {}
@@ -223,6 +240,9 @@ def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> N
 
 def _check_shapes(model: Pretrained) -> None:
     """Of the encoder and the pre-training heads, and of the head of a task of ours."""
+    from spanbert_jax.models.abstract import AbstractModel
+    from spanbert_jax.models.execution import Execution
+
     # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
     left_out = TASKS.entry(TASKS.default).sections
     sections = {name: x for name, x in model.config.sections.items() if name not in left_out}

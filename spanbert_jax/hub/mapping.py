@@ -2,15 +2,19 @@
 
 import hashlib
 import re
+from typing import TYPE_CHECKING
 
 from spanbert_jax.config.registry import TASKS
-from spanbert_jax.models.architecture import Architecture
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Weights, module_of
 from spanbert_jax.tasks.base import BaseTask
 
+if TYPE_CHECKING:
+    from spanbert_jax.models.architecture import Architecture
+
 # An export of ours keeps what transformers has no place for under this key of config.json.
 EXTRAS_KEY = "spanbert_jax"
+ONNX_KEY = "onnx"  # Within it, for the manifest of an ONNX export.
 
 
 def tasks_with(head: str | None) -> dict[str, type[BaseTask]]:
@@ -19,7 +23,7 @@ def tasks_with(head: str | None) -> dict[str, type[BaseTask]]:
     return {name: task for name, task in tasks.items() if head and task.transformers_head == head}
 
 
-def tensor_names(architecture: type[Architecture], head: str | None) -> TensorNames:
+def tensor_names(architecture: "type[Architecture]", head: str | None) -> TensorNames:
     """Of the encoder, the pre-training heads, and one further head."""
     pretraining, own = TASKS[TASKS.default], {}
     for task in tasks_with(head).values():

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
 from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
+from spanbert_jax.models.layers import attention_weights
 
 OneHead = Float[Array, "batch length head_size"]
 ByToken = Float[Array, "batch length *heads head_size"]
@@ -66,10 +67,11 @@ def attend(
 
         return _for_each_head(attend_head, inputs, execution)
 
-    if window is None or length <= window.reach + 1:
+    is_any_length = jax.export.is_symbolic_dim(length)  # As it is in an export.
+    if window is None or (not is_any_length and length <= window.reach + 1):
         return within(None, False, *inputs)
     # In so short a row, bands would be no smaller.
-    if length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash:
+    if is_any_length or (length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash):
         return within(jnp.where(window.is_global, length, window.reach), False, *inputs)
     paths = functools.partial(within, None, False), functools.partial(within, window.reach, True)
     return jax.lax.cond(window.is_global, *paths, *inputs)
@@ -96,7 +98,7 @@ def _weigh(
     execution: Execution,
 ) -> Array:
     scores = jnp.where(allowed, similarities(query, key, execution), jnp.finfo(jnp.float32).min)
-    weights = dropout(jax.nn.softmax(scores), rate, keys)
+    weights = dropout(attention_weights(scores), rate, keys)
     return multiply(weights.astype(value.dtype), value, execution)
 
 

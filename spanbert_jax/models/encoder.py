@@ -50,10 +50,10 @@ class BaseEncoder(nnx.Module):
         Returns:
           The last layer's vector for each token.
         """
-        if tokens.shape[1] > self.config.max_positions:
+        length = tokens.shape[1]
+        if not jax.export.is_symbolic_dim(length) and length > self.config.max_positions:
             raise ValueError(
-                f"Rows of {tokens.shape[1]} tokens exceed the model's "
-                f"{self.config.max_positions} positions."
+                f"Rows of {length} tokens exceed the model's {self.config.max_positions} positions."
             )
         segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
         x, context = self.embed(tokens, segments, token_types, fork(dropout_keys, 0))
@@ -70,13 +70,18 @@ class BaseEncoder(nnx.Module):
         """What follows the last layer."""
         return x
 
-    def every_layer(
-        self, tokens: Ids, segment_ids: Ids
+    def first_layers(
+        self, tokens: Ids, segment_ids: Ids, count: int
     ) -> Float[Array, "layers batch length hidden"]:
-        """Each layer's output, without dropout."""
+        """The output of each of so many layers, without dropout."""
         x, context = self.embed(tokens, segment_ids, None, None)
         step, numbered = self._layer_step(None, context)
-        return jax.lax.scan(lambda x, layer: (step(x, layer)[0],) * 2, x, numbered)[1]
+
+        def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
+            x, _ = step(x, jax.tree.map(lambda stack: stack[index], numbered))
+            return x, x
+
+        return jax.lax.scan(run_layer, x, jnp.arange(count))[1]
 
     def _layer_step(self, keys: DropoutKeys, context: tuple[Any, ...]) -> tuple[Any, Any]:
         """The body of a scan over the layers, and what it scans."""

@@ -40,13 +40,35 @@ def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
 def layer_norm(
     size: int, execution: Execution, rngs: nnx.Rngs, epsilon: float = 1e-12, use_bias: bool = True
 ) -> nnx.LayerNorm:
-    options: dict[str, Any] = {"use_fast_variance": False, "dtype": execution.dtype}
-    return nnx.LayerNorm(size, epsilon=epsilon, use_bias=use_bias, rngs=rngs, **options)
+    return LayerNorm(size, epsilon=epsilon, use_bias=use_bias, dtype=execution.dtype, rngs=rngs)
+
+
+class LayerNorm(nnx.LayerNorm):
+    def __call__(self, x: Array, *, mask: Any = None) -> Array:
+        scale, bias = (None if own is None else own[...] for own in (self.scale, self.bias))
+        return normalize(x.astype(jnp.float32), self.epsilon, scale, bias).astype(self.dtype)
+
+
+# The next three are jitted to keep their names in a trace. An export has one operator for each.
+
+
+@jax.jit
+def normalize(x: Array, epsilon: Any, scale: Any, bias: Any) -> Array:
+    centred = x - x.mean(axis=-1, keepdims=True)
+    variance = jnp.square(centred).mean(axis=-1, keepdims=True)
+    scaled = centred * (jax.lax.rsqrt(variance + epsilon) * scale)
+    return scaled if bias is None else scaled + bias
+
+
+@jax.jit
+def attention_weights(scores: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jax.nn.softmax(scores)
 
 
 @jax.checkpoint
+@jax.jit
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The exact GELU. `jax.nn.gelu` defaults to tanh, and its exact form uses the slower erfc."""
+    """`jax.nn.gelu` defaults to tanh, and its exact form uses the slower erfc."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 

@@ -1,13 +1,10 @@
 """A model's weights, which travel as plain dicts apart from its structure."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any, TypedDict
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx, traverse_util
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.errors import UserError
@@ -44,60 +41,39 @@ class Pretrained:
     origin: Origin = dataclasses.field(default_factory=lambda: Origin())
     unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
     unfinished: tuple[int, int] | None = None  # Its step, and the last of a run that has not ended.
+    graphs: Any = None  # The `OnnxGraphs` of a model that has those in place of weights.
 
     def __post_init__(self) -> None:
         tokenizer = self.tokenizer.with_special_tokens(self.config.data.special_tokens)
         object.__setattr__(self, "tokenizer", tokenizer)
 
     def has(self, module: str) -> bool:
+        if self.graphs:
+            return module in self.graphs.modules
         return any(name.startswith(f"{module}.") for name in self.weights)
 
-
-class AbstractModel:
-    """A Flax module without its weights."""
-
-    def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
-        model = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
-        self._structure, *states = nnx.split(model, nnx.RngState, ...)
-        self._random, self._state = states
-        self.shapes = _named(self._state)
-        if name := min(self.shapes.keys() - _named(nnx.state(model, nnx.Param)), default=None):
+    def check_has_weights(self, purpose: str) -> None:
+        if self.graphs:
             raise UserError(
-                f"The model's {name} is not an nnx.Param, and only those are trained and saved. "
-                "Leave out layers with a state, such as nnx.BatchNorm."
+                f"{self.name} is an ONNX export, and {purpose} needs the weights themselves. Use "
+                "the model that it was exported from."
             )
-
-    def bind(self, params: Params) -> Any:
-        named = by_name(params)
-        leaves = [named[name] for name in self.shapes]
-        state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
-        # These only hold the place of a layer's random state, which `call_with_dropout` seeds.
-        random = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._random)
-        return nnx.merge(self._structure, random, state)
-
-    def pick(self, weights: Weights) -> Params:
-        """The weights that this model uses."""
-        return nested({name: weights[name] for name in self.shapes})
-
-
-def params_of(model: nnx.Module) -> Params:
-    return nested(_named(nnx.state(model, nnx.Param)))
 
 
 def by_name(params: Params) -> dict[str, Any]:
-    return traverse_util.flatten_dict(params, sep=".")
+    named: dict[str, Any] = {}
+    for name, x in params.items():
+        named |= {f"{name}.{y}": z for y, z in by_name(x).items()} if type(x) is dict else {name: x}
+    return named
 
 
 def nested(named: dict[str, Any]) -> Params:
-    return traverse_util.unflatten_dict(named, sep=".")
+    params: Params = {}
+    for name, x in named.items():
+        *path, leaf = name.split(".")
+        functools.reduce(lambda own, part: own.setdefault(part, {}), path, params)[leaf] = x
+    return params
 
 
 def module_of(name: str) -> str:
     return name.partition(".")[0]
-
-
-def _named(state: nnx.State) -> dict[str, Any]:
-    return {
-        ".".join(str(part.key) for part in path if hasattr(part, "key")): leaf
-        for path, leaf in jax.tree.leaves_with_path(state)
-    }

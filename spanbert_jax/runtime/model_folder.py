@@ -36,3 +36,10 @@ class ModelFolder:
                 f"with {what}. Check the path or name; a private model needs `hf auth login`."
             )
         return UserError(f"{self.path} lacks {what}. Check the path.")
+
+
+def holds_a_run(folder: storage.Path) -> bool:
+    """A work directory has a config.json, but so has a Hugging Face folder."""
+    with storage.failures("open", folder):
+        record = folder / "config.json"
+        return record.exists() and "data_digest" in storage.read_json(record)

@@ -1,29 +1,42 @@
-"""What every task declares. Commands, the hub and `load` reach tasks only through this."""
+"""What every task declares. Commands, the hub and `load` reach tasks only through this.
+
+An ONNX export is served without JAX, so a task imports JAX only in the methods that need it.
+"""
+
+from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
-
-from flax import nnx
-from jax.sharding import Mesh
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import ARCHITECTURES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data.json_files import check_unicode
-from spanbert_jax.models.architecture import architecture_of
-from spanbert_jax.models.execution import Execution
+from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Metadata, Pretrained, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenizer
-from spanbert_jax.training.inference import Forward, encoder_forward
+from spanbert_jax.tokenizers.template import Template
 from spanbert_jax.training.job import Batch, Job, Metrics, Objective
 
+if TYPE_CHECKING:
+    from flax import nnx
+    from jax.sharding import Mesh
+
+    from spanbert_jax.models.architecture import Architecture
+    from spanbert_jax.models.execution import Execution
+    from spanbert_jax.training.programs import Program
+
 Text = str | Sequence[str]
+
+EXAMPLE = "Marie Curie left Warsaw, and she founded an institute in Paris."
+_CHARACTERS_TO_COMPARE = 100_000
 
 
 class BaseTask(abc.ABC):
@@ -44,6 +57,8 @@ class BaseTask(abc.ABC):
     tied_tensors: ClassVar[dict[str, str]] = {}
     # Modules with a row for each item of a list in the metadata. They suit only the same list.
     rows_named_by: ClassVar[dict[str, str]] = {}
+    # Keys that a trained model's user may change, unless they are fixed in an ONNX graph.
+    keys_in_programs: ClassVar[tuple[str, ...]] = ()
 
     model: Pretrained  # Set by `task_of`, for the methods that use a trained model.
 
@@ -52,7 +67,14 @@ class BaseTask(abc.ABC):
         self.config, self.unset = keys.settled(config), config.unset
         self.chosen: Settings = {}
         self.longest_input = min(config.data.max_length, config.model.max_positions)
-        self.architecture = architecture_of(config.model)
+        self._graphs: Any = None
+
+    @functools.cached_property
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.config.model.architecture](self.config.model)
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        return (self._graphs or self.architecture).template(tokenizer)
 
     # Training.
 
@@ -99,12 +121,29 @@ class BaseTask(abc.ABC):
 
     # The commands that use a trained model.
 
+    @abc.abstractmethod
+    def programs(self) -> dict[str, Program]:
+        """All the arithmetic of the task's methods, by name."""
+
+    def runner(self, program: str) -> Runner:
+        if self._graphs:
+            return self._graphs.runner(program)
+        from spanbert_jax.training.hardware import keep_compilations
+        from spanbert_jax.training.programs import Compiled
+
+        keep_compilations(storage.local_cache())
+        return Compiled(self.programs()[program]).with_weights(self.model.weights)
+
+    @abc.abstractmethod
+    def warm_up(self) -> None:
+        """Compiles now what the first texts of each length would wait for."""
+
     @functools.cached_property
-    def shared_task(self) -> "BaseTask | None":
+    def shared_task(self) -> BaseTask | None:
         """Another task whose head the model has, as this task trains it too."""
         return None
 
-    def for_input(self, source: str) -> "BaseTask":
+    def for_input(self, source: str) -> BaseTask:
         """Itself, or the shared task if the files are that task's."""
         return self
 
@@ -114,6 +153,10 @@ class BaseTask(abc.ABC):
     @abc.abstractmethod
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         """`flags` has those that the task declared and the user gave."""
+
+    @abc.abstractmethod
+    def agreement(self, other: Any, source: str) -> tuple[list[bool], str]:
+        """Whether each result on some data is like another model's, and what such a result is."""
 
     def compare_files(self, source: str, output: storage.Path) -> None:
         """Writes the inputs, the gold answers and the predictions side by side."""
@@ -146,10 +189,13 @@ class BaseTask(abc.ABC):
         """The task's part of a config.json."""
         return {}
 
-    @functools.cached_property
-    def encode_inputs(self) -> Forward:
-        """The trained encoder alone."""
-        return encoder_forward(self.model)
+    def example_call(self) -> str:
+        """For a model card: a call of a loaded model's method."""
+        return f"{self.methods[0]}({', '.join(map(json.dumps, self.example_texts()))})"
+
+    def example_texts(self) -> tuple[str, ...]:
+        """For a model card: what transformers' tokenizer is given."""
+        return (EXAMPLE,)
 
     def _choose(self, settings: Settings) -> None:
         self.config = keys.changed(self.config, settings)
@@ -174,8 +220,18 @@ def task_of(model: Pretrained, name: str | None = None) -> Any:
             "it. Add --config=FILE, or in Python load(..., config=FILE)."
         )
     task = TASKS[name](model.config, model.metadata)
-    task.model = model
+    task.model, task._graphs = model, model.graphs
     return task
+
+
+def first_of(items: Iterable[Any], text_of: Callable[[Any], str]) -> list[Any]:
+    """As many as it takes to compare two models."""
+    taken, characters = [], 0
+    for item in items:
+        taken.append(item)
+        if (characters := characters + len(text_of(item))) >= _CHARACTERS_TO_COMPARE:
+            break
+    return taken
 
 
 def listed(texts: Text) -> list[str]:

@@ -1,17 +1,21 @@
 """What a task hands the training loop: an objective, with its batches and its validation."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
-
-from flax import nnx
-from jaxtyping import PRNGKeyArray
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params, Weights
 from spanbert_jax.tokenizers.base import Tokenizer
+
+if TYPE_CHECKING:
+    from flax import nnx
+    from jaxtyping import PRNGKeyArray
+
+    from spanbert_jax.models.dropout import DropoutKeys
+    from spanbert_jax.models.execution import Execution
 
 # Any tree of arrays whose first axis runs over rows.
 Batch = Any

@@ -12,8 +12,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.weights import AbstractModel, Params, params_of
+from spanbert_jax.models.weights import Params
 from spanbert_jax.training import mesh as meshes
 from spanbert_jax.training.hardware import choose_execution, most_rows_per_pass
 from spanbert_jax.training.job import Batch, Mean, Measures, Objective

@@ -11,6 +11,7 @@ from spanbert_jax.migrations import FORMAT_VERSION, Stored, migrated
 from spanbert_jax.models.weights import Metadata, Origin
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.model_folder import holds_a_run
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
@@ -46,9 +47,7 @@ class Workdir:
             yield
 
     def holds_a_run(self) -> bool:
-        """A Hugging Face folder has a config.json too."""
-        with storage.failures("open", self.path):
-            return self._record.exists() and "data_digest" in storage.read_json(self._record)
+        return holds_a_run(self.path)
 
     def has_progress(self) -> bool:
         """Until a run has something to lose, any other config may take its place."""

@@ -18,11 +18,12 @@ from spanbert_jax.hub.export import export
 from spanbert_jax.hub.mapping import tensor_names
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
+from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy
 from spanbert_jax.models.tensor_names import to_tensors
-from spanbert_jax.models.weights import AbstractModel, by_name
+from spanbert_jax.models.weights import by_name
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tasks.base import task_of

@@ -69,6 +69,16 @@ def run(pretrained, tmp_path_factory):
     return folder / "run"
 
 
+def test_an_onnx_export_extracts_the_same(run, tmp_path, capsys):
+    flags = f"--output={tmp_path}", "--format=onnx", f"--data={run.parent / 'valid.jsonl'}"
+    assert run_here("export", f"--model={run}", *flags) == 0
+    assert "on 100.0% of 48 decisions" in capsys.readouterr().err
+    served, original = (
+        spanbert_jax.load(x).extract(TEXT).scored_triples() for x in (tmp_path, run)
+    )
+    assert served == pytest.approx(original, abs=1e-4)
+
+
 def test_plain_text_gives_triples_with_the_pronoun_resolved(run):
     found = spanbert_jax.load(run).extract(TEXT)
     assert found.triples() == [

@@ -10,8 +10,8 @@ from flax import nnx
 from spanbert_jax.config.files import read_config
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.data.mixture import Mixture
+from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import AbstractModel, params_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.pretrain.corpus import open_corpus
 from spanbert_jax.tasks.pretrain.objective import SpanObjective

@@ -12,7 +12,7 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError
-from spanbert_jax.hub import reading
+from spanbert_jax.hub import trained
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.training import inference
 from tests import toy_tasks
@@ -161,7 +161,7 @@ def test_loading_keeps_up_with_a_run_that_rotates_its_checkpoints(copy, tmp_path
     (copy / "results.json").unlink()
     newer, read_weights = (
         (copy / "checkpoints/12").rename(tmp_path / "12"),
-        reading.read_weights,
+        trained.read_weights,
     )
 
     def rotate_and_read(folder, step):
@@ -170,7 +170,7 @@ def test_loading_keeps_up_with_a_run_that_rotates_its_checkpoints(copy, tmp_path
             shutil.rmtree(copy / "checkpoints/8/state")
         return read_weights(folder, step)
 
-    monkeypatch.setattr(reading, "read_weights", rotate_and_read)
+    monkeypatch.setattr(trained, "read_weights", rotate_and_read)
     assert read_pretrained(copy).name.endswith("checkpoints/12")
 
 

@@ -1,16 +1,15 @@
 """A linear layer on the pooled [CLS], for one label, for several or for a score."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy, dense
+from spanbert_jax.tasks.classification.features import ClassifierState
 from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
-
-MULTI_LABEL = "multi_label_classification"  # As transformers calls it.
+from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.parts import Context
 
 
 def label_head(
@@ -42,11 +41,8 @@ def label_head(
     )
 
 
-def exported_labels(labels: list[str] | None, multi_label: bool = False) -> dict[str, Any]:
-    """The head's part of a config.json."""
-    names, problem = labels or ["score"], "single_label_classification" if labels else "regression"
-    return {
-        "id2label": dict(enumerate(names)),
-        "label2id": {name: index for index, name in enumerate(names)},
-        "problem_type": MULTI_LABEL if multi_label else problem,
-    }
+def method(context: Context[ClassifierState]) -> Packed:
+    state, hidden = context.state, context.config.model.hidden_size
+    return Packed(
+        context, label_head(hidden, state.labels, bool(state.multi_label), state.class_weights)
+    )

@@ -17,20 +17,12 @@ from spanbert_jax.tasks.base import Text, paired, shaped_like
 from spanbert_jax.tasks.classification import ClassificationConfig, decoding, features, metrics
 from spanbert_jax.tasks.classification.decoding import result
 from spanbert_jax.tasks.classification.features import ClassifierState
-from spanbert_jax.tasks.classification.head import MULTI_LABEL, exported_labels, label_head
-from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Context, Parts
+from spanbert_jax.tasks.finetuning.parts import Parts, deferred
 from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 
+MULTI_LABEL = "multi_label_classification"  # As transformers calls it.
 _AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
-
-
-def _method(context: Context[ClassifierState]) -> Packed:
-    state, hidden = context.state, context.config.model.hidden_size
-    return Packed(
-        context, label_head(hidden, state.labels, bool(state.multi_label), state.class_weights)
-    )
 
 
 class TextClassification(Finetuning[ClassifierState]):
@@ -39,7 +31,7 @@ class TextClassification(Finetuning[ClassifierState]):
         files=TextFiles,
         learn=features.learn,
         encode=features.encode,
-        method=_method,
+        method=deferred(f"{__package__}.head:method"),
         decode=decoding.decode,
         metrics=metrics.metrics,
         compare=metrics.compare,
@@ -116,3 +108,13 @@ def classify_files(task: Finetuning[Any], source: str, output: storage.Path) -> 
     predictions = task.predictor.stream(task.files.plain_documents(source) or (), count)
     records = ({"text": x.document.source, **vars(result(x, task.context))} for x in predictions)
     write_predictions(output, records, count)
+
+
+def exported_labels(labels: list[str] | None, multi_label: bool = False) -> dict[str, Any]:
+    """The head's part of a config.json."""
+    names, problem = labels or ["score"], "single_label_classification" if labels else "regression"
+    return {
+        "id2label": dict(enumerate(names)),
+        "label2id": {name: index for index, name in enumerate(names)},
+        "problem_type": MULTI_LABEL if multi_label else problem,
+    }

@@ -1,8 +1,6 @@
 """Finds the mentions of a document, and which of them refer to the same thing."""
 
-from typing import Any, ClassVar
-
-from jax.sharding import Mesh
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from spanbert_jax.data import tables
 from spanbert_jax.documents.clusters.files import ClusterFiles
@@ -10,14 +8,22 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref import features, metrics
 from spanbert_jax.tasks.coref.features import CorefState
-from spanbert_jax.tasks.coref.linking.method import Linking
+from spanbert_jax.tasks.coref.linking.inference import LinkingForward
 from spanbert_jax.tasks.coref.passages import documents_of
-from spanbert_jax.tasks.coref.ranking.method import Ranking
+from spanbert_jax.tasks.coref.ranking.inference import RankingForward
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
-from spanbert_jax.tasks.finetuning.parts import Parts
+from spanbert_jax.tasks.finetuning.parts import Parts, deferred
 from spanbert_jax.tasks.finetuning.reading import read_one
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.page import checked_page, write_page
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+_METHODS = {
+    "linking": (deferred(f"{__package__}.linking.method:Linking"), LinkingForward),
+    "ranking": (deferred(f"{__package__}.ranking.method:Ranking"), RankingForward),
+}
 
 
 class Coreference(Finetuning[CorefState]):
@@ -26,16 +32,18 @@ class Coreference(Finetuning[CorefState]):
         files=ClusterFiles,
         learn=features.learn,
         encode=features.encode,
-        method=lambda x: (Linking if x.config.coref.method == "linking" else Ranking)(x),
+        method=lambda x: _METHODS[x.config.coref.method][0](x),
+        forward=lambda x, runners: _METHODS[x.config.coref.method][1](x.config, runners),
         decode=features.decode,
         metrics=metrics.metrics,
         compare=metrics.compare,
         baselines=metrics.baselines,
     )
     methods = ("resolve",)
+    keys_in_programs = ("coref.max_antecedents", "linking.margin")
     rows_named_by: ClassVar = {"coref.genres": "genres"}
 
-    def check_start(self, mesh: Mesh) -> None:
+    def check_start(self, mesh: "Mesh") -> None:
         if self.config.coref.method == "linking" and not self.config.train.freeze_encoder:
             raise UserError(
                 "coref.method=linking only reads its encoder. Set train.freeze_encoder."

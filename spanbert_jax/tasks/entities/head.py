@@ -13,6 +13,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.entities.features import NO_CANDIDATE, EntityState, widths_of
 from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
+from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Context
 
 LogProbs = Float[Array, "batch length widths classes"]
@@ -95,3 +96,7 @@ def _losses(outputs: LogProbs, rows: Rows) -> TokenLosses:
     is_wanted = classes[..., None] == jnp.arange(outputs.shape[-1])
     counted = (classes != NO_CANDIDATE).any(axis=-1) & (rows["segment_ids"] > 0)
     return -outputs.sum(axis=(2, 3), where=is_wanted), counted
+
+
+def method(context: Context[EntityState]) -> Packed:
+    return Packed(context, entity_head(context))

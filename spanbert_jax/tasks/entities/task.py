@@ -9,10 +9,8 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.entities import decoding, features, metrics
 from spanbert_jax.tasks.entities.features import EntityState
-from spanbert_jax.tasks.entities.head import entity_head
 from spanbert_jax.tasks.entities.results import Entities
-from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Parts
+from spanbert_jax.tasks.finetuning.parts import Parts, deferred
 from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.page import checked_page, write_page
@@ -24,7 +22,7 @@ class EntityRecognition(Finetuning[EntityState]):
         files=EntityFiles,
         learn=features.learn,
         encode=features.encode,
-        method=lambda context: Packed(context, entity_head(context)),
+        method=deferred(f"{__package__}.head:method"),
         decode=decoding.decode,
         metrics=metrics.metrics,
         compare=metrics.compare,
@@ -34,6 +32,7 @@ class EntityRecognition(Finetuning[EntityState]):
     recipe = Recipe(longest_row=128)
     methods, writes_folders = ("tag",), True
     transformers_head, output_module = "TokenClassification", "tagger"
+    keys_in_programs = ("entities.max_span_length",)
     rows_named_by: ClassVar = {"entities.output": "labels", "tagger": "tags"}
 
     @classmethod

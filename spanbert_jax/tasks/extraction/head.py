@@ -1,29 +1,26 @@
 """The entity head and a head over pairs of mentions, on one pass of the encoder."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jax.sharding import Mesh
 
+from spanbert_jax.models.abstract import params_of
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
-from spanbert_jax.models.weights import Params, params_of
 from spanbert_jax.tasks.entities.head import entity_head
 from spanbert_jax.tasks.extraction.features import NOT_COUNTED, ExtractionState
+from spanbert_jax.tasks.extraction.forward import PAIR_WEIGHTS
 from spanbert_jax.tasks.extraction.pairs import CUES, pair_logits
 from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
 from spanbert_jax.tasks.finetuning.packed import Packed
 from spanbert_jax.tasks.finetuning.parts import Context
-from spanbert_jax.tokenizers.template import Input
-from spanbert_jax.training.inference import PackedInference
-from spanbert_jax.training.mesh import replicated
+from spanbert_jax.training.programs import Program
 
 _UNRELATED_BIAS = -4.0  # Hardly any pair is related, which a new head should know.
 
@@ -65,18 +62,12 @@ class Extractor(Packed):
         )
         return outputs | {"pairs": logits.reshape(targets["wanted"].shape)}
 
-    def inference(self, vocab_size: int, mesh: Mesh) -> PackedInference:
-        build = functools.partial(self.build_model, vocab_size)
-        per_input = {head.name: False for head in self.heads}
-        return _WithPairWeights(build, self.config.data.max_length, mesh, per_input)
+    def programs(self, vocab_size: int) -> dict[str, Program]:
+        def build(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+            return nnx.Dict(pairs=self.heads[1].build(execution, rngs))
 
-
-class _WithPairWeights(PackedInference):
-    """Decoding scores the pairs, once it has chosen the mentions."""
-
-    def __call__(self, params: Params, inputs: Sequence[Input]) -> list[Any]:
-        weights = jax.device_get(jax.device_put(params["pairs"], replicated(self.mesh)))
-        return [x | {"weights": weights} for x in super().__call__(params, inputs)]
+        weights = Program(build, {}, lambda model, _: params_of(model.pairs), has_rows=False)
+        return super().programs(vocab_size) | {PAIR_WEIGHTS: weights}
 
 
 def _losses(logits: jax.Array, rows: Rows) -> TokenLosses:

@@ -10,9 +10,9 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.base import Text, listed, shaped_like
 from spanbert_jax.tasks.extraction import decoding, features, metrics
 from spanbert_jax.tasks.extraction.features import ExtractionState
-from spanbert_jax.tasks.extraction.head import Extractor
+from spanbert_jax.tasks.extraction.forward import WithPairWeights
 from spanbert_jax.tasks.extraction.results import Extraction
-from spanbert_jax.tasks.finetuning.parts import Parts
+from spanbert_jax.tasks.finetuning.parts import Parts, deferred
 from spanbert_jax.tasks.finetuning.reading import read_one
 from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
@@ -27,7 +27,8 @@ class InformationExtraction(Finetuning[ExtractionState]):
         files=ExtractionFiles,
         learn=features.learn,
         encode=features.encode,
-        method=Extractor,
+        method=deferred(f"{__package__}.head:Extractor"),
+        forward=WithPairWeights,
         decode=decoding.decode,
         metrics=metrics.metrics,
         compare=metrics.compare,
@@ -35,6 +36,7 @@ class InformationExtraction(Finetuning[ExtractionState]):
     )
     recipe = Recipe(longest_row=384)
     methods, writes_folders = ("extract", "tag"), True
+    keys_in_programs = ("entities.max_span_length",)
     rows_named_by: ClassVar = {
         "entities.output": "labels",
         "pairs.types": "labels",

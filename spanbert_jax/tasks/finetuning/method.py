@@ -1,4 +1,4 @@
-"""How a task's inputs reach the weights: its batches, its model, its losses and its inference."""
+"""How a task's inputs reach the weights: its batches, its model, its losses and its programs."""
 
 import abc
 import dataclasses
@@ -9,14 +9,15 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
+from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.finetuning.parts import Context
-from spanbert_jax.training.inference import Inference
 from spanbert_jax.training.job import Batch, Measures
+from spanbert_jax.training.programs import Compiled, Program
 from spanbert_jax.training.step import Trainer
 
 
@@ -27,13 +28,12 @@ class TrainingSet(NamedTuple):
 
 
 class Method(abc.ABC):
-    inputs_at_a_time = 2**13  # So many are predicted together, which bounds the memory.
-
     def __init__(self, context: Context[Any]) -> None:
         self.config, self.state = context.config, context.state
         self.architecture = architecture_of(context.config.model)
+        self._compiled: dict[tuple[str, Mesh], Compiled] = {}
 
-    def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
+    def begin(self, cache: storage.Path, vocab_size: int, trainer: Trainer, params: Params) -> None:
         """Is shown the weights at each start of a run."""
 
     @abc.abstractmethod
@@ -46,7 +46,16 @@ class Method(abc.ABC):
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures: ...
 
     @abc.abstractmethod
-    def inference(self, vocab_size: int, mesh: Mesh) -> Inference: ...
+    def programs(self, vocab_size: int) -> dict[str, Program]: ...
+
+    def objective(self, vocab_size: int) -> "MethodObjective":
+        return MethodObjective(self, vocab_size)
+
+    def runner(self, vocab_size: int, mesh: Mesh, params: Params, program: str) -> Runner:
+        """On the present weights of a run."""
+        if (program, mesh) not in self._compiled:
+            self._compiled[program, mesh] = Compiled(self.programs(vocab_size)[program], mesh)
+        return self._compiled[program, mesh].with_params(params)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,20 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.data.sequences import arrange, balanced_order, fill_rows
+from spanbert_jax.inference.packed import PACKED_INPUTS
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.finetuning.heads import Head, HeadedModel
 from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
-from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.finetuning.parts import HEADS, Context
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.hardware import flops_of_compiling
-from spanbert_jax.training.inference import PackedInference
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
+from spanbert_jax.training.programs import Program
 from spanbert_jax.training.step import Trainer, padded_rows
 
 # The rows that these first steps need decide the shapes of all steps.
@@ -36,8 +36,6 @@ class Packed(Method):
     def __init__(self, context: Context[Any], *heads: Head) -> None:
         super().__init__(context)
         self.heads = heads
-        size = self.config.data.max_length * sum(head.outputs for head in heads)
-        self.inputs_at_a_time = 1 + _OUTPUTS_AT_A_TIME // size
 
     def training_set(self, inputs: Sequence[Input]) -> TrainingSet:
         digest = hashlib.sha256()
@@ -61,10 +59,14 @@ class Packed(Method):
             means[name] = Mean(losses.sum(axis=1, where=counted), counted.sum(axis=1))
         return Measures((batch["segment_ids"] > 0).sum(axis=1), means)
 
-    def inference(self, vocab_size: int, mesh: Mesh) -> PackedInference:
+    def programs(self, vocab_size: int) -> dict[str, Program]:
+        size = self.config.data.max_length * sum(head.outputs for head in self.heads)
+        options = {
+            "per_input": [head.name for head in self.heads if head.per_input],
+            "inputs_at_a_time": 1 + _OUTPUTS_AT_A_TIME // size,
+        }
         build = functools.partial(self.build_model, vocab_size)
-        per_input = {head.name: head.per_input for head in self.heads}
-        return PackedInference(build, self.config.data.max_length, mesh, per_input)
+        return {HEADS: Program(build, PACKED_INPUTS, options=options)}
 
 
 def _batches(inputs: Sequence[Input], trainer: Trainer, updates: range) -> Iterator[Batch]:

@@ -4,12 +4,15 @@ documents -> `encode` -> features -> the method's encoder and heads -> `decode` 
 """
 
 import dataclasses
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.files import Files
+from spanbert_jax.inference.packed import PackedForward
+from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.metrics import Comparison, Metrics
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Template
@@ -17,6 +20,7 @@ from spanbert_jax.tokenizers.template import Template
 State = TypeVar("State")
 Known = TypeVar("Known", covariant=True)  # A task may extend the state of one that it builds on.
 
+HEADS = "heads"  # The program that runs the encoder and the heads on it.
 LEAST_THRESHOLD = 0.03  # Validation tries none below it.
 
 
@@ -44,6 +48,15 @@ class Prediction(NamedTuple):
     details: Any = None  # What the task's own methods return beyond the document.
 
 
+def deferred(name: str) -> Callable[[Context[Any]], Any]:
+    """A method, given as "module:name", whose module and with it JAX is imported on first use."""
+    return lambda context: pkgutil.resolve_name(name)(context)
+
+
+def packed_forward(context: Context[Any], runners: Runners) -> PackedForward:
+    return PackedForward(runners(HEADS), context.config.data.max_length)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parts(Generic[State]):
     state: Callable[..., State]  # A frozen dataclass of JSON values, all with defaults.
@@ -53,6 +66,8 @@ class Parts(Generic[State]):
     # The boolean says whether the inputs need their targets.
     encode: Callable[[Documents, Context[State], Tokenizer, bool], list[Features]]
     method: Callable[[Context[State]], Any]  # A `Method`, such as `Packed` with the task's heads.
+    # This lays the inputs out for the method's programs, and gives an output for each input.
+    forward: Callable[[Context[State], Runners], Forward] = packed_forward
     # This is given the model's output for each of the document's inputs.
     decode: Callable[[Document, Features, Iterator[Any], Context[State]], Prediction]
     # `metrics` and `compare` take the gold first, and then the predicted.

@@ -3,11 +3,12 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.plain_text import in_groups, in_parts
+from spanbert_jax.inference.runner import Forward
 from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tokenizers.base import Tokenizer
@@ -18,13 +19,13 @@ class Predictor:
     parts: Parts[Any]
     context: Context[Any]
     tokenizer: Tokenizer
-    forward: Callable[[Sequence[Any]], list[Any]]  # The model gives an output for each input.
-    inputs_at_a_time: int
+    forward: Forward
 
     def __call__(self, documents: Documents, with_loss: bool = False) -> Iterator[Prediction]:
         """Encodes all the documents first, so that a bad one is refused before the model runs."""
         features = self.parts.encode(documents, self.context, self.tokenizer, with_loss)
-        groups = in_groups((x for each in features for x in each.inputs), self.inputs_at_a_time)
+        inputs = (x for each in features for x in each.inputs)
+        groups = in_groups(inputs, self.forward.inputs_at_a_time)
         outputs = itertools.chain.from_iterable(map(self.forward, groups))
         for document, each in zip(documents, features, strict=True):
             its_outputs = itertools.islice(outputs, len(each.inputs))

@@ -1,5 +1,7 @@
 """Makes a whole task of its parts: its training, `evaluate`, `predict` and `score`."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import hashlib
@@ -7,10 +9,9 @@ import inspect
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
-from flax import nnx
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import LAST_STEP, Config
@@ -19,14 +20,12 @@ from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overla
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.files import Files
 from spanbert_jax.documents.plain_text import write_predictions
-from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import BaseTask
+from spanbert_jax.tasks.base import BaseTask, first_of
 from spanbert_jax.tasks.finetuning.inspection import described
-from spanbert_jax.tasks.finetuning.method import MethodObjective
 from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction, State
 from spanbert_jax.tasks.finetuning.predictor import Predictor, joined
 from spanbert_jax.tasks.finetuning.reading import read_files, read_one
@@ -38,10 +37,16 @@ from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.intervals import REPLICATES
 from spanbert_jax.training.job import Job, without_tables
-from spanbert_jax.training.mesh import local_mesh
-from spanbert_jax.training.step import Trainer
+
+if TYPE_CHECKING:
+    from flax import nnx
+
+    from spanbert_jax.models.execution import Execution
+    from spanbert_jax.training.programs import Program
+    from spanbert_jax.training.step import Trainer
 
 _HELD_OUT_SHARE = 0.1
+_CLOSE_SCORES = 0.05  # Of their range.
 _CHARACTERS_TO_JUDGE_BY = 60_000
 _SURVEYED_DOCUMENTS, _SHARE_THAT_FITS, _LENGTH_STEP = 10_000, 0.99, 128
 
@@ -65,7 +70,7 @@ class Finetuning(BaseTask, Generic[State]):
 
     @property
     def context(self) -> Context[State]:
-        return Context(self.config, self.state, self.architecture.template, self._warn)
+        return Context(self.config, self.state, self.template, self._warn)
 
     @property
     def files(self) -> Files:
@@ -111,12 +116,12 @@ class Finetuning(BaseTask, Generic[State]):
         if self.chosen:
             shown = ", ".join(f"{key}={value}" for key, value in self.chosen.items())
             log.info(f"Chosen for this encoder and data: {shown}.")
-        inference = functools.cache(functools.partial(method.inference, len(tokenizer.pieces)))
+        vocab_size = len(tokenizer.pieces)
         described = "".join([inputs.digest, *(document.group for document in valid)])
 
         def predictor_of(trainer: Trainer, params: Params) -> Predictor:
-            forward = functools.partial(inference(trainer.mesh), params)
-            return Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
+            runners = functools.partial(method.runner, vocab_size, trainer.mesh, params)
+            return Predictor(self.parts, context, tokenizer, self.parts.forward(context, runners))
 
         def validate(trainer: Trainer, params: Params) -> Metrics:
             predictor = predictor_of(trainer, params)
@@ -142,7 +147,7 @@ class Finetuning(BaseTask, Generic[State]):
 
         best_metric = self.config.train.best_metric or self.main_metric()
         return Job(
-            objective=MethodObjective(method, len(tokenizer.pieces)),
+            objective=method.objective(vocab_size),
             tokenizer=tokenizer,
             metadata=self.stored_state(),
             data_digest=hashlib.sha256(described.encode()).hexdigest(),
@@ -152,7 +157,7 @@ class Finetuning(BaseTask, Generic[State]):
             validate=validate,
             check_progress=check_progress,
             review=review,
-            begin=functools.partial(method.begin, cache),
+            begin=functools.partial(method.begin, cache, vocab_size),
             best_metric=None if best_metric == LAST_STEP else best_metric,
         )
 
@@ -203,11 +208,15 @@ class Finetuning(BaseTask, Generic[State]):
     @functools.cached_property
     def predictor(self) -> Predictor:
         """The trained model, on this host's devices."""
-        method, tokenizer = self.parts.method(self.context), self.model.tokenizer
-        inference = method.inference(len(tokenizer.pieces), local_mesh())
-        forward = inference.with_weights(self.model.weights)
         context = dataclasses.replace(self.context, warn=log.warning)  # Each call is warned anew.
-        return Predictor(self.parts, context, tokenizer, forward, method.inputs_at_a_time)
+        forward = self.parts.forward(context, self.runner)
+        return Predictor(self.parts, context, self.model.tokenizer, forward)
+
+    def programs(self) -> dict[str, Program]:
+        return self.parts.method(self.context).programs(len(self.model.tokenizer.pieces))
+
+    def warm_up(self) -> None:
+        self.predictor.forward.warm_up()
 
     def evaluate(self, data: str) -> Metrics:
         gold = joined(files := read_files(self.files, [data], "--data"))
@@ -236,6 +245,21 @@ class Finetuning(BaseTask, Generic[State]):
             for row in self.parts.compare(gold, given.document, self.context)
         )
         write_predictions(output, rows, len(documents))
+
+    def agreement(self, other: Any, source: str) -> tuple[list[bool], str]:
+        plain = self.files.plain_documents(source)
+        documents = plain or joined(read_files(self.files, [source], "--data", labelled=False))
+        documents = first_of(documents, lambda document: document.text)
+        own, others = ([x.document for x in task.predictor(documents)] for task in (self, other))
+        rows = [
+            x
+            for pair in zip(own, others, strict=True)
+            for x in self.parts.compare(*pair, self.context)
+        ]
+        if any(row.correct is None for row in rows):  # They are the numbers of a regression.
+            first, second = np.array([row[1:3] for row in rows], float).T
+            return list(abs(first - second) <= _CLOSE_SCORES * np.ptp(first)), "score"
+        return [bool(row.correct) for row in rows], "decision"
 
     def score(self, gold: str, predictions: storage.Path) -> Metrics:
         """Predictions may cover the unlabelled examples too, as those of `predict` do."""

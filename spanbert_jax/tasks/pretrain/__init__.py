@@ -8,6 +8,8 @@ from spanbert_jax.config.schema import key
 from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.runtime.errors import UserError
 
+LONGEST_ANSWER = 10  # Of span selection, in pieces.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectiveConfig:

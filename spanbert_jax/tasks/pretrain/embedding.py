@@ -9,23 +9,23 @@ import numpy as np
 
 from spanbert_jax.data.windows import stitched, windows_over
 from spanbert_jax.documents.document import Edges
-from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.inference.runner import Forward
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import refuse_table
 from spanbert_jax.tasks.pretrain.pooling import POOLINGS, Vectors, normalized, recipe_of
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
-from spanbert_jax.training.inference import Forward
+from spanbert_jax.tokenizers.template import Template
 
 _CHARACTERS_AT_A_TIME = 2**18
 
 
 class Embedder:
-    def __init__(self, model: Pretrained, forward: Forward) -> None:
+    def __init__(self, model: Pretrained, template: Template, forward: Forward) -> None:
         self._tokenizer, self._forward, self._recipe = model.tokenizer, forward, recipe_of(model)
         if self._recipe.lowercases and isinstance(model.tokenizer, HuggingFaceTokenizer):
             self._tokenizer = model.tokenizer.lowercased()
-        self._template = architecture_of(model.config.model).template(model.tokenizer)
+        self._template = template
         self._hidden = model.config.model.hidden_size
 
     def of_texts(self, texts: Sequence[str], pooling: str | None) -> np.ndarray:

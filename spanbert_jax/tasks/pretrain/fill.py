@@ -1,24 +1,17 @@
 """Fills the blanks in a text, with the MLM head and with the SBO head."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float
 
-from spanbert_jax.models.architecture import architecture_of
-from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.heads import SpanBoundaryHead
-from spanbert_jax.models.weights import AbstractModel, Params, Pretrained, nested
+from spanbert_jax.inference.runner import Forward, Runner
+from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input, Template
-from spanbert_jax.training.inference import Forward
 
 _BLANK = re.compile(r"\[MASK\](?:\s*\[MASK\])*")
 _PIECES_PER_CALL = 8
@@ -52,14 +45,10 @@ def pretraining_heads(model: Pretrained) -> list[str]:
 
 
 class Filler:
-    def __init__(self, model: Pretrained, encode: Forward) -> None:
-        self._model, self._encode = model, encode
-        self._architecture = architecture_of(model.config.model)
-        self._heads = pretraining_heads(model)
-        kept = (*self._heads, "encoder.tokens")
-        weights = {name: x for name, x in model.weights.items() if name.startswith(kept)}
-        self._params = jax.device_put(nested(weights))
-        self._score = jax.jit(self._log_probabilities)
+    def __init__(
+        self, model: Pretrained, template: Template, encode: Forward, score: Runner
+    ) -> None:
+        self._model, self._template, self._encode, self._score = model, template, encode, score
 
     def __call__(self, texts: Sequence[str], top_k: int) -> list[list[Blank]]:
         if not 1 <= top_k <= _MOST_CANDIDATES:
@@ -71,7 +60,7 @@ class Filler:
                     f"Text {index} has {masks:,} masks, and the model's limit is {limit} tokens. "
                     "Split it into shorter texts."
                 )
-        parsed = [_parse(text, tokenizer, self._architecture.template(tokenizer)) for text in texts]
+        parsed = [_parse(text, tokenizer, self._template) for text in texts]
         encoded = self._encode([each for each, _ in parsed])
         return [
             [
@@ -89,41 +78,13 @@ class Filler:
         for first in range(0, len(span), _PIECES_PER_CALL):
             offsets = np.minimum(first + np.arange(_PIECES_PER_CALL), len(span) - 1)
             boundaries = vectors[[span.start - 1, span.stop]]
-            with Execution().precision():
-                inside = vectors[span.start + offsets]
-                parts.append(self._score(self._params, inside, boundaries, offsets))
-        scores = jax.tree.map(lambda *x: np.concatenate(x)[: len(span)], *parts)
+            inputs = {"inside": vectors[span.start + offsets], "boundaries": boundaries}
+            parts.append(self._score(inputs | {"offsets": offsets}))
+        scores = {head: np.concatenate([x[head] for x in parts])[: len(span)] for head in parts[0]}
         if len(span) > self._model.config.model.sbo_positions:
             scores.pop("sbo", None)
         found = {head: _most_likely(x, self._model.tokenizer, top_k) for head, x in scores.items()}
         return {"mlm": None, "sbo": None, **found}
-
-    def _log_probabilities(
-        self,
-        params: Params,
-        inside: Float[Array, "pieces hidden"],
-        boundaries: Float[Array, "2 hidden"],
-        offsets: Int[Array, " pieces"],
-    ) -> dict[str, Float[Array, "pieces vocab"]]:
-        embeddings = params["encoder"]["tokens"]["embedding"]
-
-        sizes, vocab_size = self._model.config.model, len(embeddings)
-        builders: dict[str, Any] = {
-            "mlm": functools.partial(self._architecture.mlm_head, vocab_size, Execution()),
-            "sbo": lambda rngs: SpanBoundaryHead(sizes, vocab_size, rngs=rngs),
-        }
-        bound = {name: AbstractModel(builders[name]).bind(params[name]) for name in self._heads}
-
-        vectors, slots = {}, jnp.arange(len(offsets))[None]
-        if "mlm" in self._heads:
-            vectors["mlm"] = bound["mlm"](inside[None], slots)
-        if "sbo" in self._heads:
-            edges = jnp.ones_like(slots)  # An empty span between rows 0 and 1.
-            vectors["sbo"] = bound["sbo"](boundaries[None], 1 + offsets[None], edges, edges)
-        return {
-            head: jax.nn.log_softmax(x[0] @ embeddings.T + params[head]["bias"])
-            for head, x in vectors.items()
-        }
 
 
 def _parse(text: str, tokenizer: Tokenizer, template: Template) -> tuple[Input, list[range]]:

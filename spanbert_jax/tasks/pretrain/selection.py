@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from spanbert_jax.masking.schemes import next_where
+from spanbert_jax.tasks.pretrain import LONGEST_ANSWER
 from spanbert_jax.tasks.pretrain.lexicon import AnswerKind, Lexicon
 from spanbert_jax.tokenizers.template import Template
 
@@ -18,7 +19,6 @@ Flags = Bool[Array, " length"]
 Numbers = Int[Array, " length"]
 
 LEAST_LENGTH = 32  # A shorter row might not hold both the query and the answer.
-LONGEST_ANSWER = 10  # In pieces.
 
 _PLAIN_SHARE = 0.1  # These rows keep the model used to a single text.
 _LONGEST_QUERY = 20  # In pieces.

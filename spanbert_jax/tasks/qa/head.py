@@ -1,5 +1,7 @@
 """A start and an end score for each token."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -7,6 +9,8 @@ from jaxtyping import Array, Float
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
+from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.parts import Context
 
 
 def answer_head(hidden: int) -> Head:
@@ -28,3 +32,7 @@ def _losses(outputs: Float[Array, "batch length 2"], rows: Rows) -> TokenLosses:
     edges = jnp.arange(segments.shape[1])[:, None] + rows["targets"].astype(jnp.int32)
     right = jnp.take_along_axis(outputs, edges, axis=1).mean(axis=-1)
     return normalisers.mean(axis=1) - right, rows["is_first"]
+
+
+def method(context: Context[Any]) -> Packed:
+    return Packed(context, answer_head(context.config.model.hidden_size))

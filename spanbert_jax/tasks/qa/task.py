@@ -13,15 +13,13 @@ from spanbert_jax.documents.questions import QuestionFiles
 from spanbert_jax.models.weights import Metadata, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import Text, paired, shaped_like
-from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Parts, Prediction
+from spanbert_jax.tasks.base import EXAMPLE, Text, paired, shaped_like
+from spanbert_jax.tasks.finetuning.parts import Parts, Prediction, deferred
 from spanbert_jax.tasks.finetuning.reading import read_one
 from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.qa import decoding, features, metrics
 from spanbert_jax.tasks.qa.features import QaState
-from spanbert_jax.tasks.qa.head import answer_head
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input
 
@@ -32,7 +30,7 @@ class QuestionAnswering(Finetuning[QaState]):
         files=QuestionFiles,
         learn=features.learn,
         encode=features.encode,
-        method=lambda context: Packed(context, answer_head(context.config.model.hidden_size)),
+        method=deferred(f"{__package__}.head:method"),
         decode=decoding.decode,
         metrics=metrics.metrics,
         compare=metrics.compare,
@@ -47,6 +45,9 @@ class QuestionAnswering(Finetuning[QaState]):
     @classmethod
     def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata:
         return vars(QaState(null_threshold=0.0))
+
+    def example_texts(self) -> tuple[str, ...]:
+        return "Who left Warsaw?", EXAMPLE
 
     def training_inputs(self, documents: Documents, tokenizer: Tokenizer) -> list[Input]:
         encoded = features.encode(documents, self.context, tokenizer, with_targets=True)

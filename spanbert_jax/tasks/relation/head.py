@@ -15,6 +15,9 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, gelu
 from spanbert_jax.tasks.classification.head import label_head
 from spanbert_jax.tasks.finetuning.heads import Head
+from spanbert_jax.tasks.finetuning.packed import Packed
+from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.relation.features import RelationState
 
 _SHORTEST_INPUT = 4  # [CLS], two placeholders and [SEP].
 
@@ -56,3 +59,10 @@ def pair_head(size: int, labels: list[str], markers: Mapping[str, int]) -> Head:
         build=lambda _, rngs: PairHead(size, len(labels), markers, rngs),
         pooler=None,
     )
+
+
+def method(context: Context[RelationState]) -> Packed:
+    size, state = context.config.model.hidden_size, context.state
+    if context.config.relation.head == "cls":
+        return Packed(context, label_head(size, state.labels))
+    return Packed(context, pair_head(size, state.labels or [], state.placeholders))

@@ -1,5 +1,6 @@
 """Classifies the relation of two marked entities."""
 
+import json
 import math
 from typing import Any, ClassVar
 
@@ -7,23 +8,13 @@ from spanbert_jax.documents.relations import RelationFiles
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import Text
-from spanbert_jax.tasks.classification.head import exported_labels, label_head
 from spanbert_jax.tasks.classification.metrics import baselines, compare
-from spanbert_jax.tasks.classification.task import classify_files, classify_texts
-from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Context, Parts
+from spanbert_jax.tasks.classification.task import classify_files, classify_texts, exported_labels
+from spanbert_jax.tasks.finetuning.parts import Parts, deferred
 from spanbert_jax.tasks.finetuning.recipe import Recipe
 from spanbert_jax.tasks.finetuning.task import Finetuning
 from spanbert_jax.tasks.relation import decoding, features, metrics
 from spanbert_jax.tasks.relation.features import RelationState
-from spanbert_jax.tasks.relation.head import pair_head
-
-
-def _method(context: Context[RelationState]) -> Packed:
-    size, state = context.config.model.hidden_size, context.state
-    if context.config.relation.head == "cls":
-        return Packed(context, label_head(size, state.labels))
-    return Packed(context, pair_head(size, state.labels or [], state.placeholders))
 
 
 class RelationExtraction(Finetuning[RelationState]):
@@ -32,7 +23,7 @@ class RelationExtraction(Finetuning[RelationState]):
         files=RelationFiles,
         learn=features.learn,
         encode=features.encode,
-        method=_method,
+        method=deferred(f"{__package__}.head:method"),
         decode=decoding.decode,
         metrics=metrics.metrics,
         compare=compare,
@@ -53,6 +44,27 @@ class RelationExtraction(Finetuning[RelationState]):
 
     def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
         classify_files(self, source, output)
+
+    def example_call(self) -> str:
+        first, second = (f" type={x}" if x else "" for x in self._example_types())
+        text = f"<e1{first}>Marie Curie</e1> left <e2{second}>Warsaw</e2>."
+        return f"classify({json.dumps(text)})"
+
+    def example_texts(self) -> tuple[str, ...]:
+        """A typed entity is replaced by its placeholder, and any other stands between markers."""
+        entities = zip(
+            ("SUBJ", "OBJ"), ("Marie Curie", " Warsaw"), self._example_types(), strict=True
+        )
+        first, second = (
+            f"[{role}-{kind}]" if kind else f"[{role}]{words}[/{role}]"
+            for role, words, kind in entities
+        )
+        return (f"{first} left{second}.",)
+
+    def _example_types(self) -> list[str]:
+        """Of the subject and the object. One is empty where the model has markers."""
+        names = [name.strip("[]").partition("-") for name in self.state.placeholders]
+        return [min(kind for own, _, kind in names if own == role) for role in ("SUBJ", "OBJ")]
 
     def lasting_metadata(self) -> Metadata:
         return self.stored_state() | {"threshold": None}

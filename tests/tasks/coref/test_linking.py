@@ -22,9 +22,9 @@ from spanbert_jax.tasks.coref.linking.cues import (
     pair_features,
 )
 from spanbert_jax.tasks.coref.linking.dialogue import with_speakers
-from spanbert_jax.tasks.coref.linking.inference import link_in_order
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
+from spanbert_jax.tasks.coref.linking.programs import link_in_order
 from tests import toy_tasks
 from tests.harness import assert_trees_close, finetune_command, losses, printed, refusal, run_here
 from tests.parts import documents_in

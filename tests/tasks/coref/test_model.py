@@ -14,7 +14,7 @@ from scipy.special import expit, logsumexp, softmax
 from spanbert_jax.documents.document import Document
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.ranking.inference import Choices, link
-from spanbert_jax.tasks.coref.ranking.model import Kept, prune
+from spanbert_jax.tasks.coref.ranking.model import prune
 from spanbert_jax.tasks.coref.ranking.segments import Excerpt, Shape, segmented, stack_rows
 from spanbert_jax.tasks.coref.task import Coreference
 from tests.examples import enlivened, weights_of
@@ -181,9 +181,9 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
     document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
     window = Excerpt(segmented(document, tokenizer, CONFIG, [], False), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
-    kept = Kept(np.arange(1, 6), np.zeros(5, int), np.ones(5, bool))
+    kept = np.arange(1, 6), np.zeros(5, int), np.ones(5, bool)
     choices = Choices(
-        kept, np.array([[0, 1]] * 5), chances, np.array([-1, 1, 1, 1, -1]), np.ones(5)
+        *kept, np.array([[0, 1]] * 5), chances, np.array([-1, 1, 1, 1, -1]), np.ones(5)
     )
     assert link([(window, Shape(1, 24), choices)]).clusters == [[(0, 1), (1, 2), (2, 3)], [(3, 4)]]
 

@@ -1,23 +1,17 @@
 """Resolves a text of any length: detects its mentions part by part, then links them in order."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
-from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float
 from scipy.special import expit, logit
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.clusters.mentions import clusters_of
 from spanbert_jax.documents.document import Edges
-from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import Params, Weights, nested
+from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.runtime.console import progress_bar
 from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.linking import rows
@@ -29,63 +23,41 @@ from spanbert_jax.tasks.coref.linking.cues import (
     pair_features,
 )
 from spanbert_jax.tasks.coref.linking.memory import Memory
-from spanbert_jax.tasks.coref.linking.model import Linker, Pairs, with_new_entity
 from spanbert_jax.tasks.coref.linking.texts import Text
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 from spanbert_jax.tasks.nesting import fitting
-from spanbert_jax.training.inference import Forward, Inference
-from spanbert_jax.training.mesh import gathered, one_device
-from spanbert_jax.training.stopping import interruptible
 
 
-class LinkerAlone(nnx.Module):
-    def __init__(self, config: Config, execution: Execution, rngs: nnx.Rngs) -> None:
-        self.linker = Linker(config, execution, rngs)
+class LinkingForward(Forward):
+    def __init__(self, config: Config, runners: Runners) -> None:
+        self._config, self._vectors = config, WordVectors(config, runners("vectors"))
+        self._read, self._describe, self._choose = map(runners, ("read", "describe", "link"))
 
-
-class LinkingInference(Inference):
-    """Each step needs the one before, so every host works alone, on one device."""
-
-    def __init__(self, config: Config, mesh: Mesh, vectors: WordVectors | None) -> None:
-        super().__init__(functools.partial(LinkerAlone, config), one_device())
-        self._config, self._training_mesh, self._vectors = config, mesh, vectors
-
-    def __call__(self, params: Params, inputs: Sequence[Text]) -> list[Clustering]:
-        assert self._vectors, "A run has begun."
-        own = gathered({"linker": params["linker"]}, self._training_mesh)
-        return self._resolve(jax.device_put(own), self._vectors, inputs)
-
-    def with_weights(self, weights: Weights) -> Forward:
-        vectors = WordVectors(self._config, nested(weights)["encoder"])
-        return functools.partial(self._resolve, jax.device_put(self._model.pick(weights)), vectors)
-
-    def outputs(self, model: Any, rows: dict[str, Array]) -> Any:
-        """What the row holds says which of the three steps is meant."""
-        if "anchors" in rows:
-            return link_in_order(model.linker, rows, self._config.linking.margin)
-        if "read" in rows:
-            return model.linker.describe(rows["read"], rows)
-        read = model.linker.read(rows)
-        return read, model.linker.detector(read)
-
-    def _resolve(
-        self, params: Params, vectors: WordVectors, texts: Sequence[Text]
-    ) -> list[Clustering]:
-        run, predictions = functools.partial(self._compiled, params), []
+    def __call__(self, texts: Sequence[Text]) -> list[Clustering]:
+        predictions = []
         total = sum(map(len, texts))
         with progress_bar(total=total, desc="Resolving", unit="word", leave=False, delay=2) as bar:
             for text in texts:
-                found, described, loss = self._detect(run, vectors, text, bar)
+                found, described, loss = self._detect(text, bar)
                 cues = cues_of(text.document, found)
                 spans = list(zip(cues.start.tolist(), cues.stop.tolist(), strict=True))
-                entities, chances = self._link(run, cues, [described[span] for span in spans])
+                entities, probabilities = self._link(cues, [described[span] for span in spans])
                 clusters = clusters_of(zip(entities, spans, strict=True), "")
-                sure = {span: found[span] * x for span, x in zip(spans, chances, strict=True)}
+                sure = {span: found[span] * x for span, x in zip(spans, probabilities, strict=True)}
                 predictions.append(Clustering(clusters, loss, sure))
         return predictions
 
+    def warm_up(self) -> None:
+        self._vectors.warm_up()
+        options = self._config.linking
+        for divisor in (1, *rows.DIVISORS):
+            slots = max(options.mentions // divisor, 1)
+            sizes = {"words": options.words // divisor, "mentions": slots, "later": slots // 2}
+            for runner in (self._read, self._describe, self._choose):
+                runner.warm_up(**sizes, earlier=slots + slots // 2 * 2)
+
     def _detect(
-        self, run: Any, vectors: WordVectors, text: Text, bar: Any
+        self, text: Text, bar: Any
     ) -> tuple[dict[Edges, float], dict[Edges, np.ndarray], float]:
         """The mentions with their probabilities and their vectors, and the loss of detection."""
         options, loss, clusters = self._config.linking, 0.0, text.document.clusters or []
@@ -94,10 +66,10 @@ class LinkingInference(Inference):
         gold = np.array(list(itertools.chain(*clusters)), int).reshape(-1, 2)
         divisor = rows.shrinkage(lambda n: len(text) <= options.words // n)
         words, slots = options.words // divisor, max(options.mentions // divisor, 1)
-        for start, stop in interruptible(_parts(text, options.words)):
-            row = rows.word_row(text, start, stop, vectors, words)
-            read, logits = run(row)
-            logits = np.asarray(logits)[:, : stop - start]
+        for start, stop in self._read.interruptible(_parts(text, options.words)):
+            row = rows.word_row(text, start, stop, self._vectors, words)
+            read = self._read(row)
+            logits = read["logits"][:, : stop - start]
             allowed = rows.candidates(text, start, stop, len(logits))
             signs = np.where(rows.gold_among(gold, start, logits.shape), -1, 1)
             loss += float(np.logaddexp(0, signs * logits).sum(where=allowed))
@@ -107,16 +79,16 @@ class LinkingInference(Inference):
             for first in range(0, len(spans), slots):
                 some = spans[first : first + slots]
                 places = rows.span_row(text, some, start, slots)
-                outputs = np.asarray(run(row | places | {"read": read}))
+                outputs = self._describe(
+                    places | {"vectors": row["vectors"], "read": read["words"]}
+                )
                 described |= dict(zip(list(own)[first:], outputs, strict=False))
             bar.update(stop - start)
         return found, described, loss
 
-    def _link(
-        self, run: Any, cues: Cues, described: list[np.ndarray]
-    ) -> tuple[list[int], list[float]]:
+    def _link(self, cues: Cues, described: list[np.ndarray]) -> tuple[list[int], list[float]]:
         """Each mention's entity, and the probability of that choice."""
-        recent, memory, chances = self._config.linking.mentions, Memory(cues), []
+        recent, memory, probabilities = self._config.linking.mentions, Memory(cues), []
         recent //= rows.shrinkage(lambda n: 0 < len(cues) <= recent // n // 2)
         step, room = recent // 2, recent + recent // 2
         for first in range(0, len(cues), step):
@@ -139,37 +111,11 @@ class LinkingInference(Inference):
                     pair_features(cues[seen], cues[coming]), room + step, step
                 ),
             }
-            chosen, own = jax.device_get(run(row))
-            for slot in chosen[: len(coming)].tolist():
+            chosen = self._choose(row)
+            for slot in chosen["entities"][: len(coming)].tolist():
                 memory.add(owners[slot])
-            chances += own[: len(coming)].tolist()
-        return memory.entities, chances
-
-
-def link_in_order(
-    linker: Linker, row: dict[str, Array], margin: float
-) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
-    """Gives the mentions at `slots` their entities, each in the light of those before it."""
-    mentions = linker.with_cues(row["mentions"], row["own_features"])
-    pairs = linker.compare(mentions, mentions[row["slots"]], row["pair_features"])
-
-    def link(entities: Array, mention: tuple[Pairs, Array, Array, Array]) -> tuple[Array, Any]:
-        own, names, slot, anchor = mention
-        is_before, count = jnp.arange(len(entities)) < slot, len(entities)
-        # A name's later mentions all follow its first, so one slip there would merge two people.
-        agrees, differs = (
-            jnp.zeros(count, bool).at[entities].max(is_before & (names == x)) for x in (1, -1)
-        )
-        scores = linker.judge(own, is_before, entities, count)
-        scores = jnp.where(differs & ~agrees, -jnp.inf, scores)
-        chances = jax.nn.softmax(with_new_entity(scores))
-        # A wrong link spreads, as later mentions follow it, while a missed one stays small.
-        best, is_anchored = with_new_entity(scores - margin).argmax(), anchor < slot
-        entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
-        return entities.at[slot].set(entity), (entity, jnp.where(is_anchored, 1, chances[best]))
-
-    pairs, names = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
-    return jax.lax.scan(link, row["entities"], (pairs, names, row["slots"], row["anchors"]))[1]
+            probabilities += chosen["probabilities"][: len(coming)].tolist()
+        return memory.entities, probabilities
 
 
 def _parts(text: Text, words: int) -> Iterator[Edges]:

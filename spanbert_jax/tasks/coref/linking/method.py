@@ -13,13 +13,14 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.coref.linking.inference import LinkingInference
 from spanbert_jax.tasks.coref.linking.model import LinkingModel
+from spanbert_jax.tasks.coref.linking.programs import programs_of
 from spanbert_jax.tasks.coref.linking.rows import (
     Labelled,
     Row,
@@ -28,18 +29,23 @@ from spanbert_jax.tasks.coref.linking.rows import (
     training_row,
 )
 from spanbert_jax.tasks.coref.linking.texts import Text
-from spanbert_jax.tasks.coref.linking.vectors import WordVectors
+from spanbert_jax.tasks.coref.linking.vectors import WordVectors, layers_of
 from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
+from spanbert_jax.training.frozen import CachedRunner
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import gathered, row_sharding
+from spanbert_jax.training.programs import Program
 from spanbert_jax.training.step import Trainer, padded_rows
 
 
 class Linking(Method):
-    _vectors: WordVectors | None = None  # Of a run that has begun.
+    _encoder: Runner  # Of a run that has begun.
 
-    def begin(self, cache: storage.Path, trainer: Trainer, params: Params) -> None:
-        self._vectors = WordVectors(self.config, gathered(params["encoder"], trainer.mesh), cache)
+    def begin(self, cache: storage.Path, vocab_size: int, trainer: Trainer, params: Params) -> None:
+        weights = gathered(params["encoder"], trainer.mesh)
+        runner = super().runner(vocab_size, trainer.mesh, params, "vectors")
+        settings = repr((self.config.model, layers_of(self.config)))
+        self._encoder = CachedRunner(runner, cache, settings, weights)
         log.info(f"The encoder reads each text once, so the first epoch is slow. Cache: {cache}")
 
     def training_set(self, inputs: Sequence[Text]) -> TrainingSet:
@@ -63,16 +69,21 @@ class Linking(Method):
         losses, words = jax.vmap(model.linker.losses)(batch, keys), batch["is_word"].sum(axis=1)
         return Measures(words, {name: Mean(total, words) for name, total in losses.items()})
 
-    def inference(self, vocab_size: int, mesh: Mesh) -> LinkingInference:
-        return LinkingInference(self.config, mesh, self._vectors)
+    def programs(self, vocab_size: int) -> dict[str, Program]:
+        return programs_of(self.config, vocab_size)
+
+    def runner(self, vocab_size: int, mesh: Mesh, params: Params, program: str) -> Runner:
+        if program == "vectors":
+            return self._encoder
+        return super().runner(vocab_size, mesh, params, program)
 
     def _batches(self, gold: list[Labelled], trainer: Trainer, updates: range) -> Iterator[Batch]:
-        config, sharding, vectors = trainer.config, row_sharding(trainer.mesh), self._vectors
+        config, sharding = trainer.config, row_sharding(trainer.mesh)
+        vectors = WordVectors(config, self._encoder)
         size, order = config.train.batch_size, shuffled_order(len(gold), config.seed)
         own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
 
         def row(number: int, place: int, divisor: int) -> Row:
-            assert vectors, "The run has begun."
             position = number * size + min(place, size - 1)
             rng = random.Random(f"{config.seed}/{position}")
             arrays = training_row(gold[order[position]], vectors, config, rng, divisor)

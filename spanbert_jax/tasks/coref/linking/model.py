@@ -18,6 +18,7 @@ from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
 from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features, pair_features
+from spanbert_jax.tasks.coref.linking.rows import entity_slots
 from spanbert_jax.tasks.coref.linking.texts import FLAGS
 from spanbert_jax.tasks.coref.linking.vectors import USUAL_SIZE, layers_of
 
@@ -28,8 +29,8 @@ Mentions = Float[Array, "mentions size"]
 _NEVER = -1e9  # Unlike minus infinity, it leaves gradients finite.
 _FORMS, _FORM_SIZE = 8, 32  # The bilinear forms that compare two mentions.
 _NO_MENTION_BIAS = -5.0
-_OWN_FEATURES = own_features(no_cues()).shape[-1]
-_PAIR_FEATURES = pair_features(no_cues(), no_cues()).shape[-1]
+OWN_FEATURES = own_features(no_cues()).shape[-1]
+PAIR_FEATURES = pair_features(no_cues(), no_cues()).shape[-1]
 
 
 class Parts:
@@ -85,7 +86,7 @@ class Detector(nnx.Module):
 
         @jax.checkpoint
         def score(total: Array, width: Array) -> tuple[Array, Array]:
-            last, key, inside = (jax.lax.dynamic_slice_in_dim(y, width, len(x)) for y in ends)
+            last, key, inside = (jax.lax.dynamic_slice_in_dim(y, width, x.shape[0]) for y in ends)
             total += inside
             hidden = jax.nn.relu(first + last + total / (width + 1) + widths[width])
             return total, (hidden * weights + query * key / len(weights) ** 0.5).sum(axis=1)
@@ -112,14 +113,14 @@ class Linker(nnx.Module):
         self.detector = Detector(size, config.coref.max_span_length, parts)
 
         self.head_word = parts.dense(inputs, size)
-        self.mention, self.cues = parts.dense(4 * size, size), parts.dense(_OWN_FEATURES, size)
+        self.mention, self.cues = parts.dense(4 * size, size), parts.dense(OWN_FEATURES, size)
         self.mention_norm = parts.norm(size)
         self.as_earlier, self.as_later = (
-            parts.dense(size + _OWN_FEATURES, pair + _FORMS * _FORM_SIZE) for _ in range(2)
+            parts.dense(size + OWN_FEATURES, pair + _FORMS * _FORM_SIZE) for _ in range(2)
         )
-        self.pair = parts.dense(_FORMS + _PAIR_FEATURES, pair)
+        self.pair = parts.dense(_FORMS + PAIR_FEATURES, pair)
         self.pair_scores = parts.dense(pair, 2)
-        self.entity = parts.dense(2 * pair + _PAIR_FEATURES + 4, pair)
+        self.entity = parts.dense(2 * pair + PAIR_FEATURES + 4, pair)
         self.entity_score = parts.dense(pair, 1)
 
     def read(self, row: Row, keys: DropoutKeys = None) -> Words:
@@ -219,11 +220,6 @@ class LinkingModel(nnx.Module):
 
     def __init__(self, encoder: BaseEncoder, config: Config, rngs: nnx.Rngs) -> None:
         self.encoder, self.linker = encoder, Linker(config, encoder.execution, rngs)
-
-
-def entity_slots(mentions: int) -> int:
-    """In a training row."""
-    return mentions // 2
 
 
 def with_new_entity(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:

@@ -10,13 +10,12 @@ from jaxtyping import Bool, Integer
 from spanbert_jax.config.schema import Config
 from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features, pair_features
 from spanbert_jax.tasks.coref.linking.english import head_of, plain
-from spanbert_jax.tasks.coref.linking.model import entity_slots
 from spanbert_jax.tasks.coref.linking.texts import Text
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 
 Row = dict[str, np.ndarray]
 
-_DIVISORS = (8, 4, 2)
+DIVISORS = (8, 4, 2)
 
 
 class Labelled(NamedTuple):
@@ -32,9 +31,14 @@ def labelled(text: Text) -> Labelled:
     return Labelled(text, cues, np.array([owners[span] for span in spans], int))
 
 
+def entity_slots(mentions: int) -> int:
+    """In a training row."""
+    return mentions // 2
+
+
 def shrinkage(fits: Callable[[int], bool]) -> int:
     """By how much to divide a row's sizes for a short text. Each choice compiles once."""
-    return next((divisor for divisor in _DIVISORS if fits(divisor)), 1)
+    return next((divisor for divisor in DIVISORS if fits(divisor)), 1)
 
 
 def shrinkage_for(texts: Sequence[Labelled], config: Config) -> int:

@@ -3,28 +3,20 @@
 So training needs the encoder only once for each text, and keeps what it gave in the cache.
 """
 
-import functools
 import itertools
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Int8
+from jaxtyping import Int8
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.models.architecture import EncoderModel, architecture_of
-from spanbert_jax.models.weights import AbstractModel, Params
-from spanbert_jax.runtime import storage
+from spanbert_jax.inference.runner import Runner
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.linking.texts import Text
-from spanbert_jax.training.frozen import VectorCache
-from spanbert_jax.training.hardware import inference_execution
-from spanbert_jax.training.mesh import one_device
 
 # A vector is scaled to this mean size and clipped to a byte. That also tames the few huge
 # components that RoBERTa and ModernBERT have.
 USUAL_SIZE = 24
+SEGMENT_INPUTS = dict.fromkeys(("tokens", "segment_ids", "words"), "int32[length]")
 _LENGTH_STEP = 128
 
 
@@ -38,18 +30,8 @@ def layers_of(config: Config) -> tuple[int, ...]:
 
 
 class WordVectors:
-    """Runs on one of this host's devices."""
-
-    def __init__(self, config: Config, encoder: Params, cache: storage.Path | None = None) -> None:
-        self._layers, self._length = layers_of(config), config.data.max_length
-        self._cache = VectorCache(cache, config.model, encoder) if cache else None
-        depth = max(self._layers)
-        used = encoder | {"layers": jax.tree.map(lambda x: x[:depth], encoder["layers"])}
-        self._params = jax.device_put({"encoder": used})
-        self._execution = inference_execution(one_device())
-        build = architecture_of(config.model), len(encoder["tokens"]["embedding"]), self._execution
-        self._model = AbstractModel(functools.partial(EncoderModel, *build))
-        self._compiled = jax.jit(self._pooled)
+    def __init__(self, config: Config, runner: Runner) -> None:
+        self._runner, self._length = runner, config.data.max_length
 
     def __call__(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
         edges = text.segment_edges
@@ -64,20 +46,8 @@ class WordVectors:
         row = np.zeros((3, length), np.int32)
         row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
         row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
+        return self._runner(dict(zip(SEGMENT_INPUTS, row, strict=True)))[: stop - start]
 
-        def compute() -> np.ndarray:
-            return np.asarray(self._compiled(self._params, *row))[: stop - start]
-
-        key = repr(self._layers).encode() + row.tobytes()
-        return self._cache.get(key, compute) if self._cache else compute()
-
-    def _pooled(
-        self, params: Params, tokens: Array, segment_ids: Array, words: Int[Array, " length"]
-    ) -> Int8[Array, "length inputs"]:
-        encoder: Any = self._model.bind(params).encoder
-        with self._execution.precision():
-            every = encoder.every_layer(tokens[None], segment_ids[None])[:, 0]
-        chosen: Float[Array, "layers length hidden"] = every[np.array(self._layers) - 1]
-        sums = jax.ops.segment_sum(chosen.swapaxes(0, 1), words, len(words))
-        scaled = USUAL_SIZE * sums / (jnp.abs(sums).mean(axis=-1, keepdims=True) + 1e-9)
-        return jnp.clip(jnp.round(scaled), -127, 127).astype(jnp.int8).reshape(len(words), -1)
+    def warm_up(self) -> None:
+        for length in range(_LENGTH_STEP, self._length + _LENGTH_STEP, _LENGTH_STEP):
+            self._runner.warm_up(length=min(length, self._length))

@@ -1,49 +1,47 @@
 """Predicts the clusters of a document of any length, in overlapping windows of its segments."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.clusters.mentions import clusters_of
 from spanbert_jax.documents.document import Edges
-from spanbert_jax.models.weights import Params
+from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.coref.features import Clustering
-from spanbert_jax.tasks.coref.ranking.model import Kept, Scores, antecedent_losses, with_dummy
 from spanbert_jax.tasks.coref.ranking.segments import (
     Excerpt,
     Segmented,
     Shape,
+    all_shapes,
     shape_for,
     stack_rows,
 )
-from spanbert_jax.training.inference import BuildModel, Inference
+from spanbert_jax.tasks.finetuning.parts import HEADS
 
 
 class Choices(NamedTuple):
-    """For each kept span of a window."""
+    """For each kept span of a window. The slots after the last one are not `valid`."""
 
-    kept: Kept
-    antecedents: Int[Array, "spans antecedents"]
-    chances: Float[Array, "spans choices"]  # The dummy's, and then the antecedents'.
-    mention_scores: Float[Array, " spans"]
-    losses: Float[Array, " spans"]
+    starts: Int[np.ndarray, " spans"]
+    widths: Int[np.ndarray, " spans"]
+    valid: Bool[np.ndarray, " spans"]
+    antecedents: Int[np.ndarray, "spans antecedents"]
+    probabilities: Float[np.ndarray, "spans choices"]  # The dummy's, and then the antecedents'.
+    mention_scores: Float[np.ndarray, " spans"]
+    losses: Float[np.ndarray, " spans"]
 
 
-class DocumentInference(Inference):
-    def __init__(self, build_model: BuildModel, config: Config, mesh: Mesh) -> None:
-        super().__init__(build_model, mesh)
-        self._config = config
+class RankingForward(Forward):
+    def __init__(self, config: Config, runners: Runners) -> None:
+        self._config, self._runner = config, runners(HEADS)
 
-    def __call__(self, params: Params, inputs: Sequence[Segmented]) -> list[Clustering]:
-        config, rows = self._config, self.mesh.size
+    def __call__(self, inputs: Sequence[Segmented]) -> list[Clustering]:
+        config, rows = self._config, self._runner.devices
         most = config.coref.prediction_segments
         windows = [list(windows_of(document, most)) for document in inputs]
         by_shape: dict[Shape, list[Excerpt]] = {}
@@ -55,14 +53,17 @@ class DocumentInference(Inference):
         chosen = {}
         for shape, alike in by_shape.items():
             groups = [alike[first : first + rows] for first in range(0, len(alike), rows)]
-            read = functools.partial(stack_rows, shape=shape, config=config.coref)
-            for group, output in zip(groups, self.run(params, groups, read, rows), strict=True):
+            batches = (stack_rows(x, np.arange(rows), shape, config.coref) for x in groups)
+            outputs = self._runner.on_batches(batches, len(groups))
+            for group, output in zip(groups, outputs, strict=True):
                 for row, window in enumerate(group):
-                    chosen[window] = shape, jax.tree.map(lambda x, row=row: x[row], output)
+                    chosen[window] = shape, Choices(**{name: x[row] for name, x in output.items()})
         return [link([(window, *chosen[window]) for window in own]) for own in windows]
 
-    def outputs(self, model: Any, rows: dict[str, Array]) -> Choices:
-        return jax.vmap(_choices)(model(rows), rows)
+    def warm_up(self) -> None:
+        options, rows = self._config.coref, self._runner.devices
+        for shape in all_shapes(options.prediction_segments, self._config.data.max_length):
+            self._runner.warm_up(batch=rows, slots=shape.slots(options), **shape._asdict())
 
 
 def windows_of(document: Segmented, most: int) -> Iterator[Excerpt]:
@@ -72,47 +73,41 @@ def windows_of(document: Segmented, most: int) -> Iterator[Excerpt]:
         yield Excerpt(document, range(first, min(first + most, document.segments)))
 
 
-def _choices(scores: Scores, row: dict[str, Array]) -> Choices:
-    return Choices(
-        kept=scores.kept,
-        antecedents=scores.antecedents,
-        chances=jax.nn.softmax(with_dummy(scores.links)),
-        mention_scores=scores.candidates[scores.kept.widths, scores.kept.starts],
-        losses=antecedent_losses(scores, row),
-    )
-
-
-def link(windows: list[tuple[Excerpt, Shape, Any]]) -> Clustering:
+def link(windows: list[tuple[Excerpt, Shape, Choices]]) -> Clustering:
     """Each span is judged by the first window that holds its segment.
 
     Mentions never cross: a segment has the same scores in every window, so one window's spans in it
     are among the other's.
     """
     cluster_of: dict[Edges, Edges] = {}  # A cluster is named by its first mention.
-    judged, loss, chances = 0, 0.0, {}
+    judged, loss, probabilities = 0, 0.0, {}
     for window, shape, choices in windows:
-        valid = choices.kept.valid
-        segments, columns = np.divmod(choices.kept.starts[valid], shape.length)
+        valid = choices.valid
+        segments, columns = np.divmod(choices.starts[valid], shape.length)
         starts = window.edges[segments] + columns - 1
-        edges = np.stack([starts, starts + choices.kept.widths[valid] + 1], axis=1)
+        edges = np.stack([starts, starts + choices.widths[valid] + 1], axis=1)
         spans = [(a, b) for a, b in np.searchsorted(window.document.word_starts, edges).tolist()]
         for index in np.flatnonzero(window.segments.start + segments >= judged):
             span, loss = spans[index], loss + float(choices.losses[index])
             antecedents = [spans[y] for y in choices.antecedents[index].tolist() if y < index]
             names = [None, *(cluster_of.get(antecedent, antecedent) for antecedent in antecedents)]
-            name, chances[span] = _likeliest(names, choices.chances[index].tolist())
+            name, probabilities[span] = _likeliest(names, choices.probabilities[index].tolist())
             if name:
                 cluster_of[span] = cluster_of.setdefault(name, name)
             elif choices.mention_scores[index] > 0:
                 cluster_of[span] = span
         judged = window.segments.stop
     clusters = clusters_of([(name, span) for span, name in cluster_of.items()], "")
-    return Clustering(clusters, loss, {span: chances.get(span, 1.0) for span in cluster_of})
+    return Clustering(clusters, loss, {span: probabilities.get(span, 1.0) for span in cluster_of})
 
 
-def _likeliest(clusters: list[Edges | None], chances: list[float]) -> tuple[Edges | None, float]:
+def _likeliest(
+    clusters: list[Edges | None], probabilities: list[float]
+) -> tuple[Edges | None, float]:
     """The loss lets a cluster's probability be spread over its mentions, so theirs add up."""
     totals: dict[Edges | None, float] = collections.defaultdict(float)
-    for cluster, chance in zip(clusters, chances, strict=False):  # Spare slots come last.
-        totals[cluster] += chance
+    for cluster, probability in zip(
+        clusters, probabilities, strict=False
+    ):  # Spare slots come last.
+        totals[cluster] += probability
     return max(totals.items(), key=lambda item: item[1])

@@ -8,17 +8,18 @@ from typing import Any
 
 import jax
 from flax import nnx
-from jax.sharding import Mesh
+from jaxtyping import Array
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.features import has_singletons
-from spanbert_jax.tasks.coref.ranking.inference import DocumentInference
 from spanbert_jax.tasks.coref.ranking.model import (
     CoreferenceModel,
+    Scores,
     antecedent_losses,
     mention_losses,
+    with_dummy,
 )
 from spanbert_jax.tasks.coref.ranking.segments import (
     Excerpt,
@@ -28,8 +29,10 @@ from spanbert_jax.tasks.coref.ranking.segments import (
     stack_rows,
 )
 from spanbert_jax.tasks.finetuning.method import Method, TrainingSet
+from spanbert_jax.tasks.finetuning.parts import HEADS
 from spanbert_jax.training.job import Batch, Mean, Measures
 from spanbert_jax.training.mesh import row_sharding
+from spanbert_jax.training.programs import Program
 from spanbert_jax.training.step import Trainer, padded_rows
 
 
@@ -58,9 +61,30 @@ class Ranking(Method):
         means = {name: Mean(total, is_real) for name, total in losses.items()}
         return Measures(batch["segment_ids"].sum(axis=(1, 2)), means)
 
-    def inference(self, vocab_size: int, mesh: Mesh) -> DocumentInference:
+    def programs(self, vocab_size: int) -> dict[str, Program]:
+        spans = f"[batch, segments, length, {self.config.coref.max_span_length}]"
+        inputs = {
+            **dict.fromkeys(
+                ["tokens", "segment_ids", "speakers"], "int32[batch, segments, length]"
+            ),
+            "is_candidate": f"bool{spans}",
+            "clusters": f"int32{spans}",
+            "spans_to_keep": "int32[batch]",
+            "slots": "bool[batch, slots]",
+            "genre": "int32[batch]",
+        }
         build = functools.partial(self.build_model, vocab_size)
-        return DocumentInference(build, self.config, mesh)
+        return {HEADS: Program(build, inputs, lambda model, x: jax.vmap(_choices)(model(x), x))}
+
+
+def _choices(scores: Scores, row: dict[str, Array]) -> dict[str, Array]:
+    """The fields of `Choices`."""
+    return scores.kept._asdict() | {
+        "antecedents": scores.antecedents,
+        "probabilities": jax.nn.softmax(with_dummy(scores.links)),
+        "mention_scores": scores.candidates[scores.kept.widths, scores.kept.starts],
+        "losses": antecedent_losses(scores, row),
+    }
 
 
 def _batches(documents: Sequence[Segmented], trainer: Trainer, updates: range) -> Iterator[Batch]:

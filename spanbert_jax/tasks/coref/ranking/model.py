@@ -15,7 +15,6 @@ from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 from spanbert_jax.tasks.coref import CorefConfig
-from spanbert_jax.tasks.coref.ranking.segments import spans_to_keep
 
 Tokens = Float[Array, "tokens hidden"]
 Spans = Float[Array, "spans span_size"]
@@ -100,11 +99,9 @@ class CoreferenceHead(nnx.Module):
         self.gate = dense(2 * size, size, execution, rngs)
 
     def __call__(self, x: Tokens, row: dict[str, Array], keys: DropoutKeys) -> Scores:
-        segments, length = row["tokens"].shape
         candidates = self._score_every_span(x, fork(keys, 0))
         allowed = jnp.where(by_width(row["is_candidate"]), candidates, -jnp.inf)
-        slots = spans_to_keep(segments * (length - 2), self.config)
-        kept = prune(allowed, row["spans_to_keep"], slots)
+        kept = prune(allowed, row["spans_to_keep"], row["slots"].size)
 
         g = self._span_vectors(x, kept)
         mention_scores = candidates[kept.widths, kept.starts]
@@ -127,17 +124,19 @@ class CoreferenceHead(nnx.Module):
 
         @jax.checkpoint
         def grow(so_far: tuple[Array, Array], width: Array) -> tuple[tuple[Array, Array], Array]:
-            ends, piece, logit = (jax.lax.dynamic_slice_in_dim(y, width, len(x)) for y in padded)
+            ends, piece, logit = (
+                jax.lax.dynamic_slice_in_dim(y, width, x.shape[0]) for y in padded
+            )
             attended, log_total = so_far[0], jnp.logaddexp(so_far[1], logit)
             attended += jnp.exp(logit - log_total) * (piece - attended)
             projected = starts + ends + width_parts[width] + attended
             return (attended, log_total), self.mention.score(projected, fork(keys, width))
 
-        first = padded[1][: len(x)], jnp.full((len(x), 1), jnp.finfo(jnp.float32).min)
+        first = padded[1][: x.shape[0]], jnp.full((x.shape[0], 1), jnp.finfo(jnp.float32).min)
         return jax.lax.scan(grow, first, jnp.arange(widths))[1] + self.width_prior()[:, None]
 
     def _span_vectors(self, x: Tokens, kept: Kept) -> Spans:
-        offsets = jnp.arange(len(x)) - kept.starts[:, None]
+        offsets = jnp.arange(x.shape[0]) - kept.starts[:, None]
         inside = (offsets >= 0) & (offsets <= kept.widths[:, None])
         attended = jax.nn.softmax(jnp.where(inside, self.attention(x).T, -jnp.inf)) @ x
         parts = [x[kept.starts], x[kept.starts + kept.widths], self.widths(kept.widths), attended]
@@ -146,12 +145,14 @@ class CoreferenceHead(nnx.Module):
     def _best_antecedents(
         self, g: Spans, mention_scores: Float[Array, " spans"], kept: Kept, keys: DropoutKeys
     ) -> tuple[Pairs, Int[Array, "spans antecedents"]]:
-        distances = jnp.arange(len(g))[:, None] - jnp.arange(len(g))
+        distances = jnp.arange(g.shape[0])[:, None] - jnp.arange(g.shape[0])
         left, right = (dropout(g[None], self.config.dropout, fork(keys, n))[0] for n in (0, 1))
         coarse = mention_scores[:, None] + mention_scores + self.bilinear(left) @ right.T
         coarse += _bucket(distances) @ self.distance_prior()
         coarse = jnp.where((distances > 0) & kept.valid[:, None], coarse, -jnp.inf)
-        scores, antecedents = jax.lax.top_k(coarse, min(self.config.max_antecedents, len(g)))
+        scores, antecedents = jax.lax.top_k(
+            coarse, jax.core.min_dim(self.config.max_antecedents, g.shape[0])
+        )
         return scores, antecedents
 
     def _pair_features(
@@ -165,7 +166,7 @@ class CoreferenceHead(nnx.Module):
             self.same_speaker((speakers[:, None] == speakers[antecedents]).astype(jnp.int32)),
             jnp.broadcast_to(genre, (*antecedents.shape, len(genre))),
             self.segment_distances(segments_apart),
-            _bucket(jnp.arange(len(segments))[:, None] - antecedents)
+            _bucket(jnp.arange(segments.shape[0])[:, None] - antecedents)
             @ self.distances.embedding[...],
         ]
         return jnp.concatenate(parts, axis=-1)
@@ -193,8 +194,8 @@ class CoreferenceHead(nnx.Module):
         self, g: Spans, antecedents: Int[Array, "spans antecedents"], links: Pairs
     ) -> Spans:
         """The dummy antecedent stands for the span itself."""
-        own = jnp.arange(len(g))[:, None]
-        chances = jnp.zeros((len(g), len(g))).at[own, jnp.hstack([own, antecedents])]
+        own = jnp.arange(g.shape[0])[:, None]
+        chances = jnp.zeros((g.shape[0], g.shape[0])).at[own, jnp.hstack([own, antecedents])]
         expected = chances.add(jax.nn.softmax(with_dummy(links))) @ g
         gate = jax.nn.sigmoid(self.gate(jnp.hstack([g, expected])))
         return gate * expected + (1 - gate) * g
@@ -226,7 +227,7 @@ def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], slots: i
     starts = jnp.arange(tokens)
     ends = starts + jnp.arange(widths)[:, None]
 
-    def take_best(left: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
+    def take_best(left: Array, _: Array) -> tuple[Array, tuple[Array, Array, Array]]:
         start = left.max(axis=0).argmax()
         width = left[:, start].argmax()
         end = start + width
@@ -235,8 +236,10 @@ def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], slots: i
         is_out = from_before | from_inside | ((starts == start) & (ends == end))
         return jnp.where(is_out, -jnp.inf, left), (start, width, left[width, start] > -jnp.inf)
 
-    _, (start, width, found) = jax.lax.scan(take_best, jax.lax.stop_gradient(scores), length=slots)
-    valid = found & (jnp.arange(slots) < count)
+    turns = jnp.arange(slots)
+    taken: Any = jax.lax.scan(take_best, jax.lax.stop_gradient(scores), turns)[1]
+    start, width, found = taken
+    valid = found & (turns < count)
     order = jnp.argsort(jnp.where(valid, start * widths + width, scores.size))
     return Kept(start[order], width[order], valid[order])
 

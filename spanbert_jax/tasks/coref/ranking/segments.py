@@ -57,6 +57,10 @@ class Shape(NamedTuple):
     segments: int
     length: int
 
+    def slots(self, config: CorefConfig) -> int:
+        """The room for the kept spans of a full row."""
+        return spans_to_keep(self.segments * (self.length - 2), config)
+
 
 def segmented(
     document: Document, tokenizer: Tokenizer, config: Config, genres: list[str], running_text: bool
@@ -100,6 +104,11 @@ def shape_for(windows: Sequence[Excerpt], most_segments: int, length: int) -> Sh
     return Shape(min(1 << (segments - 1).bit_length(), most_segments), length)
 
 
+def all_shapes(most_segments: int, length: int) -> set[Shape]:
+    counts = (min(1 << n, most_segments) for n in range(most_segments.bit_length() + 1))
+    return {Shape(1, min(length, _SHORT_LENGTH)), *(Shape(count, length) for count in counts)}
+
+
 def spans_to_keep(pieces: int, config: CorefConfig) -> int:
     return max(math.floor(round(config.spans_per_piece * pieces, 6)), _LEAST_SPANS)
 
@@ -112,6 +121,7 @@ def fill_row(window: Excerpt | None, shape: Shape, config: CorefConfig) -> Row:
         "is_candidate": np.zeros((*shape, widths), bool),
         "clusters": np.zeros((*shape, widths), np.int32),
         "spans_to_keep": np.array(spans_to_keep(np.ptp(window.edges), config) if window else 0),
+        "slots": np.zeros(shape.slots(config), bool),  # Only its size counts.
         "genre": np.array(window.document.genre if window else -1),
     }
     if window is None:

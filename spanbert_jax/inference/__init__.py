@@ -1,0 +1,1 @@
+"""Runs trained models on NumPy arrays. Nothing here imports JAX."""

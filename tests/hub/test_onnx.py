@@ -1,0 +1,166 @@
+"""An ONNX export gives what the model gave in JAX, and needs no JAX for it."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import spanbert_jax
+from tests.harness import ROOT, assert_trees_close, printed, refusal, run_apart, run_here
+from tests.stored.test_stored import V2, V2_SAMPLES, text_and_fractions
+
+TEXTS = ["Names refer to objects.", "A", "The class calls a method, and a list is a value. " * 3]
+STORY = V2 / "data/story.txt"
+OWN_TASK = f"--config={ROOT}/examples/own_task.py"
+QUICK = ("entities", "modernbert")
+
+
+def export(model, folder, *flags):
+    assert (
+        run_here("export", f"--model={model}", f"--output={folder}", "--format=onnx", *flags) == 0
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    @functools.cache
+    def of(sample):
+        flags = [OWN_TASK] * (sample == "punctuation")
+        return export(V2 / sample / "export", tmp_path_factory.mktemp(sample), *flags)
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "sample", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in V2_SAMPLES]
+)
+def test_it_predicts_what_an_earlier_release_did_in_jax(sample, exported, tmp_path):
+    """It runs in a process in which JAX cannot be imported, unless a user's task needs it."""
+    source = json.loads((V2 / sample / "expected.json").read_text())["input"]
+    words = ["predict", f"--model={exported(sample)}", f"--input={source}"]
+    words += [f"--output={tmp_path / 'out'}", *[OWN_TASK] * (sample == "punctuation")]
+    program = "from spanbert_jax.cli.main import main; main()"
+    if sample != "punctuation":
+        program = f"import sys; sys.modules['jax'] = None; {program}"
+    run_apart(words, program=("-c", program), cwd=V2, environment={"PYTHONPATH": str(ROOT)})
+    text, fractions = text_and_fractions(V2 / sample / "predictions")
+    assert text_and_fractions(tmp_path / "out") == (text, pytest.approx(fractions, rel=1e-3))
+
+
+@pytest.mark.parametrize("sample", QUICK)
+def test_any_batch_and_length_gives_the_same_vectors(sample, exported):
+    served, original = map(spanbert_jax.load, (exported(sample), V2 / sample / "export"))
+    served.warm_up()
+    for texts in ([TEXTS[0]], [TEXTS[1]], TEXTS, TEXTS * 30):
+        assert_trees_close(served.embed(texts), original.embed(texts), 1e-4)
+
+
+def test_int8_is_near_and_says_how_near_and_no_text_affects_another(tmp_path, capsys):
+    model, corpus = V2 / "modernbert/export", V2 / "data/corpus.txt"
+    served = spanbert_jax.load(export(model, tmp_path, "--quantize=int8", f"--data={corpus}"))
+    assert "agrees with the original model on 100.0% of" in capsys.readouterr().err
+    assert "int8" in (card := (tmp_path / "README.md").read_text()) and "100.0%" in card
+    vectors, exact = served.embed(TEXTS), spanbert_jax.load(model).embed(TEXTS)
+    assert 1e-5 < np.linalg.norm(vectors - exact) / np.linalg.norm(exact) < 0.03
+    assert_trees_close(served.embed(TEXTS[0]), vectors[0], 1e-5)
+
+
+def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
+    """One input of each first product is huge, and its weights are tiny to make up for that."""
+    folder = shutil.copytree(V2 / "entities/export", tmp_path / "model")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name in [x for x in tensors if x.endswith("attention.self.value.bias")]:
+        tensors[name][0] = 1e5
+        tensors[name.replace("self.value.bias", "output.dense.weight")][:, 0] = 0
+    for name in [x for x in tensors if x.endswith("intermediate.dense.bias")]:
+        tensors[name][0] = 1e5
+        tensors[name.replace("intermediate.dense.bias", "output.dense.weight")] *= 30
+        tensors[name.replace("intermediate.dense.bias", "output.dense.weight")][:, 0] = 0
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    words = ["export", f"--model={folder}", f"--output={tmp_path / 'out'}", "--format=onnx"]
+    words.append(f"--data={V2 / 'data/entities.jsonl'}")
+    assert "Leave out --quantize" in refusal(capsys, *words, "--quantize=int8")
+    assert not (tmp_path / "out").exists()
+    assert run_here(*words) == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("export --model={jax} --output={out} --quantize=int8", "Add --format=onnx"),
+        ("export --model={jax} --output={out} --format=onnx --quantize=int8", "Add --data"),
+        ("export --model={jax} --output={out} --format=onnx --data=absent.txt", "absent.txt"),
+        ("export --model={jax} --output={out} --format=onnx --data={word}", "at least 20"),
+        ("export --model={onnx} --output={out}", "that it was exported from"),
+        (
+            "train --config=finetune/entities --workdir={out} --config.init_from={onnx} "
+            "--config.data.train={labelled}",
+            "that it was exported from",
+        ),
+        (
+            "predict --model={onnx} --input={word} --output={out} "
+            "--config.entities.max_span_length=2",
+            "fixed in an ONNX export",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused(words, message, exported, tmp_path, capsys):
+    (tmp_path / "word.txt").write_text("The class.")
+    paths = {"jax": V2 / "entities/export", "onnx": exported("entities"), "out": tmp_path / "out"}
+    paths |= {"word": tmp_path / "word.txt", "labelled": V2 / "data/entities.jsonl"}
+    assert message in refusal(capsys, *words.format(**paths).split())
+    assert not (tmp_path / "out/config.json").exists()
+
+
+@pytest.mark.parametrize("name", ["heads.onnx", "weights.onnx_data"])
+def test_a_damaged_export_is_named(name, exported, tmp_path):
+    folder = shutil.copytree(exported("entities"), tmp_path / "copy")
+    os.truncate(folder / name, 100)
+    with pytest.raises(spanbert_jax.UserError, match="Copy the export again"):
+        spanbert_jax.load(folder).tag("A class.")
+
+
+def test_it_opens_from_links_as_in_the_hubs_cache(exported, tmp_path):
+    blobs = shutil.copytree(exported("entities"), tmp_path / "blobs")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for number, path in enumerate(sorted(blobs.iterdir())):
+        (snapshot / path.name).symlink_to(path.rename(blobs / str(number)))
+    expected = spanbert_jax.load(exported("entities")).tag(TEXTS)
+    assert spanbert_jax.load(snapshot).tag(TEXTS) == expected
+
+
+def test_evaluate_gives_the_same_metrics(exported, capsys):
+    data = f"--data={V2 / 'data/entities.jsonl'}"
+    served, original = (
+        printed(capsys, "evaluate", f"--model={x}", data)
+        for x in (exported("entities"), V2 / "entities/export")
+    )
+    assert served.pop("loss") == pytest.approx(original.pop("loss"), abs=1e-5)
+    assert served == original
+
+
+@pytest.mark.slow
+def test_make_serving_sets_up_all_that_an_export_needs_and_no_jax(exported, repository, tmp_path):
+    variables = os.environ | {"PIP_COMPILE": "false", "PYTHONPATH": ""}
+    words = ["make", "serving", f"PYTHON={sys.executable}", f"VENV={tmp_path / 'env'}"]
+    subprocess.run(words, cwd=repository, env=variables, check=True)
+    program = f"""
+import importlib.util, spanbert_jax
+assert not importlib.util.find_spec("jax")
+print(spanbert_jax.load({str(exported("entities"))!r}).tag({TEXTS[2]!r}))
+print(spanbert_jax.load({str(exported("linker"))!r}).resolve({STORY.read_text()!r}).clusters)
+"""
+    python = tmp_path / "env-serving/bin/python"
+    output = subprocess.check_output(
+        [python, "-c", program], cwd=tmp_path, env=variables, text=True
+    )
+    tagger, linker = (spanbert_jax.load(exported(x)) for x in ("entities", "linker"))
+    assert output == f"{tagger.tag(TEXTS[2])}\n{linker.resolve(STORY.read_text()).clusters}\n"
+    shutil.rmtree(tmp_path / "env-serving")
