@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from jaxtyping import Float
@@ -42,7 +42,11 @@ class Encoded:
 
 
 def load(
-    model: storage.PathLike, *, tokenizer: str | None = None, config: storage.PathLike | None = None
+    model: storage.PathLike,
+    *,
+    tokenizer: str | None = None,
+    config: storage.PathLike | None = None,
+    precision: Literal["float32", "bfloat16"] = "float32",
 ) -> "Model":
     """Opens a trained model.
 
@@ -52,22 +56,31 @@ def load(
       tokenizer: For weights that come without one.
       config: The config file that defines the model's task, if that is your own. No other code is
         ever run, and without it the model still has its encoder.
+      precision: "bfloat16" is faster where the hardware has it, and changes a few close decisions.
 
     Returns:
       The model, with `encode`, `encoder` and the methods of its task.
     """
     _check_not_forked()
-    return Model(open_model(model, tokenizer, config), os.path.abspath(config) if config else None)
+    opened = open_model(model, tokenizer, config, precision)
+    return Model(opened, os.path.abspath(config) if config else None)
 
 
 def open_model(
-    name: storage.PathLike, tokenizer: str | None = None, config: storage.PathLike | None = None
+    name: storage.PathLike,
+    tokenizer: str | None = None,
+    config: storage.PathLike | None = None,
+    precision: Any = "float32",
 ) -> Pretrained:
+    if precision not in ("float32", "bfloat16"):
+        raise UserError(f"precision must be float32 or bfloat16, not {precision!r}.")
     if config:
         read_settings(os.fspath(config))
     model = read_pretrained(name, tokenizer)
+    if precision != "float32":
+        model.check_has_weights(f"predicting in {precision}")
     report(model, model.weights)
-    return model
+    return dataclasses.replace(model, precision=precision)
 
 
 class Model:

@@ -134,6 +134,9 @@ def _build_parser() -> argparse.ArgumentParser:
         }
         predict.add_argument(f"--{flag}", **described)
 
+    for predicting in (evaluate, predict):
+        predicting.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+
     score = command("score", "Print the metrics of a predictions file.", "models")
     score.epilog = "Keys that say how files are read are set with --config.KEY=VALUE."
     tasks = ", ".join(name for name in TASKS.entries if name != TASKS.default)

@@ -68,7 +68,9 @@ def model_from(arguments: argparse.Namespace) -> Pretrained:
             f"{key} cannot be changed for a trained model. These can: {', '.join(adjustable)}."
         )
     tokenizer = arguments.overrides.get("data.tokenizer")
-    model = open_model(arguments.model, tokenizer, arguments.config)
+    model = open_model(
+        arguments.model, tokenizer, arguments.config, getattr(arguments, "precision", "float32")
+    )
     for key in arguments.overrides if model.graphs else ():
         if any(
             key in TASKS[name].keys_in_programs

@@ -83,15 +83,23 @@ def read_file(path: storage.Path) -> Weights:
 
 
 def _read_safetensors(path: storage.Path) -> Weights:
+    def read(name: str) -> np.ndarray:
+        # The pages of an open file count as memory, so each tensor opens it anew.
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.get_tensor(name)
+
     try:
-        tensors = safetensors.deserialize(path.read_bytes())
+        if storage.is_remote(path):
+            return {
+                name: np.frombuffer(x["data"], _FLOATS[x["dtype"]]).reshape(x["shape"])
+                for name, x in safetensors.deserialize(path.read_bytes())
+                if x["dtype"] in _FLOATS
+            }
+        with safetensors.safe_open(path, "numpy") as file:
+            types = {name: file.get_slice(name).get_dtype() for name in file.offset_keys()}
+        return {name: read(name) for name, dtype in types.items() if dtype in _FLOATS}
     except safetensors.SafetensorError as error:
         raise _damaged(path, error) from error
-    return {
-        name: np.frombuffer(tensor["data"], _FLOATS[tensor["dtype"]]).reshape(tensor["shape"])
-        for name, tensor in tensors
-        if tensor["dtype"] in _FLOATS
-    }
 
 
 def _read_pytorch(path: storage.Path) -> Weights:

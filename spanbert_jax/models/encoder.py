@@ -76,6 +76,8 @@ class BaseEncoder(nnx.Module):
         """The output of each of so many layers, without dropout."""
         x, context = self.embed(tokens, segment_ids, None, None)
         step, numbered = self._layer_step(None, context)
+        if not self.execution.scan_layers:
+            return jnp.stack(_unrolled(step, x, numbered, count))
 
         def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
             x, _ = step(x, jax.tree.map(lambda stack: stack[index], numbered))
@@ -106,11 +108,16 @@ class BaseEncoder(nnx.Module):
             )
         if self.execution.scan_layers:
             return jax.lax.scan(body, x, numbered)[0]
-        leaves, tree = jax.tree.flatten(numbered)
-        body = jax.jit(body)  # Traced once for all the layers.
-        for layer in zip(*map(jnp.unstack, leaves), strict=True):
-            x, _ = body(x, jax.tree.unflatten(tree, layer))
-        return x
+        return _unrolled(body, x, numbered, len(numbered[0]))[-1]
+
+
+def _unrolled(step: Any, x: Hidden, numbered: Any, count: int) -> list[Hidden]:
+    """The outputs of the first layers."""
+    (leaves, tree), outputs = jax.tree.flatten(numbered), [x]
+    step = jax.jit(step)  # Traced once for all the layers.
+    for layer in list(zip(*map(jnp.unstack, leaves), strict=True))[:count]:
+        outputs.append(step(outputs[-1], jax.tree.unflatten(tree, layer))[0])
+    return outputs[1:]
 
 
 def stacked(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.Rngs) -> Any:

@@ -1,5 +1,6 @@
 """Tables from our weights' names to those of transformers' tensors, and converting by them."""
 
+import math
 import re
 
 import numpy as np
@@ -9,6 +10,8 @@ from spanbert_jax.runtime.errors import UserError
 
 # For each weight, the tensors that lie side by side in it. A `{}` stands for the layer's number.
 TensorNames = dict[str, tuple[str, ...]]
+
+_ALIGNMENT = 64  # In bytes.
 
 
 def linear(ours: str, *theirs: str, bias: bool = True) -> TensorNames:
@@ -36,7 +39,10 @@ def to_tensors(weights: Weights, names: TensorNames) -> Weights:
 
 
 def from_tensors(tensors: Weights, names: TensorNames, origin: str) -> tuple[Weights, list[str]]:
-    """Returns our weights, and the tensors that are left over. A module is whole or absent."""
+    """Returns our weights, and the tensors that are left over. A module is whole or absent.
+
+    It takes each tensor out of `tensors` once it is used, so that a model is never held twice.
+    """
     stacked = next(theirs[0] for theirs in names.values() if _is_stacked(theirs))
     layer_name = re.compile(re.escape(stacked.partition("{}")[0]) + r"(\d+)\.")
     count = 1 + max((int(x[1]) for name in tensors if (x := layer_name.match(name))), default=0)
@@ -50,13 +56,25 @@ def from_tensors(tensors: Weights, names: TensorNames, origin: str) -> tuple[Wei
             continue
         left -= set(wanted)
         try:
-            joined = [_turned(name, np.concatenate([tensors[x] for x in own])) for own in layers]
-            weights[name] = np.array(joined if _is_stacked(theirs) else joined[0], "f4", order="C")
+            joined = [_turned(name, _joined([tensors.pop(x) for x in own])) for own in layers]
+            stack = np.stack(joined, out=_aligned((len(joined), *joined[0].shape)))
+            weights[name] = stack if _is_stacked(theirs) else stack[0]
         except ValueError as error:
             raise UserError(f"{origin}: {wanted[0]} differs in size between layers.") from error
     for module in sorted(missing.keys() & set(map(module_of, weights))):
         raise UserError(f"{origin} lacks the tensor {missing[module]}. Copy the model again.")
     return weights, sorted(left)
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts) if parts[1:] else parts[0]
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """On a CPU, JAX uses such an array where it lies, instead of a copy."""
+    size = 4 * math.prod(shape)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32).reshape(shape)
 
 
 def _module(ours: str, leaf: str, theirs: tuple[str, ...], bias: bool) -> TensorNames:

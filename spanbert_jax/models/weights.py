@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,7 @@ Weights = dict[str, np.ndarray]
 Metadata = dict[str, Any]
 
 EMBEDDINGS = "encoder.tokens.embedding"
+LAYERS = "encoder.layers."  # These weights are stacked on a first axis.
 
 
 class Origin(TypedDict, total=False):
@@ -41,6 +42,7 @@ class Pretrained:
     origin: Origin = dataclasses.field(default_factory=lambda: Origin())
     unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
     unfinished: tuple[int, int] | None = None  # Its step, and the last of a run that has not ended.
+    precision: Literal["float32", "bfloat16"] = "float32"  # In which JAX predicts.
     graphs: Any = None  # The `OnnxGraphs` of a model that has those in place of weights.
 
     def __post_init__(self) -> None:

@@ -132,7 +132,8 @@ class BaseTask(abc.ABC):
         from spanbert_jax.training.programs import Compiled
 
         keep_compilations(storage.local_cache())
-        return Compiled(self.programs()[program]).with_weights(self.model.weights)
+        compiled = Compiled(self.programs()[program], precision=self.model.precision)
+        return compiled.with_weights(self.model.weights)
 
     @abc.abstractmethod
     def warm_up(self) -> None:

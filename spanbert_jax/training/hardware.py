@@ -83,10 +83,17 @@ def choose_execution(config: Config, mesh: Mesh) -> Execution:
     )
 
 
-def inference_execution(mesh: Mesh) -> Execution:
-    """Float32 everywhere, so that predictions hardly depend on the device."""
-    on_cpu = _platform(mesh) == "cpu"
-    return Execution(attention="xla_by_head" if on_cpu else "xla", row_sharding=row_sharding(mesh))
+def inference_execution(mesh: Mesh, precision: Precision) -> Execution:
+    if _platform(mesh) != "cpu":
+        return Execution(dtype=precision, row_sharding=row_sharding(mesh))
+    # A scan would copy each layer's weights, which takes as long as a short text does.
+    products = None if precision == "float32" else precision
+    return Execution(
+        attention="xla_by_head",
+        scan_layers=False,
+        cpu_products=products,
+        row_sharding=row_sharding(mesh),
+    )
 
 
 def most_rows_per_pass(config: Config, mesh: Mesh) -> int:

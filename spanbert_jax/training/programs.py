@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
@@ -14,8 +15,8 @@ from jax.sharding import Mesh
 from spanbert_jax.data.batches import own_rows
 from spanbert_jax.inference.runner import Arrays, Item, Runner
 from spanbert_jax.models.abstract import AbstractModel
-from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import Params, Weights, by_name
+from spanbert_jax.models.execution import Execution, Precision
+from spanbert_jax.models.weights import LAYERS, Params, Weights, by_name
 from spanbert_jax.training.hardware import inference_execution
 from spanbert_jax.training.mesh import gathered, local_mesh, one_device, replicated, row_sharding
 from spanbert_jax.training.stopping import interruptible
@@ -44,22 +45,32 @@ class Compiled(Runner):
     compiles = True
     _params: Params
 
-    def __init__(self, program: Program, mesh: Mesh | None = None) -> None:
+    def __init__(
+        self, program: Program, mesh: Mesh | None = None, precision: Precision = "float32"
+    ) -> None:
         """The mesh is that of a run, and by default has this host's devices."""
-        self._program, self._whole_mesh = program, mesh or local_mesh()
+        self._program, self._whole_mesh, self._precision = program, mesh or local_mesh(), precision
         self._mesh = self._whole_mesh if program.has_rows else one_device()
         self.options, self.devices = program.options, self._mesh.size
-        execution = inference_execution(self._mesh)
+        execution = inference_execution(self._mesh, precision)
         model = self._model = AbstractModel(functools.partial(program.build, execution))
+        self._splits_layers = not execution.scan_layers
 
         def apply(params: Params, inputs: dict[str, Any]) -> Any:
+            # The compiler removes these stacks, as the encoder takes them apart again.
+            named = {k: jnp.stack(x) if type(x) is list else x for k, x in by_name(params).items()}
             with execution.precision():
-                return program.apply(model.bind(params), inputs)
+                return program.apply(model.bind(named), inputs)
 
         self._compiled = jax.jit(apply, out_shardings=replicated(self._mesh))
 
     def with_weights(self, weights: Weights) -> Self:
-        return self._with(jax.device_put(self._model.pick(weights), replicated(self._mesh)))
+        used = by_name(self._model.pick(weights))
+        for name in [name for name in used if name.startswith(LAYERS)]:
+            stack = used[name]
+            stack = stack.astype(self._precision, copy=False) if stack.ndim == 3 else stack
+            used[name] = list(stack) if self._splits_layers else stack
+        return self._with(jax.device_put(used, replicated(self._mesh)))
 
     def with_params(self, params: Params) -> Self:
         """Takes those of a run, where they lie. The result shares this one's compilations."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spanbert_jax.hub.onnx.graph import Graph, Tensor
-from spanbert_jax.models.weights import Weights
+from spanbert_jax.models.weights import LAYERS, Weights
 
 _MOST = 127
 _ZERO = np.array(128, np.uint8)  # The fast instructions take unsigned activations.
@@ -19,7 +19,7 @@ class Int8Graph(Graph):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self._shapes = {x.shape[1:] for name, x in weights.items() if "encoder.layers." in name}
+        self._shapes = {x.shape[1:] for name, x in weights.items() if name.startswith(LAYERS)}
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
         if not (isinstance(right, np.ndarray) and right.shape in self._shapes):

@@ -47,19 +47,19 @@ class RelationExtraction(Finetuning[RelationState]):
 
     def example_call(self) -> str:
         first, second = (f" type={x}" if x else "" for x in self._example_types())
-        text = f"<e1{first}>Marie Curie</e1> left <e2{second}>Warsaw</e2>."
+        text = f"Then <e1{first}>Marie Curie</e1> left <e2{second}>Warsaw</e2>."
         return f"classify({json.dumps(text)})"
 
     def example_texts(self) -> tuple[str, ...]:
         """A typed entity is replaced by its placeholder, and any other stands between markers."""
         entities = zip(
-            ("SUBJ", "OBJ"), ("Marie Curie", " Warsaw"), self._example_types(), strict=True
+            ("SUBJ", "OBJ"), (" Marie Curie", " Warsaw"), self._example_types(), strict=True
         )
         first, second = (
             f"[{role}-{kind}]" if kind else f"[{role}]{words}[/{role}]"
             for role, words, kind in entities
         )
-        return (f"{first} left{second}.",)
+        return (f"Then{first} left{second}.",)
 
     def _example_types(self) -> list[str]:
         """Of the subject and the object. One is empty where the model has markers."""
