@@ -1,17 +1,15 @@
 """Runs an export's programs in ONNX Runtime."""
 
 import importlib
-import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import psutil
 
 from spanbert_jax.inference.runner import Arrays, Runner
 from spanbert_jax.models.weights import nested
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import processor, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tokenizers.base import Tokenizer
@@ -21,6 +19,7 @@ WEIGHTS_FILE = "weights.onnx_data"  # All the graphs refer to it.
 OUTPUTS = "outputs"  # An output's name is this, and then its path in a program's dict of them.
 
 _ERRORS_ONLY = 3
+_SLOWER_FUSIONS = {"SkipLayerNormFusion"}
 
 
 class OnnxGraphs:
@@ -48,9 +47,12 @@ class OnnxRunner(Runner):
     ) -> None:
         runtime = from_onnx_extra("onnxruntime")
         settings = runtime.SessionOptions()
-        settings.log_severity_level, settings.intra_op_num_threads = _ERRORS_ONLY, _threads()
-        # Without this, sums of int8 products would overflow on a CPU that lacks VNNI.
-        settings.add_session_config_entry("session.x64quantprecision", "1")
+        settings.log_severity_level = _ERRORS_ONLY
+        # Left alone, it takes every core of the machine, even those that are not ours.
+        settings.intra_op_num_threads = processor.usable_cores()
+        if not processor.has_any_feature("avx512_vnni", "avx_vnni"):
+            # Without those instructions, the quickest sums of int8 products would overflow.
+            settings.add_session_config_entry("session.x64quantprecision", "1")
         source: str | bytes = os.fspath(graph)
         if storage.is_remote(graph):
             with storage.failures("read", graph):
@@ -59,7 +61,9 @@ class OnnxRunner(Runner):
                 [WEIGHTS_FILE], [content], [len(content)]
             )
         try:
-            self._session = runtime.InferenceSession(source, settings, ["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(
+                source, settings, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+            )
         except Exception as error:  # Its errors have no common class.
             raise UserError(
                 f"ONNX Runtime cannot open {graph} ({str(error)[:200]}). Copy the export again."
@@ -80,12 +84,6 @@ def from_onnx_extra(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise UserError(f"ONNX needs the onnx extra: pip install {module}.") from None
-
-
-def _threads() -> int:
-    """Left alone, ONNX Runtime takes every core of the machine, even those that are not ours."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(allowed, psutil.cpu_count(logical=False) or 1))
 
 
 def _dtype_of(name: str) -> str:

@@ -14,7 +14,7 @@ from spanbert_jax.tokenizers.template import Input
 PACKED_INPUTS = dict.fromkeys(("tokens", "token_types", "segment_ids"), "int32[batch, length]")
 
 # Inputs that fit into one of these together, such as a single text, take the shortest that does.
-_SHORT_LENGTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
+_SHORT_LENGTHS = (16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 _LENGTH_STEP = 128
 _ROWS_PER_DEVICE = 8
 _LONG = 512

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
 from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
-from spanbert_jax.models.layers import attention_weights
 
 OneHead = Float[Array, "batch length head_size"]
 ByToken = Float[Array, "batch length *heads head_size"]
@@ -38,6 +37,9 @@ def attend(
     execution: Execution,
     window: Window | None = None,
 ) -> AllHeads:
+    if jax.export.is_symbolic_dim(query.shape[2]):  # An export must take any length.
+        reach = window and jnp.where(window.is_global, jnp.iinfo(jnp.int32).max, window.reach)
+        return plain_attention(query, key, value, _allowed(segment_ids, reach)[:, None])
     inputs, length = (query * query.shape[-1] ** -0.5, key, value), query.shape[2]
     keys = dropout_keys if dropout_rate else None
     uses_splash, uses_cudnn = (execution.attention.startswith(x) for x in ("splash", "cudnn"))
@@ -67,14 +69,21 @@ def attend(
 
         return _for_each_head(attend_head, inputs, execution)
 
-    is_any_length = jax.export.is_symbolic_dim(length)  # As it is in an export.
-    if window is None or (not is_any_length and length <= window.reach + 1):
+    if window is None or length <= window.reach + 1:
         return within(None, False, *inputs)
     # In so short a row, bands would be no smaller.
-    if is_any_length or (length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash):
+    if length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash:
         return within(jnp.where(window.is_global, length, window.reach), False, *inputs)
     paths = functools.partial(within, None, False), functools.partial(within, window.reach, True)
     return jax.lax.cond(window.is_global, *paths, *inputs)
+
+
+@jax.jit
+def plain_attention(
+    query: AllHeads, key: AllHeads, value: AllHeads, allowed: Bool[Array, "batch 1 length length"]
+) -> AllHeads:
+    """It is jitted to keep its name in a trace, as an export has one operator for it."""
+    return jax.nn.softmax(query @ key.mT * query.shape[-1] ** -0.5, where=allowed) @ value
 
 
 def _for_each_head(
@@ -98,7 +107,7 @@ def _weigh(
     execution: Execution,
 ) -> Array:
     scores = jnp.where(allowed, similarities(query, key, execution), jnp.finfo(jnp.float32).min)
-    weights = dropout(attention_weights(scores), rate, keys)
+    weights = dropout(jax.nn.softmax(scores), rate, keys)
     return multiply(weights.astype(value.dtype), value, execution)
 
 

@@ -49,7 +49,7 @@ class LayerNorm(nnx.LayerNorm):
         return normalize(x.astype(jnp.float32), self.epsilon, scale, bias).astype(self.dtype)
 
 
-# The next three are jitted to keep their names in a trace. An export has one operator for each.
+# The next two are jitted to keep their names in a trace. An export has one operator for each.
 
 
 @jax.jit
@@ -58,11 +58,6 @@ def normalize(x: Array, epsilon: Any, scale: Any, bias: Any) -> Array:
     variance = jnp.square(centred).mean(axis=-1, keepdims=True)
     scaled = centred * (jax.lax.rsqrt(variance + epsilon) * scale)
     return scaled if bias is None else scaled + bias
-
-
-@jax.jit
-def attention_weights(scores: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return jax.nn.softmax(scores)
 
 
 @jax.checkpoint

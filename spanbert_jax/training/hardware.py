@@ -1,7 +1,6 @@
 """Every choice that differs by platform, and what is known of each chip."""
 
 import functools
-import pathlib
 import re
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import AttentionPath, Execution, Precision
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import processor, storage
 from spanbert_jax.training.mesh import row_sharding
 
 GIB = 2**30
@@ -25,7 +24,6 @@ _USUAL_ROWS_PER_PASS = 8
 _VOCAB_MULTIPLE = 128  # A TPU's lanes, and two of a GPU's tiles.
 # Earlier versions compute a gradient for the mask, which is quadratic (jax-ml/jax#39512).
 _CUDNN_MASKS_SINCE = (0, 11, 2)
-_CPU_FEATURES = pathlib.Path("/proc/cpuinfo")
 _LEAST_CPU_BFLOAT16_WIDTH = 256  # A narrower model gains less, and is quick anyway.
 _AMPERE = 8  # Its compute capability.
 
@@ -56,7 +54,7 @@ def chip_of(mesh: Mesh) -> Chip | None:
 def has_native_bfloat16(device: jax.Device) -> bool:
     """NVIDIA's GPUs have it from Ampere on. A T4 or a V100 would emulate it, slowly."""
     if device.platform == "cpu":
-        return _CPU_FEATURES.exists() and "avx512_bf16" in _CPU_FEATURES.read_text().split()
+        return processor.has_any_feature("avx512_bf16")
     capability = re.fullmatch(r"(\d+)\.\d+", getattr(device, "compute_capability", ""))
     return not (capability and int(capability[1]) < _AMPERE)
 

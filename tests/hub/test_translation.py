@@ -49,7 +49,7 @@ def translated(function):
     finished.initializer.extend(
         numpy_helper.from_array(x, name) for name, x in graph.constants.items()
     )
-    model = helper.make_model(finished, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    model = helper.make_model(finished, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
     return onnxruntime.InferenceSession(model.SerializeToString())
 
 

@@ -211,10 +211,10 @@ OTHERS: dict[str, Rule] = {
     "unstack": _unstack,
 }
 
-# Functions of `models.layers` that are one operator each, by the name that a trace gives them.
+# Functions of `models` that are one operator each, by the name that a trace gives them.
 FUNCTIONS: dict[str, Rule] = {
-    "attention_weights": _one_operator("Softmax", axis=-1),
     "gelu": _one_operator("Gelu"),
+    "plain_attention": _one_operator("Attention"),
     "normalize": lambda graph, _, x, epsilon, *weights: graph.op(
         "LayerNormalization", x, *weights, epsilon=float(epsilon)
     ),

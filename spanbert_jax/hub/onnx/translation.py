@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from spanbert_jax import models
 from spanbert_jax.hub.onnx.graph import Graph, Shape, Tensor, is_static
 from spanbert_jax.hub.onnx.primitives import ELEMENTWISE, FUNCTIONS, OTHERS
 from spanbert_jax.inference.onnx_graphs import OUTPUTS
-from spanbert_jax.models import layers
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Weights
@@ -109,7 +109,7 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
 
 def _is_ours(params: dict[str, Any]) -> bool:
     """A user's function may have the same name as one of ours."""
-    return layers.__file__ in params["jaxpr"].jaxpr.debug_info.func_src_info
+    return models.__path__[0] in params["jaxpr"].jaxpr.debug_info.func_src_info
 
 
 def _scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:

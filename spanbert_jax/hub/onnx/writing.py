@@ -16,7 +16,7 @@ from spanbert_jax.models.weights import Pretrained, module_of
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import task_of
 
-_OPERATOR_SETS, _IR_VERSION = {"": 20, "com.microsoft": 1}, 9
+_OPERATOR_SETS, _IR_VERSION = {"": 23, "com.microsoft": 1}, 11
 _LARGEST_INLINE, _ALIGNMENT = 1024, 64  # In bytes.
 
 
