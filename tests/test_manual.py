@@ -74,7 +74,7 @@ def public_data(real_data, tmp_path_factory):
     [
         "README.md",
         *(f"docs/{x}.md" for x in ("adapting", "coreference", "entities", "extending")),
-        *(f"docs/{x}.md" for x in ("extraction", "finetuning", "pretraining", "python")),
+        *(f"docs/{x}.md" for x in ("extraction", "finetuning", "pretraining", "python", "serving")),
     ],
 )
 def test_the_examples_run(page, real_data, tmp_path, monkeypatch):
@@ -92,7 +92,7 @@ def test_the_examples_run(page, real_data, tmp_path, monkeypatch):
                 assert run_here(*shortened(words)[1:]) == 0, line
             elif words and words[0] != "make":  # CI itself runs the make targets.
                 subprocess.run(line, shell=True, check=True, env=os.environ | variables | copies)
-    assert list(tmp_path.glob("runs/*/results.json"))
+    assert [*tmp_path.glob("runs/*/results.json"), *tmp_path.glob("served/*.onnx")]
 
 
 @pytest.mark.slow

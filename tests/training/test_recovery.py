@@ -14,7 +14,7 @@ import spanbert_jax
 from spanbert_jax import UserError
 from spanbert_jax.hub import trained
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.training import inference
+from spanbert_jax.training import programs
 from tests import toy_tasks
 from tests.harness import (
     assert_trees_close,
@@ -110,10 +110,10 @@ def test_validation_examples_in_the_training_data_are_counted(folder, pretrained
 def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
     folder, original, pretrained, monkeypatch, capsys
 ):
-    run, serve, served = folder / "run", inference.serve, []
+    run, serve, served = folder / "run", programs.interruptible, []
 
-    def serve_until_preempted(*arguments):
-        for batch in serve(*arguments):
+    def until_preempted(batches):
+        for batch in batches:
             served.append(batch)
             os.kill(os.getpid(), signal.SIGTERM)
             yield batch
@@ -121,7 +121,7 @@ def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
     shutil.rmtree(run / "checkpoints")  # Its results.json must not outlive it.
     command = command_for(folder, pretrained)
     with monkeypatch.context() as patch:
-        patch.setattr(inference, "serve", serve_until_preempted)
+        patch.setattr(programs, "interruptible", lambda x: serve(until_preempted(x)))
         assert run_here(*command) == 143
     assert (len(served), os.listdir(run / "checkpoints"), logged(run, "valid")) == (1, ["50"], [])
     assert not (run / "results.json").exists()
