@@ -4,7 +4,7 @@
 
 Each contender runs in a process of its own, in turn, so that its peak memory is its own. That
 is repeated for --rounds, and medians are shown, since a shared machine's speed drifts.
-All use float32, dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. The Flax peer
+All use --precision (PyTorch through autocast), dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. The Flax peer
 needs transformers 4, and so the Python of another environment. The shapes `modern` and `long` are
 ModernBERT-base as published, without dropout, on rows of 512 and of 4,096.
 """
@@ -39,7 +39,7 @@ MODERNBERT = {
 WARM_UP_STEPS = 1
 
 
-def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
+def ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
     # Each contender imports its own libraries, so that they count in no other's memory.
     import jax
     import numpy as np
@@ -58,7 +58,7 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
             "model.num_heads": shape["heads"],
             "model.mlp_size": 4 * shape["hidden"],
             "train.batch_size": shape["batch"],
-            "train.precision": "float32",
+            "train.precision": shape["precision"],
             "data.train": corpus_name,
             "data.max_length": shape["length"],
         }
@@ -93,7 +93,7 @@ def ours(shape: dict[str, int], corpus_name: str) -> dict[str, Any]:
     }
 
 
-def pytorch(shape: dict[str, int], _: str) -> dict[str, Any]:
+def pytorch(shape: dict[str, Any], _: str) -> dict[str, Any]:
     """MLM only, on one ready-made batch: the peer pays nothing for input."""
     import torch
     from transformers import AutoModelForMaskedLM
@@ -105,7 +105,8 @@ def pytorch(shape: dict[str, int], _: str) -> dict[str, Any]:
     labels = torch.where(torch.rand(tokens.shape) < 0.15, tokens, -100)
 
     def step(_: int) -> None:
-        loss = model(input_ids=tokens.to(device), labels=labels.to(device)).loss
+        with torch.autocast(device, torch.bfloat16, enabled=shape["precision"] == "bfloat16"):
+            loss = model(input_ids=tokens.to(device), labels=labels.to(device)).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -115,13 +116,13 @@ def pytorch(shape: dict[str, int], _: str) -> dict[str, Any]:
     return {"seconds": _time_steps(step, shape["steps"]), "device": device}
 
 
-def flax(shape: dict[str, int], _: str) -> dict[str, Any]:
+def flax(shape: dict[str, Any], _: str) -> dict[str, Any]:
     """Likewise, in one jitted step that donates its state."""
     import jax
     import optax
     from transformers import FlaxBertForMaskedLM
 
-    model = FlaxBertForMaskedLM(_peer_config(shape))
+    model = FlaxBertForMaskedLM(_peer_config(shape), dtype=shape["precision"])
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1e-4, weight_decay=0.1))
     tokens = jax.random.randint(
         jax.random.key(0), (shape["batch"], shape["length"]), 0, shape["vocab"]
@@ -147,11 +148,12 @@ def flax(shape: dict[str, int], _: str) -> dict[str, Any]:
     return {"seconds": _time_steps(step, shape["steps"]), "device": jax.devices()[0].device_kind}
 
 
-def products(shape: dict[str, int], _: str) -> dict[str, Any]:
-    """The rate of large float32 matrix products, which no step can exceed."""
+def products(shape: dict[str, Any], _: str) -> dict[str, Any]:
+    """The rate of large matrix products, which no step can exceed."""
     import jax
 
-    x, multiply = jax.random.normal(jax.random.key(0), (2048, 2048)), jax.jit(lambda x: x @ x)
+    x = jax.random.normal(jax.random.key(0), (2048, 2048), shape["precision"])
+    multiply = jax.jit(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
     with jax.default_matmul_precision("highest"):
         seconds = _time_steps(lambda _: jax.block_until_ready(multiply(x)), 9)
     return {"rate": 2 * len(x) ** 3 / seconds}
@@ -160,7 +162,7 @@ def products(shape: dict[str, int], _: str) -> dict[str, Any]:
 CONTENDERS = {each.__name__: each for each in (ours, pytorch, flax, products)}
 
 
-def _peer_config(shape: dict[str, int]) -> Any:
+def _peer_config(shape: dict[str, Any]) -> Any:
     import transformers
 
     if shape["is_modern"]:
@@ -183,13 +185,14 @@ def _time_steps(step: Callable[[int], None], count: int) -> float:
     return statistics.median(seconds[WARM_UP_STEPS:])
 
 
-def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int) -> None:
+def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int, precision: str) -> None:
     """`peers` gives each one's Python."""
     if SHAPES[shape]["is_modern"]:
         peers = {"pytorch": peers["pytorch"]}  # There has never been one in Flax.
 
     def measure(name: str) -> dict[str, Any]:
         arguments = [f"--only={name}", f"--corpus={corpus}", f"--shapes={shape}"]
+        arguments.append(f"--precision={precision}")
         python = peers.get(name, sys.executable)
         return measure_apart("benchmarks.pretraining_step", *arguments, python=python)
 
@@ -226,16 +229,18 @@ def main() -> None:
     parser.add_argument("--corpus", default="builtin:pydoc")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small", "base"])
     parser.add_argument("--flax", metavar="PYTHON")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
-        result = CONTENDERS[options.only](SHAPES[options.shapes[0]], options.corpus)
+        shape = SHAPES[options.shapes[0]] | {"precision": options.precision}
+        result = CONTENDERS[options.only](shape, options.corpus)
         print(json.dumps({**result, "memory": peak_memory()}))
         return
     peers = {"pytorch": sys.executable} | ({"flax": options.flax} if options.flax else {})
     for shape in options.shapes:
-        compare(shape, options.corpus, peers, options.rounds)
+        compare(shape, options.corpus, peers, options.rounds, options.precision)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.pretrain.fill import _most_likely
 from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal, run_apart
+from tests.stored.test_stored import V2
 
 TEXT = " Zoë's  class\n在北京 🙂 ends."
 
@@ -137,3 +138,26 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 @pytest.mark.slow
 def test_a_spawned_worker_takes_a_model_and_a_forked_one_is_told_so(pretrained):
     assert "get_context('spawn')" in run_apart([pretrained], 1, program=("-c", WORKERS))
+
+
+def test_after_warming_up_no_text_waits_for_a_compilation(caplog):
+    model = spanbert_jax.load(V2 / "entities/export")
+    model.warm_up()
+    with jax.log_compiles():
+        for words in (1, 9, 30, 70, 2000):
+            model.tag("class " * words)
+            model.tag(["class " * words] * 70)
+        assert "Compiling" not in caplog.text
+        model.encode("class")
+        assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("sample", ["roberta", "modernbert"])
+def test_bfloat16_predicts_nearly_the_same(sample):
+    exact, rounded = (
+        spanbert_jax.load(V2 / sample / "export", precision=x).embed("Names refer to objects.")
+        for x in ("float32", "bfloat16")
+    )
+    assert 1e-5 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.02
+    with pytest.raises(spanbert_jax.UserError, match="float32 or bfloat16"):
+        spanbert_jax.load(V2 / sample / "export", precision="int8")

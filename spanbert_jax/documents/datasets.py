@@ -42,5 +42,7 @@ def warn_of_overlap(train: Documents, valid: Documents) -> None:
 
 
 def digest_of(documents: Documents) -> str:
-    described = json.dumps([[document.content, document.annotation] for document in documents])
+    described = json.dumps(
+        [[x.content, x.annotation, x.relations, x.span_clusters] for x in documents]
+    )
     return hashlib.sha256(described.encode()).hexdigest()

@@ -151,9 +151,7 @@ def describe_row(
 ) -> MaskingRow:
     length = len(tokens)
     markers = jnp.array([vocabulary.pad_id, vocabulary.cls_id, vocabulary.sep_id])
-    is_text = (tokens[:, None] != markers).all(axis=1)
-    # Each special token counts as a word of its own.
-    opens_word = word_starts | ~is_text | ~jnp.roll(is_text, 1)
+    is_text, firsts, ends = find_words(tokens, word_starts, markers)
     # Draws collide, so covering a share of the row takes more than that share of draws.
     expected_draws = -math.log1p(-config.rate) * length
     if phrase_lengths is None:
@@ -161,12 +159,22 @@ def describe_row(
     return MaskingRow(
         tokens=tokens,
         is_text=is_text,
-        word_starts=jax.lax.cummax(jnp.where(opens_word, jnp.arange(length), 0)),
-        word_ends=1 + next_where(jnp.append(opens_word[1:], True)),
+        word_starts=firsts,
+        word_ends=ends,
         phrase_lengths=phrase_lengths.astype(jnp.int32),
         budget=jnp.minimum(_budget(is_text.sum(), config), max_targets(length, config)),
         draws=math.ceil(expected_draws + math.sqrt(expected_draws)) + _SPARE_DRAWS,
     )
+
+
+def find_words(
+    tokens: Int[Array, " length"], word_starts: Bool[Array, " length"], markers: Int[Array, " ids"]
+) -> tuple[Bool[Array, " length"], Int[Array, " length"], Int[Array, " length"]]:
+    """Whether each token is text, and its word's `[start, end)`. A marker is a word of its own."""
+    is_text = (tokens[:, None] != markers).all(axis=1)
+    opens = word_starts | ~is_text | ~jnp.roll(is_text, 1)
+    starts = jax.lax.cummax(jnp.where(opens, jnp.arange(len(tokens)), 0))
+    return is_text, starts, 1 + next_where(jnp.append(opens[1:], True))
 
 
 def _spend_budget(row: MaskingRow, starts: Draws, ends: Draws) -> Bool[Array, " length"]:

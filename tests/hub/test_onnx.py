@@ -73,19 +73,16 @@ def test_int8_is_near_and_says_how_near_and_no_text_affects_another(tmp_path, ca
 
 
 def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
-    """One input of each first product is huge, and its weights are tiny to make up for that."""
-    folder = shutil.copytree(V2 / "entities/export", tmp_path / "model")
+    """Each MLP gets one huge activation that nothing reads, beside which the others round to 0."""
+    folder = shutil.copytree(V2 / "bert/export", tmp_path / "model")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
-    for name in [x for x in tensors if x.endswith("attention.self.value.bias")]:
-        tensors[name][0] = 1e5
-        tensors[name.replace("self.value.bias", "output.dense.weight")][:, 0] = 0
     for name in [x for x in tensors if x.endswith("intermediate.dense.bias")]:
-        tensors[name][0] = 1e5
-        tensors[name.replace("intermediate.dense.bias", "output.dense.weight")] *= 30
-        tensors[name.replace("intermediate.dense.bias", "output.dense.weight")][:, 0] = 0
+        output = tensors[name.replace("intermediate.dense.bias", "output.dense.weight")]
+        tensors[name][0], output[:, 0] = 1e5, 0
+        output *= 100
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     words = ["export", f"--model={folder}", f"--output={tmp_path / 'out'}", "--format=onnx"]
-    words.append(f"--data={V2 / 'data/entities.jsonl'}")
+    words.append(f"--data={V2 / 'data/corpus.txt'}")
     assert "Leave out --quantize" in refusal(capsys, *words, "--quantize=int8")
     assert not (tmp_path / "out").exists()
     assert run_here(*words) == 0

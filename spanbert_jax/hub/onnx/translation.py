@@ -114,18 +114,19 @@ def _is_ours(params: dict[str, Any]) -> bool:
 
 def _scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
     params, length = equation.params, equation.params["length"]
-    fixed, carried = params["num_consts"], params["num_carry"]
+    trace = params["jaxpr"]
+    # Versions of JAX count these differently, but only what is stacked has a further axis.
+    carried = _count_alike(equation.outvars, trace.out_avals)
+    fixed = _count_alike(equation.invars, trace.in_avals) - carried
     constants, carry = inputs[:fixed], inputs[fixed : fixed + carried]
     pairs = list(zip(inputs, equation.invars, strict=True))[fixed + carried :]
     stacks = [Value(_whole(graph, x, own.aval.shape), own.aval.shape) for x, own in pairs]
-    avals = params["jaxpr"].out_avals
+    avals = trace.out_avals
     if params["reverse"]:
         raise NotImplementedError("a scan in reverse")
 
     def step(graph: Graph, carry: list[Value], index: Tensor) -> list[Value]:
-        return _walk(
-            graph, params["jaxpr"], [*constants, *carry, *(_row(graph, x, index) for x in stacks)]
-        )
+        return _walk(graph, trace, [*constants, *carry, *(_row(graph, x, index) for x in stacks)])
 
     def wholes(graph: Graph, values: list[Value], avals: Sequence[Any]) -> list[Tensor]:
         return [_whole(graph, x, own.shape) for x, own in zip(values, avals, strict=False)]
@@ -149,6 +150,10 @@ def _scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
         starts = graph.scalar(length), np.array(True), *first
         outputs = graph.op_with_outputs(len(avals), "Loop", *starts, body=loop)
     return [Value(x, own.aval.shape) for x, own in zip(outputs, equation.outvars, strict=True)]
+
+
+def _count_alike(variables: Sequence[Any], avals: Sequence[Any]) -> int:
+    return sum(x.aval.ndim == own.ndim for x, own in zip(variables, avals, strict=True))
 
 
 def _row(graph: Graph, stack: Value, index: Tensor) -> Value:

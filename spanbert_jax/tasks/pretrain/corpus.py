@@ -78,6 +78,14 @@ class Corpus:
         rows, seed, size = self.examples()[0], config.seed, config.train.batch_size
         return training_batches(rows, seed, size, updates, row_sharding(mesh), rows.order(seed))
 
+    def describe_mixture(self, config: Config) -> None:
+        """It is called once the length of the run is known."""
+        parts = zip(_weighted_parts(config.data), self.train, self.weights, strict=False)
+        for key, rows, weight in parts:
+            share = weight / sum(self.weights)
+            epochs = share * config.train.steps * config.train.batch_size / len(rows)
+            log.info(f"{key} gives {share:.1%} of the rows, and is read {epochs:,.2f} times.")
+
     def piece_counts(self) -> np.ndarray:
         """How often training meets each piece, in a run through as many rows as there are."""
         if not self.weights:
@@ -128,10 +136,6 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     # The small one first: a mistake in it should not wait for the large one.
     valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
     train = [open_rows(part, tokenizer, layout, cache, key) for key, part in parts.items()]
-    for key, rows, weight in zip(parts, train, data.weights, strict=False):
-        share = weight / sum(data.weights)
-        epochs = share * config.train.steps * config.train.batch_size / len(rows)
-        log.info(f"{key} gives {share:.1%} of the rows, and is read {epochs:,.2f} times.")
     if valid:
         return Corpus(tokenizer, train, [valid], data.weights, train_sources)
     kept, held_out = zip(*(hold_out(rows, config.train.auto) for rows in train), strict=True)

@@ -74,6 +74,7 @@ def job_for(
     config = keys.changed(config, chosen)
     if config.train.auto:
         log.info(recipe.described(config, len(train)))
+    corpus.describe_mixture(config)
     objective = corpus.objective(config)
     quiet_heads = _quiet_heads(corpus.piece_counts(), config.model.hidden_size)
 

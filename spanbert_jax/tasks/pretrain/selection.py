@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from spanbert_jax.masking.schemes import next_where
+from spanbert_jax.masking.masker import find_words
 from spanbert_jax.tasks.pretrain import LONGEST_ANSWER
 from spanbert_jax.tasks.pretrain.lexicon import AnswerKind, Lexicon
 from spanbert_jax.tokenizers.template import Template
@@ -73,10 +73,9 @@ def ask(
 
 def _words_of(tokens: Numbers, word_starts: Flags, lexicon: Lexicon, template: Template) -> _Words:
     index, special = jnp.arange(len(tokens)), template.special
-    is_text = (tokens[:, None] != jnp.array([special.pad, special.cls, special.sep])).all(axis=1)
-    opens = word_starts | ~is_text | ~jnp.roll(is_text, 1)
-    firsts = jax.lax.cummax(jnp.where(opens, index, 0))
-    lasts = next_where(jnp.append(opens[1:], True))
+    markers = jnp.array([special.pad, special.cls, special.sep])
+    is_text, firsts, ends = find_words(tokens, word_starts, markers)
+    lasts = ends - 1
     is_mark, is_stop, is_common, is_name, is_number = (
         jnp.asarray(table)[tokens[firsts]] & is_text
         for table in (
@@ -92,7 +91,7 @@ def _words_of(tokens: Numbers, word_starts: Flags, lexicon: Lexicon, template: T
     is_function = is_common & (firsts == lasts) & ~is_number
     is_content = is_number | (is_text & ~is_mark & ~is_function)
     sentences = jnp.cumsum((is_stop & ~is_number) | ~is_text)
-    numbers = jnp.cumsum(opens)
+    numbers = jnp.cumsum(firsts == index)
     return _Words(
         is_text, firsts, lasts, numbers, sentences, is_content, is_function, is_name, is_number
     )
