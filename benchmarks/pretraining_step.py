@@ -4,9 +4,10 @@
 
 Each contender runs in a process of its own, in turn, so that its peak memory is its own. That
 is repeated for --rounds, and medians are shown, since a shared machine's speed drifts.
-All use --precision (PyTorch through autocast), dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. The Flax peer
-needs transformers 4, and so the Python of another environment. The shapes `modern` and `long` are
-ModernBERT-base as published, without dropout, on rows of 512 and of 4,096.
+All use dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. PyTorch takes bfloat16
+through autocast. The Flax peer needs transformers 4, and so the Python of another environment. The
+shapes `modern` and `long` are ModernBERT-base as published, without dropout, on rows of 512 and of
+4,096.
 """
 
 import argparse

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from spanbert_jax.models.weights import Params, Weights, by_name, nested
+from spanbert_jax.models.weights import Params, by_name, nested
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -33,7 +33,7 @@ class AbstractModel:
         random = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._random)
         return nnx.merge(self._structure, random, state)
 
-    def pick(self, weights: Weights) -> Params:
+    def pick(self, weights: dict[str, Any]) -> Params:
         """The weights that this model uses."""
         return nested({name: weights[name] for name in self.shapes})
 
