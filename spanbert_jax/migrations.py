@@ -96,6 +96,8 @@ def _from_version_2(stored: Stored) -> None:
     settings.setdefault("train.auto", False)
     if task in ("coref", "relation"):
         metadata.setdefault("running_text", False)
+    if task == "coref":
+        _keep_coreference(stored)
     if task == "relation":
         stored.keep("relation.head", "cls", "entities")
         settings["relation.threshold"] = None
@@ -110,6 +112,16 @@ def _from_version_2(stored: Stored) -> None:
     for key in [key for key in settings if key.startswith("glue.")]:
         if key != "glue.name" or settings["task"] != "glue" or settings[key] == "custom":
             del settings[key]
+
+
+def _keep_coreference(stored: Stored) -> None:
+    is_linker = stored.settings["coref.method"] == "linking"
+    stored.metadata |= {"conventions": [], "word_lists": _WORD_LISTS if is_linker else {}}
+    stored.settings |= {"linking.english": True, "linking.candidate_threshold": 0.05}
+    stored.keep("linking.cue_set", 1, 2)
+    stored.keep("linking.name_weight", 1e4, 3.0)  # Names were laws.
+    if not is_linker and "train.epochs" in stored.settings:
+        stored.placeholders |= _LINKER_RECIPE
 
 
 def _keep_negative_label(stored: Stored) -> None:
@@ -136,4 +148,58 @@ def _from_glue_to_classification(stored: Stored) -> None:
         settings["train.best_metric"], stored.placeholders["train.best_metric"] = "accuracy", None
 
 
+# Those with which every linker of version 2 was trained.
+_WORD_LISTS = {
+    "me": "i me mine my myself",
+    "you": "thee thine thou thy thyself ye you your yours yourself yourselves",
+    "we": "our ours ourselves us we",
+    "he": "he him himself his",
+    "she": "her hers herself she",
+    "it": "it its itself",
+    "they": "their theirs them themselves they",
+    "this": "here that there these this those",
+    "possessives": "her his its my our their thy your",
+    "objects": "him me them us",
+    "titles": "aunt capt captain col colonel count countess cousin doctor dr duchess duke "
+    "father general judge king lady lord madam madame mademoiselle major master "
+    "miss mlle mme monsieur mother mr mrs ms president prince princess prof "
+    "professor queen rev reverend senator sir uncle",
+    "male": "boy brother count duke father fellow gentleman grandfather grandson he him "
+    "himself his husband king lad lord man master monsieur mr nephew papa prince "
+    "sir son uncle",
+    "female": "aunt countess daughter duchess girl granddaughter grandmother her hers herself "
+    "lady madam madame mademoiselle maid mamma miss mistress mlle mme mother mrs ms "
+    "niece princess queen she sister widow wife woman",
+    "plural": "children men our ours ourselves people their theirs them themselves they us we "
+    "women",
+    "indefinite": "a an another any every no some",
+    "definite": "the",
+    "genitive": "'s ’s",
+    "conjunctions": "and",
+    "function_words": "'s a an and or that the these this those ’s",
+    "after_head": "at by for from in near of on that to under when where which who whom whose with",
+    "in_names": "'s de du la of the van von ’s",
+    "no_names": "all anybody anyone dear everybody everyone many nobody none one others some "
+    "somebody someone",
+    "speech_verbs": "added answered answers asked asks began called continued cried cries declared "
+    "demanded enquired exclaimed explained inquired insisted interrupted laughed "
+    "murmured muttered observed protested rejoined remarked repeated replied "
+    "replies responded resumed retorted returned said say says shouted sighed "
+    "suggested tells thought told urged whispered wrote",
+    "dative": "to",
+    "before_hearer": "asked to told",
+}
+# What `finetune/coref` without a size sets today, where it once set the paper's values.
+_LINKER_RECIPE: Settings = {
+    "coref.method": "linking",
+    "coref.max_span_length": 24,
+    "coref.dropout": 0.2,
+    "data.max_length": 512,
+    "train.epochs": 10,
+    "train.learning_rate": 1.5e-3,
+    "train.freeze_encoder": True,
+    "train.warmup_share": 0.05,
+    "train.weight_decay": 0.1,
+    "train.adam_beta2": 0.98,
+}
 _STEPS: tuple[Callable[[Stored], None], ...] = (_from_version_1, _from_version_2)

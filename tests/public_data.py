@@ -31,6 +31,21 @@ def write_biomedical(real_data, folder, sentences=150):
     _commit(folder)
 
 
+def write_gum(real_data, folder):
+    """One document of each genre."""
+    (target := folder / "coref/ontogum/conll").mkdir(parents=True)
+    for path in sorted(real_data.glob("coref/ontogum*/dev/*"))[::2]:
+        (target / path.name).write_bytes(path.read_bytes())
+    _commit(folder)
+
+
+def write_gap(real_data, folder, lines=20):
+    folder.mkdir(parents=True)
+    for path in real_data.glob("coref/gap/*.tsv"):
+        (folder / path.name).write_bytes(b"".join(path.read_bytes().splitlines(True)[:lines]))
+    _commit(folder)
+
+
 def _commit(folder):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):

@@ -90,6 +90,10 @@ SAMPLES = {
             "clusters": [[[0, 0], [1, 1]]],
         }
     ],
+    "coref/gap.tsv": (
+        "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tA-coref\tB\tB-offset\tB-coref\n"
+        "1\tAnn met Eve, as she said.\tshe\t16\tAnn\t0\tTRUE\tEve\t8\tFALSE\n"
+    ),
     "coref/preco.jsonl": [json.loads((CASES / "layouts/preco.jsonl").read_text())],
 }
 ODD_VALUES = [

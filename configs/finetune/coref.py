@@ -1,7 +1,7 @@
-"""Coreference. coref.py:fast and coref.py:accurate name their encoders, and train on a laptop.
+"""Coreference. Set data.train to one corpus or several. It trains on a laptop.
 
-coref.py:base (the default, also called paper) and coref.py:large are the paper's recipes, and
-coref.py:small is its model on BERT-tiny.
+coref.py:fast is the default, and coref.py:accurate has a larger encoder. coref.py:base (also called
+paper) and coref.py:large are the paper's recipes, and coref.py:small is its model on BERT-tiny.
 """
 
 from ml_collections import ConfigDict
@@ -17,7 +17,7 @@ LINKING = {
 }
 
 
-def get_config(size: str = "base") -> ConfigDict:
+def get_config(size: str = "fast") -> ConfigDict:
     size = "base" if size == "paper" else size
     if size not in LINKING | RANKING:
         raise UserError(
@@ -34,7 +34,7 @@ def get_config(size: str = "base") -> ConfigDict:
         config.coref.method, config.coref.max_span_length = "linking", 24
         train.epochs, config.data.max_length = 10, 512
         train.freeze_encoder, train.learning_rate, train.warmup_share = True, 1.5e-3, 0.05
-        train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 320
+        train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 1000
         config.checkpoint.keep = 1
         return config
     config.data.max_length, train.learning_rate, train.head_learning_rate = RANKING[size]

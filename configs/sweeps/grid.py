@@ -11,7 +11,7 @@ from spanbert_jax import load_config
 def get_config(task: str = "qa") -> ConfigDict:
     sweep = ConfigDict()
     sweep.seeds = [0]
-    recipe = task if task.startswith(("coref", "probe")) else f"{task}:paper"
+    recipe = task if task.startswith(("coref:", "probe")) else f"{task}:paper"
     sweep.tasks = {task.replace(":", "-"): load_config(f"finetune/{recipe}")}
     sweep.grid = {
         "train": {"learning_rate": [5e-6, 1e-5, 2e-5, 3e-5, 5e-5], "batch_size": [16, 32]}

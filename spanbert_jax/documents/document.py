@@ -35,7 +35,9 @@ class Document(NamedTuple):
     text: str = ""
     pair: str | None = None  # The second text of a pair.
     question: str = ""
-    arguments: tuple[Span, ...] = ()  # The subject and the object whose relation is wanted.
+    arguments: tuple[
+        Span, ...
+    ] = ()  # The spans that are asked about, such as a subject and an object.
     words: Sequence[str] = ()
     offsets: Sequence[Edges] | None = None  # The characters of each word.
     sentence_starts: Sequence[int] = ()
@@ -43,6 +45,7 @@ class Document(NamedTuple):
     spaces: Sequence[bool] | None = None  # Whether each word has a space before it.
     speakers: Sequence[str] | None = None  # One for each word.
     genre: str | None = None
+    convention: str = ""  # What its coreference corpus marks.
     section: str | None = None  # Sentences of one section are held out together.
 
     # The annotations.

@@ -2,10 +2,12 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from spanbert_jax.data import records
-from spanbert_jax.documents.clusters import conll, corefud, json_lines
+from spanbert_jax.data.listing import split_names
+from spanbert_jax.documents.clusters import conll, corefud, gap, json_lines
+from spanbert_jax.documents.clusters.conventions import with_conventions
 from spanbert_jax.documents.clusters.mentions import as_document
 from spanbert_jax.documents.document import Clusters, Document, Documents
 from spanbert_jax.documents.files import (
@@ -32,6 +34,7 @@ FORMATS = {
     "sentences": Format(
         json_lines.NAME, r'\s*[\[{][^\n]*"sentences"\s*:\s*\[\s*[\[\]]', is_json=True
     ),
+    "gap": Format(gap.NAME, r"(?i)\s*(?:[^\n]*\n\s*){0,2}?[^\n]*pronoun[-_]offset"),
     **RECORDS,
     # The two layouts of CoNLL's columns, for a file in which they cannot be told apart.
     "conll2012": Format("CoNLL"),
@@ -46,6 +49,13 @@ _ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
 class ClusterFiles(CorpusFiles):
     formats, skips_unlabelled = FORMATS, False
 
+    def find(self, names: Iterable[str], key: str) -> list[DataFile]:
+        """Each name is a corpus of its own, unless all must go with one file of predictions."""
+        find = super().find
+        if key in ("data.train", "data.valid", "--data") and (each := split_names(names))[1:]:
+            return [find([name], key)[0]._replace(name=name.rstrip("/")) for name in each]
+        return find(names, key)
+
     def of_corpus(self, paths: list[InputFile], key: str) -> list[InputFile]:
         languages = {x for path in paths for x in re.findall(_ONTONOTES_LANGUAGE, str(path))}
         if len(languages) > 1:
@@ -58,7 +68,7 @@ class ClusterFiles(CorpusFiles):
     def parse(self, file: DataFile) -> Iterator[Document]:
         """A name that comes again, as when one text is labelled in two schemes, gets a number."""
         seen: collections.Counter[str] = collections.Counter()
-        for document in (x for path in file.paths for x in at_most(_read(path), path)):
+        for document in with_conventions([x for y in file.paths for x in at_most(_read(y), y)]):
             if not document.words:
                 log.warning(f"{document.location}: this document has no words.")
             seen[document.id] += 1
@@ -80,22 +90,31 @@ class ClusterFiles(CorpusFiles):
             )
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
+        if predicted[0].format == gap.NAME:
+            gap.write(path, predicted)
+            return
         written = _WRITERS[predicted[0].format].written
         parts = (written(x, x.clusters or [], number) for number, x in enumerate(predicted, 1))
         storage.write_bytes(path, map(str.encode, parts))
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
+        if gold[0].format == gap.NAME:
+            return gap.read_predictions(path, gold)
         return _matched(self.parse_predictions(path), gold)
 
 
 def _read(path: InputFile) -> Iterator[Document]:
     found = format_of(path, FORMATS)
+    if found == "gap":
+        return gap.read(path)
     if found == "sentences" or found in RECORDS:
         return json_lines.read(path, "json" if found == "sentences" else found)
     return corefud.read(path) if found == "conllu" else conll.read(path)
 
 
 def _is_corpus(path: InputFile) -> bool:
+    if path.format == "gap" or has_distinctive_format(path, {"gap": FORMATS["gap"]}):
+        return True
     if container := records.container_of(path):
         if container in records.TABLES:
             return False

@@ -25,6 +25,8 @@ class CorefConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LinkingConfig:
+    cue_set: int = key(2, least=1, most=2, fixed_by="linker")
+    english: bool = key(True)
     layers: tuple[int, ...] = key(())
     size: int = key(192, least=2, most=LARGEST_SIZE)
     depth: int = key(2, least=0, most=64)
@@ -32,7 +34,9 @@ class LinkingConfig:
     words: int = key(1536, least=8, most=LARGEST_SIZE)
     mentions: int = key(256, least=8, most=4096)
     threshold: float = key(0.5, least=0.001, most=0.999, adjustable=True)
+    candidate_threshold: float = key(0.05, least=0.001, most=0.999, adjustable=True)
     margin: float = key(1.0, least=0, adjustable=True)
+    name_weight: float = key(3.0, least=0, adjustable=True)
 
 
 TASKS.add(

@@ -1,27 +1,19 @@
 """From documents to the inputs of the ranker or the linker, and from their clusters back."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from spanbert_jax.config.schema import Config
+from spanbert_jax.documents.clusters import conventions
 from spanbert_jax.documents.document import Clusters, Document, Documents, Edges
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.coref.linking.lexicon import ENGLISH, Lexicon
 from spanbert_jax.tasks.coref.linking.texts import text_of
 from spanbert_jax.tasks.coref.ranking.segments import segmented
+from spanbert_jax.tasks.coref.state import CorefState
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tokenizers.base import Tokenizer
-
-# A corpus that does not mark singletons may still have a few, by mistake.
-_LEAST_SINGLETON_SHARE = 0.05
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CorefState:
-    genres: list[str] = dataclasses.field(default_factory=list)
-    singletons: bool = False
-    running_text: bool = True  # Whether words get the pieces that they have in a sentence.
 
 
 class Clustering(NamedTuple):
@@ -35,16 +27,31 @@ class Clustering(NamedTuple):
 def learn(
     documents: Documents, context: Context[CorefState], tokenizer: Tokenizer
 ) -> tuple[CorefState, Tokenizer]:
-    sizes = [len(cluster) for document in documents for cluster in document.clusters or []]
+    config, whole = context.config, [x for x in documents if not conventions.is_partial(x)]
+    sizes = [len(cluster) for document in whole for cluster in document.clusters or []]
+    if len(whole) < len(documents) and not (sizes and config.coref.method == "linking"):
+        raise UserError(
+            "GAP marks too little to find mentions by. Train on it with finetune/coref, beside a "
+            "corpus that marks whole clusters."
+        )
     if not sizes:
         raise UserError("data.train has no mention at all. Name a labelled corpus.")
     log.info(
         f"data.train: {counted(sum(sizes), 'mention')} in {counted(len(sizes), 'cluster')}, "
         f"with {counted(sizes.count(1), 'singleton')}."
     )
-    genres = sorted({document.genre for document in documents if document.genre})
-    singletons = sizes.count(1) >= _LEAST_SINGLETON_SHARE * len(sizes)
-    return dataclasses.replace(context.state, genres=genres, singletons=singletons), tokenizer
+    if context.state.word_lists is not None:  # The run resumes.
+        return context.state, tokenizer
+    known = sorted({x.convention for x in whole} - {""})
+    if known[1:]:
+        log.info(f"Mentions are learnt apart for {', and for '.join(known)}.")
+    state = CorefState(
+        genres=sorted({document.genre for document in documents if document.genre}),
+        singletons=not all(map(conventions.omits_singletons, known)),
+        conventions=known,
+        word_lists=ENGLISH if config.linking.english and config.coref.method == "linking" else {},
+    )
+    return state, tokenizer
 
 
 def encode(
@@ -53,7 +60,8 @@ def encode(
     config, state, longest = context.config, context.state, context.config.coref.max_span_length
     inputs: list[Any]
     if config.coref.method == "linking":
-        inputs = [text_of(document, tokenizer, config) for document in documents]
+        lexicon = Lexicon(state.word_lists or {})
+        inputs = [text_of(document, tokenizer, lexicon, config) for document in documents]
         unreachable, unit = sum(text.unreachable(longest) for text in inputs), "words"
     else:
         inputs = [
@@ -77,9 +85,12 @@ def decode(
     context: Context[CorefState],
 ) -> Prediction:
     clusters, loss, scores = next(outputs)
-    kept = [x for x in clusters if len(x) > 1 or has_singletons(context.config, context.state)]
+    keeps_all = has_singletons(context.config, context.state, document.convention)
+    kept = [x for x in clusters if len(x) > 1 or keeps_all]
     return Prediction(document.replace(clusters=kept, scores=scores), loss)
 
 
-def has_singletons(config: Config, state: CorefState) -> bool:
-    return state.singletons if config.coref.singletons is None else config.coref.singletons
+def has_singletons(config: Config, state: CorefState, convention: str = "") -> bool:
+    if config.coref.singletons is not None:
+        return config.coref.singletons
+    return state.singletons and not (state.conventions and conventions.omits_singletons(convention))

@@ -1,4 +1,4 @@
-"""MUC, B-cubed and CEAF-e in percent, as version 8.01 of the CoNLL-2012 scorer computes them."""
+"""MUC, B-cubed and CEAF-e in percent, as version 8.01 of CoNLL's scorer computes them; GAP's F1."""
 
 import collections
 import itertools
@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from spanbert_jax.documents.clusters import gap
+from spanbert_jax.documents.clusters.conventions import is_partial
 from spanbert_jax.documents.document import Clusters, Document, Documents
 from spanbert_jax.tasks.finetuning.parts import Context
-from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context
+from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
 
 Sizes = Float[np.ndarray, " clusters"]
 
+_GENDERS = dict.fromkeys(("he", "him", "his"), "masculine")
+_GENDERS |= dict.fromkeys(("she", "her", "hers"), "feminine")
 _SCALE = 2**30
 _SETTLING_ROUNDS = 4
 
@@ -28,7 +32,26 @@ class Overlaps(NamedTuple):
 
 
 def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
-    return coreference_metrics(*([x.clusters or [] for x in each] for each in (gold, predicted)))
+    pairs = list(zip(gold, predicted, strict=True))
+    whole = [(x.clusters or [], y.clusters or []) for x, y in pairs if not is_partial(x)]
+    pronouns = [(x, y) for x, y in pairs if is_partial(x)]
+    result = coreference_metrics(*zip(*whole, strict=True)) if whole else {}
+    return result | (gap_metrics(pronouns) if pronouns else {})
+
+
+def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
+    """Each name is one decision. The bias is the feminine F1 over the masculine."""
+    counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
+    for gold, predicted in pairs:
+        wanted, given = np.array([gap.answers_of(gold), gap.answers_of(predicted)])
+        gender = _GENDERS.get(gold.text[slice(*gold.arguments[0][:2])].lower(), "other")
+        counts[gender] += [(wanted & given).sum(), given.sum(), wanted.sum()]
+    overall = scores(*np.sum(list(counts.values()), axis=0).tolist())
+    result = {f"gap_{name}": overall[name] for name in ("f1", "precision", "recall")}
+    result |= {f"gap_{x}_f1": scores(*counts[x].tolist())["f1"] for x in sorted(counts)}
+    if result.get("gap_masculine_f1") and "feminine" in counts:
+        result["gap_bias"] = result["gap_feminine_f1"] / result["gap_masculine_f1"]
+    return result
 
 
 def baselines(gold: Documents) -> dict[str, list[Document]]:
@@ -37,6 +60,9 @@ def baselines(gold: Documents) -> dict[str, list[Document]]:
 
 def compare(gold: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
     """Gives a row for each mention, whose answer is the first mention of its cluster."""
+    if is_partial(gold):
+        yield from _compare_names(gold, predicted)
+        return
     words, text = gold.words, " ".join(gold.words)
     wanted, given = (
         {span: x[0] for x in y.clusters or [] for span in x} for y in (gold, predicted)
@@ -48,6 +74,17 @@ def compare(gold: Document, predicted: Document, context: Context[Any]) -> Itera
         shown = {"text": in_context(text, starts[span[0]], starts[span[1]] - 1)}
         correct = None if gold.clusters is None else firsts[0] == firsts[1]
         yield Comparison(shown, right, answer, predicted.scores.get(span), correct)
+
+
+def _compare_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
+    pronoun, *names = gold.arguments
+    shown = in_context(gold.text, pronoun.start, pronoun.end)
+    for name, *answers in zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True):
+        texts = {"text": shown, "name": gold.text[name.start : name.end]}
+        if gold.clusters is None:
+            yield Comparison(texts, None, answers[1], None, None)
+        else:
+            yield Comparison(texts, answers[0], answers[1], None, answers[0] == answers[1])
 
 
 def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> dict[str, float]:

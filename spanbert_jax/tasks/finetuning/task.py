@@ -96,7 +96,7 @@ class Finetuning(BaseTask, Generic[State]):
         return tokenizer
 
     def job(self, tokenizer: Tokenizer | None, cache: storage.Path) -> Job:
-        train, files, tokenizer = self._read_data(tokenizer or self._tokenizer_without_a_model())
+        train, files, tokenizer = self.read_data(tokenizer or self._tokenizer_without_a_model())
         valid, encoded = joined(files), self.training_inputs(train, tokenizer)
         self.parts.encode(valid, self.context, tokenizer, True)  # It refuses unknown labels early.
         if self.config.train.auto:
@@ -229,6 +229,9 @@ class Finetuning(BaseTask, Generic[State]):
 
     def write_predicted(self, source: str, output: storage.Path) -> list[Document]:
         documents = read_one(self.files, source, "--input", labelled=False)
+        return self.write_documents(documents, output)
+
+    def write_documents(self, documents: Documents, output: storage.Path) -> list[Document]:
         self.files.check_output(output, documents)
         predicted = [x.document for x in self.predictor.stream(documents, len(documents))]
         self.files.write(output, predicted)
@@ -279,7 +282,7 @@ class Finetuning(BaseTask, Generic[State]):
         metrics = predictor.metrics(files, [prediction.document for prediction in predictions])
         return {"loss": self.validation_loss(predictions), **metrics}
 
-    def _read_data(
+    def read_data(
         self, tokenizer: Tokenizer
     ) -> tuple[Documents, dict[str, list[Document]], Tokenizer]:
         """Gives the training documents, those of each validation file, and the final tokenizer."""

@@ -15,15 +15,12 @@ from spanbert_jax.documents.clusters.mentions import as_document
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.coref.linking import rows
-from spanbert_jax.tasks.coref.linking.cues import (
-    cues_of,
-    name_agreement,
-    own_features,
-    pair_features,
-)
+from spanbert_jax.tasks.coref.linking.cues import cues_of, own_features
 from spanbert_jax.tasks.coref.linking.dialogue import with_speakers
+from spanbert_jax.tasks.coref.linking.lexicon import ENGLISH, Gender, Kind, Lexicon
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, Pairs
+from spanbert_jax.tasks.coref.linking.pairs import name_agreement, pair_features
 from spanbert_jax.tasks.coref.linking.programs import link_in_order
 from tests import toy_tasks
 from tests.harness import assert_trees_close, finetune_command, losses, printed, refusal, run_here
@@ -54,6 +51,16 @@ def parsed(text):
     return document, [(starts[x.start() - 2 * n], stops[x.end() - 2 * n - 2]) for n, x in found]
 
 
+def cues_in(text, lists=ENGLISH):
+    return cues_of(*parsed(text), Lexicon(lists), cue_set=2)
+
+
+def small_linker():
+    settings = {"model.hidden_size": 12, "model.num_layers": 1}
+    settings |= {"linking.size": 4, "linking.pair_size": 3}
+    return Linker(read_config("finetune/coref", settings), 1, Execution(), nnx.Rngs(0))
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -62,6 +69,7 @@ def parsed(text):
         ("[Ann] asked [Bo]: 'Is the boys' room free?'", "1 Ann Bo"),
         ('"Who?" [Mr. Long] asked. "Me?"', "1 Mr._Long -, 1 - -"),
         ('"Who?" [Mr. Long] asked.\n\n"Me."', "1 Mr._Long -, 2 - -"),
+        ('"Why?" [Ann] stated.', "1 Ann -"),
         ('"Go." [Ann] left.', "1 - -"),
         ("“One.\n\n[Ann] left the boys' room. “Two", "1 - -, 2 - -"),
         ("[Ann] didn't say.", ""),
@@ -73,7 +81,7 @@ def test_quotations_with_their_turns_speakers_and_hearers(text, expected):
     def shown(span):
         return "_".join(document.words[slice(*span)]) if span else "-"
 
-    found = with_speakers(document, spans)
+    found = with_speakers(document, spans, Lexicon(ENGLISH))
     assert ", ".join(f"{x.turn} {shown(x.speaker)} {shown(x.hearer)}" for x in found) == expected
 
 
@@ -81,43 +89,63 @@ def test_names_and_named_speakers_are_anchored():
     document, spans = parsed(
         '"[I] see [Mr. Long]," said [Mrs. Long]. [People] like [people], [Mr Long] and [Sir].'
     )
-    cues = cues_of(document, spans)
+    cues = cues_of(document, spans, Lexicon(ENGLISH), cue_set=2)
     order = [" ".join(document.words[x.start : x.stop]) for x in cues]
     assert order == ["Mrs. Long", "I", "Mr. Long", "People", "people", "Mr Long", "Sir"]
     assert Memory(cues).anchors == [0, 0, 2, 3, 4, 2, 6]
 
 
 def test_names_agree_by_a_word_and_their_titles():
-    cues = cues_of(*parsed("So [Mr. Long] met [Mrs. Long], [Tom Long], [Mr. Hurst] and [him]."))
-    assert name_agreement(cues[:1], cues[1:]).tolist() == [[-1, 1, -1, 0]]
+    cues = cues_in("So [Mr. Long] met [Mrs. Long], [Tom Long], [Mr. Hurst], [Al] and [him].")
+    assert name_agreement(cues[:1], cues[1:], 2).tolist() == [[-2, 1, -2, -1, 0]]
 
 
-def test_a_name_stays_out_of_an_entity_with_only_other_names():
+@pytest.mark.parametrize("lists", [ENGLISH, {}])
+def test_a_name_agrees_with_its_initials_in_any_language(lists):
+    cues = cues_in("So [Deutsche Bahn] met [DB], [D.B.], [DC] and [Dan Berg].", lists)
+    assert name_agreement(cues[:1], cues[1:], 2).tolist() == [[1, 1, -1, -1]]
+
+
+def test_a_country_is_no_pronoun_and_a_street_no_man():
+    cues = cues_in("Tell [us] of the [US] and [King Street]. GIVE [US] MORE NOW")
+    assert cues.kind.tolist() == [Kind.WE, Kind.NAME, Kind.NAME, Kind.WE]
+    assert cues.gender[1:3].tolist() == [Gender.UNKNOWN] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "name_weight", "expected"),
+    [
+        ("So [Mr. Long] met [him], [Tom Long] and [Mr. Hurst].", 1e4, [0, 0, 0, 3]),
+        ("So [Mr. Darcy] or [Darcy] met [Miss Darcy] and [Miss Darcy].", 1e4, [0, 0, 2, 2]),
+        ("So [Mr. Long] met [him], [Tom Long] and [Mr. Hurst].", 3, [0, 0, 0, 0]),
+    ],
+)
+def test_names_that_clash_count_against_a_link_by_their_weight(text, name_weight, expected):
     """The margin is so far below zero that the linker joins whatever it may."""
-    cues = cues_of(*parsed("So [Mr. Long] met [him], [Tom Long] and [Mr. Hurst]."))
-    settings = {"model.hidden_size": 12, "linking.size": 4, "linking.pair_size": 3}
-    linker = Linker(read_config("finetune/coref:fast", settings), Execution(), nnx.Rngs(0))
+    cues, linker = cues_in(text), small_linker()
     row = {
         "mentions": np.zeros((4, 4), np.float32),
+        "head_vectors": np.zeros((4, 12), np.int8),
+        "doubts": np.zeros(4, np.float32),
         "own_features": own_features(cues),
-        "pair_features": pair_features(cues, cues),
-        "names": name_agreement(cues, cues),
-    } | dict.fromkeys(["entities", "slots", "anchors"], np.arange(4))
-    entities, _ = jax.jit(lambda row: link_in_order(linker, row, -1000))(row)
-    assert entities.tolist() == [0, 0, 0, 3]
+        "pair_features": pair_features(cues, cues, 2),
+        "names": name_agreement(cues, cues, 2),
+        "anchors": np.array(Memory(cues).anchors),
+    } | dict.fromkeys(["entities", "slots"], np.arange(4))
+    entities, _ = jax.jit(lambda row: link_in_order(linker, row, -1000, name_weight))(row)
+    assert entities.tolist() == expected
 
 
 def test_the_memory_is_bounded_and_recalls_a_name_from_far_back():
     others = " ".join(f"[Name{n}] and [he]" for n in range(100))
-    memory = Memory(cues_of(*parsed(f"[Ann] saw {others} and [Ann]")))
+    memory = Memory(cues_in(f"[Ann] saw {others} and [Ann]"))
     for mention in range(201):
         memory.add(mention)
     assert memory.recall(range(201, 202), 4, 7) == [0, 193, 195, 197, 198, 199, 200]
 
 
 def test_an_entitys_score_equals_a_plain_loop():
-    settings = {"model.hidden_size": 12, "linking.size": 4, "linking.pair_size": 3}
-    linker = Linker(read_config("finetune/coref:fast", settings), Execution(), nnx.Rngs(0))
+    linker = small_linker()
     rng, entities = np.random.default_rng(0), np.array([0, 1, 0, 2, 0, 1])
     count = linker.entity.in_features - 2 * 3 - 4
     hidden, features = rng.random((6, 6, 3), np.float32), rng.random((6, 6, count)) < 0.2
@@ -211,12 +239,13 @@ def test_a_short_text_gets_a_small_row_and_the_same_losses(tokenizer, tmp_path):
     settings = {"model.hidden_size": 12, "model.num_layers": 1, "linking.size": 4}
     task = new_task(config := read_config("finetune/coref:fast", settings))
     documents = documents_in(task, toy_tasks.write_story(tmp_path / "story.jsonl"))
-    (gold,) = map(rows.labelled, task.training_inputs(documents, task.learn(documents, tokenizer)))
-    assert rows.shrinkage_for([gold], config) == 8
+    (text,) = task.training_inputs(documents, task.learn(documents, tokenizer))
+    gold = rows.labelled(text, 0, 2)
+    assert rows.shrinkage_for([[gold]], config) == 8
     vectors = np.random.default_rng(0).integers(-99, 99, (len(gold.text), 12), np.int8)
-    linker = Linker(config, Execution(), nnx.Rngs(0))
+    linker = Linker(config, 1, Execution(), nnx.Rngs(0))
     whole, small = (
-        rows.training_row(gold, lambda _, a, b: vectors[a:b], config, random.Random(0), divisor)
+        rows.training_row([gold], lambda _, a, b: vectors[a:b], config, random.Random(0), divisor)
         for divisor in (1, 8)
     )
     assert (len(whole["is_word"]), len(small["is_word"])) == (1536, 192)

@@ -61,15 +61,57 @@ def test_words_and_sentences(text, expected):
             "Ann fed Ann's dog. Ann's dog bit Ann in Ann's dog's haste.",
         ),
         ("[1 The cat] sat, and [1 it] slept.", "The cat sat, and the cat slept."),
-        ("[1 a man], [1 Bo's] hat,  [1 the man's] coat", "Bo, Bo's hat,  Bo's coat"),
+        ("[1 a man] in [1 Bo's] hat and  [1 the man's] coat", "a man in Bo's hat and  Bo's coat"),
+        (
+            "[1 Acme Corp.] made [2 a battery]. [1 The firm] will ship [2 it], says [1 it].",
+            "Acme Corp. made a battery. Acme Corp. will ship the battery, says Acme Corp.",
+        ),
+        (
+            "[1 Big Blue Machines] won. [1 BBM] grew.",
+            "Big Blue Machines won. Big Blue Machines grew.",
+        ),
         ("[1 I] hurt [1 myself] in [2 Rome]", "I hurt myself in Rome"),
         ("[1 Ann]: [1 I]'m [1 her] Aunt, let [1 her] go", "Ann: I'm Ann's Aunt, let Ann go"),
         ('[1 The boys] say "Hi" [1 their] way', 'The boys say "Hi" the boys\' way'),
         ("[1 a man with [1 his] hat]", "a man with his hat"),
+        (
+            "[1 Its chief, Dana Ruiz,] said [1 she] won.",
+            "Its chief, Dana Ruiz, said Dana Ruiz won.",
+        ),
+        ("[1 Ann] left. [1 She] is [1 the boss].", "Ann left. Ann is the boss."),
     ],
 )
 def test_replacing(text, expected):
     assert marked(text).replaced() == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[1 Tom] said, "[1 I] love [2 Mary]." "[1 You] love [2 me]?"',
+        "[1 Tom] hurt [1 himself].",
+        "[1 Acme] says [1 they] are sorry. [1 The workers] are too.",
+        "[1 The chief], [1 Dana Ruiz], spoke. [2 Bo Long] ([2 Long]) did not.",
+        "[1 Mr. Darcy] met [1 Miss Darcy].",
+        "[1 John Smith] had [2 a son], also called [2 John Smith]. Then [1 he] left.",
+        "[1 Bo] left. Al missed [1 [1 his] father].",
+        "[1 Paris] is big. We went [1 there], to the [1 Paris] office.",
+        "Prices [1 increased]. [1 It] hurt.",
+    ],
+)
+def test_a_mention_stays_where_a_name_would_be_wrong(text):
+    assert marked(text).replaced() == marked(text).text
+
+
+def test_two_people_of_one_name_stay_apart():
+    text = (
+        "[1 John Smith Sr.] founded [3 the bank]. [2 [1 His] son], also called [2 John Smith], "
+        "sold [3 it]. [2 Smith] later said [2 he] missed [1 [2 his] father] a lot."
+    )
+    assert marked(text).replaced() == (
+        "John Smith Sr. founded the bank. John Smith Sr.'s son, also called John Smith, sold the "
+        "bank. John Smith later said John Smith missed John Smith Sr. a lot."
+    )
 
 
 def test_the_page_shows_the_text_as_text():

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from spanbert_jax.documents.document import Document, Edges
-from spanbert_jax.tasks.coref.linking.english import POSSESSIVES, SPEECH_VERBS
+from spanbert_jax.tasks.coref.linking.lexicon import Lexicon
 from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
 
 _CLOSERS = {"“": "”", "‘": "’", "«": "»", '"': '"', "'": "'", "`": "'"}
@@ -13,7 +13,6 @@ _PAUSES = frozenset([*",.;:!?…—-", "--", "..."])
 _STOPS = frozenset(".!?…")
 _LONGEST_QUOTATION = 600  # In words. A mark that is never closed must not swallow the text.
 _LONGEST_TAG = 30
-_OBJECTS = frozenset(["me", "him", "us", "them"])
 
 
 @dataclasses.dataclass
@@ -34,7 +33,9 @@ def find_quotations(document: Document) -> list[Quotation]:
     return [Quotation(*edges) for edges in _quoted(document)]
 
 
-def with_speakers(document: Document, mentions: Sequence[Edges]) -> list[Quotation]:
+def with_speakers(
+    document: Document, mentions: Sequence[Edges], lexicon: Lexicon
+) -> list[Quotation]:
     """`mentions` are sorted by their starts, the outer before the inner."""
     words, sentences = spelled(document), sentence_edges(document)
     quotations, paragraphs = find_quotations(document), document.paragraph_starts
@@ -42,9 +43,13 @@ def with_speakers(document: Document, mentions: Sequence[Edges]) -> list[Quotati
 
     def read_tag(quotation: Quotation, start: int, stop: int) -> None:
         inside = mentions[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, stop)]
-        outer = list(_outermost(words, inside))
-        verbs = [n for n in range(start, stop) if words[n] in SPEECH_VERBS]
-        subjects = [x for x in outer if words[x[0]] not in _OBJECTS and words[x[0] - 1] != "to"]
+        outer = list(_outermost(words, inside, lexicon))
+        verbs = [n for n in range(start, stop) if lexicon.is_speech_verb(words[n])]
+        subjects = [
+            x
+            for x in outer
+            if words[x[0]] not in lexicon["objects"] and words[x[0] - 1] not in lexicon["dative"]
+        ]
         beside = [x for n in verbs for x in subjects if n - 1 <= x[1] <= n]
         beside += [x for n in verbs for x in subjects if x[0] == n + 1]
         leading = [x for x in subjects if x[0] <= start + 1]
@@ -52,13 +57,13 @@ def with_speakers(document: Document, mentions: Sequence[Edges]) -> list[Quotati
             quotation.speaker = next(iter(leading + beside), None)
         else:
             quotation.speaker = next(iter(beside + leading), None)
-        addressed = (x for x in outer if words[x[0] - 1] in ("to", "asked", "told"))
+        addressed = (x for x in outer if words[x[0] - 1] in lexicon["before_hearer"])
         quotation.hearer = next((x for x in addressed if x != quotation.speaker), None)
 
     before = Quotation(0, 0)
     for quotation, following in zip(quotations, [*quotations[1:], None], strict=False):
         limit = following.start if following else len(words)
-        stop = _end_of_tag(words, quotation.stop, limit, paragraphs or frozenset())
+        stop = _end_of_tag(words, quotation.stop, limit, paragraphs or frozenset(), lexicon)
         gap = words[before.stop : quotation.start]
         runs_on = before.tag_stop == quotation.start and bool(gap) and gap[-1] not in _STOPS
         if stop:
@@ -120,21 +125,25 @@ def _quoted(document: Document) -> Iterator[Edges]:
         yield start, len(words)
 
 
-def _end_of_tag(words: Sequence[str], start: int, limit: int, paragraphs: frozenset[int]) -> int:
+def _end_of_tag(
+    words: Sequence[str], start: int, limit: int, paragraphs: frozenset[int], lexicon: Lexicon
+) -> int:
     """0 if no tag follows the quotation that ends at `start`."""
     if start >= limit or start in paragraphs or words[start - 2] not in _PAUSES - {"."}:
         return 0
-    is_spoken = not SPEECH_VERBS.isdisjoint(words[start : min(start + 5, limit)])
+    is_spoken = any(map(lexicon.is_speech_verb, words[start : min(start + 5, limit)]))
     if not (is_spoken or words[start - 2] == "," or words[start].islower()):
         return 0
     limit = min(limit, start + _LONGEST_TAG)
     return next((n + 1 for n in range(start, limit) if words[n] in _STOPS), limit)
 
 
-def _outermost(words: Sequence[str], mentions: Sequence[Edges]) -> Iterator[Edges]:
-    done = 0
+def _outermost(
+    words: Sequence[str], mentions: Sequence[Edges], lexicon: Lexicon
+) -> Iterator[Edges]:
+    done, owners = 0, lexicon["possessives"] - {"her"}  # That may also be an object.
     for start, stop in mentions:
-        is_owner = stop - start == 1 and words[start].casefold() in POSSESSIVES - {"her"}
+        is_owner = stop - start == 1 and words[start].casefold() in owners
         if start >= done and not is_owner:
             yield start, stop
             done = stop

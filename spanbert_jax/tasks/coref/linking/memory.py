@@ -3,7 +3,7 @@
 import itertools
 
 from spanbert_jax.tasks.coref.linking.cues import Cues
-from spanbert_jax.tasks.coref.linking.english import Kind
+from spanbert_jax.tasks.coref.linking.lexicon import Kind
 
 
 class Memory:

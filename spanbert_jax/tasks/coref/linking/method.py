@@ -13,17 +13,20 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.documents.clusters.conventions import is_partial, omits_singletons
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.coref.linking.model import LinkingModel
+from spanbert_jax.tasks.coref.linking.model import Linker, LinkingModel
 from spanbert_jax.tasks.coref.linking.programs import programs_of
+from spanbert_jax.tasks.coref.linking.proposals import proposals
 from spanbert_jax.tasks.coref.linking.rows import (
     Labelled,
     Row,
+    fits_row,
     labelled,
     shrinkage_for,
     training_row,
@@ -54,15 +57,14 @@ class Linking(Method):
         for text in texts:
             given = text.sentence_edges.tolist(), text.document.speakers, text.document.clusters
             digest.update(text.ids.astype("<i4").tobytes() + json.dumps(given).encode())
-        # A longer text comes more often, so that an epoch could cover all its words.
-        shares = [-(-len(text) // self.config.linking.words) for text in texts]
-        gold = [x for x, n in zip(map(labelled, texts), shares, strict=True) for _ in range(n)]
-        return TrainingSet(len(gold), digest.hexdigest(), functools.partial(self._batches, gold))
+        examples = self._examples(texts)
+        batches = functools.partial(self._batches, texts, examples)
+        return TrainingSet(len(examples), digest.hexdigest(), batches)
 
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> LinkingModel:
-        return LinkingModel(
-            self.architecture.encoder(vocab_size, execution, rngs), self.config, rngs
-        )
+        encoder = self.architecture.encoder(vocab_size, execution, rngs)
+        conventions = len(self.state.conventions)
+        return LinkingModel(encoder, Linker(self.config, conventions, execution, rngs))
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         keys = None if dropout_keys is None else dropout_keys[:, None]
@@ -70,16 +72,50 @@ class Linking(Method):
         return Measures(words, {name: Mean(total, words) for name, total in losses.items()})
 
     def programs(self, vocab_size: int) -> dict[str, Program]:
-        return programs_of(self.config, vocab_size)
+        return programs_of(self.config, len(self.state.conventions), vocab_size)
 
     def runner(self, vocab_size: int, mesh: Mesh, params: Params, program: str) -> Runner:
         if program == "vectors":
             return self._encoder
         return super().runner(vocab_size, mesh, params, program)
 
-    def _batches(self, gold: list[Labelled], trainer: Trainer, updates: range) -> Iterator[Batch]:
+    def _examples(self, texts: Sequence[Text]) -> list[list[int]]:
+        """The numbers of the texts in each row of an epoch."""
+        examples: list[list[int]] = []
+        groups: list[dict[int, Labelled]] = [{}]
+        for number, text in enumerate(texts):
+            if not is_partial(text.document):
+                # A longer text comes more often, so that an epoch could cover all its words.
+                examples += [[number]] * -(-len(text) // self.config.linking.words)
+                continue
+            # Alone, such a passage would cost a whole update for one decision.
+            gold = labelled(text, 0, self.config.linking.cue_set)
+            if not fits_row([*groups[-1].values(), gold], self.config, divisor=2):
+                groups.append({})
+            groups[-1][number] = gold
+        return examples + [list(group) for group in groups if group]
+
+    def _labelled(
+        self, texts: Sequence[Text], vectors: WordVectors, trainer: Trainer
+    ) -> list[Labelled]:
+        config, known = trainer.config, self.state.conventions
+        sparse = [x for x in texts if known and omits_singletons(x.document.convention)]
+        found = proposals(sparse, vectors, config, trainer.execution) if sparse else []
+        others, numbers = dict(zip(sparse, found, strict=True)), {x: n for n, x in enumerate(known)}
+        label = functools.partial(labelled, cue_set=config.linking.cue_set)
+        return [
+            label(x, numbers.get(x.document.convention, 0), others=others.get(x, ())) for x in texts
+        ]
+
+    def _batches(
+        self, texts: Sequence[Text], examples: list[list[int]], trainer: Trainer, updates: range
+    ) -> Iterator[Batch]:
+        if not updates:
+            return
         config, sharding = trainer.config, row_sharding(trainer.mesh)
         vectors = WordVectors(config, self._encoder)
+        each = self._labelled(texts, vectors, trainer)
+        gold = [[each[number] for number in example] for example in examples]
         size, order = config.train.batch_size, shuffled_order(len(gold), config.seed)
         own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
 
@@ -90,10 +126,10 @@ class Linking(Method):
             return arrays if place < size else jax.tree.map(np.zeros_like, arrays)
 
         def read(number: int) -> Row:
-            texts = [gold[order[n]] for n in range(number * size, (number + 1) * size)]
-            divisor = shrinkage_for(texts, config)
+            batch = [gold[order[n]] for n in range(number * size, (number + 1) * size)]
+            divisor = shrinkage_for(batch, config)
             return jax.tree.map(
                 lambda *x: np.stack(x), *(row(number, int(x), divisor) for x in own)
             )
 
-        return serve(read, updates, sharding)
+        yield from serve(read, updates, sharding)

@@ -4,22 +4,23 @@ The modules work on one row. A pair's arrays have the earlier mention first.
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Int8
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
-from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features, pair_features
+from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features
+from spanbert_jax.tasks.coref.linking.pairs import pair_features
 from spanbert_jax.tasks.coref.linking.rows import entity_slots
-from spanbert_jax.tasks.coref.linking.texts import FLAGS
+from spanbert_jax.tasks.coref.linking.texts import flag_count
 from spanbert_jax.tasks.coref.linking.vectors import USUAL_SIZE, layers_of
 
 Row = dict[str, Array]
@@ -28,9 +29,13 @@ Mentions = Float[Array, "mentions size"]
 
 _NEVER = -1e9  # Unlike minus infinity, it leaves gradients finite.
 _FORMS, _FORM_SIZE = 8, 32  # The bilinear forms that compare two mentions.
+_LIKENESSES = 2  # For each layer of the encoder that is read.
 _NO_MENTION_BIAS = -5.0
 OWN_FEATURES = own_features(no_cues()).shape[-1]
-PAIR_FEATURES = pair_features(no_cues(), no_cues()).shape[-1]
+
+
+def pair_feature_count(config: Config) -> int:
+    return pair_features(no_cues(), no_cues(), config.linking.cue_set).shape[-1]
 
 
 class Parts:
@@ -72,15 +77,19 @@ class Mixer(nnx.Module):
 
 
 class Detector(nnx.Module):
-    """The logit that a span is a mention, from its two edges and the mean of its words."""
+    """The logit that a span is a mention, from its two edges and the mean of its words.
 
-    def __init__(self, size: int, widths: int, parts: Parts) -> None:
+    Each convention has an output of its own, so what one corpus leaves unmarked is no evidence
+    against what another marks.
+    """
+
+    def __init__(self, size: int, widths: int, conventions: int, parts: Parts) -> None:
         self.parts = parts.dense(size, 5 * (size // 2))
         self.widths = embedding(widths, size // 2, parts.rngs)
-        self.output = parts.dense(size // 2, 1)
+        self.output = parts.dense(size // 2, conventions)
 
-    def __call__(self, x: Words) -> Float[Array, "widths words"]:
-        widths, weights = self.widths.embedding[...], self.output.kernel[:, 0]
+    def __call__(self, x: Words, convention: int | Int[Array, ""]) -> Float[Array, "widths words"]:
+        widths, weights = self.widths.embedding[...], self.output.kernel[:, convention]
         first, query, *ends = jnp.split(self.parts(x), 5, axis=1)
         ends = [jnp.pad(each, [(0, len(widths)), (0, 0)]) for each in ends]
 
@@ -92,7 +101,25 @@ class Detector(nnx.Module):
             return total, (hidden * weights + query * key / len(weights) ** 0.5).sum(axis=1)
 
         _, scores = jax.lax.scan(score, jnp.zeros_like(first), jnp.arange(len(widths)))
-        return scores + self.output.bias + _NO_MENTION_BIAS
+        bias = cast(nnx.Param[Array], self.output.bias)
+        return scores + bias[convention] + _NO_MENTION_BIAS
+
+
+class Likeness(nnx.Module):
+    """Weighted products of two words' vectors, which the encoder makes alike if they corefer."""
+
+    def __init__(self, layers: int, hidden: int, rngs: nnx.Rngs) -> None:
+        self.scale = nnx.Param(
+            1 + jax.random.normal(rngs.params(), (_LIKENESSES, layers, hidden)) / 4
+        )
+
+    def __call__(
+        self, earlier: Float[Array, "earlier inputs"], later: Float[Array, "later inputs"]
+    ) -> Float[Array, "earlier later likenesses"]:
+        _, layers, hidden = self.scale.shape
+        a, b = (x.reshape(-1, layers, hidden) for x in (earlier, later))
+        products = jnp.einsum("ald,bfld->abfl", a, b[:, None] * self.scale[...])
+        return products.reshape(*products.shape[:2], -1) * 6 / hidden - 3
 
 
 class Pairs(NamedTuple):
@@ -103,14 +130,16 @@ class Pairs(NamedTuple):
 
 
 class Linker(nnx.Module):
-    def __init__(self, config: Config, execution: Execution, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: Config, conventions: int, execution: Execution, rngs: nnx.Rngs
+    ) -> None:
         parts, size, pair = Parts(execution, rngs), config.linking.size, config.linking.pair_size
         inputs, self.rate = len(layers_of(config)) * config.model.hidden_size, config.coref.dropout
         self.slots = config.linking.mentions
-        self.input, self.flags = parts.dense(inputs, size), parts.dense(FLAGS, size)
+        self.input, self.flags = parts.dense(inputs, size), parts.dense(flag_count(config), size)
         self.mixers = nnx.List([Mixer(size, parts) for _ in range(config.linking.depth)])
         self.word_norm = parts.norm(size)
-        self.detector = Detector(size, config.coref.max_span_length, parts)
+        self.detector = Detector(size, config.coref.max_span_length, max(conventions, 1), parts)
 
         self.head_word = parts.dense(inputs, size)
         self.mention, self.cues = parts.dense(4 * size, size), parts.dense(OWN_FEATURES, size)
@@ -118,9 +147,12 @@ class Linker(nnx.Module):
         self.as_earlier, self.as_later = (
             parts.dense(size + OWN_FEATURES, pair + _FORMS * _FORM_SIZE) for _ in range(2)
         )
-        self.pair = parts.dense(_FORMS + PAIR_FEATURES, pair)
+        features, layers = pair_feature_count(config), len(layers_of(config))
+        likenesses = _LIKENESSES * layers if config.linking.cue_set > 1 else 0
+        self.likeness = Likeness(layers, config.model.hidden_size, rngs) if likenesses else None
+        self.pair = parts.dense(_FORMS + likenesses + features, pair)
         self.pair_scores = parts.dense(pair, 2)
-        self.entity = parts.dense(2 * pair + PAIR_FEATURES + 4, pair)
+        self.entity = parts.dense(2 * pair + features + 4, pair)
         self.entity_score = parts.dense(pair, 1)
 
     def read(self, row: Row, keys: DropoutKeys = None) -> Words:
@@ -146,15 +178,19 @@ class Linker(nnx.Module):
 
     def compare(
         self,
-        earlier: Float[Array, "earlier size"],
-        later: Float[Array, "later size"],
+        mentions: Float[Array, "earlier size"],
+        head_vectors: Int8[Array, "earlier inputs"],
+        later: slice | Int[Array, " later"],
         features: Bool[Array, "earlier later features"],
     ) -> Pairs:
         edge = [self.pair.out_features]
-        a, keys = jnp.split(self.as_earlier(earlier), edge, axis=1)
-        b, queries = jnp.split(self.as_later(later), edge, axis=1)
+        a, keys = jnp.split(self.as_earlier(mentions), edge, axis=1)
+        b, queries = jnp.split(self.as_later(mentions[later]), edge, axis=1)
         keys, queries = (x.reshape(-1, _FORMS, _FORM_SIZE) for x in (keys, queries))
         forms = jnp.einsum("afk,bfk->abf", keys, queries) / _FORM_SIZE**0.5
+        if self.likeness:
+            raw = head_vectors / USUAL_SIZE
+            forms = jnp.concatenate([forms, self.likeness(raw, raw[later])], axis=-1)
         # Few features are on at a time, so each must count for more.
         mixed = self.pair(jnp.concatenate([forms, 3.0 * features], axis=-1))
         hidden = jax.nn.relu(a[:, None] + b + mixed)
@@ -190,24 +226,29 @@ class Linker(nnx.Module):
         hidden = jax.nn.relu(self.entity(jnp.concatenate(summary, axis=-1)))
         return jnp.where(sizes > 0, link + self.entity_score(hidden)[..., 0], _NEVER)
 
+    def detection_loss(self, x: Words, row: Row) -> Float[Array, ""]:
+        logits = self.detector(x, row.get("convention", 0))
+        losses = optax.sigmoid_binary_cross_entropy(logits, row["is_mention"])
+        return losses.sum(where=row["is_known"])
+
     def losses(self, row: Row, keys: DropoutKeys) -> dict[str, Float[Array, ""]]:
-        """Linking learns from the gold mentions, in their gold entities."""
+        """Linking learns from the row's mentions, in their gold entities."""
         x = self.read(row, fork(keys, 0))
-        detection = optax.sigmoid_binary_cross_entropy(self.detector(x), row["is_mention"])
         mentions, entities = self.describe(x, row, fork(keys, 1)), row["entities"]
         mentions = self.with_cues(mentions, row["own_features"], fork(keys, 2))
-        pairs = self.compare(mentions, mentions, row["pair_features"])
-        order = jnp.arange(len(entities))
-        is_before = (order[:, None] < order) & row["is_real"]
+        heads = row["vectors"][row["heads"]]
+        pairs = self.compare(mentions, heads, slice(None), row["pair_features"])
+        order, texts, weights = jnp.arange(len(entities)), row["texts"], row["weights"]
+        is_before = (order[:, None] < order) & (texts[:, None] == texts) & (texts > 0)
         is_same, count = is_before & (entities[:, None] == entities), entity_slots(len(order))
         is_own = (jnp.arange(count)[:, None] == entities) & is_same.any(axis=0)
         by_entity = _choice_losses(self.judge(pairs, is_before, entities, count), is_own)
         by_mention = _choice_losses(jnp.where(is_before, pairs.links, _NEVER), is_same)
         by_pair = optax.sigmoid_binary_cross_entropy(pairs.same, is_same).sum(0, where=is_before)
         return {
-            "mention_loss": detection.sum(where=row["is_candidate"]),
-            "entity_loss": by_entity.sum(where=row["is_judged"]),
-            "antecedent_loss": by_mention.sum(where=row["is_judged"]) / 2,
+            "mention_loss": self.detection_loss(x, row),
+            "entity_loss": (by_entity * weights).sum(),
+            "antecedent_loss": (by_mention * weights).sum() / 2,
             "pair_loss": by_pair.sum() * 8 / self.slots,
         }
 
@@ -218,8 +259,8 @@ class Linker(nnx.Module):
 class LinkingModel(nnx.Module):
     """The encoder is here to be saved with the linker. `WordVectors` runs it."""
 
-    def __init__(self, encoder: BaseEncoder, config: Config, rngs: nnx.Rngs) -> None:
-        self.encoder, self.linker = encoder, Linker(config, encoder.execution, rngs)
+    def __init__(self, encoder: BaseEncoder, linker: Linker) -> None:
+        self.encoder, self.linker = encoder, linker
 
 
 def with_new_entity(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:

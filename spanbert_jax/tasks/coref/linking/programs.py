@@ -14,47 +14,53 @@ from spanbert_jax.models.architecture import EncoderModel, architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.linking.model import (
     OWN_FEATURES,
-    PAIR_FEATURES,
     Linker,
     Pairs,
     Row,
+    pair_feature_count,
     with_new_entity,
 )
-from spanbert_jax.tasks.coref.linking.texts import FLAGS
+from spanbert_jax.tasks.coref.linking.texts import flag_count
 from spanbert_jax.tasks.coref.linking.vectors import SEGMENT_INPUTS, USUAL_SIZE, layers_of
 from spanbert_jax.training.programs import Program
 
 
-def programs_of(config: Config, vocab_size: int) -> dict[str, Program]:
+def programs_of(config: Config, conventions: int, vocab_size: int) -> dict[str, Program]:
     """Each step needs the one before, so none is shared among devices."""
     layers, size = layers_of(config), config.linking.size
     encoder = functools.partial(EncoderModel, architecture_of(config.model), vocab_size)
-    vectors = {"vectors": f"int8[words, {len(layers) * config.model.hidden_size}]"}
-    words = vectors | {"flags": f"bool[words, {FLAGS}]", "is_word": "bool[words]"}
+    inputs = len(layers) * config.model.hidden_size
+    vectors = {"vectors": f"int8[words, {inputs}]"}
+    words = vectors | {"flags": f"bool[words, {flag_count(config)}]", "is_word": "bool[words]"}
     spans = vectors | {"read": f"float32[words, {size}]"}
     spans |= dict.fromkeys(("starts", "heads", "lasts"), "int32[mentions]")
     mentions = {
         "mentions": f"float32[earlier, {size}]",
+        "head_vectors": f"int8[earlier, {inputs}]",
+        "doubts": "float32[earlier]",
         "own_features": f"bool[earlier, {OWN_FEATURES}]",
         "entities": "int32[earlier]",
         "slots": "int32[later]",
         "anchors": "int32[later]",
         "names": "int8[earlier, later]",
-        "pair_features": f"bool[earlier, later, {PAIR_FEATURES}]",
+        "pair_features": f"bool[earlier, later, {pair_feature_count(config)}]",
     }
 
     def linker(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
-        return nnx.Dict(linker=Linker(config, execution, rngs))
+        return nnx.Dict(linker=Linker(config, conventions, execution, rngs))
 
     def read(model: Any, row: Row) -> Row:
         words = model.linker.read(row)
-        return {"words": words, "logits": model.linker.detector(words)}
+        logits = [model.linker.detector(words, n) for n in range(max(conventions, 1))]
+        return {"words": words, "logits": jnp.stack(logits)}
 
     def describe(model: Any, row: Row) -> Array:
         return model.linker.describe(row["read"], row)
 
     def link(model: Any, row: Row) -> Row:
-        entities, probabilities = link_in_order(model.linker, row, config.linking.margin)
+        entities, probabilities = link_in_order(
+            model.linker, row, config.linking.margin, config.linking.name_weight
+        )
         return {"entities": entities, "probabilities": probabilities}
 
     program = functools.partial(Program, has_rows=False)
@@ -75,29 +81,31 @@ def _word_vectors(layers: tuple[int, ...], model: Any, row: Row) -> Int8[Array, 
 
 
 def link_in_order(
-    linker: Linker, row: dict[str, Array], margin: float
+    linker: Linker, row: dict[str, Array], margin: float, name_weight: float
 ) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
     """Gives the mentions at `slots` their entities, each in the light of those before it."""
-    mentions = linker.with_cues(row["mentions"], row["own_features"])
-    pairs = linker.compare(mentions, mentions[row["slots"]], row["pair_features"])
+    mentions, doubts = linker.with_cues(row["mentions"], row["own_features"]), row["doubts"]
+    pairs = linker.compare(mentions, row["head_vectors"], row["slots"], row["pair_features"])
 
     def link(entities: Array, mention: tuple[Pairs, Array, Array, Array]) -> tuple[Array, Any]:
         own, names, slot, anchor = mention
         is_before, count = jnp.arange(entities.size) < slot, entities.size
-        # A name's later mentions all follow its first, so one slip there would merge two people.
-        agrees, differs = (
-            jnp.zeros(count, bool).at[entities].max(is_before & (names == x)) for x in (1, -1)
-        )
+
+        def has(is_wanted: Array) -> Array:
+            return jnp.zeros(count, bool).at[entities].max(is_before & is_wanted)
+
+        # Short training texts cannot show how far one slip with a name spreads in a long one.
+        clashes = has(names < 0) & ~has(names > 0) | has(names == -2) & ~has(names == 2)
+        is_anchor = (jnp.arange(count) == entities[anchor]) & (anchor < slot)
         scores = linker.judge(own, is_before, entities, count)
-        scores = jnp.where(differs & ~agrees, -jnp.inf, scores)
+        scores += name_weight * jnp.where(is_anchor, 1.0, -1.0 * clashes)
+        least_doubt = jnp.full(count, 99.0).at[entities].min(jnp.where(is_before, doubts, 99))
+        scores -= least_doubt + doubts[slot]
         probabilities = jax.nn.softmax(with_new_entity(scores))
         # A wrong link spreads, as later mentions follow it, while a missed one stays small.
-        best, is_anchored = with_new_entity(scores - margin).argmax(), anchor < slot
-        entity = jnp.select([is_anchored, best > 0], [entities[anchor], best - 1], slot)
-        return entities.at[slot].set(entity), (
-            entity,
-            jnp.where(is_anchored, 1, probabilities[best]),
-        )
+        best = with_new_entity(scores - margin).argmax()
+        entity = jnp.where(best > 0, best - 1, slot)
+        return entities.at[slot].set(entity), (entity, probabilities[best])
 
     pairs, names = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
     return jax.lax.scan(link, row["entities"], (pairs, names, row["slots"], row["anchors"]))[1]

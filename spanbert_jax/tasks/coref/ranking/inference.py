@@ -3,12 +3,11 @@
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.clusters.mentions import clusters_of
 from spanbert_jax.documents.document import Edges
 from spanbert_jax.inference.runner import Forward, Runners
@@ -21,7 +20,7 @@ from spanbert_jax.tasks.coref.ranking.segments import (
     shape_for,
     stack_rows,
 )
-from spanbert_jax.tasks.finetuning.parts import HEADS
+from spanbert_jax.tasks.finetuning.parts import HEADS, Context
 
 
 class Choices(NamedTuple):
@@ -37,8 +36,8 @@ class Choices(NamedTuple):
 
 
 class RankingForward(Forward):
-    def __init__(self, config: Config, runners: Runners) -> None:
-        self._config, self._runner = config, runners(HEADS)
+    def __init__(self, context: Context[Any], runners: Runners) -> None:
+        self._config, self._runner = context.config, runners(HEADS)
 
     def __call__(self, inputs: Sequence[Segmented]) -> list[Clustering]:
         config, rows = self._config, self._runner.devices
