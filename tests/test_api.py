@@ -15,7 +15,7 @@ from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.pretrain.fill import _most_likely
-from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel
+from spanbert_jax.tasks.pretrain.model import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal, run_apart
 from tests.stored.test_stored import V2
 

@@ -20,7 +20,8 @@ from spanbert_jax.tasks.pretrain import ObjectiveConfig
 from spanbert_jax.tasks.pretrain.corpus import layout_for, masking_vocabulary, open_rows
 from spanbert_jax.tasks.pretrain.fill import pretraining_heads
 from spanbert_jax.tasks.pretrain.labelled import without_labels
-from spanbert_jax.tasks.pretrain.objective import MaskedRows, PretrainingModel, SpanObjective
+from spanbert_jax.tasks.pretrain.model import MaskedRows, PretrainingModel
+from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training.job import Mean, Measures
 from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
 from spanbert_jax.training.step import Trainer, count_microbatches

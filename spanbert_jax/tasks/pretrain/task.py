@@ -94,7 +94,7 @@ class Pretraining(BaseTask):
         return job
 
     def build_model(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
-        from spanbert_jax.tasks.pretrain.objective import PretrainingModel
+        from spanbert_jax.tasks.pretrain.model import PretrainingModel
 
         return PretrainingModel(self.config, vocab_size, execution, rngs)
 
