@@ -119,6 +119,7 @@ def _keep_coreference(stored: Stored) -> None:
     stored.metadata |= {"conventions": [], "word_lists": _WORD_LISTS if is_linker else {}}
     stored.settings |= {"linking.english": True, "linking.candidate_threshold": 0.05}
     stored.keep("linking.cue_set", 1, 2)
+    stored.keep("linking.margin", 1.0, 0.0)
     stored.keep("linking.name_weight", 1e4, 3.0)  # Names were laws.
     if not is_linker and "train.epochs" in stored.settings:
         stored.placeholders |= _LINKER_RECIPE

@@ -11,13 +11,10 @@ from spanbert_jax.tokenizers.words import stands_alone
 
 _TITLES = "Mr|Mrs|Ms|Mme|Mlle|Dr|St|Prof|Rev|Gen|Col|Capt|Lt|Sen|Rep|Gov|Jr|Mt|Inc|Corp|Co|Ltd|vs"
 # This reads a stand-in of the text, in which \1 is any combining mark and \2 a Chinese character.
-_WORD = re.compile(
-    rf"""(?:{_TITLES}|{_TITLES.upper()})\. | (?:[A-Za-z]\.){{2,}}
+_WORD = r"""(?:[A-Za-z]\.){2,}
     | [A-HJ-Z]\.(?=\s+[A-Z]) | \d+(?:[.,]\d+)+
     | (?i:n't\b | (?<=[\w\x01.])'(?:s|d|m|ll|re|ve)\b)
-    | [^\W_](?:(?!(?i:n't)\b)[^\W_]|\x01)* | \S(?:\x01|\u200d\S)*""",
-    re.VERBOSE,
-)
+    | [^\W_](?:(?!(?i:n't)\b)[^\W_]|\x01)* | \S(?:\x01|\u200d\S)*"""
 _SOFT_HYPHEN_AND_SKIN_TONES = "\xad\U0001f3fb\U0001f3fc\U0001f3fd\U0001f3fe\U0001f3ff"
 _BLANK_LINE = re.compile(r"\n\s*\n")
 # A text without blank lines may still give each turn a line.
@@ -42,9 +39,11 @@ class Words(NamedTuple):
     paragraph_starts: frozenset[int]
 
 
-def find_words(text: str) -> Words:
+def find_words(text: str, more_titles: Sequence[str] = ()) -> Words:
+    titles = "|".join([_TITLES, *more_titles])
+    pattern = re.compile(rf"(?:{titles}|{titles.upper()})\. | {_WORD}", re.VERBOSE)
     stand_in = text.translate({ord(character): _stand_in(character) for character in set(text)})
-    offsets = [word.span() for word in _WORD.finditer(stand_in)]
+    offsets = [word.span() for word in pattern.finditer(stand_in)]
     words = [text[start:end] for start, end in offsets]
     breaks = _BLANK_LINE if _BLANK_LINE.search(text.strip()) else _LINE_OF_DIALOGUE
     starts = [start for start, _ in offsets]

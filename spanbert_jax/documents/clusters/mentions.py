@@ -10,7 +10,7 @@ from spanbert_jax.tokenizers.sentences import find_words
 
 
 def as_document(text: str, location: str) -> Document:
-    found = find_words(text)
+    found = find_words(text, more_titles=["Sr"])
     return Document(
         id=location,
         location=location,

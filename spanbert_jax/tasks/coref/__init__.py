@@ -35,7 +35,7 @@ class LinkingConfig:
     mentions: int = key(256, least=8, most=4096)
     threshold: float = key(0.5, least=0.001, most=0.999, adjustable=True)
     candidate_threshold: float = key(0.05, least=0.001, most=0.999, adjustable=True)
-    margin: float = key(1.0, least=0, adjustable=True)
+    margin: float = key(0.0, least=0, adjustable=True)
     name_weight: float = key(3.0, least=0, adjustable=True)
 
 

@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from spanbert_jax.documents.document import Edges
 
@@ -35,7 +35,8 @@ _COPULA = re.compile(r"\s*(is|was|are|were|am|became|['’]s)\s+")
 _APPOSITIVE = re.compile(r"\s*[,()]\s*")
 _PLURAL = re.compile(r"([^su']s|men|people|children|police)$|\sand\s", re.IGNORECASE)
 _PHRASE_END = re.compile(r"\s(of|in|on|at|for|from|with|who|which|that)\s.*")
-_LOOK_BACK = 20
+_DEFINITE = re.compile(r"(the|this|that|these|those)\s", re.IGNORECASE)
+_LOOK_BACK, _SURE = 20, 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,7 @@ def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
     pronouns = {
         x.start: (name, x) for name, own in named for x in own if _THIRD_PERSON.fullmatch(x.text)
     }
+    words = collections.Counter(x for name, _ in named for x in set(name.split()))
     edits = []
     for name, cluster in named:
         mentions = sorted(cluster, key=lambda x: (x.start, -x.end))
@@ -68,7 +70,7 @@ def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
             shown = _inflected(_definite(owner), pronoun, text) + name[len(pronoun.text) :]
         edits += [
             (x.start, -x.end, _inflected(shown, x, text))
-            for x in _standing_alone(mentions, text)
+            for x in _beyond_doubt(_standing_alone(mentions, text), words)
             if _can_become(name, x, text)
         ]
     parts, done = [], 0
@@ -91,10 +93,14 @@ def name_of(cluster: Sequence[Mention], shared: Container[str] = ()) -> str | No
 def _names(cluster: Sequence[Mention]) -> Iterator[str]:
     """In "the director, Ann Lee," that is the proper name. A lone verb names nothing."""
     for mention in cluster:
-        bare = " ".join(_ENDING.sub("", mention.text).split())
+        bare = _bare(mention)
         if not _PRONOUN.fullmatch(bare) and not re.fullmatch("[a-z]+ed", bare):
             parts = [x for x in _APPOSITIVE.split(bare) if x]
             yield next(filter(_is_proper, parts), bare) if len(parts) == 2 else bare
+
+
+def _bare(mention: Mention) -> str:
+    return " ".join(_ENDING.sub("", mention.text).split())
 
 
 def _is_proper(name: str) -> bool:
@@ -126,9 +132,23 @@ def _standing_alone(mentions: list[Mention], text: str) -> Iterator[Mention]:
             yield mention
 
 
+def _beyond_doubt(mentions: Iterable[Mention], words: Mapping[str, int]) -> Iterator[Mention]:
+    """With two Smiths, a doubtful "Smith" is left out, and so are the pronouns that follow it.
+
+    `words` counts the clusters that have each word in their name.
+    """
+    is_doubtful = False
+    for mention in mentions:
+        if not _PRONOUN.fullmatch(mention.text):
+            is_shared = all(words.get(word, 0) > 1 for word in _bare(mention).split())
+            is_doubtful = is_shared and _is_proper(mention.text) and mention.confidence < _SURE
+        if not is_doubtful:
+            yield mention
+
+
 def _can_become(name: str, mention: Mention, text: str) -> bool:
     """Whether the sentence would still be grammatical, and say the same."""
-    bare = " ".join(_ENDING.sub("", mention.text).split())
+    bare = _bare(mention)
     before = text[max(mention.start - _LOOK_BACK, 0) : mention.start]
     if _CONTRACTION.match(text, mention.end):
         return False
@@ -139,8 +159,8 @@ def _can_become(name: str, mention: Mention, text: str) -> bool:
     if _NOT_REFERRING.search(before) or _APPOSITIVE.search(bare):
         return False
     if not _is_proper(bare):
-        is_definite = _DETERMINED.match(bare) and not _INDEFINITE.match(bare)
-        return bool(is_definite) and (_is_plural(name) or not _is_plural(bare))
+        # "his father" needs only its owner's name to be understood.
+        return bool(_DEFINITE.match(bare)) and (_is_plural(name) or not _is_plural(bare))
     # Only a short form is replaced, so that no slip of the model gives someone another's name.
     own, full = (re.findall(r"\w+", re.sub("^[Tt]he ", "", x)) for x in (bare, name))
     return set(own) <= set(full) or "".join(own) == "".join(x[0] for x in full if x[0].isupper())
@@ -162,6 +182,8 @@ def _inflected(name: str, mention: Mention, text: str) -> str:
     is_her = word == "her" and _AFTER_POSSESSIVE_HER.match(text, mention.end)
     is_possessive = is_her or _ENDING.search(word) or word in _POSSESSIVES.split("|")
     if is_possessive:
-        return name + ("'" if word.startswith("their") and name.endswith("s") else "'s")
+        return name + (
+            "'" if name.endswith("s") and (word.startswith("their") or " " in name) else "'s"
+        )
     # "Acme Corp." brings the full stop of a sentence that it ends.
     return name.removesuffix(".") if text.startswith(".", mention.end) else name

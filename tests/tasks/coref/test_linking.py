@@ -92,7 +92,7 @@ def test_names_and_named_speakers_are_anchored():
     cues = cues_of(document, spans, Lexicon(ENGLISH), cue_set=2)
     order = [" ".join(document.words[x.start : x.stop]) for x in cues]
     assert order == ["Mrs. Long", "I", "Mr. Long", "People", "people", "Mr Long", "Sir"]
-    assert Memory(cues).anchors == [0, 0, 2, 3, 4, 2, 6]
+    assert Memory(cues, 2).anchors == [0, 0, 2, 3, 4, 2, 6]
 
 
 def test_names_agree_by_a_word_and_their_titles():
@@ -104,6 +104,12 @@ def test_names_agree_by_a_word_and_their_titles():
 def test_a_name_agrees_with_its_initials_in_any_language(lists):
     cues = cues_in("So [Deutsche Bahn] met [DB], [D.B.], [DC] and [Dan Berg].", lists)
     assert name_agreement(cues[:1], cues[1:], 2).tolist() == [[1, 1, -1, -1]]
+
+
+def test_a_name_counts_for_more_with_each_use_and_its_acronym_at_once():
+    memory = Memory(cues_in("So [Big Blue] or [BB] met [Al], [Al], [Al] and [AC]."), 2)
+    assert memory.anchors == [0, 0, 2, 2, 2, 5]
+    assert memory.strengths[1:5] == [2, 1, 1, 1]
 
 
 def test_a_country_is_no_pronoun_and_a_street_no_man():
@@ -130,7 +136,8 @@ def test_names_that_clash_count_against_a_link_by_their_weight(text, name_weight
         "own_features": own_features(cues),
         "pair_features": pair_features(cues, cues, 2),
         "names": name_agreement(cues, cues, 2),
-        "anchors": np.array(Memory(cues).anchors),
+        "anchor_strengths": np.ones(4, np.float32),
+        "anchors": np.array(Memory(cues, 2).anchors),
     } | dict.fromkeys(["entities", "slots"], np.arange(4))
     entities, _ = jax.jit(lambda row: link_in_order(linker, row, -1000, name_weight))(row)
     assert entities.tolist() == expected
@@ -138,7 +145,7 @@ def test_names_that_clash_count_against_a_link_by_their_weight(text, name_weight
 
 def test_the_memory_is_bounded_and_recalls_a_name_from_far_back():
     others = " ".join(f"[Name{n}] and [he]" for n in range(100))
-    memory = Memory(cues_in(f"[Ann] saw {others} and [Ann]"))
+    memory = Memory(cues_in(f"[Ann] saw {others} and [Ann]"), 2)
     for mention in range(201):
         memory.add(mention)
     assert memory.recall(range(201, 202), 4, 7) == [0, 193, 195, 197, 198, 199, 200]

@@ -108,10 +108,16 @@ def test_two_people_of_one_name_stay_apart():
         "[1 John Smith Sr.] founded [3 the bank]. [2 [1 His] son], also called [2 John Smith], "
         "sold [3 it]. [2 Smith] later said [2 he] missed [1 [2 his] father] a lot."
     )
-    assert marked(text).replaced() == (
+    resolution = marked(text)
+    beginning = (
         "John Smith Sr. founded the bank. John Smith Sr.'s son, also called John Smith, sold the "
-        "bank. John Smith later said John Smith missed John Smith Sr. a lot."
+        "bank. "
     )
+    ending = "John Smith later said John Smith missed John Smith's father a lot."
+    assert resolution.replaced() == beginning + ending
+    son = resolution.clusters[1]
+    son[2] = dataclasses.replace(son[2], confidence=0.6)
+    assert resolution.replaced() == f"{beginning}Smith later said he missed his father a lot."
 
 
 def test_the_page_shows_the_text_as_text():

@@ -49,6 +49,7 @@ def cues_of(document: Document, mentions: Iterable[Edges], lexicon: Lexicon, cue
     spans = sorted(mentions, key=lambda span: (span[0], -span[1]))
     words = spelled(document)
     counts, rows = collections.Counter(words), []
+    spelt_out: dict[str, int] = {}  # The anchor of the last name with these initials.
     unnamed = lexicon.function_words | lexicon["titles"]
     numbers: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
 
@@ -61,8 +62,10 @@ def cues_of(document: Document, mentions: Iterable[Edges], lexicon: Lexicon, cue
         head, initials, is_acronym = lexicon.head_of(own), "", False
         if cue_set > 1:
             initials, is_acronym = lexicon.initials_of(written, words[max(start - 2, 0) : stop + 2])
-        is_name = lexicon.is_name(written, counts) or (is_acronym and not own[1:])
-        kind = Kind(is_name) if is_acronym else lexicon.pronouns.get(" ".join(own), Kind(is_name))
+        if is_acronym:  # "US" is not "us", but it is "U.S.".
+            own[head] = initials
+        is_name = lexicon.is_name(written, counts) or is_acronym
+        kind = lexicon.pronouns.get(" ".join(own), Kind(is_name))
         content = [x for x in own[: head + 1] if x not in lexicon.function_words]
         has_title = is_name and content[1:] and content[0] in lexicon["titles"]
         title = content.pop(0) if has_title else None
@@ -72,7 +75,7 @@ def cues_of(document: Document, mentions: Iterable[Edges], lexicon: Lexicon, cue
             "stop": stop,
             "head": start + head,
             "kind": kind,
-            "gender": Gender.UNKNOWN if is_acronym else lexicon.gender_of(own, head, is_name),
+            "gender": lexicon.gender_of(own, head, is_name),
             "text": numbers[lexicon.bare(own)],
             "head_word": numbers[own[head]],
             "stem": numbers[own[head].removesuffix("s")[:_STEM]],
@@ -85,6 +88,10 @@ def cues_of(document: Document, mentions: Iterable[Edges], lexicon: Lexicon, cue
             "is_acronym": is_acronym,
             "is_indefinite": own[0] in lexicon["indefinite"],
         }
+        if initials and not is_acronym:
+            values["anchor"] = spelt_out[initials] = numbers[lexicon.bare(own)]
+        elif initials in spelt_out:
+            values["anchor"] = spelt_out[initials]
         rows.append(tuple(values.get(field[0], 0) for field in _FIELDS))
     cues: Cues = np.array(rows, _FIELDS).view(np.recarray)
     cues.sentence = np.searchsorted(sentence_edges(document), cues.start, "right")

@@ -103,7 +103,8 @@ class LinkingForward(Forward):
 
     def _link(self, cues: Cues, mentions: list[Described]) -> tuple[list[int], list[float]]:
         """Each mention's entity, and the probability of that choice."""
-        recent, memory, probabilities = self._config.linking.mentions, Memory(cues), []
+        options = self._config.linking
+        recent, memory, probabilities = options.mentions, Memory(cues, options.cue_set), []
         recent //= rows.shrinkage(lambda n: 0 < len(cues) <= recent // n // 2)
         step, room = recent // 2, recent + recent // 2
         for first in range(0, len(cues), step):
@@ -123,10 +124,12 @@ class LinkingForward(Forward):
                 "own_features": own_features(cues[seen]),
                 "entities": np.array(entities),
             }
-            pair = cues[seen], cues[coming], self._config.linking.cue_set
+            pair = cues[seen], cues[coming], options.cue_set
+            strengths = np.array(memory.strengths[first : coming.stop], np.float32)
             row = {name: rows.padded(x, room + step) for name, x in earlier.items()} | {
                 "slots": np.arange(step) + slots[first],
                 "anchors": rows.padded(np.array([slots[memory.anchors[x]] for x in coming]), step),
+                "anchor_strengths": rows.padded(strengths, step),
                 "names": rows.padded(name_agreement(*pair), room + step, step),
                 "pair_features": rows.padded(pair_features(*pair), room + step, step),
             }

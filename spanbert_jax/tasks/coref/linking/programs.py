@@ -15,7 +15,6 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.linking.model import (
     OWN_FEATURES,
     Linker,
-    Pairs,
     Row,
     pair_feature_count,
     with_new_entity,
@@ -23,6 +22,8 @@ from spanbert_jax.tasks.coref.linking.model import (
 from spanbert_jax.tasks.coref.linking.texts import flag_count
 from spanbert_jax.tasks.coref.linking.vectors import SEGMENT_INPUTS, USUAL_SIZE, layers_of
 from spanbert_jax.training.programs import Program
+
+_TITLE_CLASH = 4.0  # "Miss Darcy" is surer not to be "Mr. Darcy" than "Lizzy" not "Elizabeth".
 
 
 def programs_of(config: Config, conventions: int, vocab_size: int) -> dict[str, Program]:
@@ -42,6 +43,7 @@ def programs_of(config: Config, conventions: int, vocab_size: int) -> dict[str, 
         "entities": "int32[earlier]",
         "slots": "int32[later]",
         "anchors": "int32[later]",
+        "anchor_strengths": "float32[later]",
         "names": "int8[earlier, later]",
         "pair_features": f"bool[earlier, later, {pair_feature_count(config)}]",
     }
@@ -87,18 +89,19 @@ def link_in_order(
     mentions, doubts = linker.with_cues(row["mentions"], row["own_features"]), row["doubts"]
     pairs = linker.compare(mentions, row["head_vectors"], row["slots"], row["pair_features"])
 
-    def link(entities: Array, mention: tuple[Pairs, Array, Array, Array]) -> tuple[Array, Any]:
-        own, names, slot, anchor = mention
+    def link(entities: Array, mention: tuple[Any, ...]) -> tuple[Array, Any]:
+        own, names, slot, anchor, strength = mention
         is_before, count = jnp.arange(entities.size) < slot, entities.size
 
         def has(is_wanted: Array) -> Array:
             return jnp.zeros(count, bool).at[entities].max(is_before & is_wanted)
 
         # Short training texts cannot show how far one slip with a name spreads in a long one.
-        clashes = has(names < 0) & ~has(names > 0) | has(names == -2) & ~has(names == 2)
+        clash = jnp.maximum(strength, 1) * (has(names < 0) & ~has(names > 0))
+        clash += _TITLE_CLASH * (has(names == -2) & ~has(names == 2))
         is_anchor = (jnp.arange(count) == entities[anchor]) & (anchor < slot)
         scores = linker.judge(own, is_before, entities, count)
-        scores += name_weight * jnp.where(is_anchor, 1.0, -1.0 * clashes)
+        scores += name_weight * jnp.where(is_anchor, strength, -clash)
         least_doubt = jnp.full(count, 99.0).at[entities].min(jnp.where(is_before, doubts, 99))
         scores -= least_doubt + doubts[slot]
         probabilities = jax.nn.softmax(with_new_entity(scores))
@@ -108,4 +111,5 @@ def link_in_order(
         return entities.at[slot].set(entity), (entity, probabilities[best])
 
     pairs, names = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
-    return jax.lax.scan(link, row["entities"], (pairs, names, row["slots"], row["anchors"]))[1]
+    each = pairs, names, row["slots"], row["anchors"], row["anchor_strengths"]
+    return jax.lax.scan(link, row["entities"], each)[1]
