@@ -252,7 +252,7 @@ class Finetuning(BaseTask, Generic[State]):
     def agreement(self, other: Any, source: str) -> tuple[list[bool], str]:
         plain = self.files.plain_documents(source)
         documents = plain or joined(read_files(self.files, [source], "--data", labelled=False))
-        documents = first_of(documents, lambda document: document.text)
+        documents = first_of(documents, lambda x: x.text or " ".join(x.words))
         own, others = ([x.document for x in task.predictor(documents)] for task in (self, other))
         rows = [
             x

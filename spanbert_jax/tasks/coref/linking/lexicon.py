@@ -96,7 +96,8 @@ class Lexicon:
         letters = own[0].replace(".", "") if len(own) == 1 else ""
         # In a headline of capitals, "US" and "IT" are likely to be pronouns.
         is_shouted = all(x.isupper() or not x.isalpha() for x in context)
-        if letters[1:] and letters.isalpha() and letters.isupper() and not is_shouted:
+        is_pronoun = is_shouted and letters.lower() in self.pronouns
+        if letters[1:] and letters.isalpha() and letters.isupper() and not is_pronoun:
             return letters, True
         minor = self.function_words | self["after_head"]
         named = [x for x in own if x.isalpha() and x not in minor]
