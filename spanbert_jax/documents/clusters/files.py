@@ -34,7 +34,7 @@ FORMATS = {
     "sentences": Format(
         json_lines.NAME, r'\s*[\[{][^\n]*"sentences"\s*:\s*\[\s*[\[\]]', is_json=True
     ),
-    "gap": Format(gap.NAME, r"(?i)\s*(?:[^\n]*\n\s*){0,2}?[^\n]*pronoun[-_]offset"),
+    "gap": Format(gap.NAME, r"(?i)\s*(?:[^\n]*\n\s*){0,2}?[^\n]*pronoun[-_ ]offset"),
     **RECORDS,
     # The two layouts of CoNLL's columns, for a file in which they cannot be told apart.
     "conll2012": Format("CoNLL"),

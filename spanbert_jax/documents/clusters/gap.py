@@ -1,6 +1,7 @@
 """GAP: a passage with one pronoun and two names, and whether the pronoun refers to each."""
 
 import bisect
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ def read(path: InputFile) -> Iterator[Document]:
     """A document's `arguments` are its pronoun and its two names."""
     container = records.container_of(path) or "tsv"
     for number, (location, given) in enumerate(examples_in(path, container), 1):
-        record = {name.lower().replace("_", "-"): x for name, x in given.items()}
+        record = {re.sub("[_ ]", "-", name.lower()): x for name, x in given.items()}
         text = check_unicode(str(_cell(record, "text", location)), location)
         document = as_document(text, location).replace(
             id=str(record.get("id", number)),
@@ -97,13 +98,19 @@ def _answered(document: Document, cells: list[Any], location: str) -> Document:
 
 def _cell(record: dict[str, Any], name: str, location: str) -> Any:
     if record.get(name) in (None, ""):
-        raise UserError(f"{location}: GAP's column {name!r} is missing or empty. Fill it in.")
+        raise UserError(
+            f"{location}: GAP's column {name!r} is missing or empty. Start the file with its one "
+            "header, and complete or remove any other row."
+        )
     return record[name]
 
 
 def _span(record: dict[str, Any], name: str, text: str, location: str) -> Span:
     words, offset = (str(_cell(record, x, location)).strip() for x in (name, f"{name}-offset"))
-    if not (words and offset.isdecimal() and text.startswith(words, int(offset))):
+    offset = offset.removesuffix(".0")  # As pandas writes it.
+    if not (
+        words and offset.isdecimal() and len(offset) < 10 and text.startswith(words, int(offset))
+    ):
         raise UserError(
             f"{location}: the text does not have {words[:40]!r} at {name}-offset {offset[:20]}. "
             "Give the number of characters before it."

@@ -41,6 +41,7 @@ def test_it_is_read_however_it_is_saved(tmp_path):
     csv.writer(table := io.StringIO(), delimiter=";").writerows(x.split("\t") for x in rows)
     others = [save(GOLD) for save in WAYS_TO_SAVE.values()]
     others += [GOLD.replace("TRUE", "true").replace("Pronoun", "PRONOUN"), table.getvalue()]
+    others.append(GOLD.replace("-offset", " Offset").replace("\t27\t", "\t27.0\t"))
     for number, content in enumerate(others):
         assert summary(read(tmp_path / f"{number}.tsv", content)) == expected
     records = list(csv.DictReader(rows, delimiter="\t"))
