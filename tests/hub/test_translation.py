@@ -40,6 +40,7 @@ CASES = {
     "products": lambda x, i: jnp.einsum("abc,dbc->bda", x, x) + jnp.einsum("abc,abc", x, x),
     "order": lambda x, i: i.argsort(axis=1) + 10 * jax.lax.top_k(x, 2)[1][..., 1] + x.argmin(-1),
     "loop": lambda x, i: jax.lax.scan(lambda y, z: (y * z + 1, y), jnp.ones_like(x[0]), x)[1],
+    "two loops": lambda x, i: jax.lax.map(jnp.sin, x) - jax.lax.map(jnp.cos, x),
 }
 
 

@@ -54,10 +54,11 @@ class Graph:
         self, count: int, kind: str, *inputs: Tensor, **attributes: Any
     ) -> list[str]:
         names = [self._name_of(x) for x in inputs]
-        key = kind, count, *names, repr(attributes)
-        if key not in self._made:
+        node = helper.make_node(kind, names, [], **attributes)
+        if (key := (count, node.SerializeToString())) not in self._made:
             self._made[key] = [self._new_name() for _ in range(count)]
-            self._nodes.append(helper.make_node(kind, names, self._made[key], **attributes))
+            node.output.extend(self._made[key])
+            self._nodes.append(node)
         return self._made[key]
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
