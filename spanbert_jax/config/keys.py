@@ -137,7 +137,7 @@ def overlaid(settings: Settings, changes: Settings) -> Settings:
     unset: Settings = {}
     for derived, source in DERIVED_FROM.items():
         if derived in changes:
-            if changes.get(source) is not None:
+            if not _is_unset(changes.get(source)):
                 raise UserError(f"Give either {derived} or {source}, not both.")
             unset[source] = None
     return settings | unset | changes

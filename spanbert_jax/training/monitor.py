@@ -77,7 +77,7 @@ class Monitor:
         status = _describe(figures, dict.fromkeys(["loss", *report.measures.losses]))
         compiled = step == self._resumed_step + 1
         if not compiled:
-            left = round(seconds / self._steps * (self._config.steps - step))
+            left = seconds_left(self._config, step, seconds / self._steps, figures["input_wait"])
             status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
             if step == self._resumed_step + _STEPS_TO_ESTIMATE and left >= 60:
                 log.info(
@@ -108,6 +108,14 @@ class Monitor:
 
     def restart_clock(self) -> None:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
+
+
+def seconds_left(config: TrainConfig, step: int, step_seconds: float, input_wait: float) -> int:
+    """A frozen encoder's vectors are cached, so only the first epoch waits for them."""
+    epochs = max(1, config.epochs or 1) if config.freeze_encoder else 1
+    waiting_steps = max(0.0, config.steps / epochs - step)
+    share = input_wait / 100
+    return round(step_seconds * (share * waiting_steps + (1 - share) * (config.steps - step)))
 
 
 def check_finite(step: int, figures: Metrics, config: TrainConfig) -> None:

@@ -53,6 +53,12 @@ def test_only_a_large_validation_set_chooses_the_checkpoint():
     assert (many.get("train.best_metric"), many["train.patience"]) == (None, 5)
 
 
+@pytest.mark.parametrize("flags", [{}, {"train.epochs": "None"}])
+def test_steps_replace_a_recipes_epochs(flags):
+    train = read_config("finetune/coref", flags | {"train.steps": "7", "data.train": "x"}).train
+    assert (train.steps, train.epochs) == (7, None)
+
+
 @pytest.mark.parametrize("name", ["qa:paper", "relation:paper", "glue:paper", "glue:rte:paper"])
 def test_the_papers_settings_are_fixed(name):
     train = spanbert_jax.load_config(f"finetune/{name}").train

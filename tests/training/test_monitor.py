@@ -1,0 +1,15 @@
+"""How long a run says that it will take."""
+
+import pytest
+
+from spanbert_jax.config.schema import TrainConfig
+from spanbert_jax.training.monitor import seconds_left
+
+
+@pytest.mark.parametrize(
+    ("frozen", "step", "expected"),
+    [(False, 10, 990 * 4), (True, 10, 90 * 3 + 990), (True, 200, 800)],
+)
+def test_a_frozen_encoder_is_waited_for_in_the_first_epoch_only(frozen, step, expected):
+    config = TrainConfig(steps=1000, epochs=10, freeze_encoder=frozen)
+    assert seconds_left(config, step, step_seconds=4, input_wait=75) == expected
