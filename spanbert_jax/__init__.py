@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from spanbert_jax.training.optimizers import optimizer as optimizer
     from spanbert_jax.training.optimizers import schedule as schedule
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `spanbert --help` does not wait for JAX.
 _HOMES = {

@@ -1,8 +1,8 @@
-"""Records a sample of each architecture and task, when a stored format gets a new version.
+"""Records samples of what a release stores in a new way.
 
     python -m tests.stored.record /tmp/v3 && tar -cJf tests/stored/RELEASE.tar.xz -C /tmp v3
 
-Each sample is a run that was killed after its last log line, with the export and the predictions
+Each sample is a run that was killed after its last log line, with the exports and the predictions
 of its checkpoint. What it started from is not kept, since a run must not need that.
 """
 
@@ -10,17 +10,17 @@ import contextlib
 import io
 import json
 import os
+import random
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-import tokenizers
-
-from tests import toy_tasks
 from tests.harness import MODERN, ROOT, finetune_command, run_here, train_command
 from tests.stored.samples import STORED
+from tests.tasks.coref.test_corpora import write_corpora
 from tests.tasks.coref.test_linking import SETTINGS as LINKER
+from tests.tasks.test_extraction import abstract, save
 
 OWN_TASK = f"--config={ROOT}/examples/own_task.py"
 CHECKPOINT, END = 100, 105
@@ -34,6 +34,9 @@ ENCODERS = {
     "bert": {"data.tokenizer": "data/vocab.txt", "objective.nsp": True},
 }
 RANKER = {"train.batch_size": 1, "coref.ffnn_size": 16, "coref.max_span_length": 6}
+EXTRACTOR = {"entities.ffnn_size": 16, "extraction.ffnn_size": 16}
+CORPORA = {"data.train": "data/story.jsonl,data/values.jsonl,data/gap.tsv"}
+CORPORA |= {"linking.size": 12, "linking.depth": 2}
 # The recipe, the encoder, the data and any changes.
 TASKS = {
     "entities": ("entities", "modernbert", "entities.jsonl", {"entities.ffnn_size": 16}),
@@ -43,31 +46,17 @@ TASKS = {
     "qa": ("qa", "distilbert", "questions.json", {}),
     "relation": ("relation", "modernbert", "relations.txt", {"train.optimizer": "muon"}),
     "punctuation": (None, "bert", "story.txt", {"punctuation.words_per_example": 5}),
+    "extraction": ("extraction", "distilbert", "abstracts.jsonl", EXTRACTOR),
+    "corpora": ("coref", "roberta", "story.jsonl", LINKER | CORPORA),
 }
+NEW = ("adapted", "corpora", "extraction", "relation")
 
 
 def write_data(folder):
-    folder.mkdir(parents=True)
-    corpus = (STORED / "v1/corpus.txt").read_text()
-    text = f"{corpus}\n{' '.join(toy_tasks.WORDS)} not with 0 1 2 3.\n{toy_tasks.STORY}\n" * 9
-    (folder / "corpus.txt").write_text(text)
-    (folder / "story.txt").write_text(toy_tasks.STORY * 9)
-    (folder / "blanks.txt").write_text("The ferry left the [MASK] [MASK] dawn.\n")
-    toy_tasks.write_entities(folder / "entities.jsonl", 30, 0)
-    toy_tasks.write_label_sets(folder / "label_sets.jsonl", 30, 0)
-    toy_tasks.write_questions(folder / "questions.json", 30, 0)
-    toy_tasks.write_semeval(folder / "relations.txt", 30, 0)
-    toy_tasks.write_story(folder / "story.jsonl")
-
-    in_bytes, special = (
-        tokenizers.ByteLevelBPETokenizer(),
-        ["<s>", "<pad>", "</s>", "<unk>", "<mask>"],
-    )
-    in_bytes.train_from_iterator([text], 340, special_tokens=special, show_progress=False)
-    in_bytes.save(str(folder / "bytes.json"), pretty=False)
-    wordpiece = tokenizers.BertWordPieceTokenizer()
-    wordpiece.train_from_iterator([text], 200, show_progress=False)
-    wordpiece.save_model(str(folder))
+    shutil.copytree(STORED / "v2/data", folder, ignore=shutil.ignore_patterns("bytes.*", "vocab.*"))
+    rng = random.Random(0)
+    save(folder / "abstracts.jsonl", (abstract(rng, n) for n in range(30)))
+    write_corpora(folder)
 
 
 def spanbert(*words):
@@ -83,6 +72,10 @@ def last_command(name, run):
     if name in ENCODERS:
         changes = SIZES | {"data.train": "data/corpus.txt", "data.max_length": 32}
         return train_command(run, changes | ENCODERS[name] | last)
+    if name == "adapted":
+        changes = {"init_from": "start", "data.train": "data/corpus.txt"} | last
+        flags = (f"--config.{key}={value}" for key, value in changes.items())
+        return ["train", "--config=adapt", *flags, f"--workdir={run}"]
     recipe, _, data, changes = TASKS[name]
     changes = {"data.valid": f"data/{data}", "train.learning_rate": 1e-2} | changes
     changes |= {"train.warmup_steps": 10} | last
@@ -90,14 +83,14 @@ def last_command(name, run):
     return command if recipe else [command[0], OWN_TASK, *command[2:]]
 
 
-def record(name, data, config=()):
+def record(name, data):
     """The run is amended, so that the sample holds an amendment too."""
     run, length = Path(name, "run"), "--config.train.steps"
     command = [word for word in last_command(name, run) if not word.startswith(length)]
     spanbert(*command, f"{length}={CHECKPOINT}")
     spanbert("export", f"--model={run}", f"--output={name}/export")
-    model = [f"--model={run}", *config]
-    spanbert("predict", *model, f"--input={data}", f"--output={name}/predictions")
+    spanbert("export", f"--model={run}", f"--output={name}/onnx", "--format=onnx")
+    spanbert("predict", f"--model={run}", f"--input={data}", f"--output={name}/predictions")
     with tempfile.TemporaryDirectory() as aside:
         shutil.copytree(run / "checkpoints", f"{aside}/checkpoints")
         results = spanbert(*command, "--amend", f"{length}={END}")
@@ -116,11 +109,10 @@ def record(name, data, config=()):
 def main(folder):
     write_data(folder / "data")
     os.chdir(folder)
-    for name in ENCODERS:
-        record(name, "data/blanks.txt")
-    for name, (recipe, encoder, data, _) in TASKS.items():
-        shutil.copytree(f"{encoder}/export", "start")
-        record(name, f"data/{data}", [] if recipe else [OWN_TASK])
+    for name in NEW:
+        encoder, data = TASKS[name][1:3] if name in TASKS else ("bert", "questions.json")
+        shutil.copytree(STORED / "v2" / encoder / "export", "start")
+        record(name, f"data/{data}")
         shutil.rmtree("start")
 
 

@@ -25,6 +25,10 @@ V2_SAMPLES = [
     *("bert", "distilbert", "modernbert", "roberta"),
     *("classification", "entities", "linker", "punctuation", "qa", "ranker", "relation"),
 ]
+LATER_SAMPLES = [
+    *(f"v2/{name}" for name in V2_SAMPLES),
+    *(f"v3/{name}" for name in ("adapted", "corpora", "extraction", "relation")),
+]
 SAMPLES = [
     f"{task}_{vocabulary}"
     for task in ("qa", "glue", "relation", "coref")
@@ -94,27 +98,28 @@ def text_and_fractions(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sample", V2_SAMPLES)
-def test_a_sample_of_version_2_predicts_and_resumes(sample, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("sample", LATER_SAMPLES)
+def test_a_later_sample_predicts_and_resumes(sample, tmp_path, monkeypatch, capsys):
     """It was logged up to step 105, its checkpoint is step 100, and its init_from is gone.
 
     It goes on by the command that began it, although that now has other defaults.
     """
-    shutil.copytree(V2 / sample, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "data").symlink_to(V2 / "data")
+    folder = STORED / sample
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "data").symlink_to(folder.parent / "data")
     monkeypatch.chdir(tmp_path)
     expected = json.loads(Path("expected.json").read_text())
     text, fractions = text_and_fractions(Path("predictions"))
     flags = [f"--input={expected['input']}"]
-    flags += [f"--config={ROOT}/examples/own_task.py"] * (sample == "punctuation")
-    for name in ("run", "export"):
+    flags += [f"--config={ROOT}/examples/own_task.py"] * (folder.name == "punctuation")
+    for name in ("run", "export", *["onnx"] * (folder.parent != V2)):
         printed(capsys, "predict", f"--model={name}", *flags, f"--output=of_{name}")
         assert text_and_fractions(Path(f"of_{name}")) == (text, pytest.approx(fractions, rel=1e-3))
 
-    status, output = run_here(*record.last_command(sample, "run")), capsys.readouterr()
+    status, output = run_here(*record.last_command(folder.name, "run")), capsys.readouterr()
     assert status == 0 and "Resuming from step 100" in output.err, output.err
     assert json.loads(output.out) == pytest.approx(expected["results"], rel=1e-3, abs=1e-4)
-    assert_trees_close(losses("run"), losses(V2 / sample / "run"), 1e-3)
+    assert_trees_close(losses("run"), losses(folder / "run"), 1e-3)
 
 
 @pytest.mark.parametrize("run", sorted(STORED.glob("v*/**/run")), ids=lambda x: x.parent.name)
