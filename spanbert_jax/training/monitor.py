@@ -19,7 +19,7 @@ from spanbert_jax.training.metric_log import MetricLog
 from spanbert_jax.training.step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
-_STEPS_TO_ESTIMATE = 6
+_SLOWEST_SHARE = 1 / 8
 
 
 class Monitor:
@@ -36,6 +36,7 @@ class Monitor:
         flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
         self._peak_token_rate = chip and chip.peak_flops * trainer.mesh.size / flops_per_token
         self._pending: tuple[int, StepReport] | None = None
+        self._settling = Settling()
         self.restart_clock()
 
     def __enter__(self) -> Self:
@@ -68,6 +69,7 @@ class Monitor:
         self._steps += 1
         self._tokens += float(report.measures.tokens)
         seconds = time.perf_counter() - self._since
+        step_seconds, self._seconds = seconds - self._seconds, seconds
         figures["learning_rate"] = float(report.learning_rate)
         figures["tokens_per_second"] = self._tokens / seconds
         figures["input_wait"] = min(100.0, 100 * self._waited / seconds)
@@ -79,7 +81,7 @@ class Monitor:
         if not compiled:
             left = seconds_left(self._config, step, seconds / self._steps, figures["input_wait"])
             status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
-            if step == self._resumed_step + _STEPS_TO_ESTIMATE and left >= 60:
+            if self._settling.ends_with(step_seconds) and left >= 60:
                 log.info(
                     f"This will take about {_describe_time(left)}, and validation a little more."
                 )
@@ -108,6 +110,22 @@ class Monitor:
 
     def restart_clock(self) -> None:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
+        self._seconds = 0.0
+
+
+class Settling:
+    """A run's first steps, where one that compiles a new shape would spoil an estimate."""
+
+    def __init__(self) -> None:
+        self._total, self._slowest, self._is_over = 0.0, 0.0, False
+
+    def ends_with(self, step_seconds: float) -> bool:
+        """Is true once: when the slowest step has become a small part of the time."""
+        if self._is_over:
+            return False
+        self._total, self._slowest = self._total + step_seconds, max(self._slowest, step_seconds)
+        self._is_over = self._slowest <= _SLOWEST_SHARE * self._total
+        return self._is_over
 
 
 def seconds_left(config: TrainConfig, step: int, step_seconds: float, input_wait: float) -> int:

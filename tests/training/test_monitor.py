@@ -3,7 +3,7 @@
 import pytest
 
 from spanbert_jax.config.schema import TrainConfig
-from spanbert_jax.training.monitor import seconds_left
+from spanbert_jax.training.monitor import Settling, seconds_left
 
 
 @pytest.mark.parametrize(
@@ -13,3 +13,11 @@ from spanbert_jax.training.monitor import seconds_left
 def test_a_frozen_encoder_is_waited_for_in_the_first_epoch_only(frozen, step, expected):
     config = TrainConfig(steps=1000, epochs=10, freeze_encoder=frozen)
     assert seconds_left(config, step, step_seconds=4, input_wait=75) == expected
+
+
+@pytest.mark.parametrize(("first_seconds", "expected"), [([], 8), ([20, 1, 20], 122)])
+def test_the_estimate_is_given_once_and_waits_until_compiling_counts_for_little(
+    first_seconds, expected
+):
+    settling, steps = Settling(), enumerate(first_seconds + [1] * 200, 1)
+    assert [step for step, seconds in steps if settling.ends_with(seconds)] == [expected]
