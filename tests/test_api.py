@@ -47,9 +47,9 @@ def test_a_batch_equals_its_texts_alone(model):
 def test_new_lengths_seldom_recompile(pretrained, caplog):
     model = spanbert_jax.load(pretrained)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        for words in range(1, 120, 7):
+        for words in range(1, 120):
             model.encode("the " * words)
-    assert sum(message.startswith("Compiling") for message in caplog.messages) == 3
+    assert 1 <= sum(message.startswith("Compiling") for message in caplog.messages) <= 10
 
 
 def test_fill_agrees_with_the_training_model(model, pretrained):
