@@ -33,7 +33,7 @@ def commands_in(code, variables):
         if assigned := re.fullmatch(r"(\w+)=(\S+)", line):
             variables[assigned[1]] = assigned[2]
         else:
-            yield line, shlex.split(string.Template(line).substitute(variables), comments=True)
+            yield line, shlex.split(string.Template(line).safe_substitute(variables), comments=True)
 
 
 def shortened(words):
