@@ -47,14 +47,12 @@ class RelationExtraction(Finetuning[RelationState]):
 
     def example_call(self) -> str:
         first, second = (f" type={x}" if x else "" for x in self._example_types())
-        text = f"Then <e1{first}>Marie Curie</e1> left <e2{second}>Warsaw</e2>."
+        text = f"Then <e1{first}>Curie</e1> left <e2{second}>Warsaw</e2>."
         return f"classify({json.dumps(text)})"
 
     def example_texts(self) -> tuple[str, ...]:
         """A typed entity is replaced by its placeholder, and any other stands between markers."""
-        entities = zip(
-            ("SUBJ", "OBJ"), (" Marie Curie", " Warsaw"), self._example_types(), strict=True
-        )
+        entities = zip(("SUBJ", "OBJ"), (" Curie", " Warsaw"), self._example_types(), strict=True)
         first, second = (
             f"[{role}-{kind}]" if kind else f"[{role}]{words}[/{role}]"
             for role, words, kind in entities
