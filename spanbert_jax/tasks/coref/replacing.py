@@ -17,6 +17,11 @@ _PRONOUN = re.compile(
     r"|those|here|there|(?-i:[Ww]ho)|whom|which|one|(my|your|thy|him|her|it|our|them|one)sel(f|ves)",
     re.IGNORECASE,
 )
+_GENDERS = {
+    word: gender
+    for gender, words in enumerate(("he him his", "she her hers", "it its"))
+    for word in words.split()
+}
 _ENDING = re.compile(r"(?<=[\w.])['’]s$|(?<=s)['’]$", re.IGNORECASE)
 # "her" is a possessive before a word, unless that is one of these.
 _AFTER_POSSESSIVE_HER = re.compile(
@@ -53,6 +58,7 @@ class Mention:
 
 def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
     """Of nested mentions, the outermost that can be is replaced."""
+    clusters = [_of_one_gender(cluster) for cluster in clusters]
     users = collections.Counter(x for own in clusters for x in {y.casefold() for y in _names(own)})
     shared = {name for name, count in users.items() if count > 1 and not _DETERMINED.match(name)}
     named = [(name, own) for own in clusters if (name := name_of(own, shared))]
@@ -88,6 +94,14 @@ def name_of(cluster: Sequence[Mention], shared: Container[str] = ()) -> str | No
     """
     counts = collections.Counter(x for x in _names(cluster) if x.casefold() not in shared)
     return max(counts, key=lambda name: (_is_proper(name), counts[name]), default=None)
+
+
+def _of_one_gender(cluster: Sequence[Mention]) -> list[Mention]:
+    """With both "he" and "she", one is a slip of the model, so only a majority is believed."""
+    genders = [_GENDERS.get(x.text.lower()) for x in cluster]
+    counts = collections.Counter(x for x in genders if x is not None)
+    believed = {None, *(x for x, count in counts.items() if 2 * count > counts.total())}
+    return [x for x, gender in zip(cluster, genders, strict=True) if gender in believed]
 
 
 def _names(cluster: Sequence[Mention]) -> Iterator[str]:

@@ -70,6 +70,7 @@ def test_words_and_sentences(text, expected):
             "[1 Big Blue Machines] won. [1 BBM] grew.",
             "Big Blue Machines won. Big Blue Machines grew.",
         ),
+        ("[1 Al] ran. [1 He] fell, so [1 she] held [1 him].", "Al ran. Al fell, so she held Al."),
         ("[1 I] hurt [1 myself] in [2 Rome]", "I hurt myself in Rome"),
         ("[1 Ann]: [1 I]'m [1 her] Aunt, let [1 her] go", "Ann: I'm Ann's Aunt, let Ann go"),
         ('[1 The boys] say "Hi" [1 their] way', 'The boys say "Hi" the boys\' way'),
@@ -90,6 +91,7 @@ def test_replacing(text, expected):
     [
         '[1 Tom] said, "[1 I] love [2 Mary]." "[1 You] love [2 me]?"',
         "[1 Tom] hurt [1 himself].",
+        "[1 Tom] loves [2 Mary]. [1 She] smiled at [1 him].",
         "[1 Acme] says [1 they] are sorry. [1 The workers] are too.",
         "[1 The chief], [1 Dana Ruiz], spoke. [2 Bo Long] ([2 Long]) did not.",
         "[1 Mr. Darcy] met [1 Miss Darcy].",
