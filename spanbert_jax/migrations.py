@@ -121,8 +121,13 @@ def _keep_coreference(stored: Stored) -> None:
     stored.keep("linking.cue_set", 1, 2)
     stored.keep("linking.margin", 1.0, 0.0)
     stored.keep("linking.name_weight", 1e4, 3.0)  # Names were laws.
-    if not is_linker and "train.epochs" in stored.settings:
+    if "train.epochs" not in stored.settings:  # An export has no recipe.
+        return
+    stored.keep("train.best_metric", None, "last")
+    if not is_linker:
         stored.placeholders |= _LINKER_RECIPE
+    elif stored.settings["train.epochs"] == 10:
+        stored.placeholders["train.epochs"] = _LINKER_RECIPE["train.epochs"]
 
 
 def _keep_negative_label(stored: Stored) -> None:
@@ -196,7 +201,7 @@ _LINKER_RECIPE: Settings = {
     "coref.max_span_length": 24,
     "coref.dropout": 0.2,
     "data.max_length": 512,
-    "train.epochs": 10,
+    "train.epochs": 5,
     "train.learning_rate": 1.5e-3,
     "train.freeze_encoder": True,
     "train.warmup_share": 0.05,

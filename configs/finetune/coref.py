@@ -35,6 +35,8 @@ def get_config(size: str = "fast") -> ConfigDict:
         train.epochs, config.data.max_length = 5, 512
         train.freeze_encoder, train.learning_rate, train.warmup_share = True, 1.5e-3, 0.05
         train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 1000
+        # A few documents of one corpus would choose by luck, and at the other corpora's cost.
+        train.best_metric = "last"
         config.checkpoint.keep = 1
         return config
     config.data.max_length, train.learning_rate, train.head_learning_rate = RANKING[size]

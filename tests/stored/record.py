@@ -36,7 +36,7 @@ ENCODERS = {
 RANKER = {"train.batch_size": 1, "coref.ffnn_size": 16, "coref.max_span_length": 6}
 EXTRACTOR = {"entities.ffnn_size": 16, "extraction.ffnn_size": 16}
 CORPORA = {"data.train": "data/story.jsonl,data/values.jsonl,data/gap.tsv"}
-CORPORA |= {"linking.size": 12, "linking.depth": 2}
+CORPORA |= {"linking.size": 12, "linking.depth": 2, "train.best_metric": None}
 # The recipe, the encoder, the data and any changes.
 TASKS = {
     "entities": ("entities", "modernbert", "entities.jsonl", {"entities.ffnn_size": 16}),

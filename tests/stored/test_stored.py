@@ -130,3 +130,14 @@ def test_no_stored_run_takes_todays_default_for_a_key_that_it_uses(run):
     if used.get("coref.method") == "ranking":
         lacking = {key for key in lacking if not key.startswith("linking.")}
     assert not lacking
+
+
+@pytest.mark.parametrize(("sample", "epochs"), [("linker", 10), ("ranker", 20)])
+def test_a_coreference_run_keeps_the_length_that_was_its_default(sample, epochs, tmp_path):
+    shutil.copytree(V2 / sample / "run", tmp_path, dirs_exist_ok=True)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    stored["train"]["epochs"] = epochs
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    todays = keys.to_config(keys.flatten(spanbert_jax.load_config("finetune/coref").to_dict()))
+    train = Workdir(tmp_path).resuming(todays).train
+    assert (train.epochs, train.best_metric) == (epochs, None)
