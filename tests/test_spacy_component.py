@@ -42,7 +42,8 @@ def test_an_earlier_components_entities_stay():
     (nlp, model), text = pipeline("entities"), " ".join(texts_of("entities.jsonl"))
     ruler = nlp.add_pipe("entity_ruler", first=True)
     ruler.add_patterns([{"label": "RULE", "pattern": model.tag(text)[0].text}])
-    assert nlp(text).ents[0].label_ == "RULE" != nlp(text).spans["spanbert"][0].label_
+    doc = nlp(text)
+    assert doc.ents[0].label_ == "RULE" != doc.spans["spanbert"][0].label_
 
 
 def test_classes_fill_the_cats():
@@ -53,9 +54,9 @@ def test_classes_fill_the_cats():
 def test_each_cluster_is_a_span_group():
     (nlp, model), text = pipeline("linker"), (V2 / "data/story.txt").read_text()
     expected = [[x.text for x in cluster] for cluster in model.resolve(nlp.make_doc(text)).clusters]
-    groups = nlp(text).spans
-    assert [[x.text for x in own] for own in groups.values()] == expected
-    assert "coref_clusters_1" in groups
+    doc = nlp(text)
+    assert [[x.text for x in own] for own in doc.spans.values()] == expected
+    assert "coref_clusters_1" in doc.spans
 
 
 @pytest.mark.parametrize("sample", ["qa", "bert", "relation"])
