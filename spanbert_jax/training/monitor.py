@@ -110,7 +110,7 @@ class Monitor:
 
     def restart_clock(self) -> None:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
-        self._seconds = 0.0
+        self._seconds: float = 0.0
 
 
 class Settling:
