@@ -107,7 +107,7 @@ def _of_one_gender(cluster: Sequence[Mention]) -> list[Mention]:
 def _names(cluster: Sequence[Mention]) -> Iterator[str]:
     """In "the director, Ann Lee," that is the proper name. A lone verb names nothing."""
     for mention in cluster:
-        bare = _bare(mention)
+        bare = _bare(mention).rstrip(" ,")
         if not _PRONOUN.fullmatch(bare) and not re.fullmatch("[a-z]+ed", bare):
             parts = [x for x in _APPOSITIVE.split(bare) if x]
             yield next(filter(_is_proper, parts), bare) if len(parts) == 2 else bare

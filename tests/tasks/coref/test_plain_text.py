@@ -79,6 +79,7 @@ def test_words_and_sentences(text, expected):
             "[1 Its chief, Dana Ruiz,] said [1 she] won.",
             "Its chief, Dana Ruiz, said Dana Ruiz won.",
         ),
+        ("[1 The chief,] Dana, said [1 she] won.", "The chief, Dana, said the chief won."),
         ("[1 Ann] left. [1 She] is [1 the boss].", "Ann left. Ann is the boss."),
     ],
 )
