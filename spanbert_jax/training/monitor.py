@@ -36,7 +36,7 @@ class Monitor:
         flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
         self._peak_token_rate = chip and chip.peak_flops * trainer.mesh.size / flops_per_token
         self._pending: tuple[int, StepReport] | None = None
-        self._settling = Settling()
+        self._settling, self._seconds = Settling(), 0.0
         self.restart_clock()
 
     def __enter__(self) -> Self:
@@ -110,7 +110,7 @@ class Monitor:
 
     def restart_clock(self) -> None:
         self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
-        self._seconds: float = 0.0
+        self._seconds = 0.0
 
 
 class Settling:
