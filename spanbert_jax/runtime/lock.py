@@ -82,7 +82,9 @@ class _Lease(contextlib.AbstractContextManager):
 
     def _keep_alive(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
-            with contextlib.suppress(RunError):  # The run hears of it from `confirm`.
+            # A live run hears of any failure from `confirm`. After the run, a beat that is still
+            # retrying fails because gcsfs has closed its session, which is no news.
+            with contextlib.suppress(Exception):
                 self._renew()
 
     def _renew(self) -> None:

@@ -3,6 +3,8 @@
 import http.server
 import itertools
 import json
+import subprocess
+import sys
 import threading
 import urllib.parse
 
@@ -26,7 +28,9 @@ class OneObject(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.before_write()
-        if self.is_allowed():
+        if self.server.is_down:
+            self.reply(503, b"{}")
+        elif self.is_allowed():
             self.server.put(body.rsplit(b"\n\n", 1)[1].rsplit(b"\n--", 1)[0])
             self.reply(200, self.metadata())
 
@@ -56,6 +60,7 @@ class OneObject(http.server.BaseHTTPRequestHandler):
 
 class StrictBucket(http.server.HTTPServer):
     generation, content, generations = 0, b"", itertools.count(1)
+    is_down = False
 
     def before_write(self):
         pass
@@ -103,3 +108,30 @@ def test_a_holder_that_stalled_gives_way_to_its_successor(strict, monkeypatch, w
             confirm()
         monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 60)
     assert (strict.content, bool(strict.generation)) == (b"the successor", True)
+
+
+# The sleep at exit stands for a slow shutdown, and follows the closing of gcsfs's session.
+_ENDS_IN_AN_OUTAGE = """
+import atexit, time
+atexit.register(time.sleep, 2.5)
+from spanbert_jax.runtime import lock, storage
+lock.HEARTBEAT_SECONDS = 0.1
+with lock.exclusive(storage.as_path("gs://bucket/run")):
+    input()
+"""
+
+
+def test_a_beat_that_outlives_its_run_ends_without_a_word(strict):
+    refused = threading.Event()
+
+    def fail_once_held():
+        if strict.generation:
+            strict.is_down = True
+            refused.set()
+
+    strict.before_write = fail_once_held
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", _ENDS_IN_AN_OUTAGE], **pipes) as run:
+        assert refused.wait(60)
+        _, errors = run.communicate("\n")
+    assert (run.returncode, errors) == (0, "")
