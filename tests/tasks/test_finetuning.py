@@ -11,11 +11,14 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, runs
+from spanbert_jax.config import keys
+from spanbert_jax.config.files import read_config
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.tasks.base import task_of
-from spanbert_jax.tasks.finetuning.recipe import Recipe
+from spanbert_jax.tasks.finetuning.recipe import Recipe, chosen_settings
 from spanbert_jax.tasks.finetuning.stalling import warn_if_stalled
+from spanbert_jax.tasks.qa.task import QuestionAnswering
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -82,9 +85,18 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
 def test_a_reader_that_only_knows_the_kind_of_question_is_warned(f1, is_stalled, capsys):
     """Real runs on SQuAD. The first two score about the same with each question cut to one word."""
     warn_if_stalled(
-        "f1", f1, {"answering with the whole passage": 7.3}, Recipe(), micro_config(), 12
+        Recipe(), 100, "f1", f1, {"answering with the whole passage": 7.3}, micro_config(), 12
     )
     assert ("learnt little" in capsys.readouterr().err) == is_stalled
+
+
+@pytest.mark.parametrize("inputs", [100, 10_000])
+def test_a_stalled_run_is_not_told_to_change_the_rate_that_was_chosen_for_it(inputs, capsys):
+    config, recipe = read_config("finetune/qa", {}), QuestionAnswering.recipe
+    config = keys.changed(config, chosen_settings(recipe, config, config.unset, inputs, 100))
+    warn_if_stalled(recipe, inputs, "f1", 7.0, {"never answering": 7.0}, config, 12)
+    warning = capsys.readouterr().err
+    assert "Try train.steps=" in warning and "learning_rate" not in warning
 
 
 @pytest.mark.parametrize("task", TASKS)

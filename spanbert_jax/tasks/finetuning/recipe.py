@@ -21,7 +21,6 @@ class Recipe:
     """Where tasks differ."""
 
     epochs: float = 5
-    rate_factor: float = 1
     # It scales the rate and the epochs when there are many inputs, for a task that soon overfits.
     factor_for_many: float = 1
     # Where the answer lies in a sentence's structure, a few examples only teach words by heart.
@@ -29,16 +28,20 @@ class Recipe:
     # An unset data.max_length follows the texts up to this. Without it, it is the model's own.
     longest_row: float | None = None
 
-    def rate(self, model: ModelConfig) -> float:
+    def rate(self, model: ModelConfig, inputs: int) -> float:
         """A wider or deeper encoder moves further for the same change in each weight."""
-        return float(f"{_BASE_RATE * smallness(model) * self.rate_factor:.1e}")
+        return float(f"{_BASE_RATE * smallness(model) * self._factor(inputs):.1e}")
 
     def least_steps(self, model: ModelConfig) -> int:
         """A small encoder knows less, and has more to learn from the same examples."""
         return round(_BASE_STEPS * smallness(model) ** 0.25)
 
     def steps(self, model: ModelConfig, inputs: int, batch_size: int) -> int:
-        return self.least_steps(model) + math.ceil(self.epochs * inputs / batch_size)
+        epochs = self.epochs * self._factor(inputs)
+        return self.least_steps(model) + math.ceil(epochs * inputs / batch_size)
+
+    def _factor(self, inputs: int) -> float:
+        return 1 if inputs < _MANY_INPUTS else self.factor_for_many
 
 
 def smallness(model: ModelConfig) -> float:
@@ -56,9 +59,6 @@ def chosen_settings(
 ) -> Settings:
     """`unset` has the automatic keys that are still open. Other keys are open if they are None."""
     train, chosen = config.train, Settings()
-    if inputs >= _MANY_INPUTS:
-        epochs, rate = (recipe.factor_for_many * x for x in (recipe.epochs, recipe.rate_factor))
-        recipe = dataclasses.replace(recipe, epochs=epochs, rate_factor=rate)
 
     def choose(name: str, value: float | str) -> float:
         given = getattr(train, name)
@@ -66,9 +66,10 @@ def chosen_settings(
             given = chosen[f"train.{name}"] = value
         return given
 
-    choose("learning_rate", recipe.rate(config.model))
+    rate = recipe.rate(config.model, inputs)
+    choose("learning_rate", rate)
     # The heads include a pre-trained pooler, which is as wide as the encoder.
-    head_rate = float(f"{_MOST_HEAD_FACTOR * recipe.rate(config.model):.0e}")
+    head_rate = float(f"{_MOST_HEAD_FACTOR * rate:.0e}")
     choose("head_learning_rate", min(head_rate, _HEAD_RATE))
     choose("freeze_embeddings", recipe.spares_embeddings and inputs < _MANY_INPUTS)
     batch_size = int(choose("batch_size", batch_size_for(inputs)))

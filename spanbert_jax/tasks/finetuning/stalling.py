@@ -9,10 +9,11 @@ _LEAST_GAIN, _LEAST_EARLY_GAIN = 0.1, 0.03
 
 
 def warn_if_stalled(
+    recipe: Recipe,
+    inputs: int,
     metric: str,
     score: float,
     baselines: dict[str, float],
-    recipe: Recipe,
     config: Config,
     step: int,
 ) -> None:
@@ -23,16 +24,18 @@ def warn_if_stalled(
     is_early = step < config.train.steps
     if score >= baseline + (_LEAST_EARLY_GAIN if is_early else _LEAST_GAIN) * (100 - baseline):
         return
+    remedy = _remedy(recipe, inputs, config)
     log.warning(
         f"The model has learnt little{f' by step {step:,}' if is_early else ''}: its {metric} is "
-        f"{score:.1f}, and {way} gives {baseline:.1f}. {_remedy(recipe, config)} If that does not "
-        "help, check the labels with `spanbert inspect`."
+        f"{score:.1f}, and {way} gives {baseline:.1f}. {remedy} If that does not help, "
+        "check the labels with `spanbert inspect`."
     )
 
 
-def _remedy(recipe: Recipe, config: Config) -> str:
+def _remedy(recipe: Recipe, inputs: int, config: Config) -> str:
     """Names the setting that is far from the rules. If none is, a longer run is the best bet."""
-    train, rate, least = config.train, recipe.rate(config.model), recipe.least_steps(config.model)
+    train, rate = config.train, recipe.rate(config.model, inputs)
+    least = recipe.least_steps(config.model)
     changes = []
     if not train.freeze_encoder and not rate / 2 < train.learning_rate < 2 * rate:
         changes.append(f"train.learning_rate={rate:.2g} in place of {train.learning_rate:.2g}")

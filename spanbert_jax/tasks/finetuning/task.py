@@ -130,6 +130,8 @@ class Finetuning(BaseTask, Generic[State]):
             replicates = self._scorer(valid).replicates([x.document for x in predictions])
             return without_tables(metrics) | tuned | {REPLICATES: replicates}
 
+        judge = functools.partial(warn_if_stalled, self.recipe, len(encoded))
+
         def check_progress(trainer: Trainer, params: Params, step: int) -> None:
             characters = 1 + sum(len(document.text) for document in valid)
             sample = valid[:: math.ceil(characters / _CHARACTERS_TO_JUDGE_BY)]
@@ -137,13 +139,11 @@ class Finetuning(BaseTask, Generic[State]):
             if baselines := scorer.baselines():
                 predictions, _ = self.tune(sample, list(predictor_of(trainer, params)(sample)))
                 score = scorer.score([x.document for x in predictions])
-                warn_if_stalled(scorer.metric, score, baselines, self.recipe, trainer.config, step)
+                judge(scorer.metric, score, baselines, trainer.config, step)
 
         def review(results: Metrics, config: Config, workdir: str) -> None:
             metric, baselines = self.main_metric(), self._scorer(valid).baselines()
-            warn_if_stalled(
-                metric, results[metric], baselines, self.recipe, config, config.train.steps
-            )
+            judge(metric, results[metric], baselines, config, config.train.steps)
 
         best_metric = self.config.train.best_metric or self.main_metric()
         return Job(

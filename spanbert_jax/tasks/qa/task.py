@@ -36,10 +36,8 @@ class QuestionAnswering(Finetuning[QaState]):
         compare=metrics.compare,
         baselines=metrics.baselines,
     )
-    recipe, methods = (
-        Recipe(epochs=3, rate_factor=0.5, spares_embeddings=True, longest_row=384),
-        ("answer",),
-    )
+    recipe = Recipe(epochs=6, factor_for_many=0.5, spares_embeddings=True, longest_row=384)
+    methods = ("answer",)
     transformers_head, output_module = "QuestionAnswering", "qa"
 
     @classmethod
