@@ -36,9 +36,10 @@ class Recipe:
         """A small encoder knows less, and has more to learn from the same examples."""
         return round(_BASE_STEPS * smallness(model) ** 0.25)
 
-    def steps(self, model: ModelConfig, inputs: int, batch_size: int) -> int:
-        epochs = self.epochs * self._factor(inputs)
-        return self.least_steps(model) + math.ceil(epochs * inputs / batch_size)
+    def steps(self, config: Config, inputs: int, batch_size: int) -> int:
+        """A model that can do the task already would spend the least steps learning by heart."""
+        least = 0 if config.train.trained_heads else self.least_steps(config.model)
+        return least + math.ceil(self.epochs * self._factor(inputs) * inputs / batch_size)
 
     def _factor(self, inputs: int) -> float:
         return 1 if inputs < _MANY_INPUTS else self.factor_for_many
@@ -74,7 +75,7 @@ def chosen_settings(
     choose("freeze_embeddings", recipe.spares_embeddings and inputs < _MANY_INPUTS)
     batch_size = int(choose("batch_size", batch_size_for(inputs)))
     if train.epochs is None:
-        steps = int(choose("steps", recipe.steps(config.model, inputs, batch_size)))
+        steps = int(choose("steps", recipe.steps(config, inputs, batch_size)))
     else:
         steps = math.ceil(train.epochs * inputs / batch_size)
 

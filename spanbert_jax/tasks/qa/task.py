@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.schema import Config
 from spanbert_jax.documents.document import Document, Documents
 from spanbert_jax.documents.plain_text import write_predictions
 from spanbert_jax.documents.questions import QuestionFiles
-from spanbert_jax.models.weights import Metadata, Weights
+from spanbert_jax.models.weights import Metadata, Pretrained, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import EXAMPLE, Text, paired, shaped_like
@@ -43,6 +45,11 @@ class QuestionAnswering(Finetuning[QaState]):
     @classmethod
     def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata:
         return vars(QaState(null_threshold=0.0))
+
+    @classmethod
+    def choices_for(cls, config: Config, source: Pretrained) -> Settings:
+        """The head has no labels, so one that was trained on any questions suits these too."""
+        return {"train.trained_heads": ("qa",)} if config.train.auto and source.has("qa") else {}
 
     def example_texts(self) -> tuple[str, ...]:
         return "Who left Warsaw?", EXAMPLE
