@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import spanbert_jax
+from spanbert_jax import runs
+from spanbert_jax.config.files import read_config
 from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.tasks.pretrain.recipe import chosen_settings
 from tests.harness import (
     assert_trees_close,
     logged,
@@ -116,6 +119,28 @@ def test_fine_tuning_starts_from_its_head(adapted, tmp_path):
     spanbert_jax.train(config, tmp_path / "qa")
     before, after = (read_pretrained(x).weights["qa.kernel"] for x in (adapted, tmp_path / "qa"))
     np.testing.assert_array_equal(after, before)
+
+
+def test_a_model_that_can_answer_is_fine_tuned_for_its_epochs_alone(adapted, tmp_path):
+    (tmp_path / "squad.json").write_text(LABELLED["squad.json"])
+    config = spanbert_jax.load_config("finetune/qa")
+    config.init_from, config.train.batch_size = str(adapted), 4
+    config.data.train = config.data.valid = str(tmp_path / "squad.json")
+    spanbert_jax.train(config, tmp_path / "qa")
+    train = json.loads((tmp_path / "qa/config.json").read_text())["train"]
+    assert (train["steps"], train["trained_heads"]) == (6 * 2 / 4, ["qa"])
+
+
+def test_neither_a_new_head_nor_the_papers_settings_count_as_trained(adapted, pretrained):
+    for name, start in [("finetune/qa", pretrained), ("finetune/qa:paper", adapted)]:
+        config = runs.with_architecture(read_config(name, {}), read_pretrained(start))
+        assert not config.train.trained_heads
+
+
+def test_a_small_encoder_and_a_small_corpus_are_held_to_what_does_no_harm(pretrained):
+    config = runs.with_architecture(read_config("adapt", {}), read_pretrained(pretrained))
+    steps = chosen_settings(config, config.unset, rows=100)["train.steps"]
+    assert (config.train.learning_rate, steps * config.train.batch_size) == (3e-4, 8 * 100)
 
 
 def test_the_model_keeps_the_dropout_of_its_start(adapted):

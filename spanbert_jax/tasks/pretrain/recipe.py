@@ -15,13 +15,14 @@ _ROW_LENGTH, _ROWS = 128, 8
 _BASE_RATE, _HEAD_RATE, _MOST_HEAD_FACTOR = 7e-5, 3e-3, 30
 # A base encoder reads so many tokens in about an hour on two cores.
 _BASE_TOKENS, _ACCELERATOR_FACTOR = 650_000, 100
-_MOST_EPOCHS, _LEAST_STEPS = 20, 20
-_VALIDATIONS = 8
+# Past either limit the losses still fall, but the encoder forgets more than it learns.
+_MOST_RATE, _MOST_EPOCHS = 3e-4, 8
+_LEAST_STEPS, _VALIDATIONS = 20, 8
 
 
 def choices_for(source: Pretrained) -> Settings:
     """What follows from the encoder alone."""
-    rate = float(f"{_BASE_RATE * smallness(source.config.model):.1e}")
+    rate = float(f"{min(_BASE_RATE * smallness(source.config.model), _MOST_RATE):.1e}")
     return {
         "data.max_length": min(_ROW_LENGTH, source.config.model.max_positions),
         "model.dropout": 0.0,
