@@ -84,6 +84,19 @@ def test_what_cannot_be_compared_is_refused_at_once(pretrained, runs, tmp_path, 
     assert not (tmp_path / "out").exists()
 
 
+def test_a_bad_label_ends_a_comparison_at_its_first_run(pretrained, tmp_path, capsys):
+    (tmp_path / "train.csv").write_text("text,label\nup,high\ndown,low\n")
+    (tmp_path / "dev.csv").write_text("text,label\nlevel,middling\n")
+    words = ["compare", pretrained, pretrained, "--config=finetune/classification"]
+    words += [
+        f"--config.data.train={tmp_path}/train.csv",
+        f"--config.data.valid={tmp_path}/dev.csv",
+    ]
+    assert run_here(*words, f"--workdir={tmp_path}/out") == 2
+    messages = capsys.readouterr().err
+    assert "middling" in messages and "Run 1 of 6" in messages and "Run 2" not in messages
+
+
 def test_the_lower_loss_is_the_better_one(runs):
     def side(name, losses):
         run = read_run(Workdir(runs / "idle"))

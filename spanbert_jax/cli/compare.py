@@ -12,7 +12,7 @@ from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log, printable
-from spanbert_jax.runtime.errors import RunError, UserError
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.sweep import comparison
 from spanbert_jax.sweep.comparison import Difference, Side, read_run
 from spanbert_jax.sweep.grid import plan_runs
@@ -72,9 +72,7 @@ def _fine_tuned(arguments: argparse.Namespace, folder: storage.Path) -> list[lis
     sweep |= {f"tasks.{config.task}.{key}": value for key, value in settings.items()}
     indices = plan_runs(sweep | {"seeds": range(arguments.seeds)}, {}, folder)
     quieten_failed_saves()
-    if failures := do_runs(indices):
-        name, message = next(iter(failures.items()))
-        raise RunError(f"The run {name} failed, so there is nothing to compare: {message}")
+    do_runs(indices, keep_going=False)  # The comparison needs every run.
     return [[run.workdir for (run,) in indices if run.variant == letter] for letter in variants]
 
 

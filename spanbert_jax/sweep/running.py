@@ -12,7 +12,7 @@ from spanbert_jax.sweep.grid import Run
 from spanbert_jax.tasks.base import new_task
 
 
-def do_runs(indices: list[list[Run]]) -> dict[str, str]:
+def do_runs(indices: list[list[Run]], *, keep_going: bool = True) -> dict[str, str]:
     """Skips what is finished and resumes what is not. Returns each failed run's message."""
     waiting = [[run for run in index if not _is_finished(run)] for index in indices]
     hosts.on_leader(lambda: _check_nothing_is_stale(indices, waiting))
@@ -33,6 +33,8 @@ def do_runs(indices: list[list[Run]]) -> dict[str, str]:
             try:
                 runs.run(run.config, run.workdir)
             except Exception as error:
+                if not keep_going:
+                    raise
                 if not isinstance(error, UserError | RunError):
                     if hosts.count() > 1:
                         raise  # The other hosts may not have failed with it.
