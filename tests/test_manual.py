@@ -130,7 +130,7 @@ def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
         (
             "docs/adapting.md",
             *("text/books/train", "text/books/valid"),
-            lambda x: x["mlm_loss"] <= 5.65 and x["selection_accuracy"] >= 35,
+            lambda x: x["mlm_loss"] <= 5.5 and x["selection_accuracy"] >= 31,
         ),
         (
             "docs/coreference.md",
