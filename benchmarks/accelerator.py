@@ -25,9 +25,9 @@ _WARM_UP_STEPS, _SECONDS = 3, 10
 def ours(config: Config) -> dict[str, Any]:
     import jax
 
+    from spanbert_jax.pretraining.corpus import open_corpus
+    from spanbert_jax.pretraining.objective import SpanObjective
     from spanbert_jax.runtime import storage
-    from spanbert_jax.tasks.pretrain.corpus import open_corpus
-    from spanbert_jax.tasks.pretrain.objective import SpanObjective
     from spanbert_jax.training import hardware
     from spanbert_jax.training.memory import with_largest_passes
     from spanbert_jax.training.mesh import build_mesh

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from itertools import chain
 
 from spanbert_jax.api import open_model
-from spanbert_jax.documents.clusters.mentions import clusters_of
-from spanbert_jax.documents.document import Document, Edges
+from spanbert_jax.document import Document, Edges
+from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.tasks.base import task_of
 from spanbert_jax.tasks.finetuning.predictor import joined
 from spanbert_jax.tasks.finetuning.reading import read_files

@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 
 import spanbert_jax
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
 
 
 def parsed(line: str) -> tuple[str, dict[Edges, str]]:

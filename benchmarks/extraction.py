@@ -13,7 +13,7 @@ from typing import Any
 
 import spanbert_jax
 from spanbert_jax.config import keys
-from spanbert_jax.documents.entities.files import EntityFiles
+from spanbert_jax.formats.entities.files import EntityFiles
 from spanbert_jax.tasks.finetuning.reading import read_one
 
 

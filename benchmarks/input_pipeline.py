@@ -13,9 +13,9 @@ import numpy as np
 
 from spanbert_jax.config import keys
 from spanbert_jax.data.batches import training_batches
+from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import masking_vocabulary, open_corpus
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from spanbert_jax.training.step import Trainer
 

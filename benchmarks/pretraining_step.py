@@ -46,9 +46,9 @@ def ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
     import numpy as np
 
     from spanbert_jax.config import keys
+    from spanbert_jax.pretraining.corpus import open_corpus
+    from spanbert_jax.pretraining.objective import SpanObjective
     from spanbert_jax.runtime import storage
-    from spanbert_jax.tasks.pretrain.corpus import open_corpus
-    from spanbert_jax.tasks.pretrain.objective import SpanObjective
     from spanbert_jax.training.mesh import build_mesh
     from spanbert_jax.training.step import Trainer
 

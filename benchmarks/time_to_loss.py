@@ -25,9 +25,9 @@ from spanbert_jax import runs
 from spanbert_jax.config.files import read_config
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.pretraining.corpus import open_corpus
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import open_corpus
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training.mesh import local_mesh
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir

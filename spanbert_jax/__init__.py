@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spanbert_jax.api import load as load
     from spanbert_jax.config.files import load_config as load_config
+    from spanbert_jax.config.pretraining import MaskingConfig as MaskingConfig
     from spanbert_jax.config.schema import ModelConfig as ModelConfig
-    from spanbert_jax.masking import MaskingConfig as MaskingConfig
     from spanbert_jax.masking.masker import MaskingVocabulary as MaskingVocabulary
     from spanbert_jax.masking.masker import mask_spans as mask_spans
     from spanbert_jax.masking.schemes import masking_scheme as masking_scheme
     from spanbert_jax.models.bert.model import Encoder as Encoder
     from spanbert_jax.models.heads import SpanBoundaryHead as SpanBoundaryHead
+    from spanbert_jax.pretraining.objective import pretraining_loss as pretraining_loss
     from spanbert_jax.runs import train as train
     from spanbert_jax.runtime.errors import RunError as RunError
     from spanbert_jax.runtime.errors import UserError as UserError
     from spanbert_jax.tasks.finetuning.own import task as task
     from spanbert_jax.tasks.finetuning.public import Task as Task
-    from spanbert_jax.tasks.pretrain.objective import pretraining_loss as pretraining_loss
     from spanbert_jax.training.optimizers import decay_mask as decay_mask
     from spanbert_jax.training.optimizers import optimizer as optimizer
     from spanbert_jax.training.optimizers import schedule as schedule
@@ -28,7 +28,7 @@ __version__ = "0.3.0"
 # Imported on first use, so that `spanbert --help` does not wait for JAX.
 _HOMES = {
     "Encoder": "models.bert.model",
-    "MaskingConfig": "masking",
+    "MaskingConfig": "config.pretraining",
     "MaskingVocabulary": "masking.masker",
     "ModelConfig": "config.schema",
     "RunError": "runtime.errors",
@@ -41,7 +41,7 @@ _HOMES = {
     "mask_spans": "masking.masker",
     "masking_scheme": "masking.schemes",
     "optimizer": "training.optimizers",
-    "pretraining_loss": "tasks.pretrain.objective",
+    "pretraining_loss": "pretraining.objective",
     "schedule": "training.optimizers",
     "task": "tasks.finetuning.own",
     "train": "runs",

@@ -13,6 +13,7 @@ from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.reading import read_pretrained, report
 from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.pretraining.fill import Blank
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
@@ -20,7 +21,6 @@ from spanbert_jax.tasks.classification.decoding import Classification
 from spanbert_jax.tasks.coref.resolution import Resolution
 from spanbert_jax.tasks.entities.results import Entities
 from spanbert_jax.tasks.extraction.results import Extraction
-from spanbert_jax.tasks.pretrain.fill import Blank
 from spanbert_jax.tasks.qa.decoding import Answer
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class Model:
     def encoder(self) -> "nnx.Module":
         """The Flax module with the model's weights. Changing it leaves this model as it is."""
         self._model.check_has_weights("its Flax module")
-        from spanbert_jax.tasks.pretrain.programs import encoder_of
+        from spanbert_jax.pretraining.programs import encoder_of
 
         return encoder_of(self._model)
 

@@ -6,7 +6,7 @@ from flax import nnx
 
 from spanbert_jax.masking.masker import MaskingVocabulary
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
+from spanbert_jax.pretraining.objective import SpanObjective
 
 PAD, UNKNOWN, CLS, SEP, MASK = range(5)
 VOCAB_SIZE = 600

@@ -14,8 +14,8 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.pretrain.fill import _most_likely
-from spanbert_jax.tasks.pretrain.model import MaskedRows, PretrainingModel
+from spanbert_jax.pretraining.fill import _most_likely
+from spanbert_jax.pretraining.model import MaskedRows, PretrainingModel
 from tests.harness import printed, refusal, run_apart
 from tests.stored.test_stored import V2
 

@@ -7,7 +7,7 @@ import spanbert_jax
 from spanbert_jax import UserError, load_config
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import differences, to_config
-from spanbert_jax.config.registry import SECTIONS, TASKS
+from spanbert_jax.config.registry import TASKS, USER_SECTIONS
 from tests.harness import ROOT
 
 
@@ -85,7 +85,7 @@ def test_a_section_that_a_run_does_not_use_makes_no_difference():
 
 def test_the_reference_lists_exactly_the_keys():
     def is_ours(section):
-        return section not in SECTIONS or SECTIONS[section].__module__.startswith("spanbert_jax.")
+        return section not in USER_SECTIONS
 
     rows = re.findall(r"^\| (`[a-z].*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
     assert set(re.findall(r"`(.*?)`", " ".join(rows))) == {

@@ -9,9 +9,9 @@ import scipy.stats
 from spanbert_jax import load_config
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.sweep.cells import paired_difference
 from spanbert_jax.sweep.grid import plan_runs
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from tests import toy_tasks
 from tests.harness import MICRO, logged, losses, refusal, run_here
 

@@ -3,9 +3,9 @@
 import argparse
 
 from spanbert_jax.config import keys
-from spanbert_jax.documents.entities.converting import convert_files
-from spanbert_jax.documents.outputs import checked_output
-from spanbert_jax.documents.plain_text import files_of
+from spanbert_jax.formats.entities.converting import convert_files
+from spanbert_jax.formats.outputs import checked_output
+from spanbert_jax.formats.plain_text import files_of
 
 
 def convert(arguments: argparse.Namespace) -> None:

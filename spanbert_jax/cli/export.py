@@ -3,7 +3,7 @@
 import argparse
 
 from spanbert_jax.cli.models import model_from
-from spanbert_jax.documents.plain_text import files_of
+from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.hub import export as exporting
 from spanbert_jax.inference.onnx_graphs import from_onnx_extra
 from spanbert_jax.runtime import storage

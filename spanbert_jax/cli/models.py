@@ -10,8 +10,8 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS, task_flags
-from spanbert_jax.documents.outputs import checked_output
-from spanbert_jax.documents.plain_text import files_of
+from spanbert_jax.formats.outputs import checked_output
+from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
@@ -62,7 +62,7 @@ def score(arguments: argparse.Namespace) -> None:
 
 
 def model_from(arguments: argparse.Namespace) -> Pretrained:
-    adjustable = keys.keys_where("adjustable")
+    adjustable = keys.keys_where("may_change_after_training")
     for key in arguments.overrides.keys() & keys.all_keys().keys() - adjustable.keys():
         raise UserError(
             f"{key} cannot be changed for a trained model. These can: {', '.join(adjustable)}."

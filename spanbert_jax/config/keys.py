@@ -5,15 +5,14 @@ import dataclasses
 import difflib
 import math
 import numbers
-import operator
 import os
 import types
 import typing
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
-from spanbert_jax.config.registry import ARCHITECTURES, TASKS
-from spanbert_jax.config.schema import Config, DataConfig, declared_sections
+from spanbert_jax.config.registry import ARCHITECTURES, TASKS, USER_SECTIONS
+from spanbert_jax.config.schema import Config, DataConfig
 from spanbert_jax.runtime.errors import UserError
 
 Settings = dict[str, Any]
@@ -49,7 +48,7 @@ def unflatten(settings: Settings) -> dict[str, Any]:
 
 
 def all_keys() -> dict[str, dataclasses.Field[Any]]:
-    sections = {"": Config, **_CORE, **declared_sections()}
+    sections = {"": Config, **_CORE, **USER_SECTIONS}
     return {
         f"{name}.{field.name}".lstrip("."): field
         for name, section in sections.items()
@@ -58,10 +57,15 @@ def all_keys() -> dict[str, dataclasses.Field[Any]]:
     }
 
 
+def value_of(config: Config, key: str) -> Any:
+    section, _, name = key.rpartition(".")
+    return getattr(config.section(section) if section else config, name)
+
+
 def to_settings(config: Config) -> Settings:
     """Every key, also of the sections that the run does not use."""
-    unknown = {name: x for name, x in config.sections.items() if isinstance(x, dict)}
-    settings = {key: operator.attrgetter(key)(config) for key in all_keys()}
+    unknown = {name: x for name, x in config.user_sections.items() if isinstance(x, dict)}
+    settings = {key: value_of(config, key) for key in all_keys()}
     return settings | flatten(unknown) | dict.fromkeys(config.unset)
 
 
@@ -74,7 +78,7 @@ def used_settings(config: Config) -> Settings:
     # A section can name further parts, as objective.losses does.
     lists = [x for key, x in settings.items() if key.partition(".")[0] in names]
     names |= {name for x in lists if isinstance(x, tuple) for name in x}
-    used = {"", *_CORE, *names}
+    used = {"", "model", "data", "train", "checkpoint", "mesh", *names}
     return {key: x for key, x in settings.items() if key.rpartition(".")[0] in used}
 
 
@@ -85,7 +89,7 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
     """
     if any(key.startswith("variants.") for key in settings):
         raise UserError("This config is a sweep. Run `spanbert sweep`, or name one run: FILE:NAME.")
-    kinds, known = _CORE | declared_sections(), all_keys()
+    kinds, known = _CORE | USER_SECTIONS, all_keys()
     values: dict[str, dict[str, Any]] = {name: {} for name in ("", *_CORE)}
     unset = frozenset(key for key in keys_where("automatic") if _is_unset(settings.get(key)))
     for key, value in settings.items():
@@ -101,9 +105,9 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
     sections = {name: kinds.get(name, dict)(**own) for name, own in values.items()}
     model = sections["model"]
     if ARCHITECTURES.entry(name := model.architecture).sections:
-        sections["model"] = dataclasses.replace(model, options=sections.get(name) or kinds[name]())
+        sections["model"] = dataclasses.replace(model, options=sections[name])
     core = {name: sections.pop(name) for name in _CORE}
-    return Config(**top, **core, sections=sections, unset=unset)
+    return Config(**top, **core, user_sections=sections, unset=unset)
 
 
 def changed(config: Config, settings: Settings) -> Config:
@@ -122,7 +126,7 @@ def settled(config: Config) -> Config:
     """Gives the automatic keys that nothing has chosen their defaults."""
     if not config.unset:
         return config
-    defaults = {key: operator.attrgetter(key)(config) for key in config.unset}
+    defaults = {key: value_of(config, key) for key in config.unset}
     length = min(config.data.max_length, config.model.max_positions, DataConfig.max_length)
     return with_choices(config, defaults | {"data.max_length": length})
 
@@ -145,7 +149,11 @@ def overlaid(settings: Settings, changes: Settings) -> Settings:
 
 def differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> list[str]:
     """Describes each key that makes `wanted` another experiment than `stored`."""
-    old, new, free = used_settings(stored), used_settings(wanted), keys_where("free")
+    old, new, free = (
+        used_settings(stored),
+        used_settings(wanted),
+        keys_where("may_change_on_resume"),
+    )
     for derived, source in DERIVED_FROM.items():
         if new[source] is not None:
             new[derived] = old[derived]
@@ -177,7 +185,7 @@ def checked(key: str, value: Any, known: Mapping[str, dataclasses.Field[Any]] | 
     if field.metadata.get("automatic") and _is_unset(value):
         return None
     value = _convert(key, value, field.type)
-    least, most = field.metadata.get("least"), field.metadata.get("most")
+    least, most = field.metadata.get("minimum"), field.metadata.get("maximum")
     if value is not None and least is not None and value < least:
         raise UserError(f"{key} must be at least {least}, not {value}.")
     if value is not None and most is not None and value > most:

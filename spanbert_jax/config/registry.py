@@ -9,14 +9,14 @@ import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
 # The dataclass of each config section that a part has declared.
-SECTIONS: dict[str, type] = {}
+USER_SECTIONS: dict[str, type] = {}
 # A user's part gives its name to a section of the config and to a module of the model.
 _RESERVED = (
     "task seed init_from cache_dir model data train checkpoint mesh sections unset seeds variants "
@@ -43,12 +43,11 @@ class Registry:
         name: str,
         implementation: Any,
         *,
-        sections: Mapping[str, type] = {},
+        sections: Sequence[str] = (),
         flags: Mapping[str, dict[str, Any]] = {},
         is_default: bool = False,
     ) -> None:
         """Registers one of ours."""
-        SECTIONS.update(sections)
         self._entries[name] = Entry(implementation, tuple(sections), flags, None)
         self._default = name if is_default else self._default
 
@@ -62,12 +61,12 @@ class Registry:
         ours = {*_RESERVED.split(), *TASKS.our_names(), *ARCHITECTURES.our_names()}
         if name in self.our_names() or (name in ours and (section or inspect.isclass(source))):
             raise UserError(f"The name {name} is the package's own. Give yours another name.")
-        if section and name in SECTIONS and not earlier:
+        if section and name in USER_SECTIONS and not earlier:
             raise UserError(f"The config has a section {name} already. Give yours another name.")
         if earlier and _definition(earlier.source) != _definition(source):
             log.warning(f"{self._key}={name} is redefined, for every config that names it.")
         sections = {name: section} if section else {}
-        SECTIONS.update(sections)
+        USER_SECTIONS.update(sections)
         self._entries[name] = Entry(implementation or source, tuple(sections), {}, source)
 
     @property
@@ -101,7 +100,7 @@ class Registry:
     def configured(self, name: str, config: Any) -> Callable[..., Any]:
         """The function or class, given the keys of its own section."""
         entry = self.entry(name)
-        own = dataclasses.asdict(getattr(config, name)) if name in entry.sections else {}
+        own = dataclasses.asdict(config.section(name)) if name in entry.sections else {}
         return functools.partial(entry.source or self[name], **own)
 
 
@@ -127,6 +126,8 @@ def name_of(source: Any) -> str:
 
 @functools.cache
 def _import_home(name: str) -> None:
+    if name == "spanbert_jax.tasks":
+        importlib.import_module("spanbert_jax.pretraining")
     for found in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
         if found.ispkg:
             importlib.import_module(f"{name}.{found.name}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.pretraining import ObjectiveConfig
 from spanbert_jax.config.registry import ARCHITECTURES, TASKS
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.mapping import (
@@ -244,9 +245,7 @@ def _check_shapes(model: Pretrained) -> None:
     from spanbert_jax.models.execution import Execution
 
     # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
-    left_out = TASKS.entry(TASKS.default).sections
-    sections = {name: x for name, x in model.config.sections.items() if name not in left_out}
-    config = dataclasses.replace(model.config, sections=sections)
+    config = dataclasses.replace(model.config, objective=ObjectiveConfig())
     for name in {TASKS.default, config.task} & TASKS.our_names():
         task = TASKS[name](config, model.metadata)
         build = functools.partial(task.build_model, len(model.tokenizer.pieces), Execution())

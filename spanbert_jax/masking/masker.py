@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PRNGKeyArray, Shaped
 
+from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import SCHEMES
-from spanbert_jax.masking import MaskingConfig
 from spanbert_jax.masking.schemes import PHRASE_FIELDS, Draws, MaskingRow, next_where
 
 _SPARE_DRAWS = 8

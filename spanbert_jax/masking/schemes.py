@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import SCHEMES
-from spanbert_jax.masking import MaskingConfig
 
 Draws = Int[Array, " draws"]
 Spans = tuple[Draws, Draws]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any, NamedTuple
 
-from spanbert_jax.documents.outputs import checked_output
-from spanbert_jax.documents.plain_text import files_of
+from spanbert_jax.formats.outputs import checked_output
+from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError

@@ -12,8 +12,8 @@ from spanbert_jax.data import preparation
 from spanbert_jax.data.batches import each_row_once, training_batches
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.store import Layout
+from spanbert_jax.pretraining.corpus import open_corpus, open_rows
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import open_corpus, open_rows
 from spanbert_jax.training.mesh import build_mesh, row_sharding
 from tests.harness import run_apart
 

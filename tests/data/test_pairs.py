@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from spanbert_jax import UserError
+from spanbert_jax.pretraining.corpus import open_corpus
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.pretrain.corpus import open_corpus
 from tests.harness import micro_config, printed, train_command
 
 NSP = {"objective.nsp": True, "objective.sbo": False}

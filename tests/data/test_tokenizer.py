@@ -13,8 +13,8 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.relations import _from_words
+from spanbert_jax.document import Document
+from spanbert_jax.formats.relations import _from_words
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.coref.ranking.segments import segmented
 from spanbert_jax.tokenizers.files import load_tokenizer

@@ -24,10 +24,10 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy
 from spanbert_jax.models.tensor_names import to_tensors
 from spanbert_jax.models.weights import by_name
+from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tasks.base import task_of
-from spanbert_jax.tasks.pretrain.model import PretrainingModel
 from spanbert_jax.tokenizers.files import find_tokenizer
 from tests import toy_tasks
 from tests.harness import (

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from spanbert_jax import UserError
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.tasks.pretrain.fill import pretraining_heads
+from spanbert_jax.pretraining.fill import pretraining_heads
 from tests.harness import (
     assert_trees_close,
     logged,

@@ -3,7 +3,7 @@
 import jax
 import pytest
 
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.training import hardware, memory, planning
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer

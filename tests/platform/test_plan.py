@@ -7,10 +7,10 @@ import jax
 import pytest
 from jax.sharding import SingleDeviceSharding
 
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
 from spanbert_jax.tasks.coref.task import Coreference
 from spanbert_jax.tasks.finetuning.method import MethodObjective
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
 from spanbert_jax.training import planning
 from spanbert_jax.training.cycles import estimated_cycles
 from spanbert_jax.training.hardware import CHIPS

@@ -126,7 +126,9 @@ def test_a_later_sample_predicts_and_resumes(sample, tmp_path, monkeypatch, caps
 def test_no_stored_run_takes_todays_default_for_a_key_that_it_uses(run):
     record = Workdir(run)._read_record()
     used = keys.used_settings(keys.to_config(record["settings"], stored=True))
-    lacking = used.keys() - record["settings"].keys() - keys.keys_where("free").keys()
+    lacking = (
+        used.keys() - record["settings"].keys() - keys.keys_where("may_change_on_resume").keys()
+    )
     if used.get("coref.method") == "ranking":
         lacking = {key for key in lacking if not key.startswith("linking.")}
     assert not lacking

@@ -5,8 +5,8 @@ from sklearn import metrics
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.labels.glue import official_names
+from spanbert_jax.document import Document
+from spanbert_jax.formats.labels.glue import official_names
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.classification.decoding import result

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import spanbert_jax
-from spanbert_jax.documents.document import Document, Relation, Span
+from spanbert_jax.document import Document, Relation, Span
 from spanbert_jax.tasks.extraction.pairs import pair_logits
 from spanbert_jax.tasks.extraction.results import Extraction
 from tests.harness import (

@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 import spanbert_jax
 from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
-from spanbert_jax.documents.labels.cells import LabelSet, members
+from spanbert_jax.formats.labels.cells import LabelSet, members
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.training.job import without_tables
 from tests.harness import finetune_command, printed

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.data.sequences import arrange, fill_rows
-from spanbert_jax.documents.document import Document
+from spanbert_jax.document import Document
 from spanbert_jax.tasks.qa.decoding import guess
 from spanbert_jax.tasks.qa.features import answer_span
 from spanbert_jax.tasks.qa.metrics import best_threshold, match_scores

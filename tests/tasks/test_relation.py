@@ -7,8 +7,8 @@ from sklearn.metrics import f1_score
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.documents.labels.relation_sets import LABELS
-from spanbert_jax.documents.relations import from_marked
+from spanbert_jax.formats.labels.relation_sets import LABELS
+from spanbert_jax.formats.relations import from_marked
 from spanbert_jax.tasks.relation.head import PairHead
 from spanbert_jax.tasks.relation.metrics import relation_metrics
 from spanbert_jax.tasks.relation.task import RelationExtraction

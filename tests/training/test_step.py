@@ -8,7 +8,7 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.config.schema import Config, MeshConfig, TrainConfig
-from spanbert_jax.tasks.pretrain.objective import SpanObjective
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.training import hardware
 from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides

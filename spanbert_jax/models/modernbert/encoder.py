@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from spanbert_jax.config.architectures import ModernBertConfig
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.attention import Window, attend
@@ -23,7 +24,6 @@ from spanbert_jax.models.encoder import (
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.kernels import AllHeads
 from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
-from spanbert_jax.models.modernbert import ModernBertConfig
 from spanbert_jax.runtime.errors import UserError
 
 Turns = Float[Array, "2 batch 1 length half"]  # Cosines and sines.
@@ -117,7 +117,7 @@ class ModernEncoder(BaseEncoder):
 
 
 def options_of(config: ModelConfig) -> ModernBertConfig:
-    return config.options or ModernBertConfig()
+    return config.options if isinstance(config.options, ModernBertConfig) else ModernBertConfig()
 
 
 def _turns(positions: Ids, head_size: int, theta: float) -> Turns:

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from spanbert_jax.config.architectures import RobertaConfig
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.bert.model import Bert, encoder_tensors
-from spanbert_jax.models.roberta import RobertaConfig
 from spanbert_jax.models.tensor_names import linear, norm
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.tokenizers.base import Framing, Tokenizer
@@ -39,7 +39,7 @@ class Roberta(Bert):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        options = config.options or RobertaConfig()
+        options = config.options if isinstance(config.options, RobertaConfig) else RobertaConfig()
         self.first_position = options.first_position
         if options.multilingual:
             self.class_prefix, self.model_type = "XLMRoberta", "xlm-roberta"

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.labels.cells import LabelSet
-from spanbert_jax.documents.labels.glue import official_names
+from spanbert_jax.document import Document
+from spanbert_jax.formats.labels.cells import LabelSet
+from spanbert_jax.formats.labels.glue import official_names
 from spanbert_jax.tasks.classification.features import ClassifierState
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tasks.metrics import log_softmax

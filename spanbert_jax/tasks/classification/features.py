@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.labels.cells import LabelScheme, LabelSet, members
-from spanbert_jax.documents.labels.glue import BENCHMARKS, official_names
-from spanbert_jax.documents.labels.spelling import (
+from spanbert_jax.config.formats import LabelOptions
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.labels.cells import LabelScheme, LabelSet, members
+from spanbert_jax.formats.labels.glue import BENCHMARKS, official_names
+from spanbert_jax.formats.labels.spelling import (
     as_number,
     distinct_labels,
     known_label,
     number_in,
 )
-from spanbert_jax.documents.options import LabelOptions
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.finetuning.parts import Context, Features

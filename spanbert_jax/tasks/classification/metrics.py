@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.labels.cells import members
-from spanbert_jax.documents.labels.glue import BENCHMARKS
-from spanbert_jax.documents.labels.spelling import (
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.labels.cells import members
+from spanbert_jax.formats.labels.glue import BENCHMARKS
+from spanbert_jax.formats.labels.spelling import (
     as_number,
     known_label,
     labels_in,

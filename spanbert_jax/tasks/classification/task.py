@@ -5,16 +5,17 @@ from typing import Any, ClassVar, cast
 
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.labels.files import TextFiles
-from spanbert_jax.documents.labels.glue import BENCHMARKS
-from spanbert_jax.documents.labels.lines import LabelledFiles
-from spanbert_jax.documents.plain_text import note_whole_files, write_predictions
+from spanbert_jax.config.tasks import ClassificationConfig
+from spanbert_jax.formats.labels.files import TextFiles
+from spanbert_jax.formats.labels.glue import BENCHMARKS
+from spanbert_jax.formats.labels.lines import LabelledFiles
+from spanbert_jax.formats.plain_text import note_whole_files, write_predictions
 from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.base import Text, paired, shaped_like
-from spanbert_jax.tasks.classification import ClassificationConfig, decoding, features, metrics
+from spanbert_jax.tasks.classification import decoding, features, metrics
 from spanbert_jax.tasks.classification.decoding import result
 from spanbert_jax.tasks.classification.features import ClassifierState
 from spanbert_jax.tasks.finetuning.parts import Parts, deferred

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.clusters import conventions
-from spanbert_jax.documents.document import Clusters, Document, Documents, Edges
+from spanbert_jax.document import Clusters, Document, Documents, Edges
+from spanbert_jax.formats.clusters import conventions
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.linking.lexicon import ENGLISH, Lexicon

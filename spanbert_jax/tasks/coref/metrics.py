@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from spanbert_jax.documents.clusters import gap
-from spanbert_jax.documents.clusters.conventions import is_partial
-from spanbert_jax.documents.document import Clusters, Document, Documents
+from spanbert_jax.document import Clusters, Document, Documents
+from spanbert_jax.formats.clusters import gap
+from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
 

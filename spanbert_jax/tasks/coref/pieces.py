@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from spanbert_jax.documents.document import Document
+from spanbert_jax.document import Document
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
 from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
 
 _POSSESSIVES = "my|mine|your|yours|thy|thine|his|hers|its|our|ours|their|theirs|whose"
 # A name fits where these stand. Any other pronoun would need another verb or sentence.

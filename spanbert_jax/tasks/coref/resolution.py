@@ -4,9 +4,9 @@ import dataclasses
 from typing import Self
 
 from spanbert_jax.data import tables
-from spanbert_jax.documents.document import Clusters, Document
-from spanbert_jax.documents.entities.spans import running_text
-from spanbert_jax.documents.plain_text import write_predictions
+from spanbert_jax.document import Clusters, Document
+from spanbert_jax.formats.entities.spans import running_text
+from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks import page

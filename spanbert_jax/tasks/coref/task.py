@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from spanbert_jax.data import tables
-from spanbert_jax.documents.clusters.conventions import is_partial
-from spanbert_jax.documents.clusters.files import ClusterFiles
-from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.clusters.conventions import is_partial
+from spanbert_jax.formats.clusters.files import ClusterFiles
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref import features, metrics

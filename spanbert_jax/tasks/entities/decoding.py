@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.documents.document import Document, Span
-from spanbert_jax.documents.entities.spans import in_layers
-from spanbert_jax.documents.entities.tags import TAG, chunks_of, tags_for
+from spanbert_jax.document import Document, Span
+from spanbert_jax.formats.entities.spans import in_layers
+from spanbert_jax.formats.entities.tags import TAG, chunks_of, tags_for
 from spanbert_jax.tasks.entities.features import (
     NO_CANDIDATE,
     Classes,

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Int
 
 from spanbert_jax.data.windows import Window, windows_over
-from spanbert_jax.documents.document import Document, Documents, Edges, Span
-from spanbert_jax.documents.entities.spans import has_nesting
-from spanbert_jax.documents.labels.spelling import distinct_labels, known_label
+from spanbert_jax.document import Document, Documents, Edges, Span
+from spanbert_jax.formats.entities.spans import has_nesting
+from spanbert_jax.formats.labels.spelling import distinct_labels, known_label
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.finetuning.parts import Context, Features

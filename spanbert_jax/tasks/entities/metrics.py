@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from spanbert_jax.documents.document import Document, Documents, Span
-from spanbert_jax.documents.entities.spans import inner_spans
-from spanbert_jax.documents.labels.spelling import same_label
+from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.entities.spans import inner_spans
+from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
 

@@ -3,8 +3,8 @@
 import dataclasses
 import zlib
 
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.entities.spans import outer_first
+from spanbert_jax.document import Document
+from spanbert_jax.formats.entities.spans import outer_first
 from spanbert_jax.tasks import page
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.entities.files import EntityFiles
+from spanbert_jax.document import Document
+from spanbert_jax.formats.entities.files import EntityFiles
 from spanbert_jax.models.weights import Metadata, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import Text, listed, shaped_like

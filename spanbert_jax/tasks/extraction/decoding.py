@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.documents.document import Clusters, Document, Relation
+from spanbert_jax.document import Clusters, Document, Relation
 from spanbert_jax.tasks.entities import decoding as entities
 from spanbert_jax.tasks.extraction.features import (
     UNTYPED,

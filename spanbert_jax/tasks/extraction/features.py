@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Int
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.documents.document import Document, Documents, Span
-from spanbert_jax.documents.entities.spans import outer_first
-from spanbert_jax.documents.labels.spelling import distinct_labels, known_label
+from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.entities.spans import outer_first
+from spanbert_jax.formats.labels.spelling import distinct_labels, known_label
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.entities import features as entities

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from spanbert_jax.documents.document import Document, Documents, Relation
-from spanbert_jax.documents.labels.spelling import same_label
+from spanbert_jax.document import Document, Documents, Relation
+from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
 from spanbert_jax.tasks.entities import metrics as entities
 from spanbert_jax.tasks.finetuning.parts import Context

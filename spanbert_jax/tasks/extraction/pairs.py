@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from spanbert_jax.documents.document import Document, Span
+from spanbert_jax.document import Document, Span
 from spanbert_jax.tasks.entities.features import Pieces
 from spanbert_jax.tokenizers.sentences import find_sentence_starts, find_words
 

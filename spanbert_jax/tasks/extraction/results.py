@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple, Self
 
-from spanbert_jax.documents.document import Document, Span
+from spanbert_jax.document import Document, Span
 from spanbert_jax.tasks import page
 from spanbert_jax.tasks.entities.results import Entities, Entity
 from spanbert_jax.tasks.extraction.arcs import Arc, drawn

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from spanbert_jax.data import tables
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.entities.extractions import ExtractionFiles
+from spanbert_jax.document import Document
+from spanbert_jax.formats.entities.extractions import ExtractionFiles
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.base import Text, listed, shaped_like

@@ -4,10 +4,10 @@ import collections
 import json
 from collections.abc import Iterator
 
-from spanbert_jax.documents.document import Document, Documents, Span
-from spanbert_jax.documents.entities.spans import running_text
-from spanbert_jax.documents.labels.cells import members
-from spanbert_jax.documents.labels.spelling import as_text
+from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.entities.spans import running_text
+from spanbert_jax.formats.labels.cells import members
+from spanbert_jax.formats.labels.spelling import as_text
 from spanbert_jax.runtime.console import counted, printable
 
 _MOST_LABELS, _CONTEXT = 30, 600

@@ -11,10 +11,10 @@ import numpy as np
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.data import tables
 from spanbert_jax.data.json_files import field, read_json_lines
-from spanbert_jax.documents.answers import with_labels
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.files import DataFile, Files
-from spanbert_jax.documents.outputs import write_records
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.answers import with_labels
+from spanbert_jax.formats.files import DataFile, Files
+from spanbert_jax.formats.outputs import write_records
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage

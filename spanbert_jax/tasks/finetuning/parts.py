@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.files import Files
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.files import Files
 from spanbert_jax.inference.packed import PackedForward
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.metrics import Comparison, Metrics

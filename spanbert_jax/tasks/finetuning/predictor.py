@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.plain_text import in_groups, in_parts
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.plain_text import in_groups, in_parts
 from spanbert_jax.inference.runner import Forward
 from spanbert_jax.tasks.finetuning.parts import Context, Parts, Prediction
 from spanbert_jax.tasks.metrics import Metrics

@@ -10,7 +10,7 @@ from jaxtyping import Int32
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.data import records
-from spanbert_jax.documents.files import examples_in
+from spanbert_jax.formats.files import examples_in
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.text_files import InputFile
 

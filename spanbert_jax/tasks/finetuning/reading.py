@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.data import records
-from spanbert_jax.documents.datasets import check_unique_ids, split_off
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.files import Files, has_distinctive_format
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.datasets import check_unique_ids, split_off
+from spanbert_jax.formats.files import Files, has_distinctive_format
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from spanbert_jax.documents.document import Documents
+from spanbert_jax.document import Documents
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.finetuning.parts import LEAST_THRESHOLD, Context, Parts, Prediction
 from spanbert_jax.tasks.metrics import Metrics

@@ -16,10 +16,10 @@ import numpy as np
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.listing import list_files
-from spanbert_jax.documents.datasets import digest_of, split_off, warn_of_overlap
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.files import Files
-from spanbert_jax.documents.plain_text import write_predictions
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.datasets import digest_of, split_off, warn_of_overlap
+from spanbert_jax.formats.files import Files
+from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from spanbert_jax.documents.document import Document
+from spanbert_jax.document import Document
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tasks.metrics import log_softmax
 from spanbert_jax.tasks.qa.features import PassageWindow, QaState

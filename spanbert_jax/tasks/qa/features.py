@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Int32
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.answers import some_of
-from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.answers import some_of
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks.finetuning.parts import Context, Features
 from spanbert_jax.tokenizers.base import Tokenized, Tokenizer

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spanbert_jax.documents.document import Document, Documents
+from spanbert_jax.document import Document, Documents
 from spanbert_jax.tasks.finetuning.parts import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics
 from spanbert_jax.tokenizers.words import UNSPACED

@@ -9,9 +9,9 @@ import numpy as np
 
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.document import Document, Documents
-from spanbert_jax.documents.plain_text import write_predictions
-from spanbert_jax.documents.questions import QuestionFiles
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.plain_text import write_predictions
+from spanbert_jax.formats.questions import QuestionFiles
 from spanbert_jax.models.weights import Metadata, Pretrained, Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from spanbert_jax.documents.document import Document
+from spanbert_jax.document import Document
 from spanbert_jax.tasks.classification.decoding import likeliest
 from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
 from spanbert_jax.tasks.metrics import log_softmax

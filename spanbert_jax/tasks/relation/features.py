@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 
-from spanbert_jax.documents.document import Document, Documents, Span
-from spanbert_jax.documents.labels.cells import LabelScheme
-from spanbert_jax.documents.labels.relation_sets import LABELS, TACRED_PLACEHOLDERS
-from spanbert_jax.documents.labels.spelling import known_label
+from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.labels.cells import LabelScheme
+from spanbert_jax.formats.labels.relation_sets import LABELS, TACRED_PLACEHOLDERS
+from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.features import class_of

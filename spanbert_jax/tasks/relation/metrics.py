@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from spanbert_jax.documents.document import Documents
-from spanbert_jax.documents.labels.relation_sets import LABELS
-from spanbert_jax.documents.labels.spelling import known_label
+from spanbert_jax.document import Documents
+from spanbert_jax.formats.labels.relation_sets import LABELS
+from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.metrics import class_tables
 from spanbert_jax.tasks.finetuning.parts import Context

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any, ClassVar
 
-from spanbert_jax.documents.relations import RelationFiles
+from spanbert_jax.formats.relations import RelationFiles
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.base import Text

@@ -5,7 +5,7 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.documents.clusters import gap
+from spanbert_jax.formats.clusters import gap
 from spanbert_jax.tasks.base import new_task
 from tests.harness import printed, refusal
 from tests.parts import documents_in, write

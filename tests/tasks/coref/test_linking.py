@@ -11,7 +11,7 @@ from flax import nnx
 
 import spanbert_jax
 from spanbert_jax.config.files import read_config
-from spanbert_jax.documents.clusters.mentions import as_document
+from spanbert_jax.formats.clusters.mentions import as_document
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.base import new_task
 from spanbert_jax.tasks.coref.linking import rows

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 from scipy.special import expit, logsumexp, softmax
 
-from spanbert_jax.documents.document import Document
+from spanbert_jax.document import Document
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.ranking.inference import Choices, link
 from spanbert_jax.tasks.coref.ranking.model import prune

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.documents.clusters.mentions import as_document
+from spanbert_jax.formats.clusters.mentions import as_document
 from spanbert_jax.tasks.coref.passages import documents_of
 from spanbert_jax.tasks.coref.replacing import Mention
 from spanbert_jax.tasks.coref.resolution import Resolution

@@ -8,8 +8,8 @@ import pytest
 from flax import nnx
 
 import spanbert_jax
-from spanbert_jax.documents.document import Document
-from spanbert_jax.documents.entities.spans import running_text
+from spanbert_jax.document import Document
+from spanbert_jax.formats.entities.spans import running_text
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.entities.decoding import Candidate, compatible
 from spanbert_jax.tasks.entities.features import tagger_pieces

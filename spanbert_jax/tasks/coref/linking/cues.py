@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Bool
 
-from spanbert_jax.documents.document import Document, Edges
+from spanbert_jax.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.dialogue import is_vocative, with_speakers
 from spanbert_jax.tasks.coref.linking.lexicon import Gender, Kind, Lexicon, plain
 from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, logit
 
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.texts import Text
 from spanbert_jax.tasks.nesting import fitting
 

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from spanbert_jax.documents.document import Document, Edges
+from spanbert_jax.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.lexicon import Lexicon
 from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
 

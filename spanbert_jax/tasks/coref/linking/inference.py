@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int8
 
-from spanbert_jax.documents.clusters.conventions import nearest, omits_singletons
-from spanbert_jax.documents.clusters.mentions import clusters_of
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
+from spanbert_jax.formats.clusters.conventions import nearest, omits_singletons
+from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.runtime.console import progress_bar
 from spanbert_jax.tasks.coref.features import Clustering

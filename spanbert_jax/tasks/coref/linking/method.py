@@ -13,7 +13,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
-from spanbert_jax.documents.clusters.conventions import is_partial, omits_singletons
+from spanbert_jax.formats.clusters.conventions import is_partial, omits_singletons
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution

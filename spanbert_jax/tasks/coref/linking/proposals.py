@@ -16,7 +16,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.runtime.console import progress_bar

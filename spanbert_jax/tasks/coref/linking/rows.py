@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Integer
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.clusters.conventions import is_partial
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
+from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features
 from spanbert_jax.tasks.coref.linking.detection import spans_in
 from spanbert_jax.tasks.coref.linking.pairs import pair_features

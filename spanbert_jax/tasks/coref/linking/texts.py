@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Integer
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.document import Document, Edges
+from spanbert_jax.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
 from spanbert_jax.tasks.coref.linking.lexicon import Lexicon, plain
 from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces

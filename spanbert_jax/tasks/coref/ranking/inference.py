@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from spanbert_jax.documents.clusters.mentions import clusters_of
-from spanbert_jax.documents.document import Edges
+from spanbert_jax.document import Edges
+from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.ranking.segments import (

@@ -10,11 +10,11 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from spanbert_jax.config.coref import CorefConfig
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
-from spanbert_jax.tasks.coref import CorefConfig
 
 Tokens = Float[Array, "tokens hidden"]
 Spans = Float[Array, "spans span_size"]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Integer
 
+from spanbert_jax.config.coref import CorefConfig
 from spanbert_jax.config.schema import Config
-from spanbert_jax.documents.document import Document
-from spanbert_jax.tasks.coref import CorefConfig
+from spanbert_jax.document import Document
 from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
 from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
