@@ -49,7 +49,7 @@ class OnnxRunner(Runner):
         settings = runtime.SessionOptions()
         settings.log_severity_level = _ERRORS_ONLY
         # Left alone, it takes every core of the machine, even those that are not ours.
-        settings.intra_op_num_threads = processor.usable_cores()
+        settings.intra_op_num_threads = processor.usable_cores(physical=True)
         if not processor.has_any_feature("avx512_vnni", "avx_vnni"):
             # Without those instructions, the quickest sums of int8 products would overflow.
             settings.add_session_config_entry("session.x64quantprecision", "1")

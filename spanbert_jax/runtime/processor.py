@@ -1,19 +1,41 @@
-"""What this host's CPU can do."""
+"""Describes this host's CPU: its instruction sets, and how many threads are worth starting."""
 
-import math
 import os
 from pathlib import Path
 
 import psutil
 
-_DESCRIPTION = Path("/proc/cpuinfo")
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def has_any_feature(*names: str) -> bool:
-    """As Linux names them. Elsewhere none is known."""
-    return _DESCRIPTION.exists() and not set(names).isdisjoint(_DESCRIPTION.read_text().split())
+    """Return whether the CPU has at least one of the named instruction sets.
+
+    The names are those in Linux's `/proc/cpuinfo`. On other systems the answer is always False.
+    """
+    return _CPU_INFO.exists() and not set(names).isdisjoint(_CPU_INFO.read_text().split())
 
 
-def usable_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(allowed, psutil.cpu_count(logical=False) or 1))
+def usable_cores(*, physical: bool = False) -> int:
+    """Return how many threads this process can keep busy. Size every thread pool with this.
+
+    The count respects the process's CPU affinity and a container's CPU quota (cgroup v1 or v2).
+
+    Args:
+        physical: Whether to count no more than the physical cores. Matrix products gain nothing
+            from a core's second hardware thread.
+    """
+    import joblib  # Importing it sets an environment variable, which our own import must not do.
+
+    count = joblib.cpu_count()
+    return min(count, psutil.cpu_count(logical=False) or 1) if physical else count
+
+
+def limit_xla_threads() -> None:
+    """Make XLA start no more CPU threads than `usable_cores`, unless the user has set a number.
+
+    XLA respects the CPU affinity but not a container's quota. It reads the number when JAX first
+    computes something, so a later call has no effect.
+    """
+    if "NPROC" not in os.environ:  # XLA reads both variables, and prefers PJRT_NPROC.
+        os.environ.setdefault("PJRT_NPROC", str(usable_cores()))
