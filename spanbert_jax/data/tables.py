@@ -6,8 +6,9 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import outputs, storage, text_files
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.suffixes import format_suffix
 from spanbert_jax.runtime.text_files import File
 
 Row = tuple[int, list[str]]  # With the line on which it starts.
@@ -63,24 +64,25 @@ def separator_of(path: File) -> str:
 
 def is_table(path: storage.Path) -> bool:
     """Whether an output's name asks for a table."""
-    return path.suffix.lower() in (".csv", ".tsv")
+    return format_suffix(path.name) in (".csv", ".tsv")
 
 
 def separator_for(path: storage.Path) -> str:
-    return "," if path.suffix.lower() == ".csv" else "\t"
+    return "," if format_suffix(path.name) == ".csv" else "\t"
 
 
 def write_rows(path: storage.Path, rows: Iterable[Sequence[str]]) -> None:
-    storage.write_bytes(path, (line.encode() for line in _as_lines(rows, separator_for(path))))
+    separator = separator_for(path)
+    outputs.write_file(path, encode_rows(rows, separator), "csv" if separator == "," else "tsv")
 
 
-def _as_lines(rows: Iterable[Sequence[str]], separator: str) -> Iterator[str]:
+def encode_rows(rows: Iterable[Sequence[str]], separator: str) -> Iterator[bytes]:
     for row in rows:
         line = io.StringIO()
         # The writer quotes a line break only if it is part of the line terminator.
         writer = csv.writer(line, delimiter=separator, lineterminator="\r\n")
         writer.writerow(map(guarded, row))
-        yield line.getvalue().removesuffix("\r\n") + "\n"
+        yield line.getvalue().removesuffix("\r\n").encode() + b"\n"
 
 
 def guarded(cell: str) -> str:

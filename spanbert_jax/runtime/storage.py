@@ -1,18 +1,23 @@
-"""Paths that may be local or `gs://`, and writes that a kill cannot leave half done."""
+"""Paths that may be local or `gs://`, and writes that a kill cannot leave half done.
+
+The writers here are for files that belong to us, in a work directory or the cache. A file that the
+user names goes through `outputs.py`.
+"""
 
 import contextlib
 import errno
+import functools
+import hashlib
 import json
 import os
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import fsspec
 from etils import epath
 
-from spanbert_jax.runtime import hub
+from spanbert_jax.runtime import hub, temporary
 from spanbert_jax.runtime.errors import (
     RunError,
     UserError,
@@ -25,82 +30,116 @@ from spanbert_jax.runtime.errors import (
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
+_CHUNK_BYTES = 2**22
+
 # With TensorFlow installed, as in Colab, epath would open buckets with tf.io.gfile, whose files and
-# errors are others than those of gcsfs. Orbax uses epath too, so the choice must be the process's.
+# errors differ from those of gcsfs. Orbax uses epath too, so this must hold for the whole process.
 os.environ["EPATH_USE_TF"] = "false"
+
+# A folder can hold a million files, so a process looks for abandoned ones at its first write only.
+_remove_abandoned_once = functools.cache(temporary.remove_abandoned)
 
 
 def as_path(name: PathLike) -> Path:
+    """Return a local name as an absolute path, or a `gs://` URL as a path. Refuse other URLs."""
     text = os.fspath(name)
     if "://" not in text:
         return Path(os.path.abspath(os.path.expanduser(text)))
     if not text.startswith("gs://"):
         raise UserError(
-            f"Cannot use {text}. Give a local path, a gs:// one or, only to read from, "
-            "hf://datasets/OWNER/NAME/PATH."
+            f"Cannot use {text}, because that kind of URL is not supported here. Give a local path "
+            "or a gs:// path. Data can also be read from hf://datasets/OWNER/NAME/PATH."
         )
-    # Other hosts write to the same bucket, so a remembered listing would be a wrong one.
+    # Other hosts write to the same bucket, so a cached listing would soon be wrong.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return Path(text)
 
 
 def source_path(name: PathLike) -> Path:
-    """For what is only read, and so may also be a file, folder or glob of a data set on the hub."""
-    found = hub.DATASET.fullmatch(os.fspath(name))
-    return Path(hub.download_dataset(*found.groups(""))) if found else as_path(name)
+    """Return the path of an input, downloading it first if it is named as `hf://datasets/...`."""
+    match = hub.DATASET.fullmatch(os.fspath(name))
+    return Path(hub.download_dataset(*match.groups(""))) if match else as_path(name)
 
 
 def is_remote(path: PathLike) -> bool:
+    """Return whether a path is in a Google Cloud Storage bucket."""
     return os.fspath(path).startswith("gs://")
 
 
+def real_path(path: PathLike) -> str:
+    """Return a path with all symbolic links resolved, so that two names of one file are equal."""
+    return os.fspath(path) if is_remote(path) else os.path.realpath(path)
+
+
 def local_cache() -> Path:
+    """Return the default cache folder on this machine."""
     return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "spanbert-jax"
 
 
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 digest of a file's content, in hexadecimal."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
 def write_bytes(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Afterwards the file is whole, or as it was. The content may come in parts."""
-    parts = [content] if isinstance(content, bytes) else content
+    """Write a file atomically: afterwards it is either complete or as it was before.
+
+    Args:
+        path: The file. Missing parent folders are created.
+        content: Its bytes, whole or as a stream of chunks.
+    """
+    chunks = [content] if isinstance(content, bytes) else content
     with failures("write", path, RunError):
-        if is_remote(path):  # An object appears only once its upload is complete.
-            if isinstance(content, bytes):
-                path.write_bytes(content)
-                return
-            with tempfile.NamedTemporaryFile() as whole:
-                whole.writelines(parts)
-                whole.flush()
-                Path(whole.name).copy(path, overwrite=True)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-        try:
-            with open(partial, "wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+        if not is_remote(path):
+            _write_local_file(path, chunks)
+        elif isinstance(content, bytes):  # An object appears only once its upload is complete.
+            path.write_bytes(content)
+        else:  # A stream may fail halfway, so it is collected on the local disk first.
+            _remove_abandoned_once(tempfile.gettempdir())
+            with temporary.path_in(tempfile.gettempdir()) as local_copy:
+                local_copy.touch(mode=0o600)
+                with open(local_copy, "wb") as file:
+                    file.writelines(chunks)
+                Path(local_copy).copy(path, overwrite=True)
+
+
+def _write_local_file(path: Path, chunks: Iterable[bytes]) -> None:
+    """Write to a temporary file beside `path`, flush it to the disk and rename it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_once(os.fspath(path.parent))
+    with temporary.path_in(path.parent) as partial:
+        with open(partial, "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    """Write a value to a JSON file atomically."""
     write_bytes(path, (json.dumps(value, indent=indent) + "\n").encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, and raise a `UserError` if it holds anything else."""
     with failures("read", path):
         content = path.read_bytes()
+    remedy = "Restore the file from a backup, or remove it."
     try:
         value = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Restore or remove it.") from error
+        raise UserError(f"{path} is not valid JSON ({error}). {remedy}") from error
     if not isinstance(value, dict):
-        raise UserError(f"{path} should hold a JSON object. Restore or remove it.")
+        raise UserError(f"{path} should hold a JSON object, but holds another value. {remedy}")
     return value
 
 
 def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
-    """Reads a JSON file of ours, and refuses one from a later release."""
+    """Read one of our JSON files, check its `format_version`, and return the other fields."""
     value = read_json(path)
     check_version(value, newest_version, path)
     del value["format_version"]
@@ -108,6 +147,7 @@ def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
 
 
 def check_version(record: dict[str, Any], newest_version: int, path: Path) -> None:
+    """Refuse a record from `path` whose `format_version` is missing or too new for this release."""
     version = record.get("format_version")
     if not isinstance(version, int):
         raise UserError(f"{path} was not written by spanbert-jax. Use another directory.")
@@ -119,11 +159,13 @@ def check_version(record: dict[str, Any], newest_version: int, path: Path) -> No
 
 
 def remove(path: Path) -> None:
+    """Delete a file if it exists."""
     with failures("remove", path, RunError):
         path.unlink(missing_ok=True)
 
 
 def move_folder(source: Path, target: Path) -> None:
+    """Move a folder. A bucket cannot rename, so there each file is copied and then deleted."""
     if not is_remote(source):
         target.parent.mkdir(parents=True, exist_ok=True)
         source.rename(target)
@@ -135,33 +177,54 @@ def move_folder(source: Path, target: Path) -> None:
 
 
 def check_writable(folder: Path) -> None:
-    """Creates the folder, and proves now what would otherwise fail after hours."""
+    """Create a folder and write a trial file to it, to find now what would fail after hours."""
     with failures("write to", folder):
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        probe = folder / f".probe-{uuid.uuid4().hex}"
-        try:
-            probe.write_bytes(b"probe")
-        except OSError:
-            if not is_remote(probe):
-                probe.unlink(missing_ok=True)  # A full disk takes the name, but not the content.
-            raise
+        _write_probe(folder)
+
+
+def check_can_create(path: Path) -> None:
+    """Check that a file could be written, without creating it or its missing parent folders."""
+    with failures("write to", path.parent):
+        if is_remote(path):
+            _write_probe(path.parent)
+        else:
+            _write_probe(next(folder for folder in path.parents if os.path.lexists(folder)))
+
+
+def _write_probe(folder: Path) -> None:
+    """Write a small file to a folder and delete it again."""
+    if is_remote(folder):
+        probe = folder / temporary.new_name()
+        probe.write_bytes(b"probe")
         probe.unlink()
+        return
+    temporary.remove_abandoned(folder)
+    with temporary.path_in(folder) as local_probe:
+        local_probe.write_bytes(b"probe")  # A full disk accepts the name, but not the content.
 
 
 @contextlib.contextmanager
-def failures(verb: str, path: PathLike, kind: type[Exception] = UserError) -> Iterator[None]:
-    """Reports a failure of the storage as "Cannot `verb` `path`", with its cause and a remedy."""
+def failures(verb: str, path: PathLike, error_type: type[Exception] = UserError) -> Iterator[None]:
+    """Turn a storage or network error in the block into a message with its cause and a remedy.
+
+    Args:
+        verb: What the block does. The message begins "Cannot `verb` `path`".
+        path: The file or folder that the block works on.
+        error_type: The exception to raise. A failure that may pass is always a `RunError`.
+    """
     try:
         yield
     except Exception as error:
         if not is_io_error(error):
             raise
-        kind = RunError if is_transient(error) else kind
-        raise kind(f"Cannot {verb} {path}: {explain(error, is_remote(path))}") from error
+        error_type = RunError if is_transient(error) else error_type
+        raise error_type(f"Cannot {verb} {path}: {explain(error, is_remote(path))}") from error
 
 
 def explain(error: BaseException, remote: bool) -> str:
+    """Return the cause of a storage error and its remedy, for a bucket if `remote` is true."""
     detail = first_line(error)
     if system_error_in(error) in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Free some space and run the same command again."
@@ -169,7 +232,7 @@ def explain(error: BaseException, remote: bool) -> str:
         return f"{detail}. Check the path and its permissions."
     if isinstance(error, FileNotFoundError):
         return "there is no such bucket or object. Check the name, or create the bucket."
-    # For a 403, gcsfs raises the bare OSError.
+    # For a 403, gcsfs raises a plain OSError.
     if getattr(error, "code", None) in (401, 403) or detail.startswith("Forbidden"):
         return (
             f"permission denied ({detail}). Run `gcloud auth application-default login`, or give "
