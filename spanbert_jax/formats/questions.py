@@ -1,5 +1,6 @@
 """Reads SQuAD 1.1 and 2.0, MRQA, `tfds:squad`, and the flat records of Hugging Face datasets."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from spanbert_jax.data.json_files import field, is_number_pair, read_json, read_
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.answers import match_answers, read_answer_table, write_answer_table
 from spanbert_jax.formats.files import RECORDS, DataFile, Files, Format, examples_in, format_of
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
@@ -36,7 +37,7 @@ class QuestionFiles(Files):
         if tables.is_table(path):
             write_answer_table(path, by_id.items())
         else:
-            storage.write_json(path, by_id, indent=1)
+            outputs.write_file(path, (json.dumps(by_id, indent=1) + "\n").encode(), "json")
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
         if tables.is_table(path):

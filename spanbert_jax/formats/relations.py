@@ -23,7 +23,7 @@ from spanbert_jax.formats.labels.spelling import (
     marks_of_no_label,
 )
 from spanbert_jax.formats.outputs import write_records
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import outputs, storage, text_files
 from spanbert_jax.runtime.console import counted
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
@@ -80,7 +80,7 @@ class RelationFiles(LabelledFiles):
             lines = (
                 f"{x.id}\t{x.label}" if x.benchmark != "tacred" else x.label for x in predicted
             )
-            storage.write_bytes(path, (f"{line}\n".encode() for line in lines))
+            outputs.write_file(path, (f"{line}\n".encode() for line in lines), "text")
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
         if re.match(r"index[,\t]prediction\W", text_files.read_beginning(path)):

@@ -64,6 +64,7 @@ def test_convert_says_what_is_lost_and_replaces_nothing(tmp_path, capsys):
     log = capsys.readouterr().err
     assert "cannot hold 1 of 2 entities" in log and "cannot hold 1 of 1 relations" in log
     assert entities(read(tmp_path / "b.jsonl")) == ["Oslo Bank"]
+    (tmp_path / "b.jsonl").write_text("My own labels")
     assert "exists" in refusal(capsys, *words)
     words = f"--input={TOOLS}/shifted_offsets/gold.jsonl", f"--output={tmp_path}/brat"
     assert run_here("convert", *words, "--format=brat") == 0

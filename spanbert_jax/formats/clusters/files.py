@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from spanbert_jax.data import records
 from spanbert_jax.data.listing import split_names
@@ -20,7 +21,7 @@ from spanbert_jax.formats.files import (
     has_distinctive_format,
 )
 from spanbert_jax.formats.plain_text import files_of, read_plain_texts
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import outputs, storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
@@ -95,7 +96,8 @@ class ClusterFiles(CorpusFiles):
             return
         written = _WRITERS[predicted[0].format].written
         parts = (written(x, x.clusters or [], number) for number, x in enumerate(predicted, 1))
-        storage.write_bytes(path, map(str.encode, parts))
+        content_type: Any = "jsonl" if predicted[0].format == json_lines.NAME else "text"
+        outputs.write_file(path, map(str.encode, parts), content_type)
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
         if gold[0].format == gap.NAME:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Document, Documents, Span
-from spanbert_jax.formats import outputs
 from spanbert_jax.formats.entities import brat, conll, json_records
 from spanbert_jax.formats.entities.files import EntityFiles
 from spanbert_jax.formats.entities.spans import in_layers, with_words
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.suffixes import ContentType
 
 WRITABLE = ("conll", "brat", *json_records.WRITERS)
 _ARRAYS = ("label_studio", "spert", "gliner")  # Their tools read no JSON Lines.
@@ -21,8 +21,10 @@ _ARRAYS = ("label_studio", "spert", "gliner")  # Their tools read no JSON Lines.
 def convert_files(source: str, output: storage.Path, name: str, config: Config) -> None:
     if name not in WRITABLE:
         raise UserError(f"--format must be one of {', '.join(WRITABLE)}, not {name!r}.")
-    if name != "brat" and output.exists():
-        raise UserError(f"--output={output} exists, and may hold annotations. Name a new file.")
+    if name == "brat":
+        outputs.check_folder(output)
+    else:
+        outputs.check_file(output, _content_type(name))
     documents = _read(source, config)
     if unlabelled := [document for document in documents if document.spans is None]:
         log.warning(
@@ -55,7 +57,11 @@ def write_as(name: str, output: storage.Path, documents: Documents) -> None:
         content = "".join(conll.from_words(document, depth) for document in documents)
     else:
         content = json_records.as_json(map(json_records.WRITERS[name], documents), name in _ARRAYS)
-    storage.write_bytes(output, content.encode())
+    outputs.write_file(output, content.encode(), _content_type(name))
+
+
+def _content_type(name: str) -> ContentType:
+    return "tsv" if name == "conll" else "json" if name in _ARRAYS else "jsonl"
 
 
 def losses(originals: Documents, copies: Documents) -> Iterator[str]:

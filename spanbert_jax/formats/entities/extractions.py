@@ -17,7 +17,7 @@ from spanbert_jax.formats.entities.files import EntityFiles
 from spanbert_jax.formats.entities.spans import outer_first
 from spanbert_jax.formats.entities.word_records import is_list_of
 from spanbert_jax.formats.files import DataFile
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -40,7 +40,8 @@ class ExtractionFiles(EntityFiles):
             return
         records = map(_record_of, predicted)
         as_array = all(x.container == "json" for x in predicted)
-        storage.write_bytes(path, json_records.as_json(records, as_array).encode())
+        content = json_records.as_json(records, as_array).encode()
+        outputs.write_file(path, content, "json" if as_array else "jsonl")
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
         if tables.is_table(path):

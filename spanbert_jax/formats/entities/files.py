@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records, tables
 from spanbert_jax.document import Document, Documents, Relation, Span
-from spanbert_jax.formats import outputs
 from spanbert_jax.formats.entities import (
     brat,
     character_records,
@@ -31,9 +30,10 @@ from spanbert_jax.formats.files import (
     relative_names,
 )
 from spanbert_jax.formats.plain_text import texts_in
-from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.runtime import outputs, storage, text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.suffixes import ContentType
 from spanbert_jax.runtime.text_files import InputFile
 
 FORMATS = {
@@ -108,7 +108,7 @@ class EntityFiles(CorpusFiles):
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
         if _needs_folder(path, documents):
-            outputs.replaceable_files(path)
+            outputs.check_folder(path)
         elif path.is_dir():
             raise UserError(f"--output={path} is a folder, but there is one input. Name a file.")
         elif documents[0].format == "brat" and not _is_table(path, documents):
@@ -145,7 +145,7 @@ class EntityFiles(CorpusFiles):
             return
         for name, text in contents.items():
             if name == path.name or not (path.parent / name).exists():
-                storage.write_bytes(path.parent / name, text.encode())
+                outputs.write_file(path.parent / name, text.encode(), _content_type(path, first))
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
         if table.is_one(path):
@@ -162,6 +162,14 @@ def _is_table(output: storage.Path, documents: Documents) -> bool:
         separators = ",;|" if output.suffix.lower() == ".csv" else "\t"
         return tables.is_table(output) and first.source.layout.separator[0] not in separators
     return tables.is_table(output)
+
+
+def _content_type(output: storage.Path, document: Document) -> ContentType:
+    if document.format == "conll" and tables.is_table(output):
+        return "csv" if tables.separator_for(output) == "," else "tsv"
+    if document.format in ("conll", "brat"):
+        return "text"
+    return "json" if document.container == "json" else "jsonl"
 
 
 def _needs_folder(output: storage.Path, documents: Documents) -> bool:
