@@ -13,9 +13,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 TEXTS = [f"Article {number} is about Zürich." for number in range(30)]
 
-tfds.core.utils.gcs_utils._is_gcs_disabled = (
-    True  # It would look for the dataset's metadata online.
-)
+# Otherwise TFDS would look for the data set's metadata online.
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 
 class ExampleArticles(tfds.core.GeneratorBasedBuilder):
@@ -57,7 +56,7 @@ def _convert_to_tfrecord(folder):
 
 
 def prepare_questions(data_dir, record):
-    """With the features of tfds:squad."""
+    """Write a data set of one record, with the features of tfds:squad."""
     text = tfds.features.Text()
     answers = tfds.features.Sequence({"text": text, "answer_start": np.int32})
 
@@ -76,7 +75,7 @@ def prepare_questions(data_dir, record):
 
 @contextlib.contextmanager
 def glue_download(name, files):
-    """Serves a zip of `files` on loopback, as the download of TFDS's own builder for the task."""
+    """Serve a zip of `files` on loopback, as the download of TFDS's own builder for the task."""
     from tensorflow_datasets.text import glue
 
     archive, config = io.BytesIO(), glue.Glue.builder_configs[name]
@@ -91,7 +90,7 @@ def glue_download(name, files):
             self.wfile.write(archive.getvalue())
 
     with http.server.HTTPServer(("127.0.0.1", 0), Download) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         with mock.patch.object(config, "data_url", f"http://127.0.0.1:{server.server_port}/a.zip"):
             yield
         server.shutdown()

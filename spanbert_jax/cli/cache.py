@@ -1,20 +1,27 @@
-"""`spanbert cache`."""
+"""The command `cache`."""
 
 import argparse
 
-from spanbert_jax.runtime import cache as caches
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import cache as cache_folders
+from spanbert_jax.runtime import ledger, storage
 from spanbert_jax.runtime.console import printable
 from spanbert_jax.runtime.errors import UserError
 
 
 def cache(arguments: argparse.Namespace) -> None:
-    for key in arguments.overrides.keys() - {"cache_dir"}:
-        raise UserError(f"`spanbert cache` takes only --config.cache_dir. Leave out {key}.")
-    chosen = arguments.overrides.get("cache_dir")
-    folder = storage.as_path(chosen) if chosen else storage.local_cache()
-    found = caches.clear(folder) if arguments.clear else caches.usage(folder)
-    for each in found:
-        print(printable(f"{each.bytes / 1e6:12,.1f} MB  {each.path}  {each.holds}"))
-    total = sum(each.bytes for each in found) / 1e6
+    """Run `spanbert cache`: print the size of each cache folder, and empty it if asked to."""
+    if other_keys := sorted(arguments.overrides.keys() - {"cache_dir"}):
+        raise UserError(
+            f"`spanbert cache` takes only --config.cache_dir. Leave out --config.{other_keys[0]}."
+        )
+    cache_dir = arguments.overrides.get("cache_dir")
+    folder = storage.as_path(cache_dir) if cache_dir else storage.local_cache()
+    if arguments.clear:
+        usages = cache_folders.clear(folder)
+        ledger.forget_deleted_files()
+    else:
+        usages = cache_folders.usage(folder)
+    for usage in usages:
+        print(printable(f"{usage.bytes / 1e6:12,.1f} MB  {usage.path}  {usage.description}"))
+    total = sum(usage.bytes for usage in usages) / 1e6
     print(printable(f"{total:12,.1f} MB  {'freed' if arguments.clear else 'in all,'} in {folder}"))

@@ -1,7 +1,8 @@
-"""Serves sharded batches. The data order is a function of the seed and the step alone."""
+"""Serves sharded batches. The order of the data depends only on the seed and the step."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -17,22 +18,30 @@ Indices = Integer[np.ndarray, " rows"]
 
 
 class Rows(Protocol):
-    """A dataset of fixed-shape rows with random access."""
+    """A data set of fixed-length sequences that can be read by index."""
 
     def __len__(self) -> int: ...
 
     def take(self, indices: Indices, seeds: Sequence[str]) -> dict[str, np.ndarray]:
-        """A seed for each row decides whatever is random in it."""
+        """Return the sequences at `indices` as named arrays, whose first axis follows `indices`.
+
+        Each sequence has a seed in `seeds`, which decides whatever is random about it.
+        """
 
 
 class PaddedBatch(NamedTuple):
+    """A validation batch: its arrays, each sequence's index, and which sequences are real."""
+
     rows: dict[str, Any]
     row_ids: Any
-    real: Any  # False for the filler that completes the last batch.
+    real: Any  # False for the filler sequences that complete the last batch.
 
 
 def shuffled_order(row_count: int, seed: int) -> grain.MapDataset[int]:
-    """Endless, with a new permutation for each epoch, and random access in constant time."""
+    """Return an endless order of `row_count` indices, with a new permutation for each epoch.
+
+    Any position in it can be looked up in constant time.
+    """
     # Grain adds the epoch to its seed, so neighbouring seeds must be spread apart.
     return grain.MapDataset.range(row_count).shuffle(seed=seed * 0x9E3779B1 % 2**31).repeat()
 
@@ -45,6 +54,16 @@ def training_batches(
     sharding: NamedSharding,
     order: grain.MapDataset[int] | None = None,
 ) -> Generator[dict[str, jax.Array]]:
+    """Yield one shuffled training batch for each step, sharded across the devices.
+
+    Args:
+        rows: The data set.
+        seed: Decides the order and whatever is random within a sequence.
+        batch_size: The number of sequences in a batch, over all hosts.
+        updates: The steps to yield batches for, counted from 0.
+        sharding: How a batch is divided between the devices.
+        order: The indices to read, in place of the data set's own shuffled order.
+    """
     order = shuffled_order(len(rows), seed) if order is None else order
 
     def read(number: int) -> dict[str, np.ndarray]:
@@ -56,17 +75,25 @@ def training_batches(
 
 
 def each_row_once(rows: Rows, batch_size: int, sharding: NamedSharding) -> Generator[PaddedBatch]:
+    """Yield a data set once, in order, as sharded batches. The last is padded to full size."""
+
     def read(number: int) -> PaddedBatch:
         positions = number * batch_size + own_rows(sharding, batch_size)
         real = positions < len(rows)
-        taken = rows.take(np.where(real, positions, 0), list(map(str, positions)))
-        return PaddedBatch(taken, positions.astype(np.int32), real)
+        columns = rows.take(np.where(real, positions, 0), list(map(str, positions)))
+        return PaddedBatch(columns, positions.astype(np.int32), real)
 
-    return serve(read, range(-(-len(rows) // batch_size)), sharding)
+    return serve(read, range(math.ceil(len(rows) / batch_size)), sharding)
 
 
 def serve(read: Callable[[int], Any], numbers: range, sharding: NamedSharding) -> Generator[Any]:
-    """`read` gives this host's rows of a numbered batch. It runs ahead, in a thread."""
+    """Yield the batches with these numbers as sharded arrays, reading ahead in a thread.
+
+    Args:
+        read: Returns this host's part of the batch with a given number, as NumPy arrays.
+        numbers: The numbers of the batches.
+        sharding: How a batch is divided between the devices.
+    """
     if not numbers:
         return
     dataset = (
@@ -75,12 +102,12 @@ def serve(read: Callable[[int], Any], numbers: range, sharding: NamedSharding) -
         .to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED_BATCHES))
     )
     with contextlib.closing(iter(dataset)) as iterator:
-        for local in iterator:
-            yield jax.make_array_from_process_local_data(sharding, local)
+        for local_batch in iterator:
+            yield jax.make_array_from_process_local_data(sharding, local_batch)
 
 
 @functools.cache
-def own_rows(sharding: NamedSharding, rows: int) -> Indices:
-    """The rows of a batch that this host's devices hold."""
-    slices = sharding.addressable_devices_indices_map((rows,)).values()
-    return np.unique(np.concatenate([np.arange(rows)[index] for index in slices]))
+def own_rows(sharding: NamedSharding, batch_size: int) -> Indices:
+    """Return the indices within a batch of the sequences that this host's devices hold."""
+    slices = sharding.addressable_devices_indices_map((batch_size,)).values()
+    return np.unique(np.concatenate([np.arange(batch_size)[index] for index in slices]))

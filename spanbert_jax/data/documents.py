@@ -10,14 +10,16 @@ from spanbert_jax.config.schema import DocumentBreak
 
 _PASSAGE_CHARACTERS = 2**12
 _SAMPLE_CHARACTERS = 2**16
-_WIDEST_WRAP = 132
+_MAX_WRAP_COLUMN = 132
 
 WIKI_TAG = re.compile(r'(<doc id="[^\n]*>|</doc>) *(\n|$)')
 
 _WIKITEXT_TITLE = re.compile(r" ?= [^=].* = ?\n?$")
-_CLOSERS = r"""["'”’)\]」』）]*"""
-_ENDS_SENTENCE = re.compile(rf"[.!?…。！？] ?{_CLOSERS}$")
-_ENDS_INNER_SENTENCE = re.compile(rf"[a-z]{{3}} ?[.!?]{_CLOSERS} +\w|[。！？]{_CLOSERS}\w")
+_CLOSING_MARKS = r"""["'”’)\]」』）]*"""
+_ENDS_SENTENCE = re.compile(rf"[.!?…。！？] ?{_CLOSING_MARKS}$")
+_ENDS_INNER_SENTENCE = re.compile(
+    rf"[a-z]{{3}} ?[.!?]{_CLOSING_MARKS} +\w|[。！？]{_CLOSING_MARKS}\w"
+)
 
 # Whether a line starts a document, given the line and whether a blank one came before it.
 _STARTS_DOCUMENT: dict[DocumentBreak, Callable[[str, bool], bool]] = {
@@ -28,62 +30,72 @@ _STARTS_DOCUMENT: dict[DocumentBreak, Callable[[str, bool], bool]] = {
 }
 
 
-Phrases = list[tuple[int, int]]  # `[start, end)` in characters.
+Phrases = list[tuple[int, int]]  # Character offsets, with the end excluded.
 
 
 class Passage(NamedTuple):
-    """A document of any size travels as a run of passages of bounded size."""
+    """A part of a document, of bounded size. A long document is a run of passages."""
 
     text: str
     starts_document: bool
-    phrases: Phrases | None = None  # Where the corpus itself marks them.
+    phrases: Phrases | None = None  # None unless the corpus itself marks phrases.
 
 
 def split_documents(fragments: Iterable[str], document_break: DocumentBreak) -> Iterator[Passage]:
-    """`fragments` are lines, or parts of lines, as `read_fragments` gives them."""
+    """Group the lines of a text into passages, and mark those that start a document.
+
+    Args:
+        fragments: Lines or parts of lines, as `text_files.read_fragments` yields them.
+        document_break: The rule that says where a new document starts.
+    """
     starts_document = _STARTS_DOCUMENT[document_break]
-    held: list[str] = []
-    size, is_first, after_blank, inside_line = 0, True, False, False
+    pending: list[str] = []
+    size = 0
+    is_first = True
+    after_blank = inside_line = False
     for fragment in fragments:
         if fragment.isspace():
-            after_blank |= not inside_line and fragment[-1] == "\n"
-            inside_line &= fragment[-1] != "\n"
+            if fragment.endswith("\n"):
+                after_blank = after_blank or not inside_line
+                inside_line = False
             continue
-        opens = not inside_line and starts_document(fragment, after_blank)
-        if held and (opens or size >= _PASSAGE_CHARACTERS):
-            yield Passage("".join(held), is_first)
-            held, size, is_first = [], 0, opens
-        held.append(fragment)
+        opens_document = not inside_line and starts_document(fragment, after_blank)
+        if pending and (opens_document or size >= _PASSAGE_CHARACTERS):
+            yield Passage("".join(pending), is_first)
+            pending, size, is_first = [], 0, opens_document
+        pending.append(fragment)
         size += len(fragment)
-        after_blank, inside_line = False, fragment[-1] != "\n"
-    if held:
-        yield Passage("".join(held), is_first)
+        after_blank = False
+        inside_line = not fragment.endswith("\n")
+    if pending:
+        yield Passage("".join(pending), is_first)
 
 
-def wiki_documents(fragments: Iterable[str]) -> Iterator[Passage]:
-    """WikiExtractor puts each article between a `<doc ...>` line and a `</doc>` line."""
+def split_wiki_articles(fragments: Iterable[str]) -> Iterator[Passage]:
+    """Yield WikiExtractor's articles as documents, without their `<doc>` and `</doc>` lines."""
     for is_tag, article in itertools.groupby(fragments, lambda line: bool(WIKI_TAG.match(line))):
         if not is_tag:
             yield from split_documents(article, "file")
 
 
 def detect_document_break(fragments: Iterable[str]) -> tuple[DocumentBreak, str]:
-    """Judges a file by its beginning. Returns the choice and the reason for it."""
-    lines = [line.strip() for line in _beginning(fragments).strip().split("\n")]
-    filled = [line for line in lines if line]
+    """Guess from a file's first lines how its documents are separated, and give the reason."""
+    lines = [line.strip() for line in _sample_text(fragments).strip().split("\n")]
+    text_lines = [line for line in lines if line]
     if _WIKITEXT_TITLE.match(lines[0]):
         return "wikitext", "articles start at ` = Title = `"
     if _is_hard_wrapped(lines):
         return "file", "hard-wrapped text"
-    if len(filled) < len(lines):
+    if len(text_lines) < len(lines):
         return "blank_line", "blank lines between passages"
-    if sum(bool(_ENDS_INNER_SENTENCE.search(line)) for line in filled) > len(filled) / 2:
+    if sum(bool(_ENDS_INNER_SENTENCE.search(line)) for line in text_lines) > len(text_lines) / 2:
         return "line", "a passage on each line"
     # The first document may be longer than the sample, so blank lines may still come.
     return "blank_line", "a sentence on each line"
 
 
-def _beginning(fragments: Iterable[str]) -> str:
+def _sample_text(fragments: Iterable[str]) -> str:
+    """Return about the first `_SAMPLE_CHARACTERS` characters of a text."""
     sample, size = [], 0
     for fragment in fragments:
         sample.append(fragment)
@@ -94,12 +106,12 @@ def _beginning(fragments: Iterable[str]) -> str:
 
 
 def _is_hard_wrapped(lines: list[str]) -> bool:
-    """Wrapped lines break off in mid-sentence, and all at about the same column."""
+    """Return whether most lines break off in mid-sentence, and at about the same column."""
     continued = [line for line, following in itertools.pairwise(lines) if line and following]
     widths = sorted(len(line) for line in continued if not _ENDS_SENTENCE.search(line))
     if len(widths) <= len(continued) / 2:
         return False
     column = widths[int(0.9 * len(widths))]
-    # The upper quartile, since a table of contents or verse may fill much of the sample.
+    # Use the upper quartile, since a table of contents or verse may fill much of the sample.
     upper_half = widths[len(widths) // 2 :]
-    return column <= _WIDEST_WRAP and statistics.median(upper_half) >= 0.9 * column
+    return column <= _MAX_WRAP_COLUMN and statistics.median(upper_half) >= 0.9 * column

@@ -1,4 +1,4 @@
-"""Reads JSON, JSON Lines and arrays of any size, and checks the values in them."""
+"""Reads JSON, JSON Lines and JSON arrays of any size, and checks the values in them."""
 
 import itertools
 import json
@@ -24,10 +24,12 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def read_json(path: File) -> Any:
+    """Return the JSON value that a whole file holds."""
     return parse_json(read_text(path), path, 1, "Repair the file, or download it again.")
 
 
 def is_json_lines(path: File) -> bool:
+    """Return whether a file's suffix or its first line suggests JSON records."""
     if plain_suffix(path) in _JSON_SUFFIXES:
         return True
     first = next((line for line in read_fragments(path) if line.strip()), "")
@@ -35,6 +37,7 @@ def is_json_lines(path: File) -> bool:
 
 
 def read_json_lines(path: File) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the line number and the object of each line of a JSON Lines file that is not blank."""
     for number, line in read_lines(path):
         if not line.strip():
             continue
@@ -46,35 +49,49 @@ def read_json_lines(path: File) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def read_json_array(path: File) -> Iterator[tuple[int, Any]]:
-    """Yields the items, numbered from 1, without holding more than a few."""
-    decoder, chunks = json.JSONDecoder(strict=False), read_chunks(path)
-    text, start, line, number, has_ended = "", 0, 1, 0, False
+    """Stream a file that is one JSON array, and yield each item with its number, counted from 1."""
+    decoder = json.JSONDecoder(strict=False)
+    chunks = read_chunks(path)
+    text = ""  # A buffer, which begins at `line` of the file and is parsed up to `start`.
+    start, line, number = 0, 1, 0
+    has_ended = False
     while True:
-        mark = (_NEXT_ITEM if number else _FIRST_ITEM).match(text, start)
+        separator = (_NEXT_ITEM if number else _FIRST_ITEM).match(text, start)
         problem = "a comma or a bracket is missing"
-        if mark and mark["end"] and has_ended:
+        if separator and separator["end"] and has_ended:
             return
-        if mark and not mark["end"]:
+        if separator and not separator["end"]:
             try:
-                item, end = decoder.raw_decode(text, mark.end())
+                item, end = decoder.raw_decode(text, separator.end())
             except (RecursionError, ValueError) as error:
                 problem = getattr(error, "msg", "nested too deeply, or a number that is too long")
             else:
                 start, number = end, number + 1
                 yield number, item
                 continue
-        line, text, start = line + text.count("\n", 0, start), text[start:], 0
+        line += text.count("\n", 0, start)
+        text, start = text[start:], 0
         if has_ended or len(text) > MAX_RECORD_CHARACTERS:
             raise UserError(
-                f"{path}, item {number + 1}, from line {line}: bad JSON ({problem}), or longer "
-                f"than the limit of {MAX_RECORD_CHARACTERS:,} characters. Repair the file."
+                f"{path}, item {number + 1}, from line {line}: bad JSON ({problem}), or an item "
+                f"that is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters. Repair "
+                "or split that item."
             )
-        # Twice as much each time, so that a long item is not parsed over and over.
+        # Double the buffer each time, so that a long item is not parsed over and over.
         more = list(itertools.islice(chunks, 1 + len(text) // CHUNK_BYTES))
-        text, has_ended = "".join([text, *more]), not more
+        text = "".join([text, *more])
+        has_ended = not more
 
 
 def parse_json(text: str, path: File | str, first_line: int, remedy: str) -> Any:
+    """Parse a JSON text, or raise a `UserError` that says where in the file it is wrong.
+
+    Args:
+        text: The JSON.
+        path: The file that the text comes from.
+        first_line: The line of the file on which the text begins.
+        remedy: The advice with which the error ends.
+    """
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
@@ -88,31 +105,50 @@ def parse_json(text: str, path: File | str, first_line: int, remedy: str) -> Any
 
 
 def is_number_pair(value: Any) -> bool:
-    """Of a parsed JSON value, in which `true` is no number."""
+    """Return whether a parsed JSON value is a list of two integers. Booleans do not count."""
     return isinstance(value, list) and list(map(type, value)) == [int, int]
 
 
 def check_unicode(text: str, location: str) -> str:
-    """JSON can spell half of a surrogate pair, which no tokenizer accepts."""
+    """Return the text unchanged, or raise a `UserError` if it is not valid Unicode.
+
+    JSON can spell half of a surrogate pair, which no tokenizer accepts.
+    """
     try:
         text.encode()
     except UnicodeEncodeError as error:
         raise UserError(
             f"{location}: cannot decode {text[error.start]!a}, which is half of a surrogate pair. "
-            "Repair or remove it."
+            "Repair or remove that character."
         ) from error
     return text
 
 
-def field(record: Any, name: str, kind: Any, location: str) -> Any:
-    """A required value of a JSON object."""
+def field(record: Any, name: str, expected_type: Any, location: str) -> Any:
+    """Return a required field of a record, or raise a `UserError` if it is missing or mistyped.
+
+    Args:
+        record: A parsed JSON object, or a row of a table.
+        name: The field's name.
+        expected_type: The type of its value. For `int`, "3" and 3.0 are converted.
+        location: The record's file and line, for error messages.
+    """
     if not isinstance(record, dict) or name not in record:
         fields = ", ".join(record) if isinstance(record, dict) else "none"
-        raise UserError(f"{location}: no field {name!r}. Its fields are {fields}; add it.")
+        raise UserError(
+            f"{location}: no field {name!r}. Its fields are {fields}. Add {name!r} to the record."
+        )
     value = record[name]
-    if kind is int and type(value) is not int and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
+    if (
+        expected_type is int
+        and type(value) is not int
+        and re.fullmatch(r"-?\d{1,18}(\.0)?", str(value))
+    ):
         return int(str(value).removesuffix(".0"))
-    if not isinstance(value, kind):
-        wanted = getattr(kind, "__name__", kind)
-        raise UserError(f"{location}: {name!r} holds {str(value)[:40]}. Make it of type {wanted}.")
+    if not isinstance(value, expected_type):
+        type_name = getattr(expected_type, "__name__", expected_type)
+        raise UserError(
+            f"{location}: {name!r} holds {str(value)[:40]}, which has the wrong type. Make it of "
+            f"type {type_name}."
+        )
     return check_unicode(value, location) if isinstance(value, str) else value

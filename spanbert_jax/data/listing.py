@@ -13,19 +13,22 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
+# The names that data sets give to their validation split.
 VALID_WORDS = ("dev", "val", "development", "valid", "validation")
 
 _FILE_MANAGER_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 class ListedFile(NamedTuple):
+    """A file that a listing found, with its size in bytes and its version."""
+
     path: storage.Path
     size: int
     version: str  # Changes whenever the file is written.
 
 
 def split_names(names: Iterable[str]) -> list[str]:
-    """Commas separate sources, except in the name of a file that exists."""
+    """Split comma-separated lists of sources, except where the whole name is an existing file."""
     return [
         part.strip()
         for name in names
@@ -35,53 +38,70 @@ def split_names(names: Iterable[str]) -> list[str]:
 
 
 def list_files(name: str, key: str) -> list[ListedFile]:
-    """Sorted by path. Folders are searched to any depth, leaving out hidden files."""
+    """Return the files that a name stands for, sorted by path, and refuse a name with none.
+
+    Args:
+        name: A file, a glob, or a folder, which is searched to any depth without hidden files.
+        key: The config key or flag that gave the name. It appears in messages, and selects the
+            split of a data set that Hugging Face's `save_to_disk` wrote.
+    """
     path = storage.source_path(name)
     with storage.failures("list", path):
         files = list(_list_remote(str(path)) if storage.is_remote(path) else _list_local(str(path)))
         if not files and not path.is_dir():
-            found = "matches no file" if glob.has_magic(name) else "does not exist"
+            problem = "matches no file" if glob.has_magic(name) else "does not exist"
             where = "bucket and the path" if storage.is_remote(path) else "path"
-            raise UserError(f"{key}: {name if '://' in name else path} {found}. Check the {where}.")
+            raise UserError(
+                f"{key}: {name if '://' in name else path} {problem}. Check the {where}."
+            )
     if not files:
-        raise UserError(f"{key}: the folder {path} is empty. Put the files in it.")
-    files = _saved_data(files, key) if len(files) > 1 else files
+        raise UserError(f"{key}: the folder {path} is empty. Put the data files in it.")
+    if len(files) > 1:
+        files = _without_metadata_files(files, key)
     return sorted(set(files), key=lambda file: str(file.path))
 
 
 def split_words(key: str) -> tuple[str, ...]:
-    """The names of the split that a key or flag stands for."""
+    """Return the names of the training split for `data.train`, and else of the validation split."""
     return ("train", "training") if key == "data.train" else VALID_WORDS
 
 
-def _saved_data(files: list[ListedFile], key: str) -> list[ListedFile]:
-    """Of a folder from the hub, Spark or `save_to_disk`: the wanted split's data, and no more."""
+def _without_metadata_files(files: list[ListedFile], key: str) -> list[ListedFile]:
+    """Keep only the data files of a folder from the hub, Spark or `save_to_disk`.
+
+    If `save_to_disk` wrote several splits, keep the one that `key` stands for.
+    """
     unwanted: set[storage.Path] = set()
     paths = {file.path for file in files}
     if any(path.suffix in (".parquet", ".arrow") for path in paths):
         unwanted = {path for path in paths if path.name in ("README.md", "LICENSE", "_SUCCESS")}
     for path in paths:
         if path.name == "state.json" and path.with_name("dataset_info.json") in paths:
-            shards = {x.get("filename") for x in storage.read_json(path).get("_data_files", [])}
-            unwanted |= {x for x in paths if x.parent == path.parent and x.name not in shards}
+            entries = storage.read_json(path).get("_data_files", [])
+            shards = {entry.get("filename") for entry in entries}
+            siblings = (other for other in paths if other.parent == path.parent)
+            unwanted |= {sibling for sibling in siblings if sibling.name not in shards}
         elif path.name == "dataset_dict.json":
             splits = storage.read_json(path).get("splits", [])
-            chosen = [
-                x for x in splits if set(re.findall("[a-z]+", x.lower())) & {*split_words(key)}
-            ]
+            words = set(split_words(key))
+            chosen = [name for name in splits if words & set(re.findall("[a-z]+", name.lower()))]
             if not chosen:
                 raise UserError(
-                    f"{key}: {path.parent} has the splits {', '.join(splits)}. Name one's folder."
+                    f"{key}: {path.parent} has the splits {', '.join(splits)}, and none is named "
+                    f"{split_words(key)[0]}. Name the folder of the split that you want."
                 )
             log.info(f"{key}: of the splits in {path.parent}, using {', '.join(chosen)}.")
-            others = {path.parent / name for name in splits if name not in chosen}
-            unwanted |= {path, *(x for x in paths if x.parent in others)}
+            other_splits = {path.parent / name for name in splits if name not in chosen}
+            unwanted |= {path, *(other for other in paths if other.parent in other_splits)}
     if not (kept := [file for file in files if file.path not in unwanted]):
-        raise UserError(f"{key}: the data set's .arrow files are missing. Save it again.")
+        raise UserError(
+            f"{key}: the data set's .arrow files are missing. Save it again with `save_to_disk`."
+        )
     return kept
 
 
 def _list_local(pattern: str) -> Iterator[ListedFile]:
+    """Yield the local files that a path or glob matches, including those in matching folders."""
     for match in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
         for name in _walk(match):
             status = os.stat(name)
@@ -91,6 +111,7 @@ def _list_local(pattern: str) -> Iterator[ListedFile]:
 
 
 def _walk(name: str) -> Iterator[str]:
+    """Yield a file's path, or the paths of all files under a folder that are not hidden."""
     if not os.path.isdir(name):
         yield name
         return
@@ -100,14 +121,15 @@ def _walk(name: str) -> Iterator[str]:
 
 
 def _list_remote(pattern: str) -> Iterator[ListedFile]:
-    bucket, bare = fsspec.core.url_to_fs(pattern)
-    for match in bucket.glob(bare) if glob.has_magic(bare) else [bare]:
+    """Yield the objects that a `gs://` path or glob matches, including those in folders."""
+    bucket, bucket_path = fsspec.core.url_to_fs(pattern)
+    for match in bucket.glob(bucket_path) if glob.has_magic(bucket_path) else [bucket_path]:
         try:
             info = bucket.info(match)
         except FileNotFoundError:
             continue
-        found = {match: info} if info["type"] == "file" else bucket.find(match, detail=True)
-        for name, info in found.items():
+        entries = {match: info} if info["type"] == "file" else bucket.find(match, detail=True)
+        for name, info in entries.items():
             inner_parts = name.removeprefix(match).split("/")
             if not name.endswith("/") and not any(map(_is_hidden, inner_parts)):
                 version = str(info.get("crc32c") or info["generation"])
@@ -115,10 +137,14 @@ def _list_remote(pattern: str) -> Iterator[ListedFile]:
 
 
 def _is_hidden(name: str) -> bool:
+    """Return whether a name is that of a hidden file, or of one that a file manager leaves."""
     return name.startswith(".") or name.lower() in _FILE_MANAGER_FILES
 
 
 def split_half(name: str) -> tuple[str, str | None]:
-    """`dev.jsonl@test` names one half of a file."""
+    """Split a name such as `dev.jsonl@test` into the path and the half of it to read.
+
+    The half is "dev" or "test", or None for a name without either ending.
+    """
     path, _, half = name.rpartition("@")
     return (path, half) if name.endswith(("@dev", "@test")) else (name, None)

@@ -1,4 +1,4 @@
-"""Several sets of rows as one, served in given shares."""
+"""Joins several data sets into one, which serves them in given proportions."""
 
 import dataclasses
 import functools
@@ -13,31 +13,46 @@ from spanbert_jax.data.batches import Indices, Rows, shuffled_order
 
 @dataclasses.dataclass(frozen=True)
 class Mixture:
-    """The rows are numbered through the parts. Each part goes through epochs of its own."""
+    """Several data sets as one, with their sequences numbered consecutively.
+
+    Attributes:
+        parts: The data sets. Each goes through its own epochs.
+        weights: The relative number of sequences to draw from each.
+    """
 
     parts: Sequence[Rows]
     weights: Sequence[float] = ()
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return int(self._part_starts[-1])
 
     def take(self, indices: Indices, seeds: Sequence[str]) -> dict[str, np.ndarray]:
-        owners, taken = np.searchsorted(self._firsts, indices, side="right") - 1, []
-        for owner in np.unique(owners):
-            own = np.flatnonzero(owners == owner)
-            rows = indices[own] - self._firsts[owner]
-            taken.append(self.parts[owner].take(rows, [seeds[index] for index in own.tolist()]))
-        back = np.argsort(np.argsort(owners, kind="stable"))
-        return {name: np.concatenate([x[name] for x in taken])[back] for name in taken[0]}
+        """Return the sequences at `indices` as named arrays, from whichever parts hold them."""
+        part_numbers = np.searchsorted(self._part_starts, indices, side="right") - 1
+        from_parts = []
+        for part in np.unique(part_numbers):
+            positions = np.flatnonzero(part_numbers == part)
+            part_seeds = [seeds[position] for position in positions.tolist()]
+            part_indices = indices[positions] - self._part_starts[part]
+            from_parts.append(self.parts[part].take(part_indices, part_seeds))
+        original_order = np.argsort(np.argsort(part_numbers, kind="stable"))
+        return {
+            name: np.concatenate([columns[name] for columns in from_parts])[original_order]
+            for name in from_parts[0]
+        }
 
     def order(self, seed: int) -> grain.MapDataset[int]:
-        """The parts take even turns, so that every batch holds nearly the given shares."""
+        """Return an endless shuffled order of indices that draws from the parts by their weights.
+
+        The parts take regular turns, so that every batch has nearly the right proportions.
+        """
         orders = [
             shuffled_order(len(part), seed).map(functools.partial(operator.add, int(first)))
-            for part, first in zip(self.parts, self._firsts, strict=False)
+            for part, first in zip(self.parts, self._part_starts, strict=False)
         ]
-        return grain.MapDataset.mix(orders, list(self.weights)) if orders[1:] else orders[0]
+        return grain.MapDataset.mix(orders, list(self.weights)) if len(orders) > 1 else orders[0]
 
     @functools.cached_property
-    def _firsts(self) -> Indices:
+    def _part_starts(self) -> Indices:
+        """The index at which each part starts, followed by the total length."""
         return np.cumsum([0, *map(len, self.parts)])

@@ -1,4 +1,4 @@
-"""Cuts documents into blocks, and packs the blocks into rows of one length."""
+"""Cuts documents into blocks, and packs the blocks into sequences of one length."""
 
 import bisect
 import itertools
@@ -10,23 +10,31 @@ from jaxtyping import Bool, Integer
 
 from spanbert_jax.tokenizers.base import SpecialIds
 
-# A block that could stay whole is cut only to fill a gap of more than this share of a row.
+# A block that could stay whole is cut only to fill a gap of more than this fraction of a sequence.
 _TOLERATED_GAP = 0.03
-_MARKERS = 2  # [CLS] and [SEP]
+_SPECIAL_TOKENS_PER_BLOCK = 2  # [CLS] and [SEP]
 
-Block = tuple[int, int]
+Block = tuple[int, int]  # The start and end of a run of tokens from one document.
 Item = TypeVar("Item")
 
 
 def cut_blocks(
-    word_starts: Bool[np.ndarray, " pieces"], document_starts: list[int], longest: int
+    word_starts: Bool[np.ndarray, " tokens"], document_starts: list[int], max_tokens: int
 ) -> Iterator[Block]:
-    """Every piece lands in exactly one block, within one document."""
+    """Cut tokenised documents at word starts into blocks of at most `max_tokens` tokens.
+
+    Every token lands in exactly one block, and no block crosses the end of a document.
+
+    Args:
+        word_starts: Whether each token of the concatenated documents starts a word.
+        document_starts: The index of each document's first token.
+        max_tokens: The greatest length of a block.
+    """
     starts_as_bytes = word_starts.tobytes()
     for start, end in itertools.pairwise([*document_starts, len(word_starts)]):
-        while end - start > longest:
-            # Only a word that is longer than a whole row is ever split.
-            cut = _last_word_start(starts_as_bytes, start, start + longest) or start + longest
+        while end - start > max_tokens:
+            # Only a word that is longer than a whole sequence is ever split.
+            cut = _last_word_start(starts_as_bytes, start, start + max_tokens) or start + max_tokens
             yield start, cut
             start = cut
         if start < end:
@@ -34,27 +42,38 @@ def cut_blocks(
 
 
 def pack(
-    word_starts: Bool[np.ndarray, " pieces"], document_starts: list[int], length: int
+    word_starts: Bool[np.ndarray, " tokens"], document_starts: list[int], length: int
 ) -> list[list[Block]]:
-    """The blocks of each row."""
+    """Pack documents into sequences of `length` tokens, and return the blocks of each sequence.
+
+    Room is left for `[CLS]` and `[SEP]` around each block. See `cut_blocks` for the arguments.
+    """
     pool: Pool[Block] = Pool()
-    for start, end in cut_blocks(word_starts, document_starts, length - _MARKERS):
+    for start, end in cut_blocks(word_starts, document_starts, length - _SPECIAL_TOKENS_PER_BLOCK):
         pool.add(end - start, (start, end))
-    starts_as_bytes, rows = word_starts.tobytes(), []
+    starts_as_bytes = word_starts.tobytes()
+    sequences = []
     while pool.sizes:
-        rows.append(list(_fill_row(pool, length, starts_as_bytes)))
-    return rows
+        sequences.append(list(_fill_sequence(pool, length, starts_as_bytes)))
+    return sequences
 
 
 def lay_out(
-    values: Integer[np.ndarray, " pieces"],
-    rows: list[list[Block]],
+    values: Integer[np.ndarray, " tokens"],
+    sequences: list[list[Block]],
     length: int,
     special: SpecialIds = SpecialIds(0, 0, 0, 0, 0),
-) -> Integer[np.ndarray, "rows length"]:
-    """Writes each block's values between the special tokens `[CLS]` and `[SEP]`."""
-    table = np.full((len(rows), length), special.pad, values.dtype)
-    for row, blocks in zip(table, rows, strict=True):
+) -> Integer[np.ndarray, "sequences length"]:
+    """Return packed sequences as a padded array, with each block between `[CLS]` and `[SEP]`.
+
+    Args:
+        values: A value for each token of the concatenated documents, such as its id.
+        sequences: The blocks of each sequence, as `pack` returns them.
+        length: The length of a sequence.
+        special: The values to write for `[CLS]`, `[SEP]` and padding. They are 0 by default.
+    """
+    table = np.full((len(sequences), length), special.pad, values.dtype)
+    for row, blocks in zip(table, sequences, strict=True):
         column = 0
         for start, end in blocks:
             last = column + end - start + 1
@@ -65,18 +84,20 @@ def lay_out(
 
 
 class Pool(Generic[Item]):
-    """Items that wait for a row, by size."""
+    """Items that are waiting to be packed into a sequence, indexed by their size."""
 
     def __init__(self) -> None:
         self.sizes: list[int] = []
         self._items: dict[int, list[Item]] = {}
 
     def add(self, size: int, item: Item) -> None:
+        """Add an item of a given size."""
         if not self._items.setdefault(size, []):
             bisect.insort(self.sizes, size)
         self._items[size].append(item)
 
     def take_longest(self, at_most: int) -> Item | None:
+        """Remove and return the largest item whose size is at most `at_most`, or None."""
         index = bisect.bisect_right(self.sizes, at_most) - 1
         if index < 0:
             return None
@@ -86,19 +107,26 @@ class Pool(Generic[Item]):
         return items.pop()
 
 
-def _fill_row(pool: Pool[Block], length: int, word_starts: bytes) -> Iterator[Block]:
+def _fill_sequence(pool: Pool[Block], length: int, word_starts: bytes) -> Iterator[Block]:
+    """Take the blocks for one sequence from the pool, largest first.
+
+    If a large gap remains, one more block is cut to fill it, and its rest returns to the pool.
+    """
     gap = length
-    while block := pool.take_longest(gap - _MARKERS):
+    while block := pool.take_longest(gap - _SPECIAL_TOKENS_PER_BLOCK):
         yield block
-        gap -= block[1] - block[0] + _MARKERS
-    if gap > max(_MARKERS, _TOLERATED_GAP * length) and (block := pool.take_longest(length)):
+        gap -= block[1] - block[0] + _SPECIAL_TOKENS_PER_BLOCK
+    if gap > max(_SPECIAL_TOKENS_PER_BLOCK, _TOLERATED_GAP * length) and (
+        block := pool.take_longest(length)
+    ):
         start, end = block
-        if cut := _last_word_start(word_starts, start, start + gap - _MARKERS):
+        if cut := _last_word_start(word_starts, start, start + gap - _SPECIAL_TOKENS_PER_BLOCK):
             yield start, cut
             start = cut
         pool.add(end - start, (start, end))
 
 
 def _last_word_start(word_starts: bytes, after: int, at_most: int) -> int | None:
-    found = word_starts.rfind(1, after + 1, at_most + 1)
-    return None if found < 0 else found
+    """Return the last word start with an index above `after` and at most `at_most`, or None."""
+    position = word_starts.rfind(1, after + 1, at_most + 1)
+    return None if position < 0 else position

@@ -1,4 +1,4 @@
-"""Named entities and noun phrases, for the masking schemes that draw them."""
+"""Finds named entities and noun phrases, for the masking schemes that mask them."""
 
 import functools
 import re
@@ -14,57 +14,81 @@ from spanbert_jax.data.json_files import is_number_pair
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenized
 
-LONGEST_PHRASE = 255  # In pieces. A longer one could not fit a row's budget.
+# A longer phrase would not fit within the masking budget of a sequence.
+_MAX_PHRASE_TOKENS = 255
 
-_NUMERICAL = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
-_NEEDLESS_PIPES = {
+_NUMERICAL_LABELS = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
+_UNUSED_PIPES = {
     "entities": ("tagger", "parser", "attribute_ruler", "lemmatizer"),
     "noun_phrases": ("ner", "lemmatizer"),
 }
-_SPACY_IN_USE = threading.Lock()
+_SPACY_LOCK = threading.Lock()
 
 
-def given_phrases(record: dict[str, Any], field: str, text: str, location: str) -> Phrases | None:
+def phrases_in_record(
+    record: dict[str, Any], field: str, text: str, location: str
+) -> Phrases | None:
+    """Return the phrases that a record's `field` marks in `text`, or None if it has none.
+
+    Offsets that do not fit the text raise a `UserError`, which names `location`.
+    """
     if (pairs := record.get(field)) is None:
         return None
     for pair in pairs if isinstance(pairs, list) else [pairs]:
         if not (is_number_pair(pair) and 0 <= pair[0] < pair[1] <= len(text)):
             raise UserError(
                 f"{location}: {field!r} holds {str(pair)[:40]}. Give [start, end] pairs of "
-                f"characters, with 0 <= start < end <= {len(text)}."
+                f"character offsets, with 0 <= start < end <= {len(text)}."
             )
     return [(start, end) for start, end in pairs]
 
 
 def find_phrases(passages: Sequence[Passage], field: str, spacy_model: str) -> list[Phrases]:
-    """A passage's own phrases, or else spaCy's."""
-    # To spaCy a line break is a word, which hard-wrapped text is full of.
-    texts = [re.sub(r"\s", " ", x.text) for x in passages if x.phrases is None]
-    with _SPACY_IN_USE:
+    """Return each passage's phrases: those that the corpus marks, or else those that spaCy finds.
+
+    Args:
+        passages: The texts.
+        field: The kind of phrase, "entities" or "noun_phrases".
+        spacy_model: The name of the spaCy pipeline, which is loaded only if it is needed.
+    """
+    # spaCy takes a line break for a word, and hard-wrapped text is full of line breaks.
+    texts = [re.sub(r"\s", " ", passage.text) for passage in passages if passage.phrases is None]
+    with _SPACY_LOCK:
         parsed = _load_spacy(spacy_model, field).pipe(texts, batch_size=4) if texts else ()
-        found = iter([_phrases_of(document, field) for document in parsed])
-    return [next(found) if x.phrases is None else x.phrases for x in passages]
+        from_spacy = iter([_phrases_of(document, field) for document in parsed])
+    return [
+        next(from_spacy) if passage.phrases is None else passage.phrases for passage in passages
+    ]
 
 
 def phrase_lengths(
-    phrases: Phrases, tokenized: Tokenized, word_starts: Bool[np.ndarray, " pieces"]
-) -> UInt8[np.ndarray, " pieces"]:
-    """At each piece, the length of the longest phrase that starts there, widened to whole words."""
+    phrases: Phrases, tokenized: Tokenized, word_starts: Bool[np.ndarray, " tokens"]
+) -> UInt8[np.ndarray, " tokens"]:
+    """Return, for each token, the length in tokens of the longest phrase that starts there.
+
+    Phrases are widened to whole words. The length is 0 where no phrase starts.
+    """
     pairs = np.array(phrases, int).reshape(-1, 2)
-    first = np.searchsorted(tokenized.offsets[:, 1], pairs[:, 0], side="right")
-    after = np.searchsorted(tokenized.offsets[:, 0], pairs[:, 1])
-    first, after = first[first < after], after[first < after]
-    edges = np.flatnonzero(np.append(word_starts, True))
-    first = edges[np.searchsorted(edges, first, side="right") - 1]
-    sizes = edges[np.searchsorted(edges, after)] - first
+    first_token = np.searchsorted(tokenized.offsets[:, 1], pairs[:, 0], side="right")
+    end_token = np.searchsorted(tokenized.offsets[:, 0], pairs[:, 1])
+    first_token, end_token = (
+        first_token[first_token < end_token],
+        end_token[first_token < end_token],
+    )
+    word_edges = np.flatnonzero(np.append(word_starts, True))
+    first_token = word_edges[np.searchsorted(word_edges, first_token, side="right") - 1]
+    sizes = word_edges[np.searchsorted(word_edges, end_token)] - first_token
     lengths = np.zeros(len(word_starts), np.uint8)
-    np.maximum.at(lengths, first, np.where(sizes <= LONGEST_PHRASE, sizes, 0).astype(np.uint8))
+    np.maximum.at(
+        lengths, first_token, np.where(sizes <= _MAX_PHRASE_TOKENS, sizes, 0).astype(np.uint8)
+    )
     return lengths
 
 
 def _phrases_of(document: Any, field: str) -> Phrases:
+    """Return the character offsets of a spaCy document's non-numerical entities or noun phrases."""
     if field == "entities":
-        spans = [span for span in document.ents if span.label_ not in _NUMERICAL]
+        spans = [span for span in document.ents if span.label_ not in _NUMERICAL_LABELS]
     else:
         spans = document.noun_chunks
     return [(span.start_char, span.end_char) for span in spans]
@@ -72,13 +96,14 @@ def _phrases_of(document: Any, field: str) -> Phrases:
 
 @functools.cache
 def _load_spacy(name: str, field: str) -> Any:
+    """Load a spaCy pipeline without the components that this kind of phrase does not need."""
     try:
         import spacy
 
-        return spacy.load(name, exclude=_NEEDLESS_PIPES[field])
+        return spacy.load(name, exclude=_UNUSED_PIPES[field])
     except (ImportError, OSError) as error:
         raise UserError(
             f"This masking scheme needs {field}, and spaCy's {name} is not installed to find them. "
             f"Run `pip install spacy && python -m spacy download {name}`, or give JSON Lines "
-            f"whose field {field!r} holds [start, end] pairs of characters."
+            f"whose field {field!r} holds [start, end] pairs of character offsets."
         ) from error

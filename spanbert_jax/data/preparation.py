@@ -1,13 +1,12 @@
-"""Tokenises and packs a corpus into a store, streaming, on all cores of all hosts.
+"""Tokenises and packs a corpus into a store, streaming it on all cores of all hosts.
 
-Shards are cut by the text alone. So the store is the same however the work is shared out, and a
-preparation that was killed keeps the shards that it finished.
+Only the text decides where a shard ends. So the store is the same however the work is divided,
+and a preparation that was killed keeps the shards that it finished.
 """
 
 import collections
 import concurrent.futures
 import itertools
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,14 +16,14 @@ from spanbert_jax.data.documents import Passage
 from spanbert_jax.data.packing import cut_blocks, lay_out, pack
 from spanbert_jax.data.phrases import find_phrases, phrase_lengths
 from spanbert_jax.data.sources import Source, fingerprint
-from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.runtime import hosts, processor, storage
 from spanbert_jax.runtime.cache import folder_for
 from spanbert_jax.runtime.console import log, progress_bar
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
 SHARD_CHARACTERS = 2**22
-# Hosts divide the reading by groups of sources of at least this size.
+# Sources are divided between the hosts in groups of at least this size.
 GROUP_BYTES = 2**26
 _PASSAGES_PER_CALL = 128
 
@@ -32,13 +31,14 @@ _PASSAGES_PER_CALL = 128
 def prepare_store(
     sources: list[Source], tokenizer: Tokenizer, layout: store.Layout, cache: storage.Path
 ) -> store.TokenStore:
+    """Return the tokenised and packed corpus of these sources, preparing it unless it is cached."""
     key = fingerprint(
-        sources, tokenizer.digest, list(layout.described().values()), store.FORMAT_VERSION
+        sources, tokenizer.digest, list(layout.to_dict().values()), store.FORMAT_VERSION
     )
     folder = folder_for("corpora", cache) / hosts.on_leader(lambda: key)
     if not hosts.on_leader(lambda: store.is_complete(folder)):
-        document_breaks = hosts.on_leader(lambda: survey(sources))
-        hosts.together(lambda: _check_phrases(sources, layout))
+        document_breaks = hosts.on_leader(lambda: _count_document_breaks(sources))
+        hosts.together(lambda: _check_spacy_is_available(sources, layout))
         log.info(f"Tokenising {sum(source.size for source in sources) / 1e6:,.1f} MB into {folder}")
         hosts.together(lambda: _write_shards(sources, tokenizer, layout, folder))
         vocab_size = len(tokenizer.pieces)
@@ -46,23 +46,27 @@ def prepare_store(
     return store.TokenStore(folder)
 
 
-def survey(sources: list[Source]) -> dict[str, int]:
-    """Opens every source, so that a wrong one is found early, and counts the ways they break."""
-    with concurrent.futures.ThreadPoolExecutor(_count_cores()) as pool:
+def _count_document_breaks(sources: list[Source]) -> dict[str, int]:
+    """Count the sources by how their documents are separated.
+
+    This opens every source, so that an unreadable one is found before the costly work.
+    """
+    with concurrent.futures.ThreadPoolExecutor(processor.usable_cores()) as pool:
         return collections.Counter(pool.map(lambda source: source.describe_documents(), sources))
 
 
-def _check_phrases(sources: list[Source], layout: store.Layout) -> None:
-    """Finds out now whether spaCy is needed, and there."""
+def _check_spacy_is_available(sources: list[Source], layout: store.Layout) -> None:
+    """Raise a `UserError` now if spaCy will be needed to find phrases and is not installed."""
     if layout.phrases:
-        firsts = (next(source.passages(layout.phrases), None) for source in sources)
-        unmarked = (passage for passage in firsts if passage and passage.phrases is None)
+        first_passages = (next(source.passages(layout.phrases), None) for source in sources)
+        unmarked = (passage for passage in first_passages if passage and passage.phrases is None)
         find_phrases(list(itertools.islice(unmarked, 1)), layout.phrases, layout.spacy_model)
 
 
 def _write_shards(
     sources: list[Source], tokenizer: Tokenizer, layout: store.Layout, folder: storage.Path
 ) -> None:
+    """Tokenise, pack and write those of this host's shards that are not finished yet."""
     finished = set(store.finished_shards(folder))
     if finished:
         log.info(f"Keeping the {len(finished):,} shards that were already finished.")
@@ -72,7 +76,7 @@ def _write_shards(
         documents = sum(passage.starts_document for passage in passages)
         store.write_shard(folder, name, columns, documents, layout, len(tokenizer.pieces))
 
-    cores = _count_cores()
+    cores = processor.usable_cores()
     running: collections.deque[concurrent.futures.Future[None]] = collections.deque()
     with (
         concurrent.futures.ThreadPoolExecutor(cores) as pool,
@@ -91,17 +95,22 @@ def _write_shards(
 def shards_of_host(
     sources: list[Source], host: int, host_count: int, phrase_field: str | None = None
 ) -> Iterator[tuple[str, list[Passage]]]:
-    """Hosts take turns at the groups; when groups are fewer, several share one group's shards."""
-    groups = list(_groups(sources))
+    """Yield the name and the passages of each shard that one host is to prepare.
+
+    The hosts take turns at the groups of sources. If there are fewer groups than hosts, several
+    hosts form a team, and take turns at the shards of one group.
+    """
+    groups = list(_group_sources(sources))
     teams = min(len(groups), host_count)
     team = range(host % teams, host_count, teams)
     for group in range(host % teams, len(groups), teams):
-        for number, passages in enumerate(_shards(groups[group], phrase_field)):
+        for number, passages in enumerate(_split_into_shards(groups[group], phrase_field)):
             if team[number % len(team)] == host:
                 yield f"shard-{group:06d}-{number:06d}", passages
 
 
-def _groups(sources: list[Source]) -> Iterator[list[Source]]:
+def _group_sources(sources: list[Source]) -> Iterator[list[Source]]:
+    """Yield runs of consecutive sources that reach `GROUP_BYTES` together."""
     group, size = [], 0
     for source in sources:
         group.append(source)
@@ -113,7 +122,8 @@ def _groups(sources: list[Source]) -> Iterator[list[Source]]:
         yield group
 
 
-def _shards(sources: list[Source], phrase_field: str | None) -> Iterator[list[Passage]]:
+def _split_into_shards(sources: list[Source], phrase_field: str | None) -> Iterator[list[Passage]]:
+    """Yield runs of consecutive passages that reach `SHARD_CHARACTERS` together."""
     shard, size = [], 0
     for source in sources:
         for passage in source.passages(phrase_field):
@@ -129,33 +139,33 @@ def _shards(sources: list[Source], phrase_field: str | None) -> Iterator[list[Pa
 def _tokenise_and_pack(
     passages: list[Passage], tokenizer: Tokenizer, layout: store.Layout
 ) -> dict[str, np.ndarray]:
+    """Return the packed sequences of one shard, with the columns that the layout asks for."""
     encoded, lengths = [], []
     for first in range(0, len(passages), _PASSAGES_PER_CALL):
-        some = passages[first : first + _PASSAGES_PER_CALL]
-        texts = [passage.text for passage in some]
+        batch = passages[first : first + _PASSAGES_PER_CALL]
+        texts = [passage.text for passage in batch]
         if layout.phrases is None:
             encoded += tokenizer.encode(texts)
             continue
-        found = find_phrases(some, layout.phrases, layout.spacy_model)
-        for phrases, each in zip(found, tokenizer.encode_with_offsets(texts), strict=True):
-            encoded.append(each.ids)
-            lengths.append(phrase_lengths(phrases, each, tokenizer.word_starts(each.ids)))
+        batch_phrases = find_phrases(batch, layout.phrases, layout.spacy_model)
+        for phrases, tokenized in zip(
+            batch_phrases, tokenizer.encode_with_offsets(texts), strict=True
+        ):
+            encoded.append(tokenized.ids)
+            lengths.append(phrase_lengths(phrases, tokenized, tokenizer.word_starts(tokenized.ids)))
 
     offsets = itertools.accumulate(map(len, encoded), initial=0)
     starts = list(itertools.compress(offsets, (passage.starts_document for passage in passages)))
-    tokens, columns = np.concatenate(encoded), {}
+    tokens = np.concatenate(encoded)
+    columns = {}
     word_starts = tokenizer.word_starts(tokens)
     if layout.for_pairs:
         room = Template(tokenizer.special, layout.separators).room(layout.length, texts=2)
         blocks = list(cut_blocks(word_starts, [0, *starts], room))
-        rows = [[block] for block in blocks]
-        columns["document"] = np.searchsorted(starts, [x for x, _ in blocks], side="right")
+        sequences = [[block] for block in blocks]
+        columns["document"] = np.searchsorted(starts, [start for start, _ in blocks], side="right")
     else:
-        rows = pack(word_starts, [0, *starts], layout.length)
+        sequences = pack(word_starts, [0, *starts], layout.length)
     if layout.phrases:
-        columns["phrase_lengths"] = lay_out(np.concatenate(lengths), rows, layout.length)
-    return {"tokens": lay_out(tokens, rows, layout.length, tokenizer.special), **columns}
-
-
-def _count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        columns["phrase_lengths"] = lay_out(np.concatenate(lengths), sequences, layout.length)
+    return {"tokens": lay_out(tokens, sequences, layout.length, tokenizer.special), **columns}

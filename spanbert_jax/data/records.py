@@ -1,4 +1,4 @@
-"""Reads named values, a record at a time, from JSON, tables, Parquet and Arrow."""
+"""Reads records one at a time from JSON, CSV, TSV, Parquet and Arrow files."""
 
 import collections
 import decimal
@@ -14,35 +14,40 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
-Record = tuple[str, dict[str, Any]]  # With its location, for messages.
+Record = tuple[str, dict[str, Any]]  # The record's location, for messages, and its fields.
 
-JSON, TABLES, COLUMNAR = ("jsonl", "json"), ("csv", "tsv"), ("parquet", "arrow")
+JSON = ("jsonl", "json")
+TABLES = ("csv", "tsv")
+COLUMNAR = ("parquet", "arrow")
 
-_SIGNS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_SIGNATURES = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 _ARRAY_OF_OBJECTS = re.compile(r'\s*\[\s*(\{\s*"|\]\s*\Z)')
-_ROWS_PER_READ, _BYTES_PER_READ = 256, 2**28
+_ROWS_PER_READ = 256
+_BYTES_PER_READ = 2**28
 
 
 def input_file(path: storage.Path, config: DataConfig) -> InputFile:
+    """Return a path together with the format and the encoding that the config sets, if any."""
     return InputFile(path, config.format and config.format.lower(), config.encoding)
 
 
 def columnar_format(file: InputFile) -> str | None:
+    """Return "parquet" or "arrow" if a file has one of those formats, and otherwise None."""
     if file.format:
         return file.format if file.format in COLUMNAR else None
     with storage.failures("read", file.path), file.path.open("rb") as raw:
         head = raw.read(8)
-    by_content = (name for sign, name in _SIGNS.items() if head.startswith(sign))
+    by_content = (name for signature, name in _SIGNATURES.items() if head.startswith(signature))
     return next(by_content, _SUFFIXES.get(file.path.suffix.lower()))
 
 
 def container_of(file: InputFile) -> str | None:
-    """Which of this module's formats a file has, or None for other text."""
+    """Return a file's format of records, such as "jsonl" or "csv", or None for other text."""
     if file.format:
         return file.format if file.format in (*JSON, *TABLES, *COLUMNAR) else None
-    if found := columnar_format(file):
-        return found
+    if columnar := columnar_format(file):
+        return columnar
     if _ARRAY_OF_OBJECTS.match(text_files.read_beginning(file)):
         return "json"
     if (suffix := text_files.plain_suffix(file)[1:]) in TABLES:
@@ -53,9 +58,14 @@ def container_of(file: InputFile) -> str | None:
 def read_records(
     file: InputFile, container: str, only: str | None = None, held: int | None = None
 ) -> Iterator[Record]:
-    """Streams. With `only`, a columnar file's other columns are not even read.
+    """Yield the location and the fields of each record in a file, without holding the file.
 
-    A caller that keeps the records says how many may be `held`, which also limits their size.
+    Args:
+        file: The file.
+        container: Its format, as `container_of` returns it.
+        only: The one column that is needed. The other columns of a Parquet file are not read.
+        held: For a caller that keeps all records in memory, the most that it accepts. A Parquet or
+            Arrow file that is too large to keep is then refused.
     """
     if container in COLUMNAR:
         yield from _read_columnar(file, container, only, held)
@@ -65,7 +75,10 @@ def read_records(
     elif text_files.read_beginning(file).lstrip().startswith("[") and container == "json":
         for number, item in read_json_array(file):
             if not isinstance(item, dict):
-                raise UserError(f"{file}, record {number}: not a JSON object. Repair the array.")
+                raise UserError(
+                    f"{file}, record {number}: not a JSON object. Make every item of the "
+                    "array an object."
+                )
             yield f"{file}, record {number}", item
     else:
         name = str(file)
@@ -73,15 +86,19 @@ def read_records(
 
 
 def named_rows(file: InputFile, header: list[str], rows: Iterable[tables.Row]) -> Iterator[Record]:
-    name, header = str(file), [cell.strip().lower() for cell in header]
-    if repeated := [x for x, count in collections.Counter(header).items() if x and count > 1]:
-        raise UserError(f"{name}: two columns are named {repeated[0]!r}. Rename one.")
+    """Return a table's rows as records, whose field names are the header's cells in lower case."""
+    name = str(file)
+    header = [cell.strip().lower() for cell in header]
+    counts = collections.Counter(header)
+    if repeated := [column for column, count in counts.items() if column and count > 1]:
+        raise UserError(f"{name}: two columns are named {repeated[0]!r}. Rename one of them.")
     return ((f"{name}, line {line}", dict(zip(header, cells, strict=True))) for line, cells in rows)
 
 
 def _read_columnar(
     file: InputFile, container: str, only: str | None, held: int | None
 ) -> Iterator[Record]:
+    """Yield the records of a Parquet or Arrow file. See `read_records` for the arguments."""
     import pyarrow
     import pyarrow.parquet
 
@@ -94,7 +111,8 @@ def _read_columnar(
                 columns = [only] if only in schema.names else None
                 if held and reader.metadata.num_rows > held:
                     raise UserError(
-                        f"{name} has more than the limit of {held:,} examples. Split it."
+                        f"{name} has more than the limit of {held:,} examples. Split it into "
+                        "several files."
                     )
                 batches = reader.iter_batches(
                     _rows_per_read(reader.metadata), columns=columns, use_threads=False
@@ -107,31 +125,35 @@ def _read_columnar(
                 batches = (
                     reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
                 )
-            features = _features(schema.metadata or {}, file.path)
-            for number, row in enumerate(_rows_of(batches, name, bool(held)), 1):
+            features = _read_features(schema.metadata or {}, file.path)
+            for number, row in enumerate(_rows_in_batches(batches, name, bool(held)), 1):
                 location = f"{name}, row {number}"
-                yield location, _with_names(row, features, location)
+                yield location, _with_class_names(row, features, location)
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             if getattr(error, "errno", None):
                 raise
             raise UserError(
-                f"{name} is not whole {container.title()} ({str(error)[:100]}). Download it again, "
-                "or say what it is with data.format."
+                f"{name} is not whole {container.title()} data ({str(error)[:100]}). Download it "
+                "again, or set data.format if it has another format."
             ) from error
 
 
 def _rows_per_read(metadata: Any) -> int:
-    """Parquet stores a repeated value once, so any row may be as large as its whole group."""
+    """Return how many rows of a Parquet file can be decoded at once in bounded memory.
+
+    Parquet stores a repeated value once, so any row may be as large as its whole row group.
+    """
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     largest = max((group.total_byte_size for group in groups), default=0)
     return min(max(_BYTES_PER_READ // (largest + 1), 1), _ROWS_PER_READ)
 
 
-def _rows_of(batches: Iterable[Any], name: str, is_held: bool) -> Iterator[dict[str, Any]]:
+def _rows_in_batches(batches: Iterable[Any], name: str, is_held: bool) -> Iterator[dict[str, Any]]:
+    """Yield the rows of Arrow record batches as dictionaries, and enforce the size limits."""
     total = 0
     for batch in batches:
         batch.validate(full=True)  # Arrow itself trusts a file's offsets.
-        if batch.nbytes > len(batch) * text_files.MAX_RECORD_CHARACTERS > 0:
+        if len(batch) and batch.nbytes > len(batch) * text_files.MAX_RECORD_CHARACTERS:
             raise UserError(
                 f"{name} has a record of more than the limit of "
                 f"{text_files.MAX_RECORD_CHARACTERS:,} characters. Split the record."
@@ -140,39 +162,43 @@ def _rows_of(batches: Iterable[Any], name: str, is_held: bool) -> Iterator[dict[
             raise text_files.too_large(name)
         for first in range(0, len(batch), _ROWS_PER_READ):
             for row in batch.slice(first, _ROWS_PER_READ).to_pylist():
-                yield {column: _as_json(value) for column, value in row.items()}
+                yield {column: _as_json_value(value) for column, value in row.items()}
 
 
-def _as_json(value: Any) -> Any:
-    """Databases write numbers as decimals, and older tools write text as bytes."""
+def _as_json_value(value: Any) -> Any:
+    """Convert bytes to text and decimals to floats, which is how other formats give them."""
     if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")  # Refused later, if the column is used.
+        return value.decode(errors="surrogateescape")  # Bad bytes are refused later, if used.
     return float(value) if isinstance(value, decimal.Decimal) else value
 
 
-def _features(metadata: dict[bytes, bytes], path: storage.Path) -> Any:
-    """How Hugging Face datasets describes the columns, in the file or beside it."""
+def _read_features(metadata: dict[bytes, bytes], path: storage.Path) -> Any:
+    """Return Hugging Face's description of the columns, from the file or beside it, or None."""
     if b"huggingface" in metadata:
-        described = json.loads(metadata[b"huggingface"])
-        info = described.get("info") if isinstance(described, dict) else None
+        embedded = json.loads(metadata[b"huggingface"])
+        info = embedded.get("info") if isinstance(embedded, dict) else None
     else:
-        beside = path.parent / "dataset_info.json"
-        info = storage.read_json(beside) if beside.exists() else None
+        info_file = path.parent / "dataset_info.json"
+        info = storage.read_json(info_file) if info_file.exists() else None
     return info.get("features") if isinstance(info, dict) else None
 
 
-def _with_names(value: Any, feature: Any, location: str) -> Any:
-    """Turns each ClassLabel's number into its name. They mark a missing label as -1."""
+def _with_class_names(value: Any, feature: Any, location: str) -> Any:
+    """Replace each `ClassLabel` number in a value by its name, and -1 (unlabelled) by None."""
     if isinstance(feature, list) and feature:
         feature = {"_type": "List", "feature": feature[0]}
     if not isinstance(feature, dict) or value is None:
         return value
     if isinstance(value, list):
-        return [_with_names(x, feature.get("feature", feature), location) for x in value]
+        return [
+            _with_class_names(item, feature.get("feature", feature), location) for item in value
+        ]
     if isinstance(value, dict):
         inner = feature.get("feature", feature)
         inner = inner if isinstance(inner, dict) else {}
-        return {name: _with_names(x, inner.get(name), location) for name, x in value.items()}
+        return {
+            name: _with_class_names(item, inner.get(name), location) for name, item in value.items()
+        }
     names = feature.get("names")
     if (
         feature.get("_type") != "ClassLabel"
@@ -181,5 +207,5 @@ def _with_names(value: Any, feature: Any, location: str) -> Any:
     ):
         return value
     if not -1 <= value < len(names):
-        raise UserError(f"{location}: no class has the number {value}. Correct the row.")
+        raise UserError(f"{location}: no class has the number {value}. Correct the row's label.")
     return None if value < 0 else names[value]

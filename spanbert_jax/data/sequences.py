@@ -1,6 +1,7 @@
-"""Packs whole examples into rows, so that short ones do not pay for padding."""
+"""Packs whole examples into sequences, so that short examples need little padding."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,33 +12,41 @@ from spanbert_jax.tokenizers.template import Input
 
 
 def arrange(inputs: Sequence[Input], length: int) -> list[list[int]]:
-    """Best fit, longest first. Returns the indices of each row's inputs."""
+    """Pack inputs into sequences of `length` tokens, and return the indices of each one's inputs.
+
+    Each sequence repeatedly takes the longest input that still fits.
+    """
     pool: Pool[int] = Pool()
-    for index, each in enumerate(inputs):
-        pool.add(len(each.ids), index)
-    rows = []
+    for index, example in enumerate(inputs):
+        pool.add(len(example.ids), index)
+    sequences = []
     while pool.sizes:
-        row, gap = [], length
+        sequence, gap = [], length
         while (taken := pool.take_longest(gap)) is not None:
-            row.append(taken)
+            sequence.append(taken)
             gap -= len(inputs[taken].ids)
-        assert row, "An input is longer than a row."
-        rows.append(row)
-    return rows
+        assert sequence, "An input is longer than a sequence. Cut inputs before packing them."
+        sequences.append(sequence)
+    return sequences
 
 
 def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable[[int], int]:
-    """Gives the input at any position of an endless order, which shuffles each epoch anew.
+    """Return a function from a position in an endless shuffled order to the index of an input.
 
-    A batch takes one input from each band of lengths. So all batches are about equally long, and
-    little of their common shape is padding.
+    Each epoch is shuffled anew. A batch takes one input from each band of lengths, so all batches
+    have about the same number of tokens, and little of their common shape is padding.
+
+    Args:
+        sizes: The length of each input.
+        batch_size: The number of inputs in a batch.
+        seed: Decides the order.
     """
 
     @functools.lru_cache(4)
-    def epoch(number: int) -> np.ndarray:
+    def order_of_epoch(number: int) -> np.ndarray:
         rng = np.random.default_rng([seed, number])
         ranked = np.argsort(sizes + rng.random(len(sizes)))
-        batches = -(-len(sizes) // batch_size)
+        batches = math.ceil(len(sizes) / batch_size)
         bands = np.full((batch_size, batches), -1)
         # The last batch may be short. It lacks some bands, which are chosen at random.
         counts = batches - (rng.permutation(batch_size) < bands.size - len(sizes))
@@ -45,30 +54,44 @@ def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable
             band[: len(members)] = rng.permutation(members)
         return bands.T[bands.T >= 0]
 
-    return lambda position: int(epoch(position // len(sizes))[position % len(sizes)])
+    return lambda position: int(order_of_epoch(position // len(sizes))[position % len(sizes)])
 
 
 def fill_rows(
     inputs: Sequence[Input], arrangement: list[list[int]], rows: int, length: int
 ) -> dict[str, Any]:
-    """An input's `targets` sit at its first token. Segment 0 is padding, as are any spare rows."""
+    """Return the model's input arrays, of shape `[rows, length]`, for packed inputs.
+
+    The inputs of a sequence get the segment ids 1, 2 and so on, and padding gets 0. An input's
+    `targets` are stored at its first token, where `is_first` is true.
+
+    Args:
+        inputs: The tokenised examples.
+        arrangement: The indices of each sequence's inputs, as `arrange` returns them.
+        rows: The number of sequences. Any beyond the arrangement are all padding.
+        length: The length of a sequence.
+    """
     tokens, token_types, segment_ids = np.zeros((3, rows, length), np.int32)
     is_first = np.zeros((rows, length), bool)
     targets = np.zeros((rows, length, len(inputs[0].targets)), np.float32)
-    named = {
-        name: np.zeros((rows, length, *x.shape[1:]), x.dtype)
-        for name, x in inputs[0].token_targets.items()
+    token_targets = {
+        name: np.zeros((rows, length, *values.shape[1:]), values.dtype)
+        for name, values in inputs[0].token_targets.items()
     }
     for row, indices in enumerate(arrangement):
         start = 0
         for segment, index in enumerate(indices, 1):
-            each = inputs[index]
-            end = start + len(each.ids)
-            tokens[row, start:end], segment_ids[row, start:end] = each.ids, segment
-            token_types[row, start + (each.second_text or len(each.ids)) : end] = each.has_types
-            is_first[row, start], targets[row, start] = True, each.targets
-            for name, values in each.token_targets.items():
-                named[name][row, start:end] = values
+            example = inputs[index]
+            end = start + len(example.ids)
+            tokens[row, start:end] = example.ids
+            segment_ids[row, start:end] = segment
+            token_types[row, start + (example.second_text or len(example.ids)) : end] = (
+                example.has_types
+            )
+            is_first[row, start] = True
+            targets[row, start] = example.targets
+            for name, values in example.token_targets.items():
+                token_targets[name][row, start:end] = values
             start = end
     return {
         "tokens": tokens,
@@ -76,5 +99,5 @@ def fill_rows(
         "segment_ids": segment_ids,
         "is_first": is_first,
         "targets": targets,
-        "token_targets": named,
+        "token_targets": token_targets,
     }

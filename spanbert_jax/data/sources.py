@@ -1,4 +1,4 @@
-"""Resolves `data.train` or `data.valid` into sources, each of which streams its passages."""
+"""Resolves `data.train` or `data.valid` into sources, each of which streams its text."""
 
 import dataclasses
 import functools
@@ -15,11 +15,11 @@ from spanbert_jax.data.documents import (
     Phrases,
     detect_document_break,
     split_documents,
-    wiki_documents,
+    split_wiki_articles,
 )
 from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.data.listing import ListedFile, list_files, split_names
-from spanbert_jax.data.phrases import given_phrases
+from spanbert_jax.data.phrases import phrases_in_record
 from spanbert_jax.data.splits import of_one_split
 from spanbert_jax.runtime import hub, storage, text_files
 from spanbert_jax.runtime.console import counted, log
@@ -28,25 +28,36 @@ from spanbert_jax.runtime.text_files import InputFile
 
 BUILTIN_CORPUS = "builtin:pydoc"
 
-_RECORDS = "each record is a document"
+_RECORDS_DESCRIPTION = "each record is a document"
 _FORMATS = ("text", "wikiextractor", *records.JSON, *records.TABLES, *records.COLUMNAR)
 
 
 class Source(Protocol):
+    """One part of a corpus, such as a file."""
+
     @property
     def size(self) -> int:
-        """In bytes, as stored."""
+        """The size in bytes, as stored."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        """Changes whenever the passages may have, without reading them."""
+        """A cache key that changes whenever the text may have changed, found without reading it."""
 
-    def describe_documents(self) -> str: ...
+    def describe_documents(self) -> str:
+        """Say how the source's documents are separated, and check that it can be read."""
 
-    def passages(self, phrase_field: str | None = None) -> Iterator[Passage]: ...
+    def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
+        """Yield the text as passages, with the phrases in `phrase_field` if there are any."""
 
 
 def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Source]:
+    """Return a source for each file of a corpus.
+
+    Args:
+        names: Files, folders, globs, `tfds:NAME` or `builtin:pydoc`.
+        config: The settings that say how files are read.
+        key: The config key or flag that gave the names. It selects the split of a data set.
+    """
     if config.format and config.format.lower() not in _FORMATS:
         raise UserError(f"For a corpus, data.format must be one of {', '.join(_FORMATS)}.")
     sources: list[Source] = []
@@ -66,126 +77,150 @@ def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Sou
 
 
 def fingerprint(sources: list[Source], *settings: Any) -> str:
-    """A cache key for something made from these sources with these settings."""
-    described = json.dumps([[source.identity for source in sources], settings])
-    return hashlib.sha256(described.encode()).hexdigest()[:24]
+    """Return a cache key for something that is made from these sources with these settings."""
+    description = json.dumps([[source.identity for source in sources], settings])
+    return hashlib.sha256(description.encode()).hexdigest()[:24]
 
 
 @dataclasses.dataclass(frozen=True)
 class _FileSource:
+    """What the sources that are read from one file have in common."""
+
     file: ListedFile
     config: DataConfig
 
     @property
     def size(self) -> int:
+        """The file's size in bytes, as stored."""
         return self.file.size
 
     @property
     def identity(self) -> tuple[Any, ...]:
+        """The file's path, size and version, and the settings that decide how it is read."""
         path, size, version = self.file
-        # A copy from the hub has another path and time on each machine.
+        # A download from the hub has a different path and time on each machine.
         if hub_name := hub.dataset_name(path):
             return hub_name, size, self.config.document_break, self.config.text_field
         return str(path), size, version, self.config.document_break, self.config.text_field
 
-    def _text_field(self, record: dict[str, Any], location: str) -> Any:
-        wanted = self.config.text_field
-        if wanted in record:
-            return record[wanted]
-        alike = [name for name in record if name.strip().lower() == wanted.lower()]
-        if len(alike) != 1:
+    def _text_of(self, record: dict[str, Any], location: str) -> Any:
+        """Return the value of a record's `data.text_field`, whatever the case of its name."""
+        field_name = self.config.text_field
+        if field_name in record:
+            return record[field_name]
+        similar_names = [name for name in record if name.strip().lower() == field_name.lower()]
+        if len(similar_names) != 1:
             raise UserError(
-                f"{location}: no field {wanted!r}. Its fields are {', '.join(record) or 'none'}; "
+                f"{location}: no field {field_name!r}. Its fields are {', '.join(record) or 'none'}; "
                 "set data.text_field to the one that holds the text."
             )
-        return record[alike[0]]
+        return record[similar_names[0]]
 
 
 class TextFile(_FileSource):
+    """A corpus file of plain text, of WikiExtractor's output, or of records with a text field."""
+
     @property
     def identity(self) -> tuple[Any, ...]:
-        """What a file is taken for is named only where its other keys do not imply it."""
-        said = [x for x in (self.config.format, self.config.encoding) if x]
+        """The cache key. It names the format only if the other parts do not imply it."""
+        settings = [value for value in (self.config.format, self.config.encoding) if value]
         # Looking into each of a bucket's thousands of files would slow every start.
         may_look = not storage.is_remote(self.file.path) or self.file.path.name.startswith("wiki_")
-        is_wiki = may_look and self._format == "wikiextractor"
-        return *super().identity, *said, *["wikiextractor"] * is_wiki
+        if may_look and self._format == "wikiextractor":
+            settings.append("wikiextractor")
+        return *super().identity, *settings
 
     def fields(self) -> set[str]:
-        """Those of its first record, in lower case. Plain text has none."""
+        """Return the lower-case field names of the first record. Plain text has none."""
         if self._format in ("text", "wikiextractor"):
             return set()
         _, record = next(records.read_records(self.input, self._format), ("", {}))
         return {name.strip().lower() for name in record}
 
     def describe_documents(self) -> str:
+        """Say how the source's documents are separated, and check that it can be read."""
         if self._format == "text":
-            return self._layout[1]
+            return self._document_break[1]
         next(self.passages(), None)  # Reports a wrong field name before the costly work.
-        return "each <doc> is a document" if self._format == "wikiextractor" else _RECORDS
+        return (
+            "each <doc> is a document" if self._format == "wikiextractor" else _RECORDS_DESCRIPTION
+        )
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
+        """Yield the text as passages, with the phrases in `phrase_field` if there are any."""
         if self._format == "text":
-            return split_documents(text_files.read_fragments(self.input), self._layout[0])
+            return split_documents(text_files.read_fragments(self.input), self._document_break[0])
         if self._format == "wikiextractor":
-            return wiki_documents(text_files.read_fragments(self.input))
-        return self._records(phrase_field)
+            return split_wiki_articles(text_files.read_fragments(self.input))
+        return self._record_passages(phrase_field)
 
     @property
     def input(self) -> InputFile:
+        """The file, with the format and encoding to read it in."""
         return dataclasses.replace(
-            records.input_file(self.file.path, self.config), drops_marks=True
+            records.input_file(self.file.path, self.config), drop_byte_order_marks=True
         )
 
     @functools.cached_property
     def _format(self) -> str:
-        if found := self.input.format or records.container_of(self.input):
-            return found
+        """The file's format, from `data.format` or else detected."""
+        if known := self.input.format or records.container_of(self.input):
+            return known
         is_wiki = WIKI_TAG.match(text_files.read_beginning(self.input).lstrip())
         return "wikiextractor" if is_wiki and self.config.strip_wiki_tags else "text"
 
     @functools.cached_property
-    def _layout(self) -> tuple[DocumentBreak, str]:
+    def _document_break(self) -> tuple[DocumentBreak, str]:
+        """The rule that separates the documents of a plain text, and a description of it."""
         if (chosen := self.config.document_break) != "auto":
             return chosen, f"document_break={chosen}"
         chosen, reason = detect_document_break(text_files.read_fragments(self.input))
         return chosen, f"chose document_break={chosen}: {reason}"
 
-    def _records(self, phrase_field: str | None) -> Iterator[Passage]:
-        wanted = self.config.text_field
-        only, empty = None if phrase_field else wanted, 0
+    def _record_passages(self, phrase_field: str | None) -> Iterator[Passage]:
+        """Yield each record's text as one document, and warn about records without text."""
+        field_name = self.config.text_field
+        only = None if phrase_field else field_name
+        empty = 0
         for location, record in records.read_records(self.input, self._format, only):
-            text = self._text_field(record, location)
+            text = self._text_of(record, location)
             if text is None or (isinstance(text, str) and not text.strip()):
                 empty += 1
                 continue
             if not isinstance(text, str):
                 raise UserError(
-                    f"{location}: the field {wanted!r} holds {json.dumps(text, default=str)[:40]}, "
-                    "not text. Repair the record, or set data.text_field."
+                    f"{location}: the field {field_name!r} holds "
+                    f"{json.dumps(text, default=str)[:40]}, not text. Repair the record, or set "
+                    "data.text_field to the field that holds the text."
                 )
-            phrases = given_phrases(record, phrase_field, text, location) if phrase_field else None
+            phrases = (
+                phrases_in_record(record, phrase_field, text, location) if phrase_field else None
+            )
             yield from passages_of(check_unicode(text, location), phrases)
         if empty:
-            self._report(f"{self.file.path}: skipped {counted(empty, 'record')} without text.")
+            self._warn_once(f"{self.file.path}: skipped {counted(empty, 'record')} without text.")
 
     @functools.cached_property
-    def _report(self) -> Callable[[str], None]:
-        """A file may be read twice: for the tokenizer, and to prepare it."""
+    def _warn_once(self) -> Callable[[str], None]:
+        """Logs a warning only once, as a file is read for the tokenizer and again to prepare it."""
         return functools.cache(log.warning)
 
 
 class _TfdsShard(_FileSource):
+    """One file of a TensorFlow Datasets split, in which each record is a document."""
+
     def describe_documents(self) -> str:
+        """Say how the source's documents are separated, and check that it can be read."""
         next(self.passages(), None)
-        return _RECORDS
+        return _RECORDS_DESCRIPTION
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
+        """Yield each record's text as one document."""
         name = str(self.file.path)
         for number, example in tfds.read_examples(self.file.path):
             location = f"{name}, record {number}"
             try:
-                text = b"\n".join(self._text_field(example, location)).decode()
+                text = b"\n".join(self._text_of(example, location)).decode()
             except (TypeError, UnicodeDecodeError) as error:
                 raise UserError(
                     f"{location}: cannot decode the field {self.config.text_field!r} as UTF-8 "
@@ -205,18 +240,25 @@ class _PythonReference:
         self.identity = (BUILTIN_CORPUS, hashlib.sha256("".join(self._topics).encode()).hexdigest())
 
     def describe_documents(self) -> str:
+        """Say how the documents are separated."""
         return "each topic of Python's reference is a document"
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
+        """Yield each topic as one document."""
         for topic in self._topics:
             yield from passages_of(topic)
 
 
 def passages_of(text: str, phrases: Phrases | None = None) -> Iterator[Passage]:
+    """Cut one document into passages of bounded size, each with the phrases that lie within it."""
     end, is_first = 0, True
     for part in text_files.cut_between_words(text):
         start, end = end, end + len(part)
         if part.strip():
-            own = phrases and [(a - start, b - start) for a, b in phrases if start <= a < b <= end]
-            yield Passage(part, is_first, own)
+            part_phrases = phrases and [
+                (first - start, last - start)
+                for first, last in phrases
+                if start <= first < last <= end
+            ]
+            yield Passage(part, is_first, part_phrases)
             is_first = False

@@ -1,4 +1,4 @@
-"""The prepared corpus: shards of packed rows, and a manifest that is written last."""
+"""The prepared corpus: shards of packed sequences, and a manifest that is written last."""
 
 import concurrent.futures
 import dataclasses
@@ -21,29 +21,41 @@ _TRANSFER_THREADS = 16
 
 
 class Layout(NamedTuple):
-    """What a stored row holds."""
+    """What each stored sequence of a prepared corpus holds.
+
+    Attributes:
+        length: The number of tokens.
+        for_pairs: Whether it is one block of one document, with room for the separators of a pair.
+        phrases: The phrases whose lengths are stored: "entities", "noun_phrases" or None.
+        spacy_model: The spaCy pipeline that finds those phrases.
+        separators: The number of separator tokens between the two texts of a pair.
+    """
 
     length: int
-    for_pairs: bool = False  # One block a row, in order, with room for the separators.
-    phrases: str | None = None  # "entities" or "noun_phrases".
+    for_pairs: bool = False
+    phrases: str | None = None
     spacy_model: str = ""
-    separators: int = 1  # Between the two texts of a pair.
+    separators: int = 1
 
-    def described(self) -> dict[str, Any]:
-        """As the manifest and the cache key have it. Stores of version 1 name no `separators`."""
-        return {k: x for k, x in self._asdict().items() if (k, x) != ("separators", 1)}
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as the manifest and the cache key record them."""
+        fields = self._asdict()
+        if self.separators == 1:  # Naming the default would change the key of every stored corpus.
+            del fields["separators"]
+        return fields
 
     def row_dtype(self, vocab_size: int) -> np.dtype:
+        """Return the NumPy record type of one stored sequence."""
         fields: list[Any] = [("tokens", "<u2" if vocab_size <= 2**16 else "<u4", self.length)]
         if self.phrases:
             fields.append(("phrase_lengths", "u1", self.length))
         if self.for_pairs:
-            fields.append(("document", "<u4"))  # Counts those that have started in the shard.
+            fields.append(("document", "<u4"))  # How many documents have started in this shard.
         return np.dtype(fields)
 
 
 class TokenStore:
-    """Random access to the rows. A store in a bucket is first copied to this host's disk."""
+    """Reads a prepared corpus by index. One in a bucket is first copied to this host's disk."""
 
     def __init__(self, folder: storage.Path) -> None:
         manifest = storage.read_versioned(folder / _MANIFEST, FORMAT_VERSION)
@@ -64,21 +76,22 @@ class TokenStore:
         return int(self._first_rows[-1])
 
     def fetch(self) -> None:
-        """Makes sure that every shard is whole and on this host's disk."""
+        """Verify every shard's checksum, copying it to this host's disk if it is in a bucket."""
         with concurrent.futures.ThreadPoolExecutor(_TRANSFER_THREADS) as pool:
             self._files = list(pool.map(self._fetch_shard, self._shards))
 
     def read(self, rows: Indices) -> dict[str, np.ndarray]:
+        """Return the stored sequences with these indices, as one array for each stored field."""
         if not self._files:
             self.fetch()
         content = np.empty((len(rows), self._dtype.itemsize), np.uint8)
         shards = np.searchsorted(self._first_rows, rows, side="right") - 1
         with storage.failures("read", self._files[0], RunError):
-            for out, row, shard in zip(content, rows, shards, strict=True):
-                # Opened for each row: thousands of mapped shards would use up the file handles.
+            for buffer, row, shard in zip(content, rows, shards, strict=True):
+                # Keeping thousands of shards open or mapped would use up the file handles.
                 with open(self._files[shard], "rb", buffering=0) as file:
-                    file.seek(int(row - self._first_rows[shard]) * out.nbytes)
-                    file.readinto(out.data)
+                    file.seek(int(row - self._first_rows[shard]) * buffer.nbytes)
+                    file.readinto(buffer.data)
         records = content.view(self._dtype)[:, 0]
         columns = {name: records[name].astype(np.int32) for name in self._dtype.names or ()}
         if self.layout.for_pairs:
@@ -86,28 +99,37 @@ class TokenStore:
         return columns
 
     def _fetch_shard(self, shard: dict[str, Any]) -> str:
-        def is_whole(path: storage.Path) -> bool:
+        """Return the local path of a verified shard, copying it from the bucket if needed."""
+
+        def is_intact(path: storage.Path) -> bool:
             with storage.failures("read", path):
-                if not path.exists():
-                    return False
-                with open(path, "rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest() == shard["sha256"]
+                return path.exists() and storage.file_digest(path) == shard["sha256"]
 
         path = local = self.folder / f"{shard['name']}.rows"
         if storage.is_remote(path):
             local = folder_for("copies", storage.local_cache()) / self.digest[:24] / path.name
-            if is_whole(local):
+            if is_intact(local):
                 return str(local)
             with storage.failures("read", path):
                 storage.write_bytes(local, path.read_bytes())
-        if not is_whole(local):
-            raise UserError(f"{path} is missing or damaged. Delete {self.folder} to rebuild it.")
+        if not is_intact(local):
+            raise UserError(
+                f"{path} is missing or damaged. Delete {self.folder} and run the command again, "
+                "which prepares the corpus anew."
+            )
         return str(local)
 
 
 @dataclasses.dataclass(frozen=True)
 class StoreRows:
-    """Some of a store's rows, with their word starts."""
+    """A subset of a prepared corpus, such as its training part, as a data set for batching.
+
+    Attributes:
+        store: The prepared corpus.
+        tokenizer: Tells which tokens start a word.
+        count: The number of sequences in the subset.
+        locate: Maps indices within the subset to indices within the store.
+    """
 
     store: TokenStore
     tokenizer: Tokenizer
@@ -118,15 +140,18 @@ class StoreRows:
         return self.count
 
     def take(self, indices: Indices, seeds: Sequence[str] = ()) -> dict[str, np.ndarray]:
+        """Return the sequences at `indices` with their word starts. The seeds are not used."""
         columns = self.store.read(self.locate(indices))
         return {**columns, "word_starts": self.tokenizer.word_starts(columns["tokens"])}
 
 
 def is_complete(folder: storage.Path) -> bool:
+    """Return whether a corpus in this folder has been prepared to the end."""
     return (folder / _MANIFEST).exists()
 
 
 def finished_shards(folder: storage.Path) -> list[str]:
+    """Return the names of the shards in a folder that have been written completely, in order."""
     return sorted(path.stem for path in folder.glob("shard-*.json"))
 
 
@@ -138,7 +163,16 @@ def write_shard(
     layout: Layout,
     vocab_size: int,
 ) -> None:
-    """The summary is written second, so it vouches for the rows."""
+    """Write one shard's packed sequences, and then a summary that marks the shard as finished.
+
+    Args:
+        folder: The prepared corpus.
+        name: The shard's name, without a suffix.
+        columns: An array for each field of `layout`, with one entry for each sequence.
+        documents: The number of documents that start in this shard.
+        layout: What each sequence holds.
+        vocab_size: The size of the vocabulary, which decides the width of a token id.
+    """
     rows = np.empty(len(columns["tokens"]), layout.row_dtype(vocab_size))
     for field, values in columns.items():
         rows[field] = values
@@ -157,7 +191,9 @@ def write_shard(
 def write_manifest(
     folder: storage.Path, layout: Layout, vocab_size: int, document_breaks: dict[str, int]
 ) -> None:
-    shards, piece_counts = [], np.zeros(vocab_size, np.int64)
+    """Write the manifest that lists all finished shards, which marks the corpus as complete."""
+    shards = []
+    piece_counts = np.zeros(vocab_size, np.int64)
     paths = [folder / f"{name}.json" for name in finished_shards(folder)]
     with concurrent.futures.ThreadPoolExecutor(_TRANSFER_THREADS) as pool:
         for first in range(0, len(paths), _TRANSFER_THREADS):
@@ -166,7 +202,7 @@ def write_manifest(
                 shards.append(shard)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "layout": layout.described(),
+        "layout": layout.to_dict(),
         "document_breaks": document_breaks,
         "shards": shards,
         "piece_counts": piece_counts.tolist(),

@@ -1,27 +1,32 @@
-"""Reads TensorFlow Datasets, as ArrayRecord or TFRecord, without TensorFlow."""
+"""Reads TensorFlow Datasets (TFDS), stored as ArrayRecord or TFRecord, without TensorFlow."""
 
 import contextlib
 import importlib
 import sys
-import tempfile
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from spanbert_jax.data.tfrecord import read_records
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import storage, temporary
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
 PREFIX = "tfds:"
 
-# These register themselves only when their module is imported.
+# These data sets register themselves only when their module is imported.
 _LAZY_DATASETS = ("glue", "wikipedia")
 _RECORDS_PER_READ = 1024
 
 
 def shard_paths(name: str, default_split: str, data_dir: str | None) -> list[str]:
-    """The files of `tfds:NAME` or `tfds:NAME@SPLIT`. A missing dataset is downloaded."""
+    """Return the files of one split of a TFDS data set, downloading the set if it is missing.
+
+    Args:
+        name: `tfds:NAME` or `tfds:NAME@SPLIT`.
+        default_split: The split to use if the name gives none.
+        data_dir: The folder of prepared data sets, or None for TFDS's default.
+    """
     dataset, _, split = name.removeprefix(PREFIX).partition("@")
     splits = _find_or_prepare(dataset, data_dir).info.splits
     if not split and default_split not in list(splits):
@@ -37,11 +42,14 @@ def shard_paths(name: str, default_split: str, data_dir: str | None) -> list[str
 
 
 def read_examples(path: storage.Path) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """Yields each record's number and its features as lists; text stays bytes."""
+    """Yield each record's number and its features, as lists of values. Text stays in bytes."""
     from tensorflow_datasets.proto import tf_example_pb2
 
     if ".array_record" not in path.name and ".tfrecord" not in path.name:
-        raise UserError(f"{path} is neither ArrayRecord nor TFRecord. Prepare it as one of them.")
+        raise UserError(
+            f"{path} is neither ArrayRecord nor TFRecord. Prepare the data set again with "
+            "file_format='array_record'."
+        )
     reader = _read_array_record if ".array_record" in path.name else _read_tfrecord
     with storage.failures("read", path):
         for number, record in enumerate(reader(path), 1):
@@ -56,6 +64,7 @@ def read_examples(path: storage.Path) -> Iterator[tuple[int, dict[str, list[Any]
 
 
 def _find_or_prepare(dataset: str, data_dir: str | None) -> Any:
+    """Return TFDS's builder for a data set, after downloading and preparing the set if needed."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import read_only_builder
 
@@ -91,7 +100,7 @@ def _find_or_prepare(dataset: str, data_dir: str | None) -> Any:
 
 @contextlib.contextmanager
 def _extracting_without_tensorflow() -> Iterator[None]:
-    """TFDS unpacks an archive itself, but asks TensorFlow to open the files."""
+    """Let TFDS unpack archives with Python's `open`, where it would ask TensorFlow to open them."""
     from tensorflow_datasets.core.download import extractor
 
     original = extractor.tf
@@ -105,26 +114,33 @@ def _extracting_without_tensorflow() -> Iterator[None]:
 
 
 def _read_array_record(path: storage.Path) -> Iterator[bytes]:
+    """Yield the serialised records of an ArrayRecord file."""
     from array_record.python.array_record_module import ArrayRecordReader
 
-    with tempfile.TemporaryDirectory() as scratch:
-        local = path.copy(storage.Path(scratch) / path.name) if storage.is_remote(path) else path
-        try:
-            with contextlib.closing(ArrayRecordReader(str(local))) as reader:
-                total = reader.num_records()
-                for start in range(0, total, _RECORDS_PER_READ):
-                    yield from reader.read(start, min(start + _RECORDS_PER_READ, total))
-        except RuntimeError as error:
-            raise _damaged(path) from error
+    try:
+        if storage.is_remote(path):
+            # The reader keeps the local copy open, so its name can be removed straight away.
+            with temporary.scratch_folder() as scratch:
+                reader = ArrayRecordReader(str(path.copy(scratch / path.name)))
+        else:
+            reader = ArrayRecordReader(str(path))
+        with contextlib.closing(reader):
+            total = reader.num_records()
+            for start in range(0, total, _RECORDS_PER_READ):
+                yield from reader.read(start, min(start + _RECORDS_PER_READ, total))
+    except RuntimeError as error:
+        raise _damaged_file_error(path) from error
 
 
 def _read_tfrecord(path: storage.Path) -> Iterator[bytes]:
+    """Yield the serialised records of a TFRecord file."""
     with path.open("rb") as file:
         try:
             yield from read_records(file)
         except ValueError as error:
-            raise _damaged(path) from error
+            raise _damaged_file_error(path) from error
 
 
-def _damaged(path: storage.Path) -> UserError:
-    return UserError(f"{path} is damaged or cut short. Copy it again.")
+def _damaged_file_error(path: storage.Path) -> UserError:
+    """Return the error for a file of records that cannot be read to its end."""
+    return UserError(f"{path} is damaged or cut short. Copy or download it again.")

@@ -1,7 +1,9 @@
-"""Trains a cased SentencePiece model whose pieces never cross one of BERT's word boundaries."""
+"""Trains a cased SentencePiece tokenizer whose tokens never cross BERT's word boundaries."""
 
 import collections
 import io
+import itertools
+import math
 import re
 from collections.abc import Iterator
 
@@ -17,15 +19,15 @@ from spanbert_jax.tokenizers.words import SPACE_MARK, stands_alone
 
 _SAMPLE_CHARACTERS = 50_000_000
 _SAMPLE_SOURCES = 1000
-_LONGEST_WORD = 64
-# Part of the cache key: raise it when the same corpus would give another model.
+_MAX_WORD_CHARACTERS = 64
+# This is part of the cache key. Raise it whenever the same corpus would give another tokenizer.
 _RECIPE_VERSION = 1
 
 
 def trained_tokenizer(
     sources: list[Source], vocab_size: int, cache: storage.Path
 ) -> SentencePieceTokenizer:
-    """Training is deterministic, and its result is cached."""
+    """Return a SentencePiece tokenizer for a corpus, training it if it is not in the cache."""
     key = hosts.on_leader(lambda: fingerprint(sources, vocab_size, _RECIPE_VERSION))
     path = folder_for("tokenizers", cache) / key
 
@@ -38,14 +40,15 @@ def trained_tokenizer(
 
 
 def train_sentencepiece(sources: list[Source], vocab_size: int) -> bytes:
+    """Train a BPE tokenizer of up to `vocab_size` tokens deterministically, and serialise it."""
     # A rare character is spelled in bytes, so that the alphabet leaves room for whole words.
-    words = _count_words(sources, most_characters=(vocab_size - 256) // 2)
+    words = _count_words(sources, max_alphabet_size=(vocab_size - 256) // 2)
     log.info("Training a SentencePiece tokenizer on the corpus.")
-    written = io.BytesIO()
+    model_file = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(f"{word}\t{count}" for word, count in sorted(words.items())),
         input_format="tsv",
-        model_writer=written,
+        model_writer=model_file,
         model_type="bpe",
         vocab_size=vocab_size,
         hard_vocab_limit=False,
@@ -64,14 +67,18 @@ def train_sentencepiece(sources: list[Source], vocab_size: int) -> bytes:
         minloglevel=2,
     )
     # The counted words carried their own space marks; running text needs one at its start.
-    model = parse_model(written.getvalue())
+    model = parse_model(model_file.getvalue())
     model.normalizer_spec.add_dummy_prefix = True
     return model.SerializeToString()
 
 
-def _count_words(sources: list[Source], most_characters: int) -> collections.Counter[str]:
+def _count_words(sources: list[Source], max_alphabet_size: int) -> collections.Counter[str]:
+    """Count the words in a sample of the corpus, split as BERT splits them.
+
+    Only the `max_alphabet_size` most common characters count as parts of words.
+    """
     runs: collections.Counter[str] = collections.Counter()
-    for text in _sample(sources):
+    for text in _sample_texts(sources):
         runs.update(text.split())
     if not runs:
         raise UserError("data.train is empty: its files hold no text. Name a corpus with text.")
@@ -80,26 +87,27 @@ def _count_words(sources: list[Source], most_characters: int) -> collections.Cou
     for run, count in runs.items():
         for character in run:
             characters[character] += count
-    alphabet = [c for c, _ in characters.most_common(most_characters) if c not in "\0" + SPACE_MARK]
+    most_common = (character for character, _ in characters.most_common(max_alphabet_size))
+    alphabet = [character for character in most_common if character not in "\0" + SPACE_MARK]
     # The hyphen and the letter keep the character classes from being empty.
-    alone = re.escape("-" + "".join(c for c in alphabet if stands_alone(c)))
-    joining = re.escape("a" + "".join(c for c in alphabet if not stands_alone(c)))
-    word = re.compile(f"{SPACE_MARK}?(?:[{alone}]|[{joining}]{{1,{_LONGEST_WORD}}})")
+    alone = re.escape("-" + "".join(filter(stands_alone, alphabet)))
+    joining = re.escape("a" + "".join(itertools.filterfalse(stands_alone, alphabet)))
+    word_pattern = re.compile(f"{SPACE_MARK}?(?:[{alone}]|[{joining}]{{1,{_MAX_WORD_CHARACTERS}}})")
 
     words = collections.Counter({SPACE_MARK + "a": 1})
     for run, count in runs.items():
-        for found in word.findall(SPACE_MARK + run):
-            words[found] += count
+        for word in word_pattern.findall(SPACE_MARK + run):
+            words[word] += count
     return words
 
 
-def _sample(sources: list[Source]) -> Iterator[str]:
-    """Equal shares from the beginnings of sources that are spread evenly over the corpus."""
-    stride = -(-len(sources) // _SAMPLE_SOURCES)
+def _sample_texts(sources: list[Source]) -> Iterator[str]:
+    """Yield equal amounts of text from the beginnings of sources spread evenly over the corpus."""
+    stride = math.ceil(len(sources) / _SAMPLE_SOURCES)
     chosen = sorted(sources[::stride], key=lambda source: source.size)
     remaining = _SAMPLE_CHARACTERS
     for number, source in enumerate(chosen):
-        # Smallest first, so that what a source cannot fill goes to the larger ones.
+        # The smallest come first, so that larger sources make up for what they cannot supply.
         stop_at = remaining - remaining // (len(chosen) - number)
         for passage in source.passages():
             yield passage.text

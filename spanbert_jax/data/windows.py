@@ -1,35 +1,52 @@
-"""Cuts a long run of pieces into overlapping windows, so that each piece has context in one."""
+"""Cuts a long text into overlapping windows, so that every token has context in one of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-_CONTEXT_SHARE = 8  # An eighth of a window, on each side.
+_CONTEXT_DIVISOR = 8  # An eighth of a window on each side serves only as context.
 
 
 class Window(NamedTuple):
+    """One window over the tokens of a long text.
+
+    Attributes:
+        pieces: The text's tokens that the model sees in this window.
+        own: The window's core: the tokens whose outputs are taken from it. The cores of all
+            windows cover the text exactly once.
+    """
+
     pieces: slice
-    own: slice  # The pieces that this window speaks for. Together they cover the run once.
+    own: slice
 
     @property
     def own_tokens(self) -> slice:
-        """Their places in the window's input, which begins with a special token."""
+        """The positions of the core in the window's input, which begins with a special token."""
         return slice(1 + self.own.start - self.pieces.start, 1 + self.own.stop - self.pieces.start)
 
 
 def windows_over(count: int, room: int, reach: int = 0) -> list[Window]:
-    """A window also holds the `reach` pieces after each of its own, which is at most half of it."""
-    before, after = room // _CONTEXT_SHARE, max(room // _CONTEXT_SHARE, reach)
+    """Return overlapping windows that cover a text.
+
+    Args:
+        count: The number of tokens in the text.
+        room: The most tokens of the text that a window can hold.
+        reach: How many tokens after its core a window must also hold. At most half of `room`.
+    """
+    context_before = room // _CONTEXT_DIVISOR
+    context_after = max(context_before, reach)
     windows, done = [], 0
     while done < count:
-        start = max(0, min(done - before, count - room))
+        start = max(0, min(done - context_before, count - room))
         stop = min(start + room, count)
-        windows.append(Window(slice(start, stop), slice(done, stop - after * (stop < count))))
-        done = windows[-1].own.stop
+        core_stop = stop - context_after if stop < count else stop
+        windows.append(Window(slice(start, stop), slice(done, core_stop)))
+        done = core_stop
     return windows
 
 
 def stitched(windows: Sequence[Window], outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Each piece's output, from the window that owns it."""
-    return np.concatenate([x[own.own_tokens] for own, x in zip(windows, outputs, strict=True)])
+    """Join the outputs for all windows into one array, with each token's output from its core."""
+    pairs = zip(windows, outputs, strict=True)
+    return np.concatenate([output[window.own_tokens] for window, output in pairs])

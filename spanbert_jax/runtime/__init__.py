@@ -1,1 +1,1 @@
-"""What any command needs of the machine: storage, text files, other hosts, locks and messages."""
+"""What every command needs from the machine: storage, outputs, other hosts, locks and messages."""

@@ -1,65 +1,131 @@
-"""The cache's folders. Most hold a user's text in some form, so only their owner may open them."""
+"""The cache's folders. Most hold the user's text in some form, so they are kept private."""
 
+import contextlib
 import hashlib
 import os
+import re
 from typing import NamedTuple
 
 import fsspec
 
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import storage, temporary
 from spanbert_jax.runtime.errors import RunError
 
-KINDS = {
-    "corpora": "Prepared corpora",
-    "copies": "Local copies of corpora that were prepared in a bucket",
-    "tokenizers": "Trained tokenizers",
-    "word_vectors": "Vectors of a frozen encoder",
-    "compiled": "Compiled programs",
-    "configs": "Local copies of config files",
+_DIGEST_BYTES = 32
+_KEY = "[0-9a-f]{24}"
+_SHARD = r"shard-\d{6,}-\d{6,}"
+_LONG_KEY = "[0-9a-f]{64}"
+
+
+class _Kind(NamedTuple):
+    """One of the cache's folders: what it holds, and the paths of the files that we write there."""
+
+    description: str
+    file_pattern: str
+
+
+# A `cache_dir` that the user chose may have folders with these names that hold the user's files.
+_KINDS = {
+    "corpora": _Kind("Prepared corpora", rf"{_KEY}/(manifest\.json|{_SHARD}\.(rows|json))"),
+    "copies": _Kind(
+        "Local copies of corpora that were prepared in a bucket", rf"{_KEY}/{_SHARD}\.rows"
+    ),
+    "tokenizers": _Kind("Trained tokenizers", _KEY),
+    "word_vectors": _Kind("Vectors of a frozen encoder", rf"{_LONG_KEY}\.npy"),
+    "compiled": _Kind(
+        "Compiled programs",
+        rf"[^/]+-{_LONG_KEY}-(cache|atime)|xla_gpu_per_fusion_autotune_cache_dir/.+",
+    ),
+    "configs": _Kind("Local copies of config files", rf"{_KEY}/([^/]+\.py|__pycache__/[^/]+\.pyc)"),
 }
 
 
 class Usage(NamedTuple):
+    """The space that our files take in one of the cache's folders."""
+
     path: str
     bytes: int
-    holds: str
+    description: str
 
 
 def folder_for(kind: str, cache: storage.Path) -> storage.Path:
-    """Creates it. A user's own `cache_dir` may hold other things, so that is left as it is."""
-    assert kind in KINDS, "`spanbert cache` must know of it."
+    """Create and return the cache's private folder for one kind of file, such as "corpora"."""
+    assert kind in _KINDS, "Add the kind to _KINDS, so that `spanbert cache` can list and clear it."
     folder = cache / kind
-    if not storage.is_remote(folder):
-        with storage.failures("write to", folder):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            status = os.stat(folder)
-            if status.st_mode & 0o077 and status.st_uid == os.getuid():
-                os.chmod(folder, 0o700)
+    if storage.is_remote(folder):
+        return folder
+    with storage.failures("write to", folder):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        status = os.stat(folder)
+        is_open_to_others = status.st_mode & 0o077 and status.st_uid == os.getuid()
+        # If the folder also holds the user's files, its permissions are the user's choice.
+        if is_open_to_others and all(_is_ours(kind, name) for name in _file_sizes(folder)):
+            os.chmod(folder, 0o700)
     return folder
 
 
 def write_checked(path: storage.Path, content: bytes) -> None:
+    """Write a cache entry with a checksum at its end, for `read_checked` to verify."""
     storage.write_bytes(path, content + hashlib.sha256(content).digest())
 
 
 def read_checked(path: storage.Path) -> bytes | None:
-    """What `write_checked` wrote, or None if it is absent or damaged and must be made anew."""
+    """Return what `write_checked` wrote, or None if the entry is missing or damaged."""
     with storage.failures("read", path, RunError):
         stored = path.read_bytes() if path.exists() else b""
-    content, digest = stored[:-32], stored[-32:]
+    content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
     return content if hashlib.sha256(content).digest() == digest else None
 
 
 def usage(cache: storage.Path) -> list[Usage]:
-    with storage.failures("list", cache):
-        files, root = fsspec.core.url_to_fs(str(cache))
-        present = [kind for kind in KINDS if files.isdir(f"{root}/{kind}")]
-        return [Usage(f"{cache}/{x}", files.du(f"{root}/{x}"), KINDS[x]) for x in present]
+    """Return the space that our files take in each of a cache's folders."""
+    return [
+        Usage(str(cache / kind), sum(sizes.values()), _KINDS[kind].description)
+        for kind in _KINDS
+        if (sizes := _our_file_sizes(cache, kind))
+    ]
 
 
 def clear(cache: storage.Path) -> list[Usage]:
-    """Returns what it has removed."""
-    for each in (found := usage(cache)):
-        with storage.failures("remove", each.path):
-            storage.Path(each.path).rmtree()
-    return found
+    """Delete the files that we wrote to a cache, and no others. Return the space that they took."""
+    freed = usage(cache)
+    for kind in _KINDS:
+        folder = cache / kind
+        # In this order a corpus loses its manifest, and a shard its summary, before the data that
+        # they vouch for. So a cache whose clearing was interrupted is still sound.
+        names = sorted(_our_file_sizes(cache, kind))
+        for name in names:
+            storage.remove(folder / name)
+        if not storage.is_remote(folder):
+            _remove_emptied_folders(folder, names)
+    return freed
+
+
+def _remove_emptied_folders(folder: storage.Path, removed_names: list[str]) -> None:
+    """Remove the folders that the removed files were in, if they are now empty."""
+    parents = {parent for name in removed_names for parent in storage.Path(name).parents}
+    for parent in sorted(parents, key=lambda path: len(path.parts), reverse=True):
+        with contextlib.suppress(OSError):  # It still holds some of the user's files.
+            os.rmdir(folder / parent)
+
+
+def _our_file_sizes(cache: storage.Path, kind: str) -> dict[str, int]:
+    """Return the size of each of our files in one of the cache's folders, by relative path."""
+    with storage.failures("list", cache):
+        sizes = _file_sizes(cache / kind)
+    return {name: size for name, size in sizes.items() if _is_ours(kind, name)}
+
+
+def _file_sizes(folder: storage.Path) -> dict[str, int]:
+    """Return the size of every file under a folder, by relative path."""
+    file_system, root = fsspec.core.url_to_fs(str(folder))
+    if not file_system.isdir(root):
+        return {}
+    files = file_system.find(root, detail=True)
+    return {name.removeprefix(f"{root}/"): info["size"] for name, info in files.items()}
+
+
+def _is_ours(kind: str, name: str) -> bool:
+    """Return whether a path within the cache's folder for `kind` is one that we write."""
+    is_temporary = temporary.NAME_PATTERN.fullmatch(name.rpartition("/")[2])
+    return bool(is_temporary or re.fullmatch(_KINDS[kind].file_pattern, name))

@@ -1,10 +1,9 @@
-"""Joins the processes of a job, and lets them succeed or fail together."""
+"""Joins the processes of a multi-host job, and lets them succeed or fail together."""
 
 import json
 import logging
 import os
 import socket
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import storage, temporary
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError
 
-# How long the others wait for a silent host before they end with an error.
+# How long the other hosts wait for a silent one before they stop with an error.
 HEARTBEAT_SECONDS = 60
 # Slices are installed and started one after another, which takes longer than JAX's five minutes.
 _START_SECONDS = 3600
@@ -29,7 +28,7 @@ def connect(
     num_processes: int | None = None,
     process_id: int | None = None,
 ) -> None:
-    """Joins the job that the arguments, Cloud TPU or Slurm describe. Otherwise does nothing."""
+    """Join the multi-host job that the arguments, Cloud TPU or Slurm describe, if there is one."""
     options = cluster_options(coordinator_address, num_processes, process_id)
     if options is None:
         return
@@ -51,24 +50,33 @@ def connect(
 
 
 def check_connected() -> None:
-    """A TPU pod finds its chips by itself, and each of its hosts would then act as the leader."""
+    """Raise a `UserError` if JAX sees several hosts that have not been joined into one job.
+
+    A TPU pod finds its chips without being joined, and every host would then act as the leader.
+    """
     if jax.process_count() != count():
         raise UserError(
-            f"This is one of {jax.process_count()} hosts, which have not been joined. Call "
-            "jax.distributed.initialize() on each, before any other use of JAX."
+            f"This is one of {jax.process_count()} hosts, which have not been joined into one job. "
+            "Call jax.distributed.initialize() on every host, before any other use of JAX."
         )
 
 
 def cluster_options(
     coordinator_address: str | None, num_processes: int | None, process_id: int | None
 ) -> dict[str, Any] | None:
-    """Arguments for `jax.distributed.initialize`, found without touching the network."""
+    """Return the arguments for `jax.distributed.initialize`, or None for a single host.
+
+    They come from the flags or else from the environment. The network is not touched.
+    """
     if (coordinator_address, num_processes, process_id) == (None, None, None):
         if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-            return {"cluster_detection_method": "slurm", "local_device_ids": _own_slurm_gpus()}
+            return {"cluster_detection_method": "slurm", "local_device_ids": _slurm_task_gpus()}
         return {} if _may_be_tpu_pod() else None
     if coordinator_address is None or num_processes is None or process_id is None:
-        raise UserError("Give --coordinator_address, --num_processes and --process_id together.")
+        raise UserError(
+            "A job on several hosts needs all three flags. Give --coordinator_address, "
+            "--num_processes and --process_id together, or none of them."
+        )
     host, _, port = coordinator_address.rpartition(":")
     if not (host and port.isdigit()):
         raise UserError(f"--coordinator_address must be HOST:PORT, not {coordinator_address}.")
@@ -84,20 +92,26 @@ def cluster_options(
 
 
 def index() -> int:
-    # Asking JAX starts its backend, which would take the TPU from a run just to prepare a corpus.
+    """Return this host's index in the job, which is 0 on a single machine."""
+    # Asking JAX starts its backend. A process that only prepares a corpus would then take the TPU.
     return jax.process_index() if jax.distributed.is_initialized() else 0
 
 
 def count() -> int:
+    """Return the number of hosts in the job, which is 1 on a single machine."""
     return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
 def is_leader() -> bool:
+    """Return whether this is host 0, which writes the logs and results for all hosts."""
     return index() == 0
 
 
 def together(work: Callable[[], Any]) -> list[Any]:
-    """Runs `work` on every host and returns all the (JSON) results, or raises on all."""
+    """Call `work` on every host, and return the results of all hosts in order.
+
+    The results must be JSON values. If any host raises a `UserError` or `RunError`, all hosts do.
+    """
     if count() == 1:
         return [work()]
     try:
@@ -112,37 +126,56 @@ def together(work: Callable[[], Any]) -> list[Any]:
 
 
 def on_leader(work: Callable[[], Any]) -> Any:
-    """Runs `work` on the first host, while the others wait for its result or its error."""
+    """Call `work` on host 0 only, and return its result or raise its error on every host."""
     return together(lambda: work() if is_leader() else None)[0]
 
 
 def check_shared(folder: storage.Path, remedy: str) -> None:
-    """Proves that every host can write to the folder, and sees what the first one writes."""
+    """Check that every host can write to a folder, and sees the files that host 0 writes there.
+
+    Args:
+        folder: The folder, which is created if it is missing.
+        remedy: How the error's advice begins, such as "Set cache_dir to".
+    """
     together(lambda: storage.check_writable(folder))
     if count() == 1:
         return
-    probe = folder / on_leader(lambda: f".shared-{uuid.uuid4().hex}")
-    on_leader(lambda: storage.write_bytes(probe, b"shared"))
-    seen = together(probe.exists)
-    on_leader(probe.unlink)
+    probe = folder / on_leader(temporary.new_name)
+    try:
+        on_leader(lambda: storage.write_bytes(probe, b"shared"))
+        seen = together(probe.exists)
+    finally:
+        if is_leader():
+            storage.remove(probe)
     if not all(seen):
         raise UserError(f"The hosts do not share {folder}. {remedy} a gs:// path or a shared disk.")
 
 
-def cache_folder(chosen: str | None, workdir: storage.Path | None = None) -> storage.Path:
-    """For prepared corpora, trained tokenizers and compiled programs. All hosts must see it."""
-    if chosen:
-        return storage.as_path(chosen)
+def cache_folder(cache_dir: str | None, workdir: storage.Path | None = None) -> storage.Path:
+    """Return the folder for prepared corpora, trained tokenizers and compiled programs.
+
+    That is `cache_dir` if it is set. Otherwise a single host uses its default cache, and several
+    hosts use a folder in the work directory, since all of them must see it.
+    """
+    if cache_dir:
+        return storage.as_path(cache_dir)
     if count() == 1:
         return storage.local_cache()
     if workdir is None:
-        raise UserError("Several hosts need a folder that all of them see. Set cache_dir.")
+        raise UserError(
+            "Several hosts need a cache folder that all of them see. Set cache_dir to a gs:// path "
+            "or a folder on a shared disk."
+        )
     return workdir / "cache"
 
 
 def _exchange(message: bytes) -> list[bytes]:
-    """Every host's message. One that outgrows the usual size takes a second round."""
-    size, framed = _MESSAGE_BYTES, len(message).to_bytes(8, "little") + message
+    """Send a message to all hosts, and return every host's message, padded with spaces.
+
+    If any message is longer than the usual buffer, a second round uses a larger one.
+    """
+    framed = len(message).to_bytes(8, "little") + message
+    size = _MESSAGE_BYTES
     while True:
         rows = multihost_utils.process_allgather(np.frombuffer(framed[:size].ljust(size), np.uint8))
         longest = 8 + max(int.from_bytes(row[:8].tobytes(), "little") for row in rows)
@@ -151,16 +184,20 @@ def _exchange(message: bytes) -> list[bytes]:
         size = 1 << longest.bit_length()
 
 
-def _own_slurm_gpus() -> list[int] | None:
-    """JAX picks a GPU by the task's rank, but a task that has GPUs of its own sees them from 0."""
+def _slurm_task_gpus() -> list[int] | None:
+    """Return the ids of the GPUs that Slurm reserved for this task, or None to let JAX choose.
+
+    JAX picks a GPU by the task's rank, but a task with reserved GPUs sees them numbered from 0.
+    """
     visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
-    are_own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ
-    if not visible or not are_own or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+    are_exclusive = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ
+    if not visible or not are_exclusive or "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
     return list(range(len(visible)))
 
 
 def _may_be_tpu_pod() -> bool:
+    """Return whether this machine has TPU chips and may be one of several hosts."""
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not _has_tpu_chips():
         return False
     # Colab, Kaggle and GKE list the workers; a TPU VM leaves that to its metadata server.
@@ -169,6 +206,7 @@ def _may_be_tpu_pod() -> bool:
 
 
 def _has_tpu_chips() -> bool:
+    """Return whether TPU chips are attached to this machine."""
     # JAX's public detection asks the metadata server wherever libtpu is installed. This reads /sys.
     from jax._src import hardware_utils
 

@@ -1,4 +1,4 @@
-"""Downloads from the Hugging Face hub, and makes do with its cache when the hub is out of reach."""
+"""Downloads from the Hugging Face hub, and falls back on its cache when the hub is unreachable."""
 
 import contextlib
 import functools
@@ -17,27 +17,37 @@ from spanbert_jax.runtime.errors import (
 )
 
 DATASET = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
-# The hub does not tell a missing model from a private one.
-_NOT_THERE = (401, 403, 404)
+# The hub answers alike for a missing model and a private one.
+_NOT_FOUND_STATUSES = (401, 403, 404)
 _CACHED_DATASET = re.compile(r"/datasets--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})/(.+)")
 
 
 class NeverFetched(RunError):
-    """The hub is out of reach, and the cache has neither a file nor a record of its absence."""
+    """The hub is unreachable, and the cache has neither a file nor a record of its absence."""
 
 
 @functools.cache
 def download_dataset(repository: str, revision: str, pattern: str) -> str:
-    """Returns the pattern within the hub's cache, where it matches as on any disk."""
+    """Download the files of a hub data set that match a pattern.
+
+    Args:
+        repository: The data set's name, as OWNER/NAME.
+        revision: A URL-quoted commit or branch, or "" for the default branch.
+        pattern: A file, folder or glob within the data set, or "" for all of it.
+
+    Returns:
+        The same pattern as a local path within the hub's cache.
+    """
     from huggingface_hub import snapshot_download
 
-    wanted = pattern.rstrip("/").replace("**/", "*") or "*"  # The hub's * also matches a slash.
+    # The hub's * also matches a slash.
+    hub_pattern = pattern.rstrip("/").replace("**/", "*") or "*"
     try:
         folder = snapshot_download(
             repository,
             repo_type="dataset",
             revision=urllib.parse.unquote(revision) or None,
-            allow_patterns=[wanted, f"{wanted}/*"],
+            allow_patterns=[hub_pattern, f"{hub_pattern}/*"],
         )
     except Exception as error:
         if not is_io_error(error):
@@ -50,13 +60,16 @@ def download_dataset(repository: str, revision: str, pattern: str) -> str:
 
 
 def dataset_name(path: os.PathLike[str]) -> str | None:
-    """The name, with its commit, of a file that `download_dataset` has fetched."""
-    found = _CACHED_DATASET.search(os.fspath(path))
-    return found and "hf://datasets/{}/{}@{}/{}".format(*found.groups())
+    """Return the `hf://` name and commit of a file from `download_dataset`, or None for others."""
+    match = _CACHED_DATASET.search(os.fspath(path))
+    return match and "hf://datasets/{}/{}@{}/{}".format(*match.groups())
 
 
 class HubModel:
-    """Asks for each file once. After one failure it asks no more, so no retry is waited for."""
+    """Downloads the files of one model on the hub, and asks for each only once.
+
+    After one network failure it uses only the cache, so that nobody waits for more retries.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -64,7 +77,7 @@ class HubModel:
         self.find = functools.cache(self._find)
 
     def _find(self, file_name: str) -> str | None:
-        """The file's local path, or None if the model has no such file."""
+        """Return the local path of one of the model's files, or None if it has no such file."""
         import huggingface_hub as hub
 
         if self._outage is None:
@@ -74,8 +87,8 @@ class HubModel:
             except Exception as error:
                 if not is_io_error(error):
                     raise
-                if http_status(error) in _NOT_THERE:
-                    return self._refused(file_name)
+                if http_status(error) in _NOT_FOUND_STATUSES:
+                    return self._find_after_refusal(file_name)
                 self._outage = error
         cached = hub.try_to_load_from_cache(self.name, file_name)
         if isinstance(cached, str):
@@ -84,33 +97,40 @@ class HubModel:
             cause = http_status(self._outage) or first_line(self._outage)
             raise NeverFetched(
                 f"{self.name} is not a folder, its {file_name} was never fetched, and the Hugging "
-                f"Face hub cannot be reached ({cause}). Run the command again with a network, or "
-                "give a folder."
+                f"Face hub cannot be reached ({cause}). Run the command again with a network "
+                "connection, or give a local folder that holds the model."
             ) from self._outage
         return None
 
-    def _refused(self, file_name: str) -> str | None:
-        """A private model that was fetched before still opens when its token has expired."""
+    def _find_after_refusal(self, file_name: str) -> str | None:
+        """Return the cached copy of a file that the hub refused, or record that it is absent.
+
+        So a private model that was fetched before still opens when the user's token has expired.
+        """
         from huggingface_hub import try_to_load_from_cache
 
         if isinstance(cached := try_to_load_from_cache(self.name, file_name), str):
             return cached
-        with contextlib.suppress(OSError):  # A cache that others share may be read-only.
-            if marker := self._marker(file_name):
+        with contextlib.suppress(OSError):  # A shared cache may be read-only.
+            if marker := self._absence_marker(file_name):
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
         return None
 
     def _is_known_to_lack(self, file_name: str) -> bool:
+        """Return whether the cached list of the model's files shows that it has no such file."""
         import huggingface_hub as hub
 
-        try:  # `hf download` leaves the list of all the model's files.
+        try:  # `hf download` stores the list of all the model's files.
             return all(file.path != file_name for file in hub.get_cached_repo_tree(self.name))
         except hub.errors.CachedRepoTreeNotFoundError:
             return False
 
-    def _marker(self, file_name: str) -> pathlib.Path | None:
-        """Where the hub's cache notes an absent file. It does so itself only for some refusals."""
+    def _absence_marker(self, file_name: str) -> pathlib.Path | None:
+        """Return the path at which the hub's cache marks a file as absent, if the model is cached.
+
+        The hub's client writes this marker itself only for some kinds of refusal.
+        """
         from huggingface_hub import constants, file_download
 
         name = file_download.repo_folder_name(repo_id=self.name, repo_type="model")

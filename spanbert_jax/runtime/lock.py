@@ -1,4 +1,4 @@
-"""Keeps two runs out of one work directory, without outliving a run that was killed."""
+"""Keeps two runs out of one work directory, with a lock that a killed run does not keep."""
 
 import contextlib
 import threading
@@ -14,12 +14,16 @@ from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError
 
 HEARTBEAT_SECONDS = 4.0
-_MISSED_BEATS = 3  # After these, a newcomer takes the lease.
+_MISSED_BEATS = 3  # After this many missed heartbeats, another run may take the lease.
 
 
 @contextlib.contextmanager
 def exclusive(folder: storage.Path) -> Iterator[Callable[[], None]]:
-    """Gives a function to call before writing, which raises if another run has taken over."""
+    """Lock a work directory for the block, or raise a `UserError` if another run is using it.
+
+    Yields:
+        A function to call before each write. It raises a `RunError` if another run has taken over.
+    """
     path = folder / ".lock"
     if storage.is_remote(path):
         with _Lease(path) as lease:
@@ -28,21 +32,24 @@ def exclusive(folder: storage.Path) -> Iterator[Callable[[], None]]:
     try:
         held = filelock.FileLock(path).acquire(blocking=False)
     except filelock.Timeout:
-        raise _in_use(path) from None
+        raise _in_use_error(path) from None
     with held:
         yield lambda: None
 
 
 class _Lease(contextlib.AbstractContextManager):
-    """A bucket has no locks. The holder keeps rewriting a file, and a newcomer watches it.
+    """A lock in a bucket. The holder keeps rewriting a file, and other runs watch for changes.
 
-    Each write names the generation that it replaces, so of two rivals only one succeeds.
+    Each write names the generation (version number) of the file that it replaces, so only one of
+    two competing writes succeeds.
     """
 
     def __init__(self, path: storage.Path) -> None:
-        self._path, self._holder = path, uuid.uuid4().hex.encode()
+        self._path = path
+        self._holder = uuid.uuid4().hex.encode()
         self._bucket, self._name = fsspec.core.url_to_fs(str(path))
-        self._released, self._renewing = threading.Event(), threading.Lock()
+        self._released = threading.Event()
+        self._renewing = threading.Lock()
         self._heartbeat = threading.Thread(target=self._keep_alive, daemon=True)
         self._renewed_at = 0.0
 
@@ -56,11 +63,11 @@ class _Lease(contextlib.AbstractContextManager):
                 if not generation:
                     break
                 time.sleep(HEARTBEAT_SECONDS / 4)
-                generation, now = self._read()
-                if now not in (content, b""):
-                    raise _in_use(self._path)
+                generation, latest_content = self._read()
+                if latest_content not in (content, b""):
+                    raise _in_use_error(self._path)
             if not self._write(generation):
-                raise _in_use(self._path)
+                raise _in_use_error(self._path)
         self._heartbeat.start()
         return self
 
@@ -69,25 +76,28 @@ class _Lease(contextlib.AbstractContextManager):
         self._heartbeat.join(HEARTBEAT_SECONDS)
         if self._heartbeat.is_alive():
             return
-        with contextlib.suppress(Exception):  # Left behind, the file only delays the next run.
+        with contextlib.suppress(Exception):  # A leftover file only delays the next run.
             generation, content = self._read()
             if content.startswith(self._holder):
                 bucket, _slash, key = self._name.partition("/")
                 self._bucket.call("DELETE", "b/{}/o/{}", bucket, key, ifGenerationMatch=generation)
 
     def confirm(self) -> None:
-        # By the wall clock, which also runs while the machine is suspended.
+        """Renew the lease if it is overdue, and raise a `RunError` if another run has taken it."""
+        # This uses the wall clock, which also runs while the machine is suspended.
         if not 0 <= time.time() - self._renewed_at < 1.5 * HEARTBEAT_SECONDS:
             self._renew()
 
     def _keep_alive(self) -> None:
+        """Renew the lease at every heartbeat until it is released."""
         while not self._released.wait(HEARTBEAT_SECONDS):
-            # A live run hears of any failure from `confirm`. After the run, a beat that is still
-            # retrying fails because gcsfs has closed its session, which is no news.
+            # A live run learns of any failure from `confirm`. After the run, a heartbeat that is
+            # still retrying fails because gcsfs has closed its session, which needs no message.
             with contextlib.suppress(Exception):
                 self._renew()
 
     def _renew(self) -> None:
+        """Rewrite the lease file, or raise a `RunError` if it now belongs to another run."""
         with self._renewing, storage.failures("renew", self._path, RunError):
             generation, content = self._read()
             if not (content.startswith(self._holder) and self._write(generation)):
@@ -97,7 +107,10 @@ class _Lease(contextlib.AbstractContextManager):
                 )
 
     def _read(self) -> tuple[int, bytes]:
-        """The generation comes first: should the content be newer, a write that names it fails."""
+        """Return the lease file's generation and content, or `(0, b"")` if there is no file.
+
+        The generation is read first. If the content is newer, a write for that generation fails.
+        """
         try:
             generation = int(self._bucket.info(self._name)["generation"])
             return generation, self._bucket.cat_file(self._name)
@@ -105,19 +118,23 @@ class _Lease(contextlib.AbstractContextManager):
             return 0, b""
 
     def _write(self, generation: int) -> bool:
+        """Write the lease file if it still has this generation, and return whether that worked."""
         from gcsfs.retry import GenerationMismatchError
 
-        started, content = time.time(), self._holder + uuid.uuid4().hex.encode()
+        started = time.time()
+        content = self._holder + uuid.uuid4().hex.encode()
         try:
             self._bucket.pipe_file(self._name, content, if_generation_match=generation)
         except (FileExistsError, GenerationMismatchError):
-            if self._read()[1] != content:  # A request that is sent again loses to itself.
+            # A retried request fails its precondition if the first attempt did arrive.
+            if self._read()[1] != content:
                 return False
         self._renewed_at = started
         return True
 
 
-def _in_use(path: storage.Path) -> UserError:
+def _in_use_error(path: storage.Path) -> UserError:
+    """Return the error for a lock file that another run holds."""
     return UserError(
         f"The work directory {path.parent} is in use by another run. Stop that run, or choose "
         "another --workdir."

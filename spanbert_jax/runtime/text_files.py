@@ -1,4 +1,4 @@
-"""The one way to read a text file: any common compression, encoding and line ending."""
+"""Reads text files in any common compression, encoding and line ending."""
 
 import codecs
 import contextlib
@@ -13,16 +13,16 @@ import xopen
 
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.suffixes import format_suffix
 
-# A longer line is handed over in fragments, which bounds memory.
+# A longer line is yielded in fragments, which bounds the memory that reading needs.
 FRAGMENT_CHARACTERS = 2**15
 MAX_RECORD_CHARACTERS = 2**27
 
-# Of a file that is held in memory: more than twice MNLI's training file, the largest of GLUE's.
+# The limit for a file that is held in memory. It is over twice the size of GLUE's largest file.
 MAX_FILE_CHARACTERS = 2**30
 
 CHUNK_BYTES = 2**18
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 _DECOMPRESSORS = (
     "backports",
     "gzip",
@@ -34,27 +34,30 @@ _DECOMPRESSORS = (
     "zlib_ng",
     "zstd",
 )
-_DOCUMENTS = {b"PK\x03\x04": "a zip archive or an Office file", b"%PDF-": "a PDF"}
+_BINARY_SIGNATURES = {b"PK\x03\x04": "a zip archive or an Office file", b"%PDF-": "a PDF"}
 
 
 @dataclasses.dataclass(frozen=True)
 class InputFile:
-    """A path, with what the user has said of it in `data.format` and `data.encoding`."""
+    """A path, together with the `data.format` and `data.encoding` that the user set, if any."""
 
     path: storage.Path
     format: str | None = None
     encoding: str | None = None
-    # A corpus has no offsets, so it does without the byte order marks of concatenated files.
-    drops_marks: bool = False
+    # Whether to drop the byte order marks inside concatenated files. That shifts character
+    # offsets, so it is done only for a corpus, which has none.
+    drop_byte_order_marks: bool = False
 
     def __str__(self) -> str:
         return str(self.path)
 
     @property
     def name(self) -> str:
+        """The file's name, without its folder."""
         return self.path.name
 
     def read_text(self) -> str:
+        """Return the file's whole text, decompressed and decoded."""
         return read_text(self)
 
 
@@ -62,15 +65,12 @@ File = storage.Path | InputFile
 
 
 def plain_suffix(path: File) -> str:
-    """`.jsonl` for `a.JSONL.gz`."""
-    name = path.name.lower()
-    if name.endswith(_COMPRESSED_SUFFIXES):
-        name = name.rpartition(".")[0]
-    return storage.Path(name).suffix
+    """Return a file's lower-case suffix, ignoring compression: `.jsonl` for `a.JSONL.gz`."""
+    return format_suffix(path.name)
 
 
 def read_fragments(path: File) -> Iterator[str]:
-    """Yields each line with its "\\n". A very long one comes in parts, cut between words."""
+    """Yield each line with its line end. A very long line comes in parts, cut between words."""
     unfinished, line_is_open = "", False
     for text in read_chunks(path):
         *lines, unfinished = (unfinished + text).split("\n")
@@ -81,21 +81,22 @@ def read_fragments(path: File) -> Iterator[str]:
             yield line + "\n"
         *parts, unfinished = cut_between_words(unfinished)
         yield from parts
-        line_is_open = not text.endswith("\n") if text else line_is_open
+        if text:
+            line_is_open = not text.endswith("\n")
     if line_is_open:
         yield unfinished + "\n"
 
 
 def read_lines(path: File) -> Iterator[tuple[int, str]]:
-    """Yields whole lines without their ends, numbered from 1."""
+    """Yield each line's number, counted from 1, and its text without the line end."""
     number, parts, size = 1, [], 0
     for fragment in read_fragments(path):
         parts.append(fragment)
         size += len(fragment)
         if size > MAX_RECORD_CHARACTERS:
             raise UserError(
-                f"{path}, line {number}: longer than the limit of "
-                f"{MAX_RECORD_CHARACTERS:,} characters. Split the record."
+                f"{path}, line {number}: the line is longer than the limit of "
+                f"{MAX_RECORD_CHARACTERS:,} characters. Split it into shorter lines or records."
             )
         if fragment.endswith("\n"):
             line, parts, size = "".join(parts), [], 0
@@ -104,15 +105,23 @@ def read_lines(path: File) -> Iterator[tuple[int, str]]:
 
 
 def read_text(path: File, keeps_line_ends: bool = False) -> str:
-    return "".join(_limited_chunks(path, keeps_line_ends))
+    """Return a file's whole text, and refuse a file that is too large to hold in memory.
+
+    Windows and old Mac line ends become line feeds, unless `keeps_line_ends` is true.
+    """
+    return "".join(_read_chunks_within_limit(path, keeps_line_ends))
 
 
 def read_beginning(path: File) -> str:
+    """Return the text of the first `CHUNK_BYTES` of a file, for detecting its format."""
     return next(read_chunks(path))
 
 
 def cut_between_words(text: str) -> list[str]:
-    """Parts of at most `FRAGMENT_CHARACTERS`, cut at a space or a Chinese stop if there is one."""
+    """Split a text into parts of at most `FRAGMENT_CHARACTERS` characters.
+
+    Each cut comes after white space or a Chinese full stop, if the part has one.
+    """
     parts, start = [], 0
     while len(text) - start > FRAGMENT_CHARACTERS:
         limit = start + FRAGMENT_CHARACTERS
@@ -123,13 +132,19 @@ def cut_between_words(text: str) -> list[str]:
 
 
 def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
+    """Yield a file's text in chunks, decompressed and decoded, and refuse a binary file.
+
+    Windows and old Mac line ends become line feeds, unless `keeps_line_ends` is true.
+    """
     path = source if isinstance(source, InputFile) else InputFile(source)
-    with storage.failures("read", path.path), _open(path.path) as file:
+    with storage.failures("read", path.path), _open_decompressed(path.path) as file:
         chunk = file.read(CHUNK_BYTES)
-        for magic, description in _DOCUMENTS.items():
-            if chunk.startswith(magic) and not path.format:
-                raise UserError(f"{path} is binary: it is {description}. Extract its text first.")
-        # It tells UTF-8, -16 and -32 apart, by the mark or else by the first character's zeros.
+        for signature, description in _BINARY_SIGNATURES.items():
+            if chunk.startswith(signature) and not path.format:
+                raise UserError(
+                    f"{path} is binary: it is {description}. Extract its text to a text file first."
+                )
+        # This tells UTF-8, -16 and -32 apart by the byte order mark, or by the first zero bytes.
         encoding = path.encoding or json.detect_encoding(chunk)
         encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         characters = codecs.getincrementaldecoder(encoding)()
@@ -139,23 +154,25 @@ def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
             try:
                 text = decoder.decode(chunk, final=not chunk)
             except UnicodeError as error:
-                raise _undecodable(path, encoding, line, error) from error
+                raise _decoding_error(path, encoding, line, error) from error
             if "\0" in text:
                 line += text.count("\n", 0, text.index("\0"))
                 raise UserError(
-                    f"{path}, line {line}: binary data (a NUL byte). Name only text files, and "
-                    "set data.encoding if this is one."
+                    f"{path}, line {line}: binary data (a NUL byte). Name only text files. If this "
+                    "is one, set data.encoding to its encoding, such as utf-16-le."
                 )
             line += text.count("\n")
-            yield text.replace("\ufeff", "") if path.drops_marks else text
+            yield text.replace("\ufeff", "") if path.drop_byte_order_marks else text
             if not chunk:
                 return
             chunk = file.read(CHUNK_BYTES)
 
 
 @contextlib.contextmanager
-def _open(path: storage.Path) -> Iterator[IO[bytes]]:
-    # Opened without its name, by which xopen would go: a browser may have unpacked a.gz already.
+def _open_decompressed(path: storage.Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading bytes, and decompress it if its content is compressed."""
+    # The file is opened without its name, which xopen would trust. A browser may already have
+    # unpacked a file that is still called a.gz.
     with (
         path.open("rb")
         if storage.is_remote(path)
@@ -166,7 +183,7 @@ def _open(path: storage.Path) -> Iterator[IO[bytes]]:
                 yield file
         except Exception as error:
             package = type(error).__module__.lstrip("_").partition(".")[0]
-            # bz2 raises the bare OSError, and the others each a type of their own.
+            # bz2 raises a plain OSError, and every other decompressor raises its own type.
             is_damage = type(error) in (EOFError, OSError) or package in _DECOMPRESSORS
             if not is_damage or getattr(error, "errno", None):
                 raise
@@ -175,25 +192,30 @@ def _open(path: storage.Path) -> Iterator[IO[bytes]]:
             ) from error
 
 
-def _undecodable(path: InputFile, encoding: str, line: int, error: UnicodeError) -> UserError:
-    what = "it"
+def _decoding_error(path: InputFile, encoding: str, line: int, error: UnicodeError) -> UserError:
+    """Return the error for bytes that cannot be decoded, in a chunk that begins at `line`."""
+    culprit = "it"
     if isinstance(error, UnicodeDecodeError):
         line += error.object[: error.start].decode(encoding, "replace").count("\n")
-        what = f"byte {error.object[error.start]:#04x}"
+        culprit = f"byte {error.object[error.start]:#04x}"
     return UserError(
-        f"{path}, line {line}: cannot decode {what} as {encoding.upper().removesuffix('-SIG')}. "
-        "Save it as UTF-8 or, for data, name its encoding, "
-        "such as Excel's with --config.data.encoding=windows-1252."
+        f"{path}, line {line}: cannot decode {culprit} as {encoding.upper().removesuffix('-SIG')}. "
+        "Save the file as UTF-8. For a data file you can name its encoding instead, such as "
+        "--config.data.encoding=windows-1252 for a file from Excel."
     )
 
 
 def check_size(path: File) -> None:
-    """For a file whose content will be held. A small archive may unpack to any size."""
-    for _ in _limited_chunks(path):
+    """Refuse a file whose text is too large to hold in memory.
+
+    This reads the whole file, because a small compressed file may unpack to any size.
+    """
+    for _ in _read_chunks_within_limit(path):
         pass
 
 
-def _limited_chunks(path: File, keeps_line_ends: bool = False) -> Iterator[str]:
+def _read_chunks_within_limit(path: File, keeps_line_ends: bool = False) -> Iterator[str]:
+    """Yield a file's text in chunks, and refuse the file once it exceeds the size limit."""
     size = 0
     for text in read_chunks(path, keeps_line_ends):
         if (size := size + len(text)) > MAX_FILE_CHARACTERS:
@@ -202,7 +224,8 @@ def _limited_chunks(path: File, keeps_line_ends: bool = False) -> Iterator[str]:
 
 
 def too_large(name: str) -> UserError:
+    """Return the error for a file that is too large to hold in memory."""
     return UserError(
         f"{name} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file that is "
-        "held in memory. Split it into several."
+        "held in memory. Split it into several files."
     )

@@ -39,15 +39,15 @@ def all_tokens(rows):
     return rows.take(np.arange(len(rows)))["tokens"]
 
 
-def test_training_and_held_out_rows_hold_each_piece_once(prepare, tmp_path, tokenizer):
+def test_training_and_held_out_sequences_hold_each_token_once(prepare, tmp_path, tokenizer):
     corpus = prepare()
     assert len(corpus.valid[0]) == round(0.02 * len(corpus.train[0].store))
     served = np.concatenate([all_tokens(corpus.train[0]), all_tokens(corpus.valid[0])])
     assert len(np.unique(served, axis=0)) == len(served)
     expected = np.concatenate(tokenizer.encode([p.read_text() for p in tmp_path.glob("text/*")]))
     np.testing.assert_array_equal(np.sort(served[served > 4]), np.sort(expected))
-    shares = np.unique(expected, return_counts=True)[1] / len(expected)
-    assert corpus.unigram_entropy() == pytest.approx(-(shares * np.log(shares)).sum())
+    fractions = np.unique(expected, return_counts=True)[1] / len(expected)
+    assert corpus.unigram_entropy() == pytest.approx(-(fractions * np.log(fractions)).sum())
 
 
 def test_the_store_is_reused_until_an_input_changes(prepare, tmp_path, capsys):
@@ -87,11 +87,11 @@ def test_preparation_keeps_finished_shards(prepare):
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 7])
-def test_hosts_share_out_the_same_shards(prepare, tmp_path, hosts):
+def test_any_number_of_hosts_prepares_the_same_shards(prepare, tmp_path, hosts):
     sources = find_sources([str(tmp_path / "text")], DataConfig(), "data.train")
-    shares = [list(preparation.shards_of_host(sources, host, hosts)) for host in range(hosts)]
-    assert all(shares)
-    together = sorted(shard for share in shares for shard in share)
+    parts = [list(preparation.shards_of_host(sources, host, hosts)) for host in range(hosts)]
+    assert all(parts)
+    together = sorted(shard for share in parts for shard in share)
     assert together == list(preparation.shards_of_host(sources, 0, 1))
 
 
@@ -114,7 +114,7 @@ def test_an_empty_corpus_is_explained(tmp_path, tokenizer, named_tokenizer):
         open_corpus(config, storage.as_path(tmp_path), tokenizer if named_tokenizer else None)
 
 
-def test_short_real_passages_fill_their_rows(real_data, tmp_path, tokenizer):
+def test_short_real_passages_are_packed_with_little_padding(real_data, tmp_path, tokenizer):
     squad = json.loads((real_data / "qa/squad1/dev.json").read_text())["data"]
     passages = [{"text": p["context"]} for article in squad for p in article["paragraphs"]]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, passages)))
@@ -132,7 +132,7 @@ def test_100_mb_on_one_line_needs_little_memory(tmp_path):
     )
     words = ["prepare", "--config=base", f"--config.data.train={tmp_path}/a.txt"]
     output = run_apart(words, program=("-c", program))
-    assert "1 document, 25,000,000 pieces" in output
+    assert "1 document, 25,000,000 " in output
     assert int(output.split()[-1]) < 1_000_000  # In kB.
 
 
@@ -151,7 +151,7 @@ def served(updates, seed=0):
     ]
 
 
-def test_each_epoch_is_a_new_permutation_that_follows_from_the_step():
+def test_each_epoch_is_a_new_permutation_that_depends_only_on_seed_and_step():
     order = served(range(5))
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert order[:10] != order[10:]
@@ -161,7 +161,7 @@ def test_each_epoch_is_a_new_permutation_that_follows_from_the_step():
     assert sorted(served(range(2_000_000, 2_000_005))) == sorted(order)
 
 
-def test_validation_serves_each_row_once():
+def test_validation_serves_each_sequence_once():
     rows = row_sharding(build_mesh(MeshConfig(), jax.devices()))
     batches = jax.device_get(list(each_row_once(Numbers(), 4, rows)))
     assert np.concatenate([b.rows["row"][b.real] for b in batches]).tolist() == list(range(10))

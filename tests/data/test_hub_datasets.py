@@ -1,4 +1,4 @@
-"""hf:// paths, through the real huggingface_hub, against a stand-in for the hub on loopback."""
+"""Reads hf:// paths through the real huggingface_hub, from a mock of the hub on loopback."""
 
 import shutil
 
@@ -34,7 +34,7 @@ main(["export", "--model=any", "--output=hf://datasets/owner/set/model"])
 """
 
 
-def test_files_folders_and_globs_are_fetched_and_nothing_else(tmp_path):
+def test_only_the_named_files_folders_and_globs_are_downloaded(tmp_path):
     (tmp_path / "hub/owner/set/data").mkdir(parents=True)
     for name, content in FILES.items():
         (tmp_path / "hub/owner/set" / name).write_bytes(content)
@@ -45,13 +45,13 @@ def test_files_folders_and_globs_are_fetched_and_nothing_else(tmp_path):
     assert "hf://datasets/owner/set/*.parquet matches no file" in output
     assert "Cannot download hf://datasets/owner/other" in output
     assert '"accuracy": 100.0' in output
-    assert "only to read from" in output
+    assert "URL is not supported here" in output
     assert any("refs/convert/parquet" in path for path in server.asked)
     assert not any(path.endswith("README.md") for path in server.asked)
 
 
 @pytest.mark.slow
-def test_a_corpus_is_prepared_once_for_all_machines_and_an_outage_is_not_final(tmp_path):
+def test_a_hub_corpus_is_prepared_once_for_all_machines_and_an_outage_gives_status_1(tmp_path):
     (tmp_path / "hub/owner/set").mkdir(parents=True)
     shutil.copy(ROOT / "README.md", tmp_path / "hub/owner/set/text.txt")
     changes = {"data.train": "hf://datasets/owner/set/text.txt", "cache_dir": tmp_path / "shared"}

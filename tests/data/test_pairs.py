@@ -11,7 +11,7 @@ from tests.harness import micro_config, printed, train_command
 NSP = {"objective.nsp": True, "objective.sbo": False}
 
 
-def test_labels_are_balanced_and_true(real_data, tokenizer):
+def test_next_sentence_labels_are_balanced_and_correct(real_data, tokenizer):
     books = sorted((real_data / "text/books/valid").iterdir())
     config = micro_config(NSP | {"data.train": books, "data.valid": "builtin:pydoc"})
     train, _ = open_corpus(config, storage.local_cache(), tokenizer).examples()
@@ -44,7 +44,7 @@ def test_in_short_documents_the_last_token_does_not_give_the_label_away(tmp_path
     assert np.mean(has_stop == rows["is_next"]) < 0.6
 
 
-def test_one_document_is_refused(tmp_path, tokenizer):
+def test_next_sentence_prediction_refuses_a_corpus_of_one_document(tmp_path, tokenizer):
     (tmp_path / "a.txt").write_text("A sentence. " * 200)
     config = micro_config(NSP | {"data.train": tmp_path / "a.txt", "data.document_break": "file"})
     with pytest.raises(UserError, match="has only one"):
@@ -52,7 +52,7 @@ def test_one_document_is_refused(tmp_path, tokenizer):
 
 
 @pytest.mark.slow
-def test_a_model_learns_them(tmp_path, capsys):
+def test_a_model_learns_next_sentence_prediction(tmp_path, capsys):
     for split, size in [("train", 400), ("valid", 60)]:
         records = ({"text": f"{word} {word} {word}. " * size} for word in ("cat", "dog"))
         (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, records)))

@@ -32,7 +32,7 @@ def read(name, **settings):
 @pytest.mark.parametrize(
     ("name", "text"), [("a.txt", TEXT), ("a.JSONL", JSON_LINES), ("a", JSON_LINES)]
 )
-def test_files_as_people_save_them(tmp_path, way, name, text):
+def test_every_compression_encoding_and_line_ending_reads_the_same(tmp_path, way, name, text):
     (tmp_path / name).write_bytes(WAYS_TO_SAVE[way](text))
     assert read(tmp_path / name) == DOCUMENTS
 
@@ -53,7 +53,7 @@ def test_files_as_people_save_them(tmp_path, way, name, text):
         ),
     ],
 )
-def test_auto_finds_the_documents(tmp_path, text, documents):
+def test_the_automatic_document_break_finds_the_documents(tmp_path, text, documents):
     (tmp_path / "a.txt").write_text(text)
     found = read(tmp_path)
     assert len(found) == documents
@@ -61,7 +61,7 @@ def test_auto_finds_the_documents(tmp_path, text, documents):
 
 
 @pytest.mark.parametrize(("choice", "documents"), [("file", 1), ("line", 5), ("blank_line", 3)])
-def test_a_named_break_is_obeyed(tmp_path, choice, documents):
+def test_an_explicit_document_break_is_obeyed(tmp_path, choice, documents):
     (tmp_path / "a.txt").write_text(TEXT)
     assert len(read(tmp_path, document_break=choice)) == documents
 
@@ -69,7 +69,9 @@ def test_a_named_break_is_obeyed(tmp_path, choice, documents):
 @pytest.mark.parametrize(
     ("folder", "documents"), [("books", 34), ("wikitext-2-raw", 60), ("zh", 220)]
 )
-def test_auto_on_real_text(real_data, folder, documents):
+def test_the_automatic_document_break_counts_the_documents_of_real_corpora(
+    real_data, folder, documents
+):
     assert len(read(real_data / "text" / folder)) == documents
 
 
@@ -81,7 +83,7 @@ def test_a_long_line_arrives_in_bounded_parts_and_stays_one_document(tmp_path, l
     assert read(tmp_path, document_break="line") == [line.strip(), "next"]
 
 
-def test_folders_globs_and_lists(tmp_path):
+def test_folders_globs_and_lists_name_the_visible_files_in_order(tmp_path):
     for name in ("b.txt", "a[1],x.txt", "deep/er/c.md", ".hidden/d.txt", "Thumbs.db"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
@@ -134,7 +136,7 @@ def test_missing_files_are_explained(tmp_path, name, message):
 
 
 @pytest.mark.parametrize("suffix", ["json", "parquet", "arrow", "feather", "csv", "tsv"])
-def test_records_in_any_container(tmp_path, suffix, monkeypatch):
+def test_records_read_the_same_from_json_tables_parquet_and_arrow(tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(text_files, "CHUNK_BYTES", 16)
     texts = [*DOCUMENTS, 'She said "no",\n\tand left.']
     records = [{"id": number, "Body": text} for number, text in enumerate(texts)]
@@ -164,7 +166,7 @@ def test_wikiextractors_articles_lose_their_tags():
     assert "<doc id" in read(CASES / "layouts/wiki_00", format="text")[0]
 
 
-def test_what_the_user_says_wins(tmp_path):
+def test_an_explicit_format_or_encoding_overrides_detection(tmp_path):
     (tmp_path / "a.jsonl").write_text(JSON_LINES)
     assert read(tmp_path, format="text", document_break="line") == JSON_LINES.splitlines()
     (tmp_path / "a.jsonl").write_bytes("Ã©".encode("cp1252"))
@@ -182,12 +184,12 @@ def test_what_the_user_says_wins(tmp_path):
         ("misnamed.bz2", gzip.compress("“Yes,” she said.".encode())),
     ],
 )
-def test_the_content_counts_and_not_the_name(tmp_path, name, content):
+def test_compression_is_detected_from_the_content_and_not_the_name(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert read(tmp_path) == ["“Yes,” she said."]
 
 
-def test_a_corpus_never_holds_its_other_splits(tmp_path):
+def test_a_training_corpus_leaves_out_the_validation_and_test_files(tmp_path):
     for name in ("wiki.train.txt", "wiki.valid.txt", "wiki.test.txt"):
         (tmp_path / name).write_text(name)
     assert read(tmp_path) == ["wiki.train.txt"]

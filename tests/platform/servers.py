@@ -24,7 +24,7 @@ def free_port():
 
 
 class Bucket(contextlib.AbstractContextManager):
-    """gs://bucket. With a folder for its objects, it can be stopped and started again."""
+    """Emulates gs://bucket. Given a folder for its objects, it keeps them across a restart."""
 
     def __init__(self, folder=None):
         self._folder, self._port = folder, free_port()
@@ -82,7 +82,7 @@ class Bucket(contextlib.AbstractContextManager):
 
 @contextlib.contextmanager
 def two_hosts(words, environment=None, **options):
-    """Two processes of two devices each."""
+    """Run one command as a job of two processes, with two devices each."""
     job = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
     with (
         Process([*words, *job, "--process_id=0"], 2, environment, **options) as leader,

@@ -1,17 +1,37 @@
+"""Trains, resumes and exports with the GCS emulator standing in for a bucket."""
+
+import asyncio
 import gzip
 import http.server
 import threading
 import time
+import types
 from pydoc_data.topics import topics
 
 import pytest
 
-from tests.harness import IMPATIENT, ROOT, Process, flags, run_apart, train_command
+from tests.harness import (
+    IMPATIENT,
+    ROOT,
+    Process,
+    flags,
+    refusal,
+    run_apart,
+    run_here,
+    train_command,
+)
 
 pytestmark = pytest.mark.slow
 
 
-def test_everything_can_live_in_a_bucket(bucket, tokenizer, tmp_path):
+def use_in_this_process(bucket, monkeypatch):
+    for name, value in bucket.environment.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_data_cache_runs_and_exports_can_all_be_in_a_bucket(
+    bucket, tokenizer, tmp_path, monkeypatch, capsys
+):
     from tests.tfds_example import prepare
 
     prepare(tmp_path / "tfds", "array_record")
@@ -38,24 +58,34 @@ def test_everything_can_live_in_a_bucket(bucket, tokenizer, tmp_path):
     assert bucket.names("run/tensorboard/") and not bucket.names("run/checkpoints/4/")
     first = bucket.losses("run")
 
+    # TensorStore reads the emulator's address once, so no other test may use it in this process.
+    use_in_this_process(bucket, monkeypatch)
     for name in bucket.names("run/checkpoints/12/state/params.mlm.bias/0"):
         bucket.write(name, b"damaged")
-    output = run_apart(command, environment=environment)
+    assert run_here(*command) == 0
+    output = capsys.readouterr().err
     assert "Resuming from step 8" in output
     assert "Tokenising" not in output
     assert bucket.names("run/damaged/12-1/")
     assert bucket.losses("run") == first
 
-    run_apart(
-        ["export", "--model=gs://bucket/run", "--output=gs://bucket/hf"], environment=environment
-    )
+    for _ in range(2):  # The second export replaces the first.
+        assert run_here("export", "--model=gs://bucket/run", "--output=gs://bucket/hf") == 0
+    bucket.write("notes/README.md", b"Mine.")
+    export = "export", "--model=gs://bucket/run", "--output=gs://bucket/notes"
+    assert "--overwrite" in refusal(capsys, *export)
+
     bucket.write("mine.py", (ROOT / "configs/tiny.py").read_bytes())
-    changes |= {"init_from": "gs://bucket/hf", "train.steps": 1}
-    command = [*train_command(tmp_path / "next", changes), "--config=gs://bucket/mine.py"]
-    assert "Weights from gs://bucket/hf" in run_apart(command, environment=environment)
+    command = train_command(tmp_path / "next", changes | {"init_from": "gs://bucket/hf"})
+    assert run_here(*command, "--config=gs://bucket/mine.py") == 0
+    assert "Weights from gs://bucket/hf" in capsys.readouterr().err
+
+    bucket.write("cache/corpora/mine.txt", b"Mine.")
+    assert run_here("cache", "--clear", "--config.cache_dir=gs://bucket/cache") == 0
+    assert bucket.names("cache/") == ["cache/corpora/mine.txt"]
 
 
-def test_outages_lose_no_finished_checkpoint(lasting_bucket):
+def test_outages_lose_no_finished_checkpoint(lasting_bucket, monkeypatch, capsys):
     bucket = lasting_bucket
     command = train_command("gs://bucket/run", {"train.steps": 10**6, "checkpoint.every": 10**6})
     command += ["--config.train.valid_every=1000000", "--config.train.log_every=100"]
@@ -64,7 +94,8 @@ def test_outages_lose_no_finished_checkpoint(lasting_bucket):
     # A save rides out a short outage.
     with Process(command, **options) as run:
         run.wait_for("step 100/")
-        assert "in use" in run_apart(command, status=2, **options)
+        use_in_this_process(bucket, monkeypatch)
+        assert "in use" in refusal(capsys, *command)
         bucket.stop()
         run.popen.terminate()
         time.sleep(1)
@@ -86,15 +117,16 @@ def test_outages_lose_no_finished_checkpoint(lasting_bucket):
         run.wait_for(f"Resuming from step {saved} ")
 
 
-def test_a_missing_bucket_is_explained(bucket):
-    output = run_apart(train_command("gs://missing/run"), status=2, environment=bucket.environment)
-    assert "no such bucket" in output
-    assert "Traceback" not in output
+def test_a_missing_bucket_is_explained(bucket, monkeypatch, capsys):
+    use_in_this_process(bucket, monkeypatch)
+    assert "no such bucket" in refusal(capsys, *train_command("gs://missing/run"))
 
 
-def test_a_dataset_is_not_downloaded_for_a_bucket(bucket):
+def test_a_tfds_dataset_is_not_downloaded_into_a_bucket(bucket, monkeypatch, capsys):
+    use_in_this_process(bucket, monkeypatch)
     changes = {"data.train": "tfds:squad", "data.tfds_dir": "gs://bucket/tfds"}
-    output = run_apart(["prepare", *flags(changes)], status=2, environment=bucket.environment)
+    assert run_here("prepare", *flags(changes)) == 2
+    output = capsys.readouterr().err
     assert "gcloud storage rsync" in output
     assert "Downloading" not in output
 
@@ -102,18 +134,18 @@ def test_a_dataset_is_not_downloaded_for_a_bucket(bucket):
 @pytest.mark.parametrize(
     ("code", "status", "text"), [(403, 2, "permission denied"), (503, 1, "unreachable")]
 )
-def test_a_refusal_is_final_and_an_outage_is_not(code, status, text):
-    class Forbidding(http.server.BaseHTTPRequestHandler):
+def test_a_refusal_gives_status_2_and_an_outage_status_1(code, status, text, monkeypatch, capsys):
+    class Failing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(code)
 
         do_POST = do_GET
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forbidding) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{server.server_port}"}
-        output = run_apart(
-            train_command("gs://bucket/run"), status, environment=environment, program=IMPATIENT
-        )
+    no_waiting = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(0)}
+    monkeypatch.setattr("gcsfs.retry.asyncio", types.SimpleNamespace(**no_waiting))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Failing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
+        assert run_here(*train_command("gs://bucket/run")) == status
         server.shutdown()
-    assert text in output
+    assert text in capsys.readouterr().err

@@ -73,7 +73,7 @@ class StrictBucket(http.server.HTTPServer):
 def strict(monkeypatch):
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.3)
     with StrictBucket(("127.0.0.1", 0), OneObject) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
         yield server
         server.shutdown()
@@ -88,7 +88,7 @@ def test_a_live_holder_is_left_alone_and_a_dead_one_is_replaced(strict):
     assert not strict.generation
 
 
-def test_of_two_that_start_together_only_one_gets_it(strict):
+def test_of_two_runs_that_start_together_only_one_gets_the_lease(strict):
     strict.before_write = lambda: strict.put(b"the rival")
     with pytest.raises(UserError, match="in use"), lock.exclusive(FOLDER):
         pass
@@ -121,7 +121,7 @@ with lock.exclusive(storage.as_path("gs://bucket/run")):
 """
 
 
-def test_a_beat_that_outlives_its_run_ends_without_a_word(strict):
+def test_a_heartbeat_that_outlives_its_run_prints_nothing(strict):
     refused = threading.Event()
 
     def fail_once_held():
