@@ -9,16 +9,16 @@ kind: Job
 metadata: {name: spanbert}
 spec:
   completionMode: Indexed
-  completions: 4  # The hosts of a v5e 4x4.
+  completions: 4  # A v5e 4x4 slice has four hosts.
   parallelism: 4
   backoffLimit: 1000
   podFailurePolicy:
-    rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]  # A mistake of yours.
+    rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]  # A user error.
   template:
     spec:
       subdomain: spanbert
       restartPolicy: Never
-      terminationGracePeriodSeconds: 600  # Time to save. A Spot node may allow less.
+      terminationGracePeriodSeconds: 600  # Time to save a checkpoint. A Spot node may allow less.
       nodeSelector:
         cloud.google.com/gke-tpu-accelerator: tpu-v5-lite-podslice
         cloud.google.com/gke-tpu-topology: 4x4

@@ -1,4 +1,4 @@
-"""The same as `spanbert train`, from a checkout with only the requirements installed."""
+"""Run `spanbert train` from a checkout in which only the requirements are installed."""
 
 import sys
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The one training loop and its parts. Nothing here knows a task by name."""
+"""The training loop and everything that it needs. No module here refers to a particular task."""

@@ -1,4 +1,4 @@
-"""Going on with a run under another length, rate or schedule."""
+"""Amending a run, which means continuing it with another length, learning rate or schedule."""
 
 from typing import Any
 
@@ -7,25 +7,56 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
-_KEYS = "steps epochs warmup_steps warmup_share schedule decay_share learning_rate patience"
+_ALWAYS_AMENDABLE = (
+    "train.steps",
+    "train.epochs",
+    "train.warmup_steps",
+    "train.warmup_share",
+    "train.schedule",
+    "train.decay_share",
+    "train.learning_rate",
+    "train.patience",
+)
 
 
-def amendable_keys(stored: Config, wanted: Config) -> set[str]:
-    """Those that change neither the data's order nor the shapes of the optimiser's state."""
-    names = {f"train.{name}" for name in _KEYS.split()}
-    if None not in (stored.train.head_learning_rate, wanted.train.head_learning_rate):
-        names.add("train.head_learning_rate")
-    return names | {key for key in keys.all_keys() if key.startswith(f"{wanted.train.schedule}.")}
+def amendable_keys(stored: Config, requested: Config) -> set[str]:
+    """Return the config keys that `--amend` may change.
+
+    These keys affect neither the order of the data nor the shapes of the optimiser's state.
+
+    Args:
+      stored: The config that is stored in the work directory.
+      requested: The config of the current command.
+    """
+    amendable = set(_ALWAYS_AMENDABLE)
+    # Setting or unsetting this key would change the structure of the optimiser's state.
+    if None not in (stored.train.head_learning_rate, requested.train.head_learning_rate):
+        amendable.add("train.head_learning_rate")
+    schedule_section = f"{requested.train.schedule}."
+    return amendable | {key for key in keys.all_keys() if key.startswith(schedule_section)}
 
 
-def amendment(stored: Config, wanted: Config, step: int) -> dict[str, Any] | None:
-    """What the work directory records of a change after that step, if there is one."""
-    if not (changes := keys.differences(stored, wanted)):
+def describe_amendment(stored: Config, requested: Config, step: int) -> dict[str, Any] | None:
+    """Log how a resumed run's config has changed, and return the entry for `config.json`.
+
+    Args:
+      stored: The config that is stored in the work directory.
+      requested: The config of the current command.
+      step: The step of the newest checkpoint.
+
+    Returns:
+      The step and a description of each change, or None if nothing has changed.
+
+    Raises:
+      UserError: The new number of steps is not greater than the number already done.
+    """
+    changes = keys.differences(stored, requested)
+    if not changes:
         return None
-    if wanted.train.steps <= step and wanted.train.steps != stored.train.steps:
+    if requested.train.steps <= step and requested.train.steps != stored.train.steps:
         raise UserError(
-            f"The run is at step {step:,}, so it cannot be amended to {wanted.train.steps:,} "
-            "steps. Raise train.steps or train.epochs."
+            f"The run is already at step {step:,}, so it cannot be amended to end at step "
+            f"{requested.train.steps:,}. Raise train.steps or train.epochs."
         )
     log.info(f"Amending the run after step {step:,}: {'; '.join(changes)}.")
     return {"step": step, "changes": changes}

@@ -1,8 +1,7 @@
-"""The layout of a checkpoint, and reading one with a check that it is whole."""
+"""The layout of a checkpoint on disk, and functions that read one and verify that it is intact."""
 
 import contextlib
 import errno
-import itertools
 import json
 import re
 import time
@@ -23,47 +22,55 @@ from spanbert_jax.training.step import TrainState
 FORMAT_VERSION = 2
 RETRY_SECONDS = 1.0
 
-# How TensorStore says that it could not get at the data, as opposed to the data being wrong.
-_UNREACHABLE = (
+# With these statuses TensorStore says that it could not reach the data, not that the data is wrong.
+_UNREACHABLE_STATUSES = (
     "UNAVAILABLE",
     "ABORTED",
     "DEADLINE_EXCEEDED",
     "PERMISSION_DENIED",
     "UNAUTHENTICATED",
 )
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
-_ADAM_MOMENTS = {"mu": "first_moments", "nu": "second_moments"}
+_MISSING_FILE_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+_VERSION_1_MOMENT_NAMES = {"mu": "first_moments", "nu": "second_moments"}
 
 
 class Best(NamedTuple):
-    """The checkpoint that a run stands for, and its validation."""
+    """The step of a run's best checkpoint so far, and that checkpoint's validation metrics."""
 
     step: int
     figures: dict[str, Any]
 
 
 class Record(NamedTuple):
-    """Stored with each checkpoint."""
+    """The JSON metadata that is stored with each checkpoint.
 
-    sums: dict[str, int]
+    Attributes:
+      checksums: A checksum for each of the state's parts: `step`, `params` and `optimizer`.
+      best: The run's best checkpoint up to this one, if it has been chosen.
+      version: The version of the checkpoint format.
+    """
+
+    checksums: dict[str, int]
     best: Best | None
     version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
-        best = self.best and self.best._asdict()
-        return {"format_version": self.version, "sums": self.sums, "best": best}
+        """Return the record in the form in which it is stored."""
+        best = {"step": self.best.step, "figures": self.best.figures} if self.best else None
+        return {"format_version": self.version, "sums": self.checksums, "best": best}
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    """A checkpoint's files are missing or corrupt, although the storage itself works."""
 
 
 def finished_steps(folder: storage.Path) -> list[int]:
+    """Return the steps of the completely written checkpoints in a folder, in ascending order."""
     with storage.failures("list", folder):
         if not folder.exists():
             return []
         numbered = [path for path in folder.iterdir() if path.name.isdigit()]
-        # On a disk the final rename marks a save as finished; in a bucket a marker file does.
+        # On a disk, the final rename marks a save as finished. In a bucket, a marker file does.
         finished = [
             path
             for path in numbered
@@ -72,178 +79,238 @@ def finished_steps(folder: storage.Path) -> list[int]:
     return sorted(int(path.name) for path in finished)
 
 
-def as_saved(state: TrainState) -> dict[str, Any]:
-    """The optimiser's arrays go by the names of their fields, whatever chain Optax has them in."""
-    arrays = {name: _as_plain(x) for name, x in _named_leaves(state.optimizer).items() if x.size}
-    parts = {"step": state.step, "params": state.params}
-    return parts | {"optimizer": arrays} if arrays else parts
+def to_checkpoint_tree(state: TrainState) -> dict[str, Any]:
+    """Convert a training state to the nested dict of arrays that a checkpoint stores.
+
+    The optimiser's arrays are stored under their field names, so that the checkpoint does not
+    depend on how Optax nests its transformations.
+    """
+    optimizer = {
+        name: _unwrap_random_key(array)
+        for name, array in _name_optimizer_arrays(state.optimizer).items()
+        if array.size
+    }
+    tree = {"step": state.step, "params": state.params}
+    return tree | {"optimizer": optimizer} if optimizer else tree
 
 
-def read_state(folder: storage.Path, step: int, like: TrainState) -> TrainState:
-    """Into the shardings of `like`, which has the shapes."""
-    leaves = _named_leaves(like.optimizer)
-    if hosts.on_leader(lambda: _version_of(folder, step)) == 1:
-        moments = dict.fromkeys(_ADAM_MOMENTS.values(), like.params)
-        saved = read_checkpoint(folder, step, {"step": like.step, "params": like.params, **moments})
-        saved["optimizer"] = {name: _from_version_1(name, saved) for name in leaves}
+def read_state(folder: storage.Path, step: int, template: TrainState) -> TrainState:
+    """Read the complete training state from a checkpoint onto the devices.
+
+    Args:
+      folder: The run's `checkpoints` folder.
+      step: The step of the checkpoint.
+      template: The shape, dtype and sharding of every array to read.
+    """
+    optimizer_shapes = _name_optimizer_arrays(template.optimizer)
+    if hosts.on_leader(lambda: _read_format_version(folder, step)) == 1:
+        moments = dict.fromkeys(_VERSION_1_MOMENT_NAMES.values(), template.params)
+        parts = {"step": template.step, "params": template.params, **moments}
+        saved = read_checkpoint(folder, step, parts)
+        saved["optimizer"] = {
+            name: _optimizer_array_from_version_1(name, saved) for name in optimizer_shapes
+        }
     else:
-        saved = read_checkpoint(folder, step, as_saved(like))
+        saved = read_checkpoint(folder, step, to_checkpoint_tree(template))
 
-    def restored(name: str, shape: jax.ShapeDtypeStruct) -> Array:
-        if not shape.size:
+    def restore_array(name: str, shape: jax.ShapeDtypeStruct) -> Array:
+        if not shape.size:  # Empty arrays are not stored.
             return jnp.zeros(shape.shape, shape.dtype, device=shape.sharding)
         array = saved["optimizer"][name]
-        return jax.random.wrap_key_data(array, dtype=shape.dtype) if _is_key(shape) else array
+        if _is_random_key(shape):
+            return jax.random.wrap_key_data(array, dtype=shape.dtype)
+        return array
 
-    optimizer = jax.tree.unflatten(
-        jax.tree.structure(like.optimizer), map(restored, leaves, leaves.values())
-    )
+    arrays = [restore_array(name, shape) for name, shape in optimizer_shapes.items()]
+    optimizer = jax.tree.unflatten(jax.tree.structure(template.optimizer), arrays)
     return TrainState(saved["step"], saved["params"], optimizer)
 
 
-def read_checkpoint(folder: storage.Path, step: int, like: dict[str, Any]) -> dict[str, Any]:
-    """Reads and verifies the parts of the state that `like` names, into its shardings."""
+def read_checkpoint(folder: storage.Path, step: int, template: dict[str, Any]) -> dict[str, Any]:
+    """Read some parts of a checkpoint and verify their checksums. All hosts must call this.
+
+    Args:
+      folder: The run's `checkpoints` folder.
+      step: The step of the checkpoint.
+      template: For each part to read, such as `params`, the shapes and shardings of its arrays.
+
+    Raises:
+      DamagedCheckpoint: The checkpoint was found damaged twice in a row.
+    """
     try:
-        return _read_verified(folder, step, like)
+        return _read_and_verify(folder, step, template)
     except DamagedCheckpoint:
-        time.sleep(RETRY_SECONDS)  # A fault of the storage can look like damage, but it passes.
-        return _read_verified(folder, step, like)
+        time.sleep(RETRY_SECONDS)  # A temporary storage fault can look like damage.
+        return _read_and_verify(folder, step, template)
 
 
 def read_record(folder: storage.Path, step: int) -> Record:
+    """Read the JSON metadata of the checkpoint at `step`."""
     path = folder / str(step)
-    with _as_damage(path):
+    with _report_errors_as_damage(path):
         record = json.loads((path / "record" / "metadata").read_bytes())
         version = int(record["format_version"])
     storage.check_version({"format_version": version}, FORMAT_VERSION, path)
-    with _as_damage(path):
-        return Record(dict(record["sums"]), record["best"] and Best(**record["best"]), version)
+    with _report_errors_as_damage(path):
+        best = Best(record["best"]["step"], record["best"]["figures"]) if record["best"] else None
+        return Record(dict(record["sums"]), best, version)
 
 
 def read_weights(folder: storage.Path, step: int) -> Weights:
-    """The model's weights alone, on this host, whatever devices saved them."""
+    """Read only a checkpoint's model weights, as NumPy arrays, whichever devices saved them."""
     path = folder / str(step)
-    with _as_damage(path):
+    with _report_errors_as_damage(path):
         shapes = array_handler().metadata(path / "state").tree["params"]
-        like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
-    return by_name(read_checkpoint(folder, step, {"params": like})["params"])
+        template = jax.tree.map(lambda shape: np.empty(shape.shape, shape.dtype), shapes)
+    return by_name(read_checkpoint(folder, step, {"params": template})["params"])
 
 
-def _read_verified(folder: storage.Path, step: int, like: dict[str, Any]) -> dict[str, Any]:
+def array_handler() -> ocp.PyTreeCheckpointHandler:
+    """Return the Orbax handler that saves and restores a checkpoint's arrays."""
+    # By default, every replica would write a part of each array and every host a metadata file.
+    single_writer = ocp.type_handlers.ArrayHandler(
+        use_replica_parallel=False, array_metadata_store=None
+    )
+    handlers = ocp.type_handlers.create_type_handler_registry(
+        (jax.Array, single_writer), (np.ndarray, ocp.type_handlers.NumpyHandler())
+    )
+    # The layers are stacked, so there are few arrays and each can be a plain Zarr folder. That
+    # needs no shared manifest, and so the storage need not support conditional writes.
+    return ocp.PyTreeCheckpointHandler(use_ocdbt=False, type_handler_registry=handlers)
+
+
+@jax.jit
+def checksum(tree: Any) -> UInt32[Array, ""]:
+    """Return the sum of all arrays' bit patterns modulo 2**32, which is independent of sharding."""
+    bits = [leaf.view(f"uint{8 * min(leaf.dtype.itemsize, 4)}") for leaf in jax.tree.leaves(tree)]
+    return jnp.stack([array.sum(dtype=jnp.uint32) for array in bits]).sum()
+
+
+def _read_and_verify(folder: storage.Path, step: int, template: dict[str, Any]) -> dict[str, Any]:
+    """Make one attempt at `read_checkpoint`."""
     path = folder / str(step)
     restored: dict[str, Any] = {}
-    sums: dict[str, int] = {}
+    checksums: dict[str, int] = {}
 
-    def read() -> str | None:
-        restore_args = ocp.checkpoint_utils.construct_restore_args(like)
-        args = ocp.args.PyTreeRestore(like, restore_args=restore_args, partial_restore=True)
+    def read_and_describe_damage() -> str | None:
+        restore_args = ocp.checkpoint_utils.construct_restore_args(template)
+        args = ocp.args.PyTreeRestore(template, restore_args=restore_args, partial_restore=True)
         try:
-            sums.update(read_record(folder, step).sums)
+            checksums.update(read_record(folder, step).checksums)
             # Each host reads alone, so that one host's failure cannot strand the rest at a barrier.
-            with _as_damage(path):
-                _check_same_arrays(array_handler().metadata(path / "state").tree, like, path)
+            with _report_errors_as_damage(path):
+                _check_same_shapes(array_handler().metadata(path / "state").tree, template, path)
                 restored.update(array_handler().restore(path / "state", args=args))
         except DamagedCheckpoint as error:
             return str(error)
         return None
 
-    if problems := [problem for problem in hosts.together(read) if problem]:
+    if problems := [problem for problem in hosts.together(read_and_describe_damage) if problem]:
         raise DamagedCheckpoint(problems[0])
-    if any(int(checksum(restored[name])) != sums.get(name) for name in like):
+    if any(int(checksum(restored[part])) != checksums.get(part) for part in template):
         raise DamagedCheckpoint(f"The checkpoint {path} is damaged (its checksum does not match).")
     return restored
 
 
-def array_handler() -> ocp.PyTreeCheckpointHandler:
-    # By default each replica writes a part of every array, and each host a file of its own.
-    once = ocp.type_handlers.ArrayHandler(use_replica_parallel=False, array_metadata_store=None)
-    handlers = ocp.type_handlers.create_type_handler_registry(
-        (jax.Array, once), (np.ndarray, ocp.type_handlers.NumpyHandler())
-    )
-    # Stacked layers make few arrays, so each can be a plain Zarr folder. That needs no shared
-    # manifest, and so no conditional writes from the storage.
-    return ocp.PyTreeCheckpointHandler(use_ocdbt=False, type_handler_registry=handlers)
-
-
 @contextlib.contextmanager
-def _as_damage(path: storage.Path) -> Iterator[None]:
-    """Damage shows up as almost any exception, so it is what no failure of the storage explains."""
+def _report_errors_as_damage(path: storage.Path) -> Iterator[None]:
+    """Turn errors from reading a checkpoint into `DamagedCheckpoint`, unless the storage failed.
+
+    Damage can show up as almost any exception, so it is recognised by ruling out other causes.
+    """
     try:
         yield
     except Exception as error:
         if isinstance(error, UserError):
             raise
-        if cause := _storage_failure(error):
-            explained = storage.explain(cause, storage.is_remote(path))
-            raise RunError(f"Cannot read {path}: {explained}") from error
+        if cause := _find_storage_failure(error):
+            explanation = storage.explain(cause, storage.is_remote(path))
+            raise RunError(f"Cannot read {path}: {explanation}") from error
         if isinstance(error, MemoryError) or status_of(error) == "RESOURCE_EXHAUSTED":
             raise
-        finished_steps(path.parent)  # Raises if the storage as a whole has failed.
+        finished_steps(path.parent)  # This raises if the storage as a whole has failed.
         problem = f"{type(error).__name__}: {str(error).strip()[:200]}"
         raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({problem}).") from error
 
 
-def _storage_failure(error: BaseException | None) -> BaseException | None:
+def _find_storage_failure(error: BaseException | None) -> BaseException | None:
+    """Return the innermost cause of `error` that is an I/O failure other than a missing file."""
     if error is None:
         return None
+    if cause := _find_storage_failure(error.__cause__):
+        return cause
     code = system_error_in(error)
-    is_missing = code in _NOT_THERE or isinstance(error, FileNotFoundError)
-    has_failed = code or is_io_error(error) or status_of(error) in _UNREACHABLE
-    return _storage_failure(error.__cause__) or (error if has_failed and not is_missing else None)
+    is_missing = code in _MISSING_FILE_ERRNOS or isinstance(error, FileNotFoundError)
+    has_failed = code or is_io_error(error) or status_of(error) in _UNREACHABLE_STATUSES
+    return error if has_failed and not is_missing else None
 
 
-def _check_same_arrays(stored: dict[str, Any], like: dict[str, Any], path: storage.Path) -> None:
-    """A user who edits their own head or optimiser must not be told that the run is damaged."""
-    old, new = (
-        {name: tuple(x.shape) for name, x in by_name({x: tree.get(x, {}) for x in like}).items()}
-        for tree in (stored, like)
-    )
+def _check_same_shapes(
+    stored: dict[str, Any], template: dict[str, Any], path: storage.Path
+) -> None:
+    """Raise a `UserError` if the stored arrays' names or shapes differ from the template's.
+
+    A user who has edited their own head or optimiser must not be told that the run is damaged.
+    """
+
+    def shapes_in(tree: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+        arrays = by_name({part: tree.get(part, {}) for part in template})
+        return {name: tuple(array.shape) for name, array in arrays.items()}
+
+    old, new = shapes_in(stored), shapes_in(template)
     if differing := sorted(name for name in old | new if old.get(name) != new.get(name)):
+        name = differing[0]
         raise UserError(
-            f"{path} was saved by another model or optimiser: {differing[0]} was "
-            f"{old.get(differing[0], 'absent')}, and is now {new.get(differing[0], 'absent')}. "
-            "Restore that code to resume the run, or choose another --workdir."
+            f"{path} was saved by another model or optimiser: {name} was "
+            f"{old.get(name, 'absent')}, and is now {new.get(name, 'absent')}. "
+            "Restore the code that the run began with to resume it, or choose another --workdir."
         )
 
 
-def _version_of(folder: storage.Path, step: int) -> int:
+def _read_format_version(folder: storage.Path, step: int) -> int:
+    """Return a checkpoint's format version, or the current version if its record is damaged."""
     try:
         return read_record(folder, step).version
     except DamagedCheckpoint:
-        return FORMAT_VERSION  # All hosts then find the damage together.
+        return FORMAT_VERSION  # All hosts will then find the damage together.
 
 
-def _from_version_1(name: str, saved: dict[str, Any]) -> Array:
-    """It holds AdamW's two moments, and every counter is the step."""
+def _optimizer_array_from_version_1(name: str, saved: dict[str, Any]) -> Array:
+    """Return the named array of the optimiser's state from a checkpoint of format version 1.
+
+    That format stores only AdamW's two moments. Every other array is a counter equal to the step.
+    """
     moment = re.search(r"(?:^|\.)(mu|nu)\.(.+)", name)
-    return by_name(saved[_ADAM_MOMENTS[moment[1]]])[moment[2]] if moment else saved["step"].copy()
+    if not moment:
+        return saved["step"].copy()
+    return by_name(saved[_VERSION_1_MOMENT_NAMES[moment[1]]])[moment[2]]
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for path, leaf in jax.tree.leaves_with_path(tree):
+def _name_optimizer_arrays(optimizer_state: Any) -> dict[str, Any]:
+    """Flatten an Optax state to a dict, naming each array by its path without tuple indices.
+
+    A name that occurs again gets the suffix `-2`, then `-3`, and so on.
+    """
+    arrays: dict[str, Any] = {}
+    for path, leaf in jax.tree.leaves_with_path(optimizer_state):
         fields = tuple(part for part in path if not isinstance(part, jax.tree_util.SequenceKey))
-        name = jax.tree_util.keystr(fields, simple=True, separator=".") or "array"
-        repeats = (f"{name}-{number}" for number in itertools.count(2))
-        named[next(x for x in itertools.chain([name], repeats) if x not in named)] = leaf
-    return named
+        name = stem = jax.tree_util.keystr(fields, simple=True, separator=".") or "array"
+        number = 2
+        while name in arrays:
+            name = f"{stem}-{number}"
+            number += 1
+        arrays[name] = leaf
+    return arrays
 
 
-def _is_key(x: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+def _is_random_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _as_plain(x: Any) -> Any:
-    """A random key as its bits, for an array or for its shape."""
-    if not _is_key(x):
-        return x
-    if isinstance(x, jax.Array):
-        return jax.random.key_data(x)
-    return jax.eval_shape(jax.random.key_data, x).update(sharding=x.sharding)
-
-
-@jax.jit
-def checksum(tree: Any) -> UInt32[Array, ""]:
-    """The wrapping sum of all bit patterns, which no sharding can change."""
-    bits = [x.view(f"uint{8 * min(x.dtype.itemsize, 4)}") for x in jax.tree.leaves(tree)]
-    return jnp.stack([x.sum(dtype=jnp.uint32) for x in bits]).sum()
+def _unwrap_random_key(array: Any) -> Any:
+    """Convert a typed PRNG key, or the shape of one, to integers. Return other arrays unchanged."""
+    if not _is_random_key(array):
+        return array
+    if isinstance(array, jax.Array):
+        return jax.random.key_data(array)
+    return jax.eval_shape(jax.random.key_data, array).update(sharding=array.sharding)

@@ -1,7 +1,7 @@
-"""Adds up the cycles that the TPU compiler expects of each operation of a compiled program.
+"""Estimating a compiled program's running time from the TPU compiler's cycle counts.
 
-The compiler's own total counts a loop's body once. It has no figure for a custom kernel or for
-communication.
+The compiler's own total counts the body of a loop only once, so this module adds up the counts of
+the individual operations. The compiler gives no count for custom kernels or for communication.
 """
 
 import functools
@@ -12,19 +12,27 @@ _CYCLES = re.compile(r'"estimated_cycles":"(\d+)"')
 _LOOP = re.compile(r" while\(.*condition=(%[^\s,]+), body=(%[^\s,]+)")
 _BRANCHES = re.compile(r" conditional\(.*branch_computations=\{(.*?)\}")
 _CALL = re.compile(r" call\(.*to_apply=(%[^\s,]+)")
-_BOUND = re.compile(r"= s32\[\]\S* constant\((\d+)\)")
+_LOOP_BOUND = re.compile(r"= s32\[\]\S* constant\((\d+)\)")
 
 
-def estimated_cycles(program: str) -> int:
-    """`program` is the text of the optimised HLO. Of two branches, the dearer one counts."""
-    bodies = {entry or name: body for entry, name, body in _COMPUTATION.findall(program)}
+def estimated_cycles(hlo_text: str) -> int:
+    """Return the clock cycles that a TPU needs to run a program, given its optimised HLO as text.
+
+    A loop counts once for each iteration, and a conditional counts as its most expensive branch.
+    """
+    bodies = {entry or name: body for entry, name, body in _COMPUTATION.findall(hlo_text)}
 
     @functools.cache
-    def cycles(name: str) -> int:
-        body = bodies[name]
-        total = sum(map(int, _CYCLES.findall(body))) + sum(map(cycles, _CALL.findall(body)))
-        for condition, loop in _LOOP.findall(body):  # A scan counts from 0 up to a constant.
-            total += max(map(int, _BOUND.findall(bodies[condition])), default=1) * cycles(loop)
-        return total + sum(max(map(cycles, x.split(", "))) for x in _BRANCHES.findall(body))
+    def count_cycles(computation: str) -> int:
+        body = bodies[computation]
+        total = sum(map(int, _CYCLES.findall(body)))
+        total += sum(map(count_cycles, _CALL.findall(body)))
+        for condition, loop_body in _LOOP.findall(body):
+            # A scan counts from 0 up to a constant in its condition.
+            iterations = max(map(int, _LOOP_BOUND.findall(bodies[condition])), default=1)
+            total += iterations * count_cycles(loop_body)
+        for branches in _BRANCHES.findall(body):
+            total += max(map(count_cycles, branches.split(", ")))
+        return total
 
-    return cycles("ENTRY ")
+    return count_cycles("ENTRY ")

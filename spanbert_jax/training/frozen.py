@@ -1,4 +1,4 @@
-"""Keeps the outputs of an encoder that is not trained, so that it reads each input only once."""
+"""Caching the outputs of a frozen encoder on disk, so that it encodes each input only once."""
 
 import hashlib
 import io
@@ -12,21 +12,34 @@ from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 
 
 class CachedRunner(Runner):
-    """An entry is known by the weights and the input. One that is damaged is computed anew."""
+    """A runner that stores another runner's outputs on disk and reuses them.
+
+    An entry is identified by a digest of the weights and the input. A damaged entry is computed
+    again.
+
+    Args:
+      runner: Computes the outputs that are not in the cache.
+      cache: The root folder of the cache.
+      settings: A description of everything besides the weights and inputs that affects the outputs.
+      weights: The weights that `runner` uses.
+    """
 
     def __init__(self, runner: Runner, cache: storage.Path, settings: str, weights: Params) -> None:
-        """`settings` holds whatever else decides the outputs."""
-        self._runner, self._folder = runner, folder_for("word_vectors", cache)
-        self._digest = hashlib.sha256(settings.encode())
+        self._runner = runner
+        self._folder = folder_for("word_vectors", cache)
+        self._model_digest = hashlib.sha256(settings.encode())
         for _, array in sorted(by_name(weights).items()):
-            self._digest.update(np.ascontiguousarray(array).data)
+            self._model_digest.update(np.ascontiguousarray(array).data)
 
     def __call__(self, inputs: Arrays) -> np.ndarray:
-        digest = self._digest.copy()
-        digest.update(b"".join(x.tobytes() for x in inputs.values()))
+        """Return the cached output for these inputs, computing and storing it if there is none."""
+        digest = self._model_digest.copy()
+        digest.update(b"".join(array.tobytes() for array in inputs.values()))
         path = self._folder / f"{digest.hexdigest()}.npy"
-        if kept := read_checked(path):
-            return np.load(io.BytesIO(kept), allow_pickle=False)
-        np.save(content := io.BytesIO(), vectors := self._runner(inputs))
+        if cached := read_checked(path):
+            return np.load(io.BytesIO(cached), allow_pickle=False)
+        vectors = self._runner(inputs)
+        content = io.BytesIO()
+        np.save(content, vectors)
         write_checked(path, content.getvalue())
         return vectors

@@ -1,8 +1,10 @@
-"""Every choice that differs by platform, and what is known of each chip."""
+"""The choices that differ between CPUs, GPUs and TPUs, and the specifications of known chips."""
 
 import functools
+import os
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,20 +20,29 @@ from spanbert_jax.runtime import processor, storage
 from spanbert_jax.training.mesh import row_sharding
 
 GIB = 2**30
-# A CPU is fastest when a pass is small enough for its activations to stay in the cache.
-_CPU_TOKENS_PER_PASS = 1024
-_USUAL_ROWS_PER_PASS = 8
-_VOCAB_MULTIPLE = 128  # A TPU's lanes, and two of a GPU's tiles.
+# A CPU is fastest when a microbatch is small enough for its activations to stay in the cache.
+_CPU_TOKENS_PER_MICROBATCH = 1024
+_DEFAULT_MICROBATCH_SIZE = 8
+_VOCAB_MULTIPLE = 128  # This is the number of a TPU's lanes, and the width of two GPU tiles.
 # Earlier versions compute a gradient for the mask, which is quadratic (jax-ml/jax#39512).
-_CUDNN_MASKS_SINCE = (0, 11, 2)
-_LEAST_CPU_BFLOAT16_WIDTH = 256  # A narrower model gains less, and is quick anyway.
-_AMPERE = 8  # Its compute capability.
+_MIN_JAX_FOR_CUDNN = (0, 11, 2)
+_MIN_WIDTH_FOR_CPU_BFLOAT16 = 256  # A narrower model gains less, and is fast anyway.
+_AMPERE_COMPUTE_CAPABILITY = 8
+_DETERMINISTIC_OPS = "xla_gpu_deterministic_ops"
 
 
 class Chip(NamedTuple):
-    peak_flops: float  # In bfloat16, dense, as the maker publishes it.
+    """The published specifications of an accelerator.
+
+    Attributes:
+      peak_flops: Dense bfloat16 operations per second.
+      memory_bytes: The size of the chip's memory.
+      cycles_per_second: A TPU's clock rate, for converting its compiler's estimates to seconds.
+    """
+
+    peak_flops: float
     memory_bytes: int
-    cycles_per_second: float = 0  # Of a TPU, whose compiler gives its estimates in cycles.
+    cycles_per_second: float = 0
 
 
 CHIPS = {
@@ -48,68 +59,106 @@ CHIPS = {
 
 
 def chip_of(mesh: Mesh) -> Chip | None:
+    """Return the specifications of the mesh's devices, or None if they are not a known chip."""
     return CHIPS.get(mesh.devices.flat[0].device_kind)
 
 
 def has_native_bfloat16(device: jax.Device) -> bool:
-    """NVIDIA's GPUs have it from Ampere on. A T4 or a V100 would emulate it, slowly."""
+    """Return whether the device computes in bfloat16 in hardware.
+
+    NVIDIA's GPUs do from Ampere on. A T4 or a V100 would emulate it slowly.
+    """
     if device.platform == "cpu":
         return processor.has_any_feature("avx512_bf16")
     capability = re.fullmatch(r"(\d+)\.\d+", getattr(device, "compute_capability", ""))
-    return not (capability and int(capability[1]) < _AMPERE)
+    return not (capability and int(capability[1]) < _AMPERE_COMPUTE_CAPABILITY)
 
 
 def memory_bytes(device: jax.Device) -> int | None:
-    """A host's CPU devices all share its memory."""
+    """Return the memory that a device can use, if known. CPU devices share all of the host's."""
     if device.platform == "cpu":
         return psutil.virtual_memory().total + psutil.swap_memory().total
     return (device.memory_stats() or {}).get("bytes_limit")
 
 
+def compiler_options(mesh: Mesh) -> dict[str, Any]:
+    """Return the XLA options with which a model's programs are compiled for the mesh's devices.
+
+    On a GPU, XLA by default adds numbers in an order that varies between executions, and chooses
+    kernels by timing them. Both are switched off, because a resumed run must reach the same weights
+    as an uninterrupted one. An option that the user has set in `XLA_FLAGS` is left to the user.
+    """
+    options: dict[str, Any] = {}
+    if _platform(mesh) == "gpu":
+        options[_DETERMINISTIC_OPS] = True
+    user_flags = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if f"--{name}" not in user_flags}
+
+
+def jit_for(mesh: Mesh, function: Callable[..., Any], **jit_options: Any) -> Any:
+    """Apply `jax.jit` to a function, with the `compiler_options` of the mesh's devices.
+
+    The options hold for this function only, so other JAX code in the process is unaffected. JAX
+    does not allow the result to be called inside another traced function.
+    """
+    return jax.jit(function, compiler_options=compiler_options(mesh), **jit_options)
+
+
+def keep_compilations(cache: storage.Path) -> None:
+    """Make JAX store compiled programs under `cache`, unless the user has given it a cache."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+
+
 def choose_execution(config: Config, mesh: Mesh) -> Execution:
-    platform, train = _platform(mesh), config.train
-    dtype = _choose_dtype(config, mesh)
+    """Choose the precision, attention kernel and other options for training on these devices."""
+    is_cpu = _platform(mesh) == "cpu"
+    precision = _choose_precision(config, mesh)
     return Execution(
-        dtype="float32" if platform == "cpu" else dtype,
+        dtype="float32" if is_cpu else precision,
         attention=choose_attention(config, mesh)[0],
-        remat=train.remat,
-        remat_cheap_parts=platform == "cpu",  # On a TPU it would save memory, but cost time.
-        scan_layers=train.scan_layers,
-        cpu_products=dtype if platform == "cpu" else None,
-        vocab_multiple=1 if platform == "cpu" else _VOCAB_MULTIPLE,
+        remat=config.train.remat,
+        remat_cheap_parts=is_cpu,  # On a TPU this would save memory, but cost time.
+        scan_layers=config.train.scan_layers,
+        cpu_products=precision if is_cpu else None,
+        vocab_multiple=1 if is_cpu else _VOCAB_MULTIPLE,
         row_sharding=row_sharding(mesh),
     )
 
 
 def inference_execution(mesh: Mesh, precision: Precision) -> Execution:
+    """Choose the attention kernel and other options for predicting on these devices."""
     if _platform(mesh) != "cpu":
         return Execution(dtype=precision, row_sharding=row_sharding(mesh))
-    # A scan would copy each layer's weights, which takes as long as a short text does.
-    products = None if precision == "float32" else precision
     return Execution(
         attention="xla_by_head",
+        # A scan would copy each layer's weights, which takes as long as encoding a short text.
         scan_layers=False,
-        cpu_products=products,
+        cpu_products=None if precision == "float32" else precision,
         row_sharding=row_sharding(mesh),
     )
 
 
-def most_rows_per_pass(config: Config, mesh: Mesh) -> int:
-    """On one device."""
-    most = config.train.microbatch_size
+def max_microbatch_size(config: Config, mesh: Mesh) -> int:
+    """Return the largest number of sequences that one device should process at a time."""
+    configured = config.train.microbatch_size
     if _platform(mesh) != "cpu":
-        return most or _USUAL_ROWS_PER_PASS
-    in_cache = max(1, _CPU_TOKENS_PER_PASS // config.data.max_length)
-    return min(most or in_cache, in_cache)
+        return configured or _DEFAULT_MICROBATCH_SIZE
+    fits_in_cache = max(1, _CPU_TOKENS_PER_MICROBATCH // config.data.max_length)
+    return min(configured or fits_in_cache, fits_in_cache)
 
 
 def flops_of_compiling(mesh: Mesh) -> float:
-    """Roughly the arithmetic that the devices could do while a step is compiled."""
+    """Estimate the cost of compiling a training step, as the FLOPs that would take equally long."""
     return 2e12 if _platform(mesh) == "cpu" else 2e15 * mesh.size
 
 
 def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
-    """Returns the path, and its description for the user."""
+    """Choose the fastest attention kernel that can train this model on these devices.
+
+    Returns:
+      The kernel's name, and a description for the user that says why no faster one was chosen.
+    """
     platform, model = _platform(mesh), config.model
     if platform == "cpu":
         return "xla_by_head", "XLA, one head at a time"
@@ -117,59 +166,74 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
         kernel = "splash" if platform == "tpu" else "cuDNN"
         return "xla", f"XLA ({kernel} needs model.attention_dropout=0)"
     if platform == "tpu":
-        if config.data.max_length % (multiple := SPLASH_LENGTH_MULTIPLE):
-            return "xla", f"XLA (splash needs data.max_length to divide by {multiple})"
+        if config.data.max_length % SPLASH_LENGTH_MULTIPLE:
+            requirement = f"data.max_length to be a multiple of {SPLASH_LENGTH_MULTIPLE}"
+            return "xla", f"XLA (splash needs {requirement})"
         return "splash", "Pallas splash"
-    if _choose_dtype(config, mesh) != "bfloat16":
+    if _choose_precision(config, mesh) != "bfloat16":
         return "xla", "XLA (cuDNN needs bfloat16)"
-    if jax.__version_info__ < _CUDNN_MASKS_SINCE:
+    if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
         return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
-    if fault := fault_of("cudnn", config.data.max_length, head_size, reach):
+    if fault := fault_of("cudnn", config.data.max_length, head_size, reach, mesh):
         return "xla", f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 
 @functools.cache
-def fault_of(path: AttentionPath, length: int, head_size: int, reach: int | None) -> str | None:
-    """Tries a kernel on packed rows beside XLA. What cuDNN can do depends on the machine."""
+def fault_of(
+    kernel: AttentionPath, length: int, head_size: int, reach: int | None, mesh: Mesh | None = None
+) -> str | None:
+    """Check an attention kernel's outputs and gradients against XLA's, on packed random inputs.
+
+    What cuDNN supports depends on the machine and on the compiler's options, so it must be tried.
+
+    Args:
+      kernel: The kernel to check.
+      length: The number of tokens in a sequence.
+      head_size: The width of one attention head.
+      reach: How far local attention looks to each side, or None if all layers are global.
+      mesh: The devices whose compiler options the check uses. Without it, XLA's defaults hold.
+
+    Returns:
+      What went wrong, as a phrase that can follow the kernel's name, or None if the kernel works.
+    """
     inputs = tuple(jax.random.normal(jax.random.key(0), (3, 2, 2, length, head_size), "bfloat16"))
     segment_ids = jnp.arange(length) // jnp.array([[length], [length // 3 + 1]])
+    options = None if mesh is None else compiler_options(mesh)
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def run(path: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]) -> jax.Array:
-        def attended(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-            execution = Execution(attention=path)
+    @functools.partial(jax.jit, static_argnums=0, compiler_options=options)
+    def output_and_gradients(
+        kernel: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]
+    ) -> jax.Array:
+        def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+            execution = Execution(attention=kernel)
             window = None if reach is None else Window(reach, is_global)
             return attend(query, key, value, segment_ids, 0.0, None, execution, window)
 
-        output, pull = jax.vjp(attended, *inputs)
-        return jnp.stack([output, *pull(inputs[2])]).astype(jnp.float32)
+        output, backward = jax.vjp(attention, *inputs)
+        return jnp.stack([output, *backward(inputs[2])]).astype(jnp.float32)
 
     for is_global in jnp.array([True] if reach is None else [False, True]):
         try:
-            fused = jax.block_until_ready(run(path, is_global, inputs))
+            actual = jax.block_until_ready(output_and_gradients(kernel, is_global, inputs))
         except (RuntimeError, ValueError) as error:
             return f"refused: {str(error).splitlines()[0][:200]}"
-        plain = run("xla", is_global, inputs)
-        if not jnp.abs(fused - plain).sum() < 0.05 * jnp.abs(plain).sum():
+        expected = output_and_gradients("xla", is_global, inputs)
+        if not jnp.abs(actual - expected).sum() < 0.05 * jnp.abs(expected).sum():
             return "gave other results"
     return None
 
 
-def _choose_dtype(config: Config, mesh: Mesh) -> Precision:
+def _choose_precision(config: Config, mesh: Mesh) -> Precision:
+    """Return `train.precision`, replacing "auto" with the faster choice for these devices."""
     if config.train.precision != "auto":
         return config.train.precision
-    if _platform(mesh) == "cpu" and config.model.hidden_size < _LEAST_CPU_BFLOAT16_WIDTH:
+    if _platform(mesh) == "cpu" and config.model.hidden_size < _MIN_WIDTH_FOR_CPU_BFLOAT16:
         return "float32"
     return "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
 
 
 def _platform(mesh: Mesh) -> str:
+    """Return "cpu", "gpu" or "tpu"."""
     return mesh.devices.flat[0].platform
-
-
-def keep_compilations(cache: storage.Path) -> None:
-    """Unless the user has given JAX a cache already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))

@@ -1,4 +1,4 @@
-"""Fits passes to the memory, and refuses a run that cannot fit before it hangs the machine."""
+"""Choosing a microbatch size that fits in memory, and refusing runs that cannot fit at all."""
 
 import dataclasses
 from typing import Any
@@ -14,75 +14,113 @@ from spanbert_jax.training import hardware
 from spanbert_jax.training.job import Batch
 from spanbert_jax.training.step import Trainer
 
-_USABLE_SHARE = 0.85
-_SCRATCH = 1.3  # What a pass needs, against what it keeps for the backward pass.
+_USABLE_FRACTION = 0.85
+# A microbatch needs this many times the memory of the activations kept for its backward pass.
+_PEAK_TO_ACTIVATIONS = 1.3
 
 
-def with_largest_passes(trainer: Trainer, row: Batch) -> Trainer:
-    """Settles an unset `train.microbatch_size` on an accelerator, given the shapes of a row."""
-    config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
-    if config.train.microbatch_size or row is None or device.platform == "cpu":
+def with_largest_passes(trainer: Trainer, sequence_shapes: Batch) -> Trainer:
+    """Return a trainer with the largest microbatch that should fit in the accelerator's memory.
+
+    The trainer is returned unchanged on a CPU, if `train.microbatch_size` is set, or if
+    `sequence_shapes` is None.
+
+    Args:
+      trainer: The trainer to start from.
+      sequence_shapes: The shapes of the arrays of one training sequence.
+    """
+    device = trainer.mesh.devices.flat[0]
+    if trainer.config.train.microbatch_size or sequence_shapes is None or device.platform == "cpu":
         return trainer
-    chip = hardware.chip_of(mesh) if device.platform == "tpu" else None
+    chip = hardware.chip_of(trainer.mesh) if device.platform == "tpu" else None
     memory = chip.memory_bytes if chip else hosts.on_leader(lambda: hardware.memory_bytes(device))
-    return with_passes_within(trainer, row, memory) if memory else trainer
+    return with_passes_within(trainer, sequence_shapes, memory) if memory else trainer
 
 
-def with_passes_within(trainer: Trainer, row: Batch, memory: int) -> Trainer:
-    """`memory` is one device's, in bytes."""
-    config, mesh = trainer.config, trainer.mesh
+def with_passes_within(trainer: Trainer, sequence_shapes: Batch, memory_bytes: int) -> Trainer:
+    """Return a trainer with the largest microbatch that should fit in `memory_bytes` per device."""
+    config = trainer.config
     _, params, optimizer = trainer.abstract_state
-    # The gradients are there twice, as a pass's and as their sum.
-    state = _bytes((params, params, params, optimizer)) // mesh.shape["fsdp"]
-    kept = _kept_for_a_row(trainer, row)
-    if config.train.remat:  # One layer at a time is computed again, and kept whole.
-        kept += _kept_for_a_row(_with(trainer, remat=False), row) / config.model.num_layers
-    rows = int((_USABLE_SHARE * memory - state) / (_SCRATCH * kept))
-    return _with(trainer, microbatch_size=max(rows, 1))
+    # Beside the weights, a device holds one microbatch's gradients and their running sum.
+    state_bytes = _count_bytes((params, params, params, optimizer)) // trainer.mesh.shape["fsdp"]
+    activation_bytes = _activation_bytes_per_sequence(trainer, sequence_shapes)
+    if config.train.remat:  # The backward pass recomputes and keeps one layer at a time.
+        without_remat = _replace_train_settings(trainer, remat=False)
+        all_layers = _activation_bytes_per_sequence(without_remat, sequence_shapes)
+        activation_bytes += all_layers / config.model.num_layers
+    free_bytes = _USABLE_FRACTION * memory_bytes - state_bytes
+    size = int(free_bytes / (_PEAK_TO_ACTIVATIONS * activation_bytes))
+    return _replace_train_settings(trainer, microbatch_size=max(size, 1))
 
 
 def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any = ()) -> None:
-    """Takes the shapes of the weights, or of some of them, and of the optimiser's state."""
-    count, length = sum(x.size for x in jax.tree.leaves(params)), config.data.max_length
-    needed = _bytes((params, params, optimizer)) // mesh.shape["fsdp"]
-    remedy = "Lower the model's sizes" + ", or shard it with mesh.fsdp=-1" * (mesh.size > 1)
-    check_fits(mesh, needed, f"{count:,} weights", remedy)
+    """Raise a `UserError` if the model or its attention scores cannot fit on a device.
+
+    Starting such a run could hang the machine.
+
+    Args:
+      config: The run's config.
+      mesh: The run's devices.
+      params: The shapes of the model's weights, or of those that are known so far.
+      optimizer: The shapes of the optimiser's state, if they are known.
+    """
+    weight_count = sum(leaf.size for leaf in jax.tree.leaves(params))
+    needed_bytes = _count_bytes((params, params, optimizer)) // mesh.shape["fsdp"]
+    remedy = "Lower the model's sizes, such as model.hidden_size or model.num_layers"
+    if mesh.size > 1:
+        remedy += ", or shard the weights with mesh.fsdp=-1"
+    check_fits(mesh, needed_bytes, f"{weight_count:,} weights", remedy)
     if hardware.choose_attention(config, mesh)[0] != "splash":
-        check_fits(mesh, 4 * length**2, f"Rows of {length:,} tokens", "Lower data.max_length")
+        length = config.data.max_length
+        check_fits(mesh, 4 * length**2, f"Sequences of {length:,} tokens", "Lower data.max_length")
 
 
-def check_fits(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
-    """`needed` counts only what a device must hold, so that no run that would fit is refused."""
+def check_fits(mesh: Mesh, needed_bytes: int, subject: str, remedy: str) -> None:
+    """Raise a `UserError` if one device has less memory than `needed_bytes`.
+
+    Args:
+      mesh: The run's devices.
+      needed_bytes: A lower bound on what one device must hold, so that no feasible run is refused.
+      subject: What needs the memory, in the plural, as the start of the message.
+      remedy: What the user can do, as the end of the message.
+    """
     available = hardware.memory_bytes(mesh.local_devices[0])
-    if available and needed > available:
+    if available and needed_bytes > available:
         raise UserError(
-            f"{what} need at least {needed / hardware.GIB:,.0f} GiB of memory on a device, which "
-            f"has {available / hardware.GIB:,.0f}. {remedy}."
+            f"{subject} need at least {needed_bytes / hardware.GIB:,.0f} GiB of memory on one "
+            f"device, but it has only {available / hardware.GIB:,.0f} GiB. {remedy}."
         )
 
 
 def ways_to_save_memory(config: Config, mesh: Mesh) -> list[str]:
-    """Cheapest first. None of them changes the results."""
-    rows = min(config.train.batch_size // mesh.size, hardware.most_rows_per_pass(config, mesh))
-    ways = {
-        f"--config.train.microbatch_size={rows // 2}": rows > 1,
-        "--config.train.remat=true": not config.train.remat,
-        "--config.mesh.fsdp=-1": mesh.shape["fsdp"] < mesh.size // config.mesh.slices,
-    }
-    return [way for way, helps in ways.items() if helps] or ["more or larger chips"]
+    """Suggest flags that lower memory use without changing the results, the cheapest first."""
+    per_device = config.train.batch_size // mesh.size
+    microbatch_size = min(per_device, hardware.max_microbatch_size(config, mesh))
+    suggestions = []
+    if microbatch_size > 1:
+        suggestions.append(f"--config.train.microbatch_size={microbatch_size // 2}")
+    if not config.train.remat:
+        suggestions.append("--config.train.remat=true")
+    if mesh.shape["fsdp"] < mesh.size // config.mesh.slices:
+        suggestions.append("--config.mesh.fsdp=-1")
+    return suggestions or ["more or larger chips"]
 
 
-def _kept_for_a_row(trainer: Trainer, row: Batch) -> float:
-    one, two = (_bytes(trainer.kept_for_backward(row, n * trainer.mesh.size)) for n in (1, 2))
-    return (two - one) / trainer.mesh.size
+def _activation_bytes_per_sequence(trainer: Trainer, sequence_shapes: Batch) -> float:
+    """Return the memory that the forward pass keeps for the backward pass, per sequence."""
+    devices = trainer.mesh.size
+    with_one = _count_bytes(trainer.activation_shapes(sequence_shapes, devices))
+    with_two = _count_bytes(trainer.activation_shapes(sequence_shapes, 2 * devices))
+    return (with_two - with_one) / devices
 
 
-def _with(trainer: Trainer, **changes: Any) -> Trainer:
+def _replace_train_settings(trainer: Trainer, **changes: Any) -> Trainer:
+    """Return a new trainer whose `train` config section has these changes."""
     train = dataclasses.replace(trainer.config.train, **changes)
-    return Trainer(
-        trainer.objective, dataclasses.replace(trainer.config, train=train), trainer.mesh
-    )
+    config = dataclasses.replace(trainer.config, train=train)
+    return Trainer(trainer.objective, config, trainer.mesh)
 
 
-def _bytes(shapes: Any) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+def _count_bytes(shapes: Any) -> int:
+    """Return the total size of a tree of arrays or array shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

@@ -1,4 +1,4 @@
-"""Lays the devices out as a mesh, and says which part of an array each one holds."""
+"""Arranging the devices as a mesh, and deciding how batches and weights are sharded over it."""
 
 import math
 from collections.abc import Sequence
@@ -12,36 +12,40 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.runtime.errors import UserError
 
-# Rows are split over both axes. Weights are copied along the first and split along the second.
+# A batch is split over both axes. Weights are copied along the first and split along the second.
 _AXES = ("replica", "fsdp")
-# Gathering a smaller array costs more than keeping it whole.
-_LEAST_SHARDED_SIZE = 2**14
+# Gathering a smaller array would cost more than keeping a full copy on every device.
+_MIN_SHARDED_SIZE = 2**14
 
 
 def build_mesh(config: MeshConfig, devices: Sequence[jax.Device]) -> Mesh:
+    """Arrange devices as a mesh with the axes `replica` and `fsdp`, as the config asks."""
     if len(devices) % config.slices:
         raise UserError(
-            f"{len(devices)} devices do not divide into mesh.slices={config.slices}. "
-            "Set it to the number of TPU slices."
+            f"{len(devices)} devices cannot be divided equally into mesh.slices={config.slices}. "
+            "Set mesh.slices to the number of TPU slices, or to 1 on other hardware."
         )
     per_slice = len(devices) // config.slices
     fsdp = per_slice if config.fsdp == -1 else config.fsdp
     if fsdp == 0 or per_slice % fsdp:
         raise UserError(
-            f"mesh.fsdp={config.fsdp} does not divide the {per_slice} devices of a slice. "
-            "Use a divisor, 1 for plain data parallelism, or -1 for all of them."
+            f"mesh.fsdp={config.fsdp} does not divide the {per_slice} devices of a slice. Set it "
+            f"to a divisor of {per_slice}: 1 does not shard the weights, and -1 uses all devices."
         )
     if devices[0].platform != "tpu":
         return Mesh(np.array(devices).reshape(-1, fsdp), _AXES)
 
-    found = len({getattr(device, "slice_index", 0) for device in devices})
-    if found != config.slices:
-        raise UserError(f"This job has {found} TPU slices. Set mesh.slices={found}.")
+    slices = len({getattr(device, "slice_index", 0) for device in devices})
+    if slices != config.slices:
+        raise UserError(
+            f"This job has {slices} TPU slices, but mesh.slices is {config.slices}. "
+            f"Set mesh.slices={slices}."
+        )
     shape = (per_slice // fsdp, fsdp)
     if config.slices == 1:
         grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     else:
-        # Only the gradient sum crosses the slower network between slices.
+        # Only the sum of the gradients crosses the slower network between slices.
         grid = mesh_utils.create_hybrid_device_mesh(
             shape, (config.slices, 1), devices, allow_split_physical_axes=True
         )
@@ -49,44 +53,56 @@ def build_mesh(config: MeshConfig, devices: Sequence[jax.Device]) -> Mesh:
 
 
 def local_mesh() -> Mesh:
+    """Return a data-parallel mesh of this host's devices."""
     return build_mesh(MeshConfig(), jax.local_devices())
 
 
 def one_device() -> Mesh:
+    """Return a mesh that holds only this host's first device."""
     return build_mesh(MeshConfig(), jax.local_devices()[:1])
 
 
 def gathered(arrays: Any, mesh: Mesh) -> Any:
-    """Whole copies of sharded arrays, in every host's own memory."""
-    whole = jax.jit(_unchanged, out_shardings=replicated(mesh))(arrays)
-    return jax.tree.map(lambda x: np.array(x.addressable_data(0)), whole)
+    """Gather a tree of sharded arrays into complete NumPy arrays, on every host."""
+    complete = jax.jit(_identity, out_shardings=replicated(mesh))(arrays)
+    return jax.tree.map(lambda array: np.array(array.addressable_data(0)), complete)
 
 
 def check_batch_divides(batch_size: int, mesh: Mesh) -> None:
+    """Raise a `UserError` unless a batch can be divided equally among the mesh's devices."""
     if batch_size % mesh.size:
+        rounded_up = math.ceil(batch_size / mesh.size) * mesh.size
         raise UserError(
             f"train.batch_size ({batch_size}) does not divide over {mesh.size} devices. "
-            f"Use a multiple of {mesh.size}, such as {-(-batch_size // mesh.size) * mesh.size}."
+            f"Use a multiple of {mesh.size}, such as {rounded_up}."
         )
 
 
 def row_sharding(mesh: Mesh) -> NamedSharding:
+    """Return the sharding that splits an array's first (batch) axis over all devices."""
     return NamedSharding(mesh, PartitionSpec(_AXES))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
+    """Return the sharding that puts a complete copy of an array on every device."""
     return NamedSharding(mesh, PartitionSpec())
 
 
 def weight_sharding(mesh: Mesh, shape: tuple[int, ...]) -> NamedSharding:
-    """Splits a large matrix along its longest axis that divides evenly."""
-    parts = mesh.shape["fsdp"]
-    axes = [axis for axis, size in enumerate(shape) if size % parts == 0]
-    if parts == 1 or not axes or len(shape) < 2 or math.prod(shape) < _LEAST_SHARDED_SIZE:
+    """Return the sharding for a weight, or an array of optimiser state, with this shape.
+
+    A large matrix is split over the `fsdp` devices along its longest axis that divides evenly.
+    Everything else is replicated.
+    """
+    shards = mesh.shape["fsdp"]
+    divisible_axes = [axis for axis, size in enumerate(shape) if size % shards == 0]
+    is_large_matrix = len(shape) >= 2 and math.prod(shape) >= _MIN_SHARDED_SIZE
+    if shards == 1 or not divisible_axes or not is_large_matrix:
         return replicated(mesh)
-    longest = max(axes, key=lambda axis: shape[axis])
-    return NamedSharding(mesh, PartitionSpec(*[None] * longest, "fsdp"))
+    longest_axis = max(divisible_axes, key=lambda axis: shape[axis])
+    return NamedSharding(mesh, PartitionSpec(*[None] * longest_axis, "fsdp"))
 
 
-def _unchanged(arrays: Any) -> Any:
+def _identity(arrays: Any) -> Any:
+    """Return the argument. Unlike a lambda, this function is compiled only once for each shape."""
     return arrays

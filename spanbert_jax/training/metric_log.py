@@ -1,4 +1,4 @@
-"""Writes `metrics.jsonl` and TensorBoard events, each step once however often a run resumes."""
+"""Writing a run's metrics to `metrics.jsonl` and to TensorBoard."""
 
 import json
 import os
@@ -14,34 +14,47 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
-_UPLOAD_SECONDS = 30
+_UPLOAD_INTERVAL_SECONDS = 30
 
 
 class MetricLog:
+    """A run's log of metrics, in which each step appears once however often the run is resumed.
+
+    Args:
+      workdir: The run's work directory.
+      resumed_step: The step from which the run starts. Anything logged after it is discarded, since
+        those steps will run again.
+    """
+
     def __init__(self, workdir: Workdir, resumed_step: int) -> None:
-        """Forgets what was logged after `resumed_step`, since those steps will run again."""
         lines = logged_lines(workdir.metrics) if resumed_step else ()
-        kept = b"".join(line for line, record in lines if record["step"] <= resumed_step)
-        self._lines = _GrowingFile(workdir.metrics, kept, workdir.confirm_lock)
+        earlier_lines = b"".join(line for line, record in lines if record["step"] <= resumed_step)
+        self._json_lines = _AppendOnlyFile(workdir.metrics, earlier_lines, workdir.confirm_lock)
 
         name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
-        # A session's start makes TensorBoard hide older points from that step on.
-        restart = _event(step=resumed_step and resumed_step + 1, session_log={"status": "START"})
-        header = _event(file_version="brain.Event:2") + restart
-        self._events = _GrowingFile(workdir.events / name, header, workdir.confirm_lock)
+        # A START event makes TensorBoard hide the points of older files from that step on.
+        first_step = resumed_step + 1 if resumed_step else 0
+        header = _encode_event(file_version="brain.Event:2")
+        header += _encode_event(step=first_step, session_log={"status": "START"})
+        self._events = _AppendOnlyFile(workdir.events / name, header, workdir.confirm_lock)
 
-    def write(self, step: int, split: str, figures: dict[str, float]) -> None:
-        self._lines.append(json.dumps({"step": step, "split": split, **figures}).encode() + b"\n")
-        values = [{"tag": f"{split}/{name}", "simple_value": x} for name, x in figures.items()]
-        self._events.append(_event(step=step, summary={"value": values}))
+    def write(self, step: int, split: str, metrics: dict[str, float]) -> None:
+        """Append one step's metrics to both logs. `split` is "train" or "valid"."""
+        line = json.dumps({"step": step, "split": split, **metrics})
+        self._json_lines.append(line.encode() + b"\n")
+        values = [
+            {"tag": f"{split}/{name}", "simple_value": value} for name, value in metrics.items()
+        ]
+        self._events.append(_encode_event(step=step, summary={"value": values}))
 
     def sync(self) -> None:
-        self._lines.sync()
+        """Flush both logs to the disk or the bucket, so that they survive a crash."""
+        self._json_lines.sync()
         self._events.sync()
 
 
-class _GrowingFile:
-    """Appends to a local file. A bucket cannot append, so it gets the whole file at intervals."""
+class _AppendOnlyFile:
+    """A file that only grows. Buckets cannot append, so there it is uploaded whole at intervals."""
 
     def __init__(
         self, path: storage.Path, content: bytes, confirm_lock: Callable[[], None]
@@ -49,29 +62,38 @@ class _GrowingFile:
         confirm_lock()
         storage.write_bytes(path, content)
         self._confirm_lock = confirm_lock
-        self._path, self._content = path, bytearray(content if storage.is_remote(path) else b"")
-        self._uploaded_size, self._uploaded_at = len(content), time.monotonic()
+        self._path = path
+        self._remote_content = bytearray(content if storage.is_remote(path) else b"")
+        self._uploaded_size = len(content)
+        self._uploaded_at = time.monotonic()
 
     def append(self, content: bytes) -> None:
+        """Add bytes to the end of the file."""
         if storage.is_remote(self._path):
-            self._content += content
-            if time.monotonic() - self._uploaded_at > _UPLOAD_SECONDS:
+            self._remote_content += content
+            if time.monotonic() - self._uploaded_at > _UPLOAD_INTERVAL_SECONDS:
                 self.sync()
             return
         with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
             file.write(content)
 
     def sync(self) -> None:
+        """Flush a local file to the disk, or upload a remote file if it has grown."""
         if not storage.is_remote(self._path):
             with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
                 os.fsync(file.fileno())
             return
         self._confirm_lock()
-        if len(self._content) > self._uploaded_size:
-            storage.write_bytes(self._path, bytes(self._content))
-            self._uploaded_size, self._uploaded_at = len(self._content), time.monotonic()
+        if len(self._remote_content) > self._uploaded_size:
+            storage.write_bytes(self._path, bytes(self._remote_content))
+            self._uploaded_size = len(self._remote_content)
+            self._uploaded_at = time.monotonic()
 
 
-def _event(**fields: Any) -> bytes:
-    """TensorBoard's own writer works in a thread, where a full disk would go unseen."""
+def _encode_event(**fields: Any) -> bytes:
+    """Return a TensorBoard event with these fields, as the bytes of one record of an event file.
+
+    TensorBoard's own writer is not used because it writes in a thread, where a full disk would go
+    unnoticed.
+    """
     return framed_record(Event(wall_time=time.time(), **fields).SerializeToString())

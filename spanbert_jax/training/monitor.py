@@ -1,4 +1,4 @@
-"""Watches a run: checks each step's loss, reports it with the speed, and profiles on request."""
+"""Monitoring a run: checking and reporting each step's metrics and speed, and profiling."""
 
 import datetime
 import math
@@ -19,24 +19,34 @@ from spanbert_jax.training.metric_log import MetricLog
 from spanbert_jax.training.step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
-_SLOWEST_SHARE = 1 / 8
+# The speed counts as steady once the slowest step took no more than this fraction of the time.
+_MAX_FRACTION_OF_SLOWEST_STEP = 1 / 8
+_SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60}
 
 
 class Monitor:
+    """A context manager that reports a run's progress on the console and in the metric log.
+
+    It reads each step's metrics only after the next step has started, so that the devices always
+    have work queued.
+    """
+
     def __init__(self, trainer: Trainer, workdir: Workdir, resumed_step: int) -> None:
-        self._config = config = trainer.config.train
+        self._config = trainer.config.train
         self._resumed_step = resumed_step
         self._log = MetricLog(workdir, resumed_step) if hosts.is_leader() else None
         self._bar = console.progress_bar(
-            total=config.steps,
+            total=self._config.steps,
             initial=resumed_step,
             bar_format="{percentage:3.0f}%|{bar}| {n}/{total} [{desc}]",
         )
         chip = chip_of(trainer.mesh)
         flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
-        self._peak_token_rate = chip and chip.peak_flops * trainer.mesh.size / flops_per_token
+        self._peak_tokens_per_second = (
+            chip.peak_flops * trainer.mesh.size / flops_per_token if chip else None
+        )
         self._pending: tuple[int, StepReport] | None = None
-        self._settling, self._seconds = Settling(), 0.0
+        self._speed_detector = SteadySpeedDetector()
         self.restart_clock()
 
     def __enter__(self) -> Self:
@@ -46,150 +56,202 @@ class Monitor:
         self._bar.close()
 
     def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Passes batches through, noting how long each kept the loop waiting."""
-        asked = time.perf_counter()
+        """Yield the batches unchanged, and measure how long the loop has to wait for them."""
+        requested_at = time.perf_counter()
         for batch in batches:
-            self._waited += time.perf_counter() - asked
+            self._input_wait_seconds += time.perf_counter() - requested_at
             yield batch
-            asked = time.perf_counter()
+            requested_at = time.perf_counter()
 
     def step_started(self, step: int, report: StepReport) -> None:
-        """Reads the step before this one, so that the devices always have work queued."""
+        """Report the previous step, and remember this one, which the devices may still be running."""
         self.catch_up()
         self._pending = step, report
 
     def catch_up(self) -> None:
-        """Waits for the last step that was started. Raises if its loss is not finite."""
+        """Wait for the last step that was started, and report it.
+
+        Raises:
+          RunError: That step's loss or gradient is not finite.
+        """
         if self._pending is None:
             return
-        (step, report), self._pending = self._pending, None
+        step, report = self._pending
+        self._pending = None
         report = jax.device_get(report)
-        figures = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
-        check_finite(step, figures, self._config)
-        self._steps += 1
-        self._tokens += float(report.measures.tokens)
-        seconds = time.perf_counter() - self._since
-        step_seconds, self._seconds = seconds - self._seconds, seconds
-        figures["learning_rate"] = float(report.learning_rate)
-        figures["tokens_per_second"] = self._tokens / seconds
-        figures["input_wait"] = min(100.0, 100 * self._waited / seconds)
-        if self._peak_token_rate:
-            figures["mfu"] = 100 * figures["tokens_per_second"] / self._peak_token_rate
+        metrics = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
+        check_finite(step, metrics, self._config)
+        metrics["learning_rate"] = float(report.learning_rate)
+        seconds_before = self._seconds
+        metrics |= self._measure_speed(float(report.measures.tokens))
 
-        status = _describe(figures, dict.fromkeys(["loss", *report.measures.losses]))
-        compiled = step == self._resumed_step + 1
-        if not compiled:
-            left = seconds_left(self._config, step, seconds / self._steps, figures["input_wait"])
-            status += f", {_describe_speed(figures)}, {datetime.timedelta(seconds=left)} left"
-            if self._settling.ends_with(step_seconds) and left >= 60:
+        status = _format_metrics(metrics, dict.fromkeys(["loss", *report.measures.losses]))
+        includes_compilation = step == self._resumed_step + 1
+        if not includes_compilation:
+            step_seconds = self._seconds / self._steps
+            left = seconds_left(self._config, step, step_seconds, metrics["input_wait"])
+            status += f", {_format_speed(metrics)}, {datetime.timedelta(seconds=left)} left"
+            if self._speed_detector.becomes_steady(self._seconds - seconds_before) and left >= 60:
                 log.info(
-                    f"This will take about {_describe_time(left)}, and validation a little more."
+                    f"This will take about {_format_duration(left)}, plus the time for validation."
                 )
         self._bar.set_description_str(status, refresh=False)
         self._bar.update()
-        if step in (1, self._config.steps) or step % self._config.log_every == 0:
-            if self._log:
-                self._log.write(step, "train", figures)
-            if not console.is_interactive():
-                console.log.info(f"step {step}/{self._config.steps}: {status}")
-            self.restart_clock()
-        elif compiled:
+
+        is_logged = step in (1, self._config.steps) or step % self._config.log_every == 0
+        if is_logged and self._log:
+            self._log.write(step, "train", metrics)
+        if is_logged and not console.is_interactive():
+            log.info(f"step {step}/{self._config.steps}: {status}")
+        if is_logged or includes_compilation:
             self.restart_clock()
 
-    def validated(self, step: int, figures: Metrics) -> None:
+    def validated(self, step: int, metrics: Metrics) -> None:
+        """Write a validation's metrics to the log, and show the main ones on the console."""
         if self._log:
-            self._log.write(step, "valid", figures)
-        shown = [name for name in figures if not name.endswith(("_precision", "_recall"))]
-        console.log.info(f"step {step} validation: {_describe(figures, shown)}")
+            self._log.write(step, "valid", metrics)
+        shown = [name for name in metrics if not name.endswith(("_precision", "_recall"))]
+        log.info(f"step {step} validation: {_format_metrics(metrics, shown)}")
         self.restart_clock()
 
     def sync(self) -> None:
-        """Makes the log as durable as the checkpoint that is about to be written."""
+        """Report the pending step and flush the log, so that no checkpoint is ahead of the log."""
         self.catch_up()
         hosts.on_leader(lambda: self._log.sync() if self._log else None)
 
     def restart_clock(self) -> None:
-        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
+        """Start a new interval for measuring the speed, which leaves out the time spent so far."""
+        self._started_at = time.perf_counter()
         self._seconds = 0.0
+        self._input_wait_seconds = 0.0
+        self._steps = 0
+        self._tokens = 0.0
+
+    def _measure_speed(self, tokens: float) -> Metrics:
+        """Count one finished step with this many tokens, and return the interval's speed metrics."""
+        self._steps += 1
+        self._tokens += tokens
+        self._seconds = time.perf_counter() - self._started_at
+        speed = {
+            "tokens_per_second": self._tokens / self._seconds,
+            "input_wait": min(100.0, 100 * self._input_wait_seconds / self._seconds),
+        }
+        if self._peak_tokens_per_second:
+            speed["mfu"] = 100 * speed["tokens_per_second"] / self._peak_tokens_per_second
+        return speed
 
 
-class Settling:
-    """A run's first steps, where one that compiles a new shape would spoil an estimate."""
+class SteadySpeedDetector:
+    """Detects when enough steps have run to estimate the remaining time.
+
+    Early in a run, one step that compiles for a new shape would spoil the estimate.
+    """
 
     def __init__(self) -> None:
-        self._total, self._slowest, self._is_over = 0.0, 0.0, False
+        self._total_seconds = 0.0
+        self._slowest_seconds = 0.0
+        self._is_steady = False
 
-    def ends_with(self, step_seconds: float) -> bool:
-        """Is true once: when the slowest step has become a small part of the time."""
-        if self._is_over:
+    def becomes_steady(self, step_seconds: float) -> bool:
+        """Record a step's duration, and return True the first time that the speed is steady."""
+        if self._is_steady:
             return False
-        self._total, self._slowest = self._total + step_seconds, max(self._slowest, step_seconds)
-        self._is_over = self._slowest <= _SLOWEST_SHARE * self._total
-        return self._is_over
+        self._total_seconds += step_seconds
+        self._slowest_seconds = max(self._slowest_seconds, step_seconds)
+        limit = _MAX_FRACTION_OF_SLOWEST_STEP * self._total_seconds
+        self._is_steady = self._slowest_seconds <= limit
+        return self._is_steady
 
 
 def seconds_left(config: TrainConfig, step: int, step_seconds: float, input_wait: float) -> int:
-    """A frozen encoder's vectors are cached, so only the first epoch waits for them."""
+    """Estimate how many seconds the rest of the training will take.
+
+    A frozen encoder's vectors are cached, so with one the wait for input ends after the first epoch.
+
+    Args:
+      config: The run's `train` settings.
+      step: The number of steps that are done.
+      step_seconds: The recent average duration of a step.
+      input_wait: The percentage of that duration that was spent waiting for input.
+    """
     epochs = max(1, config.epochs or 1) if config.freeze_encoder else 1
-    waiting_steps = max(0.0, config.steps / epochs - step)
-    share = input_wait / 100
-    return round(step_seconds * (share * waiting_steps + (1 - share) * (config.steps - step)))
+    steps_that_wait = max(0.0, config.steps / epochs - step)
+    waiting_seconds = step_seconds * input_wait / 100
+    computing_seconds = step_seconds - waiting_seconds
+    return round(waiting_seconds * steps_that_wait + computing_seconds * (config.steps - step))
 
 
-def check_finite(step: int, figures: Metrics, config: TrainConfig) -> None:
-    for name, value in figures.items():
+def check_finite(step: int, metrics: Metrics, config: TrainConfig) -> None:
+    """Raise a `RunError` that suggests a lower learning rate if a metric is NaN or infinite."""
+    for name, value in metrics.items():
         if not math.isfinite(value):
             raise RunError(
-                f"The {name} is non-finite ({value}) at step {step}. The run is stopped, and its "
-                "last good checkpoint is intact. To go on from it, add this to the command: "
+                f"The {name} is non-finite ({value}) at step {step}, so the run has stopped. Its "
+                "last good checkpoint is intact. To continue from it with a lower learning rate, "
+                "add this to the command: "
                 f"--amend --config.train.learning_rate={config.learning_rate / 3:.2g}"
             )
 
 
-def _describe(figures: Metrics, names: Iterable[str]) -> str:
-    return ", ".join(f"{name.removesuffix('_loss')} {figures[name]:.3f}" for name in names)
+def _format_metrics(metrics: Metrics, names: Iterable[str]) -> str:
+    """Format the named metrics for the console, as in "loss 9.120, mlm 4.500"."""
+    return ", ".join(f"{name.removesuffix('_loss')} {metrics[name]:.3f}" for name in names)
 
 
-def _describe_time(seconds: float) -> str:
-    units = {"day": 86_400, "hour": 3_600, "minute": 60}
-    unit = next((name for name, size in units.items() if seconds >= 3 * size), "minute")
-    return console.counted(round(seconds / units[unit]), unit)
+def _format_duration(seconds: float) -> str:
+    """Round a duration to whole days, hours or minutes, as in "5 hours"."""
+    unit = next((unit for unit, size in _SECONDS_PER_UNIT.items() if seconds >= 3 * size), "minute")
+    return console.counted(round(seconds / _SECONDS_PER_UNIT[unit]), unit)
 
 
-def _describe_speed(figures: Metrics) -> str:
-    utilisation = f", MFU {figures['mfu']:.0f}%" if "mfu" in figures else ""
-    rate, wait = figures["tokens_per_second"], figures["input_wait"]
-    return f"{rate:,.0f} tokens/s{utilisation}, input wait {wait:.1f}%"
+def _format_speed(metrics: Metrics) -> str:
+    """Format the throughput, the utilisation if known, and the wait for input, for the console."""
+    utilisation = f", MFU {metrics['mfu']:.0f}%" if "mfu" in metrics else ""
+    return (
+        f"{metrics['tokens_per_second']:,.0f} tokens/s{utilisation}, "
+        f"input wait {metrics['input_wait']:.1f}%"
+    )
 
 
 class Profiler:
+    """A context manager that records a JAX profiler trace of some training steps.
+
+    Args:
+      steps: The first and the last step to trace, or an empty tuple to trace nothing.
+      folder: The TensorBoard folder to write the trace to.
+    """
+
     def __init__(self, steps: tuple[int, ...], folder: storage.Path) -> None:
         self._steps = range(steps[0], steps[1] + 1) if steps and hosts.is_leader() else range(0)
         self._folder = folder
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._trace_folder: tempfile.TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._finish()
+        self._finish_trace()
 
     def before_step(self, step: int, state: Any) -> None:
-        if (step in self._steps) == (self._scratch is not None):
+        """Start or finish the trace if `step` enters or leaves the traced range."""
+        is_tracing = self._trace_folder is not None
+        if (step in self._steps) == is_tracing:
             return
         jax.block_until_ready(state)
-        if self._scratch:
-            self._finish()
+        if is_tracing:
+            self._finish_trace()
         else:
-            self._scratch = tempfile.TemporaryDirectory()  # The profiler may not reach a bucket.
-            jax.profiler.start_trace(self._scratch.name)
+            # The profiler may be unable to write to a bucket, so the trace is copied there later.
+            self._trace_folder = tempfile.TemporaryDirectory()
+            jax.profiler.start_trace(self._trace_folder.name)
 
-    def _finish(self) -> None:
-        if self._scratch is None:
+    def _finish_trace(self) -> None:
+        """Stop any trace that is being recorded, and copy it to the TensorBoard folder."""
+        if self._trace_folder is None:
             return
         jax.profiler.stop_trace()
-        with self._scratch as scratch:
-            for path in storage.Path(scratch).glob("plugins/profile/*/*"):
-                storage.write_bytes(self._folder / path.relative_to(scratch), path.read_bytes())
-        self._scratch = None
+        with self._trace_folder as local:
+            for path in storage.Path(local).glob("plugins/profile/*/*"):
+                storage.write_bytes(self._folder / path.relative_to(local), path.read_bytes())
+        self._trace_folder = None
         log.info(f"Wrote a profiler trace to {self._folder}")

@@ -1,4 +1,4 @@
-"""Optimisers and learning-rate schedules: ours, and the decorators that add a user's own."""
+"""The built-in optimisers and learning-rate schedules, and decorators that register new ones."""
 
 import dataclasses
 import math
@@ -19,33 +19,35 @@ Schedule = Callable[..., optax.Schedule]
 
 
 def optimizer(build: Optimizer) -> Optimizer:
-    """A decorator that makes a function's name a value of `train.optimizer`.
+    """Register the decorated function, so that `train.optimizer` can select it by its name.
 
     Args:
       build: Takes the learning rate, as an Optax schedule, and the `train` section of the config.
-        Returns any Optax optimiser, which is handed gradients that are already clipped. Its
-        keyword-only arguments become the keys of a config section with its name.
+        It returns any Optax optimiser, which receives gradients that are already clipped. Its
+        keyword-only arguments become the keys of a config section with the function's name.
     """
     OPTIMIZERS.add_own(build)
     return build
 
 
 def schedule(build: Schedule) -> Schedule:
-    """A decorator that makes a function's name a value of `train.schedule`.
+    """Register the decorated function, so that `train.schedule` can select it by its name.
 
     Args:
-      build: Takes the `train` section of the config, with `steps` and `warmup_steps` worked out.
-        Returns an Optax schedule: the learning rate, given the number of updates that are done. Its
-        keyword-only arguments become the keys of a config section with its name.
+      build: Takes the `train` section of the config, in which `steps` and `warmup_steps` have their
+        final values. It returns an Optax schedule, which maps the number of finished updates to the
+        learning rate. Its keyword-only arguments become the keys of a config section with the
+        function's name.
     """
     SCHEDULES.add_own(build)
     return build
 
 
 def decay_mask(params: Params) -> Params:
-    """Says which weights to decay, as an Optax `mask`: those of dense layers and embeddings.
+    """Return an Optax `mask` that applies weight decay only to dense kernels and embeddings.
 
-    Stacking the layers makes their biases and scales matrices too, so the rank cannot tell.
+    The mask goes by name and not by rank, because the layers are stacked, which makes their biases
+    and scales matrices too.
 
     Args:
       params: The model's weights.
@@ -55,108 +57,149 @@ def decay_mask(params: Params) -> Params:
 
 @optimizer
 def adamw(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
-    betas, decay = (config.adam_beta1, config.adam_beta2), config.weight_decay
-    return optax.adamw(rate, *betas, config.adam_epsilon, weight_decay=decay, mask=decay_mask)
+    """Build AdamW, without weight decay on biases and normalisation layers."""
+    return optax.adamw(
+        rate,
+        config.adam_beta1,
+        config.adam_beta2,
+        config.adam_epsilon,
+        weight_decay=config.weight_decay,
+        mask=decay_mask,
+    )
 
 
 @optimizer
 def muon(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
-    """For the matrices of the encoder's layers, each layer's by itself. The rest takes AdamW."""
+    """Build an optimiser that uses Muon for each encoder layer's matrices and AdamW for the rest."""
 
-    def method(path: Any, _: Array) -> str:
-        # The layers are stacked, so Optax's own choice by rank would be the reverse.
-        is_hidden = [part.key for part in path[:2]] == ["encoder", "layers"]
-        return "muon" if is_hidden and path[-1].key == "kernel" else "adamw"
+    def choose_method(path: Any, _: Array) -> str:
+        # Optax would choose by rank, which gives the opposite result because the layers are stacked.
+        is_in_layer = [part.key for part in path[:2]] == ["encoder", "layers"]
+        return "muon" if is_in_layer and path[-1].key == "kernel" else "adamw"
 
-    axes = optax.contrib.MuonDimensionNumbers(-2, -1)
+    matrix_axes = optax.contrib.MuonDimensionNumbers(-2, -1)
     methods = {
         "muon": optax.contrib.muon(
-            rate, weight_decay=config.weight_decay, muon_weight_dimension_numbers=axes
+            rate, weight_decay=config.weight_decay, muon_weight_dimension_numbers=matrix_axes
         ),
-        "adamw": adamw(lambda done: config.muon_adam_share * rate(done), config),
+        "adamw": adamw(lambda updates_done: config.muon_adam_share * rate(updates_done), config),
     }
-    return optax.partition(methods, lambda params: jax.tree.map_with_path(method, params))
+    return optax.partition(methods, lambda params: jax.tree.map_with_path(choose_method, params))
 
 
 @schedule
 def linear(config: TrainConfig) -> optax.Schedule:
-    """Would be 0 on the step after the run's last."""
-    return _warmed_up(config, lambda left: left)
+    """Build a schedule that warms up, then falls linearly to reach 0 just after the last step."""
+    return _add_warmup(config, lambda remaining: remaining)
 
 
 @schedule
 def cosine(config: TrainConfig) -> optax.Schedule:
-    return _warmed_up(config, lambda left: (1 - jnp.cos(jnp.pi * jnp.minimum(left, 1))) / 2)
+    """Build a schedule that warms up, then falls to 0 along half a cosine wave."""
+    return _add_warmup(
+        config, lambda remaining: (1 - jnp.cos(jnp.pi * jnp.minimum(remaining, 1))) / 2
+    )
 
 
 @schedule
 def constant(config: TrainConfig) -> optax.Schedule:
-    return _warmed_up(config, jnp.ones_like)
+    """Build a schedule that warms up, then stays at the peak learning rate."""
+    return _add_warmup(config, jnp.ones_like)
 
 
 @schedule
 def wsd(config: TrainConfig) -> optax.Schedule:
-    """Warm-up, stable, decay. A run that is made longer before its decay loses nothing."""
-    return _warmed_up(config, lambda left: jnp.minimum(left / config.decay_share, 1))
+    """Build a warmup-stable-decay schedule, which holds the peak rate until a final linear decay.
+
+    A run that is extended before its decay begins is the same as one that was planned that long.
+    """
+    return _add_warmup(config, lambda remaining: jnp.minimum(remaining / config.decay_share, 1))
 
 
-def build_schedule(config: Config, peak: float) -> optax.Schedule:
-    train = dataclasses.replace(config.train, learning_rate=peak)
+def build_schedule(config: Config, peak_rate: float) -> optax.Schedule:
+    """Build the schedule that `train.schedule` names, with this peak learning rate."""
+    train = dataclasses.replace(config.train, learning_rate=peak_rate)
     return SCHEDULES.configured(train.schedule, config)(train)
 
 
 def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
-    """With a rate of their own, the heads are also clipped apart from the encoder."""
+    """Build a run's complete optimiser, with gradient clipping, schedules and frozen weights.
+
+    If the heads have their own learning rate, or part of the encoder is frozen or delayed, then the
+    encoder and the heads get separate optimisers and their gradients are clipped separately.
+    """
     train = config.train
+    trains_all_alike = train.head_learning_rate is None and not (
+        train.freeze_encoder or train.freeze_embeddings or train.encoder_delay
+    )
+    if trains_all_alike:
+        return _build_clipped_optimizer(config, train.learning_rate)
 
-    def clipped(peak: float, delay: int = 0) -> optax.GradientTransformationExtraArgs:
-        build, rate = OPTIMIZERS.configured(train.optimizer, config), build_schedule(config, peak)
-        if delay:
-            rate = _delayed(rate, delay, train.warmup_steps)
-        own = build(rate, dataclasses.replace(train, learning_rate=peak))
-        return optax.chain(optax.clip_by_global_norm(train.clip_norm), own)
+    # Heads that are already trained are updated as gently as the encoder.
+    encoder_modules = ("encoder",) if train.freeze_encoder else ("encoder", *train.trained_heads)
 
-    def part(path: Any, _: Array) -> str:
+    def choose_group(path: Any, _: Array) -> str:
         if is_frozen(path, train):
             return "encoder" if train.freeze_encoder else "embeddings"
-        return "encoder" if path[0].key in ("encoder", *slow_heads) else "heads"
+        return "encoder" if path[0].key in encoder_modules else "heads"
 
-    encoder_rate, head_rate = train.learning_rate, train.head_learning_rate
-    slow_heads = () if train.freeze_encoder else train.trained_heads
-    if head_rate is None and not (
-        train.freeze_encoder or train.freeze_embeddings or train.encoder_delay
-    ):
-        return clipped(encoder_rate)
-    delay = math.ceil(train.encoder_delay * train.steps)
-    parts = {
-        "encoder": optax.set_to_zero() if train.freeze_encoder else clipped(encoder_rate, delay),
-        "heads": clipped(encoder_rate if head_rate is None else head_rate),
-    }
+    groups: dict[Any, optax.GradientTransformation] = {}
+    if train.freeze_encoder:
+        groups["encoder"] = optax.set_to_zero()
+    else:
+        delay_steps = math.ceil(train.encoder_delay * train.steps)
+        groups["encoder"] = _build_clipped_optimizer(config, train.learning_rate, delay_steps)
+    head_rate = train.head_learning_rate
+    groups["heads"] = _build_clipped_optimizer(
+        config, train.learning_rate if head_rate is None else head_rate
+    )
     if train.freeze_embeddings:
-        parts["embeddings"] = optax.set_to_zero()
-    return optax.partition(parts, lambda params: jax.tree.map_with_path(part, params))
+        groups["embeddings"] = optax.set_to_zero()
+    return optax.partition(groups, lambda params: jax.tree.map_with_path(choose_group, params))
 
 
 def is_frozen(path: Any, config: TrainConfig) -> bool:
-    names = [step.key for step in path[:2]]
-    is_embedding = names == ["encoder", "tokens"]
-    return (config.freeze_encoder and names[0] == "encoder") or (
-        config.freeze_embeddings and is_embedding
-    )
+    """Return whether the weight at this path of the parameter tree is excluded from training."""
+    names = [part.key for part in path[:2]]
+    if config.freeze_encoder and names[0] == "encoder":
+        return True
+    return config.freeze_embeddings and names == ["encoder", "tokens"]
 
 
-def _delayed(rate: optax.Schedule, delay: int, warmup: int) -> optax.Schedule:
-    """Is 0 for the first steps, and then has a warm-up of its own."""
-    return lambda done: rate(done) * jnp.clip((done + 1 - delay) / max(warmup, 1), 0, 1)
+def _build_clipped_optimizer(
+    config: Config, peak_rate: float, delay_steps: int = 0
+) -> optax.GradientTransformationExtraArgs:
+    """Build the optimiser that `train.optimizer` names, preceded by clipping of the global norm."""
+    rate = build_schedule(config, peak_rate)
+    if delay_steps:
+        rate = _delay_schedule(rate, delay_steps, config.train.warmup_steps)
+    build = OPTIMIZERS.configured(config.train.optimizer, config)
+    update_rule = build(rate, dataclasses.replace(config.train, learning_rate=peak_rate))
+    return optax.chain(optax.clip_by_global_norm(config.train.clip_norm), update_rule)
 
 
-def _warmed_up(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:
-    """Peaks on the last warm-up step. `decay` gets the share of the later steps that is left."""
+def _delay_schedule(rate: optax.Schedule, delay_steps: int, warmup_steps: int) -> optax.Schedule:
+    """Return a schedule that is 0 for `delay_steps`, then rises to `rate` over `warmup_steps`."""
+
+    def delayed_rate(updates_done: Any) -> Array:
+        scale = jnp.clip((updates_done + 1 - delay_steps) / max(warmup_steps, 1), 0, 1)
+        return rate(updates_done) * scale
+
+    return delayed_rate
+
+
+def _add_warmup(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.Schedule:
+    """Return a schedule that rises linearly to its peak on the last warm-up step, and then decays.
+
+    Args:
+      config: The run's `train` settings.
+      decay: Maps the fraction of the steps after the warm-up that remains to a fraction of the peak.
+    """
 
     def rate(updates_done: Any) -> Array:
         done = jnp.asarray(updates_done, jnp.float32)
-        rising = (done + 1) / max(config.warmup_steps, 1)
-        left = (config.steps - done) / max(config.steps - config.warmup_steps, 1)
-        return config.learning_rate * jnp.minimum(rising, decay(left))
+        warmup = (done + 1) / max(config.warmup_steps, 1)
+        remaining = (config.steps - done) / max(config.steps - config.warmup_steps, 1)
+        return config.learning_rate * jnp.minimum(warmup, decay(remaining))
 
     return rate

@@ -1,4 +1,4 @@
-"""A program is a pure function of a model and some arrays. JAX runs it, or it is exported."""
+"""Inference programs: pure functions of a model and its inputs, which JAX runs or ONNX exports."""
 
 import copy
 import functools
@@ -17,30 +17,50 @@ from spanbert_jax.inference.runner import Arrays, Item, Runner
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution, Precision
 from spanbert_jax.models.weights import LAYERS, Params, Weights, by_name
-from spanbert_jax.training.hardware import inference_execution
+from spanbert_jax.training.hardware import inference_execution, jit_for
 from spanbert_jax.training.mesh import gathered, local_mesh, one_device, replicated, row_sharding
 from spanbert_jax.training.stopping import interruptible
 
 
 class Program(NamedTuple):
-    build: Callable[[Execution, nnx.Rngs], nnx.Module]  # It has only the modules that are used.
-    inputs: Mapping[str, str]  # Such as "int32[batch, length]", where a name stands for any size.
+    """One computation that a trained model offers, independent of what runs it.
+
+    Attributes:
+      build: Builds the model, with only the modules that this program uses.
+      inputs: The dtype and shape of each input, such as "int32[batch, length]". An axis with a name
+        may have any size.
+      apply: Computes the outputs from the model and a dict of the inputs.
+      has_rows: Whether the first axis of every input is a batch axis, which can be split over
+        devices. If not, each host runs the program by itself on one device.
+      options: JSON data that tells the caller how to use the program.
+    """
+
+    build: Callable[[Execution, nnx.Rngs], nnx.Module]
+    inputs: Mapping[str, str]
     apply: Callable[[Any, dict[str, Any]], Any] = lambda model, inputs: model(inputs)
-    # Whether all inputs begin with an axis of rows. If not, each host works alone, on one device.
     has_rows: bool = True
     options: Mapping[str, Any] = {}
 
     def input_shapes(self, size_of: Callable[[str], Any]) -> dict[str, jax.ShapeDtypeStruct]:
+        """Return each input's shape and dtype, using `size_of` to look up the named axes' sizes."""
         shapes = {}
-        for name, described in self.inputs.items():
-            dtype, *axes = re.findall(r"\w+", described)
+        for name, specification in self.inputs.items():
+            dtype, *axes = re.findall(r"\w+", specification)
             shape = [int(axis) if axis.isdigit() else size_of(axis) for axis in axes]
             shapes[name] = jax.ShapeDtypeStruct(shape, dtype)
         return shapes
 
 
 class Compiled(Runner):
-    """A program on JAX's devices. Every host gets all the outputs."""
+    """A runner that compiles a program with JAX. Every host gets all of the outputs.
+
+    Call `with_weights` or `with_params` to get a copy that can be run.
+
+    Args:
+      program: The program to run.
+      mesh: The devices of a training run. The default is all of this host's devices.
+      precision: The precision to compute in.
+    """
 
     compiles = True
     _params: Params
@@ -48,64 +68,79 @@ class Compiled(Runner):
     def __init__(
         self, program: Program, mesh: Mesh | None = None, precision: Precision = "float32"
     ) -> None:
-        """The mesh is that of a run, and by default has this host's devices."""
-        self._program, self._whole_mesh, self._precision = program, mesh or local_mesh(), precision
-        self._mesh = self._whole_mesh if program.has_rows else one_device()
-        self.options, self.devices = program.options, self._mesh.size
+        self._program = program
+        self._precision = precision
+        self._full_mesh = mesh or local_mesh()
+        self._mesh = self._full_mesh if program.has_rows else one_device()
+        self.options = program.options
+        self.devices = self._mesh.size
         execution = inference_execution(self._mesh, precision)
         model = self._model = AbstractModel(functools.partial(program.build, execution))
-        self._splits_layers = not execution.scan_layers
+        self._unstacks_layers = not execution.scan_layers
 
         def apply(params: Params, inputs: dict[str, Any]) -> Any:
-            # The compiler removes these stacks, as the encoder takes them apart again.
-            named = {k: jnp.stack(x) if type(x) is list else x for k, x in by_name(params).items()}
+            # The compiler removes this stacking, because the encoder takes the layers apart again.
+            weights = {
+                name: jnp.stack(value) if type(value) is list else value
+                for name, value in by_name(params).items()
+            }
             with execution.precision():
-                return program.apply(model.bind(named), inputs)
+                return program.apply(model.bind(weights), inputs)
 
-        self._compiled = jax.jit(apply, out_shardings=replicated(self._mesh))
+        self._compiled = jit_for(self._mesh, apply, out_shardings=replicated(self._mesh))
 
     def with_weights(self, weights: Weights) -> Self:
+        """Return a copy of this runner that uses these NumPy weights, copied to the devices."""
         used = by_name(self._model.pick(weights))
         for name in [name for name in used if name.startswith(LAYERS)]:
-            stack = used[name]
-            stack = stack.astype(self._precision, copy=False) if stack.ndim == 3 else stack
-            used[name] = list(stack) if self._splits_layers else stack
-        return self._with(jax.device_put(used, replicated(self._mesh)))
+            layers = used[name]
+            if layers.ndim == 3:  # Only matrices are stored in the lower precision.
+                layers = layers.astype(self._precision, copy=False)
+            used[name] = list(layers) if self._unstacks_layers else layers
+        return self._copy_with(jax.device_put(used, replicated(self._mesh)))
 
     def with_params(self, params: Params) -> Self:
-        """Takes those of a run, where they lie. The result shares this one's compilations."""
+        """Return a copy of this runner that uses a training run's parameters on the devices.
+
+        The copy shares this runner's compiled code.
+        """
         used = self._model.pick(by_name(params))
         if self._program.has_rows:
-            return self._with(used)
-        return self.with_weights(by_name(gathered(used, self._whole_mesh)))
+            return self._copy_with(used)
+        return self.with_weights(by_name(gathered(used, self._full_mesh)))
 
     def __call__(self, inputs: Arrays) -> Any:
-        return jax.device_get(self._start(inputs))
+        """Run the program on one batch, and return its outputs as NumPy arrays."""
+        return jax.device_get(self._dispatch(inputs))
 
     def warm_up(self, **sizes: int) -> None:
+        """Compile the program by running it on zeros, with these sizes for the named axes."""
         shapes = self._program.input_shapes(lambda name: sizes[name])
-        self({name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()})
+        self({name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()})
 
     def interruptible(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the items, but raise `Interrupted` if the surrounding training run has to stop."""
         return interruptible(items)
 
     def _each(self, batches: Iterable[Arrays]) -> Iterator[Any]:
-        """The devices work on the next batch while this one's outputs are read."""
-        started: list[Any] = []
+        """Yield each batch's outputs, while the devices already work on the next batch."""
+        in_flight: list[Any] = []
         for batch in batches:
-            started.append(self._start(batch))
-            if started[1:]:
-                yield jax.device_get(started.pop(0))
-        yield from jax.device_get(started)
+            in_flight.append(self._dispatch(batch))
+            if len(in_flight) > 1:
+                yield jax.device_get(in_flight.pop(0))
+        yield from jax.device_get(in_flight)
 
-    def _start(self, inputs: Arrays) -> Any:
+    def _dispatch(self, inputs: Arrays) -> Any:
+        """Start the program on one batch, and return its device outputs without waiting for them."""
         if self.devices > 1:
             sharding = row_sharding(self._mesh)
-            own = {name: x[own_rows(sharding, len(x))] for name, x in inputs.items()}
-            inputs = jax.make_array_from_process_local_data(sharding, own)
+            local = {name: array[own_rows(sharding, len(array))] for name, array in inputs.items()}
+            inputs = jax.make_array_from_process_local_data(sharding, local)
         return self._compiled(self._params, inputs)
 
-    def _with(self, params: Params) -> Self:
-        bound = copy.copy(self)
-        bound._params = params
-        return bound
+    def _copy_with(self, params: Params) -> Self:
+        """Return a shallow copy of this runner that uses these device arrays as its parameters."""
+        runner = copy.copy(self)
+        runner._params = params
+        return runner

@@ -1,6 +1,11 @@
-"""The compiled programs of a run: initialise, augment a batch, update the weights, measure."""
+"""The sharded training step, with gradient accumulation, and a run's other compiled functions.
+
+The batch is split over all devices, and the weights and optimiser state are sharded as `mesh.py`
+says. The functions are written for the whole batch, and XLA inserts the communication.
+"""
 
 import functools
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -15,16 +20,22 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.weights import Params
-from spanbert_jax.training import mesh as meshes
-from spanbert_jax.training.hardware import choose_execution, most_rows_per_pass
+from spanbert_jax.training.hardware import choose_execution, jit_for, max_microbatch_size
 from spanbert_jax.training.job import Batch, Mean, Measures, Objective
+from spanbert_jax.training.mesh import (
+    check_batch_divides,
+    replicated,
+    row_sharding,
+    weight_sharding,
+)
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule, is_frozen
 
+# Each use of randomness has its own stream of keys.
 _INIT_STREAM, _AUGMENT_STREAM, _DROPOUT_STREAM, _VALID_STREAM = range(4)
 
 
 class TrainState(NamedTuple):
-    """All that a checkpoint holds."""
+    """Everything that changes during training, which is what a checkpoint holds."""
 
     step: Int[Array, ""]
     params: Params
@@ -32,13 +43,23 @@ class TrainState(NamedTuple):
 
 
 class StepReport(NamedTuple):
+    """The values that one training step returns for logging."""
+
     measures: Measures
     gradient_norm: Float[Array, ""]
     learning_rate: Any
 
 
 class Trainer:
-    """An objective's jitted functions on one mesh. Each compiles once, when it is first called."""
+    """The jitted functions that train one objective on one mesh of devices.
+
+    Attributes:
+      initial_state: Returns a sharded, randomly initialised `TrainState`, given a seed.
+      augment: Applies the random part of the input pipeline, such as masking, to a batch.
+      update: Does one training step. It donates the memory of the state that it is given.
+      validate: Measures the losses on one batch of validation data.
+      abstract_state: The shape, dtype and sharding of every array in the `TrainState`.
+    """
 
     def __init__(self, objective: Objective, config: Config, mesh: Mesh) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
@@ -46,39 +67,47 @@ class Trainer:
         self._optimizer = build_optimizer(config)
         self._model = AbstractModel(functools.partial(objective.build_model, self.execution))
 
-        rows, everywhere = meshes.row_sharding(mesh), meshes.replicated(mesh)
         self.abstract_state = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                x.shape, x.dtype, sharding=meshes.weight_sharding(mesh, x.shape)
+            lambda leaf: jax.ShapeDtypeStruct(
+                leaf.shape, leaf.dtype, sharding=weight_sharding(mesh, leaf.shape)
             ),
             jax.eval_shape(self._initial_state, 0),
         )
-        state = jax.tree.map(lambda x: x.sharding, self.abstract_state)
-        self.initial_state = jax.jit(self._initial_state, out_shardings=state)
-        self.augment = jax.jit(self._augment, out_shardings=rows)
-        self.update = jax.jit(self._update, donate_argnums=0, out_shardings=(state, everywhere))
-        self.validate = jax.jit(self._validate, out_shardings=everywhere)
+        state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
+        self.initial_state = jit_for(mesh, self._initial_state, out_shardings=state_shardings)
+        self.augment = jit_for(mesh, self._augment, out_shardings=row_sharding(mesh))
+        self.update = jit_for(
+            mesh, self._update, donate_argnums=0, out_shardings=(state_shardings, replicated(mesh))
+        )
+        self.validate = jit_for(mesh, self._validate, out_shardings=replicated(mesh))
 
     def _initial_state(self, seed: int) -> TrainState:
-        rngs = nnx.Rngs(_stream(seed, _INIT_STREAM))
+        """Return the state at step 0, with random weights."""
+        rngs = nnx.Rngs(_stream_key(seed, _INIT_STREAM))
         params = params_of(self.objective.build_model(self.execution, rngs))
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params))
 
     def _augment(
         self, seed: int, updates_done: int, batch: Batch
     ) -> tuple[Batch, UInt32[Array, "batch 2"]]:
-        """The batch for one step, and its dropout keys."""
-        rows = jnp.arange(_count_rows(batch))
+        """Return the augmented batch for one step, and a dropout key for each of its sequences.
 
-        def row_keys(stream: int) -> PRNGKeyArray:
-            return _fold_each(jax.random.fold_in(_stream(seed, stream), updates_done), rows)
+        Every key depends only on the seed, the step and the sequence's index in the whole batch, so
+        the results do not depend on the number of devices.
+        """
+        indices = jnp.arange(_batch_size(batch))
 
-        augmented = jax.vmap(self.objective.augment)(row_keys(_AUGMENT_STREAM), batch)
-        return augmented, jax.random.key_data(row_keys(_DROPOUT_STREAM))
+        def sequence_keys(stream: int) -> PRNGKeyArray:
+            step_key = jax.random.fold_in(_stream_key(seed, stream), updates_done)
+            return _key_per_index(step_key, indices)
+
+        augmented = jax.vmap(self.objective.augment)(sequence_keys(_AUGMENT_STREAM), batch)
+        return augmented, jax.random.key_data(sequence_keys(_DROPOUT_STREAM))
 
     def _update(
         self, state: TrainState, batch: Batch, dropout_keys: DropoutKeys
     ) -> tuple[TrainState, StepReport]:
+        """Do one training step on an augmented batch, and return the new state and its metrics."""
         gradients, measures = self.gradients(state.params, batch, dropout_keys)
         updates, optimizer = self._optimizer.update(
             gradients, state.optimizer, state.params, value=measures.loss()
@@ -92,59 +121,85 @@ class Trainer:
     def gradients(
         self, params: Params, batch: Batch, dropout_keys: DropoutKeys
     ) -> tuple[Params, Measures]:
-        """The gradient of the whole batch's loss, however many microbatches it takes."""
-        # Only the counts of this pass are used, so the compiler removes the model from it.
-        whole = self._measure(params, batch, None)
+        """Return the gradient of the whole batch's loss, and the batch's losses and metrics.
 
-        def share_of_loss(params: Params, rows: tuple[Batch, DropoutKeys]) -> tuple[Any, Measures]:
-            own = self._measure(params, *rows)
-            shares = [Mean(x.total, whole.losses[name].count) for name, x in own.losses.items()]
-            return sum(share.value() for share in shares), own
+        The batch is processed in microbatches if necessary. Each microbatch's loss is divided by
+        the number of targets in the whole batch, so the accumulated gradient is exact.
+        """
+        # Only the counts of this call are used, so the compiler removes the model from it.
+        whole_batch = self._measure(params, batch, None)
 
-        differentiate = functools.partial(jax.grad(share_of_loss, has_aux=True), params)
-        passes = count_microbatches(_count_rows(batch), self.config, self.mesh)
-        if passes == 1:
+        def microbatch_loss(
+            params: Params, inputs: tuple[Batch, DropoutKeys]
+        ) -> tuple[Any, Measures]:
+            measures = self._measure(params, *inputs)
+            loss = sum(
+                Mean(mean.total, whole_batch.losses[name].count).value()
+                for name, mean in measures.losses.items()
+            )
+            return loss, measures
+
+        differentiate = functools.partial(jax.grad(microbatch_loss, has_aux=True), params)
+        count = count_microbatches(_batch_size(batch), self.config, self.mesh)
+        if count == 1:
             return differentiate((batch, dropout_keys))
 
-        def take_every_nth_row(x: Array) -> Array:
-            # Strided, so that each microbatch is spread over all devices without moving a row.
-            return x.reshape(len(x) // passes, passes, *x.shape[1:]).swapaxes(0, 1)
+        def split_into_microbatches(array: Array) -> Array:
+            # Taking every nth sequence spreads each microbatch over all devices, and moves no data.
+            return array.reshape(len(array) // count, count, *array.shape[1:]).swapaxes(0, 1)
 
-        def accumulate(sums: Any, rows: tuple[Batch, DropoutKeys]) -> tuple[Any, None]:
-            return jax.tree.map(operator.add, sums, differentiate(rows)), None
+        def accumulate(sums: Any, inputs: tuple[Batch, DropoutKeys]) -> tuple[Any, None]:
+            return jax.tree.map(operator.add, sums, differentiate(inputs)), None
 
-        microbatches = jax.tree.map(take_every_nth_row, (batch, dropout_keys))
-        return jax.lax.scan(accumulate, optax.tree.zeros_like((params, whole)), microbatches)[0]
+        microbatches = jax.tree.map(split_into_microbatches, (batch, dropout_keys))
+        zeros = optax.tree.zeros_like((params, whole_batch))
+        return jax.lax.scan(accumulate, zeros, microbatches)[0]
 
-    def input_shapes(self, row: Batch, rows: int) -> tuple[Batch, DropoutKeys]:
-        """What `update` takes beside the state, given the shapes of one row of the data."""
-        sharding = meshes.row_sharding(self.mesh)
-        batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), row)
+    def input_shapes(self, sequence_shapes: Batch, batch_size: int) -> tuple[Batch, DropoutKeys]:
+        """Return the shapes and shardings of the batch and the dropout keys that `update` takes.
+
+        Args:
+          sequence_shapes: The shapes of the arrays of one sequence, before augmentation.
+          batch_size: The number of sequences.
+        """
+        batch = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((batch_size, *leaf.shape), leaf.dtype),
+            sequence_shapes,
+        )
+        sharding = row_sharding(self.mesh)
         return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-            jax.eval_shape(self.augment, 0, 0, batch),
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            jax.eval_shape(self._augment, 0, 0, batch),
         )
 
-    def kept_for_backward(self, row: Batch, rows: int) -> Any:
-        """The shapes of what a forward pass over so many rows leaves in memory."""
+    def activation_shapes(self, sequence_shapes: Batch, batch_size: int) -> Any:
+        """Return the shapes of the arrays that a forward pass keeps for the backward pass."""
 
-        def forward(params: Params, *inputs: Any) -> Any:
-            return jax.tree.leaves(jax.vjp(lambda x: self._measure(x, *inputs).loss(), params)[1])
+        def residuals(params: Params, *inputs: Any) -> Any:
+            _, backward = jax.vjp(lambda params: self._measure(params, *inputs).loss(), params)
+            return jax.tree.leaves(backward)
 
-        return jax.eval_shape(forward, self.abstract_state.params, *self.input_shapes(row, rows))
+        inputs = self.input_shapes(sequence_shapes, batch_size)
+        return jax.eval_shape(residuals, self.abstract_state.params, *inputs)
 
     def _validate(
         self,
         params: Params,
         batch: Batch,
-        row_ids: Int[Array, " batch"],
-        real: Bool[Array, " batch"],
+        indices: Int[Array, " batch"],
+        is_real: Bool[Array, " batch"],
     ) -> Measures:
-        return self._measure(params, self.validation_batch(batch, row_ids), None, real)
+        """Measure a validation batch without dropout. `is_real` is False for filler sequences."""
+        return self._measure(params, self.validation_batch(batch, indices), None, is_real)
 
-    def validation_batch(self, batch: Batch, row_ids: Int[Array, " batch"]) -> Batch:
-        """Keys come from the row alone, so every step and every seed sees the same masks."""
-        keys = _fold_each(_stream(0, _VALID_STREAM), row_ids)
+    def validation_batch(self, batch: Batch, indices: Int[Array, " batch"]) -> Batch:
+        """Augment a validation batch in the same way at every step and for every seed.
+
+        Args:
+          batch: The sequences to augment.
+          indices: Each sequence's index in the validation set, which alone determines its masks.
+        """
+        keys = _key_per_index(_stream_key(0, _VALID_STREAM), indices)
         return jax.vmap(self.objective.augment)(keys, batch)
 
     def _measure(
@@ -152,39 +207,46 @@ class Trainer:
         params: Params,
         batch: Batch,
         dropout_keys: DropoutKeys,
-        real: Bool[Array, " batch"] | None = None,
+        is_real: Bool[Array, " batch"] | None = None,
     ) -> Measures:
-        # What is frozen gets no gradient, so that its backward pass is not even compiled.
-        params = jax.tree.map_with_path(
-            lambda path, x: jax.lax.stop_gradient(x) if is_frozen(path, self.config.train) else x,
-            params,
-        )
+        """Run the model on an augmented batch, and sum its losses and metrics over the sequences."""
+
+        def stop_gradient_if_frozen(path: Any, weight: Array) -> Array:
+            # The backward pass through frozen weights is then not even compiled.
+            return jax.lax.stop_gradient(weight) if is_frozen(path, self.config.train) else weight
+
+        params = jax.tree.map_with_path(stop_gradient_if_frozen, params)
         with self.execution.precision():
             measures = self.objective.measure(self._model.bind(params), batch, dropout_keys)
-        return jax.tree.map(lambda x: jnp.sum(x, where=real, dtype=jnp.float32), measures)
+        return jax.tree.map(lambda leaf: jnp.sum(leaf, where=is_real, dtype=jnp.float32), measures)
 
 
-def count_microbatches(rows: int, config: Config, mesh: Mesh) -> int:
-    """The fewest equal passes that put no more rows on a device than it should have."""
-    meshes.check_batch_divides(rows, mesh)
-    each = rows // mesh.size
-    most = min(each, most_rows_per_pass(config, mesh))
-    return each // max(size for size in range(1, most + 1) if each % size == 0)
+def count_microbatches(batch_size: int, config: Config, mesh: Mesh) -> int:
+    """Return the smallest number of equal microbatches that respects the size limit per device."""
+    check_batch_divides(batch_size, mesh)
+    per_device = batch_size // mesh.size
+    limit = min(per_device, max_microbatch_size(config, mesh))
+    largest_divisor = max(size for size in range(1, limit + 1) if per_device % size == 0)
+    return per_device // largest_divisor
 
 
-def padded_rows(rows: int, config: Config, mesh: Mesh) -> int:
-    """Rounds up to equal passes on every device."""
-    passes = -(-rows // (mesh.size * most_rows_per_pass(config, mesh)))
-    return -(-rows // (mesh.size * passes)) * mesh.size * passes
+def padded_rows(batch_size: int, config: Config, mesh: Mesh) -> int:
+    """Round a batch size up so that it divides into equal microbatches on every device."""
+    microbatches = math.ceil(batch_size / (mesh.size * max_microbatch_size(config, mesh)))
+    multiple = mesh.size * microbatches
+    return math.ceil(batch_size / multiple) * multiple
 
 
-def _count_rows(batch: Batch) -> int:
+def _batch_size(batch: Batch) -> int:
+    """Return the number of sequences in a batch."""
     return len(jax.tree.leaves(batch)[0])
 
 
-def _stream(seed: int, stream: int) -> PRNGKeyArray:
+def _stream_key(seed: int, stream: int) -> PRNGKeyArray:
+    """Return the root PRNG key for one use of randomness, such as dropout, under this seed."""
     return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), stream)
 
 
-def _fold_each(key: PRNGKeyArray, numbers: Int[Array, " batch"]) -> PRNGKeyArray:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+def _key_per_index(key: PRNGKeyArray, indices: Int[Array, " batch"]) -> PRNGKeyArray:
+    """Derive an independent PRNG key from `key` for each index."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)

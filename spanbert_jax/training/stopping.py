@@ -1,4 +1,4 @@
-"""Turns Ctrl-C or SIGTERM on any host into a stop, at the same step, on all of them."""
+"""Stopping a run cleanly: Ctrl-C or SIGTERM on any host stops all hosts at the same step."""
 
 import signal
 import threading
@@ -16,55 +16,65 @@ from spanbert_jax.training.mesh import replicated, row_sharding
 
 Item = TypeVar("Item")
 
-_REQUESTS: ContextVar["StopRequests | None"] = ContextVar("stop_requests", default=None)
+_ACTIVE_REQUESTS: ContextVar["StopRequests | None"] = ContextVar("stop_requests", default=None)
 
 
 class Interrupted(Exception):
-    """Work that is not worth waiting for was given up, since the run must stop."""
+    """Raised to abandon a validation because the run has been asked to stop."""
 
 
 class StopRequests:
+    """A context manager that catches SIGINT and SIGTERM, so that the loop can save before exiting.
+
+    Attributes:
+      agreed: The number of the signal for which all hosts have agreed to stop, or 0.
+    """
+
     def __init__(self, mesh: Mesh) -> None:
+        self.agreed = 0
         self._mesh = mesh
-        self._signal = 0
+        self._received_signal = 0
         self._previous_handlers: dict[int, Any] = {}
-        self._highest = jax.jit(jnp.max, out_shardings=replicated(mesh))
+        self._max_over_devices = jax.jit(jnp.max, out_shardings=replicated(mesh))
         self._last_vote: Any = 0
-        self.agreed = 0  # The signal that all hosts have agreed to stop for.
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous_handlers[number] = signal.signal(number, self._note)
-        self._token = _REQUESTS.set(self)
+                self._previous_handlers[number] = signal.signal(number, self._handle_signal)
+        self._token = _ACTIVE_REQUESTS.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _REQUESTS.reset(self._token)
+        _ACTIVE_REQUESTS.reset(self._token)
         for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
     def poll(self) -> int:
-        """The signal to stop for, or 0. All hosts must call this at the same points."""
+        """Return the number of the signal to stop for, or 0. All hosts must call this together."""
         if hosts.count() == 1:
-            self.agreed = self._signal
+            self.agreed = self._received_signal
             return self.agreed
-        # The vote is read at the next call, when it is long finished, so the devices never wait.
+        # Each vote is read at the next call, when it is long finished, so the devices never wait.
         self.agreed = int(self._last_vote)
-        votes = np.full(len(self._mesh.local_devices), self._signal, np.int32)
-        sharded = jax.make_array_from_process_local_data(row_sharding(self._mesh), votes)
-        self._last_vote = self._highest(sharded)
+        votes = np.full(len(self._mesh.local_devices), self._received_signal, np.int32)
+        all_votes = jax.make_array_from_process_local_data(row_sharding(self._mesh), votes)
+        self._last_vote = self._max_over_devices(all_votes)
         return self.agreed
 
-    def _note(self, number: int, _: object) -> None:
-        if number == self._signal == signal.SIGINT:
-            raise KeyboardInterrupt  # A second Ctrl-C means now.
-        self._signal = number
+    def _handle_signal(self, number: int, _: object) -> None:
+        """Remember a signal for the next `poll`. A second Ctrl-C stops the run immediately."""
+        if number == self._received_signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._received_signal = number
 
 
 def interruptible(batches: Iterable[Item]) -> Iterator[Item]:
-    """Inside a run, raises `Interrupted` when it must stop. A validation can outlast a notice."""
-    requests = _REQUESTS.get()
+    """Yield the batches, but raise `Interrupted` if the surrounding training run has to stop.
+
+    A full validation can take longer than the notice that a preempted machine gets.
+    """
+    requests = _ACTIVE_REQUESTS.get()
     for batch in batches:
         if requests and requests.poll():
             raise Interrupted
@@ -72,5 +82,7 @@ def interruptible(batches: Iterable[Item]) -> Iterator[Item]:
 
 
 def leave(signal_number: int, preempted_status: int) -> NoReturn:
-    """Ends as the signal asked, once the run is saved."""
-    raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(preempted_status)
+    """Raise `KeyboardInterrupt` for SIGINT, or exit with `preempted_status` for another signal."""
+    if signal_number == signal.SIGINT:
+        raise KeyboardInterrupt
+    raise SystemExit(preempted_status)

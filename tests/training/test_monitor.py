@@ -3,7 +3,7 @@
 import pytest
 
 from spanbert_jax.config.schema import TrainConfig
-from spanbert_jax.training.monitor import Settling, seconds_left
+from spanbert_jax.training.monitor import SteadySpeedDetector, seconds_left
 
 
 @pytest.mark.parametrize(
@@ -19,5 +19,5 @@ def test_a_frozen_encoder_is_waited_for_in_the_first_epoch_only(frozen, step, ex
 def test_the_estimate_is_given_once_and_waits_until_compiling_counts_for_little(
     first_seconds, expected
 ):
-    settling, steps = Settling(), enumerate(first_seconds + [1] * 200, 1)
-    assert [step for step, seconds in steps if settling.ends_with(seconds)] == [expected]
+    detector, steps = SteadySpeedDetector(), enumerate(first_seconds + [1] * 200, 1)
+    assert [step for step, seconds in steps if detector.becomes_steady(seconds)] == [expected]
