@@ -124,7 +124,7 @@ class Checkpoints:
         return None
 
     def read(self, step: int, template: TrainState) -> TrainState | None:
-        """Read the checkpoint at `step`. If it is damaged, move it to `damaged/` and return None."""
+        """Read one checkpoint. If it is damaged, move it to `damaged/` and return None."""
         try:
             return read_state(self._folder, step, template)
         except DamagedCheckpoint as error:

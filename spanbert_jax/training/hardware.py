@@ -17,7 +17,7 @@ from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import AttentionPath, Execution, Precision
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
 from spanbert_jax.runtime import processor, storage
-from spanbert_jax.training.mesh import row_sharding
+from spanbert_jax.training.mesh import one_device, row_sharding
 
 GIB = 2**30
 # A CPU is fastest when a microbatch is small enough for its activations to stay in the cache.
@@ -175,15 +175,13 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
         return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
-    if fault := fault_of("cudnn", config.data.max_length, head_size, reach, mesh):
+    if fault := fault_of("cudnn", config.data.max_length, head_size, reach):
         return "xla", f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 
 @functools.cache
-def fault_of(
-    kernel: AttentionPath, length: int, head_size: int, reach: int | None, mesh: Mesh | None = None
-) -> str | None:
+def fault_of(kernel: AttentionPath, length: int, head_size: int, reach: int | None) -> str | None:
     """Check an attention kernel's outputs and gradients against XLA's, on packed random inputs.
 
     What cuDNN supports depends on the machine and on the compiler's options, so it must be tried.
@@ -193,16 +191,14 @@ def fault_of(
       length: The number of tokens in a sequence.
       head_size: The width of one attention head.
       reach: How far local attention looks to each side, or None if all layers are global.
-      mesh: The devices whose compiler options the check uses. Without it, XLA's defaults hold.
 
     Returns:
       What went wrong, as a phrase that can follow the kernel's name, or None if the kernel works.
     """
     inputs = tuple(jax.random.normal(jax.random.key(0), (3, 2, 2, length, head_size), "bfloat16"))
     segment_ids = jnp.arange(length) // jnp.array([[length], [length // 3 + 1]])
-    options = None if mesh is None else compiler_options(mesh)
 
-    @functools.partial(jax.jit, static_argnums=0, compiler_options=options)
+    @functools.partial(jit_for, one_device(), static_argnums=0)
     def output_and_gradients(
         kernel: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]
     ) -> jax.Array:

@@ -1,8 +1,8 @@
 """Monitoring a run: checking and reporting each step's metrics and speed, and profiling."""
 
+import contextlib
 import datetime
 import math
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax
 
 from spanbert_jax.config.schema import TrainConfig
-from spanbert_jax.runtime import console, hosts, storage
+from spanbert_jax.runtime import console, hosts, storage, temporary
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.hardware import chip_of
@@ -64,7 +64,7 @@ class Monitor:
             requested_at = time.perf_counter()
 
     def step_started(self, step: int, report: StepReport) -> None:
-        """Report the previous step, and remember this one, which the devices may still be running."""
+        """Report the previous step, and remember this one, which may still be running."""
         self.catch_up()
         self._pending = step, report
 
@@ -128,7 +128,7 @@ class Monitor:
         self._tokens = 0.0
 
     def _measure_speed(self, tokens: float) -> Metrics:
-        """Count one finished step with this many tokens, and return the interval's speed metrics."""
+        """Count a finished step with this many tokens, and return the current speed metrics."""
         self._steps += 1
         self._tokens += tokens
         self._seconds = time.perf_counter() - self._started_at
@@ -166,7 +166,7 @@ class SteadySpeedDetector:
 def seconds_left(config: TrainConfig, step: int, step_seconds: float, input_wait: float) -> int:
     """Estimate how many seconds the rest of the training will take.
 
-    A frozen encoder's vectors are cached, so with one the wait for input ends after the first epoch.
+    A frozen encoder's vectors are cached, so its wait for input ends after the first epoch.
 
     Args:
       config: The run's `train` settings.
@@ -224,34 +224,32 @@ class Profiler:
     def __init__(self, steps: tuple[int, ...], folder: storage.Path) -> None:
         self._steps = range(steps[0], steps[1] + 1) if steps and hosts.is_leader() else range(0)
         self._folder = folder
-        self._trace_folder: tempfile.TemporaryDirectory[str] | None = None
+        self._active_trace = contextlib.ExitStack()
+        self._is_tracing = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._finish_trace()
+        self._active_trace.close()
 
     def before_step(self, step: int, state: Any) -> None:
         """Start or finish the trace if `step` enters or leaves the traced range."""
-        is_tracing = self._trace_folder is not None
-        if (step in self._steps) == is_tracing:
+        if (step in self._steps) == self._is_tracing:
             return
         jax.block_until_ready(state)
-        if is_tracing:
-            self._finish_trace()
+        if self._is_tracing:
+            self._active_trace.close()
         else:
-            # The profiler may be unable to write to a bucket, so the trace is copied there later.
-            self._trace_folder = tempfile.TemporaryDirectory()
-            jax.profiler.start_trace(self._trace_folder.name)
+            self._active_trace.enter_context(self._trace())
+        self._is_tracing = not self._is_tracing
 
-    def _finish_trace(self) -> None:
-        """Stop any trace that is being recorded, and copy it to the TensorBoard folder."""
-        if self._trace_folder is None:
-            return
-        jax.profiler.stop_trace()
-        with self._trace_folder as local:
-            for path in storage.Path(local).glob("plugins/profile/*/*"):
+    @contextlib.contextmanager
+    def _trace(self) -> Iterator[None]:
+        """Record a trace locally and then copy it, since the profiler may not reach a bucket."""
+        with temporary.scratch_folder() as local:
+            with jax.profiler.trace(local):
+                yield
+            for path in local.glob("plugins/profile/*/*"):
                 storage.write_bytes(self._folder / path.relative_to(local), path.read_bytes())
-        self._trace_folder = None
         log.info(f"Wrote a profiler trace to {self._folder}")

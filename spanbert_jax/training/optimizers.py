@@ -70,10 +70,10 @@ def adamw(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransforma
 
 @optimizer
 def muon(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
-    """Build an optimiser that uses Muon for each encoder layer's matrices and AdamW for the rest."""
+    """Build an optimiser that uses Muon for the encoder layers' matrices and AdamW for the rest."""
 
     def choose_method(path: Any, _: Array) -> str:
-        # Optax would choose by rank, which gives the opposite result because the layers are stacked.
+        # Optax would choose by rank, which is wrong here because the layers are stacked.
         is_in_layer = [part.key for part in path[:2]] == ["encoder", "layers"]
         return "muon" if is_in_layer and path[-1].key == "kernel" else "adamw"
 
@@ -193,7 +193,7 @@ def _add_warmup(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.S
 
     Args:
       config: The run's `train` settings.
-      decay: Maps the fraction of the steps after the warm-up that remains to a fraction of the peak.
+      decay: Maps the remaining fraction of the steps after the warm-up to a fraction of the peak.
     """
 
     def rate(updates_done: Any) -> Array:

@@ -132,7 +132,7 @@ class Compiled(Runner):
         yield from jax.device_get(in_flight)
 
     def _dispatch(self, inputs: Arrays) -> Any:
-        """Start the program on one batch, and return its device outputs without waiting for them."""
+        """Start the program on one batch, and return its outputs without waiting for them."""
         if self.devices > 1:
             sharding = row_sharding(self._mesh)
             local = {name: array[own_rows(sharding, len(array))] for name, array in inputs.items()}

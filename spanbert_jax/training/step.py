@@ -209,7 +209,7 @@ class Trainer:
         dropout_keys: DropoutKeys,
         is_real: Bool[Array, " batch"] | None = None,
     ) -> Measures:
-        """Run the model on an augmented batch, and sum its losses and metrics over the sequences."""
+        """Run the model on an augmented batch, and sum the losses and metrics of its sequences."""
 
         def stop_gradient_if_frozen(path: Any, weight: Array) -> Array:
             # The backward pass through frozen weights is then not even compiled.

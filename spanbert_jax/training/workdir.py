@@ -15,7 +15,7 @@ from spanbert_jax.runtime.model_folder import holds_a_run
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
-from spanbert_jax.training.amendments import amendable_keys, amendment
+from spanbert_jax.training.amendments import amendable_keys, describe_amendment
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job, Metrics
 
@@ -133,7 +133,7 @@ class Workdir:
             origin, amendments = self.origin(), record.get("amendments", [])
             placeholders = record["placeholders"]
             step = max(finished_steps(self.checkpoints), default=0)
-            if change := amendment(self.config() or config, config, step):
+            if change := describe_amendment(self.config() or config, config, step):
                 amendments.append(change)
                 # JSON has turned the stored tuples into lists.
                 old, new = json.loads(json.dumps([record["settings"], keys.to_settings(config)]))
