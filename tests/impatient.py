@@ -1,4 +1,4 @@
-"""`spanbert`, with time-outs of seconds in place of a minute."""
+"""Run `spanbert` with time-outs of seconds instead of a minute, for tests of failures."""
 
 import asyncio
 import sys
@@ -12,6 +12,7 @@ lock.HEARTBEAT_SECONDS = 1
 if any("gs://" in word for word in sys.argv):
     import gcsfs.retry
 
-    quicker = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 5)}
-    gcsfs.retry.asyncio = types.SimpleNamespace(**quicker)
+    # gcsfs waits a fifth as long between its retries.
+    faster_asyncio = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 5)}
+    gcsfs.retry.asyncio = types.SimpleNamespace(**faster_asyncio)
 main()

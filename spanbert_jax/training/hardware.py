@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.attention import Window, attend
+from spanbert_jax.models.compilation import safe_jit
 from spanbert_jax.models.execution import AttentionPath, Execution, Precision
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
 from spanbert_jax.runtime import processor, storage
@@ -96,12 +97,15 @@ def compiler_options(mesh: Mesh) -> dict[str, Any]:
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], **jit_options: Any) -> Any:
-    """Apply `jax.jit` to a function, with the `compiler_options` of the mesh's devices.
+    """Apply `jax.jit` to a function, so that it is correct and repeatable on the mesh's devices.
 
-    The options hold for this function only, so other JAX code in the process is unaffected. JAX
-    does not allow the result to be called inside another traced function.
+    A GPU gets the `compiler_options`, and a CPU the protection of `safe_jit`. Both hold for this
+    function only, so other JAX code in the process is unaffected. The function must take only
+    positional arrays, and must not be called inside another traced function.
     """
-    return jax.jit(function, compiler_options=compiler_options(mesh), **jit_options)
+    if options := compiler_options(mesh):
+        return jax.jit(function, compiler_options=options, **jit_options)
+    return safe_jit(function, **jit_options)
 
 
 def keep_compilations(cache: storage.Path) -> None:
@@ -198,7 +202,6 @@ def fault_of(kernel: AttentionPath, length: int, head_size: int, reach: int | No
     inputs = tuple(jax.random.normal(jax.random.key(0), (3, 2, 2, length, head_size), "bfloat16"))
     segment_ids = jnp.arange(length) // jnp.array([[length], [length // 3 + 1]])
 
-    @functools.partial(jit_for, one_device(), static_argnums=0)
     def output_and_gradients(
         kernel: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]
     ) -> jax.Array:
@@ -210,12 +213,14 @@ def fault_of(kernel: AttentionPath, length: int, head_size: int, reach: int | No
         output, backward = jax.vjp(attention, *inputs)
         return jnp.stack([output, *backward(inputs[2])]).astype(jnp.float32)
 
+    candidate = jit_for(one_device(), functools.partial(output_and_gradients, kernel))
+    reference = jit_for(one_device(), functools.partial(output_and_gradients, "xla"))
     for is_global in jnp.array([True] if reach is None else [False, True]):
         try:
-            actual = jax.block_until_ready(output_and_gradients(kernel, is_global, inputs))
+            actual = jax.block_until_ready(candidate(is_global, inputs))
         except (RuntimeError, ValueError) as error:
             return f"refused: {str(error).splitlines()[0][:200]}"
-        expected = output_and_gradients("xla", is_global, inputs)
+        expected = reference(is_global, inputs)
         if not jnp.abs(actual - expected).sum() < 0.05 * jnp.abs(expected).sum():
             return "gave other results"
     return None

@@ -1,3 +1,5 @@
+"""Detecting whether a process belongs to a job of several hosts, without using the network."""
+
 import http.server
 import os
 import re
@@ -21,7 +23,7 @@ from tests.harness import run_apart, train_command
         pytest.param(True, {"JAX_PLATFORMS": "cpu"}, False, id="CPU run on a TPU VM"),
     ],
 )
-def test_who_joins_a_job(monkeypatch, chips, environment, joins):
+def test_only_a_host_of_a_pod_joins_a_job(monkeypatch, chips, environment, joins):
     for name in ("JAX_PLATFORMS", "TPU_WORKER_HOSTNAMES", "SLURM_STEP_NUM_TASKS"):
         monkeypatch.delenv(name, raising=False)
     for name, value in environment.items():
@@ -34,21 +36,21 @@ def test_who_joins_a_job(monkeypatch, chips, environment, joins):
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("arguments", "message"),
     [
         ((None, 2, 0), "together"),
         (("localhost", 2, 0), "HOST:PORT"),
         (("localhost:1", 2, 2), "0 to 1"),
     ],
 )
-def test_wrong_flags_are_explained(given, message):
+def test_invalid_coordinator_flags_are_refused_with_an_explanation(arguments, message):
     with pytest.raises(UserError, match=message):
-        hosts.cluster_options(*given)
+        hosts.cluster_options(*arguments)
 
 
 @pytest.mark.slow
 def test_a_plain_run_makes_no_network_call(tmp_path):
-    """None of the variables that hush Google's libraries is set, and their server is this one."""
+    """Nothing disables the metadata look-ups here, but they would go to a local mock server."""
     program = """
 import os, sys
 sys.modules["libtpu"] = None  # As on a laptop.
@@ -73,15 +75,15 @@ get_metadata("asked-by-the-test")
 
     with http.server.HTTPServer(("127.0.0.1", 0), MetadataServer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        hushing = re.compile(
+        disables_lookups = re.compile(
             r"JAX_PLATFORMS|TPU_|NO_GCE|GOOGLE_AUTH|GCSFS|FSSPEC|ENABLE_RUN|(?i:.*_proxy)"
         )
-        environment = dict.fromkeys(filter(hushing.match, os.environ)) | {
+        environment = dict.fromkeys(filter(disables_lookups.match, os.environ)) | {
             f"GCE_METADATA_{name}": f"127.0.0.1:{server.server_port}"
             for name in ("HOST", "ROOT", "IP")
         }
         output = run_apart(
-            train_command(tmp_path), program=("-c", program), environment=environment
+            train_command(tmp_path), devices=4, program=("-c", program), environment=environment
         )
         server.shutdown()
     assert "step 12/12" in output

@@ -1,4 +1,4 @@
-"""Runs what the script sends to gcloud on this machine, with stand-ins for gcloud and uv."""
+"""The pod launcher, with mocks of gcloud and uv that run its commands on this machine."""
 
 import json
 import os
@@ -59,6 +59,6 @@ def test_a_dry_run_prints_commands_for_all_workers():
     ] * 3
 
 
-def test_a_run_that_could_be_lost_is_refused():
+def test_a_local_workdir_or_a_config_outside_the_checkout_is_refused():
     assert "gs://" in launch("--dry-run", "--", "--config=base", "--workdir=here", status=2)
     assert "configs/" in launch("--dry-run", "--", "--config=/x.py", "--workdir=gs://b/r", status=2)

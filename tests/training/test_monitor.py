@@ -1,4 +1,4 @@
-"""How long a run says that it will take."""
+"""The estimate of a run's remaining time."""
 
 import pytest
 
@@ -10,13 +10,13 @@ from spanbert_jax.training.monitor import SteadySpeedDetector, seconds_left
     ("frozen", "step", "expected"),
     [(False, 10, 990 * 4), (True, 10, 90 * 3 + 990), (True, 200, 800)],
 )
-def test_a_frozen_encoder_is_waited_for_in_the_first_epoch_only(frozen, step, expected):
+def test_the_input_wait_of_a_frozen_encoder_counts_in_the_first_epoch_only(frozen, step, expected):
     config = TrainConfig(steps=1000, epochs=10, freeze_encoder=frozen)
     assert seconds_left(config, step, step_seconds=4, input_wait=75) == expected
 
 
 @pytest.mark.parametrize(("first_seconds", "expected"), [([], 8), ([20, 1, 20], 122)])
-def test_the_estimate_is_given_once_and_waits_until_compiling_counts_for_little(
+def test_the_estimate_is_announced_once_when_compilation_no_longer_dominates(
     first_seconds, expected
 ):
     detector, steps = SteadySpeedDetector(), enumerate(first_seconds + [1] * 200, 1)

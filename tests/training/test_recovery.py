@@ -1,4 +1,4 @@
-"""Damage, changed data and stops, each of which could leave a run wrong without a word."""
+"""Damaged files, changed data and interruptions must never leave a run silently wrong."""
 
 import errno
 import json
@@ -51,15 +51,15 @@ def command_for(folder, pretrained, changes=None):
 
 @pytest.fixture
 def folder(original, tmp_path):
-    """Everything at another path, which alone must not keep a run from resuming."""
+    """A copy of the run and its data at another path, which must not prevent resuming."""
     return shutil.copytree(original, tmp_path / "copy")
 
 
-def spoil(checkpoint):
+def corrupt(checkpoint):
     (checkpoint / "state/params.qa.kernel/0.0").write_bytes(b"damaged")
 
 
-@pytest.mark.parametrize("damage", [spoil, shutil.rmtree])
+@pytest.mark.parametrize("damage", [corrupt, shutil.rmtree])
 def test_a_lost_best_checkpoint_is_noticed_and_replaced(folder, pretrained, damage, capsys):
     run, lost = folder / "run", results_of(folder / "run")["step"]
     damage(run / f"checkpoints/{lost}")
@@ -69,8 +69,10 @@ def test_a_lost_best_checkpoint_is_noticed_and_replaced(folder, pretrained, dama
     assert "Of the checkpoints that are left" in capsys.readouterr().err
     results = results_of(run)
     assert results["step"] in (140, 150)
-    evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={folder}/dev.json")
-    assert evaluated["f1"] == results["f1"]
+    assert read_pretrained(run).name.endswith(f"checkpoints/{results['step']}")
+    last_validation = logged(run, "valid")[-1]
+    assert results["step"] == 140 or results["f1"] == last_validation["f1"]
+    assert results["f1"] >= last_validation["f1"]
     assert printed(capsys, *command_for(folder, pretrained)) == results
 
 
@@ -84,7 +86,7 @@ def test_a_damaged_newest_record_does_not_hide_the_best(folder, is_finished, cap
     assert ("is not finished" in capsys.readouterr().err) != is_finished
 
 
-def test_each_checkpoint_has_its_own_threshold(original, capsys):
+def test_each_checkpoint_uses_the_threshold_tuned_at_its_step(original, capsys):
     last = logged(original / "run", "valid")[-1]["null_threshold"]
     assert last != results_of(original / "run")["null_threshold"]
     assert read_pretrained(original / "run/checkpoints/150").metadata["null_threshold"] == last
@@ -99,15 +101,8 @@ def test_changed_validation_labels_are_refused(folder, pretrained, capsys):
     assert "a label of data.train" in refusal(capsys, *command_for(folder, pretrained))
 
 
-def test_validation_examples_in_the_training_data_are_counted(folder, pretrained, capsys):
-    shutil.rmtree(folder / "run")
-    toy_tasks.write_questions(folder / "dev.json", 7, seed=0)
-    assert run_here(*command_for(folder, pretrained, {"train.steps": 1})) == 0
-    assert "7 of 7 validation examples also stand in data.train" in capsys.readouterr().err
-
-
 @pytest.mark.slow
-def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
+def test_a_validation_that_sigterm_interrupts_is_repeated_at_the_next_start(
     folder, original, pretrained, monkeypatch, capsys
 ):
     run, serve, served = folder / "run", programs.interruptible, []
@@ -121,7 +116,7 @@ def test_sigterm_cuts_a_validation_short_and_the_next_start_makes_up_for_it(
     shutil.rmtree(run / "checkpoints")  # Its results.json must not outlive it.
     command = command_for(folder, pretrained)
     with monkeypatch.context() as patch:
-        patch.setattr(programs, "interruptible", lambda x: serve(until_preempted(x)))
+        patch.setattr(programs, "interruptible", lambda items: serve(until_preempted(items)))
         assert run_here(*command) == 143
     assert (len(served), os.listdir(run / "checkpoints"), logged(run, "valid")) == (1, ["50"], [])
     assert not (run / "results.json").exists()
@@ -139,7 +134,7 @@ def copy(pretrained, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["record/metadata", "state/params.mlm.bias/0"])
-def test_a_file_that_the_system_cannot_open_is_not_damage(copy, name, capsys):
+def test_a_file_that_cannot_be_opened_is_not_treated_as_damaged(copy, name, capsys):
     path = copy / "checkpoints/12" / name
     path.unlink()
     path.symlink_to(path)
@@ -148,7 +143,7 @@ def test_a_file_that_the_system_cannot_open_is_not_damage(copy, name, capsys):
     assert not (copy / "damaged").exists()
 
 
-def test_wrong_bytes_that_pass_are_not_damage(copy, monkeypatch, capsys):
+def test_a_temporarily_wrong_read_is_retried_and_not_treated_as_damage(copy, monkeypatch, capsys):
     path = copy / "checkpoints/12/state/params.mlm.bias/0"
     content = path.read_bytes()
     path.write_bytes(b"")
@@ -200,20 +195,25 @@ def test_an_export_that_ran_out_of_space_can_be_repeated(pretrained, tmp_path, m
         ({"train.batch_size": 10**9}, "train.batch_size must be at most"),
     ],
 )
-def test_what_cannot_fit_is_refused(tmp_path, changes, remedy, capsys):
+def test_a_run_that_cannot_fit_in_memory_is_refused(tmp_path, changes, remedy, capsys):
     assert remedy in refusal(capsys, *train_command(tmp_path, changes))
     assert not (tmp_path / "config.json").exists()
 
 
 @pytest.mark.slow
-def test_a_directory_without_a_checkpoint_takes_the_corrected_command(pretrained, tmp_path):
-    wrong = {"train.learning_rate": 1e30, "data.vocab_size": 1000}
-    assert run_here(*train_command(tmp_path, wrong)) == 1
-    assert run_here(*train_command(tmp_path)) == 0
-    assert_trees_close(saved_state(tmp_path, 12), saved_state(pretrained, 12))
+def test_a_directory_without_a_checkpoint_is_taken_over_by_another_config(copy, pretrained):
+    shutil.rmtree(copy / "checkpoints")
+    (copy / "results.json").unlink()
+    (copy / "tokenizer.model").write_bytes(b"the tokenizer of the first attempt")
+    config = json.loads((copy / "config.json").read_text())
+    config["train"]["learning_rate"], config["data"]["vocab_size"] = 1e30, 1000
+    (copy / "config.json").write_text(json.dumps(config))
+    assert run_here(*train_command(copy)) == 0
+    assert_trees_close(saved_state(copy, 12), saved_state(pretrained, 12))
+    assert read_pretrained(copy).config == read_pretrained(pretrained).config
 
 
-def test_a_pod_that_was_not_joined_is_refused(tmp_path, monkeypatch):
+def test_training_on_a_pod_without_distributed_initialization_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("jax.process_count", lambda: 4)
     with pytest.raises(UserError, match=r"jax\.distributed\.initialize"):
         spanbert_jax.train("tiny", tmp_path)

@@ -1,6 +1,7 @@
-"""Changing a run that is under way, stopping early, freezing, and the other optimiser."""
+"""Amending a run, stopping early, freezing the encoder, and the Muon optimiser."""
 
 import json
+import os
 import shlex
 
 import jax
@@ -23,20 +24,20 @@ from tests.harness import (
     train_command,
 )
 
-MUON = {"train.optimizer": "muon", "train.schedule": "constant", "objective.sbo_weight": 0.5}
+CONSTANT = {"train.schedule": "constant", "objective.sbo_weight": 0.5}
 
 
 @pytest.mark.slow
-def test_an_extended_run_equals_one_that_was_that_long(tmp_path, capsys):
+def test_an_extended_run_equals_one_that_was_planned_that_long(tmp_path, capsys):
     short, long = tmp_path / "short", tmp_path / "long"
-    assert run_here(*train_command(short, MUON | {"train.steps": 6})) == 0
-    assert run_here(*train_command(long, MUON)) == 0
-    assert "add --amend" in refusal(capsys, *train_command(short, MUON))
+    assert run_here(*train_command(short, CONSTANT | {"train.steps": 6})) == 0
+    assert run_here(*train_command(long, CONSTANT)) == 0
+    assert "add --amend" in refusal(capsys, *train_command(short, CONSTANT))
     for changes, message in [({"seed": 1}, ": seed (was 0"), ({"train.steps": 5}, "at step 6")]:
-        assert message in refusal(capsys, *train_command(short, MUON | changes), "--amend")
+        assert message in refusal(capsys, *train_command(short, CONSTANT | changes), "--amend")
     assert (short / "results.json").exists()
     for _ in range(2):
-        assert printed(capsys, *train_command(short, MUON), "--amend")["step"] == 12
+        assert printed(capsys, *train_command(short, CONSTANT), "--amend")["step"] == 12
     assert_trees_close(saved_state(short, 12), saved_state(long, 12))
     assert losses(short) == losses(long)
     assert json.loads((short / "config.json").read_text())["amendments"] == [
@@ -46,23 +47,33 @@ def test_an_extended_run_equals_one_that_was_that_long(tmp_path, capsys):
         assert line["loss"] == pytest.approx(line["mlm_loss"] + line["sbo_loss"] / 2)
 
 
-def test_a_diverged_run_names_the_flags_that_go_on(tmp_path, capsys):
+def test_a_diverged_run_stops_before_saving_and_suggests_flags_that_resume_it(tmp_path, capsys):
     command = train_command(
         tmp_path, {"train.learning_rate": 1e4, "checkpoint.every": 1, "train.steps": 40}
     )
     assert run_here(*command) == 1
-    flags = shlex.split(capsys.readouterr().err.rpartition("command: ")[2])
+    messages = capsys.readouterr().err
+    assert "non-finite" in messages
+    newest = max(map(int, os.listdir(tmp_path / "checkpoints")))
+    assert newest == logged(tmp_path)[-1]["step"] < 40
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(saved_state(tmp_path, newest)))
+
+    flags = shlex.split(messages.rpartition("command: ")[2])
     assert flags == ["--amend", "--config.train.learning_rate=3.3e+03"]
     run_here(*command, *flags)
     assert "learning_rate (was 10000.0, now 3300.0)" in (tmp_path / "config.json").read_text()
 
 
-def test_repeating_a_runs_batches_is_warned_of(pretrained, tmp_path, capsys):
-    assert run_here(*train_command(tmp_path, {"init_from": pretrained})) == 0
+def test_starting_from_a_run_with_the_same_data_and_seed_gives_a_warning(
+    pretrained, tmp_path, capsys
+):
+    # The missing file ends the command before it trains.
+    changes = {"init_from": pretrained, "data.valid": tmp_path / "missing.txt"}
+    assert run_here(*train_command(tmp_path, changes)) == 2
     assert "repeats its batches" in capsys.readouterr().err
 
 
-def test_patience_with_a_frozen_encoder(pretrained, tmp_path, capsys):
+def test_patience_stops_a_run_and_a_frozen_encoder_stays_unchanged(pretrained, tmp_path, capsys):
     data, run = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0), tmp_path / "run"
     changes = {"train.freeze_encoder": True, "train.patience": 2, "train.valid_every": 5}
     command = finetune_command("classification", pretrained, data, run, changes)
@@ -76,7 +87,9 @@ def test_patience_with_a_frozen_encoder(pretrained, tmp_path, capsys):
     assert len({loss for _, loss in losses(run, "valid")}) > 1
 
 
-def test_the_lowest_loss_may_choose_and_epochs_overrule_aloud(pretrained, tmp_path, capsys):
+def test_the_lowest_loss_can_choose_the_checkpoint_and_epochs_override_steps(
+    pretrained, tmp_path, capsys
+):
     config = spanbert_jax.load_config("finetune/classification")
     config.init_from, config.data.max_length = pretrained, 64
     config.data.train = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0)
@@ -99,7 +112,7 @@ def test_muon_orthogonalises_each_layers_matrices_and_nothing_else():
     )
     gradients["encoder"]["layers"]["mlp"]["kernel"][1] *= 100
     optimizer = build_optimizer(
-        micro_config(MUON | {"train.warmup_steps": 0, "train.learning_rate": 1})
+        micro_config({"train.optimizer": "muon", "train.warmup_steps": 0, "train.learning_rate": 1})
     )
     params = jax.tree.map(np.zeros_like, gradients)
     updates = optimizer.update(gradients, optimizer.init(params), params)[0]["encoder"]
@@ -118,7 +131,7 @@ def test_muon_orthogonalises_each_layers_matrices_and_nothing_else():
     )
 
 
-def test_warm_up_stable_decay():
+def test_the_wsd_schedule_warms_up_holds_and_decays():
     settings = {"train.schedule": "wsd", "train.steps": 10, "train.warmup_steps": 2}
     rates = build_schedule(micro_config(settings), 4)(np.arange(10))
     assert rates.tolist() == pytest.approx([2, 4, 4, 4, 4, 4, 4, 3, 2, 1])
