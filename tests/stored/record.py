@@ -1,99 +1,107 @@
-"""Records samples of what a release stores in a new way.
+"""Records samples of what a release stores, for later releases to open.
 
-    python -m tests.stored.record /tmp/v3 && tar -cJf tests/stored/RELEASE.tar.xz -C /tmp v3
+Edit `NEW_SAMPLES` so that it names what the release stores in a new way, and run:
+
+    python -m tests.stored.record /tmp/FOLDER
+    tar --owner=0 --group=0 -cJf tests/stored/RELEASE.tar.xz -C /tmp FOLDER
+
+The folder's name must begin with "v" and differ from those in the earlier archives.
 
 Each sample is a run that was killed after its last log line, with the exports and the predictions
-of its checkpoint. What it started from is not kept, since a run must not need that.
+of its checkpoint. The model that it started from is not kept, since a run must not need that.
 """
 
 import contextlib
 import io
 import json
 import os
-import random
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness import MODERN, ROOT, finetune_command, run_here, train_command
+import spanbert_jax
+from tests.harness import logged, run_here
+from tests.stored import commands
 from tests.stored.samples import STORED
-from tests.tasks.coref.test_corpora import write_corpora
-from tests.tasks.coref.test_linking import SETTINGS as LINKER
-from tests.tasks.test_extraction import abstract, save
 
-OWN_TASK = f"--config={ROOT}/examples/own_task.py"
-CHECKPOINT, END = 100, 105
-SIZES = {"model.hidden_size": 16, "model.mlp_size": 32, "model.max_positions": 64}
-ENCODERS = {
-    "modernbert": MODERN
-    | {"modernbert.window": 4, "data.vocab_size": 512}
-    | {"data.train": "data/corpus.txt,data/story.txt", "data.weights": "3,1"},
-    "roberta": {"model.architecture": "roberta", "data.tokenizer": "data/bytes.json"},
-    "distilbert": {"model.architecture": "distilbert", "data.tokenizer": "data/vocab.txt"},
-    "bert": {"data.tokenizer": "data/vocab.txt", "objective.nsp": True},
-}
-RANKER = {"train.batch_size": 1, "coref.ffnn_size": 16, "coref.max_span_length": 6}
-EXTRACTOR = {"entities.ffnn_size": 16, "extraction.ffnn_size": 16}
-CORPORA = {"data.train": "data/story.jsonl,data/values.jsonl,data/gap.tsv"}
-CORPORA |= {"linking.size": 12, "linking.depth": 2, "train.best_metric": None}
-# The recipe, the encoder, the data and any changes.
-TASKS = {
-    "entities": ("entities", "modernbert", "entities.jsonl", {"entities.ffnn_size": 16}),
-    "classification": ("classification", "roberta", "label_sets.jsonl", {}),
-    "linker": ("coref:fast", "roberta", "story.jsonl", LINKER | {"linking.size": 12}),
-    "ranker": ("coref:small", "roberta", "story.jsonl", RANKER),
-    "qa": ("qa", "distilbert", "questions.json", {}),
-    "relation": ("relation", "modernbert", "relations.txt", {"train.optimizer": "muon"}),
-    "punctuation": (None, "bert", "story.txt", {"punctuation.words_per_example": 5}),
-    "extraction": ("extraction", "distilbert", "abstracts.jsonl", EXTRACTOR),
-    "corpora": ("coref", "roberta", "story.jsonl", LINKER | CORPORA),
-}
-NEW = ("adapted", "corpora", "extraction", "relation")
+NEW_SAMPLES = (
+    *("bert", "entities", "classification", "qa", "ranker", "punctuation"),
+    "continued_linker",
+)
+FIRST_LOSSES = (
+    *("roberta", "bert", "adapted", "user_loss"),
+    *("qa", "classification", "entities", "extraction", "relation", "relation_cls"),
+    *("ranker", "dialogue_linker", "continued_linker", "punctuation"),
+)
+# Each line is a sentence, and a mention is written as [CLUSTER words ]. The text has what the
+# linker's rules look for: titles, acronyms, speech, nested mentions and two people of one name.
+DIALOGUE = """\
+[0 Mr. Tom Reed ] joined [1 the River Board ] with [2 [0 his ] sister ] .
+[2 Miss Reed ] did not trust [1 the RB ] , and [2 she ] told [0 him ] so .
+" [2 I ] know [1 them ] , [0 Tom ] , " said [2 Ann ] to [0 [2 her ] brother ] .
+" [2 You ] know [3 [1 their ] clerk ] , " [0 he ] replied .
+[3 The clerk ] came from [4 the United States ] , and [3 he ] missed [4 the US ] .
+[5 Dr. Hale ] and [6 [5 his ] wife ] met [0 Tom ] at [7 the mill ] .
+[6 Mrs. Hale ] asked , " Is [7 it ] [0 your ] mill , [0 Mr. Reed ] ? "
+" [7 It ] is [0 mine ] , " said [0 Tom ] , " but [1 the RB ] wants [7 it ] . "
+[5 Hale ] laughed , and [2 Ann ] took [6 the doctor 's wife ] to [8 the ferry ] .
+[0 Tom ] wrote to [1 the River Board ] , and [3 its clerk ] answered [0 Tom ] .
+"""
 
 
 def write_data(folder):
-    shutil.copytree(STORED / "v2/data", folder, ignore=shutil.ignore_patterns("bytes.*", "vocab.*"))
-    rng = random.Random(0)
-    save(folder / "abstracts.jsonl", (abstract(rng, n) for n in range(30)))
-    write_corpora(folder)
+    """Write the data files of the earlier samples, and the dialogue with and without labels."""
+    for earlier in ("v2", "v3"):
+        shutil.copytree(STORED / earlier / "data", folder, dirs_exist_ok=True)
+    sentences, clusters, open_mentions, word_count = [], {}, [], 0
+    for line in DIALOGUE.splitlines():
+        sentences.append([])
+        for item in line.split():
+            if item.startswith("["):
+                open_mentions.append((item, word_count))
+            elif item == "]":
+                cluster, first = open_mentions.pop()
+                clusters.setdefault(cluster, []).append([first, word_count - 1])
+            else:
+                sentences[-1].append(item)
+                word_count += 1
+    record = {"sentences": sentences, "clusters": list(clusters.values())}
+    (folder / "dialogue.jsonl").write_text(json.dumps(record) + "\n")
+    text = " ".join(word for sentence in sentences for word in sentence)
+    text = re.sub(r'" (.*?) "', r'"\1"', re.sub(r" ([,.?]|'s)", r"\1", text))
+    (folder / "dialogue.txt").write_text(text + "\n")
 
 
 def spanbert(*words):
+    """Run a command, and return the JSON that it printed."""
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert run_here(*words) == 0
     return json.loads(output.getvalue() or "null")
 
 
-def last_command(name, run):
-    """The command that takes a sample's run to its end."""
-    often = {"train.valid_every": 1000, "checkpoint.every": 1000, "train.log_every": 35}
-    last = often | {"train.schedule": "constant", "train.steps": END}
-    if name in ENCODERS:
-        changes = SIZES | {"data.train": "data/corpus.txt", "data.max_length": 32}
-        return train_command(run, changes | ENCODERS[name] | last)
-    if name == "adapted":
-        changes = {"init_from": "start", "data.train": "data/corpus.txt"} | last
-        flags = (f"--config.{key}={value}" for key, value in changes.items())
-        return ["train", "--config=adapt", *flags, f"--workdir={run}"]
-    recipe, _, data, changes = TASKS[name]
-    changes = {"data.valid": f"data/{data}", "train.learning_rate": 1e-2} | changes
-    changes |= {"train.warmup_steps": 10} | last
-    command = finetune_command(recipe, "start", f"data/{data}", run, changes)
-    return command if recipe else [command[0], OWN_TASK, *command[2:]]
+def read_predictions(path):
+    """Return a file of predictions, with the path of its input made relative."""
+    return re.sub(r'"source": "[^"]*/data/', '"source": "data/', path.read_text())
 
 
-def record(name, data):
-    """The run is amended, so that the sample holds an amendment too."""
-    run, length = Path(name, "run"), "--config.train.steps"
-    command = [word for word in last_command(name, run) if not word.startswith(length)]
-    spanbert(*command, f"{length}={CHECKPOINT}")
+def record_predictions(model, data, output):
+    """Write a model's predictions for a data file, without any path of this machine."""
+    spanbert("predict", f"--model={model}", f"--input={data}", f"--output={output}")
+    output.write_text(read_predictions(output))
+
+
+def record_run(name, data):
+    """Record one sample. Its run is amended, so that the sample holds an amendment too."""
+    run = Path(name, "run")
+    spanbert(*commands.training_command(name, run, {"train.steps": commands.CHECKPOINT_STEP}))
     spanbert("export", f"--model={run}", f"--output={name}/export")
     spanbert("export", f"--model={run}", f"--output={name}/onnx", "--format=onnx")
-    spanbert("predict", f"--model={run}", f"--input={data}", f"--output={name}/predictions")
+    record_predictions(run, data, Path(name, "predictions"))
     with tempfile.TemporaryDirectory() as aside:
         shutil.copytree(run / "checkpoints", f"{aside}/checkpoints")
-        results = spanbert(*command, "--amend", f"{length}={END}")
+        results = spanbert(*commands.training_command(name, run), "--amend")
         for folder in ("checkpoints", "tensorboard"):
             shutil.rmtree(run / folder)
         shutil.move(f"{aside}/checkpoints", run)
@@ -101,19 +109,42 @@ def record(name, data):
         marker.write_text("")  # Orbax writes the local path there, and never reads it.
     (run / "results.json").unlink()
     (run / ".lock").unlink(missing_ok=True)
-    Path(name, "expected.json").write_text(
-        json.dumps({"input": data, "results": results}, indent=1)
-    )
+    expected = {"input": data, "results": results}
+    Path(name, "expected.json").write_text(json.dumps(expected, indent=1))
+
+
+def record_old_linker():
+    """Export the linker of release 0.2.0 to ONNX, and record how it resolves the dialogue."""
+    export = STORED / "v2/linker/export"
+    spanbert("export", f"--model={export}", "--output=v2_linker/onnx", "--format=onnx")
+    record_predictions(export, "data/dialogue.txt", Path("v2_linker/predictions"))
+
+
+def first_losses(name, workdir):
+    """Train for three steps, and return each step's losses by name."""
+    spanbert(*commands.first_steps_command(name, workdir, STORED / "v2"))
+    return [
+        {key: value for key, value in step.items() if key.endswith("loss")}
+        for step in logged(workdir)
+    ]
 
 
 def main(folder):
+    print("Recording with", Path(spanbert_jax.__file__).parent)
     write_data(folder / "data")
     os.chdir(folder)
-    for name in NEW:
-        encoder, data = TASKS[name][1:3] if name in TASKS else ("bert", "questions.json")
-        shutil.copytree(STORED / "v2" / encoder / "export", "start")
-        record(name, f"data/{data}")
-        shutil.rmtree("start")
+    with tempfile.TemporaryDirectory() as runs:
+        losses = {name: first_losses(name, Path(runs, name)) for name in FIRST_LOSSES}
+    Path("first_losses.json").write_text(json.dumps(losses, indent=1))
+    record_old_linker()
+    for name in NEW_SAMPLES:
+        data = commands.TASKS[name][2] if name in commands.TASKS else "blanks.txt"
+        if name == "continued_linker":
+            data = "dialogue.txt"  # Predictions for plain text show the mentions' confidences.
+        if start := commands.starting_sample(name):
+            shutil.copytree(STORED / "v2" / start / "export", "start")
+        record_run(name, f"data/{data}")
+        shutil.rmtree("start", ignore_errors=True)
 
 
 if __name__ == "__main__":
