@@ -1,4 +1,4 @@
-"""A stand-in for the hub, on loopback. It serves a folder of OWNER/NAME/FILES."""
+"""A fake Hugging Face hub on loopback, which serves a folder laid out as OWNER/NAME/FILES."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,9 @@ class _Hub(http.server.BaseHTTPRequestHandler):
         repository = re.match("(?:/api)?(?:/datasets|/models)?/([^/]+/?[^/]*)", path)[1]
         folder = self.server.folder / repository
         files = {
-            str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()
+            str(file.relative_to(folder)): file.read_bytes()
+            for file in folder.rglob("*")
+            if file.is_file()
         }
         missing = "EntryNotFound" if files else "RepoNotFound"
         if self.server.is_down or not files:
@@ -27,12 +29,21 @@ class _Hub(http.server.BaseHTTPRequestHandler):
             status, content = (200, files[found[1]]) if found[1] in files else (404, b"{}")
         elif "/tree/" in path:
             entries = [
-                {"type": "file", "path": x, "size": len(y), "oid": hashlib.sha1(y).hexdigest()}
-                for x, y in files.items()
+                {
+                    "type": "file",
+                    "path": name,
+                    "size": len(data),
+                    "oid": hashlib.sha1(data).hexdigest(),
+                }
+                for name, data in files.items()
             ]
             status, content = 200, json.dumps(entries).encode()
         else:
-            info = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": x} for x in files]}
+            info = {
+                "id": repository,
+                "sha": COMMIT,
+                "siblings": [{"rfilename": name} for name in files],
+            }
             status, content = 200, json.dumps(info).encode()
         self.send_response(status)
         if status == 404:
@@ -52,13 +63,14 @@ class _Hub(http.server.BaseHTTPRequestHandler):
 
 
 def environment(server, cache):
+    """Return the environment variables that point the hub's client at the server and a cache."""
     places = {"HF_ENDPOINT": server.endpoint, "HF_HUB_CACHE": str(cache), "HF_HOME": str(cache)}
     return places | {"HF_HUB_OFFLINE": None, "no_proxy": "127.0.0.1"}
 
 
 @contextlib.contextmanager
 def serving(folder):
-    """Yields the server, with its `endpoint` and the paths that it was `asked` for."""
+    """Yield the server, with its `endpoint` and the paths that it was `asked` for."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
         server.folder, server.asked, server.is_down = folder, [], False
         server.endpoint = f"http://127.0.0.1:{server.server_port}"

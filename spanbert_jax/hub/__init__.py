@@ -1,1 +1,1 @@
-"""Models in and out: work directories, Hugging Face folders and the authors' checkpoints."""
+"""Reads and writes models: work directories, Hugging Face folders and the authors' checkpoints."""

@@ -1,4 +1,7 @@
-"""What a model keeps of where it came from, through training and into its export."""
+"""Reads what a model keeps of the published model that it starts from.
+
+This is passed on through training and into exports.
+"""
 
 import json
 import re
@@ -14,54 +17,64 @@ from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.hub import NeverFetched
 from spanbert_jax.runtime.model_folder import HUB_NAME, ModelFolder
 
-_SETTINGS = "sentence_bert_config.json"
-_TOP_FILES = ("modules.json", _SETTINGS, "config_sentence_transformers.json")
+_EMBEDDING_SETTINGS = "sentence_bert_config.json"
+_TOP_LEVEL_FILES = ("modules.json", _EMBEDDING_SETTINGS, "config_sentence_transformers.json")
 
 
-def origin_of(folder: ModelFolder, theirs: dict[str, Any]) -> Origin:
-    """A local path is private, so only a name on the hub is kept as the base model."""
-    extras = theirs.get(EXTRAS_KEY, {})
+def origin_of(folder: ModelFolder, hf_config: dict[str, Any]) -> Origin:
+    """Return a model's hub name and its sentence-transformers files, given its config.json.
+
+    A local path is private, so it is never kept as the name of the base model.
+    """
+    extras = hf_config.get(EXTRAS_KEY, {})
     base = folder.name if folder.path is None else extras.get("base_model")
-    is_name = isinstance(base, str) and HUB_NAME.fullmatch(base)
-    origin: Origin = {"base_model": base if is_name else None}
+    is_hub_name = isinstance(base, str) and HUB_NAME.fullmatch(base)
+    origin: Origin = {"base_model": base if is_hub_name else None}
     origin["never_fetched"] = bool(extras.get("never_fetched"))
     try:
-        return origin | _embedding_files(folder)
-    except NeverFetched:  # Only `embed` needs them, so only that is refused.
+        return origin | _read_embedding_files(folder)
+    except NeverFetched:  # Only `embed` needs these files, so only `embed` will be refused.
         return origin | {"never_fetched": True}
 
 
-def _embedding_files(folder: ModelFolder) -> Origin:
-    """Those by which sentence-transformers turns the tokens' vectors into a text's."""
+def _read_embedding_files(folder: ModelFolder) -> Origin:
+    """Read the files that tell sentence-transformers how to pool token vectors into a text's."""
     if (path := folder.find("modules.json")) is None:
         return {}
-    names = list(_TOP_FILES)
+    names = list(_TOP_LEVEL_FILES)
     weights: dict[str, bytes] = {}
     for module in read_json(path):
-        kind, place = (field(module, name, str, str(path)) for name in ("type", "path"))
-        if is_own_name(f"{place}/config.json"):
-            names.append(f"{place}/config.json")
-            if not kind.endswith(("Transformer", "Pooling", "Normalize")):
-                weights |= _weights_of(folder, place)
+        module_type, subfolder = (field(module, name, str, str(path)) for name in ("type", "path"))
+        if is_own_name(f"{subfolder}/config.json"):
+            names.append(f"{subfolder}/config.json")
+            if not module_type.endswith(("Transformer", "Pooling", "Normalize")):
+                weights |= _read_module_weights(folder, subfolder)
     files = {name: text_files.read_text(found) for name in names if (found := folder.find(name))}
 
-    # Newer versions keep the length with the tokenizer, whose settings an export writes anew.
-    settings = storage.read_json(found) if (found := folder.find(_SETTINGS)) else {}
+    # Newer versions store the maximum length with the tokenizer's settings, which an export
+    # replaces. So it is moved to the older file.
+    settings = storage.read_json(found) if (found := folder.find(_EMBEDDING_SETTINGS)) else {}
     if not settings.get("max_seq_length") and (found := folder.find("tokenizer_config.json")):
         length = storage.read_json(found).get("model_max_length")
-        if isinstance(length, int) and length < 2**31:  # A huge one stands for no limit.
-            files[_SETTINGS] = json.dumps(settings | {"max_seq_length": length})
+        if isinstance(length, int) and length < 2**31:  # A huge length means no limit.
+            files[_EMBEDDING_SETTINGS] = json.dumps(settings | {"max_seq_length": length})
     return {"files": files, "weights": weights}
 
 
-def _weights_of(folder: ModelFolder, place: str) -> dict[str, bytes]:
+def _read_module_weights(folder: ModelFolder, subfolder: str) -> dict[str, bytes]:
+    """Return the weights of a sentence-transformers module as a safetensors file, by its path."""
     for name in ("model.safetensors", "pytorch_model.bin"):
-        if path := folder.find(f"{place}/{name}"):
+        if path := folder.find(f"{subfolder}/{name}"):
             content = safetensors.numpy.save(tensor_files.read_file(path), {"format": "pt"})
-            return {f"{place}/model.safetensors": content}
+            return {f"{subfolder}/model.safetensors": content}
     return {}
 
 
 def is_own_name(name: str) -> bool:
-    """So that no model can have its export written outside the folder."""
-    return name in _TOP_FILES or bool(re.fullmatch(r"\w+/(config\.json|model\.safetensors)", name))
+    """Return whether a relative path is one that a sentence-transformers file may have.
+
+    Only such files are exported, so that no model can make an export write outside its folder.
+    """
+    return name in _TOP_LEVEL_FILES or bool(
+        re.fullmatch(r"\w+/(config\.json|model\.safetensors)", name)
+    )

@@ -1,1 +1,1 @@
-"""Runs trained models on NumPy arrays. Nothing here imports JAX."""
+"""Runs trained models on NumPy arrays. Nothing in this package imports JAX."""

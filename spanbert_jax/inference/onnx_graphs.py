@@ -1,4 +1,4 @@
-"""Runs an export's programs in ONNX Runtime."""
+"""Runs the programs of an ONNX export in ONNX Runtime."""
 
 import importlib
 import os
@@ -15,77 +15,110 @@ from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
-WEIGHTS_FILE = "weights.onnx_data"  # All the graphs refer to it.
-OUTPUTS = "outputs"  # An output's name is this, and then its path in a program's dict of them.
+WEIGHTS_FILE = "weights.onnx_data"  # All the graphs of an export share this file.
+# The name of a graph's output is this prefix, followed by its path in the program's nested dict.
+OUTPUTS = "outputs"
 
-_ERRORS_ONLY = 3
+_LOG_ERRORS_ONLY = 3
 _SLOWER_FUSIONS = {"SkipLayerNormFusion"}
 
 
 class OnnxGraphs:
-    """What stands for a model's weights in an ONNX export. `manifest` is kept in config.json."""
+    """The graphs of an ONNX export, which a loaded model has in place of weights.
+
+    Args:
+        folder: The export.
+        manifest: The description of its graphs, from its config.json.
+    """
 
     def __init__(self, folder: ModelFolder, manifest: Mapping[str, Any]) -> None:
-        self._folder, self._manifest, self.modules = folder, manifest, manifest["modules"]
+        self._folder = folder
+        self._manifest = manifest
+        self.modules = manifest["modules"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the export's location, so that another process opens the files itself."""
+        return _reopen, (os.fspath(self._folder.path or self._folder.name), self._manifest)
 
     def template(self, tokenizer: Tokenizer) -> Template:
+        """Return the template that puts special tokens around this model's inputs."""
         return Template(tokenizer.special, **self._manifest["framing"])
 
     def runner(self, program: str) -> Runner:
-        graph, weights = (self._file(name) for name in (f"{program}.onnx", WEIGHTS_FILE))
+        """Open the graph of the named program in ONNX Runtime."""
+        graph, weights = self._find(f"{program}.onnx"), self._find(WEIGHTS_FILE)
         return OnnxRunner(graph, weights, self._manifest["programs"][program])
 
-    def _file(self, name: str) -> storage.Path:
+    def _find(self, name: str) -> storage.Path:
+        """Return the path of one of the export's files, or raise a `UserError` if it is missing."""
         if (path := self._folder.find(name)) is None:
             raise self._folder.lacks(name)
         return path
 
 
 class OnnxRunner(Runner):
+    """A runner that evaluates one graph in ONNX Runtime, on the CPU."""
+
     def __init__(
         self, graph: storage.Path, weights: storage.Path, options: Mapping[str, Any]
     ) -> None:
-        runtime = from_onnx_extra("onnxruntime")
-        settings = runtime.SessionOptions()
-        settings.log_severity_level = _ERRORS_ONLY
-        # Left alone, it takes every core of the machine, even those that are not ours.
-        settings.intra_op_num_threads = processor.usable_cores(physical=True)
-        if not processor.has_any_feature("avx512_vnni", "avx_vnni"):
-            # Without those instructions, the quickest sums of int8 products would overflow.
-            settings.add_session_config_entry("session.x64quantprecision", "1")
-        source: str | bytes = os.fspath(graph)
-        if storage.is_remote(graph):
-            with storage.failures("read", graph):
-                source, content = graph.read_bytes(), weights.read_bytes()
-            settings.add_external_initializers_from_files_in_memory(
-                [WEIGHTS_FILE], [content], [len(content)]
-            )
-        try:
-            self._session = runtime.InferenceSession(
-                source, settings, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
-            )
-        except Exception as error:  # Its errors have no common class.
-            raise UserError(
-                f"ONNX Runtime cannot open {graph} ({str(error)[:200]}). Copy the export again."
-            ) from error
         self.options = options
-        self._types = {x.name: _dtype_of(x.type) for x in self._session.get_inputs()}
-        self._outputs = [x.name for x in self._session.get_outputs()]
+        self._session = _open_session(graph, weights)
+        self._input_types = {arg.name: _numpy_type(arg.type) for arg in self._session.get_inputs()}
+        self._output_names = [arg.name for arg in self._session.get_outputs()]
 
     def __call__(self, inputs: Arrays) -> Any:
-        typed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._types.items()}
-        return nested(dict(zip(self._outputs, self._session.run(None, typed), strict=True)))[
-            OUTPUTS
-        ]
+        """Run the graph on one batch, and return an array or a dict of arrays."""
+        typed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._input_types.items()}
+        outputs = dict(zip(self._output_names, self._session.run(None, typed), strict=True))
+        return nested(outputs)[OUTPUTS]
 
 
 def from_onnx_extra(module: str) -> Any:
+    """Import a module of the optional `onnx` extra, or tell the user how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise UserError(f"ONNX needs the onnx extra: pip install {module}.") from None
+        raise UserError(
+            f"ONNX needs the onnx extra, and {module} is not installed. Run pip install {module}."
+        ) from None
 
 
-def _dtype_of(name: str) -> str:
-    """Such as "tensor(int32)"."""
-    return name.removeprefix("tensor(").removesuffix(")").replace("float", "float32")
+def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
+    """Create an ONNX Runtime session from a graph's file and the file of its weights."""
+    runtime = from_onnx_extra("onnxruntime")
+    settings = runtime.SessionOptions()
+    settings.log_severity_level = _LOG_ERRORS_ONLY
+    # By default it starts a thread for every core of the machine, even those that we may not use.
+    settings.intra_op_num_threads = processor.usable_cores(physical=True)
+    if not processor.has_any_feature("avx512_vnni", "avx_vnni"):
+        # Without these instructions, the fastest way to add up int8 products would overflow.
+        settings.add_session_config_entry("session.x64quantprecision", "1")
+    source: str | bytes = os.fspath(graph)
+    # ONNX Runtime cannot read a bucket. It also refuses weights whose real path is outside the
+    # graph's folder, as in the hub's cache when it links large files to a shared store.
+    real_folders = {os.path.dirname(storage.real_path(path)) for path in (graph, weights)}
+    if storage.is_remote(graph) or len(real_folders) > 1:
+        with storage.failures("read", graph):
+            source, content = graph.read_bytes(), weights.read_bytes()
+        settings.add_external_initializers_from_files_in_memory(
+            [WEIGHTS_FILE], [content], [len(content)]
+        )
+    try:
+        return runtime.InferenceSession(
+            source, settings, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+        )
+    except Exception as error:  # Its exceptions have no common base class.
+        raise UserError(
+            f"ONNX Runtime cannot open {graph} ({str(error)[:200]}). Copy the export again."
+        ) from error
+
+
+def _reopen(location: str, manifest: Mapping[str, Any]) -> OnnxGraphs:
+    """Rebuild pickled `OnnxGraphs` from the export's folder or hub name."""
+    return OnnxGraphs(ModelFolder(location), manifest)
+
+
+def _numpy_type(onnx_type: str) -> str:
+    """Convert an ONNX type name such as "tensor(int32)" to the name of a NumPy dtype."""
+    return onnx_type.removeprefix("tensor(").removesuffix(")").replace("float", "float32")

@@ -1,4 +1,4 @@
-"""What features and decoding see of a model's arithmetic, whether JAX or ONNX Runtime does it."""
+"""The interfaces through which tasks run a model, whether JAX or ONNX Runtime does the work."""
 
 import abc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,51 +13,67 @@ Item = TypeVar("Item")
 
 
 class Runner(abc.ABC):
-    """One of a model's programs, with its weights."""
+    """One of a model's programs, bound to its weights and ready to be called on batches.
 
-    options: Mapping[str, Any]  # What the program tells its caller, as JSON.
-    devices = 1  # The rows of a batch must divide among so many.
-    compiles = False  # Whether each new shape of the inputs costs a compilation.
+    Attributes:
+        options: Settings, as JSON data, that tell a caller how to use the program.
+        devices: The number of devices that share a batch. The batch size must be a multiple of it.
+        compiles: Whether each new shape of the inputs costs a compilation.
+    """
+
+    options: Mapping[str, Any]
+    devices = 1
+    compiles = False
 
     @abc.abstractmethod
     def __call__(self, inputs: Arrays) -> Any:
-        """Gives an array, or a dict of them."""
+        """Run the program on one batch, and return an array or a dict of arrays."""
 
     def on_batches(self, batches: Iterable[Arrays], count: int) -> Iterator[Any]:
+        """Yield the program's outputs for each of `count` batches, and show a progress bar."""
         with progress_bar(total=count, desc="Predicting", leave=False, delay=2) as bar:
             for outputs in self._each(self.interruptible(batches)):
                 yield outputs
                 bar.update()
 
     def warm_up(self, **sizes: int) -> None:
-        """Compiles the program for inputs whose named axes have these sizes."""
+        """Compile the program ahead of time for inputs whose named axes have these sizes."""
 
     def interruptible(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Lets a run that must stop give up its validation between two items."""
+        """Iterate over `items` so that a run that is asked to stop can do so between two items.
+
+        Only a runner that is used during training has to check for such a request.
+        """
         return iter(items)
 
     def _each(self, batches: Iterable[Arrays]) -> Iterator[Any]:
+        """Run the program on each batch in turn. A subclass may overlap consecutive batches."""
         return map(self, batches)
 
 
-Runners = Callable[[str], Runner]  # By the name of the program.
+Runners = Callable[[str], Runner]  # Returns the runner of the program with that name.
 
 
 class Forward(abc.ABC):
-    """A whole model, from inputs of any lengths to one output for each."""
+    """A whole model's forward pass, from inputs of any lengths to one output for each input.
 
-    inputs_at_a_time = 2**13  # A caller gives it at most so many, which bounds the memory.
+    Attributes:
+        inputs_at_a_time: The most inputs that a caller should pass at once, which bounds memory.
+    """
+
+    inputs_at_a_time = 2**13
 
     @abc.abstractmethod
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]: ...
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return the model's output for each input, in the order of the inputs."""
 
     @abc.abstractmethod
     def warm_up(self) -> None:
-        """Compiles every shape that inputs of up to 512 tokens can take."""
+        """Compile the model for every batch shape that inputs of up to 512 tokens can lead to."""
 
 
-def map_arrays(function: Callable[..., Any], outputs: Any, *others: Any) -> Any:
-    """Applies a function to an array, or to each one in nested dicts."""
+def map_arrays(function: Callable[..., Any], outputs: Any, *arguments: Any) -> Any:
+    """Return `function(array, *arguments)` for an array, or for each array in nested dicts."""
     if not isinstance(outputs, dict):
-        return function(outputs, *others)
-    return {name: map_arrays(function, x, *others) for name, x in outputs.items()}
+        return function(outputs, *arguments)
+    return {name: map_arrays(function, value, *arguments) for name, value in outputs.items()}

@@ -1,2 +1,5 @@
-"""Layers that encoders share, and a folder for each architecture. That registers itself in its
-`__init__.py`, which is read at every start, and so must not import JAX."""
+"""The layers that all encoders share, and a folder for each architecture.
+
+An architecture registers itself in its `__init__.py`. That file is read whenever a command starts,
+so it must not import JAX.
+"""

@@ -1,4 +1,4 @@
-"""A model's structure, which stays apart from its weights."""
+"""Keeps a model's structure apart from its weights, which are passed around as plain dicts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,37 +12,47 @@ from spanbert_jax.runtime.errors import UserError
 
 
 class AbstractModel:
-    """A Flax module without its weights."""
+    """The structure of a Flax module, built without allocating its weights.
+
+    Args:
+        build: A function that constructs the module from random number generators.
+
+    Attributes:
+        shapes: The shape and dtype of each weight, by its dotted name.
+    """
 
     def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
         model = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
         self._structure, *states = nnx.split(model, nnx.RngState, ...)
         self._random, self._state = states
-        self.shapes = _named(self._state)
-        if name := min(self.shapes.keys() - _named(nnx.state(model, nnx.Param)), default=None):
+        self.shapes = _leaves_by_name(self._state)
+        if not_params := self.shapes.keys() - _leaves_by_name(nnx.state(model, nnx.Param)):
             raise UserError(
-                f"The model's {name} is not an nnx.Param, and only those are trained and saved. "
-                "Leave out layers with a state, such as nnx.BatchNorm."
+                f"The model's variable {min(not_params)} is not an nnx.Param, and only parameters "
+                "are trained and saved. Leave out layers that keep a state, such as nnx.BatchNorm."
             )
 
     def bind(self, params: Params) -> Any:
+        """Return a callable Flax module that has this structure and the given parameters."""
         named = by_name(params)
         leaves = [named[name] for name in self.shapes]
         state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
-        # These only hold the place of a layer's random state, which `call_with_dropout` seeds.
-        random = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._random)
+        # These zeros are placeholders for the layers' random state, which `call_with_dropout` sets.
+        random = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), self._random)
         return nnx.merge(self._structure, random, state)
 
     def pick(self, weights: dict[str, Any]) -> Params:
-        """The weights that this model uses."""
+        """Select from a flat dict the weights that this model uses, and return them nested."""
         return nested({name: weights[name] for name in self.shapes})
 
 
 def params_of(model: nnx.Module) -> Params:
-    return nested(_named(nnx.state(model, nnx.Param)))
+    """Return a Flax module's parameters as nested dicts of arrays."""
+    return nested(_leaves_by_name(nnx.state(model, nnx.Param)))
 
 
-def _named(state: nnx.State) -> dict[str, Any]:
+def _leaves_by_name(state: nnx.State) -> dict[str, Any]:
+    """Flatten a module's state into a dict from dotted names to arrays."""
     return {
         ".".join(str(part.key) for part in path if hasattr(part, "key")): leaf
         for path, leaf in jax.tree.leaves_with_path(state)

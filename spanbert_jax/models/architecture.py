@@ -1,4 +1,4 @@
-"""What an architecture declares, so that every task, the hub and the planner can use it."""
+"""The interface that an encoder architecture implements for the tasks, the hub and the planner."""
 
 import abc
 from typing import Any, ClassVar
@@ -19,7 +19,7 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Framing, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
-# Ours for each of transformers' names. An export has the first that fits.
+# Maps transformers' names of activation functions to ours. An export uses the first that matches.
 _ACTIVATIONS = {
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu_tanh"),
@@ -29,37 +29,62 @@ _ACTIVATIONS = {
 
 
 class Architecture(abc.ABC):
-    """A head is named as in transformers' classes: MaskedLM, QuestionAnswering, and so on."""
+    """A family of encoders: how to build one, and how transformers stores it.
 
-    class_prefix: str  # Of those classes.
-    model_types: ClassVar[tuple[str, ...]]  # As a config.json has them.
-    encoder_class: ClassVar[type[Any]]  # A `BaseEncoder`, with the arguments of the public one.
+    Heads are named as in transformers' classes: "MaskedLM", "QuestionAnswering" and so on.
+
+    Attributes:
+        class_prefix: How the names of transformers' classes for this architecture begin.
+        model_types: The values of `model_type` in a config.json that mean this architecture.
+        encoder_class: A subclass of `BaseEncoder`, with the arguments of `spanbert_jax.Encoder`.
+        framing: How a pair of texts is joined, unless the tokenizer says otherwise.
+        default_epsilon: The epsilon of layer normalisation, unless the config sets one.
+        default_dropout: The dropout rate of a model whose config.json gives none.
+        has_biases: Whether the dense and normalisation layers of the MLM head have biases.
+        head_shares_activation: Whether the MLM head uses the encoder's activation, and not GELU.
+        config_names: The keys of a config.json that correspond to `model.activation`,
+            `model.dropout` and `model.attention_dropout`.
+        tensors: transformers' names for the weights of the model without a head.
+        head_tensors: The same for each head. The module `output` stands for a task's last layer.
+        tied_tensors: The tensors that some files hold although they repeat one of our weights,
+            each with the name of that weight.
+        config_files: Other names that a model's config.json may have.
+        usual_tokenizers: The hub name of the tokenizer for a model that comes without one, by the
+            size of its vocabulary.
+        pickled_classes: The classes whose instances a PyTorch file may hold beside the weights.
+    """
+
+    class_prefix: str
+    model_types: ClassVar[tuple[str, ...]]
+    encoder_class: ClassVar[type[Any]]
     framing: ClassVar[Framing] = Framing(separators=1, token_types=True)
-    usual_epsilon: ClassVar[float] = 1e-12
+    default_epsilon: ClassVar[float] = 1e-12
+    default_dropout: ClassVar[float] = 0.1
     has_biases: ClassVar[bool] = True
-    head_shares_activation: ClassVar[bool] = False  # Otherwise the MLM head's is GELU.
-    # The keys of a config.json for `model.activation`, `model.dropout` and `attention_dropout`.
+    head_shares_activation: ClassVar[bool] = False
     config_names: ClassVar[tuple[str, str, str]]
-    usual_dropout: ClassVar[float] = 0.1
-    tensors: ClassVar[TensorNames]  # Of the model without a head.
-    head_tensors: ClassVar[dict[str, TensorNames]]  # `output` stands for a task's last layer.
-    tied_tensors: ClassVar[dict[str, str]]  # Some files repeat these weights of ours.
-    # For files that come without a config.json or a tokenizer, or with more than weights:
+    tensors: ClassVar[TensorNames]
+    head_tensors: ClassVar[dict[str, TensorNames]]
+    tied_tensors: ClassVar[dict[str, str]]
     config_files: ClassVar[tuple[str, ...]] = ()
-    usual_tokenizers: ClassVar[dict[int, str]] = {}  # By the number of pieces.
+    usual_tokenizers: ClassVar[dict[int, str]] = {}
     pickled_classes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: ModelConfig) -> None:
-        self.config, self.model_type = config, self.model_types[0]
+        self.config = config
+        self.model_type = self.model_types[0]
 
     @property
     def epsilon(self) -> float:
-        return self.config.norm_epsilon or self.usual_epsilon
+        """The epsilon of this model's layer normalisation."""
+        return self.config.norm_epsilon or self.default_epsilon
 
     def encoder(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> BaseEncoder:
+        """Build the encoder, with random weights."""
         return self.encoder_class(self.config, vocab_size, rngs=rngs, execution=execution)
 
     def mlm_head(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> MaskedLanguageHead:
+        """Build the head for masked language modelling, with random weights."""
         return MaskedLanguageHead(
             self.config,
             vocab_size,
@@ -72,81 +97,102 @@ class Architecture(abc.ABC):
 
     @abc.abstractmethod
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Any:
-        """What lies between the encoder and that head's last layer, or None.
+        """Build the module between the encoder and the named head's last layer, or return None.
 
-        It takes the vectors and the segment ids. A whole input's result is at its first token.
+        The module takes the token vectors and the segment ids. Its result for a whole input is at
+        the position of that input's first token.
         """
 
     @abc.abstractmethod
     def flops(self, length: int) -> int:
-        """Of the encoder's forward and backward pass over one row."""
+        """Count the FLOPs of the encoder's forward and backward pass over one sequence."""
 
     def local_reach(self) -> int | None:
-        """How far a token looks in the layers that attend only nearby, if there are any."""
+        """Return how many tokens to either side local attention sees, or None if there is none."""
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        """A published tokenizer knows best how its model was given pairs."""
+        """Return the template that puts special tokens around this model's inputs.
+
+        A published tokenizer's way of joining two texts is preferred to the architecture's, since
+        the model was trained with it.
+        """
         separators, token_types = tokenizer.framing or self.framing
         return Template(tokenizer.special, separators, token_types and self.framing.token_types)
 
     def for_finetuning(self, weights: Weights) -> Weights:
-        """Sensible starts for what pre-training has left untrained or absent."""
+        """Return initial values for the weights that pre-training left untrained or absent."""
         return {}
 
     @classmethod
     @abc.abstractmethod
     def standard_name(cls, tensor: str) -> str:
-        """Undoes the other spellings that files have."""
+        """Convert a tensor's name, as some file spells it, to the name that `tensors` lists."""
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
-        """Makes a file's tensors fit the tables."""
+        """Adjust a file's tensors so that they have the names and shapes that `tensors` expects."""
         return tensors
 
     def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
-        """The reverse."""
+        """Adjust an export's tensors to what transformers expects, undoing `read_tensors`."""
         return tensors
 
     @classmethod
     @abc.abstractmethod
-    def read_config(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Settings:
-        """Our keys for a config.json. Sizes come from the weights, as it may be absent or wrong."""
+    def read_config(cls, hf_config: dict[str, Any], weights: Weights, origin: str) -> Settings:
+        """Convert a Hugging Face config.json to our settings.
+
+        Sizes are taken from the weights, since the config may be absent or wrong.
+
+        Args:
+            hf_config: The content of the config.json.
+            weights: The model's weights, under our names.
+            origin: The model's name, for messages.
+        """
 
     @abc.abstractmethod
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        """The architecture's part of a config.json."""
+        """Return the entries of an export's config.json that are specific to this architecture."""
 
     @classmethod
-    def read_shared_keys(cls, theirs: dict[str, Any], origin: str) -> Settings:
+    def read_shared_keys(cls, hf_config: dict[str, Any], origin: str) -> Settings:
+        """Return our settings for the activation and the dropout rates in a config.json."""
         activation, dropout, attention_dropout = cls.config_names
-        cls.require(theirs, {activation: tuple(_ACTIVATIONS)}, origin)
+        cls.check_supported(hf_config, {activation: tuple(_ACTIVATIONS)}, origin)
         return {
-            "model.activation": _ACTIVATIONS[theirs.get(activation) or "gelu"],
-            "model.dropout": theirs.get(dropout, cls.usual_dropout),
-            "model.attention_dropout": theirs.get(attention_dropout, cls.usual_dropout),
+            "model.activation": _ACTIVATIONS[hf_config.get(activation) or "gelu"],
+            "model.dropout": hf_config.get(dropout, cls.default_dropout),
+            "model.attention_dropout": hf_config.get(attention_dropout, cls.default_dropout),
         }
 
     def write_shared_keys(self) -> dict[str, Any]:
+        """Return the entries of a config.json for the activation and the dropout rates."""
         config = self.config
-        activation = next(name for name, own in _ACTIVATIONS.items() if own == config.activation)
+        activation = next(name for name, ours in _ACTIVATIONS.items() if ours == config.activation)
         values = activation, config.dropout, config.attention_dropout
         return dict(zip(self.config_names, values, strict=True))
 
     @classmethod
-    def require(
-        cls, theirs: dict[str, Any], allowed: dict[str, tuple[Any, ...]], origin: str
+    def check_supported(
+        cls, hf_config: dict[str, Any], supported: dict[str, tuple[Any, ...]], origin: str
     ) -> None:
-        """Refuses a variant that would compute something else here."""
-        for name, values in allowed.items():
-            if theirs.get(name) not in (*values, None):
+        """Refuse a config.json that describes a variant which our layers do not compute.
+
+        Args:
+            hf_config: The content of the config.json, or of a part of it.
+            supported: The values that each key may have, if it is set.
+            origin: The model's name, for the message.
+        """
+        for name, values in supported.items():
+            if hf_config.get(name) not in (*values, None):
                 raise UserError(
-                    f"{origin} is not the usual {cls.class_prefix}: its {name} is "
-                    f"{theirs[name]!r}, not {values[0]!r}. Use another model."
+                    f"{origin} is a variant of {cls.class_prefix} that is not supported: its "
+                    f"{name} is {hf_config[name]!r}, not {values[0]!r}. Use another model."
                 )
 
 
 class EncoderModel(nnx.Module):
-    """An encoder as a model over packed rows. Fine-tuning heads extend it."""
+    """A model that consists of an encoder alone, and is called on a batch of packed sequences."""
 
     def __init__(
         self, architecture: Architecture, vocab_size: int, execution: Execution, rngs: nnx.Rngs
@@ -154,11 +200,17 @@ class EncoderModel(nnx.Module):
         self.encoder = architecture.encoder(vocab_size, execution, rngs)
 
     def __call__(
-        self, rows: dict[str, Any], dropout_keys: DropoutKeys = None
+        self, batch: dict[str, Any], dropout_keys: DropoutKeys = None
     ) -> Float[Array, "batch length outputs"]:
-        tokens, segment_ids, types = rows["tokens"], rows["segment_ids"], rows["token_types"]
-        return self.encoder(tokens, segment_ids, token_types=types, dropout_keys=dropout_keys)
+        """Return a vector for each token of a batch with `tokens`, `segment_ids`, `token_types`."""
+        return self.encoder(
+            batch["tokens"],
+            batch["segment_ids"],
+            token_types=batch["token_types"],
+            dropout_keys=dropout_keys,
+        )
 
 
 def architecture_of(config: ModelConfig) -> Architecture:
+    """Return the architecture that a config's `model` section names, set up with its sizes."""
     return ARCHITECTURES[config.architecture](config)

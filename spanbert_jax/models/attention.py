@@ -1,4 +1,7 @@
-"""Multi-head attention within blocks. All paths compute the same function."""
+"""Multi-head attention within each segment of a packed sequence.
+
+There are several implementations, for different devices and lengths. All compute the same function.
+"""
 
 import functools
 from collections.abc import Callable
@@ -15,13 +18,17 @@ from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, spl
 
 OneHead = Float[Array, "batch length head_size"]
 ByToken = Float[Array, "batch length *heads head_size"]
+# Takes the queries, keys, values and a boolean mask, and returns the attention's output.
+Kernel = Callable[..., Array]
 
-# On a CPU, a longer row's queries take turns, so that their scores stay in the cache.
-_QUERIES_AT_A_TIME, _LONGEST_WHOLE_ROW = 256, 1024
+# On a CPU, the queries of a longer sequence are split into chunks, so that their scores stay in
+# the processor's cache.
+_MAX_UNCHUNKED_LENGTH = 1024
+_QUERIES_PER_CHUNK = 256
 
 
 class Window(NamedTuple):
-    """A token sees only those at most `reach` away, unless the layer `is_global`."""
+    """Limits a token's attention to those at most `reach` away, unless the layer `is_global`."""
 
     reach: int
     is_global: Bool[Array, ""]
@@ -37,117 +44,159 @@ def attend(
     execution: Execution,
     window: Window | None = None,
 ) -> AllHeads:
-    if jax.export.is_symbolic_dim(query.shape[2]):  # An export must take any length.
-        reach = window and jnp.where(window.is_global, jnp.iinfo(jnp.int32).max, window.reach)
-        return plain_attention(query, key, value, _allowed(segment_ids, reach)[:, None])
-    inputs, length = (query * query.shape[-1] ** -0.5, key, value), query.shape[2]
-    keys = dropout_keys if dropout_rate else None
-    uses_splash, uses_cudnn = (execution.attention.startswith(x) for x in ("splash", "cudnn"))
-    if (uses_splash or uses_cudnn) and keys is not None:
-        raise ValueError("Fused attention has no dropout. Use an XLA path.")
+    """Compute scaled dot-product attention, in which a token sees only its own segment.
 
-    def within(reach: Any, is_banded: bool, *inputs: AllHeads) -> AllHeads:
+    Args:
+        query: The queries of all heads, not yet scaled.
+        key: The keys.
+        value: The values.
+        segment_ids: Tokens attend to each other only if they have the same id.
+        dropout_rate: The dropout rate of the attention weights.
+        dropout_keys: Each sequence's random key, or None for no dropout.
+        execution: Chooses the implementation.
+        window: The limit of local attention, if the architecture has it.
+
+    Returns:
+        The weighted sum of the values, for each head and token.
+    """
+    length = query.shape[2]
+    if jax.export.is_symbolic_dim(length):  # An ONNX export must accept any length.
+        reach = window and jnp.where(window.is_global, jnp.iinfo(jnp.int32).max, window.reach)
+        return plain_attention(query, key, value, _attention_mask(segment_ids, reach)[:, None])
+    inputs = query * query.shape[-1] ** -0.5, key, value
+    if not dropout_rate:
+        dropout_keys = None
+    uses_splash = execution.attention.startswith("splash")
+    uses_cudnn = execution.attention.startswith("cudnn")
+    if (uses_splash or uses_cudnn) and dropout_keys is not None:
+        raise ValueError(
+            f"The fused attention kernel {execution.attention!r} has no dropout. Set "
+            "model.attention_dropout=0, or use Execution(attention='xla')."
+        )
+
+    def attend_within(reach: Any, is_banded: bool, *inputs: AllHeads) -> AllHeads:
         if uses_splash:
             return splash_attention(inputs[0], inputs[1], inputs[2], segment_ids, reach, execution)
         if uses_cudnn:
             fused = functools.partial(cudnn_attention, execution=execution)
-            q, k, v = (x.swapaxes(1, 2) for x in inputs)
+            q, k, v = (array.swapaxes(1, 2) for array in inputs)
             if is_banded:
-                return _in_bands(fused, q, k, v, segment_ids, reach).swapaxes(1, 2)
-            return fused(q, k, v, _allowed(segment_ids, reach)).swapaxes(1, 2)
+                return _attend_in_bands(fused, q, k, v, segment_ids, reach).swapaxes(1, 2)
+            return fused(q, k, v, _attention_mask(segment_ids, reach)).swapaxes(1, 2)
 
         def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
-            weigh = functools.partial(
-                _weigh, rate=dropout_rate, keys=fork(keys, head), execution=execution
+            kernel = functools.partial(
+                _xla_kernel,
+                dropout_rate=dropout_rate,
+                dropout_keys=fork(dropout_keys, head),
+                execution=execution,
             )
             if is_banded:
-                return _in_bands(weigh, query, key, value, segment_ids, reach)
-            is_long = execution.attention == "xla_by_head" and length > _LONGEST_WHOLE_ROW
-            if is_long and keys is None:
-                return _in_turns(weigh, query, key, value, segment_ids)
-            return _at_once(weigh, query, key, value, segment_ids, reach)
+                return _attend_in_bands(kernel, query, key, value, segment_ids, reach)
+            is_long = execution.attention == "xla_by_head" and length > _MAX_UNCHUNKED_LENGTH
+            if is_long and dropout_keys is None:
+                return _attend_in_chunks(kernel, query, key, value, segment_ids)
+            return _attend_at_once(kernel, query, key, value, segment_ids, reach)
 
-        return _for_each_head(attend_head, inputs, execution)
+        return _map_over_heads(attend_head, inputs, execution)
 
     if window is None or length <= window.reach + 1:
-        return within(None, False, *inputs)
-    # In so short a row, bands would be no smaller.
-    if length <= min(3 * window.reach, _LONGEST_WHOLE_ROW) and not uses_splash:
-        return within(jnp.where(window.is_global, length, window.reach), False, *inputs)
-    paths = functools.partial(within, None, False), functools.partial(within, window.reach, True)
-    return jax.lax.cond(window.is_global, *paths, *inputs)
+        return attend_within(None, False, *inputs)
+    # In a sequence this short, bands would be no smaller than the whole matrix of scores.
+    if length <= min(3 * window.reach, _MAX_UNCHUNKED_LENGTH) and not uses_splash:
+        return attend_within(jnp.where(window.is_global, length, window.reach), False, *inputs)
+    attend_globally = functools.partial(attend_within, None, False)
+    attend_locally = functools.partial(attend_within, window.reach, True)
+    return jax.lax.cond(window.is_global, attend_globally, attend_locally, *inputs)
 
 
 @jax.jit
 def plain_attention(
-    query: AllHeads, key: AllHeads, value: AllHeads, allowed: Bool[Array, "batch 1 length length"]
+    query: AllHeads, key: AllHeads, value: AllHeads, mask: Bool[Array, "batch 1 length length"]
 ) -> AllHeads:
-    """It is jitted to keep its name in a trace, as an export has one operator for it."""
-    return jax.nn.softmax(query @ key.mT * query.shape[-1] ** -0.5, where=allowed) @ value
+    """Compute attention by its textbook formula, between the pairs of tokens that `mask` allows.
+
+    It is jitted to keep its name in a trace, so that an ONNX export can use one operator for it.
+    """
+    return jax.nn.softmax(query @ key.mT * query.shape[-1] ** -0.5, where=mask) @ value
 
 
-def _for_each_head(
+def _map_over_heads(
     attend_head: Callable[..., OneHead], inputs: tuple[AllHeads, ...], execution: Execution
 ) -> AllHeads:
+    """Call `attend_head(index, query, key, value)` for each head, and stack the results."""
     heads = jnp.arange(inputs[0].shape[1])
     if execution.attention == "xla":
         return jax.vmap(attend_head, (0, 1, 1, 1), 1)(heads, *inputs)
-    # One head at a time keeps the weights in a CPU's cache.
-    by_head = (heads, *(x.swapaxes(0, 1) for x in inputs))
-    return jax.lax.map(lambda each: attend_head(*each), by_head).swapaxes(0, 1)
+    # Taking one head at a time keeps the attention weights in a CPU's cache.
+    by_head = (heads, *(array.swapaxes(0, 1) for array in inputs))
+    return jax.lax.map(lambda arguments: attend_head(*arguments), by_head).swapaxes(0, 1)
 
 
-def _weigh(
+def _xla_kernel(
     query: Array,
     key: Array,
     value: Array,
-    allowed: Array,
-    rate: float,
-    keys: DropoutKeys,
+    mask: Array,
+    dropout_rate: float,
+    dropout_keys: DropoutKeys,
     execution: Execution,
 ) -> Array:
-    scores = jnp.where(allowed, similarities(query, key, execution), jnp.finfo(jnp.float32).min)
-    weights = dropout(jax.nn.softmax(scores), rate, keys)
+    """Compute one head's attention from scaled queries, with ordinary JAX operations."""
+    scores = jnp.where(mask, similarities(query, key, execution), jnp.finfo(jnp.float32).min)
+    weights = dropout(jax.nn.softmax(scores), dropout_rate, dropout_keys)
     return multiply(weights.astype(value.dtype), value, execution)
 
 
-def _allowed(segment_ids: Segments, reach: Any) -> Bool[Array, "batch length length"]:
-    allowed = segment_ids[:, :, None] == segment_ids[:, None, :]
+def _attention_mask(segment_ids: Segments, reach: Any) -> Bool[Array, "batch length length"]:
+    """Mark the pairs of tokens that are in one segment and, if it is given, within `reach`."""
+    mask = segment_ids[:, :, None] == segment_ids[:, None, :]
     positions = jnp.arange(segment_ids.shape[1])
-    return allowed if reach is None else allowed & (abs(positions[:, None] - positions) <= reach)
+    return mask if reach is None else mask & (abs(positions[:, None] - positions) <= reach)
 
 
-# The weights dwarf all other activations, so each of these recomputes them in the backward pass.
+# The attention weights are far larger than all other activations. So each of the next three
+# functions recomputes them in the backward pass instead of storing them.
 
 
-def _at_once(
-    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: Any
+def _attend_at_once(
+    kernel: Kernel, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: Any
 ) -> OneHead:
+    """Compute one head's attention with the whole matrix of scores in memory."""
+
     @jax.checkpoint
     def run(query: Array, key: Array, value: Array) -> Array:
-        return weigh(query, key, value, _allowed(segment_ids, reach))
+        return kernel(query, key, value, _attention_mask(segment_ids, reach))
 
     return run(query, key, value)
 
 
-def _in_turns(
-    weigh: Any, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments
+def _attend_in_chunks(
+    kernel: Kernel, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments
 ) -> OneHead:
+    """Compute one head's global attention for one chunk of queries at a time."""
+
     @jax.checkpoint
-    def run(turn: tuple[Array, Array]) -> Array:
-        return weigh(turn[0], key, value, turn[1][:, :, None] == segment_ids[:, None, :])
+    def run(chunk: tuple[Array, Array]) -> Array:
+        queries, query_segments = chunk
+        return kernel(queries, key, value, query_segments[:, :, None] == segment_ids[:, None, :])
 
-    turns = tuple(_in_blocks(x, _QUERIES_AT_A_TIME).swapaxes(0, 1) for x in (query, segment_ids))
-    return _joined(jax.lax.map(run, turns).swapaxes(0, 1), query.shape[1])
+    chunks = tuple(
+        _split_blocks(array, _QUERIES_PER_CHUNK).swapaxes(0, 1) for array in (query, segment_ids)
+    )
+    return _join_blocks(jax.lax.map(run, chunks).swapaxes(0, 1), query.shape[1])
 
 
-def _in_bands(
-    weigh: Any, query: ByToken, key: ByToken, value: ByToken, segment_ids: Segments, reach: int
+def _attend_in_bands(
+    kernel: Kernel, query: ByToken, key: ByToken, value: ByToken, segment_ids: Segments, reach: int
 ) -> ByToken:
-    """Each block of `reach` queries meets the keys of its own block and the two beside it."""
+    """Compute local attention in memory that grows linearly with the length.
 
-    def with_neighbours(x: Array) -> Array:
-        blocks = _in_blocks(x, reach)
+    Each block of `reach` queries is scored against the keys of that block and of its neighbours.
+    """
+
+    def with_neighbours(array: Array) -> Array:
+        blocks = _split_blocks(array, reach)
         padded = jnp.pad(
             blocks, [(0, 0), (1, 1), *[(0, 0)] * (blocks.ndim - 2)], constant_values=-1
         )
@@ -156,20 +205,23 @@ def _in_bands(
     @jax.checkpoint
     def run(query: Array, key: Array, value: Array) -> Array:
         is_near = abs(np.arange(reach)[:, None] + reach - np.arange(3 * reach)) <= reach
-        own, others = _in_blocks(segment_ids, reach), with_neighbours(segment_ids)
-        allowed = is_near & (own[..., None] == others[..., None, :])
-        return weigh(
-            _in_blocks(query, reach), with_neighbours(key), with_neighbours(value), allowed
+        query_segments = _split_blocks(segment_ids, reach)
+        key_segments = with_neighbours(segment_ids)
+        mask = is_near & (query_segments[..., None] == key_segments[..., None, :])
+        return kernel(
+            _split_blocks(query, reach), with_neighbours(key), with_neighbours(value), mask
         )
 
-    return _joined(run(query, key, value), query.shape[1])
+    return _join_blocks(run(query, key, value), query.shape[1])
 
 
-def _in_blocks(x: Array, size: int) -> Array:
-    """Splits the second axis. It is filled up with -1, which is no segment's id."""
-    padding = [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)]
-    return jnp.pad(x, padding, constant_values=-1).reshape(len(x), -1, size, *x.shape[2:])
+def _split_blocks(array: Array, size: int) -> Array:
+    """Split the second axis into blocks of `size`, padding it with -1, which no segment id is."""
+    padding = [(0, 0), (0, -array.shape[1] % size), *[(0, 0)] * (array.ndim - 2)]
+    padded = jnp.pad(array, padding, constant_values=-1)
+    return padded.reshape(len(array), -1, size, *array.shape[2:])
 
 
-def _joined(blocks: Array, length: int) -> ByToken:
+def _join_blocks(blocks: Array, length: int) -> ByToken:
+    """Undo `_split_blocks`: merge the blocks into one axis, and cut it to `length`."""
     return blocks.reshape(len(blocks), -1, *blocks.shape[3:])[:, :length]

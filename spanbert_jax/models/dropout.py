@@ -1,7 +1,8 @@
-"""Dropout from a counter hash, with one key per row.
+"""Dropout whose random bits come from hashing a counter, with one key for each sequence.
 
-A mask depends only on its row's key and the place in the row, so sharding and accumulation cannot
-change it. The hash is two multiplications, cheap enough to redo in the backward pass.
+A mask depends only on its sequence's key and on the position in the sequence, so neither sharding
+nor gradient accumulation can change it. The hash costs two multiplications, which is cheap enough
+to repeat in the backward pass.
 """
 
 import math
@@ -13,12 +14,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt32
 
-# None switches dropout off.
-DropoutKeys = UInt32[Array, "batch 2"] | None
+DropoutKeys = UInt32[Array, "batch 2"] | None  # None switches dropout off.
 
 
 def fork(keys: DropoutKeys, index: int | Int[Array, ""]) -> DropoutKeys:
-    """Independent keys for the `index`th layer, head or site."""
+    """Derive independent dropout keys for the layer, head or dropout site with this index."""
     if keys is None:
         return None
     counters = 2 * jnp.asarray(index, jnp.uint32) + jnp.arange(2, dtype=jnp.uint32)
@@ -29,6 +29,7 @@ def fork(keys: DropoutKeys, index: int | Int[Array, ""]) -> DropoutKeys:
 def dropout(
     x: Float[Array, "batch *rest"], rate: float, keys: DropoutKeys
 ) -> Float[Array, "batch *rest"]:
+    """Zero each element with probability `rate` and rescale the rest. Without keys, return `x`."""
     if keys is None or rate == 0:
         return x
 
@@ -41,34 +42,38 @@ def dropout(
     return drop(x, keys)
 
 
-def call_with_dropout(module: Any, keys: DropoutKeys, *arrays: Any, **named: Any) -> Any:
-    """Calls a module that may hold `nnx.Dropout` or another user of `nnx.Rngs`.
+def call_with_dropout(module: Any, keys: DropoutKeys, *arrays: Any, **named_arrays: Any) -> Any:
+    """Call a module that may contain `nnx.Dropout`, or another layer that uses `nnx.Rngs`.
 
-    Each row then goes through it alone, with random numbers that follow from that row's key.
+    If it does, each sequence goes through it separately, with random numbers that follow from that
+    sequence's key. Without keys, the module is called in evaluation mode.
     """
-    structure, random, *weights = nnx.split(module, nnx.RngKey, ...)
-    if not random:
-        return module(*arrays, **named)
+    structure, random_state, *weights = nnx.split(module, nnx.RngKey, ...)
+    if not random_state:
+        return module(*arrays, **named_arrays)
     if keys is None:
         module = nnx.clone(module)
         module.eval()
-        return module(*arrays, **named)
+        return module(*arrays, **named_arrays)
 
-    def on_row(key: Array, *row: Any) -> Any:
-        streams, tree = jax.tree.flatten(random)
-        fresh = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), len(streams))
-        seeded = nnx.merge(structure, jax.tree.unflatten(tree, fresh), *weights, copy=True)
-        positional, by_name = jax.tree.map(lambda x: x[None], row)
-        return jax.tree.map(lambda x: x[0], seeded(*positional, **by_name))
+    def call_on_sequence(key: Array, *arguments: Any) -> Any:
+        streams, tree = jax.tree.flatten(random_state)
+        seeds = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), len(streams))
+        seeded = nnx.merge(structure, jax.tree.unflatten(tree, seeds), *weights, copy=True)
+        positional, by_name = jax.tree.map(lambda array: array[None], arguments)
+        return jax.tree.map(lambda array: array[0], seeded(*positional, **by_name))
 
-    return jax.vmap(on_row)(keys, arrays, named)
+    return jax.vmap(call_on_sequence)(keys, arrays, named_arrays)
 
 
 def _hash(
     keys: UInt32[Array, "batch 2"], counters: UInt32[Array, "*rest"]
 ) -> UInt32[Array, "batch *rest"]:
-    """Two xorshift-multiply rounds, each after one half of the key. The high bits are the best."""
-    first, second = keys.T.reshape(2, -1, *[1] * counters.ndim)
-    bits = counters + first
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x21F0AAAD) ^ second
+    """Hash every counter with every key into 32 bits, of which the high ones are the most random.
+
+    There are two xorshift-multiply rounds, and one half of the key is mixed in before each.
+    """
+    first_half, second_half = keys.T.reshape(2, -1, *[1] * counters.ndim)
+    bits = counters + first_half
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x21F0AAAD) ^ second_half
     return (bits ^ (bits >> 15)) * np.uint32(0x735A2D97)

@@ -1,4 +1,4 @@
-"""What all encoders share. They work on rows that may hold several blocks."""
+"""The base class of all encoders, which read sequences that may have several packed segments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,18 +17,26 @@ from spanbert_jax.models.layers import embedding
 Hidden = Float[Array, "batch length hidden"]
 Ids = Int[Array, "batch length"]
 
-_KEPT = "kept"
+_SAVED_FOR_BACKWARD = "kept"
 
 
 class BaseEncoder(nnx.Module):
-    """Token ids in, one vector per token out. An architecture adds `layers` and `embed`."""
+    """Maps token ids to one vector for each token. A subclass adds `layers` and `embed`.
 
-    layers: Any  # One module with stacked weights. Each layer is also told its index.
+    Attributes:
+        tokens: The token embeddings.
+        layers: One module that holds the weights of all the layers, stacked on a first axis. A
+            layer is called with its input, its index, its dropout keys and the context from
+            `embed`.
+    """
+
+    layers: Any
 
     def __init__(
         self, config: ModelConfig, vocab_size: int, execution: Execution, rngs: nnx.Rngs
     ) -> None:
-        self.config, self.execution = config, execution
+        self.config = config
+        self.execution = execution
         self.tokens = embedding(vocab_size, config.hidden_size, rngs)
 
     def __call__(
@@ -39,21 +47,23 @@ class BaseEncoder(nnx.Module):
         token_types: Ids | None = None,
         dropout_keys: DropoutKeys = None,
     ) -> Hidden:
-        """Encodes rows of ids.
+        """Encode a batch of sequences.
 
         Args:
-          tokens: The ids, with the special tokens.
-          segment_ids: A run of equal values is encoded as if it stood alone. Give padding its own.
-          token_types: 1 in the second text of a pair.
-          dropout_keys: Two random uint32 for each row, which switch dropout on.
+            tokens: The token ids, including the special tokens.
+            segment_ids: Each run of equal values is encoded as if it were alone in its sequence.
+                Give padding a value of its own.
+            token_types: 1 for the tokens of a pair's second text, and 0 for all others.
+            dropout_keys: Two random uint32 values for each sequence. Giving them turns dropout on.
 
         Returns:
-          The last layer's vector for each token.
+            The last layer's vector for each token.
         """
         length = tokens.shape[1]
         if not jax.export.is_symbolic_dim(length) and length > self.config.max_positions:
             raise ValueError(
-                f"Rows of {length} tokens exceed the model's {self.config.max_positions} positions."
+                f"Sequences of {length} tokens exceed the model's {self.config.max_positions} "
+                "positions. Split them, or build the model with a larger max_positions."
             )
         segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
         x, context = self.embed(tokens, segments, token_types, fork(dropout_keys, 0))
@@ -63,73 +73,75 @@ class BaseEncoder(nnx.Module):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
-        """The first layer's input, and what every layer takes beside it."""
-        raise TypeError("Each architecture's encoder defines this.")
+        """Return the first layer's input, and the context: further arguments for every layer."""
+        raise TypeError(f"{type(self).__name__} must define the method embed of BaseEncoder.")
 
     def finish(self, x: Hidden) -> Hidden:
-        """What follows the last layer."""
+        """Turn the last layer's output into the encoder's. By default the two are the same."""
         return x
 
     def first_layers(
         self, tokens: Ids, segment_ids: Ids, count: int
     ) -> Float[Array, "layers batch length hidden"]:
-        """The output of each of so many layers, without dropout."""
+        """Return the output of each of the first `count` layers, computed without dropout."""
         x, context = self.embed(tokens, segment_ids, None, None)
-        step, numbered = self._layer_step(None, context)
+        step, layers = self._scan_arguments(None, context)
         if not self.execution.scan_layers:
-            return jnp.stack(_unrolled(step, x, numbered, count))
+            return jnp.stack(_run_unrolled(step, x, layers, count))
 
         def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
-            x, _ = step(x, jax.tree.map(lambda stack: stack[index], numbered))
+            x, _ = step(x, jax.tree.map(lambda stack: stack[index], layers))
             return x, x
 
         return jax.lax.scan(run_layer, x, jnp.arange(count))[1]
 
-    def _layer_step(self, keys: DropoutKeys, context: tuple[Any, ...]) -> tuple[Any, Any]:
-        """The body of a scan over the layers, and what it scans."""
+    def _scan_arguments(self, keys: DropoutKeys, context: tuple[Any, ...]) -> tuple[Any, Any]:
+        """Return the body of a scan over the layers, and the indices and weights that it scans."""
         structure, weights = nnx.split(self.layers)
-        numbered = (jnp.arange(len(jax.tree.leaves(weights)[0])), weights)
+        indices = jnp.arange(len(jax.tree.leaves(weights)[0]))
 
         def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
             index, layer_weights = layer
             return nnx.merge(structure, layer_weights)(x, index, fork(keys, index), *context), None
 
-        return run_layer, numbered
+        return run_layer, (indices, weights)
 
     def _run_layers(self, x: Hidden, keys: DropoutKeys, context: tuple[Any, ...]) -> Hidden:
-        run_layer, numbered = self._layer_step(keys, context)
-        body = run_layer
+        """Run all the layers, with the rematerialisation and unrolling that the execution asks."""
+        step, layers = self._scan_arguments(keys, context)
         if self.execution.remat:
-            body = jax.checkpoint(run_layer)
+            step = jax.checkpoint(step)
         elif self.execution.remat_cheap_parts:
-            policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
-            body = jax.checkpoint(
-                run_layer, policy=policy, prevent_cse=not self.execution.scan_layers
-            )
+            policy = jax.checkpoint_policies.save_only_these_names(_SAVED_FOR_BACKWARD)
+            step = jax.checkpoint(step, policy=policy, prevent_cse=not self.execution.scan_layers)
         if self.execution.scan_layers:
-            return jax.lax.scan(body, x, numbered)[0]
-        return _unrolled(body, x, numbered, len(numbered[0]))[-1]
+            return jax.lax.scan(step, x, layers)[0]
+        return _run_unrolled(step, x, layers, len(layers[0]))[-1]
 
 
-def _unrolled(step: Any, x: Hidden, numbered: Any, count: int) -> list[Hidden]:
-    """The outputs of the first layers."""
-    (leaves, tree), outputs = jax.tree.flatten(numbered), [x]
-    step = jax.jit(step)  # Traced once for all the layers.
+def _run_unrolled(step: Any, x: Hidden, layers: Any, count: int) -> list[Hidden]:
+    """Run a scan's body on the first `count` layers in a Python loop, and return each output."""
+    leaves, tree = jax.tree.flatten(layers)
+    step = jax.jit(step)  # So it is traced only once for all the layers.
+    outputs = []
     for layer in list(zip(*map(jnp.unstack, leaves), strict=True))[:count]:
-        outputs.append(step(outputs[-1], jax.tree.unflatten(tree, layer))[0])
-    return outputs[1:]
+        x, _ = step(x, jax.tree.unflatten(tree, layer))
+        outputs.append(x)
+    return outputs
 
 
 def stacked(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.Rngs) -> Any:
+    """Build `count` independently initialised layers, as one module with stacked weights."""
     return nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
 
 
 def keep(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Marks what `remat_cheap_parts` keeps for the backward pass."""
-    return checkpoint_name(x, _KEPT)
+    """Mark an activation as one that `remat_cheap_parts` stores for the backward pass."""
+    return checkpoint_name(x, _SAVED_FOR_BACKWARD)
 
 
 def positions_in_blocks(segment_ids: Ids) -> Ids:
+    """Return each token's position within its segment, counted from 0."""
     index = jnp.arange(segment_ids.shape[1])
-    opens_block = segment_ids != jnp.roll(segment_ids, 1, axis=1)
-    return index - jax.lax.cummax(jnp.where(opens_block, index, 0), axis=1)
+    starts_segment = segment_ids != jnp.roll(segment_ids, 1, axis=1)
+    return index - jax.lax.cummax(jnp.where(starts_segment, index, 0), axis=1)

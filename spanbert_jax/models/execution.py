@@ -1,9 +1,10 @@
-"""How the model is computed, as opposed to what it computes. Weights are the same for all.
+"""Settings for how a model is computed, and matrix products that are fast on a CPU.
 
-On a CPU, autodiff sums a product's gradient over the rows of its operands. That halves the speed,
-and is worse still for a bias. So the products here transpose an operand first. XLA also
-uses a CPU's bfloat16 instructions only for a product whose result is in float32. So there only the
-operands are rounded, and all else stays in float32.
+The gradient that autodiff derives for a product contracts both operands over their first axis. On a
+CPU that runs at half the speed, and a bias's gradient is slower still. So the products here have
+their own gradients, which transpose an operand first. XLA also uses a CPU's bfloat16 instructions
+only for a product whose result is in float32. So on a CPU only the operands are rounded to
+bfloat16, and everything else stays in float32.
 """
 
 import contextlib
@@ -24,26 +25,45 @@ AttentionPath = Literal[
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Execution:
+    """How a model is computed on a platform. The weights are the same under every execution.
+
+    Attributes:
+        dtype: The floating-point type of the activations.
+        attention: The implementation of attention.
+        remat: Whether the backward pass recomputes each layer, which saves memory.
+        remat_cheap_parts: Whether it recomputes only what lies between a layer's matrix products.
+        scan_layers: Whether the layers run in a `jax.lax.scan`, and not unrolled.
+        cpu_products: If set, matrix products use this module's fast versions for a CPU, with
+            operands of this type. These support only reverse-mode autodiff.
+        vocab_multiple: The vocabulary is padded to a multiple of this in matrix products.
+        row_sharding: How the sequences of a batch are divided among the devices.
+    """
+
     dtype: Precision = "float32"
     attention: AttentionPath = "xla"
-    remat: bool = False  # The backward pass redoes each layer,
-    remat_cheap_parts: bool = False  # or only what lies between its matrix products.
+    remat: bool = False
+    remat_cheap_parts: bool = False
     scan_layers: bool = True
-    # The operands' type in the products below. They allow only reverse-mode autodiff.
     cpu_products: Precision | None = None
-    vocab_multiple: int = 1  # Products with the vocabulary are padded to a multiple of this.
+    vocab_multiple: int = 1
     row_sharding: jax.sharding.NamedSharding | None = None
 
     def precision(self) -> contextlib.AbstractContextManager[None]:
-        """Left alone, accelerators multiply float32 matrices with fewer bits."""
+        """Return a context in which float32 matrices are multiplied at their full precision.
+
+        By default, accelerators multiply them with fewer bits.
+        """
         return jax.default_matmul_precision("highest" if self.dtype == "float32" else "default")
 
     def for_small_layers(self) -> "Execution":
-        """They gain little from bfloat16, and their scores would suffer."""
+        """Return an execution that keeps small layers, such as a task's head, in float32.
+
+        bfloat16 barely speeds them up, and would make their scores less accurate.
+        """
         return Execution(cpu_products=self.cpu_products and "float32")
 
     def shard_rows(self, x: Shaped[Array, "batch *rest"]) -> Shaped[Array, "batch *rest"]:
-        """Pins activations to their rows' devices, so that sharded weights travel instead."""
+        """Keep each sequence's activations on its device, so that XLA moves the weights instead."""
         if self.row_sharding is None:
             return x
         return jax.lax.with_sharding_constraint(x, self.row_sharding)
@@ -57,6 +77,7 @@ Biases = Float[Array, "heads vocab"]
 
 
 def multiply(left: Left, right: Right, execution: Execution) -> Product:
+    """Return the matrix product `left @ right`, computed as the execution asks."""
     if execution.cpu_products:
         return _multiply(execution.cpu_products, False, left, right)
     return jnp.einsum("...ri,...ic->...rc", left, right)
@@ -65,7 +86,7 @@ def multiply(left: Left, right: Right, execution: Execution) -> Product:
 def similarities(
     left: Left, right: Float[Array, "*batch columns inner"], execution: Execution
 ) -> Product:
-    """The dot product of each pair of rows, in float32."""
+    """Return the dot product of each row of `left` with each row of `right`, in float32."""
     if execution.cpu_products:
         return _multiply(execution.cpu_products, True, left, right)
     # Written with a transpose, this would cost a TPU a sixth more in a layer's backward pass.
@@ -73,64 +94,81 @@ def similarities(
 
 
 def add_biases(scores: Scores, biases: Biases, execution: Execution) -> Scores:
+    """Add each prediction head's bias over the vocabulary to that head's scores."""
     return _add_biases(scores, biases) if execution.cpu_products else scores + biases[:, None]
 
 
 def cpu_dot_general(
-    operands: Precision,
+    dtype: Precision,
     x: Float[Array, "*batch inner"],
     kernel: Float[Array, "inner columns"],
     *_: object,
     **__: object,
 ) -> Float[Array, "*batch columns"]:
-    """For `nnx.Linear`, whose further arguments only say that this is a plain product."""
-    product = _multiply(operands, False, x.reshape(-1, len(kernel)), kernel)
+    """Multiply `x` by a kernel with the fast CPU product, as the `dot_general` of `nnx.Linear`.
+
+    The further arguments that Flax passes are ignored, as they only describe this plain product.
+    """
+    product = _multiply(dtype, False, x.reshape(-1, len(kernel)), kernel)
     return product.reshape(*x.shape[:-1], kernel.shape[1])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _multiply(operands: Precision, transposed: bool, left: Left, right: Array) -> Product:
-    return _multiply_forward(operands, transposed, left, right)[0]
+def _multiply(dtype: Precision, transposed: bool, left: Left, right: Array) -> Product:
+    """Return `left @ right`, or `left @ right.T` if `transposed`, with operands in `dtype`."""
+    return _multiply_forward(dtype, transposed, left, right)[0]
 
 
 def _multiply_forward(
-    operands: Precision, transposed: bool, left: Left, right: Array
+    dtype: Precision, transposed: bool, left: Left, right: Array
 ) -> tuple[Product, tuple[Left, Array]]:
-    rounded = left.astype(operands), right.astype(operands)
+    """Return the result of `_multiply`, and the rounded operands for its backward pass."""
+    rounded = left.astype(dtype), right.astype(dtype)
     return _product(*rounded, transposed), rounded
 
 
 def _multiply_backward(
-    operands: Precision, transposed: bool, rounded: tuple[Left, Array], gradient: Product
+    dtype: Precision, transposed: bool, rounded: tuple[Left, Array], gradient: Product
 ) -> tuple[Left, Array]:
-    (left, right), gradient = rounded, gradient.astype(operands)
-    of_right = _sum_over_rows(gradient, left) if transposed else _sum_over_rows(left, gradient)
-    return _product(gradient, right, not transposed), of_right
+    """Return the gradients of both operands of `_multiply`, given the gradient of its result."""
+    left, right = rounded
+    gradient = gradient.astype(dtype)
+    if transposed:
+        right_gradient = _transposed_product(gradient, left)
+    else:
+        right_gradient = _transposed_product(left, gradient)
+    return _product(gradient, right, not transposed), right_gradient
 
 
 def _product(left: Left, right: Array, transposed: bool = False) -> Product:
-    """XLA would widen an operand that came from a transpose, so the product itself says so."""
+    """Return `left @ right`, or `left @ right.T` if `transposed`, in float32.
+
+    The transpose is part of the product, since XLA would widen the result of a separate one.
+    """
     indices = "...ri,...ci->...rc" if transposed else "...ri,...ic->...rc"
     return jnp.einsum(indices, left, right, preferred_element_type=jnp.float32)
 
 
-def _sum_over_rows(
+def _transposed_product(
     first: Float[Array, "*batch rows a"], second: Float[Array, "*batch rows b"]
 ) -> Float[Array, "*batch a b"]:
+    """Return `first.T @ second`, by way of a transposed copy of one operand."""
     (rows, a), b = first.shape[-2:], second.shape[-1]
     if b < min(a, rows):  # Transposing the other operand, and then the result, is cheaper.
-        return _sum_over_rows(second, first).mT
-    # The barrier makes a real copy, and a flat one keeps no trace of the transpose.
+        return _transposed_product(second, first).mT
+    # The barrier forces a real copy. Flattening it keeps XLA from seeing the transpose in it.
     copy = optimization_barrier(first.mT.ravel()).reshape(first.mT.shape)
     return optimization_barrier(_product(copy, second))
 
 
 @jax.custom_vjp
 def _add_biases(scores: Scores, biases: Biases) -> Scores:
+    """Add the biases to the scores, with a gradient that is fast on a CPU."""
     return scores + biases[:, None]
 
 
 def _add_biases_backward(_: None, gradient: Scores) -> tuple[Scores, Biases]:
+    """Return the gradients of `_add_biases`, summing that of the biases by a matrix product."""
     batch, heads, targets, vocab = gradient.shape
     head_of_row = jnp.arange(batch * heads * targets) // targets % heads
     return gradient, jax.nn.one_hot(head_of_row, heads, axis=0) @ gradient.reshape(-1, vocab)

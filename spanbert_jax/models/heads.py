@@ -1,5 +1,8 @@
-"""The two pre-training heads. Each gives one vector per target, to be scored against the
-input embeddings, and owns the bias that is added to those scores."""
+"""The heads for masked language modelling and for the span boundary objective.
+
+Each head returns one vector for each masked token, which is then scored against the input
+embeddings. It also holds the bias that is added to those scores.
+"""
 
 import jax.numpy as jnp
 from flax import nnx
@@ -15,7 +18,7 @@ TargetVectors = Float[Array, "batch targets hidden"]
 
 
 class MaskedLanguageHead(nnx.Module):
-    """Represents a masked piece by the encoder's output at its own position."""
+    """BERT's MLM head, which represents a masked token by the encoder's output at its position."""
 
     def __init__(
         self,
@@ -36,17 +39,21 @@ class MaskedLanguageHead(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(vocab_size))
 
     def __call__(self, encoded: Hidden, positions: Positions) -> TargetVectors:
+        """Return a vector for the token at each position, to be scored against the embeddings."""
         return self.norm(ACTIVATIONS[self.activation](self.dense(_gather(encoded, positions))))
 
 
 class SpanBoundaryHead(nnx.Module):
-    """Represents a masked piece by the two tokens around its span and its place in the span.
+    """The head of the span boundary objective (SBO), from section 3.2 of the paper.
+
+    It represents a masked token by the encoder's outputs at the two tokens just outside its span,
+    and by an embedding of its position within the span.
 
     Args:
-      config: Gives the width, and the size of the table of places.
-      vocab_size: The size of `bias`.
-      rngs: For the initial weights.
-      execution: How it is computed, which the training loop chooses by platform.
+        config: Sets the hidden size, and the number and size of the position embeddings.
+        vocab_size: The number of tokens in the vocabulary, which is the size of `bias`.
+        rngs: The source of the initial weights.
+        execution: How the layers are computed. Training chooses this to suit the platform.
     """
 
     def __init__(
@@ -68,13 +75,14 @@ class SpanBoundaryHead(nnx.Module):
     def __call__(
         self, encoded: Hidden, positions: Positions, span_starts: Positions, span_ends: Positions
     ) -> TargetVectors:
-        """Gives a vector for each target, to be scored against the input embeddings.
+        """Return a vector for each masked token, to be scored against the input embeddings.
 
         Args:
-          encoded: The encoder's output.
-          positions: Of the targets. One beyond the table of places reads its last row.
-          span_starts: Where each target's span starts.
-          span_ends: Where it ends, exclusive.
+            encoded: The encoder's output.
+            positions: The position of each masked token in its sequence. A token that is further
+                into its span than the position embeddings reach uses the last of them.
+            span_starts: The position of the first token of each masked token's span.
+            span_ends: The position just after that span's last token.
         """
         offsets = jnp.clip(positions - span_starts, 0, self.positions.num_embeddings - 1)
         left, right = _gather(encoded, span_starts - 1), _gather(encoded, span_ends)
@@ -84,4 +92,5 @@ class SpanBoundaryHead(nnx.Module):
 
 
 def _gather(encoded: Hidden, positions: Positions) -> TargetVectors:
+    """Return each sequence's vectors at the given positions, which are clipped to its length."""
     return jnp.take_along_axis(encoded, positions[..., None], axis=1, mode="clip")

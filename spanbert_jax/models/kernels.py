@@ -1,4 +1,7 @@
-"""The accelerators' fused attention, which never writes the weights out. Neither has dropout."""
+"""Fused attention kernels for TPUs and GPUs.
+
+They never write the attention weights to memory, and they do not support dropout.
+"""
 
 import math
 from collections.abc import Callable
@@ -23,14 +26,20 @@ def splash_attention(
     reach: int | None,
     execution: Execution,
 ) -> AllHeads:
-    # Pallas takes a second to import, which only a TPU run should pay.
+    """Compute attention from scaled queries with Pallas's splash kernel for TPUs.
+
+    A token attends only within its segment and, unless `reach` is None, at most that far.
+    """
+    # Pallas takes a second to import, so only a run on a TPU imports it.
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     _, num_heads, length, _ = query.shape
-    shape, is_local = (length, length), reach is not None
+    shape = (length, length)
+    is_local = reach is not None
     mask = splash.LocalMask(shape, (reach, reach), 0) if is_local else splash.FullMask(shape)
     block = math.gcd(length, 256 if is_local else 512)
-    # The fused backward kernel writes a gradient for each pair of blocks, masked or not.
+    # The fused backward kernel writes a gradient for every pair of blocks, even a masked one. That
+    # would waste most of the work in a local layer.
     backward: dict[str, Any] = (
         {"block_q_dq": block, "block_kv_dq": block} if is_local else {"use_fused_bwd_kernel": True}
     )
@@ -47,10 +56,10 @@ def splash_attention(
     )
 
     @jax.vmap
-    def attend_rows(query: Array, key: Array, value: Array, segment_ids: Array) -> Array:
+    def attend_sequences(query: Array, key: Array, value: Array, segment_ids: Array) -> Array:
         return kernel(query, key, value, segment_ids=splash.SegmentIds(segment_ids, segment_ids))
 
-    return _on_each_device(attend_rows, execution)(query, key, value, segment_ids)
+    return _on_each_device(attend_sequences, execution)(query, key, value, segment_ids)
 
 
 def cudnn_attention(
@@ -60,21 +69,27 @@ def cudnn_attention(
     allowed: Bool[Array, "batch *blocks queries keys"],
     execution: Execution,
 ) -> Float[Array, "batch *blocks queries heads head_size"]:
-    """Packing and windows go in as a mask: cuDNN's own window looks only to the left."""
-    kind: Literal["cudnn", "xla"] = "cudnn" if execution.attention == "cudnn" else "xla"
+    """Compute attention from scaled queries with cuDNN, between the tokens that `allowed` marks.
 
-    def attend_rows(query: Array, key: Array, value: Array, allowed: Array) -> Array:
-        q, k, v = (x.reshape(-1, *x.shape[-3:]) for x in (query, key, value))
+    Segments and local windows are both passed as this mask, since cuDNN's own window looks only to
+    the left.
+    """
+    backend: Literal["cudnn", "xla"] = "cudnn" if execution.attention == "cudnn" else "xla"
+
+    def attend_sequences(query: Array, key: Array, value: Array, allowed: Array) -> Array:
+        q, k, v = (array.reshape(-1, *array.shape[-3:]) for array in (query, key, value))
         mask = allowed.reshape(-1, 1, *allowed.shape[-2:])
-        attended = jax.nn.dot_product_attention(q, k, v, mask=mask, scale=1.0, implementation=kind)
+        attended = jax.nn.dot_product_attention(
+            q, k, v, mask=mask, scale=1.0, implementation=backend
+        )
         return attended.reshape(query.shape)
 
-    return _on_each_device(attend_rows, execution)(query, key, value, allowed)
+    return _on_each_device(attend_sequences, execution)(query, key, value, allowed)
 
 
 def _on_each_device(kernel: Callable[..., Array], execution: Execution) -> Callable[..., Array]:
-    """XLA cannot partition a custom kernel, so each device is handed its own rows."""
+    """Wrap a kernel so that each device runs it on its own sequences, as XLA cannot split it."""
     if (sharding := execution.row_sharding) is None:
         return kernel
-    rows = sharding.spec
-    return jax.shard_map(kernel, mesh=sharding.mesh, in_specs=rows, out_specs=rows, check_vma=False)
+    spec = sharding.spec
+    return jax.shard_map(kernel, mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)

@@ -1,4 +1,4 @@
-"""Flax's layers with BERT's settings: float32 weights, computed in the execution's dtype."""
+"""Flax layers with BERT's settings. Weights are float32, and activations follow the execution."""
 
 import functools
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int
 from spanbert_jax.models.execution import Execution, Precision, cpu_dot_general
 
 _INIT = nnx.initializers.normal(stddev=0.02)
-# Flax compares a layer's functions by identity, so each is made only once.
-_CPU_PRODUCTS = {x: functools.partial(cpu_dot_general, x) for x in get_args(Precision)}
+# Flax compares a layer's functions by identity, so each function is created only once.
+_CPU_PRODUCTS = {dtype: functools.partial(cpu_dot_general, dtype) for dtype in get_args(Precision)}
 
 
 def dense(
@@ -25,6 +25,16 @@ def dense(
     kind: type[nnx.Linear] = nnx.Linear,
     **options: Any,
 ) -> nnx.Linear:
+    """Build a dense layer from `inputs` to `outputs` features, initialised as in BERT.
+
+    Args:
+        inputs: The size of an input vector.
+        outputs: The size of an output vector.
+        execution: Sets the layer's dtype, and how it multiplies matrices.
+        rngs: The source of the initial weights.
+        kind: `nnx.Linear`, or a subclass of it.
+        **options: Further arguments of `nnx.Linear`.
+    """
     product: Any = jax.lax.dot_general
     if execution.cpu_products:
         product = _CPU_PRODUCTS[execution.cpu_products]
@@ -33,27 +43,36 @@ def dense(
 
 
 def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
-    # Looked up in float32, so that the gradients of a frequent row also add up in float32.
+    """Build a table of `rows` embeddings with `size` features, initialised as in BERT.
+
+    It is always read in float32, so that the gradients of a frequent token add up in float32 too.
+    """
     return nnx.Embed(rows, size, embedding_init=_INIT, rngs=rngs)
 
 
 def layer_norm(
     size: int, execution: Execution, rngs: nnx.Rngs, epsilon: float = 1e-12, use_bias: bool = True
 ) -> nnx.LayerNorm:
+    """Build a layer normalisation over `size` features, whose output has the execution's dtype."""
     return LayerNorm(size, epsilon=epsilon, use_bias=use_bias, dtype=execution.dtype, rngs=rngs)
 
 
 class LayerNorm(nnx.LayerNorm):
+    """Flax's layer normalisation, computed by `normalize` so that an ONNX export can find it."""
+
     def __call__(self, x: Array, *, mask: Any = None) -> Array:
-        scale, bias = (None if own is None else own[...] for own in (self.scale, self.bias))
+        """Normalise the last axis in float32, and return the result in the layer's dtype."""
+        scale, bias = (None if param is None else param[...] for param in (self.scale, self.bias))
         return normalize(x.astype(jnp.float32), self.epsilon, scale, bias).astype(self.dtype)
 
 
-# The next two are jitted to keep their names in a trace. An export has one operator for each.
+# The next two functions are jitted to keep their names in a trace, so that an ONNX export can use
+# one operator for each.
 
 
 @jax.jit
 def normalize(x: Array, epsilon: Any, scale: Any, bias: Any) -> Array:
+    """Apply layer normalisation to the last axis. `bias` may be None."""
     centred = x - x.mean(axis=-1, keepdims=True)
     variance = jnp.square(centred).mean(axis=-1, keepdims=True)
     scaled = centred * (jax.lax.rsqrt(variance + epsilon) * scale)
@@ -63,7 +82,10 @@ def normalize(x: Array, epsilon: Any, scale: Any, bias: Any) -> Array:
 @jax.checkpoint
 @jax.jit
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """`jax.nn.gelu` defaults to tanh, and its exact form uses the slower erfc."""
+    """Apply the exact GELU activation, computed in float32.
+
+    `jax.nn.gelu` approximates it by default, and its exact form uses the slower `erfc`.
+    """
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
@@ -79,5 +101,6 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*#batch"]
 ) -> Float[Array, "*batch"]:
+    """Return the softmax cross-entropy of each set of logits. The labels are broadcast to them."""
     labels = jnp.broadcast_to(labels, logits.shape[:-1])
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels)

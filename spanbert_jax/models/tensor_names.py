@@ -1,4 +1,4 @@
-"""Tables from our weights' names to those of transformers' tensors, and converting by them."""
+"""Converts between our weights and transformers' tensors, by tables of their names."""
 
 import math
 import re
@@ -8,84 +8,118 @@ import numpy as np
 from spanbert_jax.models.weights import Weights, module_of
 from spanbert_jax.runtime.errors import UserError
 
-# For each weight, the tensors that lie side by side in it. A `{}` stands for the layer's number.
+# Maps each of our weights to the tensors that are concatenated in it. In a tensor's name, `{}`
+# stands for the number of a layer.
 TensorNames = dict[str, tuple[str, ...]]
 
-_ALIGNMENT = 64  # In bytes.
+_ALIGNMENT_BYTES = 64
 
 
-def linear(ours: str, *theirs: str, bias: bool = True) -> TensorNames:
-    return _module(ours, "kernel", theirs, bias)
+def linear(module: str, *hf_modules: str, bias: bool = True) -> TensorNames:
+    """Return the table for a dense layer of ours that joins one or more of transformers'."""
+    return _module_names(module, "kernel", hf_modules, bias)
 
 
-def norm(ours: str, theirs: str, bias: bool = True) -> TensorNames:
-    return _module(ours, "scale", (theirs,), bias)
+def norm(module: str, hf_module: str, bias: bool = True) -> TensorNames:
+    """Return the table for a layer normalisation, given our name for it and transformers'."""
+    return _module_names(module, "scale", (hf_module,), bias)
 
 
-def table(ours: str, theirs: str) -> TensorNames:
-    return _module(ours, "embedding", (theirs,), bias=False)
+def table(module: str, hf_module: str) -> TensorNames:
+    """Return the table for an embedding layer, given our name for it and transformers'."""
+    return _module_names(module, "embedding", (hf_module,), bias=False)
 
 
 def to_tensors(weights: Weights, names: TensorNames) -> Weights:
-    """A weight that the table lacks keeps its own name."""
-    tensors = {name: x for name, x in weights.items() if name not in names}
+    """Convert our weights to transformers' tensors. A weight that `names` lacks is unchanged."""
+    tensors = {name: weight for name, weight in weights.items() if name not in names}
     for name in weights.keys() & names.keys():
         layers = weights[name] if _is_stacked(names[name]) else [weights[name]]
         for number, layer in enumerate(layers):
             parts = np.split(layer, len(names[name]), axis=-1)
-            for theirs, part in zip(names[name], parts, strict=True):
-                tensors[theirs.format(number)] = np.ascontiguousarray(_turned(name, part))
+            for hf_name, part in zip(names[name], parts, strict=True):
+                tensors[hf_name.format(number)] = np.ascontiguousarray(_swap_layout(name, part))
     return tensors
 
 
 def from_tensors(tensors: Weights, names: TensorNames, origin: str) -> tuple[Weights, list[str]]:
-    """Returns our weights, and the tensors that are left over. A module is whole or absent.
+    """Convert transformers' tensors to our weights. Each module must be complete or absent.
 
-    It takes each tensor out of `tensors` once it is used, so that a model is never held twice.
+    Args:
+        tensors: The tensors of a file. Each is removed from this dict once it has been converted,
+            so that a model is never in memory twice.
+        names: The tensors that make up each of our weights.
+        origin: The model's name, for messages.
+
+    Returns:
+        Our weights, and the names of the tensors that were not used.
     """
-    stacked = next(theirs[0] for theirs in names.values() if _is_stacked(theirs))
-    layer_name = re.compile(re.escape(stacked.partition("{}")[0]) + r"(\d+)\.")
-    count = 1 + max((int(x[1]) for name in tensors if (x := layer_name.match(name))), default=0)
-    weights, left = {}, set(tensors)
-    missing: dict[str, str] = {}
-    for name, theirs in names.items():
-        layers = [[x.format(n) for x in theirs] for n in range(count if _is_stacked(theirs) else 1)]
-        wanted = [each for layer in layers for each in layer]
-        if absent := [each for each in wanted if each not in tensors]:
-            missing.setdefault(module_of(name), absent[0])
+    layer_count = _count_layers(tensors, names)
+    weights = {}
+    unused = set(tensors)
+    missing_by_module: dict[str, str] = {}
+    for name, patterns in names.items():
+        numbers = range(layer_count if _is_stacked(patterns) else 1)
+        names_by_layer = [[pattern.format(number) for pattern in patterns] for number in numbers]
+        required = [hf_name for layer in names_by_layer for hf_name in layer]
+        if missing := [hf_name for hf_name in required if hf_name not in tensors]:
+            missing_by_module.setdefault(module_of(name), missing[0])
             continue
-        left -= set(wanted)
+        unused -= set(required)
         try:
-            joined = [_turned(name, _joined([tensors.pop(x) for x in own])) for own in layers]
-            stack = np.stack(joined, out=_aligned((len(joined), *joined[0].shape)))
-            weights[name] = stack if _is_stacked(theirs) else stack[0]
+            layers = [
+                _swap_layout(name, _concatenate([tensors.pop(hf_name) for hf_name in layer]))
+                for layer in names_by_layer
+            ]
+            stack = np.stack(layers, out=_empty_aligned((len(layers), *layers[0].shape)))
         except ValueError as error:
-            raise UserError(f"{origin}: {wanted[0]} differs in size between layers.") from error
-    for module in sorted(missing.keys() & set(map(module_of, weights))):
-        raise UserError(f"{origin} lacks the tensor {missing[module]}. Copy the model again.")
-    return weights, sorted(left)
+            raise UserError(
+                f"In {origin}, the tensor {required[0]} differs in size between layers, which is "
+                "not supported. Use a model whose layers all have the same size."
+            ) from error
+        weights[name] = stack if _is_stacked(patterns) else stack[0]
+    if incomplete := missing_by_module.keys() & set(map(module_of, weights)):
+        raise UserError(
+            f"{origin} lacks the tensor {missing_by_module[min(incomplete)]}. Copy the model again."
+        )
+    return weights, sorted(unused)
 
 
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts) if parts[1:] else parts[0]
+def _count_layers(tensors: Weights, names: TensorNames) -> int:
+    """Return the number of encoder layers, from the highest layer number in the tensors' names."""
+    stacked = next(patterns[0] for patterns in names.values() if _is_stacked(patterns))
+    layer_prefix = re.compile(re.escape(stacked.partition("{}")[0]) + r"(\d+)\.")
+    numbers = (int(match[1]) for name in tensors if (match := layer_prefix.match(name)))
+    return 1 + max(numbers, default=0)
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """On a CPU, JAX uses such an array where it lies, instead of a copy."""
+def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
+    """Join arrays along their first axis, without copying a single one."""
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def _empty_aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Allocate a float32 array that is aligned so that JAX can use it on a CPU without a copy."""
     size = 4 * math.prod(shape)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32).reshape(shape)
+    memory = np.empty(size + _ALIGNMENT_BYTES, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT_BYTES
+    return memory[start : start + size].view(np.float32).reshape(shape)
 
 
-def _module(ours: str, leaf: str, theirs: tuple[str, ...], bias: bool) -> TensorNames:
+def _module_names(module: str, leaf: str, hf_modules: tuple[str, ...], bias: bool) -> TensorNames:
+    """Return the table for a module whose main weight is called `leaf` here and "weight" there."""
     leaves = {leaf: "weight"} | ({"bias": "bias"} if bias else {})
-    return {f"{ours}.{a}": tuple(f"{name}.{b}" for name in theirs) for a, b in leaves.items()}
+    return {
+        f"{module}.{our_leaf}": tuple(f"{name}.{hf_leaf}" for name in hf_modules)
+        for our_leaf, hf_leaf in leaves.items()
+    }
 
 
-def _is_stacked(theirs: tuple[str, ...]) -> bool:
-    return "{}" in theirs[0]
+def _is_stacked(patterns: tuple[str, ...]) -> bool:
+    """Return whether these tensor names belong to a weight that every layer has."""
+    return "{}" in patterns[0]
 
 
-def _turned(name: str, matrix: np.ndarray) -> np.ndarray:
-    """PyTorch stores a dense layer as [outputs, inputs]."""
-    return matrix.T if name.endswith(".kernel") else matrix
+def _swap_layout(name: str, weight: np.ndarray) -> np.ndarray:
+    """Transpose the weight if it is a dense kernel, which PyTorch stores as [outputs, inputs]."""
+    return weight.T if name.endswith(".kernel") else weight

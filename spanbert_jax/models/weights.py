@@ -1,7 +1,6 @@
-"""A model's weights, which travel as plain dicts apart from its structure."""
+"""A model's weights as plain dicts, and a trained model with everything that belongs to it."""
 
 import dataclasses
-import functools
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -10,29 +9,52 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenizer
 
-Params = dict[str, Any]
-# The same on the host and flat, with names such as "encoder.layers.mlp_input.kernel".
+Params = dict[str, Any]  # Nested dicts of arrays, with one level for each module.
+# A flat dict of NumPy arrays, with names such as "encoder.layers.mlp_input.kernel".
 Weights = dict[str, np.ndarray]
 # What a task needs beside its weights, such as its labels. It is saved with the model, as JSON.
 Metadata = dict[str, Any]
 
 EMBEDDINGS = "encoder.tokens.embedding"
-LAYERS = "encoder.layers."  # These weights are stacked on a first axis.
+LAYERS = "encoder.layers."  # Weights with this prefix have a first axis that runs over the layers.
 
 
 class Origin(TypedDict, total=False):
-    """What a model keeps of the published one that it began as, and an export passes on."""
+    """What a model keeps of the published model that it started from, and passes on to an export.
 
-    base_model: str | None  # Its name on the hub.
-    files: dict[str, str]  # The settings of sentence-transformers' modules, by their paths.
-    weights: dict[str, bytes]  # Their safetensors files.
-    never_fetched: bool  # It was opened offline, and the cache did not know of these files.
-    settings: dict[str, Any]  # Only in a work directory: what its model has in place of the run's.
+    Attributes:
+        base_model: The published model's name on the hub.
+        files: The settings of its sentence-transformers modules, by their paths.
+        weights: The safetensors files of those modules, by their paths.
+        never_fetched: Whether these files are unknown, because the model was opened offline and
+            the hub's cache had no record of them.
+        settings: Only in a work directory: the settings that the trained model has in place of
+            those that the run used.
+    """
+
+    base_model: str | None
+    files: dict[str, str]
+    weights: dict[str, bytes]
+    never_fetched: bool
+    settings: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretrained:
-    """A trained model in memory, wherever it came from."""
+    """A trained model in memory, whether it came from a run, a folder or the hub.
+
+    Attributes:
+        name: The path or hub name that it was read from.
+        config: Its settings.
+        tokenizer: Its tokenizer.
+        metadata: What its task stored beside the weights, such as the labels.
+        weights: Its weights. An ONNX export has none.
+        origin: What it keeps of the published model that it started from.
+        unused: The names of the source's tensors that belong to no model of ours.
+        unfinished: If its run has not ended, the step that it is from and the run's last step.
+        precision: The floating-point type in which JAX predicts.
+        graphs: The `OnnxGraphs` of an ONNX export, and otherwise None.
+    """
 
     name: str
     config: Config
@@ -40,21 +62,23 @@ class Pretrained:
     metadata: Metadata
     weights: Weights
     origin: Origin = dataclasses.field(default_factory=lambda: Origin())
-    unused: tuple[str, ...] = ()  # Tensors of the source that have no place in any model of ours.
-    unfinished: tuple[int, int] | None = None  # Its step, and the last of a run that has not ended.
-    precision: Literal["float32", "bfloat16"] = "float32"  # In which JAX predicts.
-    graphs: Any = None  # The `OnnxGraphs` of a model that has those in place of weights.
+    unused: tuple[str, ...] = ()
+    unfinished: tuple[int, int] | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    graphs: Any = None
 
     def __post_init__(self) -> None:
         tokenizer = self.tokenizer.with_special_tokens(self.config.data.special_tokens)
         object.__setattr__(self, "tokenizer", tokenizer)
 
     def has(self, module: str) -> bool:
+        """Return whether the model has weights for a top-level module, such as "mlm"."""
         if self.graphs:
             return module in self.graphs.modules
         return any(name.startswith(f"{module}.") for name in self.weights)
 
     def check_has_weights(self, purpose: str) -> None:
+        """Refuse an ONNX export for a `purpose`, such as "training", that needs JAX weights."""
         if self.graphs:
             raise UserError(
                 f"{self.name} is an ONNX export, and {purpose} needs the weights themselves. Use "
@@ -63,19 +87,28 @@ class Pretrained:
 
 
 def by_name(params: Params) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for name, x in params.items():
-        named |= {f"{name}.{y}": z for y, z in by_name(x).items()} if type(x) is dict else {name: x}
-    return named
+    """Flatten nested dicts into one dict whose keys are the paths, joined by dots."""
+    flat: dict[str, Any] = {}
+    for name, value in params.items():
+        if type(value) is dict:
+            flat |= {f"{name}.{path}": leaf for path, leaf in by_name(value).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
-def nested(named: dict[str, Any]) -> Params:
+def nested(flat: dict[str, Any]) -> Params:
+    """Turn a dict with dotted keys into nested dicts, which undoes `by_name`."""
     params: Params = {}
-    for name, x in named.items():
+    for name, value in flat.items():
         *path, leaf = name.split(".")
-        functools.reduce(lambda own, part: own.setdefault(part, {}), path, params)[leaf] = x
+        level = params
+        for part in path:
+            level = level.setdefault(part, {})
+        level[leaf] = value
     return params
 
 
 def module_of(name: str) -> str:
+    """Return the first part of a dotted name: the top-level module that a weight belongs to."""
     return name.partition(".")[0]

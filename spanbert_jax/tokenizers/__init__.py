@@ -1,1 +1,1 @@
-"""Text to pieces: the back ends, where words start, and the special tokens around an input."""
+"""Turns text into tokens, finds where words start, and adds the special tokens of an input."""

@@ -1,4 +1,4 @@
-"""One interface over SentencePiece and Hugging Face's `tokenizers`."""
+"""The interface that SentencePiece and Hugging Face tokenizers both have in this package."""
 
 import abc
 import functools
@@ -19,11 +19,11 @@ from spanbert_jax.tokenizers.words import (
     join_pieces,
 )
 
-Ids = Int32[np.ndarray, " pieces"]
+Ids = Int32[np.ndarray, " tokens"]
 SpecialTokens = Literal["read", "spell"]
-Spans = list[tuple[int, int]]
+Spans = list[tuple[int, int]]  # Each is a start and an exclusive end, in characters.
 
-# The usual spellings of each special token. One that a vocabulary lacks is appended to it.
+# The usual spellings of each special token. If a vocabulary has none, the first is appended.
 SPECIAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
     "unknown": ("[UNK]", "<unk>"),
@@ -34,6 +34,8 @@ SPECIAL_NAMES = {
 
 
 class SpecialIds(NamedTuple):
+    """The ids of the five special tokens that every tokenizer has."""
+
     pad: int
     unknown: int
     cls: int
@@ -42,33 +44,55 @@ class SpecialIds(NamedTuple):
 
 
 class Framing(NamedTuple):
-    """How a published tokenizer joins a pair of texts."""
+    """How a pair of texts is joined into one input.
+
+    Attributes:
+        separators: The number of separator tokens between the two texts.
+        token_types: Whether the second text has token type 1.
+    """
 
     separators: int
     token_types: bool
 
 
 class Tokenized(NamedTuple):
+    """A text's token ids, with each token's start and exclusive end in characters of the text."""
+
     ids: Ids
-    offsets: Int32[np.ndarray, "pieces 2"]  # `[start, end)` in characters of the text.
+    offsets: Int32[np.ndarray, "tokens 2"]
 
 
 class Tokenizer(abc.ABC):
-    """`special_tokens` says whether a "[SEP]" in a text is read as that token, or spelled out."""
+    """Converts between text and token ids.
+
+    Args:
+        serialized: The content of the tokenizer's file.
+        pieces: The vocabulary: each token's text, in the order of the ids.
+        style: How the vocabulary marks where words start.
+        known_roles: The ids of those special tokens that need not be looked up by their names.
+
+    Attributes:
+        file_name: The name under which `serialized` is saved.
+        special: The ids of the special tokens.
+        special_tokens: Whether a string such as "[SEP]" in a text is read as that special token,
+            or spelled out as ordinary text.
+        framing: How the tokenizer joins a pair of texts, or None to leave that to the architecture.
+    """
 
     file_name: ClassVar[str]
     special_tokens: SpecialTokens
-    framing: Framing | None = None  # None leaves it to the architecture.
+    framing: Framing | None = None
 
     def __init__(
-        self, serialized: bytes, pieces: list[str], style: Style, known: Mapping[str, int]
+        self, serialized: bytes, pieces: list[str], style: Style, known_roles: Mapping[str, int]
     ) -> None:
-        """`known` has the ids of those special tokens that are not to be found by their names."""
-        self.serialized, self.pieces, self.style = serialized, pieces, style
-        self._ids = {piece: index for index, piece in enumerate(pieces)}
+        self.serialized = serialized
+        self.pieces = pieces
+        self.style = style
+        self._ids = {token: index for index, token in enumerate(pieces)}
         self.special = SpecialIds(
             **{
-                role: known[role] if role in known else self._special(names)
+                role: known_roles[role] if role in known_roles else self._find_or_append(names)
                 for role, names in SPECIAL_NAMES.items()
             }
         )
@@ -78,15 +102,22 @@ class Tokenizer(abc.ABC):
         return type(self), (self.serialized, self.file_name, self.special_tokens)
 
     def with_special_tokens(self, mode: SpecialTokens) -> "Tokenizer":
-        kind, (serialized, origin, own) = self.__reduce__()
-        return self if mode == own else kind(serialized, origin, mode)
+        """Return this tokenizer, set to read special tokens in a text or to spell them out."""
+        if mode == self.special_tokens:
+            return self
+        tokenizer_class, (serialized, file_name, _) = self.__reduce__()
+        return tokenizer_class(serialized, file_name, mode)
 
     @property
     def digest(self) -> str:
+        """The SHA-256 of the tokenizer's file, which identifies it."""
         return hashlib.sha256(self.serialized).hexdigest()
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Without [CLS] and [SEP]. The work is done outside the GIL, so threads scale."""
+        """Return the token ids of each text, without [CLS] and [SEP].
+
+        The work releases the GIL, so several threads can call this in parallel.
+        """
         encoded = self._encode(texts)
         spells = self.special_tokens == "spell"
         if spells and encoded and np.isin(np.concatenate(encoded), self._reserved).any():
@@ -94,58 +125,74 @@ class Tokenizer(abc.ABC):
         return encoded
 
     def encode_with_offsets(self, texts: Sequence[str]) -> list[Tokenized]:
-        """The same ids as `encode`. Offsets leave out the space before a word."""
+        """Return each text's ids, as `encode` does, and the characters that each token covers.
+
+        A token's offsets leave out the space before it.
+        """
         results = []
         for text, (ids, offsets) in zip(texts, self._encode_with_offsets(texts), strict=True):
             if self.style == "sentencepiece":
                 offsets = [_visible_span(text, start, end) for start, end in offsets]
             elif self.style == "bytelevel":
                 offsets = [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
-            spelled, origins = self._spell_out_reserved(np.array(ids, np.int32))
-            results.append(Tokenized(spelled, np.array(offsets, np.int32).reshape(-1, 2)[origins]))
+            spelled, sources = self._spell_out_reserved(np.array(ids, np.int32))
+            results.append(Tokenized(spelled, np.array(offsets, np.int32).reshape(-1, 2)[sources]))
         return results
 
     def encode_continuations(self, texts: Sequence[str]) -> list[Ids]:
-        """Each text's pieces in mid-sentence, where only a space of its own makes a word start."""
-        if self.style != "sentencepiece":  # That alone puts a space before a text.
+        """Return the token ids that each text would have in the middle of a sentence.
+
+        So a text starts a new word only if it begins with a space.
+        """
+        if self.style != "sentencepiece":  # Only SentencePiece adds a space before every text.
             return self.encode(texts)
         found: dict[int, Ids] = {}
-        for carrier in ",1x":  # One of them does not merge with the text.
-            left = [index for index in range(len(texts)) if index not in found]
-            encoded = self.encode_with_offsets([carrier + texts[index] for index in left])
-            for index, (ids, offsets) in zip(left, encoded, strict=True):
+        # Each text is encoded after a one-character prefix, until one does not merge with it.
+        for prefix in ",1x":
+            pending = [index for index in range(len(texts)) if index not in found]
+            encoded = self.encode_with_offsets([prefix + texts[index] for index in pending])
+            for index, (ids, offsets) in zip(pending, encoded, strict=True):
                 if not ((offsets[:, 0] == 0) & (offsets[:, 1] > 1)).any():
                     found[index] = ids[offsets[:, 0] > 0]
-        return [found[n] if n in found else self.encode([x])[0] for n, x in enumerate(texts)]
+        return [
+            found[index] if index in found else self.encode([text])[0]
+            for index, text in enumerate(texts)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Return the text that the token ids spell, without surrounding spaces."""
         return join_pieces([self.pieces[index] for index in ids], self.style).strip()
 
     def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
+        """Return whether each token starts a word. The ids are read as one run of text."""
         return self._word_rules.word_starts(ids)
 
     @property
     @abc.abstractmethod
     def controls(self) -> list[int]:
-        """The ids of the special tokens, a model's or a task's own among them."""
+        """The ids of all the special tokens, including any that a model or a task has added."""
 
     @abc.abstractmethod
     def with_controls(self, names: Sequence[str]) -> "Tokenizer":
-        """A copy with those of these tokens appended that it lacks."""
+        """Return a copy that also has these special tokens, appending those that are new."""
 
     @abc.abstractmethod
-    def _encode(self, texts: Sequence[str]) -> list[Ids]: ...
+    def _encode(self, texts: Sequence[str]) -> list[Ids]:
+        """Return each text's token ids, as the underlying library gives them."""
 
     @abc.abstractmethod
-    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]: ...
+    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]:
+        """Yield each text's token ids and offsets, as the underlying library gives them."""
 
     @functools.cached_property
     def _word_rules(self) -> WordRules | ByteWordRules:
+        """The tables that `word_starts` uses, which are built on first use."""
         if self.style == "bytelevel":
             return ByteWordRules(self.pieces, self._reserved)
         return WordRules(self.pieces, self.style, self._reserved, self.special.unknown)
 
-    def _special(self, names: tuple[str, ...]) -> int:
+    def _find_or_append(self, names: tuple[str, ...]) -> int:
+        """Return the id of the first of these names in the vocabulary, or append the first name."""
         for name in names:
             if name in self._ids:
                 return self._ids[name]
@@ -153,23 +200,26 @@ class Tokenizer(abc.ABC):
         return len(self.pieces) - 1
 
     def _spell_out_reserved(self, ids: Ids) -> tuple[Ids, Ids]:
-        """Some vocabularies hold special tokens as ordinary pieces, which text can then match.
+        """Replace each special token by its characters, if special tokens are to be spelled out.
 
-        Returns the new ids, and for each the index of the id that it came from.
+        Some vocabularies hold special tokens as ordinary ones, which a text can then match.
+
+        Returns:
+            The new ids, and for each of them the index in `ids` that it came from.
         """
-        origins = np.arange(len(ids), dtype=np.int32)
+        sources = np.arange(len(ids), dtype=np.int32)
         if self.special_tokens == "read" or not (ids[:, None] == self._reserved).any():
-            return ids, origins
+            return ids, sources
         spellings = {
             index: [self._ids.get(letter, self.special.unknown) for letter in self.pieces[index]]
             for index in self._reserved
         }
         spelled = [spellings.get(index, [index]) for index in ids.tolist()]
-        return np.concatenate(spelled, dtype=np.int32), origins.repeat(list(map(len, spelled)))
+        return np.concatenate(spelled, dtype=np.int32), sources.repeat(list(map(len, spelled)))
 
 
-def in_original(text: str, spans: Spans) -> Spans:
-    """Maps spans of `" ".join(text.split())` back to `text`."""
+def restore_offsets(text: str, spans: Spans) -> Spans:
+    """Convert character spans in `" ".join(text.split())` to spans in `text` itself."""
     positions = [
         position
         for word in re.finditer(r"\S+", text)
@@ -179,20 +229,25 @@ def in_original(text: str, spans: Spans) -> Spans:
 
 
 def _visible_span(text: str, start: int, end: int) -> tuple[int, int]:
-    """A bare space mark, or one byte of a character, gets the character that it leads to."""
+    """Remove leading white space from a token's span, and make it at least one character long.
+
+    So a lone space mark, or one byte of a character, gets the character that follows.
+    """
     while start < end and text[start].isspace():
         start += 1
     return start, min(max(end, start + 1), len(text))
 
 
-def check_spaces_open_pieces(tokenizer: Tokenizer, origin: str) -> None:
-    for piece in tokenizer.pieces:
-        if SPACE_MARK in piece.lstrip(SPACE_MARK):
-            raise unusable(origin, f"the piece {piece!r} runs on past the end of a word")
+def check_no_token_spans_words(tokenizer: Tokenizer, origin: str) -> None:
+    """Refuse a tokenizer, named `origin` in the message, that has a token with a space inside."""
+    for token in tokenizer.pieces:
+        if SPACE_MARK in token.lstrip(SPACE_MARK):
+            raise unusable_tokenizer_error(origin, f"its token {token!r} spans several words")
 
 
-def unusable(origin: str, reason: str) -> UserError:
+def unusable_tokenizer_error(origin: str, reason: str) -> UserError:
+    """Return the error for a tokenizer whose tokens do not show where words start."""
     return UserError(
-        f"Word starts cannot be found with {origin}: {reason}. Use a WordPiece, SentencePiece or "
-        "byte-level tokenizer, or leave data.tokenizer unset to train one."
+        f"Word starts cannot be found with the tokenizer {origin}: {reason}. Use a WordPiece, "
+        "SentencePiece or byte-level tokenizer, or leave data.tokenizer unset to train one."
     )

@@ -1,4 +1,4 @@
-"""Turns any tokenizer of ours into one that transformers loads, and that gives the same ids."""
+"""Converts a tokenizer to the format that transformers loads, so that it gives the same ids."""
 
 from typing import Any
 
@@ -11,60 +11,67 @@ from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer, declare_r
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
 from spanbert_jax.tokenizers.words import SPACE_MARK
 
-# What `str.split` takes for white space.
+# The characters that `str.split` treats as white space.
 _SPACES = r"[\s\x{1c}-\x{1f}]+"
-_PROBE = " The  well-known café,\n“北京” (1984) 🙂 isn't ﬁne… "
+_TEST_TEXT = " The  well-known café,\n“北京” (1984) 🙂 isn't ﬁne… "
 
 
 def to_tokenizers(
     tokenizer: Tokenizer, framing: Framing = Framing(1, True)
 ) -> tokenizers.Tokenizer:
+    """Return an equivalent tokenizer of the `tokenizers` library, which joins pairs by `framing`.
+
+    Raises:
+        UserError: The converted tokenizer has another vocabulary, or splits a test text otherwise.
+    """
     if isinstance(tokenizer, SentencePieceTokenizer):
         backend = _from_sentencepiece(parse_model(tokenizer.serialized))
     else:
         backend = tokenizers.Tokenizer.from_buffer(tokenizer.serialized)
     backend.no_padding()
     backend.no_truncation()
-    special, pieces = tokenizer.special, tokenizer.pieces
-    # Adding one again would undo its settings, such as a mask's taking the space before it.
-    lacking = {*special, *tokenizer.controls} - backend.get_added_tokens_decoder().keys()
-    backend.add_special_tokens([pieces[index] for index in sorted(lacking)])
-    cls, sep, second = pieces[special.cls], pieces[special.sep], int(framing.token_types)
+    special, vocabulary = tokenizer.special, tokenizer.pieces
+    # Adding a token again would reset its options, such as whether it absorbs a space before it.
+    unmarked = {*special, *tokenizer.controls} - backend.get_added_tokens_decoder().keys()
+    backend.add_special_tokens([vocabulary[index] for index in sorted(unmarked)])
+    cls, sep = vocabulary[special.cls], vocabulary[special.sep]
+    second_type = int(framing.token_types)
     if tokenizer.framing:
         declare_roles(backend, special, framing)
     else:
         backend.post_processor = processors.TemplateProcessing(
             single=f"{cls} $A {sep}",
-            pair=f"{cls} $A {(sep + ' ') * framing.separators}$B:{second} {sep}:{second}",
+            pair=f"{cls} $A {(sep + ' ') * framing.separators}$B:{second_type} {sep}:{second_type}",
             special_tokens=[(cls, special.cls), (sep, special.sep)],
         )
 
     converted = HuggingFaceTokenizer(backend.to_str().encode(), "the exported tokenizer")
-    ids = backend.encode(_PROBE, add_special_tokens=False).ids
-    if converted.pieces != pieces or ids != tokenizer.encode([_PROBE])[0].tolist():
+    ids = backend.encode(_TEST_TEXT, add_special_tokens=False).ids
+    if converted.pieces != vocabulary or ids != tokenizer.encode([_TEST_TEXT])[0].tolist():
         raise UserError(
-            "This tokenizer has settings that transformers cannot reproduce, so an export would "
-            "give other ids. Use the model through spanbert_jax.load."
+            "The model's tokenizer has settings that transformers cannot reproduce, so an export "
+            "would give other token ids. Use the model through spanbert_jax.load instead."
         )
     return backend
 
 
 def _from_sentencepiece(proto: Any) -> tokenizers.Tokenizer:
+    """Build a tokenizer of the `tokenizers` library from a parsed SentencePiece model."""
     spec, trainer = proto.normalizer_spec, proto.trainer_spec
-    scored = [(piece.piece, piece.score) for piece in proto.pieces]
+    scored = [(entry.piece, entry.score) for entry in proto.pieces]
     if trainer.model_type == trainer.UNIGRAM:
         backend = tokenizers.Tokenizer(
             models.Unigram(scored, trainer.unk_id, trainer.byte_fallback)
         )
     else:
-        ids = {piece: index for index, (piece, _) in enumerate(scored)}
-        ordinary = [piece for piece in proto.pieces if piece.type == piece.NORMAL]
-        # SentencePiece merges any pair that makes a piece, the best-scored piece first.
+        ids = {token: index for index, (token, _) in enumerate(scored)}
+        ordinary = [entry for entry in proto.pieces if entry.type == entry.NORMAL]
+        # SentencePiece merges any pair that makes a token, the token with the best score first.
         merges = [
-            (piece.piece[:cut], piece.piece[cut:])
-            for piece in sorted(ordinary, key=lambda piece: -piece.score)
-            for cut in range(1, len(piece.piece))
-            if piece.piece[:cut] in ids and piece.piece[cut:] in ids
+            (entry.piece[:cut], entry.piece[cut:])
+            for entry in sorted(ordinary, key=lambda entry: -entry.score)
+            for cut in range(1, len(entry.piece))
+            if entry.piece[:cut] in ids and entry.piece[cut:] in ids
         ]
         unknown = scored[trainer.unk_id][0]
         backend = tokenizers.Tokenizer(

@@ -7,6 +7,7 @@ from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.published import published_tokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 
+# In order of preference.
 _FILE_NAMES = (
     "tokenizer.model",
     "tokenizer.json",
@@ -18,13 +19,14 @@ _FILE_NAMES = (
 
 
 def load_tokenizer(name: storage.PathLike) -> Tokenizer:
+    """Open the tokenizer in a file, in a model's folder, or of a model on the Hugging Face hub."""
     path = storage.source_path(name)
     with storage.failures("open", path):
         is_file = path.is_file()
     if is_file and text_files.plain_suffix(path) == ".txt":
         return published_tokenizer(ModelFolder(path.parent), path, has_head=False)
     if is_file:
-        return _read(path)
+        return _read_file(path)
     folder = ModelFolder(name)
     if (tokenizer := find_tokenizer(folder)) is None:
         raise folder.lacks(f"a tokenizer ({', '.join(_FILE_NAMES)})")
@@ -32,21 +34,28 @@ def load_tokenizer(name: storage.PathLike) -> Tokenizer:
 
 
 def find_tokenizer(folder: ModelFolder, has_head: bool = False) -> Tokenizer | None:
-    """`has_head` says that the folder's model was fine-tuned with its tokenizer as it is."""
-    settings = folder.find("config.json")
-    config = storage.read_json(settings) if settings else {}
+    """Open the tokenizer in a model's folder, or return None if there is none.
+
+    Args:
+        folder: The model.
+        has_head: Whether the model was fine-tuned. It then expects its tokenizer's settings as
+            they are, even ones that look mistaken.
+    """
+    config_path = folder.find("config.json")
+    config = storage.read_json(config_path) if config_path else {}
     is_ours = "spanbert_jax" in config or "data_digest" in config
     is_published = not is_ours and bool(config or folder.find("tokenizer_config.json"))
-    # transformers prefers its own file to SentencePiece's.
+    # transformers prefers its own formats to SentencePiece's, so a published model does too.
     names = [*_FILE_NAMES[1:], _FILE_NAMES[0]] if is_published else _FILE_NAMES
     if (path := next(filter(None, map(folder.find, names)), None)) is None:
         return None
     if is_published or path.name.startswith("vocab."):
         return published_tokenizer(folder, path, has_head)
-    return _read(path)
+    return _read_file(path)
 
 
-def _read(path: storage.Path) -> Tokenizer:
+def _read_file(path: storage.Path) -> Tokenizer:
+    """Open a tokenizer.json or a SentencePiece model as it is, ignoring any files beside it."""
     if text_files.plain_suffix(path) == ".json":
         return HuggingFaceTokenizer(text_files.read_text(path).encode(), str(path))
     with storage.failures("read", path):

@@ -1,4 +1,4 @@
-"""Tokenizers that Hugging Face's `tokenizers` runs, as published models have."""
+"""Tokenizers in the format of Hugging Face's `tokenizers`, which published models have."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,9 @@ from spanbert_jax.tokenizers.base import (
     SpecialIds,
     SpecialTokens,
     Tokenizer,
-    check_spaces_open_pieces,
-    in_original,
-    unusable,
+    check_no_token_spans_words,
+    restore_offsets,
+    unusable_tokenizer_error,
 )
 from spanbert_jax.tokenizers.words import (
     CONTINUATION_MARK,
@@ -28,6 +28,14 @@ from spanbert_jax.tokenizers.words import (
 
 
 class HuggingFaceTokenizer(Tokenizer):
+    """A tokenizer that is read from a tokenizer.json.
+
+    Args:
+        serialized: The content of the file.
+        origin: The file's name, for messages.
+        special_tokens: Whether special tokens in a text are read as such, or spelled out.
+    """
+
     file_name = "tokenizer.json"
 
     def __init__(
@@ -36,65 +44,73 @@ class HuggingFaceTokenizer(Tokenizer):
         self.special_tokens = special_tokens
         try:
             self._backend = tokenizers.Tokenizer.from_buffer(serialized)
-        except Exception as error:  # The library raises the bare base class.
-            raise UserError(f"{origin} is not a tokenizer ({error}). Copy it again.") from error
+        except Exception as error:  # The library raises plain `Exception`.
+            raise UserError(
+                f"{origin} is not a tokenizer ({error}). Copy or download the file again."
+            ) from error
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = special_tokens == "spell"
         size = max(self._backend.get_vocab().values(), default=-1) + 1
-        pieces = [self._backend.id_to_token(index) or "" for index in range(size)]
+        vocabulary = [self._backend.id_to_token(index) or "" for index in range(size)]
         description = json.loads(serialized)
-        roles, self.framing = declared_roles(description)
-        self._backend.post_processor = None  # It would trim offsets, in a way of its own.
-        super().__init__(serialized, pieces, _style_of(description, origin), roles)
-        if special_tokens == "read":  # A bare vocabulary does not say which pieces are special.
-            lacking = sorted(set(self.special) - self._backend.get_added_tokens_decoder().keys())
-            self._backend.add_special_tokens([self.pieces[index] for index in lacking])
-        # A published model gets its text as it is. For other runs, any white space is one space.
-        self._respaces = self.style == "sentencepiece" and not roles
-        if self._respaces:
-            check_spaces_open_pieces(self, origin)
+        roles, self.framing = _read_roles(description)
+        self._backend.post_processor = None  # It would trim the offsets differently from us.
+        super().__init__(serialized, vocabulary, _detect_style(description, origin), roles)
+        if special_tokens == "read":  # A plain vocabulary does not mark its special tokens.
+            unmarked = sorted(set(self.special) - self._backend.get_added_tokens_decoder().keys())
+            self._backend.add_special_tokens([self.pieces[index] for index in unmarked])
+        # A published model gets its text unchanged. Other models were trained on text in which
+        # every run of white space was one space.
+        self._collapses_spaces = self.style == "sentencepiece" and not roles
+        if self._collapses_spaces:
+            check_no_token_spans_words(self, origin)
 
     @property
     def controls(self) -> list[int]:
+        """The ids of all the special tokens, including any that a model or a task has added."""
         added = self._backend.get_added_tokens_decoder()
         return [index for index, token in added.items() if token.special]
 
     def with_controls(self, names: Sequence[str]) -> Tokenizer:
+        """Return a copy that also has these special tokens, appending those that are new."""
         backend = tokenizers.Tokenizer.from_buffer(self.serialized)
         backend.add_special_tokens([*self.pieces[backend.get_vocab_size() :], *names])
         return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name, self.special_tokens)
 
     def lowercased(self) -> Tokenizer:
+        """Return a copy that converts text to lower case before it tokenises it."""
         backend = tokenizers.Tokenizer.from_buffer(self.serialized)
         steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
         backend.normalizer = tokenizers.normalizers.Sequence(steps)
         return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name, self.special_tokens)
 
     def _encode(self, texts: Sequence[str]) -> list[Ids]:
-        if self._respaces:
+        """Return each text's token ids, as the `tokenizers` library gives them."""
+        if self._collapses_spaces:
             texts = [" ".join(text.split()) for text in texts]
         encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
     def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Spans]]:
-        respaced = self._respaces
-        inputs = [" ".join(text.split()) if respaced else text for text in texts]
+        """Yield each text's token ids, and their offsets in the original text."""
+        collapses = self._collapses_spaces
+        inputs = [" ".join(text.split()) if collapses else text for text in texts]
         encodings = self._backend.encode_batch(inputs, add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True):
             offsets = encoding.offsets
-            yield encoding.ids, in_original(text, offsets) if respaced else offsets
+            yield encoding.ids, restore_offsets(text, offsets) if collapses else offsets
 
 
 def declare_roles(backend: tokenizers.Tokenizer, special: SpecialIds, framing: Framing) -> None:
-    """Writes the special tokens into the template under their roles' names.
+    """Give a tokenizer a template that lists each special token under its role, such as "mask".
 
-    So a tokenizer.json holds all that is needed, whatever a model calls them.
+    Its tokenizer.json then says which token has which role, whatever the model calls them.
     """
-    second = int(framing.token_types)
+    second_type = int(framing.token_types)
     backend.post_processor = tokenizers.processors.TemplateProcessing(
         single="cls $A sep",
-        pair=f"cls $A {'sep ' * framing.separators}$B:{second} sep:{second}",
+        pair=f"cls $A {'sep ' * framing.separators}$B:{second_type} sep:{second_type}",
         special_tokens=[
             {"id": role, "ids": [index], "tokens": [backend.id_to_token(index)]}
             for role, index in special._asdict().items()
@@ -102,7 +118,11 @@ def declare_roles(backend: tokenizers.Tokenizer, special: SpecialIds, framing: F
     )
 
 
-def declared_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing | None]:
+def _read_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing | None]:
+    """Return the ids by role and the framing that `declare_roles` wrote into a tokenizer.json.
+
+    For any other tokenizer.json, return no ids and None.
+    """
     template = description.get("post_processor") or {}
     if set(template.get("special_tokens", ())) != set(SPECIAL_NAMES):
         return {}, None
@@ -111,15 +131,18 @@ def declared_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing
     return roles, Framing(len(pair) - 4, bool(pair[-1]["SpecialToken"]["type_id"]))
 
 
-def _style_of(description: dict, origin: str) -> Style:
+def _detect_style(description: dict[str, Any], origin: str) -> Style:
+    """Return how the vocabulary of a tokenizer.json marks words, or refuse it if it does not."""
     model = description["model"]
     steps = json.dumps([description.get("normalizer"), description.get("pre_tokenizer")])
     if '"ByteLevel"' in steps:
         return "bytelevel"
     if model.get("continuing_subword_prefix") == CONTINUATION_MARK:
         if description.get("pre_tokenizer") is None:
-            raise unusable(origin, "it does not split text at spaces")
+            raise unusable_tokenizer_error(origin, "it does not split text at spaces")
         return "wordpiece"
     if json.dumps(SPACE_MARK) in steps:
         return "sentencepiece"
-    raise unusable(origin, f"its pieces carry neither {CONTINUATION_MARK} nor {SPACE_MARK}")
+    raise unusable_tokenizer_error(
+        origin, f"its tokens are marked with neither {CONTINUATION_MARK} nor {SPACE_MARK}"
+    )

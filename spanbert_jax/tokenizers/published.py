@@ -16,92 +16,117 @@ from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer, declare_r
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
 from spanbert_jax.tokenizers.words import SPACE_MARK
 
-Description = dict[str, Any]
+Json = dict[str, Any]
 
-# By the tokenizer's class in lower case, or else the model's type. transformers takes only the
-# vocabulary from these classes' files, and the other steps from tokenizer_config.json.
+# The kind of tokenizer, by the lower-case name of its class or else by the model's type. Except for
+# "generic" ones, transformers takes only the vocabulary from the tokenizer's file, and takes the
+# other steps from tokenizer_config.json.
 _KINDS = {
     **dict.fromkeys(("bert", "distilbert", "electra", "mobilebert", "convbert"), "wordpiece"),
     "roberta": "bytes",
     "xlmroberta": "unigram",
-    **dict.fromkeys(("", "pretrained", "tokenizersbackend", "modernbert"), "as it is"),
+    **dict.fromkeys(("", "pretrained", "tokenizersbackend", "modernbert"), "generic"),
 }
+# Our name for each special token's role, and the one in transformers' keys, such as `unk_token`.
 _ROLES = {"pad": "pad", "unknown": "unk", "cls": "cls", "sep": "sep", "mask": "mask"}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _BRACKETED = re.compile(r"\[.+\]|<.+>")
 
 
 def published_tokenizer(folder: ModelFolder, path: storage.Path, has_head: bool) -> Tokenizer:
-    """`path` is the file with the vocabulary."""
-    settings = _json(folder, "tokenizer_config.json")
+    """Build a published model's tokenizer, so that it gives the same ids as in transformers.
+
+    Args:
+        folder: The model, whose other files hold the tokenizer's settings.
+        path: The file with the vocabulary.
+        has_head: Whether the model was fine-tuned, and so expects even a mistaken setting.
+    """
+    settings = _read_optional_json(folder, "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:
-        settings |= _json(folder, "special_tokens_map.json")
-    kind = _kind(settings, _json(folder, "config.json"), path)
+        settings |= _read_optional_json(folder, "special_tokens_map.json")
+    kind = _detect_kind(settings, _read_optional_json(folder, "config.json"), path)
     if path.suffix == ".model" and kind != "unigram":
         with storage.failures("read", path):
             return SentencePieceTokenizer(path.read_bytes(), str(path))
-    backend = _open(folder, path, settings)
+    backend = _open_vocabulary(folder, path, settings)
     original = backend.to_str()
     if kind == "wordpiece" and isinstance(backend.model, models.WordPiece):
-        _as_wordpiece(backend, settings, has_head, path)
+        _configure_wordpiece(backend, settings, has_head, path)
     elif kind == "bytes" and isinstance(backend.model, models.BPE):
         backend.normalizer, backend.decoder = None, decoders.ByteLevel()
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
     elif kind == "unigram" and isinstance(backend.model, models.Unigram):
-        _as_unigram(backend, settings)
-    elif kind != "as it is":
+        _configure_unigram(backend, settings)
+    elif kind != "generic":
         raise UserError(
-            f"{path} is not of the kind that its model's tokenizer class reads, so transformers "
-            "would give other ids. Correct tokenizer_class in tokenizer_config.json."
+            f"{path} is not the kind of tokenizer that the model's tokenizer class reads, so "
+            "transformers would give other ids. Correct tokenizer_class in tokenizer_config.json."
         )
-    _add_tokens(backend, settings, _json(folder, "added_tokens.json"), path)
+    _add_tokens(backend, settings, _read_optional_json(folder, "added_tokens.json"), path)
 
-    framing = {"wordpiece": Framing(1, True), "as it is": _framing_of(backend)}.get(
-        kind, Framing(2, False)
-    )
-    # Untouched, the file keeps its digest, and so its prepared corpora.
-    is_same = path.name == "tokenizer.json" and backend.to_str() == original
-    serialized = text_files.read_text(path) if is_same else backend.to_str()
-    special = _special_ids(backend, settings, _edges_of(backend) if kind == "as it is" else {})
+    if kind == "wordpiece":
+        framing = Framing(separators=1, token_types=True)
+    elif kind == "generic":
+        framing = _template_framing(backend)
+    else:
+        framing = Framing(separators=2, token_types=False)
+    # A file that needs no change keeps its digest, so the corpora prepared with it stay valid.
+    is_unchanged = path.name == "tokenizer.json" and backend.to_str() == original
+    serialized = text_files.read_text(path) if is_unchanged else backend.to_str()
+    special = _special_ids(backend, settings, _template_roles(backend) if kind == "generic" else {})
     names = [backend.id_to_token(index) for index in special]
-    is_usual = names == [spellings[0] for spellings in SPECIAL_NAMES.values()]
-    if not (is_usual and framing == (1, True) and isinstance(backend.model, models.WordPiece)):
+    has_usual_names = names == [spellings[0] for spellings in SPECIAL_NAMES.values()]
+    if not (
+        has_usual_names and framing == (1, True) and isinstance(backend.model, models.WordPiece)
+    ):
         declare_roles(backend, special, framing)
         serialized = backend.to_str()
     return HuggingFaceTokenizer(serialized.encode(), str(path))
 
 
 def _special_ids(
-    backend: tokenizers.Tokenizer, settings: Description, known: dict[str, int]
+    backend: tokenizers.Tokenizer, settings: Json, known: dict[str, int]
 ) -> SpecialIds:
-    """By the names that the settings give, or else the usual ones. One that is lacking is added."""
+    """Return the ids of the special tokens, and add to `backend` any that it lacks.
+
+    A token whose role is not already `known` is looked up by the name that the settings give it,
+    and then by its usual names.
+    """
     for role, key in _ROLES.items():
-        names = [x for x in (_content(settings.get(f"{key}_token")), *SPECIAL_NAMES[role]) if x]
-        name = next((x for x in names if backend.token_to_id(x) is not None), None)
+        names = list(
+            filter(None, [_token_text(settings.get(f"{key}_token")), *SPECIAL_NAMES[role]])
+        )
+        name = next((name for name in names if backend.token_to_id(name) is not None), None)
         if role not in known and name is None:
-            backend.add_special_tokens([name := names[0]])
+            backend.add_special_tokens([names[0]])
         if (index := backend.token_to_id(name or names[0])) is not None:
             known.setdefault(role, index)
     return SpecialIds(**known)
 
 
-def _kind(settings: Description, config: Description, path: storage.Path) -> str:
-    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    name = re.sub(r"tokenizer(fast)?$|-", "", str(named or config.get("model_type") or "").lower())
+def _detect_kind(settings: Json, config: Json, path: storage.Path) -> str:
+    """Return the value of `_KINDS` for a tokenizer, given its settings and the model's config."""
+    class_name = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    name = re.sub(
+        r"tokenizer(fast)?$|-", "", str(class_name or config.get("model_type") or "").lower()
+    )
     if name not in _KINDS or "auto_map" in settings:
         raise UserError(
-            f"{path.parent} needs the tokenizer class {named or name}, whose pieces cannot be "
-            "reproduced here. Use a model with a WordPiece, byte-level or XLM-R tokenizer, or with "
-            "a whole tokenizer.json."
+            f"{path.parent} needs the tokenizer class {class_name or name}, which is not "
+            "supported. Use a model with a WordPiece, byte-level or XLM-R tokenizer, or with "
+            "a complete tokenizer.json."
         )
-    return {"vocab.json": "bytes"}.get(
-        path.name, "wordpiece" if path.suffix == ".txt" else _KINDS[name]
-    )
+    if path.name == "vocab.json":
+        return "bytes"
+    return "wordpiece" if path.suffix == ".txt" else _KINDS[name]
 
 
-def _open(folder: ModelFolder, path: storage.Path, settings: Description) -> tokenizers.Tokenizer:
+def _open_vocabulary(
+    folder: ModelFolder, path: storage.Path, settings: Json
+) -> tokenizers.Tokenizer:
+    """Open a vocab.txt, a vocab.json with its merges, an XLM-R .model or a tokenizer.json."""
     if text_files.plain_suffix(path) == ".txt":
-        return _from_vocabulary(path, _content(settings.get("unk_token")) or "[UNK]")
+        return _from_vocab_txt(path, _token_text(settings.get("unk_token")) or "[UNK]")
     if path.suffix == ".model":
         return _from_fairseq(SentencePieceTokenizer(path.read_bytes(), str(path)))
     merges = folder.find("merges.txt") if path.name == "vocab.json" else None
@@ -112,51 +137,68 @@ def _open(folder: ModelFolder, path: storage.Path, settings: Description) -> tok
         if merges is None:
             return tokenizers.Tokenizer.from_str(text)
         lines = text_files.read_text(merges).split("\n")
-        pairs = [x.partition(" ")[::2] for x in lines if x and not x.startswith("#version")]
+        pairs = [
+            line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")
+        ]
         return tokenizers.Tokenizer(models.BPE(json.loads(text), pairs))
-    except Exception as error:  # The library raises the bare base class.
-        raise UserError(f"{path} is not a tokenizer ({error}). Copy it again.") from error
-
-
-def _from_vocabulary(path: storage.Path, unknown: str) -> tokenizers.Tokenizer:
-    """A piece's id is its line's number, and of two equal lines the later one counts."""
-    pieces = [line.strip(" \t") for line in text_files.read_text(path).rstrip("\n \t").split("\n")]
-    if unknown not in pieces or sum(p.startswith(SPACE_MARK) for p in pieces) > len(pieces) / 10:
+    except Exception as error:  # The library raises plain `Exception`.
         raise UserError(
-            f"{path} is not a WordPiece vocabulary (one piece a line, with {unknown} and "
+            f"{path} is not a tokenizer ({error}). Copy or download the file again."
+        ) from error
+
+
+def _from_vocab_txt(path: storage.Path, unknown: str) -> tokenizers.Tokenizer:
+    """Build a WordPiece tokenizer from a file with one token on each line.
+
+    A token's id is the number of its line, counted from 0. Of two equal lines the later one counts.
+    """
+    tokens = [line.strip(" \t") for line in text_files.read_text(path).rstrip("\n \t").split("\n")]
+    is_sentencepiece = sum(token.startswith(SPACE_MARK) for token in tokens) > len(tokens) / 10
+    if unknown not in tokens or is_sentencepiece:
+        raise UserError(
+            f"{path} is not a WordPiece vocabulary (one token a line, with {unknown} and "
             "## marks), so word starts cannot be found. For SentencePiece, give the .model file."
         )
-    ids = {piece: index for index, piece in enumerate(pieces) if piece}
-    # With a space in it, no text can match the stand-in for a blank or repeated line.
-    ids |= {f"[line {index + 1}]": index for index in set(range(len(pieces))) - set(ids.values())}
+    ids = {token: index for index, token in enumerate(tokens) if token}
+    # A blank or repeated line gets a placeholder with a space in it, which no text can match.
+    ids |= {f"[line {index + 1}]": index for index in set(range(len(tokens))) - set(ids.values())}
     return tokenizers.Tokenizer(models.WordPiece(ids, unk_token=unknown))
 
 
-def _from_fairseq(own: SentencePieceTokenizer) -> tokenizers.Tokenizer:
-    """XLM-R's ids are SentencePiece's plus one, after four special tokens of its own."""
-    proto = parse_model(own.serialized)
+def _from_fairseq(model: SentencePieceTokenizer) -> tokenizers.Tokenizer:
+    """Build XLM-R's tokenizer from its SentencePiece model.
+
+    Four special tokens replace SentencePiece's three, so every other id is one higher.
+    """
+    proto = parse_model(model.serialized)
     scored = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
-    scored += [*((x.piece, x.score) for x in proto.pieces[3:]), ("<mask>", 0.0)]
+    scored += [*((entry.piece, entry.score) for entry in proto.pieces[3:]), ("<mask>", 0.0)]
     backend = tokenizers.Tokenizer(models.Unigram(scored, 3, False))
     if charsmap := proto.normalizer_spec.precompiled_charsmap:
         backend.normalizer = normalizers.Precompiled(charsmap)
     return backend
 
 
-def _as_wordpiece(
-    backend: tokenizers.Tokenizer, settings: Description, has_head: bool, path: storage.Path
+def _configure_wordpiece(
+    backend: tokenizers.Tokenizer, settings: Json, has_head: bool, path: storage.Path
 ) -> None:
-    """Many a cased model says by mistake, or by saying nothing, that it lowercases."""
-    lowercase = asked = settings.get("do_lower_case", True)
-    pieces = [piece for piece in backend.get_vocab() if not _BRACKETED.fullmatch(piece)]
+    """Give a WordPiece tokenizer BERT's normaliser and pre-tokenizer, as its settings ask.
+
+    Many cased models ask for lowercasing by mistake, or by leaving the default. So a cased
+    vocabulary is lowercased only if the model has evidently been trained that way.
+    """
+    lowercase = settings.get("do_lower_case", True)
+    tokens = [token for token in backend.get_vocab() if not _BRACKETED.fullmatch(token)]
+    capitalised = sum(bool(re.search("[A-Z]", token)) for token in tokens)
     # An uncased vocabulary may have had a few capitalised words added.
-    if asked and sum(bool(re.search("[A-Z]", x)) for x in pieces) > backend.get_vocab_size() / 100:
-        was_trained_so = has_head and "do_lower_case" in settings
-        lowercase = was_trained_so or bool(getattr(backend.normalizer, "lowercase", False))
+    if lowercase and capitalised > backend.get_vocab_size() / 100:
+        was_trained_lowercased = has_head and "do_lower_case" in settings
+        lowercase = was_trained_lowercased or bool(getattr(backend.normalizer, "lowercase", False))
         log.warning(
-            f"{path} is cased, and its model lowercases text."
+            f"The vocabulary {path} is cased, but text is lowercased because its model asks for it."
             if lowercase
-            else f"{path} is cased, so text keeps its case. transformers would lowercase it."
+            else f"The vocabulary {path} is cased, so text keeps its case. transformers would "
+            "lowercase it."
         )
     backend.normalizer = normalizers.BertNormalizer(
         lowercase=bool(lowercase),
@@ -167,10 +209,12 @@ def _as_wordpiece(
     backend.decoder = backend.decoder or decoders.WordPiece()
 
 
-def _as_unigram(backend: tokenizers.Tokenizer, settings: Description) -> None:
-    found: Any = backend.normalizer
-    steps: Any = found if isinstance(found, normalizers.Sequence) else [found]
-    backend.normalizer = next((x for x in steps if isinstance(x, normalizers.Precompiled)), None)
+def _configure_unigram(backend: tokenizers.Tokenizer, settings: Json) -> None:
+    """Give a unigram tokenizer the normaliser and pre-tokenizer that XLM-R's class gives it."""
+    normalizer: Any = backend.normalizer
+    steps: Any = normalizer if isinstance(normalizer, normalizers.Sequence) else [normalizer]
+    precompiled = (step for step in steps if isinstance(step, normalizers.Precompiled))
+    backend.normalizer = next(precompiled, None)
     scheme = "always" if settings.get("add_prefix_space", True) else "never"
     spaces = pre_tokenizers.Metaspace(SPACE_MARK, prepend_scheme=scheme)
     backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), spaces])
@@ -178,62 +222,75 @@ def _as_unigram(backend: tokenizers.Tokenizer, settings: Description) -> None:
 
 
 def _add_tokens(
-    backend: tokenizers.Tokenizer, settings: Description, legacy: Description, path: storage.Path
+    backend: tokenizers.Tokenizer, settings: Json, legacy: Json, path: storage.Path
 ) -> None:
+    """Add the extra tokens that a model's files list, and check that they get the listed ids.
+
+    Args:
+        backend: The tokenizer, which is changed in place.
+        settings: The content of tokenizer_config.json.
+        legacy: The content of added_tokens.json, which older versions of transformers wrote.
+        path: The file with the vocabulary, for messages.
+    """
     specials = [settings.get(f"{name}_token") for name in (*_ROLES.values(), "bos", "eos")]
-    roles = set(map(_content, specials[: len(_ROLES)]))  # The tokenizer adds these when it opens.
+    # `HuggingFaceTokenizer` marks these itself when it is opened.
+    roles = set(map(_token_text, specials[: len(_ROLES)]))
     for key in ("additional_special_tokens", "extra_special_tokens"):
         specials += settings[key] if isinstance(settings.get(key), list) else []
-    names = set(map(_content, specials))
+    names = set(map(_token_text, specials))
     listed = {backend.token_to_id(name): name for name in names if name}
-    tokens: dict[int, Description] = {
+    tokens: dict[int, Json] = {
         index: {"content": name, "special": True}
         for index, name in listed.items()
         if index is not None
     }
-    tokens |= {int(x): {"content": name, "special": name in names} for name, x in legacy.items()}
-    tokens |= {int(x): token for x, token in settings.get("added_tokens_decoder", {}).items()}
+    tokens |= {
+        int(index): {"content": name, "special": name in names} for name, index in legacy.items()
+    }
+    tokens |= {
+        int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()
+    }
     known = backend.get_added_tokens_decoder()
     for index, token in sorted(tokens.items()):
-        is_plain_role = token["content"] in roles and not (
-            token.get("lstrip") or token.get("rstrip")
-        )
-        if index not in known and not (
-            is_plain_role and backend.id_to_token(index) == token["content"]
-        ):
-            options = {"normalized": not token.get("special")} | {
-                x: token[x] for x in _TOKEN_OPTIONS if x in token
-            }
+        strips_spaces = token.get("lstrip") or token.get("rstrip")
+        is_in_vocabulary = backend.id_to_token(index) == token["content"]
+        is_marked_later = token["content"] in roles and is_in_vocabulary and not strips_spaces
+        if index not in known and not is_marked_later:
+            options = {"normalized": not token.get("special")}
+            options |= {option: token[option] for option in _TOKEN_OPTIONS if option in token}
             backend.add_tokens([tokenizers.AddedToken(token["content"], **options)])
         if (found := backend.token_to_id(token["content"])) != index:
             raise UserError(
                 f"{path.parent} gives the added token {token['content']!r} the id {index}, but "
-                f"after its vocabulary it would be {found}. Copy the tokenizer's files again."
+                f"its vocabulary would give it the id {found}. Copy the tokenizer's files again."
             )
 
 
-def _edges_of(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    """The tokens that the file's own template puts around a text."""
-    ids = _probe(backend).encode("").ids
+def _template_roles(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    """Return the ids that the template puts around a text, as the roles "cls" and "sep"."""
+    ids = _copy_template(backend).encode("").ids
     return {"cls": ids[0], "sep": ids[1]} if len(ids) == 2 else {}
 
 
-def _framing_of(backend: tokenizers.Tokenizer) -> Framing:
-    pair = _probe(backend).encode("a", "a")
+def _template_framing(backend: tokenizers.Tokenizer) -> Framing:
+    """Return how the tokenizer's template joins a pair of texts."""
+    pair = _copy_template(backend).encode("a", "a")
     return Framing(max(len(pair.ids) - 4, 1), bool(pair.type_ids[-1]))
 
 
-def _probe(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-    """Has only the template, and one piece."""
+def _copy_template(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """Return a tokenizer that has the same template, and only the token "a"."""
     probe = tokenizers.Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))
     probe.post_processor = backend.post_processor
     return probe
 
 
-def _content(token: str | Description | None) -> str | None:
+def _token_text(token: str | Json | None) -> str | None:
+    """Return a token's text. transformers' files give a token as a string or as a dict."""
     return token.get("content") if isinstance(token, dict) else token
 
 
-def _json(folder: ModelFolder, name: str) -> Description:
+def _read_optional_json(folder: ModelFolder, name: str) -> Json:
+    """Return the content of one of a model's JSON files, or an empty dict if it is missing."""
     path = folder.find(name)
     return storage.read_json(path) if path else {}

@@ -1,4 +1,4 @@
-"""Text that arrives as words has lost its spaces. This puts them where running text has them."""
+"""Restores the spaces of a text that arrives as a list of words, and tokenises its words."""
 
 import re
 from collections.abc import Sequence
@@ -12,15 +12,22 @@ _WITHOUT_SPACES = re.compile(r"[\u2e80-\u9fff\uff00-\uffef]")  # Chinese and Jap
 
 
 def spaces_before(words: Sequence[str]) -> list[bool]:
-    """Straight quotes are taken to open and close in turn."""
-    spaces, clings, is_quoted, previous = [], True, False, ""
+    """Guess whether each word has a space before it in ordinary writing.
+
+    For example, there is none before a comma or after an opening bracket. Straight quotes are
+    assumed to open and close alternately.
+    """
+    spaces = []
+    previous = ""
+    previous_attaches = True  # Whether the previous word has no space after it.
+    is_quoted = False
     for word in words:
         is_quoted ^= word == '"'
         closes = _CLOSING.fullmatch(word) or (word == '"' and not is_quoted)
         joins = _JOINING.fullmatch(word)
-        runs_on = _WITHOUT_SPACES.match(previous[-1:]) and _WITHOUT_SPACES.match(word)
-        spaces.append(not (clings or closes or joins or runs_on))
-        clings = bool(joins or _OPENING.fullmatch(word) or (word == '"' and is_quoted))
+        is_unspaced = _WITHOUT_SPACES.match(previous[-1:]) and _WITHOUT_SPACES.match(word)
+        spaces.append(not (previous_attaches or closes or joins or is_unspaced))
+        previous_attaches = bool(joins or _OPENING.fullmatch(word) or (word == '"' and is_quoted))
         previous = word
     return spaces
 
@@ -28,15 +35,22 @@ def spaces_before(words: Sequence[str]) -> list[bool]:
 def pieces_of_words(
     words: Sequence[str], spaces: Sequence[bool], tokenizer: Tokenizer, firsts: Sequence[int] = (0,)
 ) -> list[list[int]]:
-    """As each has them in running text, but at least one, and none shared with a neighbour.
+    """Return the token ids of each word, as it would be tokenised in running text.
 
-    The words at `firsts` begin a text.
+    Every word gets at least one token, and no token is shared by two words.
+
+    Args:
+        words: The words of one or more texts.
+        spaces: Whether each word has a space before it.
+        tokenizer: The model's tokenizer.
+        firsts: The indices of the words that begin a text.
     """
-    spaced = [" " * space + word for space, word in zip(spaces, words, strict=True)]
+    spaced = [f" {word}" if space else word for space, word in zip(spaces, words, strict=True)]
     distinct = list(dict.fromkeys(spaced))
-    known = dict(zip(distinct, tokenizer.encode_continuations(distinct), strict=True))
-    pieces = [known[word] for word in spaced]
+    ids_by_word = dict(zip(distinct, tokenizer.encode_continuations(distinct), strict=True))
+    encoded = [ids_by_word[word] for word in spaced]
     if words:
-        for index, ids in zip(firsts, tokenizer.encode([spaced[n] for n in firsts]), strict=True):
-            pieces[index] = ids
-    return [ids.tolist() or [tokenizer.special.unknown] for ids in pieces]
+        first_words = tokenizer.encode([spaced[index] for index in firsts])
+        for index, ids in zip(firsts, first_words, strict=True):
+            encoded[index] = ids
+    return [ids.tolist() or [tokenizer.special.unknown] for ids in encoded]

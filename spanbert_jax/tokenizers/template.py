@@ -1,4 +1,4 @@
-"""Frames one text or two with the special tokens that an architecture expects."""
+"""Puts the special tokens that an architecture expects around one text or a pair of texts."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,23 +9,38 @@ from spanbert_jax.tokenizers.base import Ids, SpecialIds
 
 
 class Input(NamedTuple):
-    """One input of the encoder, with its special tokens."""
+    """One input of the encoder: a text or a pair of texts, with its special tokens.
+
+    Attributes:
+        ids: The token ids.
+        second_text: The position at which the second text begins, if there is one.
+        targets: The training targets of the input as a whole.
+        token_targets: Named training targets, each with an entry for every token.
+        has_types: Whether the second text has token type 1.
+    """
 
     ids: Ids
-    second_text: int | None = None  # Where it begins.
-    targets: tuple[float, ...] = ()  # Of the whole input.
-    token_targets: Mapping[str, np.ndarray] = {}  # Each has an entry for every token.
-    has_types: bool = True  # Whether the second text has token type 1.
+    second_text: int | None = None
+    targets: tuple[float, ...] = ()
+    token_targets: Mapping[str, np.ndarray] = {}
+    has_types: bool = True
 
 
 class Template(NamedTuple):
-    """`[CLS] first [SEP] second [SEP]`, with as many `separators` between the two as it takes."""
+    """The layout `[CLS] first [SEP] second [SEP]` of an input.
+
+    Attributes:
+        special: The ids of the special tokens.
+        separators: The number of [SEP] tokens between the two texts.
+        token_types: Whether the second text has token type 1.
+    """
 
     special: SpecialIds
     separators: int = 1
     token_types: bool = True
 
     def frame(self, first: Ids, second: Ids | None = None) -> Input:
+        """Return the input for the token ids of one text or two, with the special tokens added."""
         ids = self.around(self.special.cls, self.special.sep, first, second)
         start = None if second is None else self.second_start(first)
         return Input(ids.astype(np.int32), start, has_types=self.token_types)
@@ -33,13 +48,21 @@ class Template(NamedTuple):
     def around(
         self, opening: Any, closing: Any, first: np.ndarray, second: np.ndarray | None = None
     ) -> np.ndarray:
-        """Lays out any values of the pieces, such as their offsets, as `frame` does their ids."""
+        """Lay out per-token values, such as offsets, in the same way as `frame` lays out the ids.
+
+        Args:
+            opening: The value at the position of [CLS].
+            closing: The value at the position of each [SEP].
+            first: The values of the first text's tokens.
+            second: Those of the second text, if there is one.
+        """
         rest = [] if second is None else [[closing] * self.separators, second]
         return np.concatenate([[opening], first, *rest, [closing]])
 
     def second_start(self, first: Ids) -> int:
+        """Return the position at which the second text begins, given the first text's ids."""
         return 1 + len(first) + self.separators
 
     def room(self, length: int, texts: int = 1) -> int:
-        """The pieces that fit into an input of that length."""
+        """Return how many tokens of text fit into an input of `length` with this many texts."""
         return length - 2 - self.separators * (texts - 1)

@@ -1,4 +1,4 @@
-"""Where words start, judged from piece ids so that all tokenizers come out like BERT's.
+"""Finds where words start from token ids alone, so that every tokenizer gives BERT's words.
 
 A word starts after a space. Each punctuation mark and each Chinese character is a word of its own.
 """
@@ -20,7 +20,7 @@ UNSPACED = re.compile(
 )
 CONTINUATION_MARK = "##"
 
-_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _CJK_IDEOGRAPHS = (
     (0x3400, 0x4DBF),
     (0x4E00, 0x9FFF),
@@ -32,7 +32,8 @@ _CJK_IDEOGRAPHS = (
 
 Style = Literal["wordpiece", "sentencepiece", "bytelevel"]
 
-# Byte-level BPE writes each byte as a visible character: itself if it can, or one from 256 on.
+# Byte-level BPE writes each byte as a visible character: the one with the same code if that is
+# visible, and otherwise one with a code from 256 on.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
     chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))
@@ -40,6 +41,7 @@ _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
 
 
 def stands_alone(character: str) -> bool:
+    """Return whether a character is a word by itself: a punctuation mark or a Chinese character."""
     return (
         character in string.punctuation
         or unicodedata.category(character).startswith("P")
@@ -47,100 +49,121 @@ def stands_alone(character: str) -> bool:
     )
 
 
-def join_pieces(pieces: list[str], style: Style) -> str:
-    """The text of some pieces, with a leading space if the first one has it."""
+def join_pieces(tokens: list[str], style: Style) -> str:
+    """Return the text that a list of tokens spells, with a leading space if the first has one."""
     if style == "wordpiece":
-        return "".join(f" {piece}" for piece in pieces).replace(f" {CONTINUATION_MARK}", "")
+        return "".join(f" {token}" for token in tokens).replace(f" {CONTINUATION_MARK}", "")
     if style == "bytelevel":
-        return b"".join(map(_bytes_of, pieces)).decode(errors="replace")
+        return b"".join(map(_token_bytes, tokens)).decode(errors="replace")
     spelled = (
-        bytes.fromhex(byte[1]) if (byte := _BYTE_PIECE.fullmatch(piece)) else piece.encode()
-        for piece in pieces
+        bytes.fromhex(byte[1]) if (byte := _BYTE_TOKEN.fullmatch(token)) else token.encode()
+        for token in tokens
     )
     return b"".join(spelled).decode(errors="replace").replace(SPACE_MARK, " ")
 
 
 class WordRules:
+    """Finds the tokens that start words, for a WordPiece or SentencePiece vocabulary.
+
+    Args:
+        vocabulary: Each token's text, in the order of the ids.
+        style: How the vocabulary marks words.
+        separators: The ids of the special tokens, which are never part of a word.
+        unknown: The id of the unknown token.
+    """
+
     def __init__(
-        self, pieces: list[str], style: Style, separators: Iterable[int], unknown: int
+        self, vocabulary: list[str], style: Style, separators: Iterable[int], unknown: int
     ) -> None:
-        """`separators` are the ids of special tokens, which never join a word."""
-        self._opens = np.zeros(len(pieces), bool)  # Starts a word, whatever came before.
-        self._closes = np.zeros(len(pieces), bool)  # Makes the next piece start one.
-        self._is_space = np.array([piece == SPACE_MARK for piece in pieces])
-        self._bytes = np.zeros(len(pieces), np.uint8)
-        for index, piece in enumerate(pieces):
+        self._opens = np.zeros(len(vocabulary), bool)  # The token always starts a word.
+        self._closes = np.zeros(len(vocabulary), bool)  # The next token starts a word.
+        self._is_space = np.array([token == SPACE_MARK for token in vocabulary])
+        self._bytes = np.zeros(len(vocabulary), np.uint8)
+        for index, token in enumerate(vocabulary):
             if style == "wordpiece":
-                rest = piece.removeprefix(CONTINUATION_MARK) or piece
-                self._opens[index] = rest == piece or stands_alone(rest[0])
+                rest = token.removeprefix(CONTINUATION_MARK) or token
+                self._opens[index] = rest == token or stands_alone(rest[0])
                 self._closes[index] = bool(rest) and stands_alone(rest[-1])
-            elif piece and index != unknown:
-                if byte := _BYTE_PIECE.fullmatch(piece):
+            elif token and index != unknown:
+                if byte := _BYTE_TOKEN.fullmatch(token):
                     self._bytes[index] = int(byte[1], 16)
-                    piece = chr(int(byte[1], 16)) if self._bytes[index] < 0x80 else "x"
-                self._opens[index] = piece[0] in SPACE_MARK + "\n\t" or stands_alone(piece[0])
-                self._closes[index] = piece[-1] in "\n\t" or stands_alone(piece[-1])
+                    token = chr(int(byte[1], 16)) if self._bytes[index] < 0x80 else "x"
+                self._opens[index] = token[0] in SPACE_MARK + "\n\t" or stands_alone(token[0])
+                self._closes[index] = token[-1] in "\n\t" or stands_alone(token[-1])
         separators = list(separators)
         self._opens[separators] = self._closes[separators] = True
 
     def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
+        """Return whether each token starts a word. The ids are read as one run of text."""
         flat = ids.ravel()
         opens, closes, values = self._opens[flat], self._closes[flat], self._bytes[flat]
-        # A character outside the vocabulary is spelled as its UTF-8 bytes.
-        leads, sizes, alone = _spelled_characters(values)
+        # A character outside the vocabulary is spelled with a token for each of its UTF-8 bytes.
+        leads, sizes, alone = _find_multibyte_characters(values)
         opens[leads[alone]] = True
         closes[np.minimum(leads + sizes, len(flat))[alone] - 1] = True
 
         starts = opens
         starts[1:] |= closes[:-1]
-        starts[1:] &= ~self._is_space[flat[:-1]]  # A bare space belongs to the word after it.
+        starts[1:] &= ~self._is_space[flat[:-1]]  # A lone space belongs to the word after it.
         starts[:1] = True
         return starts.reshape(ids.shape)
 
 
 class ByteWordRules:
-    """The same rules for pieces of bytes, which may begin or end inside a character."""
+    """Finds the tokens that start words, for a byte-level vocabulary.
 
-    def __init__(self, pieces: list[str], separators: Iterable[int]) -> None:
-        spelled = list(map(_bytes_of, pieces))
+    The rules are those of `WordRules`, but a token may begin or end inside a character.
+
+    Args:
+        vocabulary: Each token's text, in the order of the ids.
+        separators: The ids of the special tokens, which are never part of a word.
+    """
+
+    def __init__(self, vocabulary: list[str], separators: Iterable[int]) -> None:
+        spelled = list(map(_token_bytes, vocabulary))
         for index in separators:
             spelled[index] = b"\n"
-        spelled = [each or b"\n" for each in spelled]
+        spelled = [spelling or b"\n" for spelling in spelled]
         self._sizes = np.array(list(map(len, spelled)))
-        self._firsts = np.cumsum(self._sizes) - self._sizes
+        self._offsets = np.cumsum(self._sizes) - self._sizes
         self._bytes = np.frombuffer(b"".join(spelled), np.uint8)
-        self._is_edge = np.array(
+        self._is_boundary = np.array(
             [n < 128 and (chr(n).isspace() or stands_alone(chr(n))) for n in range(256)]
         )
 
     def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
+        """Return whether each token starts a word. The ids are read as one run of text."""
         sizes = self._sizes[ids.ravel()]
-        firsts = np.cumsum(sizes) - sizes
+        offsets = np.cumsum(sizes) - sizes
         values = self._bytes[
-            np.arange(sizes.sum()) + (self._firsts[ids.ravel()] - firsts).repeat(sizes)
+            np.arange(sizes.sum()) + (self._offsets[ids.ravel()] - offsets).repeat(sizes)
         ]
-        opens = self._is_edge[values]
+        opens = self._is_boundary[values]
         closes = opens.copy()
-        leads, lengths, alone = _spelled_characters(values)
+        leads, lengths, alone = _find_multibyte_characters(values)
         opens[leads[alone]] = True
         closes[np.minimum(leads + lengths, len(values))[alone] - 1] = True
 
-        before = np.maximum(firsts - 1, 0)
-        # A bare space belongs to the word after it.
-        follows_space = (values[before] == ord(" ")) & (values[firsts] > ord(" "))
-        starts = (opens[firsts] | closes[before]) & ~follows_space
+        before = np.maximum(offsets - 1, 0)
+        # A lone space belongs to the word after it.
+        follows_space = (values[before] == ord(" ")) & (values[offsets] > ord(" "))
+        starts = (opens[offsets] | closes[before]) & ~follows_space
         starts[:1] = True
         return starts.reshape(ids.shape)
 
 
-def _bytes_of(piece: str) -> bytes:
-    """A token that was added to the vocabulary is plain text."""
-    is_spelled = all(character in _BYTE_OF for character in piece)
-    return bytes(_BYTE_OF[character] for character in piece) if is_spelled else piece.encode()
+def _token_bytes(token: str) -> bytes:
+    """Return the bytes that a byte-level token stands for. An added token is plain text."""
+    is_spelled = all(character in _BYTE_OF for character in token)
+    return bytes(_BYTE_OF[character] for character in token) if is_spelled else token.encode()
 
 
-def _spelled_characters(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each multi-byte character: where it starts, its bytes, and whether it stands alone."""
+def _find_multibyte_characters(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find the characters of more than one byte in an array of UTF-8 bytes.
+
+    Returns:
+        The index at which each starts, its number of bytes, and whether it is a word by itself.
+    """
     leads = np.flatnonzero(values >= 0xC0)
     sizes = 2 + (values[leads] >= 0xE0) + (values[leads] >= 0xF0)
     following = values.take(leads[:, None] + np.arange(4), mode="clip")

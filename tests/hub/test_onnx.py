@@ -1,15 +1,19 @@
-"""An ONNX export gives what the model gave in JAX, and needs no JAX for it."""
+"""An ONNX export predicts what the model did in JAX, and runs without JAX."""
 
 import functools
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
+from packaging.requirements import Requirement
 
 import spanbert_jax
 from tests.harness import ROOT, assert_trees_close, printed, refusal, run_apart, run_here
@@ -31,17 +35,29 @@ def export(model, folder, *flags):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     @functools.cache
-    def of(sample):
+    def export_sample(sample):
         flags = [OWN_TASK] * (sample == "punctuation")
         return export(V2 / sample / "export", tmp_path_factory.mktemp(sample), *flags)
 
-    return of
+    return export_sample
+
+
+@pytest.fixture(scope="module")
+def int8_export(tmp_path_factory):
+    flags = "--quantize=int8", f"--data={V2 / 'data/corpus.txt'}"
+    return export(V2 / "modernbert/export", tmp_path_factory.mktemp("int8"), *flags)
+
+
+@functools.cache
+def original_model(sample):
+    """Load a stored sample in JAX. The tests share it, and so its compiled programs."""
+    return spanbert_jax.load(V2 / sample / "export")
 
 
 @pytest.mark.parametrize(
     "sample", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in V2_SAMPLES]
 )
-def test_it_predicts_what_an_earlier_release_did_in_jax(sample, exported, tmp_path):
+def test_an_export_predicts_what_an_earlier_release_did_in_jax(sample, exported, tmp_path):
     """It runs in a process in which JAX cannot be imported, unless a user's task needs it."""
     source = json.loads((V2 / sample / "expected.json").read_text())["input"]
     words = ["predict", f"--model={exported(sample)}", f"--input={source}"]
@@ -56,18 +72,17 @@ def test_it_predicts_what_an_earlier_release_did_in_jax(sample, exported, tmp_pa
 
 @pytest.mark.parametrize("sample", QUICK)
 def test_any_batch_and_length_gives_the_same_vectors(sample, exported):
-    served, original = map(spanbert_jax.load, (exported(sample), V2 / sample / "export"))
+    served, original = spanbert_jax.load(exported(sample)), original_model(sample)
     served.warm_up()
     for texts in ([TEXTS[0]], [TEXTS[1]], TEXTS, TEXTS * 30):
         assert_trees_close(served.embed(texts), original.embed(texts), 1e-4)
 
 
-def test_int8_is_near_and_says_how_near_and_no_text_affects_another(tmp_path, capsys):
-    model, corpus = V2 / "modernbert/export", V2 / "data/corpus.txt"
-    served = spanbert_jax.load(export(model, tmp_path, "--quantize=int8", f"--data={corpus}"))
-    assert "agrees with the original model on 100.0% of" in capsys.readouterr().err
-    assert "int8" in (card := (tmp_path / "README.md").read_text()) and "100.0%" in card
-    vectors, exact = served.embed(TEXTS), spanbert_jax.load(model).embed(TEXTS)
+def test_an_int8_export_is_close_and_no_text_affects_another(int8_export):
+    card = (int8_export / "README.md").read_text()
+    assert "int8" in card and "agrees with the original model on 100.0% of" in card
+    served = spanbert_jax.load(int8_export)
+    vectors, exact = served.embed(TEXTS), original_model("modernbert").embed(TEXTS)
     assert 1e-5 < np.linalg.norm(vectors - exact) / np.linalg.norm(exact) < 0.03
     assert_trees_close(served.embed(TEXTS[0]), vectors[0], 1e-5)
 
@@ -108,7 +123,9 @@ def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
         ),
     ],
 )
-def test_what_cannot_work_is_refused(words, message, exported, tmp_path, capsys):
+def test_a_command_that_cannot_work_is_refused_with_its_remedy(
+    words, message, exported, tmp_path, capsys
+):
     (tmp_path / "word.txt").write_text("The class.")
     paths = {"jax": V2 / "entities/export", "onnx": exported("entities"), "out": tmp_path / "out"}
     paths |= {"word": tmp_path / "word.txt", "labelled": V2 / "data/entities.jsonl"}
@@ -117,20 +134,46 @@ def test_what_cannot_work_is_refused(words, message, exported, tmp_path, capsys)
 
 
 @pytest.mark.parametrize("name", ["heads.onnx", "weights.onnx_data"])
-def test_a_damaged_export_is_named(name, exported, tmp_path):
+def test_a_damaged_export_gives_a_clear_error(name, exported, tmp_path):
     folder = shutil.copytree(exported("entities"), tmp_path / "copy")
     os.truncate(folder / name, 100)
     with pytest.raises(spanbert_jax.UserError, match="Copy the export again"):
         spanbert_jax.load(folder).tag("A class.")
 
 
-def test_it_opens_from_links_as_in_the_hubs_cache(exported, tmp_path):
-    blobs = shutil.copytree(exported("entities"), tmp_path / "blobs")
-    (snapshot := tmp_path / "snapshot").mkdir()
-    for number, path in enumerate(sorted(blobs.iterdir())):
-        (snapshot / path.name).symlink_to(path.rename(blobs / str(number)))
+@pytest.mark.parametrize("blob", ["{0}", "{0}/{0}"], ids=["one folder", "shared store"])
+def test_an_export_opens_from_links_as_in_the_hubs_cache(blob, exported, tmp_path):
+    snapshot = shutil.copytree(exported("entities"), tmp_path / "snapshot")
+    for number, path in enumerate(sorted(snapshot.iterdir())):
+        target = tmp_path / "blobs" / blob.format(number)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(path.rename(target))
     expected = spanbert_jax.load(exported("entities")).tag(TEXTS)
     assert spanbert_jax.load(snapshot).tag(TEXTS) == expected
+
+
+def test_a_loaded_export_can_be_pickled_and_used_from_another_folder(exported, monkeypatch):
+    monkeypatch.chdir(exported("entities").parent)
+    model = spanbert_jax.load(exported("entities").name)
+    expected = model.embed(TEXTS)
+    pickled = pickle.dumps(model)
+    monkeypatch.chdir(ROOT)
+    np.testing.assert_array_equal(pickle.loads(pickled).embed(TEXTS), expected)
+
+
+def test_int8_products_state_the_zero_point_of_their_weights(int8_export):
+    """Without it, ONNX Runtime 1.24 and 1.29 abort on a processor that lacks VNNI."""
+    graph = onnx.load(int8_export / "encoder.onnx", load_external_data=False).graph
+    assert {len(node.input) for node in graph.node if node.op_type == "MatMulIntegerToFloat"} == {6}
+
+
+def test_the_requirements_exclude_runtimes_that_abort_on_earlier_int8_exports():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    for lines in (extras["onnx"], (ROOT / "requirements-serving.txt").read_text().splitlines()):
+        (runtime,) = (Requirement(line) for line in lines if line.startswith("onnxruntime"))
+        assert list(runtime.specifier.filter(["1.24.4", "1.29.0", "1.32.0"])) == ["1.32.0"]
 
 
 def test_evaluate_gives_the_same_metrics(exported, capsys):

@@ -1,4 +1,4 @@
-"""Models by their hub names, through the real client, while a stand-in for the hub fails."""
+"""Loads models by their hub names through the real client, while a local fake of the hub fails."""
 
 import shutil
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 EMBED = "import spanbert_jax; print('vector', spanbert_jax.load('owner/model').embed('the ferry'))"
 
 
-def test_a_cached_model_opens_at_once_and_what_was_never_fetched_is_not_absent(tmp_path):
+def test_a_cached_model_opens_offline_and_an_unfetched_file_is_not_taken_as_absent(tmp_path):
     shutil.copytree(STORED / "v1/export", tmp_path / "hub/owner/model")
     with serving(tmp_path / "hub") as server:
 

@@ -1,4 +1,4 @@
-"""JAX's primitives give the same in ONNX Runtime, at sizes that the translation never saw."""
+"""JAX's primitives give the same results in ONNX Runtime, for inputs of any size."""
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ CASES = {
 }
 
 
-def translated(function):
+def onnx_session(function):
     program = Program(lambda _, rngs: nnx.Module(), INPUTS, lambda _, inputs: function(**inputs))
     finished = translate(program, {}, graph := Graph())
     finished.initializer.extend(
@@ -55,18 +55,18 @@ def translated(function):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_function_gives_the_same(name):
-    session, rng = translated(CASES[name]), np.random.default_rng(0)
+def test_a_translated_function_gives_jaxs_result(name):
+    session, rng = onnx_session(CASES[name]), np.random.default_rng(0)
     for shape in [(1, 1), (3, 5)]:
         inputs = {
             "x": rng.normal(size=(*shape, 4)).astype("f4"),
             "i": rng.integers(0, 4, shape, "i4"),
         }
-        (given,), expected = session.run(None, inputs), jax.jit(CASES[name])(**inputs)
-        assert (given.shape, given.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(given, expected, atol=1e-5, rtol=1e-5)
+        (actual,), expected = session.run(None, inputs), jax.jit(CASES[name])(**inputs)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual, expected, atol=1e-5, rtol=1e-5)
 
 
-def test_what_has_no_translation_is_named():
+def test_the_error_names_a_primitive_without_a_translation():
     with pytest.raises(NotImplementedError, match="fft"):
-        translated(lambda x, i: jnp.fft.rfft(x).real)
+        onnx_session(lambda x, i: jnp.fft.rfft(x).real)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,11 +29,26 @@ def output_and_gradients(execution, qkv=QKV, rate=0.0):
     return run(qkv)
 
 
+@functools.cache
+def xla_output_and_gradients():
+    return output_and_gradients(Execution())
+
+
+def formula_output_and_gradients(qkv, segments, is_near=True):
+    """Compute with NumPy the output, and the gradients if the output's gradient is the values."""
+    query, key, value = np.float64(qkv)
+    scale = query.shape[-1] ** -0.5
+    allowed = is_near & np.asarray(segments[:, None, :, None] == segments[:, None, None, :])
+    weights = softmax(np.where(allowed, query @ key.mT * scale, -np.inf), axis=-1)
+    of_weights = value @ value.mT
+    of_scores = scale * weights * (of_weights - (weights * of_weights).sum(-1, keepdims=True))
+    return weights @ value, (of_scores @ key, of_scores.mT @ query, weights.mT @ value)
+
+
 def test_xla_equals_the_formula():
-    query, key, value = np.float64(QKV)
-    allowed = np.asarray(SEGMENTS[:, None, :, None] == SEGMENTS[:, None, None, :])
-    weights = softmax(np.where(allowed, query @ key.swapaxes(2, 3) / 8, -np.inf), axis=-1)
-    np.testing.assert_allclose(output_and_gradients(Execution())[0], weights @ value, atol=1e-5)
+    output, gradients = formula_output_and_gradients(QKV, SEGMENTS)
+    np.testing.assert_allclose(xla_output_and_gradients()[0], output, atol=1e-5)
+    assert_trees_close(xla_output_and_gradients()[1], gradients, 1e-4)
 
 
 def test_one_head_at_a_time_equals_all_at_once_with_dropout():
@@ -39,19 +56,19 @@ def test_one_head_at_a_time_equals_all_at_once_with_dropout():
     assert_trees_close(
         output_and_gradients(Execution(attention="xla_by_head"), rate=0.1), together, 1e-5
     )
-    assert not np.allclose(together[0], output_and_gradients(Execution())[0], atol=0.01)
+    assert not np.allclose(together[0], xla_output_and_gradients()[0], atol=0.01)
 
 
 @pytest.mark.parametrize("path", ["splash_interpreted", "cudnn_emulated"])
 def test_a_kernel_on_four_devices_equals_xla(path):
     rows = row_sharding(build_mesh(MeshConfig(fsdp=2), jax.devices()))
     fused = output_and_gradients(Execution(attention=path, row_sharding=rows))
-    assert_trees_close(fused, output_and_gradients(Execution()), 1e-4)
+    assert_trees_close(fused, xla_output_and_gradients(), 1e-4)
 
 
 def test_cudnn_is_used_only_where_a_trial_agrees_with_xla():
     assert fault_of("cudnn_emulated", 8, 8, 2) is None
-    fault = fault_of("cudnn", 64, 64, 64)
+    fault = fault_of("cudnn", 64, 64, None)
     assert fault is None if jax.default_backend() == "gpu" else "cuDNN is not detected" in fault
 
 
@@ -80,33 +97,27 @@ def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
 )
 def test_local_and_global_layers_equal_the_formula(path, length, reach):
     rng, positions = np.random.default_rng(0), np.arange(length)
-    shape = (3, 2, 1, length, 4) if length > 256 else (3, 2, 2, length, 64)
-    qkv = tuple(jnp.asarray(rng.normal(size=shape), jnp.float32))
-    segments = jnp.asarray([positions * 0 + 1, (1 + positions * 3 // (length - 4)) % 4])
+    shape = (3, 2, 1, length, 4) if length > 100 else (3, 2, 2, length, 16)
+    qkv = rng.normal(size=shape).astype(np.float32)
+    segments = np.array([positions * 0 + 1, (1 + positions * 3 // (length - 4)) % 4], np.int32)
 
     @jax.jit
-    def both(is_global):
-        def formula(query, key, value):
-            is_near = is_global | (abs(positions[:, None] - positions) <= reach)
-            allowed = is_near & (segments[:, None, :, None] == segments[:, None, None, :])
-            return (
-                jax.nn.softmax(jnp.where(allowed, query @ key.mT / shape[-1] ** 0.5, -jnp.inf))
-                @ value
-            )
+    def run(qkv, segments, is_global):
+        def attention(*qkv):
+            window = Window(reach, is_global)
+            return attend(*qkv, segments, 0.0, None, Execution(attention=path), window)
 
-        def ours(*qkv):
-            return attend(
-                *qkv, segments, 0.0, None, Execution(attention=path), Window(reach, is_global)
-            )
-
-        return [(y, pull(qkv[2])) for y, pull in (jax.vjp(f, *qkv) for f in (ours, formula))]
+        output, pull = jax.vjp(attention, *qkv)
+        return output, pull(qkv[2])
 
     for is_global in (False, True):
-        assert_trees_close(*both(is_global), 1e-4)
+        is_near = is_global | (abs(positions[:, None] - positions) <= reach)
+        expected = formula_output_and_gradients(qkv, segments, is_near)
+        assert_trees_close(run(qkv, segments, is_global), expected, 1e-4)
 
 
 @pytest.mark.parametrize("path", ["xla", "xla_by_head"])
-def test_a_local_layer_holds_no_array_of_length_by_length(path):
+def test_local_attention_never_builds_the_full_matrix_of_scores(path):
     def local(*qkv):
         window, execution = Window(64, jnp.array(False)), Execution(attention=path)
         return attend(*qkv, jnp.ones((1, 1000), int), 0.1, KEYS[:1], execution, window).sum()
@@ -114,4 +125,6 @@ def test_a_local_layer_holds_no_array_of_length_by_length(path):
     traced = jax.make_jaxpr(jax.grad(local, (0, 1, 2)))(*[jnp.ones((1, 2, 1000, 8))] * 3)
     branches = [x.params["branches"] for x in traced.eqns if x.primitive.name == "cond"]
     assert len(branches) == 2  # Forward and backward.
-    assert [["1000,1000]" in str(x) for x in own] for own in branches] == [[False, True]] * 2
+    assert [["1000,1000]" in str(branch) for branch in pair] for pair in branches] == [
+        [False, True]
+    ] * 2

@@ -16,13 +16,13 @@ def correlation(a, b):
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.3])
-def test_rate_and_scale(rate):
+def test_dropout_zeroes_its_rate_of_the_elements_and_rescales_the_rest(rate):
     dropped = np.asarray(dropout(ONES, rate, KEYS))
     assert np.mean(dropped == 0) == pytest.approx(rate, abs=0.003)
     np.testing.assert_allclose(np.unique(dropped), [0, 1 / (1 - rate)], rtol=1e-6)
 
 
-def test_places_rows_and_sites_are_independent():
+def test_the_masks_of_positions_sequences_and_sites_are_independent():
     masks = np.asarray(dropout(ONES, 0.1, KEYS))
     assert correlation(masks[1:], masks[:-1]) < NOISE
     for lag in (1, 2, 3, 64, 256, 512, 4096):
@@ -32,7 +32,7 @@ def test_places_rows_and_sites_are_independent():
     assert np.abs(correlations - np.eye(len(sites))).max() < NOISE
 
 
-def test_a_mask_follows_its_rows_key():
+def test_a_mask_depends_only_on_its_sequences_key():
     np.testing.assert_array_equal(dropout(ONES[3:5], 0.1, KEYS[3:5]), dropout(ONES, 0.1, KEYS)[3:5])
 
 

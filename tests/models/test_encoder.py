@@ -13,18 +13,16 @@ from tests.harness import assert_trees_close, micro_config
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES.entries)
-def test_a_packed_block_equals_the_block_alone(architecture):
+def test_a_packed_segment_is_encoded_as_if_it_were_alone(architecture):
     _, model = lively_model(
         micro_config({"model.architecture": architecture, "modernbert.window": 3})
     )
     encode = nnx.jit(lambda encoder, *inputs: encoder(*inputs))
-    tokens = jax.random.randint(jax.random.key(0), (1, 40), 5, 600)
-    segments = jax.numpy.repeat(np.array([1, 2, 3, 0]), np.array([12, 9, 12, 7]))[None]
-    packed = encode(model.encoder, tokens, segments)
-    for block in (slice(0, 12), slice(12, 21), slice(21, 33)):
-        np.testing.assert_allclose(
-            packed[:, block], encode(model.encoder, tokens[:, block]), atol=1e-5
-        )
+    tokens = np.random.default_rng(0).integers(5, 600, (1, 40), np.int32)
+    segments = np.repeat(np.int32([1, 2, 3, 0]), [11, 11, 11, 7])[None]
+    packed = np.asarray(encode(model.encoder, tokens, segments))
+    alone = encode(model.encoder, tokens[:, :33].reshape(3, 11))
+    np.testing.assert_allclose(packed[:, :33].reshape(alone.shape), alone, atol=1e-5)
 
 
 @functools.cache
@@ -49,7 +47,7 @@ def loss_and_gradients(execution):
         ),
     ],
 )
-def test_executions_agree_with_dropout_on(execution):
+def test_every_execution_gives_the_same_loss_and_gradients_with_dropout(execution):
     assert_trees_close(loss_and_gradients(execution), loss_and_gradients(Execution()), 1e-4)
 
 
@@ -64,7 +62,7 @@ def test_the_public_encoder_differentiates_in_forward_mode_too():
     np.testing.assert_allclose(forward, reverse, rtol=1e-3)
 
 
-def test_base_has_berts_number_of_weights():
+def test_the_base_encoder_has_berts_number_of_weights():
     encoder = nnx.eval_shape(lambda: Encoder(ModelConfig(), 28_996, rngs=nnx.Rngs(0)))
     # bert-base-cased has 108,310,272, of which 590,592 are the pooler's.
     assert sum(x.size for x in jax.tree.leaves(nnx.state(encoder))) == 108_310_272 - 590_592
@@ -77,7 +75,7 @@ def test_the_public_encoder_builds_any_architecture():
     assert sum(x.size for x in jax.tree.leaves(nnx.state(encoder))) == 149_014_272 + 768
 
 
-def test_layers_start_apart_with_berts_spread():
+def test_layers_are_initialised_independently_with_berts_standard_deviation():
     encoder = nnx.jit(lambda: Encoder(micro_config().model, 600, rngs=nnx.Rngs(0)))()
     first, second = weights_of(encoder)["layers"]["mlp_input"]["kernel"]
     assert first.std() == pytest.approx(0.02, rel=0.05)

@@ -1,4 +1,4 @@
-"""Exports a model's programs to ONNX, by translating their JAX primitives.
+"""Exports a model's programs to ONNX, by translating the JAX primitives that they are made of.
 
-jax2onnx does this too, but it requires an older Orbax than our checkpoints do.
+The jax2onnx package does this too, but it requires an older Orbax than our checkpoints do.
 """

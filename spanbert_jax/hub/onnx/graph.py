@@ -1,4 +1,4 @@
-"""Builds an ONNX graph whose sizes may be symbolic."""
+"""Builds an ONNX graph whose axis sizes may be symbolic."""
 
 import ast
 import copy
@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-# A constant, or the name of what a node gives.
-Tensor = np.ndarray | str
-Shape = Sequence[Any]  # Of whole numbers and JAX's symbolic sizes.
+Tensor = np.ndarray | str  # A constant, or the name of a graph's input or of a node's output.
+Shape = Sequence[Any]  # Each size is an integer or one of JAX's symbolic sizes.
 
+# The ONNX operator for each operation that may occur in a symbolic size.
 _SIZE_OPERATORS = {
     ast.Add: "Add",
     ast.Sub: "Sub",
@@ -29,129 +29,158 @@ _SIZE_OPERATORS = {
 
 
 class Graph:
-    """A node is made only once for the same inputs. The constants are kept apart from the nodes."""
+    """An ONNX graph under construction, in which equal nodes are created only once.
+
+    Attributes:
+        constants: The arrays that the nodes refer to, by name. They are not part of the finished
+            graph, so that the caller can store them in a file that several graphs share.
+    """
 
     def __init__(self) -> None:
         self.constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._types: dict[str, onnx.ValueInfoProto] = {}
-        self._made: dict[Any, list[str]] = {}
-        self._axes: dict[str, tuple[str, int]] = {}  # The input that shows each symbolic size.
-        self._numbers, self._root = itertools.count(), self
+        self._outputs_by_node: dict[Any, list[str]] = {}
+        # For each symbolic size, the name of an input and the axis of it that has this size.
+        self._size_sources: dict[str, tuple[str, int]] = {}
+        self._name_counter = itertools.count()
+        self._root = self  # In the body of a loop, this stays the outermost graph.
 
     def input(self, dtype: Any, shape: Shape, name: str | None = None) -> str:
+        """Declare an input of the graph, and return its name."""
         name = name or self._new_name()
-        self._inputs.append(_described(name, dtype, shape))
+        self._inputs.append(_value_info(name, dtype, shape))
         for axis, size in enumerate(shape):
-            self._axes.setdefault(str(size), (name, axis))
+            self._size_sources.setdefault(str(size), (name, axis))
         return name
 
-    def op(self, kind: str, *inputs: Tensor, **attributes: Any) -> str:
-        return self.op_with_outputs(1, kind, *inputs, **attributes)[0]
+    def op(self, operator: str, *inputs: Tensor, **attributes: Any) -> str:
+        """Add a node that applies an ONNX operator, and return the name of its only output."""
+        return self.op_with_outputs(1, operator, *inputs, **attributes)[0]
 
     def op_with_outputs(
-        self, count: int, kind: str, *inputs: Tensor, **attributes: Any
+        self, count: int, operator: str, *inputs: Tensor, **attributes: Any
     ) -> list[str]:
-        names = [self._name_of(x) for x in inputs]
-        node = helper.make_node(kind, names, [], **attributes)
-        if (key := (count, node.SerializeToString())) not in self._made:
-            self._made[key] = [self._new_name() for _ in range(count)]
-            node.output.extend(self._made[key])
+        """Add a node that applies an ONNX operator, and return the names of its `count` outputs."""
+        node = helper.make_node(operator, list(map(self._name_of, inputs)), [], **attributes)
+        key = count, node.SerializeToString()
+        if key not in self._outputs_by_node:
+            self._outputs_by_node[key] = [self._new_name() for _ in range(count)]
+            node.output.extend(self._outputs_by_node[key])
             self._nodes.append(node)
-        return self._made[key]
+        return self._outputs_by_node[key]
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
+        """Add a matrix product, and return the name of its result."""
         return self.op("MatMul", left, right)
 
-    def cast(self, x: Tensor, dtype: Any) -> Tensor:
-        if isinstance(x, np.ndarray):
-            return x.astype(dtype)
-        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+        """Convert a tensor to another dtype. A constant is converted at once, without a node."""
+        if isinstance(tensor, np.ndarray):
+            return tensor.astype(dtype)
+        return self.op("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def sizes(self, shape: Shape) -> Tensor:
-        """A vector of int64."""
+        """Return a shape as an int64 vector. Symbolic sizes are read from the inputs."""
         if is_static(shape):
             return np.array(shape, np.int64)
-        # JAX prints a size as an expression of Python, but for its powers.
+        # JAX prints a symbolic size as a Python expression, except that it writes powers with ^.
         expressions = (ast.parse(str(size).replace("^", "**"), mode="eval").body for size in shape)
-        return self._root.op("Concat", *map(self._root._size, expressions), axis=0)
+        return self._root.op("Concat", *map(self._root._evaluate_size, expressions), axis=0)
 
     def scalar(self, size: Any) -> Tensor:
+        """Return one size, which may be symbolic, as an int64 scalar."""
         return self.op("Squeeze", self.sizes([size]))
 
-    def reshape(self, x: Tensor, shape: Shape) -> str:
-        return self.op("Reshape", x, self.sizes(shape), allowzero=1)
+    def reshape(self, tensor: Tensor, shape: Shape) -> str:
+        """Add a node that gives a tensor a new shape, and return the name of its result."""
+        return self.op("Reshape", tensor, self.sizes(shape), allowzero=1)
 
-    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        if isinstance(x, np.ndarray):
-            return x.transpose(axes)
-        return x if list(axes) == sorted(axes) else self.op("Transpose", x, perm=list(axes))
+    def transpose(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        """Permute a tensor's axes. No node is added for a constant, or if nothing moves."""
+        if isinstance(tensor, np.ndarray):
+            return tensor.transpose(axes)
+        if list(axes) == sorted(axes):
+            return tensor
+        return self.op("Transpose", tensor, perm=list(axes))
 
     def iota(self, size: Any, axis: int, rank: int) -> str:
-        """Counts along one axis, in int64. All others have the size 1."""
+        """Return `arange(size)` in int64, along `axis` of `rank` axes. The others have size 1."""
         numbers = self.op("Range", np.array(0), self.scalar(size), np.array(1))
-        return self.reshape(numbers, [-1 if each == axis else 1 for each in range(rank)])
+        return self.reshape(numbers, [-1 if index == axis else 1 for index in range(rank)])
 
     def note_type(self, name: str, dtype: Any, shape: Shape) -> None:
-        """ONNX Runtime fuses nodes and shares their memory only where it knows their shapes."""
-        self._types.setdefault(name, _described(name, dtype, shape))
+        """Record a tensor's dtype and shape, so ONNX Runtime can fuse nodes and reuse memory."""
+        self._types.setdefault(name, _value_info(name, dtype, shape))
 
-    def body(self) -> Self:
-        """The graph of a loop, which sees all that has been made so far."""
-        inner = copy.copy(self)
-        inner._nodes, inner._inputs, inner._types, inner._made = [], [], {}, dict(self._made)
-        return inner
+    def loop_body(self) -> Self:
+        """Start the graph of a loop's body, which can use all of this graph's tensors so far."""
+        body = copy.copy(self)
+        body._nodes = []
+        body._inputs = []
+        body._types = {}
+        body._outputs_by_node = dict(self._outputs_by_node)
+        return body
 
-    def finished(self, outputs: Sequence[tuple[str | None, Tensor, Any, Shape]]) -> onnx.GraphProto:
-        """Takes any name of each output, and its tensor, type and shape."""
-        described = []
-        for name, x, dtype, shape in outputs:
-            described.append(_described(name or self._new_name(), dtype, shape))
-            self._nodes.append(
-                helper.make_node("Identity", [self._name_of(x)], [described[-1].name])
-            )
-        made = {name for node in self._nodes for name in node.output}
-        types = [x for name, x in self._types.items() if name in made]
-        return helper.make_graph(self._nodes, "graph", self._inputs, described, value_info=types)
+    def finish(self, outputs: Sequence[tuple[str | None, Tensor, Any, Shape]]) -> onnx.GraphProto:
+        """Declare the outputs, and return the graph as an ONNX protocol buffer.
 
-    def _size(self, node: Any) -> Tensor:
-        match node:
+        Args:
+            outputs: For each output, its name (None for any name), tensor, dtype and shape.
+        """
+        declared = []
+        for name, tensor, dtype, shape in outputs:
+            info = _value_info(name or self._new_name(), dtype, shape)
+            declared.append(info)
+            self._nodes.append(helper.make_node("Identity", [self._name_of(tensor)], [info.name]))
+        computed = {name for node in self._nodes for name in node.output}
+        types = [info for name, info in self._types.items() if name in computed]
+        return helper.make_graph(self._nodes, "graph", self._inputs, declared, value_info=types)
+
+    def _evaluate_size(self, expression: Any) -> Tensor:
+        """Add the nodes that compute a symbolic size, given as a Python syntax tree."""
+        evaluate = self._evaluate_size
+        match expression:
             case ast.Constant(value):
                 return np.array([value], np.int64)
             case ast.Name(name):
-                source, axis = self._axes[name]
+                source, axis = self._size_sources[name]
                 return self.op("Shape", source, start=axis, end=axis + 1)
             case ast.Call(ast.Name("floordiv"), arguments):
-                a, b = map(self._size, arguments)
-                return self.op("Div", self.op("Sub", a, self.op("Mod", a, b)), b)
+                dividend, divisor = map(evaluate, arguments)
+                multiple = self.op("Sub", dividend, self.op("Mod", dividend, divisor))
+                return self.op("Div", multiple, divisor)
             case ast.Call(ast.Name(name), arguments):
                 pairwise = functools.partial(self.op, _SIZE_OPERATORS[name])
-                return functools.reduce(pairwise, map(self._size, arguments))
+                return functools.reduce(pairwise, map(evaluate, arguments))
             case ast.UnaryOp(operator, operand):
-                return self.op(_SIZE_OPERATORS[type(operator)], self._size(operand))
-        return self.op(
-            _SIZE_OPERATORS[type(node.op)], self._size(node.left), self._size(node.right)
-        )
+                return self.op(_SIZE_OPERATORS[type(operator)], evaluate(operand))
+        binary_operator = _SIZE_OPERATORS[type(expression.op)]
+        return self.op(binary_operator, evaluate(expression.left), evaluate(expression.right))
 
-    def _name_of(self, x: Tensor) -> str:
-        if isinstance(x, str):
-            return x
-        digest = hashlib.sha256(f"{x.dtype}{x.shape}".encode())
-        digest.update(x.tobytes())
-        self.constants.setdefault(name := digest.hexdigest()[:24], x)
+    def _name_of(self, tensor: Tensor) -> str:
+        """Return a tensor's name. A constant is named by its digest, and added to `constants`."""
+        if isinstance(tensor, str):
+            return tensor
+        digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}".encode())
+        digest.update(tensor.tobytes())
+        name = digest.hexdigest()[:24]
+        self.constants.setdefault(name, tensor)
         return name
 
     def _new_name(self) -> str:
-        return f"_{next(self._numbers)}"
+        """Return a name that no other tensor in this graph or in its loops has."""
+        return f"_{next(self._name_counter)}"
 
 
 def is_static(shape: Shape) -> bool:
+    """Return whether a shape has only integers, and no symbolic size."""
     return all(isinstance(size, int | np.integer) for size in shape)
 
 
-def _described(name: str, dtype: Any, shape: Shape) -> onnx.ValueInfoProto:
+def _value_info(name: str, dtype: Any, shape: Shape) -> onnx.ValueInfoProto:
+    """Return ONNX's description of a tensor's name, dtype and shape."""
     sizes = [int(size) if is_static([size]) else str(size) for size in shape]
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes
-    )
+    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element_type, sizes)

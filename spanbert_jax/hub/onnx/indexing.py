@@ -1,6 +1,5 @@
-"""The rules for slicing, gathering and scattering."""
+"""The rules that write JAX's slicing, gathering and scattering primitives in ONNX."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,124 +8,149 @@ import numpy as np
 
 from spanbert_jax.hub.onnx.graph import Graph, Shape, Tensor
 
-_FAR = np.iinfo(np.int64).max
+_MAX_INDEX = np.iinfo(np.int64).max
 
 
-def static_slice(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    starts, stops, steps = (
-        equation.params[x] for x in ("start_indices", "limit_indices", "strides")
-    )
+def static_slice(graph: Graph, equation: Any, operand: Tensor) -> Tensor:
+    """Translate `slice`, whose bounds depend only on shapes."""
+    starts, stops = equation.params["start_indices"], equation.params["limit_indices"]
     axes = range(len(starts))
-    return graph.op("Slice", x, *map(graph.sizes, (starts, stops, axes, steps or [1] * len(axes))))
+    steps = equation.params["strides"] or [1] * len(axes)
+    return graph.op("Slice", operand, *map(graph.sizes, (starts, stops, axes, steps)))
 
 
-def dynamic_slice(graph: Graph, equation: Any, x: Tensor, *starts: Tensor) -> Tensor:
+def dynamic_slice(graph: Graph, equation: Any, operand: Tensor, *starts: Tensor) -> Tensor:
+    """Translate `dynamic_slice`. As in JAX, a slice that would cross an edge is moved inside."""
     shape, sizes = equation.invars[0].aval.shape, equation.params["slice_sizes"]
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=False)):
         if size != shape[axis]:
-            first = _clipped(graph, graph.cast(start, "int64"), shape[axis] - size)
+            first = _clip(graph, graph.cast(start, "int64"), shape[axis] - size)
             first = graph.reshape(first, [1])
-            x = graph.op(
-                "Slice", x, first, graph.op("Add", first, graph.sizes([size])), np.array([axis])
-            )
-    return x
+            stop = graph.op("Add", first, graph.sizes([size]))
+            operand = graph.op("Slice", operand, first, stop, np.array([axis]))
+    return operand
 
 
-def reverse(graph: Graph, equation: Any, x: Tensor) -> Tensor:
+def reverse(graph: Graph, equation: Any, operand: Tensor) -> Tensor:
+    """Translate `rev`, which reverses some axes, as a slice with steps of -1."""
     axes = np.array(equation.params["dimensions"])
-    backwards = np.full_like(axes, -1)
-    return graph.op("Slice", x, backwards, np.full_like(axes, -_FAR), axes, backwards)
+    minus_ones = np.full_like(axes, -1)
+    return graph.op("Slice", operand, minus_ones, np.full_like(axes, -_MAX_INDEX), axes, minus_ones)
 
 
-def pad(graph: Graph, equation: Any, x: Tensor, filler: Tensor) -> Tensor:
+def pad(graph: Graph, equation: Any, operand: Tensor, filler: Tensor) -> Tensor:
+    """Translate `pad`. Only padding at the ends of an axis is supported."""
     before, after, between = zip(*equation.params["padding_config"], strict=True)
     if any(between):
         raise NotImplementedError("padding between elements")
-    return graph.op("Pad", x, graph.sizes([*before, *after]), filler)
+    return graph.op("Pad", operand, graph.sizes([*before, *after]), filler)
 
 
-def gather(graph: Graph, equation: Any, x: Tensor, indices: Tensor) -> Tensor:
-    """An index beyond an edge reads the edge."""
-    numbers, shape = equation.params["dimension_numbers"], equation.invars[0].aval.shape
-    layout = _Layout(equation, equation.outvars[0].aval.shape, *numbers)
-    rows, _ = layout.rows(graph, indices)
-    table = x if layout.leading == 1 else graph.reshape(x, [-1, *shape[layout.leading :]])
-    return graph.op("Gather", table, rows)
+def gather(graph: Graph, equation: Any, operand: Tensor, indices: Tensor) -> Tensor:
+    """Translate `gather`. An index that is out of bounds reads the nearest edge."""
+    shape = equation.invars[0].aval.shape
+    result_shape = equation.outvars[0].aval.shape
+    windows = _Windows(equation, result_shape, *equation.params["dimension_numbers"])
+    rows, _ = windows.find_rows(graph, indices)
+    if windows.leading_axes != 1:
+        operand = graph.reshape(operand, [-1, *shape[windows.leading_axes :]])
+    return graph.op("Gather", operand, rows)
 
 
 def scatter(
-    reduction: str, graph: Graph, equation: Any, x: Tensor, indices: Tensor, updates: Tensor
+    reduction: str, graph: Graph, equation: Any, operand: Tensor, indices: Tensor, updates: Tensor
 ) -> Tensor:
-    """An update beyond an edge is dropped, into a spare row."""
-    shape, _, given = (each.aval.shape for each in equation.invars)
-    layout = _Layout(equation, given, *equation.params["dimension_numbers"])
-    count, width = math.prod(shape[: layout.leading]), math.prod(shape[layout.leading :])
-    rows, is_inside = layout.rows(graph, indices)
+    """Translate a `scatter` that combines its updates by `reduction`, such as "add" or "none".
+
+    Unless the equation asks for clipping, an update that is out of bounds is dropped, by writing
+    it to a spare row.
+    """
+    shape, _, updates_shape = (variable.aval.shape for variable in equation.invars)
+    windows = _Windows(equation, updates_shape, *equation.params["dimension_numbers"])
+    row_count = math.prod(shape[: windows.leading_axes])
+    width = math.prod(shape[windows.leading_axes :])
+    rows, is_inside = windows.find_rows(graph, indices)
     if equation.params["mode"].name != "CLIP":
-        rows = graph.op("Where", is_inside, rows, graph.scalar(count))
-    table = graph.op("Pad", graph.reshape(x, [count, width]), np.array([0, 0, 1, 0]))
+        rows = graph.op("Where", is_inside, rows, graph.scalar(row_count))
+    table = graph.op("Pad", graph.reshape(operand, [row_count, width]), np.array([0, 0, 1, 0]))
     # ScatterND would be simpler, but its threads may race where an index is repeated.
-    places = graph.op("Expand", graph.reshape(rows, [-1, 1]), graph.sizes([1, width]))
+    targets = graph.op("Expand", graph.reshape(rows, [-1, 1]), graph.sizes([1, width]))
     updates = graph.reshape(updates, [-1, width])
-    table = graph.op("ScatterElements", table, places, updates, reduction=reduction)
+    table = graph.op("ScatterElements", table, targets, updates, reduction=reduction)
     return graph.reshape(graph.op("Slice", table, np.array([0]), np.array([-1])), shape)
 
 
-class _Layout:
-    """Where the windows of a gather or a scatter lie in its operand.
+class _Windows:
+    """Locates in an operand the windows that a gather reads or a scatter writes.
 
-    The operand is seen as a table. Its last axes, which every window takes whole, are one row.
+    The operand is treated as a table. The last axes, which every window covers in full, make up
+    one row, and the `leading_axes` before them number the rows.
+
+    Args:
+        equation: The gather or the scatter.
+        windows_shape: The shape of the gather's result, or of the scatter's updates.
+        window_axes: The axes of that shape that run within a window. This argument and the
+            following ones are the equation's dimension numbers.
+        collapsed: The operand's axes along which a window has size 1 and no axis.
+        indexed: The operand's axis for each component of an index.
+        batched: The operand's batch axes.
+        batched_in_indices: The corresponding batch axes of the indices.
     """
 
     def __init__(
         self,
         equation: Any,
-        windows: Shape,
+        windows_shape: Shape,
         window_axes: Sequence[int],
         collapsed: Sequence[int],
         indexed: Sequence[int],
         batched: Sequence[int],
         batched_in_indices: Sequence[int],
     ) -> None:
-        self._shape, self._indexed = equation.invars[0].aval.shape, list(indexed)
-        others = [axis for axis in range(len(windows)) if axis not in window_axes]
+        self._shape = equation.invars[0].aval.shape
+        self._indexed = list(indexed)
+        index_axes = [axis for axis in range(len(windows_shape)) if axis not in window_axes]
         kept = [axis for axis in range(len(self._shape)) if axis not in (*collapsed, *batched)]
-        # For each of the operand's axes that the windows run along, that axis of the windows.
-        self._sizes = {axis: windows[own] for axis, own in zip(kept, window_axes, strict=True)}
-        self._along = dict(zip(kept, window_axes, strict=True))
-        self._along |= {x: others[y] for x, y in zip(batched, batched_in_indices, strict=True)}
-        self.leading, rank = len(self._shape), len(windows)
+        # For each axis of the operand that the windows run along, that axis of `windows_shape`.
+        self._window_axis = dict(zip(kept, window_axes, strict=True))
+        self._window_size = {axis: windows_shape[self._window_axis[axis]] for axis in kept}
+        for axis, axis_of_indices in zip(batched, batched_in_indices, strict=True):
+            self._window_axis[axis] = index_axes[axis_of_indices]
+
+        self.leading_axes = len(self._shape)
+        rank = len(windows_shape)
         while (
-            (last := self.leading - 1) > 0
+            (last := self.leading_axes - 1) > 0
             and last in kept
             and last not in indexed
-            and (self._along[last], self._sizes[last]) == (rank - 1, self._shape[last])
+            and self._window_axis[last] == rank - 1
+            and self._window_size[last] == self._shape[last]
         ):
-            self.leading, rank = last, rank - 1
-        self._windows = windows[:rank]
+            self.leading_axes -= 1
+            rank -= 1
+        self._rows_shape = windows_shape[:rank]
         self._index_shape = [
-            size if axis in others else 1 for axis, size in enumerate(windows[:rank])
+            size if axis in index_axes else 1 for axis, size in enumerate(self._rows_shape)
         ]
 
-    def rows(self, graph: Graph, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """The row of each element of the windows, and whether its window is inside the operand."""
-        add = functools.partial(graph.op, "Add")
+    def find_rows(self, graph: Graph, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the numbers of the table's rows in each window, and whether it is in bounds."""
         rows: Tensor = np.array(0)
         is_inside: Tensor = np.array(True)
-        for axis, size in enumerate(self._shape[: self.leading]):
+        for axis, size in enumerate(self._shape[: self.leading_axes]):
             rows = graph.op("Mul", rows, graph.scalar(size))
             if axis in self._indexed:
-                given = graph.op("Gather", indices, np.array(self._indexed.index(axis)), axis=-1)
-                given = graph.reshape(graph.cast(given, "int64"), self._index_shape)
-                start = _clipped(graph, given, size - self._sizes.get(axis, 1))
-                rows, is_inside = (
-                    add(rows, start),
-                    graph.op("And", is_inside, graph.op("Equal", start, given)),
-                )
-            if (own := self._along.get(axis)) is not None:
-                rows = add(rows, graph.iota(self._windows[own], own, len(self._windows)))
-        return graph.op("Expand", rows, graph.sizes(self._windows)), is_inside
+                index = graph.op("Gather", indices, np.array(self._indexed.index(axis)), axis=-1)
+                index = graph.reshape(graph.cast(index, "int64"), self._index_shape)
+                start = _clip(graph, index, size - self._window_size.get(axis, 1))
+                rows = graph.op("Add", rows, start)
+                is_inside = graph.op("And", is_inside, graph.op("Equal", start, index))
+            if (window_axis := self._window_axis.get(axis)) is not None:
+                count = self._rows_shape[window_axis]
+                rows = graph.op("Add", rows, graph.iota(count, window_axis, len(self._rows_shape)))
+        return graph.op("Expand", rows, graph.sizes(self._rows_shape)), is_inside
 
 
-def _clipped(graph: Graph, x: Tensor, most: Any) -> Tensor:
-    return graph.op("Clip", x, np.array(0), graph.scalar(most))
+def _clip(graph: Graph, indices: Tensor, maximum: Any) -> Tensor:
+    """Limit int64 indices to the range from 0 to `maximum`, which may be a symbolic size."""
+    return graph.op("Clip", indices, np.array(0), graph.scalar(maximum))

@@ -1,33 +1,49 @@
-"""Multiplies by the matrices of the encoder's layers in int8."""
+"""Quantises the matrix products of the encoder's layers to int8."""
 
 import numpy as np
 
 from spanbert_jax.hub.onnx.graph import Graph, Tensor
 from spanbert_jax.models.weights import LAYERS, Weights
 
-_MOST = 127
-_ZERO = np.array(128, np.uint8)  # The fast instructions take unsigned activations.
-_TINY = np.array(1e-30, np.float32)
+_MAX_LEVEL = 127
+_ACTIVATION_ZERO_POINT = np.array(128, np.uint8)  # The fast instructions take unsigned activations.
+# Zero is the default, but ONNX Runtime 1.24 and 1.29 abort without it on a CPU that lacks VNNI.
+_WEIGHT_ZERO_POINT = np.array(0, np.int8)
+_MIN_SCALE = np.array(1e-30, np.float32)  # Prevents a division by zero.
 
 
 class Int8Graph(Graph):
-    """Each column of a matrix has its own scale, as has each token's vector.
+    """A graph that multiplies by the weight matrices of the encoder's layers in int8.
 
-    The usual single scale for a whole batch would let one text change another's result, and the
-    few huge activations of a RoBERTa or a ModernBERT would round all the others to zero.
+    Each column of a matrix has its own scale, and so has each token's vector. The usual single
+    scale for a whole batch would let one text change another's result, and the few huge
+    activations of a RoBERTa or a ModernBERT would round all the others to zero.
     """
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self._shapes = {x.shape[1:] for name, x in weights.items() if name.startswith(LAYERS)}
+        self._layer_shapes = {
+            stack.shape[1:] for name, stack in weights.items() if name.startswith(LAYERS)
+        }
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
-        if not (isinstance(right, np.ndarray) and right.shape in self._shapes):
+        """Add a matrix product, in int8 if `right` is a constant shaped like a layer's matrix."""
+        if not (isinstance(right, np.ndarray) and right.shape in self._layer_shapes):
             return super().multiply(left, right)
-        column_scales = np.maximum(np.abs(right).max(axis=0), _TINY) / _MOST
+        column_scales = np.maximum(np.abs(right).max(axis=0), _MIN_SCALE) / _MAX_LEVEL
         weights = np.round(right / column_scales).astype(np.int8)
-        largest = self.op("Max", self.op("ReduceMax", self.op("Abs", left), np.array([-1])), _TINY)
-        step = np.array(1 / _MOST, np.float32)
-        rounded = self.op("QuantizeLinear", self.op("Div", left, largest), step, _ZERO)
-        operands = rounded, weights, largest, step * column_scales, _ZERO
-        return self.op("MatMulIntegerToFloat", *operands, domain="com.microsoft")
+        largest = self.op("ReduceMax", self.op("Abs", left), np.array([-1]))
+        token_scales = self.op("Max", largest, _MIN_SCALE)
+        step = np.array(1 / _MAX_LEVEL, np.float32)
+        scaled = self.op("Div", left, token_scales)
+        activations = self.op("QuantizeLinear", scaled, step, _ACTIVATION_ZERO_POINT)
+        return self.op(
+            "MatMulIntegerToFloat",
+            activations,
+            weights,
+            token_scales,
+            step * column_scales,
+            _ACTIVATION_ZERO_POINT,
+            _WEIGHT_ZERO_POINT,
+            domain="com.microsoft",
+        )

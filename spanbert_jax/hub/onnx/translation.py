@@ -1,7 +1,8 @@
-"""Walks the trace of a program, and adds its equations to a graph.
+"""Traces a program with JAX, and adds each equation of the trace to an ONNX graph.
 
-What depends on the weights alone is computed at once. So a short loop, such as that over the
-layers, is unrolled, and each of its products has a constant matrix, which ONNX Runtime packs.
+Whatever depends only on the weights is computed during the translation. A short loop, such as the
+one over the layers, is unrolled. Each of its products then has a constant matrix, which ONNX
+Runtime can lay out in advance for speed.
 """
 
 import functools
@@ -13,61 +14,73 @@ import numpy as np
 
 from spanbert_jax import models
 from spanbert_jax.hub.onnx.graph import Graph, Shape, Tensor, is_static
-from spanbert_jax.hub.onnx.primitives import ELEMENTWISE, FUNCTIONS, OTHERS
+from spanbert_jax.hub.onnx.primitives import ELEMENTWISE_RULES, FUNCTION_RULES, OTHER_RULES
 from spanbert_jax.inference.onnx_graphs import OUTPUTS
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Weights
 from spanbert_jax.training.programs import Program
 
-_MOST_UNROLLED = 64
+_MAX_UNROLLED_STEPS = 64
+# The primitives that only call an inner trace.
 _CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 
 
 class Value(NamedTuple):
-    """It is broadcast only when it must be, so its shape may have a 1 where the trace's has not."""
+    """The ONNX tensor that stands for a variable of the trace, and that tensor's actual shape.
+
+    Broadcasting is put off until it is needed, so an axis may have size 1 here although it is
+    longer in the trace.
+    """
 
     tensor: Tensor
     shape: Shape
 
 
 def translate(program: Program, weights: Weights, graph: Graph) -> Any:
-    """Gives the finished graph. An output is named by its path among the program's outputs."""
+    """Translate a program with its weights into `graph`, and return the finished ONNX graph.
+
+    Each output is named by its path in the program's nested dict of outputs.
+
+    Raises:
+        NotImplementedError: The program uses an operation that has no translation, which the
+            error names.
+    """
     model = AbstractModel(functools.partial(program.build, Execution()))
     scope = jax.export.SymbolicScope()
     inputs = program.input_shapes(lambda name: jax.export.symbolic_shape(name, scope=scope)[0])
     params = model.pick(weights)
+    param_shapes = jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), params
+    )
     trace, outputs = jax.make_jaxpr(
         lambda params, inputs: program.apply(model.bind(params), inputs), return_shape=True
-    )(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params), inputs)
-    given = [_constant(x) for x in jax.tree.leaves(params)]
-    given += [
-        Value(graph.input(x.dtype, x.shape, name), x.shape) for name, x in sorted(inputs.items())
-    ]
-    results = zip(jax.tree.leaves_with_path(outputs), _walk(graph, trace, given), strict=True)
-    return graph.finished(
-        [
-            (
-                ".".join([OUTPUTS, *(x.key for x in path)]),
-                _whole(graph, value, own.shape),
-                own.dtype,
-                own.shape,
-            )
-            for (path, own), value in results
-        ]
-    )
+    )(param_shapes, inputs)
+
+    arguments = [_constant(array) for array in jax.tree.leaves(params)]
+    for name, aval in sorted(inputs.items()):
+        arguments.append(Value(graph.input(aval.dtype, aval.shape, name), aval.shape))
+    results = _translate_trace(graph, trace, arguments)
+    declared = []
+    for (path, aval), value in zip(jax.tree.leaves_with_path(outputs), results, strict=True):
+        name = ".".join([OUTPUTS, *(part.key for part in path)])
+        declared.append((name, _expand(graph, value, aval.shape), aval.dtype, aval.shape))
+    return graph.finish(declared)
 
 
-def _walk(graph: Graph, trace: Any, inputs: Sequence[Value]) -> list[Value]:
+def _translate_trace(graph: Graph, trace: Any, inputs: Sequence[Value]) -> list[Value]:
+    """Add all the equations of a jaxpr to the graph, and return the values of its outputs."""
     jaxpr, constants = getattr(trace, "jaxpr", trace), getattr(trace, "consts", ())
-    given = [*map(_constant, constants), *inputs]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    arguments = [*map(_constant, constants), *inputs]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
-    def read(x: Any) -> Value:
-        return _constant(np.asarray(x.val, x.aval.dtype)) if hasattr(x, "val") else values[x]
+    def read(variable: Any) -> Value:
+        if hasattr(variable, "val"):  # It is a literal.
+            return _constant(np.asarray(variable.val, variable.aval.dtype))
+        return values[variable]
 
     for equation in jaxpr.eqns:
-        results = _apply(graph, equation, list(map(read, equation.invars)))
+        results = _translate_equation(graph, equation, list(map(read, equation.invars)))
         for variable, value in zip(equation.outvars, results, strict=True):
             values[variable] = value
             if isinstance(value.tensor, str):
@@ -75,119 +88,147 @@ def _walk(graph: Graph, trace: Any, inputs: Sequence[Value]) -> list[Value]:
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
+def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
+    """Add one equation to the graph, or compute it if it is constant, and return its outputs."""
     name, params = equation.primitive.name, equation.params
-    shapes = [x.aval.shape for x in equation.outvars]
-    function = FUNCTIONS.get(params["name"]) if name == "jit" and _is_ours(params) else None
-    if name in _CALLS and not function:
-        return _walk(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
+    shapes = [variable.aval.shape for variable in equation.outvars]
+    function_rule = None
+    if name == "jit" and _is_defined_in_models(params["jaxpr"]):
+        function_rule = FUNCTION_RULES.get(params["name"])
+    if name in _CALLS and not function_rule:
+        return _translate_trace(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
     if name == "scan":
-        return _scan(graph, equation, inputs)
+        return _translate_scan(graph, equation, inputs)
     if name == "broadcast_in_dim":
-        return [_broadcast(graph, inputs[0], params["broadcast_dimensions"], len(shapes[0]))]
-    is_constant = [isinstance(x.tensor, np.ndarray) for x in inputs]
+        return [_add_axes(graph, inputs[0], params["broadcast_dimensions"], len(shapes[0]))]
+    is_constant = [isinstance(value.tensor, np.ndarray) for value in inputs]
     if name == "select_n" and is_constant[0] and np.size(inputs[0].tensor) == 1:
         return [inputs[1 + int(np.asarray(inputs[0].tensor).item())]]
-    if name in ELEMENTWISE and not (all(is_constant) and is_static(shapes[0])):
-        axes = zip(*(x.shape for x in inputs if x.shape), strict=True)
-        shape = [next((size for size in sizes if size != 1), 1) for sizes in axes]
-        tensors = [x.tensor if all(is_constant) else _unpadded(x, inputs) for x in inputs]
-        return [Value(ELEMENTWISE[name](graph, equation, *tensors), shape)]
+    if name in ELEMENTWISE_RULES and not (all(is_constant) and is_static(shapes[0])):
+        sizes_by_axis = zip(*(value.shape for value in inputs if value.shape), strict=True)
+        shape = [next((size for size in sizes if size != 1), 1) for sizes in sizes_by_axis]
+        tensors = [_flatten_bias(value, inputs) for value in inputs]
+        return [Value(ELEMENTWISE_RULES[name](graph, equation, *tensors), shape)]
 
-    tensors = [
-        _whole(graph, x, own.aval.shape) for x, own in zip(inputs, equation.invars, strict=True)
-    ]
-    is_known = all(isinstance(x, np.ndarray) for x in tensors) and name != "dim_as_value"
+    tensors = _expand_all(graph, inputs, [variable.aval for variable in equation.invars])
+    is_known = all(isinstance(tensor, np.ndarray) for tensor in tensors) and name != "dim_as_value"
     if is_known and all(map(is_static, shapes)):
         results = equation.primitive.bind(*tensors, **params)
         return list(map(_constant, results if equation.primitive.multiple_results else [results]))
-    if not (rule := function or OTHERS.get(name)):
+    if not (rule := function_rule or OTHER_RULES.get(name)):
         raise NotImplementedError(name)
     results = rule(graph, equation, *tensors)
     return list(map(Value, results if isinstance(results, list) else [results], shapes))
 
 
-def _is_ours(params: dict[str, Any]) -> bool:
-    """A user's function may have the same name as one of ours."""
-    return models.__path__[0] in params["jaxpr"].jaxpr.debug_info.func_src_info
+def _is_defined_in_models(trace: Any) -> bool:
+    """Return whether a traced function is one of ours, and not a user's with the same name."""
+    return models.__path__[0] in trace.jaxpr.debug_info.func_src_info
 
 
-def _scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
-    params, length = equation.params, equation.params["length"]
-    trace = params["jaxpr"]
-    # Versions of JAX count these differently, but only what is stacked has a further axis.
-    carried = _count_alike(equation.outvars, trace.out_avals)
-    fixed = _count_alike(equation.invars, trace.in_avals) - carried
-    constants, carry = inputs[:fixed], inputs[fixed : fixed + carried]
-    pairs = list(zip(inputs, equation.invars, strict=True))[fixed + carried :]
-    stacks = [Value(_whole(graph, x, own.aval.shape), own.aval.shape) for x, own in pairs]
-    avals = trace.out_avals
-    if params["reverse"]:
+def _translate_scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
+    """Add a `jax.lax.scan` to the graph: unrolled if it is short, or else as an ONNX `Loop`."""
+    if equation.params["reverse"]:
         raise NotImplementedError("a scan in reverse")
+    trace, length = equation.params["jaxpr"], equation.params["length"]
+    # The inputs are the constants, the carry and the stacks that are scanned. Versions of JAX
+    # record these counts differently, but only a stack has one more axis than in the loop's body.
+    carry_count = _count_unstacked(equation.outvars, trace.out_avals)
+    first_stack = _count_unstacked(equation.invars, trace.in_avals)
+    constants = inputs[: first_stack - carry_count]
+    carry = inputs[first_stack - carry_count : first_stack]
+    stacks = [
+        Value(_expand(graph, value, variable.aval.shape), variable.aval.shape)
+        for value, variable in zip(inputs[first_stack:], equation.invars[first_stack:], strict=True)
+    ]
+    avals = trace.out_avals
+    carry_avals, stacked_avals = avals[:carry_count], avals[carry_count:]
 
-    def step(graph: Graph, carry: list[Value], index: Tensor) -> list[Value]:
-        return _walk(graph, trace, [*constants, *carry, *(_row(graph, x, index) for x in stacks)])
-
-    def wholes(graph: Graph, values: list[Value], avals: Sequence[Any]) -> list[Tensor]:
-        return [_whole(graph, x, own.shape) for x, own in zip(values, avals, strict=False)]
+    def add_step(graph: Graph, carry: list[Value], index: Tensor) -> list[Value]:
+        slices = [_index_stack(graph, stack, index) for stack in stacks]
+        return _translate_trace(graph, trace, [*constants, *carry, *slices])
 
     outputs: list[Any]
-    if is_static([length]) and length <= _MOST_UNROLLED:
-        given = []
+    if is_static([length]) and length <= _MAX_UNROLLED_STEPS:
+        outputs_by_step = []
         for number in range(length):
-            results = step(graph, carry, np.array(number))
-            carry, own = results[:carried], wholes(graph, results[carried:], avals[carried:])
-            given.append([graph.op("Unsqueeze", x, np.array([0])) for x in own])
-        outputs = wholes(graph, carry, avals)
-        outputs += [graph.op("Concat", *parts, axis=0) for parts in zip(*given, strict=True)]
+            results = add_step(graph, carry, np.array(number))
+            carry = results[:carry_count]
+            tensors = _expand_all(graph, results[carry_count:], stacked_avals)
+            outputs_by_step.append([graph.op("Unsqueeze", part, np.array([0])) for part in tensors])
+        outputs = _expand_all(graph, carry, carry_avals)
+        for parts in zip(*outputs_by_step, strict=True):
+            outputs.append(graph.op("Concat", *parts, axis=0))
     else:
-        first, body = wholes(graph, carry, avals), graph.body()
-        index, goes_on = body.input("int64", ()), body.input("bool", ())
-        carry = [Value(body.input(x.dtype, x.shape), x.shape) for x in avals[:carried]]
-        tensors = wholes(body, step(body, carry, index), avals)
-        described = [(None, x, own.dtype, own.shape) for x, own in zip(tensors, avals, strict=True)]
-        loop = body.finished([(None, goes_on, "bool", ()), *described])
-        starts = graph.scalar(length), np.array(True), *first
-        outputs = graph.op_with_outputs(len(avals), "Loop", *starts, body=loop)
-    return [Value(x, own.aval.shape) for x, own in zip(outputs, equation.outvars, strict=True)]
+        first_carry = _expand_all(graph, carry, carry_avals)
+        body = graph.loop_body()
+        index, condition = body.input("int64", ()), body.input("bool", ())
+        carry = [Value(body.input(aval.dtype, aval.shape), aval.shape) for aval in carry_avals]
+        tensors = _expand_all(body, add_step(body, carry, index), avals)
+        declared = [
+            (None, tensor, aval.dtype, aval.shape)
+            for tensor, aval in zip(tensors, avals, strict=True)
+        ]
+        loop = body.finish([(None, condition, "bool", ()), *declared])
+        loop_inputs = graph.scalar(length), np.array(True), *first_carry
+        outputs = graph.op_with_outputs(len(avals), "Loop", *loop_inputs, body=loop)
+    return [
+        Value(tensor, variable.aval.shape)
+        for tensor, variable in zip(outputs, equation.outvars, strict=True)
+    ]
 
 
-def _count_alike(variables: Sequence[Any], avals: Sequence[Any]) -> int:
-    return sum(x.aval.ndim == own.ndim for x, own in zip(variables, avals, strict=True))
+def _count_unstacked(variables: Sequence[Any], body_avals: Sequence[Any]) -> int:
+    """Count the variables of a scan that have as many axes as their counterparts in its body."""
+    pairs = zip(variables, body_avals, strict=True)
+    return sum(variable.aval.ndim == aval.ndim for variable, aval in pairs)
 
 
-def _row(graph: Graph, stack: Value, index: Tensor) -> Value:
+def _index_stack(graph: Graph, stack: Value, index: Tensor) -> Value:
+    """Return `stack[index]`, which is a constant if both are constants."""
     if isinstance(stack.tensor, np.ndarray) and isinstance(index, np.ndarray):
         return _constant(stack.tensor[int(index)])
     return Value(graph.op("Gather", stack.tensor, index), stack.shape[1:])
 
 
-def _constant(x: Any) -> Value:
-    return Value(np.asarray(x), np.shape(x))
+def _constant(array: Any) -> Value:
+    """Wrap an array or a number as a constant `Value`."""
+    return Value(np.asarray(array), np.shape(array))
 
 
-def _broadcast(graph: Graph, x: Value, axes: Sequence[int], rank: int) -> Value:
-    sizes = dict(zip(axes, x.shape, strict=True))
-    shape, new = (
-        [sizes.get(axis, 1) for axis in range(rank)],
-        [n for n in range(rank) if n not in axes],
-    )
-    if isinstance(x.tensor, np.ndarray):
-        return Value(x.tensor.reshape(shape), shape)
-    return Value(graph.op("Unsqueeze", x.tensor, np.array(new)) if new else x.tensor, shape)
+def _add_axes(graph: Graph, value: Value, axes: Sequence[int], rank: int) -> Value:
+    """Insert axes of size 1 into a value, so that it has `rank` axes and its own are at `axes`."""
+    sizes = dict(zip(axes, value.shape, strict=True))
+    shape = [sizes.get(axis, 1) for axis in range(rank)]
+    if isinstance(value.tensor, np.ndarray):
+        return Value(value.tensor.reshape(shape), shape)
+    if new_axes := [axis for axis in range(rank) if axis not in axes]:
+        return Value(graph.op("Unsqueeze", value.tensor, np.array(new_axes)), shape)
+    return Value(value.tensor, shape)
 
 
-def _whole(graph: Graph, x: Value, shape: Shape) -> Tensor:
-    if tuple(x.shape) == tuple(shape):
-        return x.tensor
-    if isinstance(x.tensor, np.ndarray) and is_static(shape):
-        return np.broadcast_to(x.tensor, shape)
-    return graph.op("Expand", x.tensor, graph.sizes(shape))
+def _expand(graph: Graph, value: Value, shape: Shape) -> Tensor:
+    """Return a value's tensor, broadcast to the full shape that it has in the trace."""
+    if tuple(value.shape) == tuple(shape):
+        return value.tensor
+    if isinstance(value.tensor, np.ndarray) and is_static(shape):
+        return np.broadcast_to(value.tensor, shape)
+    return graph.op("Expand", value.tensor, graph.sizes(shape))
 
 
-def _unpadded(x: Value, inputs: list[Value]) -> Tensor:
-    """A bias loses its leading axes, or ONNX Runtime would not fuse it with what comes before."""
-    keeps_rank = any(isinstance(other.tensor, str) and other.shape for other in inputs)
-    if isinstance(x.tensor, np.ndarray) and keeps_rank and x.tensor.size in x.tensor.shape[-1:]:
-        return x.tensor.ravel()
-    return x.tensor
+def _expand_all(graph: Graph, values: Sequence[Value], avals: Sequence[Any]) -> list[Tensor]:
+    """Return each value's tensor, broadcast to the shape of the corresponding abstract value."""
+    return [_expand(graph, value, aval.shape) for value, aval in zip(values, avals, strict=True)]
+
+
+def _flatten_bias(value: Value, operands: list[Value]) -> Tensor:
+    """Return an operand's tensor, flattened if it is a constant with only one long axis, the last.
+
+    ONNX Runtime fuses a bias with the product before it only if the bias is a vector. The leading
+    axes are dropped only if another of the `operands` still gives the result its rank.
+    """
+    tensor = value.tensor
+    keeps_rank = any(isinstance(other.tensor, str) and other.shape for other in operands)
+    if isinstance(tensor, np.ndarray) and keeps_rank and tensor.size in tensor.shape[-1:]:
+        return tensor.ravel()
+    return tensor

@@ -1,4 +1,4 @@
-"""BERT, as the paper uses it."""
+"""Registers the BERT architecture, which the paper uses."""
 
 from spanbert_jax.config.registry import ARCHITECTURES
 

@@ -1,4 +1,7 @@
-"""BERT: post-norm layers over learned positions and token types. Its relatives build on this."""
+"""BERT: post-norm Transformer layers over learned position and token type embeddings.
+
+RoBERTa and DistilBERT are built on the classes in this module.
+"""
 
 import functools
 import re
@@ -29,16 +32,19 @@ from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tokenizers.base import Tokenizer
 
-_REQUIRED: dict[str, tuple[Any, ...]] = {
+_SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
     "position_embedding_type": ("absolute",),
     "is_decoder": (False,),
 }
-_USUAL_HEAD_SIZE = 64
+_DEFAULT_HEAD_SIZE = 64
 
 
 class EncoderLayer(nnx.Module):
+    """One Transformer layer: self-attention and an MLP, each with a residual and then a norm."""
+
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
-        self.config, self.execution = config, execution
+        self.config = config
+        self.execution = execution
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
         self.query_key_value = dense(hidden, 3 * hidden, execution, rngs)
         self.attention_output = dense(hidden, hidden, execution, rngs)
@@ -48,6 +54,7 @@ class EncoderLayer(nnx.Module):
         self.mlp_norm = layer_norm(hidden, execution, rngs, epsilon)
 
     def __call__(self, x: Hidden, _: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
+        """Apply the layer. The second argument is the layer's index, which BERT does not need."""
         config = self.config
         x = self.execution.shard_rows(x)
         projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
@@ -63,19 +70,21 @@ class EncoderLayer(nnx.Module):
 
 
 class Encoder(BaseEncoder):
-    """Token ids in, one vector per token out. The layers' weights are stacked on a first axis.
+    """A Transformer encoder, which maps token ids to one vector for each token.
+
+    The weights of all its layers are stacked on a first axis.
 
     Args:
-      config: The architecture and its sizes.
-      vocab_size: The rows of `tokens.embedding`.
-      rngs: For the initial weights.
-      execution: How it is computed, which the training loop chooses by platform.
+        config: The architecture and its sizes.
+        vocab_size: The number of tokens in the vocabulary, and so of rows in `tokens.embedding`.
+        rngs: The source of the initial weights.
+        execution: How the layers are computed. Training chooses this to suit the platform.
     """
 
     def __new__(cls, config: ModelConfig | None = None, *_: Any, **__: Any) -> Any:
-        """This is the public name, so it builds the encoder of any architecture."""
-        kind = architecture_of(config).encoder_class if cls is Encoder and config else cls
-        return super().__new__(kind)
+        """Create the encoder of whichever architecture `config` names, as this class is public."""
+        encoder_class = architecture_of(config).encoder_class if cls is Encoder and config else cls
+        return super().__new__(encoder_class)
 
     def __init__(
         self,
@@ -86,14 +95,16 @@ class Encoder(BaseEncoder):
         execution: Execution = Execution(),
     ) -> None:
         super().__init__(config, vocab_size, execution, rngs)
-        family, hidden = cast(Bert, architecture_of(config)), config.hidden_size
-        self.first_position, self.type_count = family.first_position, family.type_count
+        architecture = cast(Bert, architecture_of(config))
+        hidden = config.hidden_size
+        self.first_position = architecture.first_position
+        self.type_count = architecture.type_count
         self.positions = embedding(self.first_position + config.max_positions, hidden, rngs)
         if self.type_count:
             self.token_types = embedding(self.type_count, hidden, rngs)
-            # Zero marks the second type as never trained, which fine-tuning can then see.
+            # The second type starts at zero, so that fine-tuning can tell if it was ever trained.
             self.token_types.embedding[...] = self.token_types.embedding[...].at[1:].set(0)
-        self.embedding_norm = layer_norm(hidden, execution, rngs, family.epsilon)
+        self.embedding_norm = layer_norm(hidden, execution, rngs, architecture.epsilon)
         self.layers = stacked(
             functools.partial(EncoderLayer, config, execution), config.num_layers, rngs
         )
@@ -101,6 +112,7 @@ class Encoder(BaseEncoder):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
+        """Return the normalised sum of all the embeddings, and the segment ids for the layers."""
         positions = self.first_position + positions_in_blocks(segment_ids)
         x = self.tokens(tokens) + self.positions(positions)
         if self.type_count > 1 and token_types is not None:
@@ -111,13 +123,17 @@ class Encoder(BaseEncoder):
 
 
 class Pooler(nnx.Linear):
+    """The dense layer with a tanh that BERT applies before classifying a text."""
+
     activation = staticmethod(jnp.tanh)
 
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:  # type: ignore[override]
+        """Transform every token's vector. A classifier then reads that of a text's first token."""
         return self.activation(super().__call__(x))
 
 
 def encoder_tensors(prefix: str) -> TensorNames:
+    """Return transformers' names for the weights of a BERT whose tensors start with `prefix`."""
     layer = prefix + ".encoder.layer.{}"
     return {
         **table("encoder.tokens", f"{prefix}.embeddings.word_embeddings"),
@@ -138,9 +154,22 @@ def encoder_tensors(prefix: str) -> TensorNames:
 
 
 class Bert(Architecture):
-    class_prefix, prefix, encoder_class, pooler_class = "Bert", "bert", Encoder, Pooler
+    """The BERT architecture.
+
+    Attributes:
+        prefix: The first part of transformers' names for the encoder's tensors.
+        pooler_class: The layer that comes before a classifier of whole texts.
+        type_count: The number of token type embeddings.
+        first_position: The row of the position embeddings that a text's first token uses.
+    """
+
+    class_prefix = "Bert"
+    prefix = "bert"
+    encoder_class = Encoder
+    pooler_class = Pooler
     model_types: ClassVar[tuple[str, ...]] = ("bert",)
-    type_count, first_position = 2, 0  # The rows of token types, and the first one of positions.
+    type_count = 2
+    first_position = 0
     config_names = "hidden_act", "hidden_dropout_prob", "attention_probs_dropout_prob"
     head_shares_activation: ClassVar[bool] = True
     tensors = encoder_tensors(prefix)
@@ -160,10 +189,11 @@ class Bert(Architecture):
         "cls.predictions.decoder.bias": "mlm.bias",
     }
     config_files = ("bert_config.json",)
-    usual_tokenizers: ClassVar = {28_996: "google-bert/bert-base-cased"}  # SpanBERT's.
+    usual_tokenizers: ClassVar = {28_996: "google-bert/bert-base-cased"}  # SpanBERT uses it.
     pickled_classes = ("fairseq.models.pair_bert.BertConfig",)
 
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> nnx.Linear | None:
+        """Build BERT's pooler for a classifier of whole texts. Other heads have none."""
         if head != "SequenceClassification":
             return None
         return dense(
@@ -171,23 +201,27 @@ class Bert(Architecture):
         )
 
     def flops(self, length: int) -> int:
-        """A multiply-add is two operations, and the backward pass is two forward ones."""
+        """Count the FLOPs of the encoder's forward and backward pass over one sequence.
+
+        A multiply-add counts as two operations, and the backward pass as two forward passes.
+        """
         hidden = self.config.hidden_size
         layer = 4 * hidden**2 + 2 * hidden * self.config.mlp_size + 2 * length * hidden
         return 6 * length * self.config.num_layers * layer
 
     def for_finetuning(self, weights: Weights) -> Weights:
-        starts = {}
-        if "pooler.kernel" not in weights:  # The identity passes [CLS] on unscrambled.
-            starts["pooler.kernel"] = np.eye(self.config.hidden_size, dtype=np.float32)
+        """Return initial values for a missing pooler and for an untrained second token type."""
+        initial = {}
+        if "pooler.kernel" not in weights:  # The identity passes the [CLS] vector on unchanged.
+            initial["pooler.kernel"] = np.eye(self.config.hidden_size, dtype=np.float32)
         if self.type_count > 1 and not (types := weights["encoder.token_types.embedding"])[1].any():
             log.info("  new: token type 1, which was never trained, as a copy of type 0")
-            starts["encoder.token_types.embedding"] = types[[0, 0]]
-        return starts
+            initial["encoder.token_types.embedding"] = types[[0, 0]]
+        return initial
 
     @classmethod
     def standard_name(cls, tensor: str) -> str:
-        """Undoes fairseq's wrapper, a missing prefix and the old names of LayerNorm's weights."""
+        """Remove fairseq's prefixes from a name, rename gamma and beta, and add BERT's prefix."""
         name = re.sub(r"^(module\.)?(decoder\.)?", "", tensor)
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
         is_bare = name.startswith(("embeddings.", "encoder.", "transformer.", "pooler."))
@@ -195,29 +229,38 @@ class Bert(Architecture):
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
-        """No text has a third token type, and a single one serves for both texts."""
+        """Give the token type embeddings exactly `type_count` rows.
+
+        Further rows are dropped, since no input uses them. A single row is used for both texts.
+        """
         name = f"{cls.prefix}.embeddings.token_type_embeddings.weight"
         if name not in tensors or not cls.type_count:
             return tensors
         return tensors | {name: tensors[name].take(range(cls.type_count), axis=0, mode="clip")}
 
     @classmethod
-    def read_config(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Settings:
-        cls.require(theirs, _REQUIRED, origin)
+    def read_config(cls, hf_config: dict[str, Any], weights: Weights, origin: str) -> Settings:
+        """Convert a Hugging Face config.json to our settings, taking sizes from the weights."""
+        cls.check_supported(hf_config, _SUPPORTED_VALUES, origin)
         layers, hidden, mlp = weights["encoder.layers.mlp_input.kernel"].shape
-        if not (heads := theirs.get("num_attention_heads") or theirs.get("n_heads")):
-            log.info(f"{origin} does not count its heads. Taking them as {_USUAL_HEAD_SIZE} wide.")
-        epsilon = theirs.get("layer_norm_eps") or 1e-12  # transformers' default, for RoBERTa too.
+        if not (heads := hf_config.get("num_attention_heads") or hf_config.get("n_heads")):
+            log.info(
+                f"{origin} does not say how many attention heads it has, so each is assumed to be "
+                f"{_DEFAULT_HEAD_SIZE} wide."
+            )
+        # This is transformers' default, even for RoBERTa.
+        epsilon = hf_config.get("layer_norm_eps") or 1e-12
         return {
             "model.num_layers": layers,
             "model.hidden_size": hidden,
             "model.mlp_size": mlp,
-            "model.num_heads": heads or hidden // _USUAL_HEAD_SIZE,
+            "model.num_heads": heads or hidden // _DEFAULT_HEAD_SIZE,
             "model.max_positions": len(weights["encoder.positions.embedding"]),
-            "model.norm_epsilon": None if epsilon == cls.usual_epsilon else epsilon,
+            "model.norm_epsilon": None if epsilon == cls.default_epsilon else epsilon,
         }
 
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        """Return the model's sizes under the keys of transformers' `BertConfig`."""
         return {
             "hidden_size": self.config.hidden_size,
             "num_hidden_layers": self.config.num_layers,

@@ -1,4 +1,4 @@
-"""DistilBERT."""
+"""Registers the DistilBERT architecture."""
 
 from spanbert_jax.config.registry import ARCHITECTURES
 

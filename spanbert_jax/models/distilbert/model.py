@@ -1,4 +1,4 @@
-"""BERT's encoder without token types, under other names."""
+"""The DistilBERT architecture."""
 
 from typing import Any, ClassVar
 
@@ -13,12 +13,20 @@ _LAYER = "distilbert.transformer.layer.{}"
 
 
 class ReluPooler(Pooler):
+    """BERT's pooler with a ReLU in place of the tanh."""
+
     activation = staticmethod(jax.nn.relu)
 
 
 class DistilBert(Bert):
-    class_prefix, prefix, model_types = "DistilBert", "distilbert", ("distilbert",)
-    framing, type_count, pooler_class = Framing(separators=1, token_types=False), 0, ReluPooler
+    """BERT's encoder without token types, whose tensors and config keys have other names."""
+
+    class_prefix = "DistilBert"
+    prefix = "distilbert"
+    model_types = ("distilbert",)
+    framing = Framing(separators=1, token_types=False)
+    type_count = 0
+    pooler_class = ReluPooler
     config_names = "activation", "dropout", "attention_dropout"
     tensors: ClassVar = {
         **table("encoder.tokens", "distilbert.embeddings.word_embeddings"),
@@ -46,9 +54,11 @@ class DistilBert(Bert):
 
     @property
     def epsilon(self) -> float:
-        return self.usual_epsilon  # transformers has no setting for it.
+        """The epsilon of layer normalisation, which is fixed since transformers cannot set it."""
+        return self.default_epsilon
 
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        """Return the model's sizes under the keys of transformers' `DistilBertConfig`."""
         return {
             "dim": self.config.hidden_size,
             "n_layers": self.config.num_layers,

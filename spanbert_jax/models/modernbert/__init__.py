@@ -1,4 +1,4 @@
-"""ModernBERT, and so Ettin and mmBERT."""
+"""Registers the ModernBERT architecture, which Ettin and mmBERT also have."""
 
 from spanbert_jax.config.registry import ARCHITECTURES
 

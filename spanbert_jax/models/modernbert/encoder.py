@@ -1,4 +1,7 @@
-"""Pre-norm layers with rotary positions and a gated MLP. Most of them attend only nearby."""
+"""ModernBERT's encoder: pre-norm layers with rotary position embeddings and a gated MLP.
+
+Most of its layers attend only to nearby tokens.
+"""
 
 import functools
 from typing import Any
@@ -26,26 +29,30 @@ from spanbert_jax.models.kernels import AllHeads
 from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
 from spanbert_jax.runtime.errors import UserError
 
-Turns = Float[Array, "2 batch 1 length half"]  # Cosines and sines.
+Rotations = Float[Array, "2 batch 1 length half"]  # The cosines and sines of the angles.
 
 
 class ModernLayer(nnx.Module):
+    """One ModernBERT layer: self-attention and a gated MLP, each after a norm, with residuals."""
+
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
-        self.config, self.execution = config, execution
+        self.config = config
+        self.execution = execution
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
 
         def matrix(inputs: int, outputs: int, scale: float = 1) -> nnx.Linear:
             init = nnx.initializers.normal(scale * inputs**-0.5)
             return dense(inputs, outputs, execution, rngs, use_bias=False, kernel_init=init)
 
-        small = (2 * config.num_layers) ** -0.5  # So that the sum of all updates stays in scale.
-        # The first layer has no such norm, and its row of the stacked scales is never used.
+        # This keeps the sum of all the layers' updates at the scale of the embeddings.
+        output_scale = (2 * config.num_layers) ** -0.5
+        # The first layer skips this norm, so its row of the stacked scales is never used.
         self.attention_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
         self.query_key_value = matrix(hidden, 3 * hidden)
-        self.attention_output = matrix(hidden, hidden, small)
+        self.attention_output = matrix(hidden, hidden, output_scale)
         self.mlp_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
         self.mlp_input = matrix(hidden, 2 * config.mlp_size)
-        self.mlp_output = matrix(config.mlp_size, hidden, small)
+        self.mlp_output = matrix(config.mlp_size, hidden, output_scale)
 
     def __call__(
         self,
@@ -53,16 +60,18 @@ class ModernLayer(nnx.Module):
         index: Int[Array, ""],
         keys: DropoutKeys,
         segment_ids: Ids,
-        turns: tuple[Turns, Turns],
+        rotations: tuple[Rotations, Rotations],
     ) -> Hidden:
-        config, options, x = self.config, options_of(self.config), self.execution.shard_rows(x)
+        """Apply the layer with this index, given the rotations for global and for local layers."""
+        config, options = self.config, options_of(self.config)
+        x = self.execution.shard_rows(x)
         normed = jnp.where(index == 0, x.astype(self.execution.dtype), self.attention_norm(x))
         projected = self.query_key_value(normed).reshape(
             *segment_ids.shape, 3, config.num_heads, -1
         )
         query, key, value = jnp.unstack(projected.transpose(2, 0, 3, 1, 4))
         is_global = index % options.global_every == 0
-        query, key = (_turned(each, jnp.where(is_global, *turns)) for each in (query, key))
+        query, key = (_rotate(heads, jnp.where(is_global, *rotations)) for heads in (query, key))
         attended = attend(
             keep(query),
             keep(key),
@@ -75,13 +84,15 @@ class ModernLayer(nnx.Module):
         )
         update = self.attention_output(keep(attended.swapaxes(1, 2).reshape(x.shape)))
         x = keep(x + dropout(update, config.dropout, fork(keys, 1)))
-        both = keep(self.execution.shard_rows(self.mlp_input(self.mlp_norm(x))))
-        gate, values = jnp.split(both, 2, axis=-1)
+        widened = keep(self.execution.shard_rows(self.mlp_input(self.mlp_norm(x))))
+        gate, values = jnp.split(widened, 2, axis=-1)
         update = self.mlp_output(ACTIVATIONS[config.activation](gate) * values)
         return x + dropout(update, config.dropout, fork(keys, 2))
 
 
 class ModernEncoder(BaseEncoder):
+    """ModernBERT's encoder, which takes the same arguments as `spanbert_jax.Encoder`."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -93,7 +104,11 @@ class ModernEncoder(BaseEncoder):
         super().__init__(config, vocab_size, execution, rngs)
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
         if hidden // config.num_heads % 2:
-            raise UserError("Rotary positions need heads of even size. Change model.num_heads.")
+            raise UserError(
+                "ModernBERT's rotary positions need attention heads of even size, but "
+                f"model.hidden_size / model.num_heads is {hidden // config.num_heads}. Change "
+                "model.num_heads."
+            )
         self.embedding_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
         self.layers = stacked(
             functools.partial(ModernLayer, config, execution), config.num_layers, rngs
@@ -103,31 +118,36 @@ class ModernEncoder(BaseEncoder):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
+        """Return the normalised token embeddings, and the layers' segment ids and rotations."""
         config, options = self.config, options_of(self.config)
         x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, keys)
-        positions, size = positions_in_blocks(segment_ids), config.hidden_size // config.num_heads
-        turns = tuple(
-            _turns(positions, size, x) for x in (options.global_theta, options.local_theta)
-        )
-        # Nothing norms the running sum, which grows too large for bfloat16's few digits.
-        return x.astype(jnp.float32), (segment_ids, turns)
+        positions = positions_in_blocks(segment_ids)
+        head_size = config.hidden_size // config.num_heads
+        thetas = options.global_theta, options.local_theta
+        rotations = tuple(_rotations(positions, head_size, theta) for theta in thetas)
+        # The residual stream is never normalised, and grows too large for bfloat16's few digits.
+        return x.astype(jnp.float32), (segment_ids, rotations)
 
     def finish(self, x: Hidden) -> Hidden:
+        """Normalise the last layer's output."""
         return self.final_norm(x)
 
 
 def options_of(config: ModelConfig) -> ModernBertConfig:
+    """Return the `modernbert` settings that belong to a `model` section, or else their defaults."""
     return config.options if isinstance(config.options, ModernBertConfig) else ModernBertConfig()
 
 
-def _turns(positions: Ids, head_size: int, theta: float) -> Turns:
+def _rotations(positions: Ids, head_size: int, theta: float) -> Rotations:
+    """Return the cosines and sines of rotary position embeddings with the base `theta`."""
     rates = 1 / np.float32(theta) ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size)
     angles = positions[:, None, :, None] * rates
     return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
 
 
-def _turned(x: AllHeads, turns: Turns) -> AllHeads:
-    """Each component of the first half pairs with one of the second."""
-    (first, second), (cos, sin) = jnp.split(x.astype(jnp.float32), 2, axis=-1), turns
-    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-    return turned.astype(x.dtype)
+def _rotate(x: AllHeads, rotations: Rotations) -> AllHeads:
+    """Apply rotary position embeddings, which pair a head's first half with its second half."""
+    first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)
+    cos, sin = rotations
+    rotated = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return rotated.astype(x.dtype)

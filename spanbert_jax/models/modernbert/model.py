@@ -1,4 +1,4 @@
-"""ModernBERT's heads, and its tensors and config as transformers has them."""
+"""The ModernBERT architecture: its heads, and how transformers stores its weights and config."""
 
 import functools
 from typing import Any, ClassVar
@@ -23,7 +23,7 @@ from spanbert_jax.tokenizers.base import Framing, Tokenizer
 _LAYER = "model.layers.{}"
 _FIRST_NORM = "model.layers.0.attn_norm.weight"
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
-_REQUIRED: dict[str, tuple[Any, ...]] = {
+_SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
     "classifier_activation": ("gelu", "gelu_python"),
     **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), (False,)),
     "decoder_bias": (True,),
@@ -33,35 +33,46 @@ _REQUIRED: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _transform(ours: str) -> TensorNames:
-    return linear(f"{ours}.dense", "head.dense", bias=False) | norm(
-        f"{ours}.norm", "head.norm", bias=False
-    )
+def _transform_tensors(module: str) -> TensorNames:
+    """Return transformers' names for the dense layer and the norm at the start of a head."""
+    return {
+        **linear(f"{module}.dense", "head.dense", bias=False),
+        **norm(f"{module}.norm", "head.norm", bias=False),
+    }
 
 
 class Transform(nnx.Module):
-    """Every head starts with this, as the MLM head does."""
+    """The dense layer, GELU and norm that every ModernBERT head starts with."""
 
     def __init__(
         self, architecture: Architecture, averages: bool, execution: Execution, rngs: nnx.Rngs
     ) -> None:
-        hidden, self.averages = architecture.config.hidden_size, averages
+        hidden = architecture.config.hidden_size
+        self.averages = averages
         self.dense = dense(hidden, hidden, execution, rngs, use_bias=False)
         self.norm = layer_norm(hidden, execution, rngs, architecture.epsilon, use_bias=False)
 
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:
+        """Transform the vectors. With `averages`, first put each segment's mean at its start."""
         if self.averages:
-            firsts = jnp.arange(x.shape[1]) - positions_in_blocks(segment_ids)
-            add_up = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=x.shape[1]))
-            counts = add_up(jnp.ones(firsts.shape), firsts)
-            x = add_up(x.astype(jnp.float32), firsts) / jnp.maximum(counts, 1)[..., None]
+            starts = jnp.arange(x.shape[1]) - positions_in_blocks(segment_ids)
+            sum_segments = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=x.shape[1]))
+            counts = sum_segments(jnp.ones(starts.shape), starts)
+            x = sum_segments(x.astype(jnp.float32), starts) / jnp.maximum(counts, 1)[..., None]
         return self.norm(gelu(self.dense(x)))
 
 
 class ModernBert(Architecture):
-    class_prefix, model_types, encoder_class = "ModernBert", ("modernbert",), ModernEncoder
-    framing, usual_epsilon, has_biases = Framing(separators=1, token_types=False), 1e-5, False
-    config_names, usual_dropout = ("hidden_activation", "mlp_dropout", "attention_dropout"), 0.0
+    """The ModernBERT architecture."""
+
+    class_prefix = "ModernBert"
+    model_types = ("modernbert",)
+    encoder_class = ModernEncoder
+    framing = Framing(separators=1, token_types=False)
+    default_epsilon = 1e-5
+    default_dropout = 0.0
+    has_biases = False
+    config_names = "hidden_activation", "mlp_dropout", "attention_dropout"
     tensors: ClassVar = {
         **table("encoder.tokens", "model.embeddings.tok_embeddings"),
         **norm("encoder.embedding_norm", "model.embeddings.norm", bias=False),
@@ -74,81 +85,99 @@ class ModernBert(Architecture):
         **norm("encoder.final_norm", "model.final_norm", bias=False),
     }
     head_tensors: ClassVar = {
-        "MaskedLM": _transform("mlm") | {"mlm.bias": ("decoder.bias",)},
+        "MaskedLM": _transform_tensors("mlm") | {"mlm.bias": ("decoder.bias",)},
         **dict.fromkeys(
             ("SequenceClassification", "QuestionAnswering", "TokenClassification"),
-            _transform("pooler") | linear("output", "classifier"),
+            _transform_tensors("pooler") | linear("output", "classifier"),
         ),
     }
     tied_tensors: ClassVar = {"decoder.weight": EMBEDDINGS}
 
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Transform:
+        """Build the transform before a head's last layer. For a classifier it may also average."""
         averages = head == "SequenceClassification" and options_of(self.config).pooling == "mean"
         return Transform(self, averages, execution, rngs)
 
     def local_reach(self) -> int:
+        """Return how many tokens to either side a token attends to in the local layers."""
         return options_of(self.config).window
 
     def flops(self, length: int) -> int:
+        """Count the FLOPs of the encoder's forward and backward pass over one sequence."""
         config, options = self.config, options_of(self.config)
-        hidden, wide = config.hidden_size, len(range(0, config.num_layers, options.global_every))
-        seen = wide * length + (config.num_layers - wide) * min(length, 2 * options.window + 1)
+        hidden = config.hidden_size
+        global_layers = len(range(0, config.num_layers, options.global_every))
+        local_layers = config.num_layers - global_layers
+        keys_per_token = global_layers * length + local_layers * min(length, 2 * options.window + 1)
         products = config.num_layers * (4 * hidden**2 + 3 * hidden * config.mlp_size)
-        return 6 * length * (products + 2 * seen * hidden)
+        return 6 * length * (products + 2 * keys_per_token * hidden)
 
     def for_finetuning(self, weights: Weights) -> Weights:
+        """Return initial values for a missing pooler, copied from the MLM head if there is one."""
         if "pooler.dense.kernel" in weights or "mlm.dense.kernel" not in weights:
             return {}
         log.info("  A new pooler starts as a copy of the MLM head's first layer.")
-        return {f"pooler.{x}": weights[f"mlm.{x}"] for x in ("dense.kernel", "norm.scale")}
+        return {f"pooler.{name}": weights[f"mlm.{name}"] for name in ("dense.kernel", "norm.scale")}
 
     @classmethod
     def standard_name(cls, tensor: str) -> str:
-        name = tensor.removeprefix("_orig_mod.")  # From torch.compile.
+        """Remove the prefix that `torch.compile` adds to a name, and add transformers' prefix."""
+        name = tensor.removeprefix("_orig_mod.")
         return (
             f"model.{name}" if name.startswith(("embeddings.", "layers.", "final_norm.")) else name
         )
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
+        """Add an unused norm for the first layer, so that the weights of all layers can stack."""
         scale = tensors.get("model.final_norm.weight")
         return tensors if scale is None else tensors | {_FIRST_NORM: np.ones_like(scale)}
 
     def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
+        """Drop the first layer's unused norm, which transformers does not have."""
         return {name: tensor for name, tensor in tensors.items() if name != _FIRST_NORM}
 
     @classmethod
-    def read_config(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Settings:
-        """transformers 4 and 5 spell the layers' kinds and their thetas differently."""
+    def read_config(cls, hf_config: dict[str, Any], weights: Weights, origin: str) -> Settings:
+        """Convert a Hugging Face config.json to our settings, taking sizes from the weights.
+
+        transformers 4 and 5 use different keys for the layers' types and for their rotary bases.
+        """
         layers, mlp, hidden = weights["encoder.layers.mlp_output.kernel"].shape
-        rope = {x: (theirs.get("rope_parameters") or {}).get(x) or {} for x in (_GLOBAL, _LOCAL)}
-        for described in (theirs, *rope.values()):
-            cls.require(described, _REQUIRED, origin)
-        every = theirs.get("global_attn_every_n_layers", 3)
-        if kinds := theirs.get("layer_types"):
-            fitting = (n for n in (every, *range(1, layers + 1)) if _kinds(layers, n) == kinds)
-            if (every := next(fitting, None)) is None:
+        rope = hf_config.get("rope_parameters") or {}
+        global_rope, local_rope = rope.get(_GLOBAL) or {}, rope.get(_LOCAL) or {}
+        for part in (hf_config, global_rope, local_rope):
+            cls.check_supported(part, _SUPPORTED_VALUES, origin)
+        every = hf_config.get("global_attn_every_n_layers", 3)
+        if layer_types := hf_config.get("layer_types"):
+            intervals = (every, *range(1, layers + 1))
+            every = next((n for n in intervals if _layer_types(layers, n) == layer_types), None)
+            if every is None:
                 raise UserError(
-                    f"{origin}: its global layers are not evenly spaced. Use another model."
+                    f"The global attention layers of {origin} are not evenly spaced, which is not "
+                    "supported. Use another model."
                 )
-        wide = rope[_GLOBAL].get("rope_theta", theirs.get("global_rope_theta", 160_000.0))
-        near = rope[_LOCAL].get("rope_theta", theirs.get("local_rope_theta", 10_000.0))
+        global_theta = global_rope.get("rope_theta", hf_config.get("global_rope_theta", 160_000.0))
+        local_theta = local_rope.get("rope_theta", hf_config.get("local_rope_theta", 10_000.0))
+        epsilon = hf_config.get("norm_eps")
         return {
             "model.num_layers": layers,
             "model.hidden_size": hidden,
             "model.mlp_size": mlp,
-            "model.num_heads": theirs.get("num_attention_heads", 12),
-            "model.max_positions": theirs.get("max_position_embeddings", 8192),
-            "model.norm_epsilon": None if (x := theirs.get("norm_eps")) == cls.usual_epsilon else x,
+            "model.num_heads": hf_config.get("num_attention_heads", 12),
+            "model.max_positions": hf_config.get("max_position_embeddings", 8192),
+            "model.norm_epsilon": None if epsilon == cls.default_epsilon else epsilon,
             "modernbert.global_every": every,
-            "modernbert.window": theirs.get("local_attention", 128) // 2,
-            "modernbert.global_theta": wide,
-            "modernbert.local_theta": near or wide,
-            "modernbert.pooling": theirs.get("classifier_pooling", "cls"),
+            "modernbert.window": hf_config.get("local_attention", 128) // 2,
+            "modernbert.global_theta": global_theta,
+            "modernbert.local_theta": local_theta or global_theta,
+            "modernbert.pooling": hf_config.get("classifier_pooling", "cls"),
         }
 
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        config, options, special = self.config, options_of(self.config), tokenizer.special
+        """Return the model's settings under the keys of transformers' `ModernBertConfig`."""
+        config, options = self.config, options_of(self.config)
+        special = tokenizer.special
         return {
             "hidden_size": config.hidden_size,
             "num_hidden_layers": config.num_layers,
@@ -167,5 +196,6 @@ class ModernBert(Architecture):
         }
 
 
-def _kinds(layers: int, global_every: int) -> list[str]:
+def _layer_types(layers: int, global_every: int) -> list[str]:
+    """Return the `layer_types` of a config.json, which say if each layer is global or local."""
     return [_LOCAL if index % global_every else _GLOBAL for index in range(layers)]

@@ -1,4 +1,4 @@
-"""RoBERTa and XLM-R."""
+"""Registers the RoBERTa architecture, which XLM-R also has."""
 
 from spanbert_jax.config.registry import ARCHITECTURES
 

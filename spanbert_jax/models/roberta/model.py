@@ -1,4 +1,4 @@
-"""BERT's encoder, with one token type, and positions that count on from the padding token's id."""
+"""The RoBERTa architecture, which XLM-R also has."""
 
 from typing import Any, ClassVar
 
@@ -16,8 +16,14 @@ _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 
 
 class Roberta(Bert):
-    class_prefix, prefix, model_types = "Roberta", "roberta", ("roberta", "xlm-roberta")
-    framing, usual_epsilon, type_count = Framing(separators=2, token_types=False), 1e-5, 1
+    """BERT's encoder with one token type, and with positions that start after the padding's id."""
+
+    class_prefix = "Roberta"
+    prefix = "roberta"
+    model_types = ("roberta", "xlm-roberta")
+    framing = Framing(separators=2, token_types=False)
+    default_epsilon = 1e-5
+    type_count = 1
     head_shares_activation = False
     tensors = encoder_tensors(prefix)
     head_tensors: ClassVar = {
@@ -42,28 +48,32 @@ class Roberta(Bert):
         options = config.options if isinstance(config.options, RobertaConfig) else RobertaConfig()
         self.first_position = options.first_position
         if options.multilingual:
-            self.class_prefix, self.model_type = "XLMRoberta", "xlm-roberta"
+            self.class_prefix = "XLMRoberta"
+            self.model_type = "xlm-roberta"
 
     @classmethod
-    def read_config(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Settings:
-        settings, first = (
-            super().read_config(theirs, weights, origin),
-            theirs.get("pad_token_id", 1) + 1,
-        )
+    def read_config(cls, hf_config: dict[str, Any], weights: Weights, origin: str) -> Settings:
+        """Convert a Hugging Face config.json to our settings, taking sizes from the weights."""
+        settings = super().read_config(hf_config, weights, origin)
+        first = hf_config.get("pad_token_id", 1) + 1
         return settings | {
             "model.max_positions": settings["model.max_positions"] - first,
             "roberta.first_position": first,
-            "roberta.multilingual": theirs.get("model_type") == "xlm-roberta",
+            "roberta.multilingual": hf_config.get("model_type") == "xlm-roberta",
         }
 
     def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
-        """transformers counts positions from the padding's id, which may be another here."""
+        """Shift the position embeddings so that they start just after the padding token's id.
+
+        transformers always starts there, but our tokenizer's padding may have another id.
+        """
         rows = (
             np.arange(-tokenizer.special.pad - 1, self.config.max_positions) + self.first_position
         )
         return tensors | {_POSITIONS: tensors[_POSITIONS].take(rows, axis=0, mode="clip")}
 
     def write_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        """Return the model's sizes and token ids under the keys of `RobertaConfig`."""
         return super().write_config(tokenizer) | {
             "max_position_embeddings": tokenizer.special.pad + 1 + self.config.max_positions,
             "bos_token_id": tokenizer.special.cls,
