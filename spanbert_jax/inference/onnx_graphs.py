@@ -20,6 +20,7 @@ WEIGHTS_FILE = "weights.onnx_data"  # All the graphs of an export share this fil
 OUTPUTS = "outputs"
 
 _LOG_ERRORS_ONLY = 3
+_MIN_VERSION_WITHOUT_VNNI = (1, 32)
 _SLOWER_FUSIONS = {"SkipLayerNormFusion"}
 
 
@@ -46,8 +47,24 @@ class OnnxGraphs:
 
     def runner(self, program: str) -> Runner:
         """Open the graph of the named program in ONNX Runtime."""
+        if self._manifest["precision"] == "int8":
+            self._check_runtime_supports_int8()
         graph, weights = self._find(f"{program}.onnx"), self._find(WEIGHTS_FILE)
         return OnnxRunner(graph, weights, self._manifest["programs"][program])
+
+    def _check_runtime_supports_int8(self) -> None:
+        """Refuse an ONNX Runtime that would abort the process while it opens an int8 graph.
+
+        The `onnx` extra requires a later version, but an older one may have been installed apart.
+        """
+        version = from_onnx_extra("onnxruntime").__version__
+        is_old = tuple(map(int, version.split(".")[:2])) < _MIN_VERSION_WITHOUT_VNNI
+        if is_old and not _has_vnni():
+            raise UserError(
+                f"{self._folder.name} is an int8 export, and ONNX Runtime {version} may crash on "
+                "it because this CPU lacks the VNNI instructions. Run pip install --upgrade "
+                "onnxruntime."
+            )
 
     def _find(self, name: str) -> storage.Path:
         """Return the path of one of the export's files, or raise a `UserError` if it is missing."""
@@ -91,7 +108,7 @@ def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
     settings.log_severity_level = _LOG_ERRORS_ONLY
     # By default it starts a thread for every core of the machine, even those that we may not use.
     settings.intra_op_num_threads = processor.usable_cores(physical=True)
-    if not processor.has_any_feature("avx512_vnni", "avx_vnni"):
+    if not _has_vnni():
         # Without these instructions, the fastest way to add up int8 products would overflow.
         settings.add_session_config_entry("session.x64quantprecision", "1")
     source: str | bytes = os.fspath(graph)
@@ -112,6 +129,11 @@ def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
         raise UserError(
             f"ONNX Runtime cannot open {graph} ({str(error)[:200]}). Copy the export again."
         ) from error
+
+
+def _has_vnni() -> bool:
+    """Return whether the CPU has x86's instructions for exact sums of int8 products."""
+    return processor.has_any_feature("avx512_vnni", "avx_vnni")
 
 
 def _reopen(location: str, manifest: Mapping[str, Any]) -> OnnxGraphs:

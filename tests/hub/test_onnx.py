@@ -10,7 +10,6 @@ import sys
 import tomllib
 
 import numpy as np
-import onnx
 import pytest
 import safetensors.numpy
 from packaging.requirements import Requirement
@@ -161,13 +160,15 @@ def test_a_loaded_export_can_be_pickled_and_used_from_another_folder(exported, m
     np.testing.assert_array_equal(pickle.loads(pickled).embed(TEXTS), expected)
 
 
-def test_int8_products_state_the_zero_point_of_their_weights(int8_export):
-    """Without it, ONNX Runtime 1.24 and 1.29 abort on a processor that lacks VNNI."""
-    graph = onnx.load(int8_export / "encoder.onnx", load_external_data=False).graph
-    assert {len(node.input) for node in graph.node if node.op_type == "MatMulIntegerToFloat"} == {6}
+def test_a_runtime_that_would_abort_on_int8_is_refused(int8_export, exported, monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", "1.29.0")
+    monkeypatch.setattr("spanbert_jax.runtime.processor.has_any_feature", lambda *_: False)
+    with pytest.raises(spanbert_jax.UserError, match="upgrade onnxruntime"):
+        spanbert_jax.load(int8_export).embed(TEXTS)
+    assert len(spanbert_jax.load(exported("modernbert")).embed(TEXTS)) == len(TEXTS)
 
 
-def test_the_requirements_exclude_runtimes_that_abort_on_earlier_int8_exports():
+def test_the_requirements_exclude_runtimes_that_abort_on_int8_exports():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]

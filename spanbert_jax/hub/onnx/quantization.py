@@ -7,8 +7,6 @@ from spanbert_jax.models.weights import LAYERS, Weights
 
 _MAX_LEVEL = 127
 _ACTIVATION_ZERO_POINT = np.array(128, np.uint8)  # The fast instructions take unsigned activations.
-# Zero is the default, but ONNX Runtime 1.24 and 1.29 abort without it on a CPU that lacks VNNI.
-_WEIGHT_ZERO_POINT = np.array(0, np.int8)
 _MIN_SCALE = np.array(1e-30, np.float32)  # Prevents a division by zero.
 
 
@@ -37,6 +35,8 @@ class Int8Graph(Graph):
         step = np.array(1 / _MAX_LEVEL, np.float32)
         scaled = self.op("Div", left, token_scales)
         activations = self.op("QuantizeLinear", scaled, step, _ACTIVATION_ZERO_POINT)
+        # The weights are signed and have no zero point. Unsigned ones take twice as long on a CPU
+        # with VNNI, and with a zero point that nodes share, the graph does not open on one without.
         return self.op(
             "MatMulIntegerToFloat",
             activations,
@@ -44,6 +44,5 @@ class Int8Graph(Graph):
             token_scales,
             step * column_scales,
             _ACTIVATION_ZERO_POINT,
-            _WEIGHT_ZERO_POINT,
             domain="com.microsoft",
         )
