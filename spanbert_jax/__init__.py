@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from spanbert_jax.runs import train as train
     from spanbert_jax.runtime.errors import RunError as RunError
     from spanbert_jax.runtime.errors import UserError as UserError
-    from spanbert_jax.tasks.finetuning.own import task as task
-    from spanbert_jax.tasks.finetuning.public import Task as Task
+    from spanbert_jax.tasks.task import Task as Task
+    from spanbert_jax.tasks.task import task as task
     from spanbert_jax.training.optimizers import decay_mask as decay_mask
     from spanbert_jax.training.optimizers import optimizer as optimizer
     from spanbert_jax.training.optimizers import schedule as schedule
@@ -33,7 +33,7 @@ _HOMES = {
     "ModelConfig": "config.schema",
     "RunError": "runtime.errors",
     "SpanBoundaryHead": "models.heads",
-    "Task": "tasks.finetuning.public",
+    "Task": "tasks.task",
     "UserError": "runtime.errors",
     "decay_mask": "training.optimizers",
     "load": "api",
@@ -43,7 +43,7 @@ _HOMES = {
     "optimizer": "training.optimizers",
     "pretraining_loss": "pretraining.objective",
     "schedule": "training.optimizers",
-    "task": "tasks.finetuning.own",
+    "task": "tasks.task",
     "train": "runs",
 }
 __all__ = list(_HOMES)

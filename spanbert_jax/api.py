@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -10,18 +11,21 @@ from jaxtyping import Float
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import TASKS, task_names
 from spanbert_jax.hub.reading import read_pretrained, report
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.pretraining.fill import Blank
+from spanbert_jax.pretraining.trained import PretrainedEncoder
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import Text, listed, shaped_like, task_of
+from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
 from spanbert_jax.tasks.classification.decoding import Classification
 from spanbert_jax.tasks.coref.resolution import Resolution
-from spanbert_jax.tasks.entities.results import Entities
-from spanbert_jax.tasks.extraction.results import Extraction
+from spanbert_jax.tasks.loading import load_predictor, template_of
+from spanbert_jax.tasks.predict import Predictor, predict_texts
 from spanbert_jax.tasks.qa.decoding import Answer
+from spanbert_jax.tasks.spans.entities.results import Entities
+from spanbert_jax.tasks.spans.extraction.results import Extraction
 
 if TYPE_CHECKING:
     from flax import nnx
@@ -91,7 +95,6 @@ class Model:
 
     def __init__(self, pretrained: Pretrained, config_file: str | None = None) -> None:
         self._model, self._config_file = pretrained, config_file
-        self._tasks: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"Model({self._model.name!r})"
@@ -114,9 +117,10 @@ class Model:
         Returns:
           An `Encoded` for a string, and a list of them for a list.
         """
-        task, tokenizer = self._task(TASKS.default), self._model.tokenizer
-        tokenized = tokenizer.encode_with_offsets(listed(texts))
-        inputs = [task.template(tokenizer).frame(ids) for ids, _ in tokenized]
+        _check_not_forked()
+        template, tokenizer = template_of(self._model), self._model.tokenizer
+        tokenized = tokenizer.encode_with_offsets(as_text_list(texts))
+        inputs = [template.frame(ids) for ids, _ in tokenized]
         results = [
             Encoded(
                 tokens=[tokenizer.pieces[index] for index in each.ids],
@@ -125,10 +129,10 @@ class Model:
                 vectors=vectors,
             )
             for each, (_, offsets), vectors in zip(
-                inputs, tokenized, task.encode_inputs(inputs), strict=True
+                inputs, tokenized, self._encoder.encode_inputs(inputs), strict=True
             )
         ]
-        return shaped_like(texts, results)
+        return unwrap_if_single(results, texts)
 
     @functools.cached_property
     def encoder(self) -> "nnx.Module":
@@ -140,7 +144,11 @@ class Model:
 
     def warm_up(self) -> None:
         """Compiles now what the first text of each length would otherwise wait for."""
-        self._task(self._model.config.task).warm_up()
+        _check_not_forked()
+        if self._model.config.is_pretraining:
+            self._encoder.warm_up()
+        elif self._predictor:
+            self._predictor.forward.warm_up()
 
     @overload
     def fill(self, texts: str, *, top_k: int = 5) -> list[Blank]: ...
@@ -156,7 +164,8 @@ class Model:
         Returns:
           A list of `Blank` for a string, and a list of those for a list.
         """
-        return self._task_with("fill").fill(texts, top_k=top_k)
+        _check_not_forked()
+        return self._encoder.fill(texts, top_k=top_k)
 
     def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
         """Gives a vector for a text of any length, or for each of its spans in their context.
@@ -173,7 +182,8 @@ class Model:
           For a string a vector, or with spans an array of them. For a list, an array with a row
           for each text, or with spans a list of arrays.
         """
-        return self._task_with("embed").embed(texts, spans, pooling=pooling)
+        _check_not_forked()
+        return self._encoder.embed(texts, spans, pooling=pooling)
 
     @overload
     def tag(self, texts: str) -> Entities: ...
@@ -188,7 +198,7 @@ class Model:
         Returns:
           A list of `Entity` for a string, and a list of those for a list.
         """
-        return self._task_with("tag").tag(texts)
+        return self._method("tag")(texts)
 
     @overload
     def extract(self, texts: str) -> Extraction: ...
@@ -203,7 +213,7 @@ class Model:
         Returns:
           An `Extraction` for a string, and a list of them for a list.
         """
-        return self._task_with("extract").extract(texts)
+        return self._method("extract")(texts)
 
     @overload
     def classify(self, texts: str, pairs: str | None = None) -> Classification: ...
@@ -221,7 +231,7 @@ class Model:
         Returns:
           A `Classification` for a string, and a list of them for a list.
         """
-        return self._task_with("classify").classify(texts, pairs)
+        return self._method("classify")(texts, pairs)
 
     @overload
     def answer(self, questions: str, contexts: str) -> Answer: ...
@@ -242,7 +252,7 @@ class Model:
         Returns:
           An `Answer` for two strings, and otherwise a list of them.
         """
-        return self._task_with("answer").answer(questions, contexts, top_k=top_k)
+        return self._method("answer")(questions, contexts, top_k=top_k)
 
     @overload
     def resolve(self, texts: str) -> Resolution: ...
@@ -262,7 +272,7 @@ class Model:
         Returns:
           A `Resolution` for a text, and a list of them for a list.
         """
-        return self._task_with("resolve").resolve(texts, speakers)
+        return self._method("resolve")(texts, speakers)
 
     def predict(self, texts: Text, pairs: Text | None = None) -> Any:
         """Gives what the task's `decode` returns.
@@ -274,32 +284,41 @@ class Model:
         Returns:
           One prediction for a string, and a list of them for a list.
         """
-        return self._task_with("predict").predict(texts, pairs)
+        return self._method("predict")(texts, pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The classes of a config's sections may come from the user's file, so they stay behind.
         fields = vars(self._model) | {"config": keys.to_settings(self._model.config)}
         return _unpickled, (fields, self._config_file)
 
-    def _task(self, name: str) -> Any:
-        _check_not_forked()
-        if name not in self._tasks:
-            self._tasks[name] = task_of(self._model, name)
-        return self._tasks[name]
+    @functools.cached_property
+    def _encoder(self) -> PretrainedEncoder:
+        return PretrainedEncoder(self._model)
 
-    def _task_with(self, method: str) -> Any:
-        offering = [name for name in TASKS.entries if method in TASKS[name].methods]
-        for name in (own := self._model.config.task, TASKS.default):
-            if name in offering:
-                return self._task(name)
-        # A task whose code is not loaded raises here, with its own remedy.
-        if (shared := self._task(own).shared_task) and method in shared.methods:
-            return shared
-        how = f"--config=finetune/{offering[0]}" if set(offering) & TASKS.our_names() else "..."
+    @functools.cached_property
+    def _predictor(self) -> Predictor[Any] | None:
+        """The model's fine-tuned head, or the one that span selection has trained, if any."""
+        if self._model.config.is_pretraining:
+            return self._encoder.question_answerer
+        return load_predictor(self._model)
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        """Return the function behind one of the methods that need a task's head."""
+        _check_not_forked()
+        if self._predictor and name in (methods := _methods_of(type(self._predictor.task))):
+            return functools.partial(methods[name], self._predictor)
+        tasks = [task for task in task_names() if name in _methods_of(TASKS[task])]
+        is_shipped = bool(tasks) and tasks[0] in TASKS.our_names()
+        config = f"finetune/{tasks[0]}" if is_shipped else "FILE_OF_YOUR_TASK"
         raise UserError(
-            f"{self._model.name} has no head for {method}(). Fine-tune it first: spanbert "
-            f"train {how} --config.init_from={self._model.name} ..."
+            f"{self._model.name} has no head for {name}(). Fine-tune it first: spanbert train "
+            f"--config={config} --config.init_from={self._model.name} ..."
         )
+
+
+def _methods_of(task_class: Any) -> Mapping[str, Callable[..., Any]]:
+    """Return the functions behind the methods that a task gives a loaded model, by name."""
+    return task_class.user_interface.methods or {"predict": predict_texts}
 
 
 def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:

@@ -10,7 +10,7 @@ from typing import Any
 
 from spanbert_jax.config.keys import Settings
 
-FORMAT_VERSION = 3  # Of work directories and exports.
+FORMAT_VERSION = 4  # Of work directories and exports.
 
 
 @dataclasses.dataclass
@@ -114,6 +114,20 @@ def _from_version_2(stored: Stored) -> None:
             del settings[key]
 
 
+def _from_version_3(stored: Stored) -> None:
+    """Keep the fixed length limits, the overlap with validation, and what `train.auto` implied."""
+    task = stored.settings["task"]
+    is_automatic = task != "pretrain" and stored.settings.get("train.auto", False)
+    stored.keep("train.balance_lengths", is_automatic, None)
+    stored.keep("train.tune_threshold", is_automatic, None)
+    stored.keep("data.valid_overlap", "keep", "drop")
+    if task == "qa":
+        stored.keep("qa.max_question_length", 64, None)
+        stored.keep("qa.max_answer_length", 30, None)
+    if task == "glue":
+        stored.keep("data.max_length", 128, None)
+
+
 def _keep_coreference(stored: Stored) -> None:
     is_linker = stored.settings["coref.method"] == "linking"
     stored.metadata |= {"conventions": [], "word_lists": _WORD_LISTS if is_linker else {}}
@@ -208,4 +222,4 @@ _LINKER_RECIPE: Settings = {
     "train.weight_decay": 0.1,
     "train.adam_beta2": 0.98,
 }
-_STEPS: tuple[Callable[[Stored], None], ...] = (_from_version_1, _from_version_2)
+_STEPS: tuple[Callable[[Stored], None], ...] = (_from_version_1, _from_version_2, _from_version_3)

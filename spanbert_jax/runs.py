@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import operator
 from collections.abc import Callable, Collection, Iterator
 
@@ -11,17 +10,22 @@ import jax
 from ml_collections import ConfigDict
 
 from spanbert_jax.config import keys
+from spanbert_jax.config.durations import with_durations_in_steps
 from spanbert_jax.config.files import load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.abstract import AbstractModel
+from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Origin, Pretrained, Weights, by_name
+from spanbert_jax.pretraining import job as pretraining
+from spanbert_jax.pretraining import recipe
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError, status_of
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks import defaults
+from spanbert_jax.tasks import train as finetuning
 from spanbert_jax.training import hardware
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job
@@ -64,23 +68,32 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
     mesh = build_mesh(config.mesh, jax.devices())
     OPTIMIZERS.entry(config.train.optimizer)
     SCHEDULES.entry(config.train.schedule)
-    new_task(config).check_start(mesh)
-    if config.data.weights and TASKS[config.task].is_finetuning:
-        raise UserError("data.weights is for pre-training. Unset it.")
+    if config.is_pretraining:
+        pretraining.check_batches(keys.settled(config), config.unset, mesh)
+        pretraining.check_settings(keys.settled(config))
+    else:
+        finetuning.check_config(config)
     with workdir.locked():
         unset, config = config.unset, workdir.resuming(config)
         config, source = _with_starting_model(config, workdir)
         hosts.together(lambda: workdir.check_belongs_to(config, amend))
-        task, cache = new_task(config), hosts.cache_folder(config.cache_dir, workdir.path)
-        encoder = AbstractModel(functools.partial(task.architecture.encoder, 1, Execution()))
+        cache = hosts.cache_folder(config.cache_dir, workdir.path)
+        encoder = AbstractModel(
+            functools.partial(architecture_of(config.model).encoder, 1, Execution())
+        )
         check_model_fits(config, mesh, encoder.shapes)
         tokenizer = source.tokenizer if source else None
+        metadata = {}
         if hosts.on_leader(workdir.has_progress):
-            task = new_task(config, workdir.metadata())
+            metadata = workdir.metadata()
             tokenizer = tokenizer or workdir.tokenizer()
-        job = task.job(tokenizer, cache)
-        unset |= task.chosen.keys()
-        config = _with_schedule(task.config, job, "train.steps" not in unset)
+        if config.is_pretraining:
+            job, chosen = pretraining.job_for(keys.settled(config), config.unset, tokenizer, cache)
+        else:
+            job, chosen = finetuning.create_job(config, metadata, tokenizer, cache)
+        unset |= chosen.keys()
+        config = keys.changed(keys.settled(config), chosen)
+        config = _with_schedule(config, job, "train.steps" not in unset)
         if source and config.data.max_length > (trained := source.config.data.max_length):
             log.warning(
                 f"init_from was last trained on {trained} tokens, so its later positions may be "
@@ -96,7 +109,7 @@ def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, floa
         shapes = by_name(trainer.abstract_state.params)
         given: Weights = {name: x for name, x in job.new_weights.items() if name in shapes}
         if source:
-            given = starting_weights(source, task, job, shapes)
+            given = starting_weights(source, config, job, shapes)
         del source
         with _explained(trainer):
             results = fit(job, trainer, workdir, given)
@@ -119,13 +132,20 @@ def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | Non
 def with_architecture(config: Config, source: Pretrained) -> Config:
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
-    choices = dropout | TASKS[config.task].choices_for(config, source)
+    choices = dropout | _choose_from_model(config, source)
     config = keys.with_choices(_inheriting(config, source.config, source.has), choices)
     if "data.max_length" not in config.unset:
         return config
     # The length stays for the task to choose, up to the one that the model was trained on.
     data = dataclasses.replace(config.data, max_length=source.config.data.max_length)
     return dataclasses.replace(config, data=data)
+
+
+def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
+    """Return the values for unset keys that follow from the starting model."""
+    if not config.is_pretraining:
+        return defaults.choose_from_model(TASKS[config.task].default_rules, config, source)
+    return recipe.choices_for(source) if config.train.auto else {}
 
 
 def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:
@@ -153,7 +173,7 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
 
 def _origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
     """Short rows without dropout make a run quick, but must not limit its model's later use."""
-    chosen = TASKS[config.task].choices_for(config, source)
+    chosen = _choose_from_model(config, source)
     lent = [key for key in chosen if key in unset and not key.startswith("train.")]
     settings = {key: keys.to_settings(source.config)[key] for key in lent}
     return source.origin | Origin(settings=settings) if lent else source.origin
@@ -168,23 +188,14 @@ def _inheriting(config: Config, like: Config, has: Callable[[str], bool] = bool)
 
 
 def _with_schedule(config: Config, job: Job, has_steps: bool) -> Config:
-    """Turns epochs and shares into steps."""
-    train = config.train
-    epoch = job.epoch_size / train.batch_size
-    steps = train.steps if train.epochs is None else math.ceil(train.epochs * epoch)
-    if has_steps and train.steps != steps:
+    """Return the config with all durations in steps, and warn if epochs override given steps."""
+    in_steps = with_durations_in_steps(config, job.epoch_size)
+    if has_steps and config.train.steps != in_steps.train.steps:
         log.warning(
-            f"train.epochs overrules train.steps ({train.steps:,}). To train for that many steps, "
-            "set train.epochs to None."
+            f"train.epochs overrules train.steps ({config.train.steps:,}). To train for that many "
+            "steps, set train.epochs to None."
         )
-    warmup = (
-        train.warmup_steps if train.warmup_share is None else math.ceil(train.warmup_share * steps)
-    )
-    valid_every = train.valid_every or math.ceil(epoch)
-    return keys.changed(
-        config,
-        {"train.steps": steps, "train.warmup_steps": warmup, "train.valid_every": valid_every},
-    )
+    return in_steps
 
 
 @contextlib.contextmanager

@@ -165,6 +165,7 @@ def finetune_command(config, start, train, workdir, changes=None):
     settings = {
         "init_from": start,
         "data.train": train,
+        "data.valid_overlap": "keep",  # Toy tasks have so few texts that they recur.
         "data.max_length": 64,
         "train.batch_size": 16,
         "train.steps": 150,

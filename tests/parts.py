@@ -1,12 +1,12 @@
-"""Calls a fine-tuning task's parts one by one."""
+"""Calls the methods of a fine-tuning task one by one."""
 
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.finetuning.predictor import joined
-from spanbert_jax.tasks.finetuning.reading import read_files
+from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of, update_context
+from spanbert_jax.tasks.reading import all_documents, read_files
 
 
 def documents_in(task, path, key="--data", labelled=True):
-    return joined(read_files(task.files, [str(path)], key, labelled))
+    return all_documents(read_files(files_of(task), [str(path)], key, labelled))
 
 
 def annotated(documents, name, values):
@@ -14,18 +14,14 @@ def annotated(documents, name, values):
 
 
 def metrics_of(task, gold, name, values):
-    return task.parts.metrics(gold, annotated(gold, name, values), task.context)
+    return compute_metrics(task, gold, annotated(gold, name, values))
 
 
 def encoded(task, documents, tokenizer, with_targets=False):
-    return task.parts.encode(documents, task.context, tokenizer, with_targets)
-
-
-def head_of(task):
-    (head,) = task.parts.method(task.context).heads
-    return head
+    update_context(task, known_tokenizer=tokenizer)
+    return task.encode_documents(documents, with_targets)
 
 
 def write(task, path, documents):
-    task.files.write(storage.as_path(path), documents)
+    files_of(task).write(storage.as_path(path), documents)
     return path

@@ -23,7 +23,7 @@ def get_config(size: str = "fast") -> ConfigDict:
         raise UserError(
             f"There is no recipe {size!r}. Choose one of {', '.join(LINKING | RANKING)}."
         )
-    config = load_config("finetune/qa:paper")  # The optimiser is the same for every task.
+    config = load_config("finetune/common:paper")
     config.task = "coref"
     train = config.train
     train.batch_size = 1

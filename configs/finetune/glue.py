@@ -11,12 +11,12 @@ from spanbert_jax import load_config
 
 
 def get_config(arguments: str = "auto") -> ConfigDict:
+    """Return the config for an argument such as "rte", "paper" or "rte:paper"."""
     name, _, recipe = ("auto:paper" if arguments == "paper" else arguments).partition(":")
-    config = load_config(f"finetune/qa:{recipe or 'auto'}")  # Every task has this optimiser.
+    config = load_config(f"finetune/common:{recipe or 'auto'}")
     config.task = "glue"
     config.glue.name = name.lower().replace("-", "")
-    config.data.max_length = 128
-    config.train.microbatch_size = 32
     if recipe == "paper":
+        config.data.max_length = 128
         config.train.epochs = 4 if config.glue.name == "cola" else 10
     return config

@@ -1,33 +1,21 @@
 """Extractive question answering (SQuAD, MRQA). Set init_from, data.train and data.valid.
 
-The rest follows the encoder and the data. qa.py:paper has the paper's fixed settings instead.
+The other settings follow the encoder and the data. qa.py:paper has the paper's fixed settings.
 """
 
 from ml_collections import ConfigDict
 
-from spanbert_jax import UserError
+from spanbert_jax import load_config
 
 
 def get_config(recipe: str = "auto") -> ConfigDict:
-    if recipe not in ("auto", "paper"):
-        raise UserError(f"There is no recipe {recipe!r}. Choose auto or paper.")
-    config = ConfigDict()
+    """Return the config for the recipe "auto" or "paper"."""
+    config = load_config(f"finetune/common:{recipe}")
     config.task = "qa"
-
-    config.train = train = ConfigDict()
-    train.auto = recipe == "auto"
-    train.warmup_share = 0.1
-    train.weight_decay = 0.01
-    train.valid_every = None  # Unless it is chosen, this is after each epoch.
-
-    config.checkpoint = checkpoint = ConfigDict()
-    checkpoint.every = 500
-    checkpoint.keep = 2
-
+    config.train.microbatch_size = 8  # Passages are longer than the texts of other tasks.
     if recipe == "paper":
-        config.data = ConfigDict({"max_length": 512})
-        train.batch_size = 32
-        train.epochs = 4.0
-        train.learning_rate = 2e-5
-        train.log_every = 50
+        config.data.max_length = 512
+        config.train.epochs = 4
+        config.qa.max_question_length = 64
+        config.qa.max_answer_length = 30
     return config

@@ -1,6 +1,7 @@
 """Relations between marked entities. Set init_from, data.train and data.valid.
 
-The rest follows the encoder and the data. relation.py:paper has the paper's settings for TACRED.
+The other settings follow the encoder and the data. relation.py:paper has the paper's settings for
+TACRED.
 """
 
 from ml_collections import ConfigDict
@@ -9,11 +10,10 @@ from spanbert_jax import load_config
 
 
 def get_config(recipe: str = "auto") -> ConfigDict:
-    config = load_config(f"finetune/qa:{recipe}")  # The optimiser is the same for every task.
+    """Return the config for the recipe "auto" or "paper"."""
+    config = load_config(f"finetune/common:{recipe}")
     config.task = "relation"
-    config.train.microbatch_size = 32
     if recipe == "paper":
-        config.data.max_length = None  # Taken from the texts and the model.
         config.train.epochs = 10
         config.relation.head = "cls"
     return config

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
-from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log, printable
@@ -61,7 +60,7 @@ def _fine_tuned(arguments: argparse.Namespace, folder: storage.Path) -> list[lis
         )
     settings = keys.overlaid(read_settings(arguments.config), arguments.overrides)
     config = keys.to_config(settings)
-    if not TASKS[config.task].is_finetuning:
+    if config.is_pretraining:
         raise UserError("compare takes a fine-tuning config, as in --config=finetune/TASK.")
     if not config.data.train:
         raise UserError("compare needs labelled data. Set --config.data.train=FILE.")

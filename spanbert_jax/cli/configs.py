@@ -2,22 +2,29 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import shlex
 import zlib
+from collections.abc import Iterable
 
 import jax
 
 from spanbert_jax import runs
 from spanbert_jax.cli.quiet import quieten_failed_saves
+from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_config, short_name
 from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import TRIAL_STEPS, Config
+from spanbert_jax.data.sources import BUILTIN_CORPUS
 from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.pretraining import job as pretraining
+from spanbert_jax.pretraining.inspection import shown_rows
+from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.base import BaseTask, new_task
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.inspection import inspect_files
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training import planning
@@ -35,7 +42,9 @@ def train(arguments: argparse.Namespace) -> None:
     quieten_failed_saves()
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
     name, has_corpus = short_name(arguments.config), bool(config.data.train)
-    trial_data = TASKS[config.task].trial_data
+    trial_data: Settings = (
+        {"data.train": BUILTIN_CORPUS, "data.valid": ()} if config.is_pretraining else {}
+    )
     is_trial = arguments.trial or (trial_data and not has_corpus)
     if is_trial:
         config = read_config(
@@ -63,24 +72,34 @@ def train(arguments: argparse.Namespace) -> None:
 
 def prepare(arguments: argparse.Namespace) -> None:
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
-    task, tokenizer = _resolved(arguments.settings)
-    summary = task.prepare(tokenizer)
+    _check_is_pretraining(arguments)
+    config, tokenizer = _resolved(arguments.settings)
+    summary = pretraining.prepare(keys.settled(config), tokenizer)
     if hosts.is_leader():
         print(json.dumps(summary))
 
 
 def inspect(arguments: argparse.Namespace) -> None:
-    task, tokenizer = _resolved(arguments.settings)
-    for row in task.inspect(tokenizer, arguments.count, arguments.json):
-        print(row)
+    config, tokenizer = _resolved(arguments.settings)
+    lines: Iterable[str]
+    if config.is_pretraining:
+        lines = itertools.islice(
+            shown_rows(keys.settled(config), tokenizer, arguments.json), arguments.count
+        )
+    else:
+        lines = inspect_files(config, tokenizer, arguments.count, arguments.json)
+    for line in lines:
+        print(line)
 
 
 def plan(arguments: argparse.Namespace) -> None:
-    task, tokenizer = _resolved(arguments.settings)
-    config = task.config
-    objective, row = task.for_planning(
-        len(tokenizer.pieces) if tokenizer else config.data.vocab_size
+    _check_is_pretraining(arguments)
+    config, tokenizer = _resolved(arguments.settings)
+    config = keys.settled(config)
+    objective = SpanObjective.without_data(
+        config, len(tokenizer.pieces) if tokenizer else config.data.vocab_size
     )
+    row = objective.row_shapes()
     mesh = build_mesh(
         config.mesh, planning.topology_devices(arguments.topology, config.mesh.slices)
     )
@@ -103,13 +122,21 @@ def plan(arguments: argparse.Namespace) -> None:
         print(f"Try {way}")
 
 
-def _resolved(config: Config) -> tuple[BaseTask, Tokenizer | None]:
-    """The task as `train` would set it up, and its tokenizer unless one is to be trained."""
+def _check_is_pretraining(arguments: argparse.Namespace) -> None:
+    if not arguments.settings.is_pretraining:
+        raise UserError(
+            f"`spanbert {arguments.command}` does not take the task {arguments.settings.task}. To "
+            "check a config, run `spanbert train` with --trial."
+        )
+
+
+def _resolved(config: Config) -> tuple[Config, Tokenizer | None]:
+    """The config as `train` would set it up, and its tokenizer unless one is to be trained."""
     if config.init_from:
         source = read_pretrained(config.init_from, config.data.tokenizer)
-        return new_task(runs.with_architecture(config, source)), source.tokenizer
+        return runs.with_architecture(config, source), source.tokenizer
     name = config.data.tokenizer
-    return new_task(config), load_tokenizer(name) if name else None
+    return config, load_tokenizer(name) if name else None
 
 
 def _trial_settings(config: Config) -> Settings:

@@ -220,7 +220,10 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         if (
             isinstance(value, str)
             and not unset
-            and (arguments[0] is not str or key in ("objective.losses", "train.trained_heads"))
+            and (
+                arguments[0] is not str
+                or key in ("objective.losses", "train.trained_heads", "data.ignored_fields")
+            )
         ):
             value = [item.strip() for item in value.strip("()[]").split(",")]
         items = [] if unset else value if isinstance(value, list | tuple) else [value]

@@ -6,6 +6,8 @@ from typing import Literal
 from spanbert_jax.config.declaration import key
 from spanbert_jax.runtime.errors import UserError
 
+LONGEST_ANSWER = 10  # Of span selection, in tokens.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskingConfig:

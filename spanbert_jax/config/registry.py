@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import operator
 import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ class Entry(NamedTuple):
     sections: tuple[str, ...]
     flags: Mapping[str, dict[str, Any]]  # That it adds to `predict`, with argparse's options.
     source: Any  # A user's own function or class.
+    selected_by: str | None = None
 
 
 class Registry:
@@ -46,9 +48,10 @@ class Registry:
         sections: Sequence[str] = (),
         flags: Mapping[str, dict[str, Any]] = {},
         is_default: bool = False,
+        selected_by: str | None = None,
     ) -> None:
         """Registers one of ours."""
-        self._entries[name] = Entry(implementation, tuple(sections), flags, None)
+        self._entries[name] = Entry(implementation, tuple(sections), flags, None, selected_by)
         self._default = name if is_default else self._default
 
     def add_own(self, source: Any, implementation: Any = None, has_keys: bool = True) -> None:
@@ -95,12 +98,17 @@ class Registry:
 
     def __getitem__(self, name: str) -> Any:
         found = self.entry(name).implementation
+        found = next(iter(found.values())) if isinstance(found, dict) else found
         return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
     def configured(self, name: str, config: Any) -> Callable[..., Any]:
         """The function or class, given the keys of its own section."""
         entry = self.entry(name)
-        own = dataclasses.asdict(config.section(name)) if name in entry.sections else {}
+        if entry.selected_by:
+            variant = operator.attrgetter(entry.selected_by)(config)
+            return pkgutil.resolve_name(entry.implementation[variant])
+        has_keys = entry.source and name in entry.sections
+        own = dataclasses.asdict(config.section(name)) if has_keys else {}
         return functools.partial(entry.source or self[name], **own)
 
 
@@ -110,6 +118,14 @@ SCHEMES = Registry("masking.scheme", "masking_scheme", "spanbert_jax.masking.sch
 LOSSES = Registry("objective.losses", "pretraining_loss", None)
 OPTIMIZERS = Registry("train.optimizer", "optimizer", "spanbert_jax.training.optimizers")
 SCHEDULES = Registry("train.schedule", "schedule", "spanbert_jax.training.optimizers")
+
+PRETRAIN = "pretrain"  # The value of the key `task` for pre-training, which is not a `Task`.
+TASKS.add(PRETRAIN, None, sections=["masking", "objective"], is_default=True)
+
+
+def task_names() -> list[str]:
+    """Return the names of all the fine-tuning tasks, including those that a user has registered."""
+    return [name for name in TASKS.entries if name != PRETRAIN]
 
 
 def task_flags() -> dict[str, dict[str, Any]]:
@@ -126,8 +142,6 @@ def name_of(source: Any) -> str:
 
 @functools.cache
 def _import_home(name: str) -> None:
-    if name == "spanbert_jax.tasks":
-        importlib.import_module("spanbert_jax.pretraining")
     for found in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
         if found.ispkg:
             importlib.import_module(f"{name}.{found.name}")

@@ -11,7 +11,7 @@ from spanbert_jax.config.architectures import ModernBertConfig, RobertaConfig
 from spanbert_jax.config.coref import CorefConfig, LinkingConfig
 from spanbert_jax.config.declaration import LARGEST_SIZE, key
 from spanbert_jax.config.pretraining import MaskingConfig, ObjectiveConfig
-from spanbert_jax.config.registry import ARCHITECTURES, TASKS, USER_SECTIONS
+from spanbert_jax.config.registry import ARCHITECTURES, PRETRAIN, USER_SECTIONS
 from spanbert_jax.config.tasks import (
     ClassificationConfig,
     EntitiesConfig,
@@ -61,6 +61,7 @@ class DataConfig:
     # The files may move, since a run knows its data by a digest.
     train: tuple[str, ...] = key((), may_change_on_resume=True)
     valid: tuple[str, ...] = key((), may_change_on_resume=True)
+    valid_overlap: Literal["drop", "keep"] = key("drop")
     weights: tuple[float, ...] = key(())
     tokenizer: str | None = key(None, may_change_after_training=True)
     vocab_size: int = key(28_996, minimum=512, maximum=1_000_000)
@@ -72,6 +73,9 @@ class DataConfig:
     # What the files are, where a guess would be wrong. The digest shows whether that changes a run.
     format: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
     encoding: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    ignored_fields: tuple[str, ...] = key(
+        (), may_change_on_resume=True, may_change_after_training=True
+    )
     text_field: str = key("text", may_change_after_training=True)
     spacy_model: str = key("en_core_web_sm", may_change_after_training=True)
     tfds_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
@@ -112,6 +116,8 @@ class TrainConfig:
     muon_adam_share: float = key(0.6, minimum=0)
     freeze_encoder: bool = key(False)
     freeze_embeddings: bool = key(False, automatic=True)
+    balance_lengths: bool = key(False, automatic=True)
+    tune_threshold: bool = key(False, automatic=True)
     best_metric: str | None = key(None)
     patience: int | None = key(None, minimum=1)
     clip_norm: float = key(1.0, minimum=1e-9)
@@ -147,7 +153,7 @@ class MeshConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    task: str = key(lambda: TASKS.default)
+    task: str = key(PRETRAIN)
     seed: int = key(0, minimum=0, maximum=2**31 - 1)
     init_from: str | None = key(None)
     cache_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
@@ -177,6 +183,11 @@ class Config:
     user_sections: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # The automatic keys that are still to be chosen. Until then their fields hold the defaults.
     unset: frozenset[str] = frozenset()
+
+    @property
+    def is_pretraining(self) -> bool:
+        """Whether this config pre-trains an encoder, as opposed to fine-tuning one for a task."""
+        return self.task == PRETRAIN
 
     def section(self, name: str) -> Any:
         """Return the section with this name, whether it is built in or declared by a user."""

@@ -12,8 +12,8 @@ GlueName = Literal["auto", "cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli"
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QaConfig:
     stride: int = key(128, minimum=1, may_change_after_training=True)
-    max_question_length: int = key(64, minimum=1, may_change_after_training=True)
-    max_answer_length: int = key(30, minimum=1, may_change_after_training=True)
+    max_question_length: int | None = key(None, minimum=1, may_change_after_training=True)
+    max_answer_length: int | None = key(None, minimum=1, may_change_after_training=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

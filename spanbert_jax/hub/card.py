@@ -3,8 +3,9 @@
 import json
 
 from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub.mapping import mapping_of, state_of
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.tasks.base import EXAMPLE, task_of
+from spanbert_jax.tasks.hub_mapping import EXAMPLE_TEXT, HubMapping
 
 _CARD = """---
 library_name: {library}{base_field}
@@ -48,10 +49,11 @@ print(model(**tokenizer({texts}, return_tensors="pt"))[0])
 def card(model: Pretrained, title: str, note: str, auto_class: str | None) -> str:
     """`auto_class` is the one that opens the folder in transformers, if any does."""
     base, is_ours = model.origin.get("base_model"), model.config.task in TASKS.our_names()
-    task, transformers = task_of(model) if is_ours else None, ""
+    mapping = mapping_of(model.config.task) if is_ours else HubMapping()
+    state, transformers = state_of(model) if is_ours else None, ""
     is_bare = auto_class == "AutoModel"
     if auto_class:
-        texts = task.example_texts() if task and not is_bare else (EXAMPLE,)
+        texts = (EXAMPLE_TEXT,) if is_bare else mapping.example_texts(state)
         transformers = _TRANSFORMERS.format(
             introduction="transformers runs the encoder alone:"
             if is_bare
@@ -70,6 +72,6 @@ def card(model: Pretrained, title: str, note: str, auto_class: str | None) -> st
         based_on=f", based on `{base}`" if base else "",
         note=note,
         config="" if is_ours else ", config=THE_FILE_OF_ITS_TASK",
-        call=task.example_call() if task else f'predict("{EXAMPLE}")',
+        call=mapping.example_call(state),
         transformers=transformers,
     )

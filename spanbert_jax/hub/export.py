@@ -9,16 +9,17 @@ import safetensors.numpy
 from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.card import card
-from spanbert_jax.hub.mapping import EXTRAS_KEY, head_digest, tensor_names
+from spanbert_jax.hub.mapping import EXTRAS_KEY, head_digest, mapping_of, state_of, tensor_names
 from spanbert_jax.hub.origin import is_own_name
 from spanbert_jax.migrations import FORMAT_VERSION
 from spanbert_jax.models.architecture import Architecture, architecture_of
 from spanbert_jax.models.tensor_names import to_tensors
 from spanbert_jax.models.weights import Pretrained, Weights, module_of
+from spanbert_jax.pretraining.hub_mapping import HEAD_TENSORS
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import BaseTask, task_of
+from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tokenizers.base import Framing
 from spanbert_jax.tokenizers.export import to_tokenizers
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
@@ -42,7 +43,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
     names = tensor_names(type(architecture), kind)
     modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
     tensors = architecture.write_tensors(to_tensors(model.weights, names), tokenizer)
-    ignored = sorted({*modules, *filter(model.has, map(module_of, TASKS[TASKS.default].tensors))})
+    ignored = sorted({*modules, *filter(model.has, map(module_of, HEAD_TENSORS))})
     note = "spanbert-jax reads it"
     note += (
         f", with the heads that transformers ignores ({', '.join(ignored)}):" if ignored else ":"
@@ -63,7 +64,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
         "pad_token_id": tokenizer.special.pad,
         **architecture.write_config(tokenizer),
         **architecture.write_shared_keys(),
-        **(head.exported_config() if head else {}),
+        **(head.export_config(state_of(model)) if head else {}),
     }
     files = {
         "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
@@ -71,7 +72,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
             model, title, note, f"AutoModelFor{kind}" if kind else "AutoModel"
         ).encode(),
     }
-    extras = {"head_digest": head and head_digest(model.weights, type(head)), "modules": modules}
+    extras = {"head_digest": head and head_digest(model.weights, head), "modules": modules}
     write_folder(model, folder, files, theirs, extras)
 
 
@@ -147,9 +148,9 @@ def _tokenizer_settings(model: Pretrained, framing: Framing) -> dict[str, Any]:
     }
 
 
-def _task_with_head(model: Pretrained) -> BaseTask | None:
+def _task_with_head(model: Pretrained) -> HubMapping | None:
     """The model's task, if transformers has its head. A user's own task needs no code for this."""
     if model.config.task not in TASKS.our_names():
         return None
-    task = task_of(model)
-    return task if task.transformers_head and model.has(task.output_module) else None
+    task = mapping_of(model.config.task)
+    return task if task.transformers_head and model.has(str(task.output_module)) else None

@@ -25,10 +25,12 @@ from spanbert_jax.inference.onnx_graphs import OnnxGraphs
 from spanbert_jax.migrations import FORMAT_VERSION, migrated_export
 from spanbert_jax.models.tensor_names import from_tensors
 from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Pretrained, Weights, module_of
+from spanbert_jax.pretraining.hub_mapping import TIED_TENSORS, infer_sbo_settings
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
+from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import find_tokenizer, load_tokenizer
 
@@ -97,7 +99,7 @@ def _weights_from(
 ) -> tuple[Weights, list[str]]:
     """Also returns the names of the tensors that are left over."""
     names = tensor_names(architecture, head)
-    tied = architecture.tied_tensors | TASKS[TASKS.default].tied_tensors
+    tied = architecture.tied_tensors | TIED_TENSORS
     for copy in tied.keys() & tensors.keys():  # A file may hold either of the two, or both.
         for original in names.get(tied[copy], ()):
             if not np.array_equal(tensors.setdefault(original, tensors[copy]), tensors.pop(copy)):
@@ -165,7 +167,7 @@ def _sizes(
             f"{stated}. Copy the model again."
         )
     sizes |= architecture.read_shared_keys(theirs, origin)
-    return sizes | TASKS[TASKS.default].imported_keys(weights)
+    return sizes | infer_sbo_settings(weights)
 
 
 def _describe(
@@ -175,7 +177,7 @@ def _describe(
     settings = {"task": TASKS.default, "data.max_length": sizes["model.max_positions"]}
     found, takers = None, tasks_with(head)
     for name, taker in takers.items():
-        if found is None and (found := taker.imported(theirs, weights, origin)) is not None:
+        if found is None and (found := taker.import_metadata(theirs, weights, origin)) is not None:
             settings["task"] = name
     dropped = next((x.output_module for x in takers.values() if found is None), None)
 
@@ -188,12 +190,13 @@ def _describe(
         is_whole = stored["task"] == TASKS.default or needed <= set(map(module_of, weights))
         return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
     task = takers.get(stored["task"])
-    if not task or any(found.get(key) != metadata.get(key) for key in task.rows_named_by.values()):
+    if not task or any(found.get(key) != metadata.get(key) for key in task.label_lists.values()):
         return settings, found, None
     if extras.get("head_digest") in (None, head_digest(weights, task)):
         return stored, metadata, None
     # It was trained further elsewhere, on data that we know nothing of.
-    lasting = task(keys.to_config(stored, stored=True), metadata).lasting_metadata()
+    state = create_task(keys.to_config(stored, stored=True), metadata).context.state
+    lasting = task.metadata_after_retraining(state)
     return settings | {"task": stored["task"]}, lasting | found, None
 
 
@@ -243,12 +246,18 @@ def _check_shapes(model: Pretrained) -> None:
     """Of the encoder and the pre-training heads, and of the head of a task of ours."""
     from spanbert_jax.models.abstract import AbstractModel
     from spanbert_jax.models.execution import Execution
+    from spanbert_jax.pretraining.model import PretrainingModel
+    from spanbert_jax.tasks.model import EncoderWithHeads
 
     # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
     config = dataclasses.replace(model.config, objective=ObjectiveConfig())
-    for name in {TASKS.default, config.task} & TASKS.our_names():
-        task = TASKS[name](config, model.metadata)
-        build = functools.partial(task.build_model, len(model.tokenizer.pieces), Execution())
+    builders: list[Any] = [
+        functools.partial(PretrainingModel, config, len(model.tokenizer.pieces), Execution())
+    ]
+    if not config.is_pretraining and config.task in TASKS.our_names():
+        task = create_task(config, model.metadata, model.tokenizer)
+        builders.append(functools.partial(EncoderWithHeads, task, Execution()))
+    for build in builders:
         for key, expected in AbstractModel(build).shapes.items():
             if (found := model.weights.get(key, expected).shape) != expected.shape:
                 raise UserError(

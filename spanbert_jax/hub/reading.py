@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.schema import Config
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.importing import import_model
+from spanbert_jax.hub.mapping import mapping_of
 from spanbert_jax.models.weights import EMBEDDINGS, Pretrained, Weights, module_of
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder, holds_a_run
-from spanbert_jax.tasks.base import BaseTask
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.job import Job
 
@@ -44,19 +45,22 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
 
 
 def starting_weights(
-    source: Pretrained, task: BaseTask, job: Job, shapes: dict[str, Any]
+    source: Pretrained, config: Config, job: Job, shapes: dict[str, Any]
 ) -> Weights:
     """The weights that are not to start at random. Says what became of each tensor."""
-    resized = (EMBEDDINGS, *(f"{module}." for module in task.rows_named_by))
+    from spanbert_jax.models.architecture import architecture_of
+
+    label_lists = mapping_of(config.task).label_lists
+    resized = (EMBEDDINGS, *(f"{module}." for module in label_lists))
     unfit = [
         f"{module_of(name)}."
         for name in source.weights.keys() & shapes.keys()
         if source.weights[name].shape != shapes[name].shape and not name.startswith(resized)
     ]
-    for module, key in task.rows_named_by.items():
+    for module, key in label_lists.items():
         unfit += [f"{module}."] * (source.metadata.get(key, ()) != job.metadata.get(key))
-    if task.config.task not in TASKS.our_names() and source.metadata != job.metadata:
-        unfit.append(f"{task.config.task}.")  # What a user's head makes of its metadata is unknown.
+    if config.task not in TASKS.our_names() and source.metadata != job.metadata:
+        unfit.append(f"{config.task}.")  # What a user's head makes of its metadata is unknown.
     loaded = {
         name: value
         for name, value in source.weights.items()
@@ -67,10 +71,12 @@ def starting_weights(
     tokens = loaded[EMBEDDINGS]
     if added := shapes[EMBEDDINGS].shape[0] - len(tokens):
         log.info(f"  new: {added} rows of encoder.tokens, for the task's own tokens")
-        rng = np.random.default_rng(task.config.seed)
+        rng = np.random.default_rng(config.seed)
         rows = rng.normal(tokens.mean(0), tokens.std(0), (added, tokens.shape[1]))
         loaded[EMBEDDINGS] = np.concatenate([tokens, rows], dtype=np.float32)
-    mended = task.architecture.for_finetuning(source.weights) if task.has_task_head else {}
+    # A task's head may need a pooler or a second token type, which pre-training leaves out.
+    has_task_head = not config.is_pretraining or config.objective.selection_weight
+    mended = architecture_of(config.model).for_finetuning(source.weights) if has_task_head else {}
     return {name: x for name, x in (job.new_weights | loaded | mended).items() if name in shapes}
 
 

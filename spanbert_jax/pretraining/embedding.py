@@ -13,7 +13,7 @@ from spanbert_jax.inference.runner import Forward
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.pretraining.pooling import POOLINGS, Vectors, normalized, recipe_of
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import refuse_table
+from spanbert_jax.tasks.arguments import refuse_table
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.template import Template
 

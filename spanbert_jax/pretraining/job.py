@@ -28,6 +28,7 @@ from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.training.job import Job, Metrics
 from spanbert_jax.training.memory import check_fits
 from spanbert_jax.training.mesh import check_batch_divides
+from spanbert_jax.training.metric_direction import Metric, metric_with_direction
 from spanbert_jax.training.step import Trainer
 
 _NEW_HEAD_SCALE = 0.3
@@ -58,6 +59,8 @@ def check_settings(config: Config) -> None:
             f"Span selection needs rows of at least {LEAST_LENGTH} tokens, and a masking "
             "scheme without phrases. Change those, or set objective.selection_weight=0."
         )
+    if config.train.best_metric and config.train.best_metric != LAST_STEP:
+        metric_with_direction(config.train.best_metric)
     for name in config.objective.losses:
         LOSSES.entry(name)
 
@@ -103,7 +106,10 @@ def job_for(
         row_shapes=objective.row_shapes(),
         validate=validate,
         new_weights=quiet_heads if config.init_from or config.objective.unigram_start else {},
-        best_metric=None if best_metric == LAST_STEP else best_metric,
+        main_metric=Metric("loss", higher_is_better=False),
+        best_metric=None
+        if best_metric in (None, LAST_STEP)
+        else metric_with_direction(str(best_metric)),
         validates_at_start=True,
         review=review,
     )

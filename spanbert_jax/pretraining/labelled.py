@@ -20,6 +20,7 @@ from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.pieces import spelled
+from spanbert_jax.tasks.creation import create_task, files_of
 
 # The more a reader demands of a record, the sooner it is tried.
 _TASKS = ("qa", "coref", "relation", "entities", "classification")
@@ -83,7 +84,7 @@ def _task_of_format(file: InputFile) -> str | None:
     for name in _TASKS:
         # Prose may have a word such as "B-52", so tagged columns need the closer look below.
         formats = {
-            key: x for key, x in TASKS[name].parts.files.formats.items() if x != FORMATS["conll"]
+            key: x for key, x in TASKS[name].file_formats.formats.items() if x != FORMATS["conll"]
         }
         if has_distinctive_format(file, formats):
             return name
@@ -105,6 +106,8 @@ def _unlabelled(source: TextFile, config: Config) -> Source:
 
 def _read(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
     text_files.check_size(file := records.input_file(source.file.path, config.data))
-    documents = TASKS[task](config, {}).files.parse(DataFile(str(file), [file], None, needs_labels))
+    documents = files_of(create_task(dataclasses.replace(config, task=task))).parse(
+        DataFile(str(file), [file], None, needs_labels)
+    )
     texts = (text or running_text(spelled(x))[0] for x in documents for text in x.texts)
     return LabelledFile(source, task, list(dict.fromkeys(texts)))  # Questions share passages.

@@ -47,9 +47,8 @@ class PretrainingModel(nnx.Module):
             self.pooler = architecture.pooler("SequenceClassification", execution, rngs)
             self.nsp = dense(sizes.hidden_size, 2, Execution(), rngs)
         if self.objective.selection_weight:
-            head = answer_head(sizes.hidden_size)
-            self.pooler = architecture.pooler(str(head.pooler), execution, rngs)
-            self.qa = head.build(execution, rngs)
+            self.pooler = architecture.pooler("QuestionAnswering", execution, rngs)
+            self.qa = answer_head(sizes.hidden_size, rngs)
         for name in self.objective.losses:
             setattr(self, name, LOSSES.configured(name, config)(sizes, vocab_size, rngs=rngs))
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from spanbert_jax.config.pretraining import LONGEST_ANSWER
 from spanbert_jax.masking.masker import find_words
-from spanbert_jax.pretraining import LONGEST_ANSWER
 from spanbert_jax.pretraining.lexicon import AnswerKind, Lexicon
 from spanbert_jax.tokenizers.template import Template
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from spanbert_jax import runs
 from spanbert_jax.sweep.grid import Run
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.training.intervals import Variance, margin
 
 
@@ -69,7 +69,7 @@ def _scores(group: list[Run]) -> tuple[str, dict[str, dict[int, float]]]:
     for run in group:
         if results := runs.finished_results(run.config, run.workdir):
             metadata = run.workdir.metadata()
-            main = str(new_task(run.config, metadata).main_metric())
+            main = create_task(run.config, metadata).best_metric
             for name in [main, *results]:
                 if name != "step" and name not in metadata:  # A tuned threshold is no score.
                     by_seed.setdefault(name, {})[run.config.seed] = results[name]

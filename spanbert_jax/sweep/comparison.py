@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spanbert_jax.config import keys
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import task_names
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.training.intervals import REPLICATES, Variance, jackknife_variance, margin
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
@@ -55,7 +55,7 @@ def read_run(workdir: Workdir) -> FinishedRun:
     intervals = storage.read_json(workdir.intervals) if workdir.intervals.exists() else {}
     replicates = {name: x[REPLICATES] for name, x in intervals.items()}
     # The code of a user's task is not loaded, so its first metric stands for the main one.
-    metric = config.task in TASKS.entries and new_task(config, metadata).main_metric()
+    metric = config.task in task_names() and create_task(config, metadata).best_metric
     metric = metric or next(iter(replicates), "loss")
     return FinishedRun(workdir, keys.used_settings(config), metric, scores, replicates)
 

@@ -9,9 +9,9 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
+from spanbert_jax.pretraining.job import check_settings
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import new_task
 from spanbert_jax.training.workdir import Workdir
 
 MOST_RUNS = 10_000
@@ -123,12 +123,12 @@ def _check_flags(settings: Settings, flags: Settings) -> None:
 
 
 def _check_kind(config: Config, task: str | None) -> None:
-    if TASKS[config.task].is_finetuning == (task is None):
+    if config.is_pretraining != (task is None):
         raise UserError("A variant must be a pre-training config, and a task a fine-tuning one.")
     if not config.data.train:
         raise UserError("no corpus is named. Set --config.pretrain.data.train=PATH.")
     if task is None:
-        new_task(config).check_files()
+        check_settings(keys.settled(config))
 
 
 def _layered(settings: Settings, flags: Settings, shared: str, own: str) -> Settings:

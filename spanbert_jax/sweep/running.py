@@ -9,7 +9,7 @@ from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.grid import Run
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.train import check_files
 
 
 def do_runs(indices: list[list[Run]], *, keep_going: bool = True) -> dict[str, str]:
@@ -62,4 +62,4 @@ def _check_nothing_is_stale(indices: list[list[Run]], waiting: list[list[Run]]) 
 def _check_task_files(waiting: list[Run]) -> None:
     """A wrong path should not wait for the end of pre-training."""
     for config in {run.task: run.config for run in waiting if run.task}.values():
-        new_task(config).check_files()
+        check_files(config)

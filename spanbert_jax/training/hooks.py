@@ -7,6 +7,7 @@ from spanbert_jax.config.schema import Config, TrainConfig
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.job import Job, Metrics, without_tables
+from spanbert_jax.training.metric_direction import Metric
 from spanbert_jax.training.monitor import Monitor, check_finite
 from spanbert_jax.training.step import Trainer, TrainState
 from spanbert_jax.training.stopping import Interrupted, StopRequests
@@ -65,16 +66,16 @@ class Validation:
         self.monitor.validated(step, without_tables(metrics))
 
 
-def check_progress(job: Job, trainer: Trainer, monitor: Monitor) -> Hook:
+def check_progress(job: Job, trainer: Trainer, monitor: Monitor, workdir: str) -> Hook:
     """Looks once, when a sound run would have begun to learn."""
     train = trainer.config.train
     step = min(train.steps // 3, train.warmup_steps + _STEPS_TO_BEGIN_LEARNING)
 
     def hook(progress: Progress) -> None:
         if progress.step == step >= _LEAST_STEPS_TO_JUDGE and not progress.must_stop:
-            monitor.catch_up()
+            monitor.sync()  # The check reads the logged losses.
             try:
-                job.check_progress(trainer, progress.state.params, step)
+                job.check_progress(trainer, progress.state.params, step, workdir)
             except Interrupted:
                 progress.must_stop = True
             monitor.restart_clock()
@@ -104,8 +105,7 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
     return hook
 
 
-def is_best(metrics: Metrics, best: Best | None, name: str | None, is_last: bool) -> bool:
-    if name is None:
+def is_best(metrics: Metrics, best: Best | None, metric: Metric | None, is_last: bool) -> bool:
+    if metric is None:
         return is_last
-    sign = -1 if name.endswith("loss") else 1
-    return best is None or sign * metrics[name] > sign * best.figures[name]
+    return best is None or metric.is_better(metrics[metric.name], best.figures[metric.name])

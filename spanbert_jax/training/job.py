@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Metadata, Params, Weights
 from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.training.metric_direction import Metric
 
 if TYPE_CHECKING:
     from flax import nnx
@@ -76,13 +77,16 @@ class Job:
     # Is shown the weights at each start, before `batches` and `validate` are called.
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
     # Is shown the weights early in the run, with their step, and may warn.
-    check_progress: Callable[[Any, Params, int], None] = lambda trainer, params, step: None
+    check_progress: Callable[[Any, Params, int, str], None] = (
+        lambda trainer, params, step, workdir: None
+    )
     # Is shown the results of the finished run, with its work directory, and may warn or advise.
     review: Callable[[Metrics, Config, str], None] = lambda results, config, workdir: None
     # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
     # The validation metric whose best value marks the checkpoint to keep. None keeps the last.
-    best_metric: str | None = None
+    best_metric: Metric | None = None
+    main_metric: Metric  # The one by which runs are compared.
     validates_at_start: bool = False
     row_shapes: Batch = None  # Where all rows are alike. They let passes be fitted to the memory.
 

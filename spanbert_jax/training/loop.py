@@ -50,7 +50,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
             updates = range(progress.step, progress.step if progress.must_stop else last_step)
             after_step: list[hooks.Hook] = [
                 hooks.stop_on_signal(stop),
-                hooks.check_progress(job, trainer, monitor),
+                hooks.check_progress(job, trainer, monitor, str(workdir.path)),
                 validation,
                 stop_early,
                 save,
@@ -76,9 +76,10 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
     if step < last_step:
         log.info(f"Stopped at step {step:,}, as train.patience has run out.")
     best = checkpoints.best or Best(last_step, job.validate(trainer, progress.state.params))
-    if best.step != last_step:
+    if best.step != last_step and job.best_metric:
         log.info(
-            f"The model is that of step {best.step:,}, the first with the best {job.best_metric}."
+            f"The model is that of step {best.step:,}, the first with the best "
+            f"{job.best_metric.name}."
         )
     return _publish(best, workdir)
 
@@ -109,11 +110,11 @@ def _resume(
     job.begin(trainer, state.params)
     if step:
         log.info(f"Resuming from step {step:,} of {train.steps:,}.")
-    elif job.best_metric and job.best_metric == train.best_metric != "loss":
+    elif job.best_metric and job.best_metric.name == train.best_metric != "loss":
         names = [*without_tables(job.validate(trainer, state.params)), LAST_STEP]
-        if job.best_metric not in names:
+        if job.best_metric.name not in names:
             raise UserError(
-                f"train.best_metric must be one of {', '.join(names)}, not {job.best_metric!r}."
+                f"train.best_metric must be one of {', '.join(names)}, not {train.best_metric!r}."
             )
     if step < train.steps and not job.best_metric:
         checkpoints.best = None  # It was the last step of a run that has since been made longer.

@@ -17,7 +17,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
-from spanbert_jax.tasks.base import task_of
+from spanbert_jax.trained import measure_agreement, open_for_input
 
 _LEAST_AGREEMENT, _LEAST_RESULTS = 0.8, 20
 _BYTES_AT_A_TIME = 2**24
@@ -40,8 +40,8 @@ def _checked_agreement(
     model: Pretrained, folder: ModelFolder, manifest: dict[str, Any], data: str
 ) -> str:
     exported = dataclasses.replace(model, weights={}, graphs=OnnxGraphs(folder, manifest))
-    own, other = (task_of(each).for_input(data) for each in (model, exported))
-    results, unit = own.agreement(other, data)
+    own, other = (open_for_input(each, data) for each in (model, exported))
+    results, unit = measure_agreement(own, other, data)
     if len(results) < _LEAST_RESULTS:
         raise UserError(
             f"{data} gives only {counted(len(results), unit)} to compare the export by. Name "

@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.onnx.graph import Graph
 from spanbert_jax.hub.onnx.quantization import Int8Graph
 from spanbert_jax.hub.onnx.translation import translate
 from spanbert_jax.inference.onnx_graphs import WEIGHTS_FILE
 from spanbert_jax.models.weights import Pretrained, module_of
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import task_of
+from spanbert_jax.tasks.loading import template_of
+from spanbert_jax.trained import all_programs
 
 _OPERATOR_SETS, _IR_VERSION = {"": 23, "com.microsoft": 1}, 11
 _LARGEST_INLINE, _ALIGNMENT = 1024, 64  # In bytes.
@@ -22,9 +22,7 @@ _LARGEST_INLINE, _ALIGNMENT = 1024, 64  # In bytes.
 
 def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, Any]:
     """Gives the manifest that `OnnxGraphs` reads them by."""
-    own = task_of(model)
-    tasks = filter(None, [task_of(model, TASKS.default), own, own.shared_task])
-    programs = {name: x for task in tasks for name, x in task.programs().items()}
+    programs = all_programs(model)
     offsets: dict[str, int] = {}
     with open(folder / WEIGHTS_FILE, "wb") as weights:
         for name, program in programs.items():
@@ -45,7 +43,7 @@ def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, An
             versions = [helper.make_opsetid(x, _OPERATOR_SETS[x]) for x in sorted(domains)]
             whole = helper.make_model(finished, opset_imports=versions, ir_version=_IR_VERSION)
             (folder / f"{name}.onnx").write_bytes(whole.SerializeToString())
-    template = own.template(model.tokenizer)
+    template = template_of(model)
     return {
         "programs": {name: program.options for name, program in programs.items()},
         "modules": sorted(set(map(module_of, model.weights))),

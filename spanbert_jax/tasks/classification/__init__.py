@@ -1,4 +1,4 @@
-"""GLUE, and any other labelled texts or pairs of texts."""
+"""Text classification and regression, on GLUE or on any labelled texts or pairs of texts."""
 
 from spanbert_jax.config.registry import TASKS
 
@@ -7,4 +7,4 @@ TASKS.add(
     f"{__name__}.task:TextClassification",
     sections=["classification"],
 )
-TASKS.add("glue", f"{__name__}.task:TextClassification", sections=["glue"])
+TASKS.add("glue", f"{__name__}.task:Glue", sections=["glue"])

@@ -1,7 +1,7 @@
-"""From logits to a label, a set of labels or a score."""
+"""Turns a classifier's logits into a label, a set of labels or a score."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from scipy import special
 from spanbert_jax.document import Document
 from spanbert_jax.formats.labels.cells import LabelSet
 from spanbert_jax.formats.labels.glue import official_names
-from spanbert_jax.tasks.classification.features import ClassifierState
-from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
+from spanbert_jax.tasks.classification.labels import ClassifierState
+from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.metrics import log_softmax
 
 Logits = Float[np.ndarray, " outputs"]
@@ -22,7 +23,13 @@ _STSB_RANGE = (0.0, 5.0)
 
 @dataclasses.dataclass(frozen=True)
 class Classification:
-    """The likeliest label and its probability. For a regression: no label, and the value."""
+    """The result of classifying a text.
+
+    Attributes:
+      label: The predicted label, or None for a regression.
+      score: The probability of that label, or the predicted value of a regression.
+      probabilities: The probability of every label.
+    """
 
     label: str | None
     score: float
@@ -30,79 +37,90 @@ class Classification:
 
 
 @dataclasses.dataclass(frozen=True)
-class SeveralLabels(Classification):
-    """`labels` are all those that pass the threshold, the likeliest first."""
+class MultiLabelClassification(Classification):
+    """The result for a text that may have several labels.
+
+    Attributes:
+      labels: All the labels whose probability is above the threshold, the most likely first.
+    """
 
     labels: list[str]
 
 
-def decode(
+def decode_label(
     document: Document,
-    features: Features,
-    outputs: Iterator[Any],
+    window_logits: Sequence[Logits],
+    targets: tuple[float, ...],
     context: Context[ClassifierState],
 ) -> Prediction:
-    """The details are the logits, which take far less memory than a `Classification`."""
-    windows = np.concatenate([output["classifier"] for output in outputs])
-    labels, targets = context.state.labels, features.inputs[0].targets
-    names = official_names(document.benchmark, labels)
+    """Combine the logits of a text's windows, and return the text with its predicted label.
+
+    The prediction's details are the logits, which take far less memory than a `Classification`.
+    Its loss is 0 if `targets` is empty.
+    """
+    labels = context.state.labels
     if context.state.multi_label:
-        logits = windows.max(axis=0)  # A text has each label that any of its windows has.
+        logits = np.max(window_logits, axis=0)  # A text has every label that a window has.
         loss = np.logaddexp(0, np.where(targets, -logits, logits)).mean() if targets else 0
-        return decide(Prediction(document, float(loss), 1, logits), _threshold(context), context)
-    logits = windows.mean(axis=0)
+        prediction = Prediction(document, float(loss), 1, logits)
+        return select_labels(prediction, _threshold(context), labels or [])
+    logits = np.mean(window_logits, axis=0)
     if labels:
-        return likeliest(document, logits, [names.get(x, x) for x in labels], targets)
+        official = official_names(document.benchmark, labels)
+        names = [official.get(label, label) for label in labels]
+        return predict_most_likely(document, logits, names, targets)
     value = float(logits[0])
-    # GLUE's server refuses a score that is out of range.
-    shown = float(np.clip(value, *_STSB_RANGE)) if document.benchmark == "stsb" else value
     loss = (value - targets[0]) ** 2 if targets else 0
-    return Prediction(document.replace(label=repr(shown)), loss, 1, logits)
+    if document.benchmark == "stsb":  # GLUE's server refuses a score that is out of range.
+        value = float(np.clip(value, *_STSB_RANGE))
+    return Prediction(document.replace(label=repr(value)), loss, 1, logits)
 
 
-def decide(
-    prediction: Prediction, threshold: float, context: Context[ClassifierState]
-) -> Prediction:
-    """Takes the labels of a text that may have several."""
+def select_labels(prediction: Prediction, threshold: float, labels: list[str]) -> Prediction:
+    """Return the prediction with the set of all labels whose probability is above a threshold."""
     probabilities = special.expit(prediction.details.astype(float))
-    applies = probabilities > threshold
-    label = LabelSet.of(_ranked(context.state.labels or [], probabilities, threshold))
-    # A set's probability is that of its least certain label, whether that is in it or not.
-    least = float(np.where(applies, probabilities, 1 - probabilities).min())
-    return prediction._replace(
-        document=prediction.document.replace(label=label, scores={label: least})
-    )
+    label_set = LabelSet.of(_labels_above(threshold, labels, probabilities))
+    # The set is as certain as its least certain decision, whether to include a label or to omit it.
+    certainty = float(np.where(probabilities > threshold, probabilities, 1 - probabilities).min())
+    document = prediction.document.replace(label=label_set, scores={label_set: certainty})
+    return prediction._replace(document=document)
 
 
-def likeliest(
+def predict_most_likely(
     document: Document, logits: Logits, labels: list[str], targets: tuple[float, ...]
 ) -> Prediction:
-    logs, label = log_softmax(logits), labels[logits.argmax()]
-    predicted = document.replace(label=label, scores={label: float(np.exp(logs.max()))})
-    return Prediction(predicted, -float(logs[int(targets[0])]) if targets else 0, 1, logits)
+    """Return the document with its most likely label, and the cross-entropy if it has a target."""
+    log_probs, label = log_softmax(logits), labels[logits.argmax()]
+    predicted = document.replace(label=label, scores={label: float(np.exp(log_probs.max()))})
+    loss = -float(log_probs[int(targets[0])]) if targets else 0
+    return Prediction(predicted, loss, 1, logits)
 
 
-def result(prediction: Prediction, context: Context[Any]) -> Classification:
-    logits = prediction.details
-    if (labels := context.state.labels) is None:
+def to_classification(prediction: Prediction, context: Context[Any]) -> Classification:
+    """Return a prediction as the result that `classify` gives, with all the probabilities."""
+    logits, labels = prediction.details, context.state.labels
+    if labels is None:
         return Classification(None, float(logits[0]), {})
-    has_sets = context.state.multi_label
-    values = special.expit(logits.astype(float)) if has_sets else np.exp(log_softmax(logits))
-    probabilities, best = dict(zip(labels, values.tolist(), strict=True)), labels[logits.argmax()]
-    if not has_sets:
-        # A threshold may have preferred another label to the likeliest.
-        best = prediction.document.label if prediction.document.label in labels else best
-        return Classification(best, probabilities[best], probabilities)
-    chosen = _ranked(labels, values, _threshold(context))
-    return SeveralLabels(best, probabilities[best], probabilities, chosen)
+    multi_label = context.state.multi_label
+    values = special.expit(logits.astype(float)) if multi_label else np.exp(log_softmax(logits))
+    probabilities = dict(zip(labels, values.tolist(), strict=True))
+    best = labels[logits.argmax()]
+    if multi_label:
+        selected = _labels_above(_threshold(context), labels, values)
+        return MultiLabelClassification(best, probabilities[best], probabilities, selected)
+    if prediction.document.label in labels:
+        # A relation model's threshold may have preferred another label to the most likely one.
+        best = prediction.document.label
+    return Classification(best, probabilities[best], probabilities)
 
 
-def _ranked(labels: list[str], probabilities: Logits, threshold: float) -> list[str]:
-    return [
-        labels[n] for n in np.argsort(-probabilities, kind="stable") if probabilities[n] > threshold
-    ]
+def _labels_above(threshold: float, labels: list[str], probabilities: Logits) -> list[str]:
+    """Return the labels whose probability is above the threshold, the most likely first."""
+    order = np.argsort(-probabilities, kind="stable")
+    return [labels[index] for index in order if probabilities[index] > threshold]
 
 
 def _threshold(context: Context[ClassifierState]) -> float:
-    given = context.config.classification.threshold
-    return context.state.threshold if given is None else given
+    """Return the threshold that the config sets, or else the one that is stored with the model."""
+    configured = context.config.classification.threshold
+    return context.state.threshold if configured is None else configured

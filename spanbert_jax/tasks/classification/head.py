@@ -1,48 +1,42 @@
-"""A linear layer on the pooled [CLS], for one label, for several or for a score."""
+"""The head of a text classifier, and its losses."""
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float
 
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy, dense
-from spanbert_jax.tasks.classification.features import ClassifierState
-from spanbert_jax.tasks.finetuning.heads import Head, Rows, TokenLosses
-from spanbert_jax.tasks.finetuning.packed import Packed
-from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.classification.labels import ClassifierState
 
 
-def label_head(
-    hidden: int,
-    labels: list[str] | None,
-    multi_label: bool = False,
-    class_weights: list[float] | None = None,
-) -> Head:
-    """Any token of a packed row may be a [CLS]. Scoring them all costs a twelfth of one layer."""
-    count = len(labels or ["score"])
+def classifier_head(hidden_size: int, labels: list[str] | None, rngs: nnx.Rngs) -> nnx.Module:
+    """Build a linear layer with an output for each label, or a single output for a score.
 
-    def losses(logits: Float[Array, "batch length outputs"], rows: Rows) -> TokenLosses:
-        targets, weights = rows["targets"], jnp.array(class_weights or [1.0] * count)
-        if labels is None:
-            return jnp.square(logits - targets)[..., 0], rows["is_first"]
-        if multi_label:  # A label's weight is that of the texts that have it, against the others.
-            present, absent = -jax.nn.log_sigmoid(logits), -jax.nn.log_sigmoid(-logits)
-            return jnp.where(targets > 0, weights * present, absent).mean(-1), rows["is_first"]
-        classes = targets[..., 0].astype(jnp.int32)
-        return weights[classes] * cross_entropy(logits, classes), rows["is_first"]
-
-    return Head(
-        "classifier",
-        lambda _, rngs: dense(hidden, count, Execution(), rngs),
-        losses,
-        pooler="SequenceClassification",
-        has_dropout=True,
-        per_input=True,
-    )
+    It is applied to every token, since any token of a packed sequence may be a [CLS]. That costs at
+    most a twelfth of one encoder layer.
+    """
+    return dense(hidden_size, len(labels) if labels else 1, Execution(), rngs)
 
 
-def method(context: Context[ClassifierState]) -> Packed:
-    state, hidden = context.state, context.config.model.hidden_size
-    return Packed(
-        context, label_head(hidden, state.labels, bool(state.multi_label), state.class_weights)
-    )
+def classification_losses(
+    logits: Float[Array, "batch length outputs"],
+    targets: Float[Array, "batch length targets"],
+    state: ClassifierState,
+) -> Float[Array, "batch length"]:
+    """Return the loss of each input, which is meaningful at its first token.
+
+    Args:
+      logits: The head's outputs.
+      targets: The score, the index of the class, or with several labels a 0 or 1 for each label.
+      state: Says which of those it is, and has any class weights.
+    """
+    if state.labels is None:
+        return jnp.square(logits - targets)[..., 0]
+    weights = jnp.array(state.class_weights or [1.0] * len(state.labels))
+    if state.multi_label:
+        # A label's weight applies to the texts that have it, and not to those that lack it.
+        if_present, if_absent = -jax.nn.log_sigmoid(logits), -jax.nn.log_sigmoid(-logits)
+        return jnp.where(targets > 0, weights * if_present, if_absent).mean(-1)
+    classes = targets[..., 0].astype(jnp.int32)
+    return weights[classes] * cross_entropy(logits, classes)

@@ -1,121 +1,107 @@
-"""Classifies or scores a text or a pair of texts. GLUE's tasks are presets of this one."""
+"""Classifies or scores a text or a pair of texts. The GLUE benchmark is a special case."""
+
+from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, cast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.schema import Config
+from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.config.tasks import ClassificationConfig
+from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.labels.files import TextFiles
-from spanbert_jax.formats.labels.glue import BENCHMARKS
-from spanbert_jax.formats.labels.lines import LabelledFiles
-from spanbert_jax.formats.plain_text import note_whole_files, write_predictions
-from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Weights
-from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import Text, paired, shaped_like
-from spanbert_jax.tasks.classification import decoding, features, metrics
-from spanbert_jax.tasks.classification.decoding import result
-from spanbert_jax.tasks.classification.features import ClassifierState
-from spanbert_jax.tasks.finetuning.parts import Parts, deferred
-from spanbert_jax.tasks.finetuning.recipe import Recipe
-from spanbert_jax.tasks.finetuning.task import Finetuning
+from spanbert_jax.tasks.classification import decoding, features, interface, labels, metrics
+from spanbert_jax.tasks.classification.hub_mapping import ClassifierMapping
+from spanbert_jax.tasks.classification.labels import ClassifierState
+from spanbert_jax.tasks.defaults import DefaultRules
+from spanbert_jax.tasks.features import Features, HeadInput, Prediction
+from spanbert_jax.tasks.metrics import Metrics
+from spanbert_jax.tasks.thresholds import ThresholdTask
 
-MULTI_LABEL = "multi_label_classification"  # As transformers calls it.
-_AUTHORS_TACRED = (28_996, 42)  # Its pieces and labels.
+if TYPE_CHECKING:
+    from flax import nnx
 
 
-class TextClassification(Finetuning[ClassifierState]):
-    parts = Parts(
-        state=ClassifierState,
-        files=TextFiles,
-        learn=features.learn,
-        encode=features.encode,
-        method=deferred(f"{__package__}.head:method"),
-        decode=decoding.decode,
-        metrics=metrics.metrics,
-        compare=metrics.compare,
-        baselines=metrics.baselines,
-        decide=decoding.decide,
-    )
-    recipe, methods = Recipe(factor_for_many=0.6, longest_row=math.inf), ("classify",)
-    transformers_head, output_module = "SequenceClassification", "classifier"
-    rows_named_by: ClassVar = {"classifier": "labels"}
+class TextClassification(ThresholdTask[ClassifierState]):
+    """A linear layer on [CLS] that predicts one label, any number of labels, or a score."""
 
-    def __init__(self, config: Config, metadata: Metadata) -> None:
-        super().__init__(config, metadata)
-        for key, value in vars(config.classification).items():
-            if config.task == "glue" and value != getattr(ClassificationConfig, key):
-                raise UserError(f"classification.{key} is for finetune/classification. Unset it.")
+    higher_is_better = True
+    unit = "first_token"
+    file_formats = TextFiles
+    state_type = ClassifierState
+    head_input = HeadInput(pooler=ClassifierMapping.transformers_head, dropout=True)
+    default_rules = DefaultRules(large_data_factor=0.6, max_length=math.inf)
+    user_interface = interface.INTERFACE
+    hub_mapping = ClassifierMapping()
 
-    def main_metric(self) -> str:
-        if self.state.benchmark == "custom" and self.state.labels:
+    @property
+    def best_metric(self) -> str:  # type: ignore[override]
+        """The macro-F1 for a user's own labels, and otherwise the benchmark's official metric."""
+        state = self.context.state
+        if state.benchmark == "custom" and state.labels:
             return "macro_f1"
-        return metrics.metric_names(self.state.benchmark, self.state.labels is None)[0]
+        return metrics.metric_names(state.benchmark, is_regression=state.labels is None)[0]
 
-    def lacks_threshold(self) -> bool:
-        return bool(self.state.multi_label) and self.config.classification.threshold is None
+    def learn(self, examples: list[Document]) -> None:
+        """Collect the labels, and find out whether they are classes, sets of classes or scores."""
+        self.metadata = vars(labels.learn_state(examples, self.context.config.classification))
 
-    def classify(self, texts: Text, pairs: Text | None = None) -> Any:
-        return classify_texts(self, texts, pairs)
+    def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
+        """Return an input for each text, or for each window of a long text."""
+        truncate = self.context.config.classification.long_texts == "cut"
+        return features.encode_texts(documents, self.context, with_targets, truncate=truncate)
 
-    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        classify_files(self, source, output)
+    def head(self, config: ModelConfig, rngs: nnx.Rngs) -> dict[str, nnx.Module]:
+        """Build the linear layer, with one output for each label."""
+        from spanbert_jax.tasks.classification.head import classifier_head
 
-    @classmethod
-    def variants(cls) -> dict[str, Settings]:
-        return {name: {"task": "glue", "glue.name": name} for name in BENCHMARKS}
+        return {"classifier": classifier_head(config.hidden_size, self.context.state.labels, rngs)}
 
-    @classmethod
-    def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata | None:
-        count, names = len(weights["classifier.bias"]), theirs.get("id2label", {})
-        is_undescribed = not {"architectures", "id2label"} & theirs.keys()
-        if is_undescribed and (len(weights[EMBEDDINGS]), count) == _AUTHORS_TACRED:
-            log.warning(
-                f"{origin} looks like the SpanBERT authors' TACRED model. It records neither the "
-                "order of its labels nor the ids of its entity placeholders, so only its encoder "
-                "is used. Fine-tune that with finetune/relation."
-            )
-            return None
-        problem = theirs.get("problem_type")
-        if problem == "regression" and count > 1:
-            log.warning(
-                f"{origin} gives {count} scores, as no task does. Only its encoder is used."
-            )
-            return None
-        labels = [names.get(str(index), f"LABEL_{index}") for index in range(count)]
-        has_sets = problem == MULTI_LABEL
-        return {"labels": labels if count > 1 or has_sets else None, "multi_label": has_sets}
+    def loss(self, outputs: Any, targets: dict[str, Any]) -> Any:
+        """Return the cross-entropy, or for scores the squared error."""
+        from spanbert_jax.tasks.classification.head import classification_losses
 
-    def exported_config(self) -> dict[str, Any]:
-        return exported_labels(self.state.labels, bool(self.state.multi_label))
+        return classification_losses(outputs, targets["of_input"], self.context.state), True
 
+    def decode(
+        self, example: Document, offsets: tuple[float, ...], outputs: Iterator[Any]
+    ) -> Prediction:
+        """Return the label, the set of labels or the score. The layout is the text's targets."""
+        return decoding.decode_label(example, list(outputs), offsets, self.context)
 
-def classify_texts(task: Finetuning[Any], texts: Text, pairs: Text | None) -> Any:
-    files = cast(LabelledFiles, task.files)
-    documents = [files.from_text(x, f"Text {n}") for n, x in enumerate(paired(texts, pairs))]
-    results = [result(x, task.context) for x in task.predictor(documents)]
-    return shaped_like(texts, results, pairs)
+    def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
+        """Return accuracy and F1, or correlations for scores, and tables by class."""
+        return metrics.classification_metrics(labels, predictions, self.context)
+
+    def needs_threshold(self) -> bool:
+        """Return whether a text may have several labels, and the config sets no threshold."""
+        is_open = self.context.config.classification.threshold is None
+        return bool(self.context.state.multi_label) and is_open
+
+    def apply_threshold(self, prediction: Prediction, threshold: float) -> Prediction:
+        """Give a text all the labels whose probability is above the threshold."""
+        return decoding.select_labels(prediction, threshold, self.context.state.labels or [])
 
 
-def classify_files(task: Finetuning[Any], source: str, output: storage.Path) -> None:
-    """Plain texts are streamed, and get all their probabilities."""
-    if (lines := task.files.plain_documents(source)) is None:
-        task.write_predicted(source, output)
-        return
-    note_whole_files(source, task.config.data)
-    count = sum(1 for _ in lines)  # This pass also finds a bad line before the costly work.
-    predictions = task.predictor.stream(task.files.plain_documents(source) or (), count)
-    records = ({"text": x.document.source, **vars(result(x, task.context))} for x in predictions)
-    write_predictions(output, records, count)
+class Glue(TextClassification):
+    """The tasks of the GLUE benchmark (section 4.1). As in the paper, a long pair is truncated."""
 
+    # The length must hold almost every pair, since one that does not fit loses text.
+    default_rules = DefaultRules(
+        large_data_factor=0.6, max_length=math.inf, fraction_that_fits=0.999
+    )
 
-def exported_labels(labels: list[str] | None, multi_label: bool = False) -> dict[str, Any]:
-    """The head's part of a config.json."""
-    names, problem = labels or ["score"], "single_label_classification" if labels else "regression"
-    return {
-        "id2label": dict(enumerate(names)),
-        "label2id": {name: index for index, name in enumerate(names)},
-        "problem_type": MULTI_LABEL if multi_label else problem,
-    }
+    def learn(self, examples: list[Document]) -> None:
+        """Recognise the GLUE task, after checking that no key of `classification` is set."""
+        for key, value in vars(self.context.config.classification).items():
+            if value != getattr(ClassificationConfig, key):
+                raise UserError(
+                    f"classification.{key} does not apply to GLUE. Unset it, or use "
+                    "--config=finetune/classification."
+                )
+        super().learn(examples)
+
+    def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
+        """Return one input for each text or pair of texts."""
+        return features.encode_texts(documents, self.context, with_targets, truncate=True)

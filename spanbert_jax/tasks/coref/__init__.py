@@ -4,7 +4,8 @@ from spanbert_jax.config.registry import TASKS
 
 TASKS.add(
     "coref",
-    f"{__name__}.task:Coreference",
+    {"ranking": f"{__name__}.task:Ranker", "linking": f"{__name__}.task:Linker"},
+    selected_by="coref.method",
     sections=["coref", "linking"],
     flags={
         "replace": {

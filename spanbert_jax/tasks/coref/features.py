@@ -8,11 +8,12 @@ from spanbert_jax.document import Clusters, Document, Documents, Edges
 from spanbert_jax.formats.clusters import conventions
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.linking.lexicon import ENGLISH, Lexicon
 from spanbert_jax.tasks.coref.linking.texts import text_of
 from spanbert_jax.tasks.coref.ranking.segments import segmented
 from spanbert_jax.tasks.coref.state import CorefState
-from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
+from spanbert_jax.tasks.features import Features, Prediction
 from spanbert_jax.tokenizers.base import Tokenizer
 
 
@@ -80,7 +81,7 @@ def encode(
 
 def decode(
     document: Document,
-    features: Features,
+    layout: None,
     outputs: Iterator[Clustering],
     context: Context[CorefState],
 ) -> Prediction:

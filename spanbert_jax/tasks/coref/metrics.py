@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from spanbert_jax.document import Clusters, Document, Documents
 from spanbert_jax.formats.clusters import gap
 from spanbert_jax.formats.clusters.conventions import is_partial
-from spanbert_jax.tasks.finetuning.parts import Context
+from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
 
 Sizes = Float[np.ndarray, " clusters"]

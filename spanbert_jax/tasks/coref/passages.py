@@ -8,7 +8,7 @@ from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.document import Document
 from spanbert_jax.formats.clusters.mentions import as_document
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import refuse_table
+from spanbert_jax.tasks.arguments import refuse_table
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
 
 

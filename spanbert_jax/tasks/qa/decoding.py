@@ -1,21 +1,31 @@
-"""From start and end scores to the best span."""
+"""Finds the best answer spans from the start and end scores of a passage's windows."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from spanbert_jax.document import Document
-from spanbert_jax.tasks.finetuning.parts import Context, Features, Prediction
+from spanbert_jax.document import Document, Edges
+from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.metrics import log_softmax
-from spanbert_jax.tasks.qa.features import PassageWindow, QaState
+from spanbert_jax.tasks.qa.features import PassageWindow, QaState, max_answer_length
+
+Scores = Float[np.ndarray, "tokens 2"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """`text` is `context[start:end]`, and empty for no answer. `score` is its probability."""
+    """An answer to a question.
+
+    Attributes:
+      text: The answer, which is `context[start:end]`. It is empty if the model gives no answer.
+      start: The index of its first character in the passage.
+      end: The index after its last character.
+      score: Its probability.
+    """
 
     text: str
     start: int
@@ -23,86 +33,100 @@ class Answer:
     score: float
 
 
-class Guess(NamedTuple):
-    spans: list[Answer]  # Best first.
-    none: Answer
-    null_score: float  # The lowest [CLS] score of the windows, less the best span's.
-    losses: list[float]  # Of each window, against its targets.
+class Candidates(NamedTuple):
+    """The possible answers to one question, before the threshold decides whether to answer.
 
-    def answers(self, threshold: float | None) -> list[Answer]:
-        """The empty answer is among them only if it wins."""
-        is_unanswered = not self.spans or (threshold is not None and self.null_score > threshold)
-        return [self.none] * is_unanswered + self.spans
+    Attributes:
+      spans: The best spans, best first.
+      no_answer: The empty answer, with its probability.
+      null_score: The lowest [CLS] score of all windows, minus the score of the best span.
+      losses: Each window's loss against its targets.
+    """
+
+    spans: list[Answer]
+    no_answer: Answer
+    null_score: float
+    losses: list[float]
+
+    def ranked(self, null_threshold: float | None) -> list[Answer]:
+        """Return the answers, best first. The empty answer is included only if it comes first."""
+        declines = null_threshold is not None and self.null_score > null_threshold
+        return [self.no_answer, *self.spans] if declines or not self.spans else self.spans
 
 
-def decode(
+def decode_answer(
     question: Document,
-    features: Features,
-    outputs: Iterator[Any],
+    windows: Sequence[PassageWindow],
+    outputs: Sequence[Scores],
     context: Context[QaState],
     top_k: int = 1,
 ) -> Prediction:
-    """The details are a `Guess`."""
-    scores, longest = [x["qa"] for x in outputs], context.config.qa.max_answer_length
-    found = guess(question.text, features.layout, scores, longest, top_k)
-    return with_best_answer(
-        Prediction(question, sum(found.losses), len(found.losses), found), context.state
-    )
+    """Return the question with its best answer. The prediction's details are its `Candidates`."""
+    candidates = find_candidates(question.text, windows, outputs, max_answer_length(context), top_k)
+    prediction = Prediction(question, sum(candidates.losses), len(candidates.losses), candidates)
+    return with_best_answer(prediction, context.state.null_threshold)
 
 
-def with_best_answer(prediction: Prediction, state: QaState) -> Prediction:
-    best = ranked_answers(prediction, state)[0]
+def with_best_answer(prediction: Prediction, null_threshold: float | None) -> Prediction:
+    """Return the prediction with the answer that comes first under this threshold."""
+    best = ranked_answers(prediction, null_threshold)[0]
     document = prediction.document.replace(answers=(best.text,), scores={best.text: best.score})
     return prediction._replace(document=document)
 
 
-def ranked_answers(prediction: Prediction, state: QaState) -> list[Answer]:
+def ranked_answers(prediction: Prediction, null_threshold: float | None) -> list[Answer]:
+    """Return a prediction's answers, best first. Some data sets never allow the empty answer."""
     may_decline = prediction.document.may_be_unanswerable
-    return prediction.details.answers(state.null_threshold if may_decline else None)
+    return prediction.details.ranked(null_threshold if may_decline else None)
 
 
-def guess(
-    context: str,
+def find_candidates(
+    passage: str,
     windows: Sequence[PassageWindow],
-    outputs: Sequence[Float[np.ndarray, "tokens 2"]],
-    max_answer_length: int,
+    outputs: Sequence[Scores],
+    max_length: int,
     top_k: int = 1,
-) -> Guess:
-    none, lowest_null, losses = Answer("", 0, 0, 0.0), np.inf, []
-    found: dict[tuple[int, int], tuple[float, float]] = {}  # Each span's score and log probability.
+) -> Candidates:
+    """Return the `top_k` best spans of up to `max_length` tokens in all of a passage's windows."""
+    no_answer, lowest_null_score, losses = Answer("", 0, 0, 0.0), np.inf, []
+    # The best score of each span of characters, and its log probability in that window.
+    found: dict[Edges, tuple[float, float]] = {}
     for window, scores in zip(windows, outputs, strict=True):
         log_probs = log_softmax(scores)
         losses.append(-float(log_probs[np.array(window.input.targets), (0, 1)].mean()))
-        if scores[0].sum() < lowest_null:
-            lowest_null = scores[0].sum()
-            none = Answer("", 0, 0, float(np.exp(log_probs[0].sum())))
-        for span, edges, score in _best_spans(window, scores, max_answer_length, top_k):
+        if scores[0].sum() < lowest_null_score:
+            lowest_null_score = scores[0].sum()
+            no_answer = Answer("", 0, 0, float(np.exp(log_probs[0].sum())))
+        for span, edge_tokens, score in _best_spans(window, scores, max_length, top_k):
             if span not in found or score > found[span][0]:
-                found[span] = score, log_probs[window.tokens][edges, (0, 1)].sum()
+                found[span] = score, log_probs[window.tokens][edge_tokens, (0, 1)].sum()
     if not found:
-        return Guess([], none, 0.0, losses)
+        return Candidates([], no_answer, 0.0, losses)
+
     ranked = sorted(found.items(), key=lambda item: -item[1][0])[:top_k]
-    # All are measured in the best one's window, so that their order is that of their probabilities.
-    best_score, log_prob = ranked[0][1]
+    # Every span is normalised by the best span's window, so that the probabilities fall in order.
+    best_score, best_log_prob = ranked[0][1]
     spans = [
-        Answer(context[start:end], start, end, float(np.exp(log_prob + (score - best_score))))
+        Answer(passage[start:end], start, end, float(np.exp(best_log_prob + (score - best_score))))
         for (start, end), (score, _) in ranked
     ]
-    return Guess(spans, none, float(lowest_null - best_score), losses)
+    return Candidates(spans, no_answer, float(lowest_null_score - best_score), losses)
 
 
 def _best_spans(
-    window: PassageWindow, scores: Float[np.ndarray, "tokens 2"], longest: int, count: int
-) -> Iterator[tuple[tuple[int, int], tuple[int, int], float]]:
-    """Each one's characters, its first and last piece, and its score."""
-    starts, ends = scores[window.tokens].T
-    padded = np.concatenate([ends, np.full(longest - 1, -np.inf, ends.dtype)])
-    totals = (starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, longest)).ravel()
-    seen: set[tuple[int, int]] = set()
+    window: PassageWindow, scores: Scores, max_length: int, count: int
+) -> Iterator[tuple[Edges, tuple[int, int], float]]:
+    """Yield a window's `count` best spans as characters, first and last token, and score."""
+    start_scores, end_scores = scores[window.tokens].T
+    padded = np.concatenate([end_scores, np.full(max_length - 1, -np.inf, end_scores.dtype)])
+    ends_by_width = np.lib.stride_tricks.sliding_window_view(padded, max_length)
+    totals = (start_scores[:, None] + ends_by_width).ravel()
+    seen: set[Edges] = set()
     for index in [totals.argmax()] if count == 1 else np.argsort(-totals, kind="stable"):
-        first, extra = divmod(int(index), longest)
-        if len(seen) == count or first + extra >= len(starts):
+        first, width = divmod(int(index), max_length)
+        last = first + width
+        if len(seen) == count or last >= len(start_scores):
             return
-        span = int(window.offsets[first, 0]), int(window.offsets[first + extra, 1])
+        span = int(window.offsets[first, 0]), int(window.offsets[last, 1])
         seen.add(span)
-        yield span, (first, first + extra), totals[index]
+        yield span, (first, last), totals[index]

@@ -1,105 +1,121 @@
-"""Answers a question with a span of its passage."""
+"""Extractive question answering: the answer is a span of the question's passage."""
 
-import dataclasses
-import functools
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.schema import Config
+from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.formats.questions import QuestionFiles
-from spanbert_jax.models.weights import Metadata, Pretrained, Weights
-from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.base import EXAMPLE, Text, paired, shaped_like
-from spanbert_jax.tasks.finetuning.parts import Parts, Prediction, deferred
-from spanbert_jax.tasks.finetuning.reading import read_one
-from spanbert_jax.tasks.finetuning.recipe import Recipe
-from spanbert_jax.tasks.finetuning.task import Finetuning
-from spanbert_jax.tasks.qa import decoding, features, metrics
-from spanbert_jax.tasks.qa.features import QaState
-from spanbert_jax.tokenizers.base import Tokenizer
-from spanbert_jax.tokenizers.template import Input
+from spanbert_jax.models.weights import Metadata, Weights
+from spanbert_jax.tasks.defaults import DefaultRules
+from spanbert_jax.tasks.features import Features, HeadInput, Prediction
+from spanbert_jax.tasks.hub_mapping import EXAMPLE_TEXT, HubMapping
+from spanbert_jax.tasks.metrics import Metrics
+from spanbert_jax.tasks.qa import decoding, features, interface, metrics
+from spanbert_jax.tasks.qa.features import PassageWindow, QaState
+from spanbert_jax.tasks.thresholds import ThresholdSearch, ThresholdTask
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
-class QuestionAnswering(Finetuning[QaState]):
-    parts = Parts(
-        state=QaState,
-        files=QuestionFiles,
-        learn=features.learn,
-        encode=features.encode,
-        method=deferred(f"{__package__}.head:method"),
-        decode=decoding.decode,
-        metrics=metrics.metrics,
-        compare=metrics.compare,
-        baselines=metrics.baselines,
+class QaMapping(HubMapping):
+    """The head is the same as that of transformers' `ForQuestionAnswering` classes."""
+
+    transformers_head = "QuestionAnswering"
+    output_module = "qa"
+    example_method = "answer"
+
+    def import_metadata(
+        self, hub_config: dict[str, Any], weights: Weights, model_name: str
+    ) -> Metadata:
+        """Return the metadata of a model that gives no answer if [CLS] outscores all spans."""
+        return {"null_threshold": 0.0}
+
+    def example_texts(self, state: QaState) -> tuple[str, ...]:
+        """Return a question and its passage."""
+        return "Who left Warsaw?", EXAMPLE_TEXT
+
+
+class QuestionAnswering(ThresholdTask[QaState]):
+    """Scores each token of a passage as the start and as the end of the answer (section 4.1).
+
+    If the training data has unanswerable questions, the model may decline to answer. Validation
+    then tunes by how much [CLS] must outscore the best span for that.
+    """
+
+    best_metric = "f1"
+    higher_is_better = True
+    threshold_name = "null_threshold"
+    file_formats = QuestionFiles
+    state_type = QaState
+    head_input = HeadInput(pooler=QaMapping.transformers_head)
+    default_rules = DefaultRules(
+        epochs=6,
+        large_data_factor=0.5,
+        freeze_embeddings=True,
+        max_length=384,
+        reusable_heads=("qa",),
     )
-    recipe = Recipe(epochs=6, factor_for_many=0.5, spares_embeddings=True, longest_row=384)
-    methods = ("answer",)
-    transformers_head, output_module = "QuestionAnswering", "qa"
+    user_interface = interface.INTERFACE
+    hub_mapping = QaMapping()
 
-    @classmethod
-    def imported(cls, theirs: dict[str, Any], weights: Weights, origin: str) -> Metadata:
-        return vars(QaState(null_threshold=0.0))
+    def learn(self, examples: list[Document]) -> None:
+        """Note whether any question is unanswerable, and how long the answers are."""
+        self.metadata = vars(features.learn_state(examples, self.context))
 
-    @classmethod
-    def choices_for(cls, config: Config, source: Pretrained) -> Settings:
-        """The head has no labels, so one that was trained on any questions suits these too."""
-        return {"train.trained_heads": ("qa",)} if config.train.auto and source.has("qa") else {}
+    def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
+        """Return an input for each window of each question's passage."""
+        return features.encode_questions(documents, self.context, with_targets)
 
-    def example_texts(self) -> tuple[str, ...]:
-        return "Who left Warsaw?", EXAMPLE
+    def head(self, config: ModelConfig, rngs: nnx.Rngs) -> dict[str, nnx.Module]:
+        """Build the linear layer that gives the start and end scores."""
+        from spanbert_jax.tasks.qa.head import answer_head
 
-    def training_inputs(self, documents: Documents, tokenizer: Tokenizer) -> list[Input]:
-        encoded = features.encode(documents, self.context, tokenizer, with_targets=True)
-        return features.training_inputs(documents, encoded)
+        return {"qa": answer_head(config.hidden_size, rngs)}
 
-    def tune(
+    def loss(
+        self, outputs: Any, targets: dict[str, Any], segment_ids: Any = None, is_first: Any = None
+    ) -> Any:
+        """Return one loss for each window, at its first token."""
+        from spanbert_jax.tasks.qa.head import answer_losses
+
+        return answer_losses(outputs, targets["of_input"], segment_ids), is_first
+
+    def decode(
+        self, example: Document, offsets: list[PassageWindow], outputs: Iterator[Any]
+    ) -> Prediction:
+        """Return the best answer over all windows. The details hold the runners-up."""
+        return decoding.decode_answer(example, offsets, list(outputs), self.context)
+
+    def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
+        """Return SQuAD's exact match and F1."""
+        return metrics.squad_metrics(labels, predictions)
+
+    def needs_threshold(self) -> bool:
+        """Return whether the model may decline to answer."""
+        return self.context.state.null_threshold is not None
+
+    def apply_threshold(self, prediction: Prediction, threshold: float) -> Prediction:
+        """Choose anew between the best span and no answer."""
+        return decoding.with_best_answer(prediction, threshold)
+
+    def threshold_search(
         self, gold: Documents, predictions: list[Prediction]
-    ) -> tuple[list[Prediction], Metadata]:
-        if self.state.null_threshold is None or all(x.answers for x in gold):
-            return predictions, {}
-        guesses = [prediction.details for prediction in predictions]
+    ) -> ThresholdSearch | None:
+        """Return the exact search for the best F1, unless every gold question has an answer."""
+        if all(question.answers for question in gold):
+            return None
+        candidates = [prediction.details for prediction in predictions]
         gains = [
-            metrics.match_scores(guess.answers(None)[0].text, x.answers or ())[1]
-            - metrics.match_scores("", x.answers or ())[1]
-            for x, guess in zip(gold, guesses, strict=True)
+            metrics.gain_from_answering(found.ranked(None)[0].text, question.answers or ())
+            for question, found in zip(gold, candidates, strict=True)
         ]
-        state = QaState(metrics.best_threshold([guess.null_score for guess in guesses], gains))
-        return [decoding.with_best_answer(x, state) for x in predictions], vars(state)
 
-    def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
-        documents = [
-            Document(id=str(n), location=f"Question {n}", question=question, text=context)
-            for n, (question, context) in enumerate(paired(questions, contexts))
-        ]
-        found = self._best_answers(documents, 1 if top_k is None else top_k)
-        return shaped_like(questions, [x if top_k else x[0] for x in found], contexts)
+        def search(indices: Sequence[int]) -> float:
+            null_scores = [candidates[index].null_score for index in indices]
+            return metrics.best_threshold(null_scores, [gains[index] for index in indices])
 
-    def predict_files(self, source: str, output: storage.Path, flags: dict[str, Any]) -> None:
-        if "top-k" not in flags:
-            self.write_predicted(source, output)
-            return
-        documents = read_one(self.files, source, "--input", labelled=False)
-        records = (
-            {"id": x.id, "question": x.question, "answers": list(map(vars, answers))}
-            for x, answers in zip(
-                documents, self._best_answers(documents, flags["top-k"]), strict=True
-            )
-        )
-        write_predictions(output, records, len(documents))
-
-    def _best_answers(self, documents: Documents, count: int) -> Iterator[list[decoding.Answer]]:
-        if not (isinstance(count, int | np.integer) and count >= 1):
-            raise UserError(f"top_k must be a whole number from 1, not {count!r}.")
-        parts = dataclasses.replace(
-            self.parts, decode=functools.partial(decoding.decode, top_k=count)
-        )
-        predictions = dataclasses.replace(self.predictor, parts=parts).stream(
-            documents, len(documents)
-        )
-        return (decoding.ranked_answers(x, self.state)[:count] for x in predictions)
+        return search

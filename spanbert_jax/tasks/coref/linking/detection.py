@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.texts import Text
-from spanbert_jax.tasks.nesting import fitting
+from spanbert_jax.tasks.spans.nesting import fitting
 
 
 class Found(NamedTuple):

@@ -11,6 +11,7 @@ from spanbert_jax.formats.clusters.conventions import nearest, omits_singletons
 from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.runtime.console import progress_bar
+from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.linking import rows
 from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features
@@ -20,7 +21,6 @@ from spanbert_jax.tasks.coref.linking.pairs import name_agreement, pair_features
 from spanbert_jax.tasks.coref.linking.texts import Text
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 from spanbert_jax.tasks.coref.state import CorefState
-from spanbert_jax.tasks.finetuning.parts import Context
 
 _DOUBT = 0.3  # A link loses this share of the log probability of either side's mention.
 

@@ -14,7 +14,6 @@ from jaxtyping import Array, Bool, Float, Int, Int8
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
-from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
 from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features
@@ -254,13 +253,6 @@ class Linker(nnx.Module):
 
     def _drop(self, x: Float[Array, "*shape"], keys: DropoutKeys) -> Float[Array, "*shape"]:
         return dropout(x[None], self.rate, keys)[0]
-
-
-class LinkingModel(nnx.Module):
-    """The encoder is here to be saved with the linker. `WordVectors` runs it."""
-
-    def __init__(self, encoder: BaseEncoder, linker: Linker) -> None:
-        self.encoder, self.linker = encoder, linker
 
 
 def with_new_entity(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from spanbert_jax.document import Edges
 from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.inference.runner import Forward, Runners
+from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.features import Clustering
 from spanbert_jax.tasks.coref.ranking.segments import (
     Excerpt,
@@ -20,7 +21,7 @@ from spanbert_jax.tasks.coref.ranking.segments import (
     shape_for,
     stack_rows,
 )
-from spanbert_jax.tasks.finetuning.parts import HEADS, Context
+from spanbert_jax.tasks.custom import MAIN_PROGRAM
 
 
 class Choices(NamedTuple):
@@ -37,7 +38,7 @@ class Choices(NamedTuple):
 
 class RankingForward(Forward):
     def __init__(self, context: Context[Any], runners: Runners) -> None:
-        self._config, self._runner = context.config, runners(HEADS)
+        self._config, self._runner = context.config, runners(MAIN_PROGRAM)
 
     def __call__(self, inputs: Sequence[Segmented]) -> list[Clustering]:
         config, rows = self._config, self._runner.devices

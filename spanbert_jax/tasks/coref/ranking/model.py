@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from spanbert_jax.config.coref import CorefConfig
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
-from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 
@@ -201,24 +200,16 @@ class CoreferenceHead(nnx.Module):
         return gate * expected + (1 - gate) * g
 
 
-class CoreferenceModel(nnx.Module):
-    def __init__(
-        self, encoder: BaseEncoder, config: CorefConfig, genres: int, rngs: nnx.Rngs
-    ) -> None:
-        self.encoder = encoder
-        hidden, execution = encoder.config.hidden_size, encoder.execution
-        self.coref = CoreferenceHead(config, hidden, genres, execution, rngs)
-
-    def __call__(self, rows: dict[str, Array], dropout_keys: DropoutKeys = None) -> Scores:
-        batch, segments, length = rows["tokens"].shape
-        segment_keys = head_keys = None
-        if dropout_keys is not None:
-            fork_each = jax.vmap(functools.partial(fork, fork(dropout_keys, 0)), out_axes=1)
-            segment_keys = fork_each(jnp.arange(segments)).reshape(-1, 2)  # type: ignore[union-attr]
-            head_keys = fork(dropout_keys, 1)[:, None]  # type: ignore[index]
-        tokens, segment_ids = (rows[name].reshape(-1, length) for name in ("tokens", "segment_ids"))
-        encoded = self.encoder(tokens, segment_ids, dropout_keys=segment_keys).astype(jnp.float32)
-        return jax.vmap(self.coref)(encoded.reshape(batch, segments * length, -1), rows, head_keys)
+def score_documents(model: Any, rows: dict[str, Array], dropout_keys: DropoutKeys = None) -> Scores:
+    batch, segments, length = rows["tokens"].shape
+    segment_keys = head_keys = None
+    if dropout_keys is not None:
+        fork_each = jax.vmap(functools.partial(fork, fork(dropout_keys, 0)), out_axes=1)
+        segment_keys = fork_each(jnp.arange(segments)).reshape(-1, 2)  # type: ignore[union-attr]
+        head_keys = fork(dropout_keys, 1)[:, None]  # type: ignore[index]
+    tokens, segment_ids = (rows[name].reshape(-1, length) for name in ("tokens", "segment_ids"))
+    encoded = model.encoder(tokens, segment_ids, dropout_keys=segment_keys).astype(jnp.float32)
+    return jax.vmap(model.coref)(encoded.reshape(batch, segments * length, -1), rows, head_keys)
 
 
 def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], slots: int) -> Kept:

@@ -1,0 +1,37 @@
+"""The names that the pre-training heads have in a Hugging Face folder."""
+
+import numpy as np
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
+from spanbert_jax.models.weights import EMBEDDINGS, Weights
+from spanbert_jax.tasks.hub_mapping import HubMapping
+
+# This is the name in the authors' checkpoint, so that one table reads both that and our exports.
+_SBO = "cls.pair_target_predictions"
+
+# The heads whose names are the same for every architecture.
+HEAD_TENSORS: TensorNames = {
+    **table("sbo.positions", f"{_SBO}.position_embeddings"),
+    **linear("sbo.first_dense", f"{_SBO}.mlp_layer_norm.linear1"),
+    **norm("sbo.first_norm", f"{_SBO}.mlp_layer_norm.layer_norm1"),
+    **linear("sbo.second_dense", f"{_SBO}.mlp_layer_norm.linear2"),
+    **norm("sbo.second_norm", f"{_SBO}.mlp_layer_norm.layer_norm2"),
+    "sbo.bias": (f"{_SBO}.bias",),
+    **linear("nsp", "cls.seq_relationship"),
+}
+TIED_TENSORS = {f"{_SBO}.decoder.weight": EMBEDDINGS}
+
+
+class PretrainingMapping(HubMapping):
+    """A pre-trained model is one of transformers' `ForMaskedLM` models."""
+
+    transformers_head = "MaskedLM"
+    output_module = "mlm"
+    example_method = "embed"
+
+
+def infer_sbo_settings(weights: Weights) -> Settings:
+    """Infer the SBO head's config values from the shape of its position table, if it has one."""
+    names = "model.sbo_positions", "model.sbo_position_size"
+    return dict(zip(names, np.shape(weights.get("sbo.positions.embedding", 0)), strict=False))

@@ -1,1 +1,0 @@
-"""What the fine-tuning tasks share: finding their files, batching, validating, classifying."""

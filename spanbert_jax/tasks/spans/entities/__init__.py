@@ -1,0 +1,1 @@
+"""Named entity recognition: typed spans, flat or nested."""

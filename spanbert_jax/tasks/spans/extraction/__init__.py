@@ -1,0 +1,1 @@
+"""Entities, relations and coreference from one pass of the encoder."""

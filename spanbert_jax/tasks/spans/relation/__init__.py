@@ -1,0 +1,1 @@
+"""Relation extraction: the relation between two marked entities."""

@@ -1,0 +1,193 @@
+"""Prepares a fine-tuning run: reads a task's data, chooses its settings and builds its `Job`."""
+
+import copy
+import functools
+import hashlib
+import math
+from typing import Any
+
+from spanbert_jax.config import keys
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.config.schema import LAST_STEP, Config
+from spanbert_jax.document import Documents
+from spanbert_jax.formats.datasets import digest_of
+from spanbert_jax.models.weights import Metadata
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks import defaults
+from spanbert_jax.tasks.batches import packed_training_set
+from spanbert_jax.tasks.creation import (
+    compute_metrics,
+    create_task,
+    files_of,
+    learn_metadata,
+    metric_of,
+    update_context,
+)
+from spanbert_jax.tasks.custom import CustomBatches
+from spanbert_jax.tasks.objective import TaskObjective
+from spanbert_jax.tasks.reading import all_documents, read_files
+from spanbert_jax.tasks.splits import split_data
+from spanbert_jax.tasks.task import Task
+from spanbert_jax.tasks.validation import Validator
+from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.training.job import Job
+
+_MAX_SURVEYED_DOCUMENTS = 10_000
+
+
+def check_config(config: Config) -> None:
+    """Refuse a fine-tuning config that cannot work, before any model or data is read."""
+    if config.data.weights:
+        raise UserError("data.weights only applies to pre-training. Unset it.")
+    task = create_task(config)
+    metric_of(task)
+    if config.train.best_metric not in (None, LAST_STEP):
+        metric_of(task, config.train.best_metric)
+
+
+def check_files(config: Config) -> None:
+    """Read the training and validation files, in order to report a mistake in them early."""
+    files = files_of(create_task(config))
+    read_files(files, config.data.train, "data.train")
+    if config.data.valid:
+        read_files(files, config.data.valid, "data.valid")
+
+
+def create_job(
+    config: Config, metadata: Metadata, tokenizer: Tokenizer | None, cache: storage.Path
+) -> tuple[Job, Settings]:
+    """Read a task's data, and return everything that the training loop needs.
+
+    Args:
+      config: The run's config, whose automatic keys may still be unset.
+      metadata: The stored metadata if the run is being resumed, and otherwise an empty dict.
+      tokenizer: The tokenizer of `init_from` or of the run that is being resumed, if there is one.
+      cache: The folder in which a task may cache the outputs of a frozen encoder.
+
+    Returns:
+      The job, and the values that were chosen for unset keys.
+    """
+    tokenizer = tokenizer or _tokenizer_for_random_encoder(config)
+    task = create_task(config, metadata, tokenizer.with_special_tokens(config.data.special_tokens))
+    update_context(task, warn=functools.cache(log.warning))
+
+    labelled = all_documents(read_files(files_of(task), config.data.train, "data.train"))
+    chosen = fit_to_data(task, labelled, config)
+    # The labels that were just learnt decide how an ambiguous validation file is read.
+    valid_by_file = {}
+    if config.data.valid:
+        valid_by_file = read_files(files_of(task), config.data.valid, "data.valid")
+    train, valid_by_file = split_data(labelled, valid_by_file, config.data)
+    valid = all_documents(valid_by_file)
+
+    inputs = training_inputs(task, train)
+    _check_validation_data(task, valid)
+    if config.train.auto:
+        chosen |= defaults.choose_from_data(
+            task.default_rules, task.context.config, config.unset, len(inputs), len(valid)
+        )
+        update_context(task, config=keys.changed(task.context.config, chosen))
+
+    if isinstance(task, CustomBatches):
+        training_set = task.training_set(inputs)
+    else:
+        training_set = packed_training_set(inputs)
+    if not training_set.size:
+        raise UserError(
+            "data.train leaves nothing to train on. Add examples to it, or name separate "
+            "validation examples in data.valid so that none are held out."
+        )
+    log.info(
+        f"data.train: {counted(len(train), 'example')} in {counted(training_set.size, 'input')}; "
+        f"validation: {counted(len(valid), 'example')}."
+    )
+    if chosen:
+        shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
+        log.info(f"Chosen for this encoder and data: {shown}.")
+
+    validator = Validator(task, valid_by_file, cache, len(inputs))
+    best_metric = task.context.config.train.best_metric
+    data_description = "".join([training_set.digest, *(document.group for document in valid)])
+    job = Job(
+        objective=TaskObjective(task),
+        tokenizer=task.context.tokenizer,
+        metadata=task.metadata,
+        data_digest=hashlib.sha256(data_description.encode()).hexdigest(),
+        valid_digest=digest_of(valid),
+        epoch_size=training_set.size,
+        batches=training_set.batches,
+        begin=validator.begin,
+        validate=validator.validate,
+        check_progress=validator.check_progress,
+        review=validator.review,
+        main_metric=metric_of(task),
+        best_metric=None if best_metric == LAST_STEP else metric_of(task, best_metric),
+    )
+    return job, chosen
+
+
+def fit_to_data(task: Task[Any], documents: Documents, config: Config) -> Settings:
+    """Let the task learn its metadata, and choose `data.max_length` if `config` leaves it unset.
+
+    Returns:
+      The chosen length as a setting, or no setting.
+    """
+    learn_metadata(task, documents)
+    rules, unset = task.default_rules, config.unset
+    if rules.max_length is None or "data.max_length" not in unset:
+        return {}
+    limit = int(min(config.data.max_length, config.model.max_positions, rules.max_length))
+    chosen = {
+        "data.max_length": rules.sequence_length(_survey_lengths(task, documents, limit), limit)
+    }
+    update_context(task, config=keys.changed(task.context.config, chosen))
+    return chosen
+
+
+def training_inputs(task: Task[Any], documents: Documents) -> list[Any]:
+    """Return the inputs, with their targets, of all the documents that can be trained on."""
+    return [
+        model_input
+        for features in task.encode_documents(documents, with_targets=True)
+        if features.is_trainable
+        for model_input in features.input_list
+    ]
+
+
+def _check_validation_data(task: Task[Any], valid: Documents) -> None:
+    """Refuse validation data that has unknown labels, or that the main metric cannot score."""
+    task.encode_documents(valid, with_targets=True)
+    if baselines := task.user_interface.baselines:
+        predicted = next(iter(baselines(valid).values()))
+        if task.best_metric not in compute_metrics(task, valid, predicted):
+            raise UserError(
+                f"The validation data lacks the annotations that {task.best_metric} is computed "
+                "from. In data.valid, name a corpus that is annotated like data.train."
+            )
+
+
+def _survey_lengths(task: Task[Any], documents: Documents, limit: int) -> list[int]:
+    """Return the lengths of a sample of the documents' inputs, if each may have `limit` tokens."""
+    surveyor = copy.copy(task)
+    config = keys.changed(task.context.config, {"data.max_length": limit})
+    update_context(surveyor, config=config, warn=lambda message: None)
+    sample = documents[:: math.ceil(len(documents) / _MAX_SURVEYED_DOCUMENTS)]
+    return [
+        len(model_input.ids)
+        for features in surveyor.encode_documents(sample, with_targets=False)
+        for model_input in features.input_list
+    ]
+
+
+def _tokenizer_for_random_encoder(config: Config) -> Tokenizer:
+    """Return the tokenizer that `data.tokenizer` names, for a run that has no `init_from`."""
+    if config.data.tokenizer is None:
+        raise UserError(
+            "Fine-tuning needs a model to start from. Set --config.init_from to a work directory, "
+            "a Hugging Face folder or a hub name."
+        )
+    log.warning("init_from is not set, so the encoder starts from random weights.")
+    return load_tokenizer(config.data.tokenizer)
