@@ -1,7 +1,12 @@
 """Calls the methods of a fine-tuning task one by one."""
 
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of, update_context
+from spanbert_jax.tasks.creation import (
+    compute_metrics,
+    files_of,
+    learn_metadata,
+    update_context,
+)
 from spanbert_jax.tasks.reading import all_documents, read_files
 
 
@@ -25,3 +30,10 @@ def encoded(task, documents, tokenizer, with_targets=False):
 def write(task, path, documents):
     files_of(task).write(storage.as_path(path), documents)
     return path
+
+
+def learn(task, documents, tokenizer=None):
+    """Lets the task learn its metadata, and returns its tokenizer afterwards."""
+    update_context(task, known_tokenizer=tokenizer)
+    learn_metadata(task, documents)
+    return task.context.known_tokenizer

@@ -52,7 +52,7 @@ class EncoderWithHeads(EncoderModel):
         if self._averages_texts:
             vectors = _average_each_text(vectors, batch["segment_ids"])
 
-        rate = self.encoder.config.dropout if self._has_head_dropout else 0
+        rate = self.encoder.config.dropout if self._has_head_dropout else 0.0
         outputs = {}
         for number, name in enumerate(self._head_names):
             head = getattr(self, name)
