@@ -110,8 +110,9 @@ class _FileSource:
             return record[field_name]
         similar_names = [name for name in record if name.strip().lower() == field_name.lower()]
         if len(similar_names) != 1:
+            fields = ", ".join(record) or "none"
             raise UserError(
-                f"{location}: no field {field_name!r}. Its fields are {', '.join(record) or 'none'}; "
+                f"{location}: no field {field_name!r}. Its fields are {fields}; "
                 "set data.text_field to the one that holds the text."
             )
         return record[similar_names[0]]

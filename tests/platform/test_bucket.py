@@ -53,7 +53,7 @@ def test_data_cache_runs_and_exports_can_all_be_in_a_bucket(
     }
     command = train_command("gs://bucket/run", changes)
     environment = bucket.environment | {"JAX_COMPILATION_CACHE_DIR": None}
-    assert "data.train: 32 documents" in run_apart(command, environment=environment)
+    assert "data.train: 32 documents" in run_apart(command, devices=4, environment=environment)
     assert bucket.names("cache/corpora/") and bucket.names("cache/compiled/")
     assert bucket.names("run/tensorboard/") and not bucket.names("run/checkpoints/4/")
     first = bucket.losses("run")
