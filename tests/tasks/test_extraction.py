@@ -12,8 +12,8 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax.document import Document, Relation, Span
-from spanbert_jax.tasks.extraction.pairs import pair_logits
-from spanbert_jax.tasks.extraction.results import Extraction
+from spanbert_jax.tasks.spans.extraction.pairs import pair_logits
+from spanbert_jax.tasks.spans.extraction.results import Extraction
 from tests.harness import (
     assert_trees_close,
     finetune_command,

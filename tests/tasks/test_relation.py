@@ -9,9 +9,9 @@ from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.formats.labels.relation_sets import LABELS
 from spanbert_jax.formats.relations import from_marked
-from spanbert_jax.tasks.relation.head import PairHead
-from spanbert_jax.tasks.relation.metrics import relation_metrics
-from spanbert_jax.tasks.relation.task import RelationExtraction
+from spanbert_jax.tasks.spans.relation.head import PairHead
+from spanbert_jax.tasks.spans.relation.metrics import relation_metrics
+from spanbert_jax.tasks.spans.relation.task import RelationExtraction
 from tests.parts import documents_in, encoded
 
 RECORD = {

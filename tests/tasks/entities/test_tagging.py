@@ -11,9 +11,9 @@ import spanbert_jax
 from spanbert_jax.document import Document
 from spanbert_jax.formats.entities.spans import running_text
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.entities.decoding import Candidate, compatible
-from spanbert_jax.tasks.entities.features import tagger_pieces
-from spanbert_jax.tasks.entities.head import SpanHead
+from spanbert_jax.tasks.spans.entities.decoding import Candidate, compatible
+from spanbert_jax.tasks.spans.entities.features import tagger_pieces
+from spanbert_jax.tasks.spans.entities.head import SpanHead
 from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.harness import finetune_command, printed, run_here
 from tests.saving import save_records

@@ -1,40 +1,55 @@
-"""Scores every span up to a length from the vectors at its boundaries."""
+"""The entity head, which classifies every span up to a maximum length, and its loss."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.spans.entities.features import NO_CANDIDATE, EntityState, widths_of
+from spanbert_jax.tasks.spans.scan import scan_span_widths
 
 LogProbs = Float[Array, "batch length widths classes"]
 
-_WIDTH_ROWS = 64  # Longer spans share the last.
-_NO_ENTITY_BIAS = 5.0  # Hardly any candidate is an entity, which a new head should know.
+_WIDTH_EMBEDDINGS = 64  # Longer spans share the last embedding.
+_NO_ENTITY_BIAS = 5.0  # Hardly any span is an entity, so a new head starts out predicting none.
 
 
 class SpanHead(nnx.Module):
-    """One hidden layer over a span's two edges, the tokens beside them, its mean and its width.
+    """Classifies spans from their first and last tokens, the tokens beside them, mean and width.
 
-    That layer is linear in each part, so the parts are projected once for each token, and a span
-    costs only a sum.
+    The hidden layer is linear in each of these parts. So each token is projected only once, and a
+    span costs only a sum of projections.
+
+    Args:
+      hidden_size: The size of the encoder's vectors.
+      size: The size of the head's hidden layer.
+      num_types: The number of entity types.
+      num_widths: The number of tokens in the longest span.
+      execution: The precision to compute in.
+      rngs: The random numbers for the initial weights.
     """
 
     def __init__(
-        self, hidden: int, size: int, types: int, widths: int, execution: Execution, rngs: nnx.Rngs
+        self,
+        hidden_size: int,
+        size: int,
+        num_types: int,
+        num_widths: int,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.longest = widths
-        self.parts = dense(hidden, 5 * size, execution, rngs)
-        self.widths = embedding(_WIDTH_ROWS, size, rngs)
+        self.num_widths = num_widths
+        self.parts = dense(hidden_size, 5 * size, execution, rngs)
+        self.widths = embedding(_WIDTH_EMBEDDINGS, size, rngs)
         self.output = dense(
             size,
-            1 + types,
+            1 + num_types,
             execution.for_small_layers(),
             rngs,
             kernel_init=nnx.initializers.lecun_normal(),
@@ -42,26 +57,20 @@ class SpanHead(nnx.Module):
         )
 
     def __call__(self, vectors: Hidden) -> LogProbs:
-        """Spans that run past their input get scores too, which nothing reads."""
+        """Return each span's log-probabilities of being no entity and of having each type.
+
+        Spans that run past the end of their text get scores too, which nothing reads.
+        """
         parts = jnp.split(self.parts(vectors).astype(jnp.float32), 5, axis=-1)
         before, first, inside, last, after = parts
-        opening, closing = jnp.roll(before, 1, axis=1) + first, last + jnp.roll(after, -1, axis=1)
-        closing, inside = (
-            jnp.pad(x, [(0, 0), (0, self.longest), (0, 0)]) for x in (closing, inside)
-        )
+        opening = jnp.roll(before, 1, axis=1) + first
+        closing = last + jnp.roll(after, -1, axis=1)
 
-        # One width at a time keeps the hidden layer in the cache.
-        @jax.checkpoint
-        def score(total: Array, width: Array) -> tuple[Array, Array]:
-            def at_end(x: Array) -> Array:
-                return jax.lax.dynamic_slice_in_dim(x, width, vectors.shape[1], axis=1)
+        def score(width: Array, ends: list[Array], mean: Array) -> Array:
+            width_vector = self.widths(jnp.minimum(width, _WIDTH_EMBEDDINGS - 1))
+            return self.output(jax.nn.relu(opening + ends[0] + mean + width_vector))
 
-            total += at_end(inside)
-            hidden = opening + at_end(closing) + total / (width + 1)
-            hidden += self.widths(jnp.minimum(width, _WIDTH_ROWS - 1))
-            return total, self.output(jax.nn.relu(hidden))
-
-        _, scores = jax.lax.scan(score, jnp.zeros_like(opening), jnp.arange(self.longest))
+        scores = scan_span_widths(score, self.num_widths, at_end=[closing], to_pool=inside)
         return jax.nn.log_softmax(jnp.moveaxis(scores, 0, 2))
 
 
@@ -69,20 +78,25 @@ class Tagger(nnx.Linear):
     """The last layer of a published token classifier."""
 
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
+        """Return each token's log-probability of each tag."""
         return jax.nn.log_softmax(super().__call__(inputs))
 
 
 def entity_heads(
     context: Context[EntityState], execution: Execution, rngs: nnx.Rngs
 ) -> dict[str, nnx.Module]:
-    hidden, widths = context.config.model.hidden_size, widths_of(context)
+    """Build the span head, or the tagger of a published model, under the name of its weights."""
+    hidden_size = context.config.model.hidden_size
     if tags := context.state.tags:
-        return {"tagger": dense(hidden, len(tags), Execution(), rngs, Tagger)}
-    size, types = context.config.entities.ffnn_size, len(context.state.labels)
-    return {"entities": SpanHead(hidden, size, types, widths, execution, rngs)}
+        return {"tagger": dense(hidden_size, len(tags), Execution(), rngs, Tagger)}
+    size, num_types = context.config.entities.ffnn_size, len(context.state.labels)
+    num_widths = widths_of(context)
+    return {"entities": SpanHead(hidden_size, size, num_types, num_widths, execution, rngs)}
 
 
-def entity_losses(outputs: LogProbs, classes: Array) -> tuple[Array, Array]:
-    """A word's loss is the sum of those of the candidates that it starts."""
-    is_wanted = classes[..., None] == jnp.arange(outputs.shape[-1])
-    return -outputs.sum(axis=(2, 3), where=is_wanted), (classes != NO_CANDIDATE).any(axis=-1)
+def entity_losses(
+    log_probs: LogProbs, classes: Int[Array, "batch length widths"]
+) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
+    """Return each token's summed loss over the spans that it starts, and whether it starts any."""
+    is_gold = classes[..., None] == jnp.arange(log_probs.shape[-1])
+    return -log_probs.sum(axis=(2, 3), where=is_gold), (classes != NO_CANDIDATE).any(axis=-1)
