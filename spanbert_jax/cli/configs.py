@@ -34,18 +34,20 @@ from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
-_TRIAL_ROWS = 2
+_MIN_TRIAL_BATCH_SIZE = 2
 
 
 def train(arguments: argparse.Namespace) -> None:
+    """Run `spanbert train`: start or resume a run, or a short trial, and print its results."""
     config = arguments.settings
     quieten_failed_saves()
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
-    name, has_corpus = short_name(arguments.config), bool(config.data.train)
+    name = short_name(arguments.config)
+    has_corpus = bool(config.data.train)
     trial_data: Settings = (
         {"data.train": BUILTIN_CORPUS, "data.valid": ()} if config.is_pretraining else {}
     )
-    is_trial = arguments.trial or (trial_data and not has_corpus)
+    is_trial = arguments.trial or (config.is_pretraining and not has_corpus)
     if is_trial:
         config = read_config(
             arguments.config, arguments.overrides, trial_data | _trial_settings(config)
@@ -57,30 +59,33 @@ def train(arguments: argparse.Namespace) -> None:
         )
 
     flags = [f"--config.{key}={value}" for key, value in arguments.overrides.items()]
-    # Trials with other flags are other runs, and should not have to be cleared away first.
+    # A trial with other flags is another run. It gets its own folder, so nothing need be deleted.
     variant = f"-{zlib.crc32(' '.join(sorted(flags)).encode()):08x}" if flags else ""
     default_workdir = f"runs/{name}-trial{variant}" if is_trial else f"runs/{name}"
     results = runs.run(config, Workdir(arguments.workdir or default_workdir), arguments.amend)
     if hosts.is_leader():
         print(json.dumps(results), flush=True)
     if is_trial:
-        flags += [] if has_corpus else ["--config.data.train=YOUR_CORPUS"]
-        real = f"{arguments.workdir.rstrip('/')}-real" if arguments.workdir else f"runs/{name}"
-        command = shlex.join([f"--config={arguments.config}", *flags, f"--workdir={real}"])
+        if not has_corpus:
+            flags.append("--config.data.train=YOUR_CORPUS")
+        workdir = f"{arguments.workdir.rstrip('/')}-real" if arguments.workdir else f"runs/{name}"
+        command = shlex.join([f"--config={arguments.config}", *flags, f"--workdir={workdir}"])
         log.info(f"The trial is done. For a real run:\n  {arguments.program} {command}")
 
 
 def prepare(arguments: argparse.Namespace) -> None:
+    """Run `spanbert prepare`: tokenise and pack a corpus into the cache, and print a summary."""
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
     _check_is_pretraining(arguments)
-    config, tokenizer = _resolved(arguments.settings)
+    config, tokenizer = _config_and_tokenizer(arguments.settings)
     summary = pretraining.prepare(keys.settled(config), tokenizer)
     if hosts.is_leader():
         print(json.dumps(summary))
 
 
 def inspect(arguments: argparse.Namespace) -> None:
-    config, tokenizer = _resolved(arguments.settings)
+    """Run `spanbert inspect`: print some masked sequences, or how labelled examples are read."""
+    config, tokenizer = _config_and_tokenizer(arguments.settings)
     lines: Iterable[str]
     if config.is_pretraining:
         lines = itertools.islice(
@@ -93,19 +98,20 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 
 def plan(arguments: argparse.Namespace) -> None:
+    """Run `spanbert plan`: compile the training step for a TPU slice, and print its memory use."""
     _check_is_pretraining(arguments)
-    config, tokenizer = _resolved(arguments.settings)
+    config, tokenizer = _config_and_tokenizer(arguments.settings)
     config = keys.settled(config)
     objective = SpanObjective.without_data(
         config, len(tokenizer.pieces) if tokenizer else config.data.vocab_size
     )
-    row = objective.row_shapes()
+    shapes = objective.row_shapes()
     mesh = build_mesh(
         config.mesh, planning.topology_devices(arguments.topology, config.mesh.slices)
     )
     check_batch_divides(config.train.batch_size, mesh)
     log.info(f"Compiling the training step for {arguments.topology}. This takes a minute or two.")
-    plan = planning.plan(with_largest_passes(Trainer(objective, config, mesh), row), row)
+    plan = planning.plan(with_largest_passes(Trainer(objective, config, mesh), shapes), shapes)
 
     if arguments.json:
         print(json.dumps({"topology": arguments.topology, **dataclasses.asdict(plan)}))
@@ -116,22 +122,26 @@ def plan(arguments: argparse.Namespace) -> None:
     print(f"Rows a chip:   {plan.microbatches} x {plan.rows_per_chip // plan.microbatches}")
     print(f"FLOPs a step:  {plan.flops_per_step:.3g}")
     print(f"Attention:     {choose_attention(config, mesh)[1]}")
-    if (seconds := plan.estimated_seconds) and (share := plan.estimated_utilisation):
-        print(f"Estimate:      at best {seconds:.3g} s a step, which is {share:.0%} utilisation")
-    for way in plan.advice:
-        print(f"Try {way}")
+    if (seconds := plan.estimated_seconds) and (fraction := plan.estimated_utilisation):
+        print(f"Estimate:      at best {seconds:.3g} s a step, which is {fraction:.0%} utilisation")
+    for suggestion in plan.advice:
+        print(f"Try {suggestion}")
 
 
 def _check_is_pretraining(arguments: argparse.Namespace) -> None:
+    """Refuse a fine-tuning config, for a command that works only for pre-training."""
     if not arguments.settings.is_pretraining:
         raise UserError(
-            f"`spanbert {arguments.command}` does not take the task {arguments.settings.task}. To "
-            "check a config, run `spanbert train` with --trial."
+            f"`spanbert {arguments.command}` is for pre-training, and does not take the task "
+            f"{arguments.settings.task}. To check this config, run `spanbert train` with --trial."
         )
 
 
-def _resolved(config: Config) -> tuple[Config, Tokenizer | None]:
-    """The config as `train` would set it up, and its tokenizer unless one is to be trained."""
+def _config_and_tokenizer(config: Config) -> tuple[Config, Tokenizer | None]:
+    """Return the config with its starting model's architecture, and the tokenizer to use.
+
+    The tokenizer is None if one is to be trained on the corpus.
+    """
     if config.init_from:
         source = read_pretrained(config.init_from, config.data.tokenizer)
         return runs.with_architecture(config, source), source.tokenizer
@@ -140,8 +150,9 @@ def _resolved(config: Config) -> tuple[Config, Tokenizer | None]:
 
 
 def _trial_settings(config: Config) -> Settings:
+    """Return the settings that shrink a run to a few small steps."""
     return {
-        "train.batch_size": max(_TRIAL_ROWS, jax.device_count()),
+        "train.batch_size": max(_MIN_TRIAL_BATCH_SIZE, jax.device_count()),
         "train.steps": min(TRIAL_STEPS, config.train.steps),
         "train.epochs": None,
         "train.warmup_steps": 2,

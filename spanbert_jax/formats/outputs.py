@@ -7,23 +7,6 @@ from typing import Any
 from spanbert_jax.data import tables
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.outputs import UNFINISHED as UNFINISHED
-from spanbert_jax.runtime.outputs import check_folder as replaceable_files  # noqa: F401
-from spanbert_jax.runtime.outputs import write_folder as write_folder
-
-
-def checked_output(
-    name: str, flag: str, inputs: Iterable[storage.Path], may_be_folder: bool = False
-) -> storage.Path:
-    """Return an output's path, or refuse it. The command line will do this itself."""
-    path, inputs = storage.as_path(name), list(inputs)
-    check_not_half_of_brat_document(path, inputs)
-    with outputs.guard("python", overwrite=True, inputs=inputs):
-        if may_be_folder and path.is_dir():
-            outputs.check_folder(path)
-        else:
-            outputs.check_file(path)
-    return path
 
 
 def check_not_half_of_brat_document(path: storage.Path, inputs: Iterable[storage.Path]) -> None:

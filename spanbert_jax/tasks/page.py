@@ -1,13 +1,11 @@
-"""Shows a text with marked spans as HTML, with nothing to fetch."""
+"""Renders texts with marked spans as self-contained HTML."""
 
 import os
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any, NamedTuple
 
-from spanbert_jax.formats.outputs import checked_output
-from spanbert_jax.formats.plain_text import files_of
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
@@ -23,8 +21,8 @@ margin-left:.2em}}
 .spans u{{text-decoration:underline dotted #777}}
 </style>
 <div class="spans {kind} tex2jax_ignore mathjax_ignore">{text}</div>"""
-# A click on a button or a mark picks all that have its number, and a second one lets them go.
-_PICK = """const key = event.target.closest('[data-{note}]'), marks = `mark[data-{note}='${{
+# A click on a button or a mark highlights all that have its number. A second click undoes that.
+_CLICK_SCRIPT = """const key = event.target.closest('[data-{note}]'), marks = `mark[data-{note}='${{
 key?.dataset.{note}}}']`, was = key?.matches('.picked');
 for (const x of this.querySelectorAll('[data-{note}]'))
   x.classList.toggle('picked', !was && x.dataset.{note} === key?.dataset.{note});
@@ -43,7 +41,7 @@ border:1px solid hsl(var(--hue) 50% 55%);border-radius:.25em}}
 </style>
 <section class="indexed" onclick="{pick}"><nav>{buttons}</nav>
 {block}</section>"""
-_LONGEST_NAME = 60
+_MAX_BUTTON_CHARACTERS = 60
 _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -53,15 +51,25 @@ _PAGE = """<!doctype html>
 
 
 class Mark(NamedTuple):
+    """A span to highlight.
+
+    Attributes:
+        start: The offset of its first character.
+        end: The offset after its last character.
+        colour: Any number, which selects a hue. With None, the span is only underlined.
+        note: A short text that is shown after the span.
+        tooltip: A text that is shown when the pointer rests on the span.
+    """
+
     start: int
     end: int
-    colour: int | None = None  # Any number. None underlines.
-    note: str = ""  # Shown after the span.
+    colour: int | None = None
+    note: str = ""
     tooltip: str = ""
 
 
 class Group(NamedTuple):
-    """Marks whose colour and note are this number."""
+    """The marks whose colour and note are `number`, with a name for them and their count."""
 
     number: int
     name: str
@@ -69,15 +77,21 @@ class Group(NamedTuple):
 
 
 def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
-    """The marks must nest. `kind` is the block's class, and `note` names their data attribute."""
+    """Return a text as a block of HTML, with its marks highlighted.
+
+    Args:
+        text: The plain text, which is escaped here.
+        marks: The spans to highlight. They may nest, but must not cross.
+        kind: The block's CSS class, such as "entities".
+        note: The name of the `data-` attribute that holds each mark's note, such as "label".
+    """
     tags = []
     for mark in marks:
         opening, closing = "<u>", "</u>"
         if mark.colour is not None:
-            style, closing = hue(mark.colour), "</mark>"
-            shown, tooltip = escape(mark.note), escape(mark.tooltip)
-            opening = f'<mark style="{style}" data-{note}="{shown}" title="{tooltip}">'
-        # At one place: inner marks close, then outer ones, then outer ones open.
+            attributes = f'data-{note}="{escape(mark.note)}" title="{escape(mark.tooltip)}"'
+            opening, closing = f'<mark style="{hue(mark.colour)}" {attributes}>', "</mark>"
+        # At one offset, marks close from the inside out, and then open from the outside in.
         tags += [(mark.start, 1, -mark.end, opening), (mark.end, 0, -mark.start, closing)]
     parts, done = [], 0
     for offset, *_, tag in sorted(tags):
@@ -87,37 +101,59 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
 
 
 def with_index(block: str, groups: Iterable[Group], note: str) -> str:
-    """Puts a button for each group beside a result of `marked`, the largest first."""
+    """Return a block of HTML with a button beside it for each group of marks, the largest first.
+
+    A click on a button highlights its group. `note` is the attribute name that the block uses.
+    """
     buttons = (
-        f'<button style="{hue(number)}" data-{note}="{number}">{escape(name[:_LONGEST_NAME])}'
-        f"{'…' * (len(name) > _LONGEST_NAME)} ({size})</button>"
-        for number, name, size in sorted(groups, key=lambda x: -x.size)
+        f'<button style="{hue(number)}" data-{note}="{number}">'
+        f"{escape(_shorten(name))} ({size})</button>"
+        for number, name, size in sorted(groups, key=lambda group: -group.size)
     )
-    return _INDEXED.format(pick=_PICK.format(note=note), buttons="".join(buttons), block=block)
+    return _INDEXED.format(
+        pick=_CLICK_SCRIPT.format(note=note), buttons="".join(buttons), block=block
+    )
+
+
+def _shorten(name: str) -> str:
+    """Cut a long name to fit on a button."""
+    return name if len(name) <= _MAX_BUTTON_CHARACTERS else name[:_MAX_BUTTON_CHARACTERS] + "…"
 
 
 def whole_page(title: str, blocks: Mapping[str, str]) -> str:
-    """Takes the results of `marked` by their texts' locations. Several get a heading each."""
-    parts = (
-        f"<h2>{escape(os.path.basename(name))}</h2>\n" * (len(blocks) > 1) + block
-        for name, block in blocks.items()
-    )
+    """Return a complete HTML page of blocks, which are keyed by their texts' locations.
+
+    If there are several blocks, each gets its file's name as a heading.
+    """
+    parts = []
+    for location, block in blocks.items():
+        if len(blocks) > 1:
+            parts.append(f"<h2>{escape(os.path.basename(location))}</h2>")
+        parts.append(block)
     return _PAGE.format(title, "\n".join(parts))
 
 
 def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> storage.Path | None:
+    """Return the path that `--html` names, or None, after checking that it may be written."""
     if "html" not in flags:
         return None
-    page = checked_output(flags["html"], "--html", (file.path for file in files_of(source)))
-    if output in (page, *page.parents):
-        raise UserError("--html and --output name the same file, or folder. Name two.")
+    page = storage.as_path(flags["html"])
+    real_page = storage.Path(storage.real_path(page))
+    if storage.Path(storage.real_path(output)) in (real_page, *real_page.parents):
+        raise UserError(
+            "--html and --output name the same file, or --html is inside the --output folder. "
+            "Choose another place for the page."
+        )
+    outputs.check_file(page, "html")
     return page
 
 
 def write_page(path: storage.Path, title: str, blocks: Mapping[str, str]) -> None:
-    storage.write_bytes(path, whole_page(title, blocks).encode())
+    """Write blocks of HTML, keyed by their texts' locations, to an output file as one page."""
+    outputs.write_file(path, whole_page(title, blocks).encode(), "html")
     log.info(f"Wrote {path}")
 
 
 def hue(number: int) -> str:
+    """Return the CSS that gives the marks with this number their colour."""
     return f"--hue:{round(number * _GOLDEN_ANGLE) % 360}"

@@ -12,7 +12,8 @@ from tests.harness import MICRO, flags, logged, refusal, run_apart, run_here, tr
 
 
 def test_help_does_not_import_jax():
-    code = "import sys, spanbert_jax.cli.main as m; m._build_parser(); print('jax' in sys.modules)"
+    code = "from spanbert_jax.cli import arguments, main; arguments.build_parser()"
+    code += "; import sys; print('jax' in sys.modules)"
     assert run_apart([], program=("-c", code)).strip() == "False"
 
 
