@@ -152,7 +152,10 @@ def write_report(path: storage.Path, content: bytes) -> None:
     is recorded as an empty file in the directory itself, and not in this machine's cache.
     """
     check_reports(path.parent, [path.name])
-    storage.write_bytes(_report_record(path, hashlib.sha256(content).hexdigest()), b"")
+    record = _report_record(path, hashlib.sha256(content).hexdigest())
+    with storage.failures("write to", path.parent):
+        if not record.exists():
+            storage.write_bytes(record, b"")
     storage.write_bytes(path, content)
 
 
