@@ -1,4 +1,4 @@
-"""The model card of an export. Its examples run as they stand, once FOLDER is set."""
+"""Writes the model card of an export, whose examples run once `FOLDER` has been defined."""
 
 import json
 
@@ -15,9 +15,9 @@ tags:
 
 # {title}
 {unfinished}
-An encoder with {model.num_layers} layers, {model.hidden_size} wide,
-for {pieces:,} pieces and up to {model.max_positions} tokens{based_on}.
-Exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
+This is an encoder with {model.num_layers} layers of size {model.hidden_size}{based_on}.
+Its vocabulary has {vocab_size:,} tokens, and it reads up to {model.max_positions} tokens at a time.
+It was exported by spanbert-jax, an implementation of [SpanBERT](https://arxiv.org/abs/1907.10529).
 
 {note}
 
@@ -46,32 +46,45 @@ print(model(**tokenizer({texts}, return_tensors="pt"))[0])
 """
 
 
-def card(model: Pretrained, title: str, note: str, auto_class: str | None) -> str:
-    """`auto_class` is the one that opens the folder in transformers, if any does."""
-    base, is_ours = model.origin.get("base_model"), model.config.task in TASKS.our_names()
-    mapping = mapping_of(model.config.task) if is_ours else HubMapping()
-    state, transformers = state_of(model) if is_ours else None, ""
-    is_bare = auto_class == "AutoModel"
+def model_card(model: Pretrained, title: str, note: str, auto_class: str | None) -> str:
+    """Return the text of an export's README.md.
+
+    Args:
+        model: The model that is being exported.
+        title: The card's heading.
+        note: The paragraph that introduces the example for this package.
+        auto_class: The class that opens the export in transformers, or None if none does.
+    """
+    base = model.origin.get("base_model")
+    is_built_in = model.config.task in TASKS.our_names()
+    mapping = mapping_of(model.config.task) if is_built_in else HubMapping()
+    state = state_of(model) if is_built_in else None
+    is_encoder_only = auto_class == "AutoModel"
+    transformers = ""
     if auto_class:
-        texts = (EXAMPLE_TEXT,) if is_bare else mapping.example_texts(state)
+        if is_encoder_only:
+            introduction = "transformers runs the encoder alone:"
+        else:
+            introduction = (
+                "transformers gives the logits. Write the input as here, with any markers:"
+            )
+        texts = (EXAMPLE_TEXT,) if is_encoder_only else mapping.example_texts(state)
         transformers = _TRANSFORMERS.format(
-            introduction="transformers runs the encoder alone:"
-            if is_bare
-            else "transformers gives the logits. Write the input as here, with any markers:",
+            introduction=introduction,
             auto_class=auto_class,
             texts=", ".join(map(json.dumps, texts)),
         )
-    has_lost_head = is_bare and model.config.task != TASKS.default
+    has_lost_head = is_encoder_only and not model.config.is_pretraining
     return _CARD.format(
         library="transformers" if auto_class and not has_lost_head else "spanbert-jax",
         base_field=f"\nbase_model: {base}" if base else "",
         title=title,
         unfinished=_UNFINISHED_RUN.format(*model.unfinished) if model.unfinished else "",
         model=model.config.model,
-        pieces=len(model.tokenizer.pieces),
+        vocab_size=len(model.tokenizer.pieces),
         based_on=f", based on `{base}`" if base else "",
         note=note,
-        config="" if is_ours else ", config=THE_FILE_OF_ITS_TASK",
+        config="" if is_built_in else ", config=THE_FILE_OF_ITS_TASK",
         call=mapping.example_call(state),
         transformers=transformers,
     )

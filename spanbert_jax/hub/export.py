@@ -1,5 +1,6 @@
 """Writes a model as a Hugging Face folder."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,47 +9,58 @@ import safetensors.numpy
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.registry import TASKS
-from spanbert_jax.hub.card import card
+from spanbert_jax.hub.card import model_card
 from spanbert_jax.hub.mapping import EXTRAS_KEY, head_digest, mapping_of, state_of, tensor_names
-from spanbert_jax.hub.origin import is_own_name
+from spanbert_jax.hub.origin import is_embedding_file
+from spanbert_jax.hub.verification import check_same_function
 from spanbert_jax.migrations import FORMAT_VERSION
 from spanbert_jax.models.architecture import Architecture, architecture_of
 from spanbert_jax.models.tensor_names import to_tensors
 from spanbert_jax.models.weights import Pretrained, Weights, module_of
 from spanbert_jax.pretraining.hub_mapping import HEAD_TENSORS
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tokenizers.base import Framing
 from spanbert_jax.tokenizers.export import to_tokenizers
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
 
-_UNFINISHED = ".unfinished-export"
-_LEFTOVERS = ("config.json", "tokenizer.model", "model.safetensors", "*.onnx*", ".*.partial")
-_READING_KEYS = ("data.max_length", "data.special_tokens")
+Files = Mapping[str, bytes | Iterable[bytes]]
 
-
-def check_vacant(folder: storage.Path) -> None:
-    with storage.failures("open", folder):
-        is_taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-        if is_taken and not (folder.is_dir() and (folder / _UNFINISHED).exists()):
-            raise UserError(f"{folder} is not an empty folder. Choose another --output.")
+# These keys and sections hold paths and the training recipe, which an export does not reveal.
+_PRIVATE_SETTINGS = ("seed", "init_from", "cache_dir", "data", "train", "checkpoint", "mesh")
+# These keys of a private section are exported all the same, since predicting depends on them.
+_INPUT_SETTINGS = ("data.max_length", "data.special_tokens")
 
 
 def export(model: Pretrained, folder: storage.Path) -> None:
-    architecture, tokenizer = architecture_of(model.config.model), model.tokenizer
-    head = _task_with_head(model)
-    kind = head.transformers_head if head else None
-    names = tensor_names(type(architecture), kind)
-    modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
+    """Write a model to a folder that both transformers and this package can load.
+
+    Raises:
+        UserError: transformers would compute something else from the model's weights.
+    """
+    architecture = architecture_of(model.config.model)
+    tokenizer = model.tokenizer
+    mapping = _head_mapping(model)
+    head = mapping.transformers_head if mapping else None
+    names = tensor_names(type(architecture), head)
     tensors = architecture.write_tensors(to_tensors(model.weights, names), tokenizer)
+    class_name = architecture.class_prefix + (f"For{head}" if head else "Model")
+    hf_config = {
+        "architectures": [class_name],
+        "model_type": architecture.model_type,
+        "vocab_size": len(tokenizer.pieces),
+        "pad_token_id": tokenizer.special.pad,
+        **architecture.write_config(tokenizer),
+        **architecture.write_shared_keys(),
+        **(mapping.export_config(state_of(model)) if mapping else {}),
+    }
+    check_same_function(model, tensors, hf_config, head)
+
+    # The tensors of these modules keep our names, as transformers has none for them.
+    modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
     ignored = sorted({*modules, *filter(model.has, map(module_of, HEAD_TENSORS))})
-    note = "spanbert-jax reads it"
-    note += (
-        f", with the heads that transformers ignores ({', '.join(ignored)}):" if ignored else ":"
-    )
-    if not head and model.config.task != TASKS.default:
+    if not mapping and not model.config.is_pretraining:
         tensors |= _empty_heads(architecture)
         missing = f"transformers has no class for the head of this {model.config.task} model"
         note = f"**{missing}.** Run it with spanbert-jax, which can also export it to ONNX:"
@@ -56,101 +68,116 @@ def export(model: Pretrained, folder: storage.Path) -> None:
             f"{missing}, and opens only its encoder. Run it with spanbert_jax.load, or without JAX "
             "from an export with --format=onnx."
         )
-    title = architecture.class_prefix + (f"For{kind}" if kind else "Model")
-    theirs = {
-        "architectures": [title],
-        "model_type": architecture.model_type,
-        "vocab_size": len(tokenizer.pieces),
-        "pad_token_id": tokenizer.special.pad,
-        **architecture.write_config(tokenizer),
-        **architecture.write_shared_keys(),
-        **(head.export_config(state_of(model)) if head else {}),
-    }
+    elif ignored:
+        note = (
+            "spanbert-jax loads it together with the heads that transformers ignores "
+            f"({', '.join(ignored)}):"
+        )
+    else:
+        note = "spanbert-jax loads it like this:"
+    auto_class = f"AutoModelFor{head}" if head else "AutoModel"
     files = {
         "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
-        "README.md": card(
-            model, title, note, f"AutoModelFor{kind}" if kind else "AutoModel"
-        ).encode(),
+        "README.md": model_card(model, class_name, note, auto_class).encode(),
     }
-    extras = {"head_digest": head and head_digest(model.weights, head), "modules": modules}
-    write_folder(model, folder, files, theirs, extras)
+    extras = {"head_digest": mapping and head_digest(model.weights, mapping), "modules": modules}
+    write_export(model, folder, files, hf_config, extras)
 
 
-def write_folder(
+def write_export(
     model: Pretrained,
     folder: storage.Path,
-    files: Mapping[str, bytes | Iterable[bytes]],
-    theirs: dict[str, Any],
+    files: Files,
+    hf_config: dict[str, Any],
     extras: dict[str, Any],
 ) -> None:
-    """Adds what every export has to some files, keys of config.json and keys of our part of it."""
-    tokenizer = model.tokenizer
-    framing = Framing(*architecture_of(model.config.model).template(tokenizer)[1:])
-    files = {**files, "tokenizer.json": to_tokenizers(tokenizer, framing).to_str().encode()}
-    if isinstance(tokenizer, SentencePieceTokenizer):
-        files[tokenizer.file_name] = tokenizer.serialized
-    pooling = {name: text.encode() for name, text in model.origin.get("files", {}).items()}
-    pooling |= model.origin.get("weights", {})
-    files |= {name: content for name, content in pooling.items() if is_own_name(name)}
-    # What using the model depends on. Paths and the training recipe stay private.
-    private = {"seed", "init_from", "cache_dir", "data", "train", "checkpoint", "mesh"}
-    private |= {model.config.train.optimizer, model.config.train.schedule}
-    used = keys.used_settings(model.config)
-    settings = {key: x for key, x in used.items() if module_of(key) not in private}
-    ours = {
+    """Write one format's files, together with the tokenizer and config that every export has.
+
+    Args:
+        model: The model that is being exported.
+        folder: Where to write it.
+        files: The content of the format's own files, by their names.
+        hf_config: The format's entries at the top level of config.json.
+        extras: Its entries in the part of config.json that only this package reads.
+    """
+    common_extras = {
         "format_version": FORMAT_VERSION,
-        "settings": settings | {key: used[key] for key in _READING_KEYS},
+        "settings": _public_settings(model),
         "head": model.metadata,
         "base_model": model.origin.get("base_model"),
         "unfinished": model.unfinished,
         "never_fetched": model.origin.get("never_fetched", False),
     }
-    _begin(folder)
-    for name, content in files.items():
-        storage.write_bytes(folder / name, content)
-    storage.write_json(folder / "tokenizer_config.json", _tokenizer_settings(model, framing))
-    # Last, since nothing loads a folder without it.
-    storage.write_json(folder / "config.json", theirs | {EXTRAS_KEY: ours | extras})
-    storage.remove(folder / _UNFINISHED)
+    all_files = {
+        **files,
+        **_tokenizer_files(model),
+        **_embedding_files(model),
+        # This is written last, because nothing loads a folder that lacks it.
+        "config.json": _json_bytes(hf_config | {EXTRAS_KEY: common_extras | extras}),
+    }
+    outputs.write_folder(folder, all_files, is_model=True)
+
+
+def _head_mapping(model: Pretrained) -> HubMapping | None:
+    """Return how the model's head corresponds to one in transformers, or None if it does not.
+
+    The head of a user's task never does, so such a model can be exported without the task's code.
+    """
+    if model.config.task not in TASKS.our_names():
+        return None
+    mapping = mapping_of(model.config.task)
+    return mapping if mapping.transformers_head and model.has(str(mapping.output_module)) else None
 
 
 def _empty_heads(architecture: Architecture) -> Weights:
-    """An Auto class would give a head that it lacks random weights, but it refuses an empty one."""
+    """Return an empty tensor for the last layer of each of transformers' task heads.
+
+    An Auto class would fill a missing head with random weights, but it refuses an empty one.
+    """
     heads = architecture.head_tensors.values()
     names = [name for tensors in heads for name in tensors.get("output.kernel", ())]
     return dict.fromkeys(names, np.zeros((0, architecture.config.hidden_size), np.float32))
 
 
-def _begin(folder: storage.Path) -> None:
-    """Marks the folder as ours, and clears what an export that failed there has left."""
-    with storage.failures("write to", folder):
-        if not storage.is_remote(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        (folder / _UNFINISHED).write_bytes(b"")
-        leftovers = [x for pattern in _LEFTOVERS for x in folder.glob(pattern)]
-    for path in leftovers:
-        storage.remove(path)
+def _public_settings(model: Pretrained) -> dict[str, Any]:
+    """Return the settings that using the model depends on, without paths or the training recipe."""
+    private = {*_PRIVATE_SETTINGS, model.config.train.optimizer, model.config.train.schedule}
+    used = keys.used_settings(model.config)
+    public = {key: value for key, value in used.items() if module_of(key) not in private}
+    return public | {key: used[key] for key in _INPUT_SETTINGS}
 
 
-def _tokenizer_settings(model: Pretrained, framing: Framing) -> dict[str, Any]:
-    names = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
-    pieces = [model.tokenizer.pieces[index] for index in model.tokenizer.special]
-    return {
-        # The generic class takes tokenizer.json as it is; BERT's would rebuild it as WordPiece.
+def _tokenizer_files(model: Pretrained) -> Files:
+    """Return the files from which transformers and this package load the model's tokenizer."""
+    tokenizer = model.tokenizer
+    template = architecture_of(model.config.model).template(tokenizer)
+    framing = Framing(template.separators, template.token_types)
+    roles = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
+    special_tokens = [tokenizer.pieces[index] for index in tokenizer.special]
+    type_inputs = ["token_type_ids"] if framing.token_types else []
+    settings = {
+        # The generic class takes tokenizer.json as it is. BERT's would rebuild it as WordPiece.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": model.config.model.max_positions,
-        "model_input_names": [
-            "input_ids",
-            *["token_type_ids"] * framing.token_types,
-            "attention_mask",
-        ],
-        **dict(zip(names, pieces, strict=True)),
+        "model_input_names": ["input_ids", *type_inputs, "attention_mask"],
+        **dict(zip(roles, special_tokens, strict=True)),
     }
+    files = {
+        "tokenizer.json": to_tokenizers(tokenizer, framing).to_str().encode(),
+        "tokenizer_config.json": _json_bytes(settings),
+    }
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        files[tokenizer.file_name] = tokenizer.serialized
+    return files
 
 
-def _task_with_head(model: Pretrained) -> HubMapping | None:
-    """The model's task, if transformers has its head. A user's own task needs no code for this."""
-    if model.config.task not in TASKS.our_names():
-        return None
-    task = mapping_of(model.config.task)
-    return task if task.transformers_head and model.has(str(task.output_module)) else None
+def _embedding_files(model: Pretrained) -> Files:
+    """Return the sentence-transformers files of the published model that this one started from."""
+    files = {name: text.encode() for name, text in model.origin.get("files", {}).items()}
+    files |= model.origin.get("weights", {})
+    return {name: content for name, content in files.items() if is_embedding_file(name)}
+
+
+def _json_bytes(value: Any) -> bytes:
+    """Return the content of an indented JSON file that holds `value`."""
+    return (json.dumps(value, indent=2) + "\n").encode()

@@ -1,4 +1,4 @@
-"""Joins what an architecture and a task declare into the layout of a Hugging Face folder."""
+"""Combines the tensor names of an architecture and of a task into those of a whole export."""
 
 import hashlib
 import re
@@ -14,9 +14,9 @@ from spanbert_jax.tasks.loading import task_of
 if TYPE_CHECKING:
     from spanbert_jax.models.architecture import Architecture
 
-# An export of ours keeps what transformers has no place for under this key of config.json.
+# Under this key of config.json, our exports keep whatever transformers has no key for.
 EXTRAS_KEY = "spanbert_jax"
-ONNX_KEY = "onnx"  # Within it, for the manifest of an ONNX export.
+ONNX_KEY = "onnx"  # Under that one, this key holds the manifest of an ONNX export.
 
 
 def mapping_of(task: str) -> HubMapping:
@@ -30,25 +30,33 @@ def state_of(model: Pretrained) -> Any:
 
 
 def tasks_with(head: str | None) -> dict[str, HubMapping]:
-    """Those that use a head of transformers'."""
-    tasks = {name: mapping_of(name) for name in TASKS.entries}
-    return {name: task for name, task in tasks.items() if head and task.transformers_head == head}
+    """Return the mapping of each task, by name, whose head is the named one of transformers."""
+    if not head:
+        return {}
+    mappings = {name: mapping_of(name) for name in TASKS.entries}
+    return {
+        task: mapping for task, mapping in mappings.items() if mapping.transformers_head == head
+    }
 
 
 def tensor_names(architecture: "type[Architecture]", head: str | None) -> TensorNames:
-    """Of the encoder, the pre-training heads, and one further head."""
-    pretraining, own = PretrainingMapping, {}
-    for task in tasks_with(head).values():
-        names = architecture.head_tensors[str(head)]
-        own = {re.sub("^output", str(task.output_module), ours): x for ours, x in names.items()}
-    masked = architecture.head_tensors[str(pretraining.transformers_head)]
-    shared = set(masked.values()) & set(architecture.head_tensors.get(str(head), {}).values())
-    if shared and head != pretraining.transformers_head:  # Then that layer is the other head's.
-        masked = {}
-    return architecture.tensors | masked | HEAD_TENSORS | own
+    """Return transformers' names for the encoder, the pre-training heads and one further head."""
+    head_names = architecture.head_tensors.get(str(head), {})
+    task_names = {}
+    for mapping in tasks_with(head).values():
+        task_names = {
+            re.sub("^output", str(mapping.output_module), weight): tensors
+            for weight, tensors in head_names.items()
+        }
+    mlm_head = str(PretrainingMapping.transformers_head)
+    mlm_names = architecture.head_tensors[mlm_head]
+    # If the two heads give one name to a layer, as in ModernBERT, it belongs to the task's head.
+    if head != mlm_head and set(mlm_names.values()) & set(head_names.values()):
+        mlm_names = {}
+    return architecture.tensors | mlm_names | HEAD_TENSORS | task_names
 
 
-def head_digest(weights: Weights, task: HubMapping) -> str:
-    """Shows whether a head was trained further."""
-    names = sorted(name for name in weights if module_of(name) == task.output_module)
+def head_digest(weights: Weights, mapping: HubMapping) -> str:
+    """Return a digest of a head's last layer, which shows later whether it was trained further."""
+    names = sorted(name for name in weights if module_of(name) == mapping.output_module)
     return hashlib.sha256(b"".join(weights[name].tobytes() for name in names)).hexdigest()

@@ -45,7 +45,7 @@ def _read_embedding_files(folder: ModelFolder) -> Origin:
     weights: dict[str, bytes] = {}
     for module in read_json(path):
         module_type, subfolder = (field(module, name, str, str(path)) for name in ("type", "path"))
-        if is_own_name(f"{subfolder}/config.json"):
+        if is_embedding_file(f"{subfolder}/config.json"):
             names.append(f"{subfolder}/config.json")
             if not module_type.endswith(("Transformer", "Pooling", "Normalize")):
                 weights |= _read_module_weights(folder, subfolder)
@@ -70,7 +70,7 @@ def _read_module_weights(folder: ModelFolder, subfolder: str) -> dict[str, bytes
     return {}
 
 
-def is_own_name(name: str) -> bool:
+def is_embedding_file(name: str) -> bool:
     """Return whether a relative path is one that a sentence-transformers file may have.
 
     Only such files are exported, so that no model can make an export write outside its folder.

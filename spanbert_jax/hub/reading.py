@@ -1,4 +1,4 @@
-"""Opens a model by whatever names it, and fits its weights to a model that is to be trained."""
+"""Opens a trained model from any source, and chooses which of its weights a new run starts from."""
 
 import dataclasses
 from collections.abc import Collection, Iterable
@@ -21,16 +21,27 @@ from spanbert_jax.training.job import Job
 
 
 def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -> Pretrained:
-    """Takes a work directory, one of its checkpoints, a model's folder or file, or a hub name."""
+    """Read a trained model into memory.
+
+    Args:
+        name: A work directory, one of its checkpoints, a model's folder, a file of weights, a tar
+            archive, or a name on the Hugging Face hub.
+        tokenizer_name: The path or hub name of a tokenizer, for a model that comes without one.
+    """
     path = storage.source_path(name)
     tokenizer = load_tokenizer(tokenizer_name) if tokenizer_name else None
-    is_step = path.name.isdigit() and path.parent.name == "checkpoints"
-    workdir = path.parent.parent if is_step else path
+    is_checkpoint = path.name.isdigit() and path.parent.name == "checkpoints"
+    workdir = path.parent.parent if is_checkpoint else path
     with storage.failures("open", path):
         is_file = path.is_file()
     if is_file and path.name.lower().endswith(tensor_files.ARCHIVES):
         with tensor_files.unpacked(path) as folder:
             model = import_model(ModelFolder(folder), None, tokenizer)
+        if model.graphs:  # Its files are opened only when they are needed, and are gone by then.
+            raise UserError(
+                f"{path} holds an ONNX export, which cannot be run from an archive. Unpack it, and "
+                "give the path of its folder."
+            )
         return dataclasses.replace(model, name=str(path))
     if is_file:
         return import_model(ModelFolder(path.parent), path, tokenizer)
@@ -38,49 +49,76 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
         return import_model(ModelFolder(name), None, tokenizer)
     from spanbert_jax.hub.trained import read_run  # It needs JAX, which an ONNX export does not.
 
-    model = read_run(workdir, int(path.name) if is_step else None)
+    model = read_run(workdir, int(path.name) if is_checkpoint else None)
     if tokenizer and tokenizer.pieces != model.tokenizer.pieces:
-        raise UserError(f"The vocabulary of {tokenizer_name} does not match that of {name}.")
+        raise UserError(
+            f"The vocabulary of the tokenizer {tokenizer_name} does not match that of the model "
+            f"{name}. Do not name a tokenizer, since the model has its own."
+        )
     return model
 
 
 def starting_weights(
     source: Pretrained, config: Config, job: Job, shapes: dict[str, Any]
 ) -> Weights:
-    """The weights that are not to start at random. Says what became of each tensor."""
+    """Return the initial weights that a run takes from a trained model, and log which they are.
+
+    A module is taken only if it still fits: its shapes, and any labels, must be unchanged.
+
+    Args:
+        source: The model that `init_from` names.
+        config: The new run's config.
+        job: The new run's job, with its metadata and any initial weights of its own.
+        shapes: The shape of each weight of the new model.
+
+    Returns:
+        The weights that are not to be initialised at random.
+    """
     from spanbert_jax.models.architecture import architecture_of
 
     label_lists = mapping_of(config.task).label_lists
-    resized = (EMBEDDINGS, *(f"{module}." for module in label_lists))
-    unfit = [
+    resizable = (EMBEDDINGS, *(f"{module}." for module in label_lists))
+    unfit_prefixes = [
         f"{module_of(name)}."
         for name in source.weights.keys() & shapes.keys()
-        if source.weights[name].shape != shapes[name].shape and not name.startswith(resized)
+        if source.weights[name].shape != shapes[name].shape and not name.startswith(resizable)
     ]
     for module, key in label_lists.items():
-        unfit += [f"{module}."] * (source.metadata.get(key, ()) != job.metadata.get(key))
+        if source.metadata.get(key, ()) != job.metadata.get(key):
+            unfit_prefixes.append(f"{module}.")
     if config.task not in TASKS.our_names() and source.metadata != job.metadata:
-        unfit.append(f"{config.task}.")  # What a user's head makes of its metadata is unknown.
+        unfit_prefixes.append(
+            f"{config.task}."
+        )  # A user's head may depend on any part of its metadata.
     loaded = {
         name: value
         for name, value in source.weights.items()
-        if name in shapes and not name.startswith(tuple(unfit))
+        if name in shapes and not name.startswith(tuple(unfit_prefixes))
     }
     report(source, loaded, new=shapes.keys() - loaded.keys())
 
-    tokens = loaded[EMBEDDINGS]
-    if added := shapes[EMBEDDINGS].shape[0] - len(tokens):
+    embeddings = loaded[EMBEDDINGS]
+    if added := shapes[EMBEDDINGS].shape[0] - len(embeddings):
         log.info(f"  new: {added} rows of encoder.tokens, for the task's own tokens")
         rng = np.random.default_rng(config.seed)
-        rows = rng.normal(tokens.mean(0), tokens.std(0), (added, tokens.shape[1]))
-        loaded[EMBEDDINGS] = np.concatenate([tokens, rows], dtype=np.float32)
+        rows = rng.normal(embeddings.mean(0), embeddings.std(0), (added, embeddings.shape[1]))
+        loaded[EMBEDDINGS] = np.concatenate([embeddings, rows], dtype=np.float32)
     # A task's head may need a pooler or a second token type, which pre-training leaves out.
     has_task_head = not config.is_pretraining or config.objective.selection_weight
-    mended = architecture_of(config.model).for_finetuning(source.weights) if has_task_head else {}
-    return {name: x for name, x in (job.new_weights | loaded | mended).items() if name in shapes}
+    weights = job.new_weights | loaded
+    if has_task_head:
+        weights |= architecture_of(config.model).for_finetuning(source.weights)
+    return {name: weight for name, weight in weights.items() if name in shapes}
 
 
 def report(source: Pretrained, loaded: Iterable[str], new: Collection[str] = ()) -> None:
+    """Log which modules were loaded from `source`, which are new, and which of its own are unused.
+
+    Args:
+        source: The trained model.
+        loaded: The names of its weights that are used.
+        new: The names of the weights that it does not provide.
+    """
     loaded = set(loaded)
     unused = [*(source.weights.keys() - loaded), *source.unused]
     if not new and not unused:

@@ -1,61 +1,125 @@
-"""Writes a model as a folder that ONNX Runtime runs, once it has seen that the model survives."""
+"""Writes a model as a folder that ONNX Runtime runs, after checking that it still predicts well."""
 
 import dataclasses
 import functools
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from spanbert_jax.hub.card import card
-from spanbert_jax.hub.export import write_folder
+from spanbert_jax.config.registry import TASKS
+from spanbert_jax.hub.card import model_card
+from spanbert_jax.hub.export import write_export
 from spanbert_jax.hub.mapping import ONNX_KEY
 from spanbert_jax.hub.onnx.writing import write_graphs
 from spanbert_jax.inference.onnx_graphs import OnnxGraphs
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import storage, temporary
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
-from spanbert_jax.trained import measure_agreement, open_for_input
+from spanbert_jax.tasks.creation import metric_of
+from spanbert_jax.tasks.predict import Predictor
+from spanbert_jax.trained import ReadyModel, evaluate, measure_agreement, open_for_input
 
-_LEAST_AGREEMENT, _LEAST_RESULTS = 0.8, 20
-_BYTES_AT_A_TIME = 2**24
+_MIN_AGREEMENT = 0.98
+_MIN_RESULTS = 20
+_MAX_POINTS_LOST = 1.0  # The metrics of our tasks are percentages.
+_MAX_FRACTION_LOST = 0.01  # For the metric of a user's task, whose scale is unknown.
+_CHUNK_BYTES = 2**24
+
+
+class _Finding(NamedTuple):
+    """The result of comparing an export with its original, and a sentence that reports it."""
+
+    is_acceptable: bool
+    sentence: str
 
 
 def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: str | None) -> None:
-    """With `data`, the export's results on it are compared with the model's own."""
-    with tempfile.TemporaryDirectory() as scratch:
+    """Write a model to a folder of ONNX graphs, which can be loaded without JAX.
+
+    Args:
+        model: The model.
+        folder: Where to write it.
+        in_int8: Whether to quantise the matrices of the encoder's layers.
+        data: A file on which to compare the export with the model. Nothing is written unless they
+            agree on 98% of their predictions, or the export's main metric on the file's labels is
+            at most one point worse. Default predictions, such as "no relation", are not counted.
+    """
+    with temporary.scratch_folder() as scratch:
         with storage.failures("write to", scratch):
-            manifest = write_graphs(model, Path(scratch), in_int8)
+            manifest = write_graphs(model, scratch, in_int8)
         note = f"It runs in ONNX Runtime, in {manifest['precision']}, and needs no JAX."
         if data:
-            note += " " + _checked_agreement(model, ModelFolder(scratch), manifest, data)
-        files: dict[str, Any] = {x.name: _content_of(x) for x in sorted(Path(scratch).iterdir())}
-        files["README.md"] = card(model, f"An ONNX {model.config.task} model", note, None).encode()
-        write_folder(model, folder, files, {}, {ONNX_KEY: manifest})
+            graphs = OnnxGraphs(ModelFolder(scratch), manifest)
+            exported = dataclasses.replace(model, weights={}, graphs=graphs)
+            note += " " + _check_quality(model, exported, data, in_int8)
+        files: dict[str, Any] = {
+            path.name: _read_chunks(path) for path in sorted(scratch.iterdir())
+        }
+        title = f"An ONNX {model.config.task} model"
+        files["README.md"] = model_card(model, title, note, auto_class=None).encode()
+        write_export(model, folder, files, {}, {ONNX_KEY: manifest})
 
 
-def _checked_agreement(
-    model: Pretrained, folder: ModelFolder, manifest: dict[str, Any], data: str
-) -> str:
-    exported = dataclasses.replace(model, weights={}, graphs=OnnxGraphs(folder, manifest))
-    own, other = (open_for_input(each, data) for each in (model, exported))
-    results, unit = measure_agreement(own, other, data)
-    if len(results) < _LEAST_RESULTS:
-        raise UserError(
-            f"{data} gives only {counted(len(results), unit)} to compare the export by. Name "
-            f"data that gives at least {_LEAST_RESULTS}."
+def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: bool) -> str:
+    """Refuse an export that predicts worse than the model on `data`, or report how close it is."""
+    original, copy = open_for_input(model, data), open_for_input(exported, data)
+    findings = [_compare_predictions(original, copy, data)]
+    if not findings[0].is_acceptable and (on_labels := _compare_metric(original, copy, data)):
+        findings.append(on_labels)
+    report = " ".join(finding.sentence for finding in findings)
+    if any(finding.is_acceptable for finding in findings):
+        log.info(report)
+        return report
+    remedy = "Leave out --quantize." if in_int8 else "Leave out --format=onnx, and serve it in JAX."
+    if len(findings) == 1 and isinstance(original, Predictor):
+        remedy += (
+            " Or give labelled examples as --data: an export is also accepted if it scores at most "
+            "one point worse on them."
         )
-    share = sum(results) / len(results)
-    finding = f"It agrees with the original model on {share:.1%} of {counted(len(results), unit)}."
-    if share < _LEAST_AGREEMENT:
-        remedy = "Leave out --quantize." if manifest["precision"] == "int8" else "Serve it in JAX."
-        raise UserError(f"The export was not written. {finding} {remedy}")
-    log.info(finding.replace("It", "The export", 1))
-    return finding
+    raise UserError(f"{report} It was not written. {remedy}")
 
 
-def _content_of(path: Path) -> Iterator[bytes]:
+def _compare_predictions(original: ReadyModel, exported: ReadyModel, data: str) -> _Finding:
+    """Measure how often an export makes the same prediction as the original model."""
+    matches, unit = measure_agreement(original, exported, data)
+    count = counted(len(matches), unit)
+    if len(matches) < _MIN_RESULTS:
+        raise UserError(
+            f"{data} gives only {count} on which to compare the export with the model. Default "
+            f"predictions, such as no entity, do not count. Give --data a file with at least "
+            f"{_MIN_RESULTS}."
+        )
+    fraction = sum(matches) / len(matches)
+    sentence = f"The export agrees with the original model on {fraction:.1%} of {count}"
+    if fraction >= _MIN_AGREEMENT:
+        return _Finding(True, f"{sentence}.")
+    return _Finding(False, f"{sentence}, which is less than {_MIN_AGREEMENT:.0%}.")
+
+
+def _compare_metric(original: ReadyModel, exported: ReadyModel, data: str) -> _Finding | None:
+    """Measure how much of the task's main metric an export loses, or return None without labels."""
+    if not isinstance(original, Predictor) or original.files.plain_documents(data):
+        return None
+    metric = metric_of(original.task)
+    try:
+        before = evaluate(original, data)[metric.name]
+    except UserError:  # The file has already been read as input, so what it lacks is labels.
+        return None
+    after = evaluate(exported, data)[metric.name]
+    is_built_in = original.task.context.config.task in TASKS.our_names()
+    tolerance = _MAX_POINTS_LOST if is_built_in else _MAX_FRACTION_LOST * abs(before)
+    sentence = f"On the labels, its {metric.name} is {after:.4g} and the original's {before:.4g}"
+    if metric.higher_is_better and abs(before) <= tolerance:
+        return _Finding(False, f"{sentence}, which is too low to show any loss.")
+    lost = before - after if metric.higher_is_better else after - before
+    if lost <= tolerance:
+        return _Finding(True, f"{sentence}.")
+    return _Finding(False, f"{sentence}, so it loses more than the permitted {tolerance:.2g}.")
+
+
+def _read_chunks(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in parts, so that a large file is never in memory as a whole."""
     with open(path, "rb") as file:
-        yield from iter(functools.partial(file.read, _BYTES_AT_A_TIME), b"")
+        yield from iter(functools.partial(file.read, _CHUNK_BYTES), b"")

@@ -1,5 +1,6 @@
 """Writes a graph for each of a model's programs, and one file with the weights that they share."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.loading import template_of
 from spanbert_jax.trained import all_programs
 
-_OPERATOR_SETS, _IR_VERSION = {"": 23, "com.microsoft": 1}, 11
-_LARGEST_INLINE, _ALIGNMENT = 1024, 64  # In bytes.
+_OPERATOR_SETS = {"": 23, "com.microsoft": 1}  # The version of each domain of operators.
+_IR_VERSION = 11
+_MAX_INLINE_BYTES = 1024  # A larger constant is stored in the shared file, and not in its graph.
+_ALIGNMENT_BYTES = 64
 
 
 def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, Any]:
-    """Gives the manifest that `OnnxGraphs` reads them by."""
+    """Write a model's ONNX graphs and weights, and return the manifest that `OnnxGraphs` needs."""
     programs = all_programs(model)
     offsets: dict[str, int] = {}
     with open(folder / WEIGHTS_FILE, "wb") as weights:
@@ -31,18 +34,16 @@ def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, An
                 finished = translate(program, model.weights, graph)
             except NotImplementedError as error:
                 raise UserError(
-                    f"The head of {model.name} uses JAX's {error}, which has no translation into "
-                    "ONNX here. Write it another way, or export without --format=onnx."
+                    f"{model.name} uses the JAX operation {error}, which cannot be translated to "
+                    "ONNX. Write that layer with other operations, or leave out --format=onnx."
                 ) from error
             for key, array in graph.constants.items():
-                if array.nbytes > _LARGEST_INLINE and key not in offsets:
-                    offsets[key] = weights.seek(-(-weights.tell() // _ALIGNMENT) * _ALIGNMENT)
+                if array.nbytes > _MAX_INLINE_BYTES and key not in offsets:
+                    aligned = math.ceil(weights.tell() / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+                    offsets[key] = weights.seek(aligned)
                     weights.write(array.tobytes())
                 finished.initializer.append(_initializer(key, array, offsets.get(key)))
-            domains = {"", *(node.domain for node in finished.node)}
-            versions = [helper.make_opsetid(x, _OPERATOR_SETS[x]) for x in sorted(domains)]
-            whole = helper.make_model(finished, opset_imports=versions, ir_version=_IR_VERSION)
-            (folder / f"{name}.onnx").write_bytes(whole.SerializeToString())
+            (folder / f"{name}.onnx").write_bytes(_serialize(finished))
     template = template_of(model)
     return {
         "programs": {name: program.options for name, program in programs.items()},
@@ -52,7 +53,16 @@ def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, An
     }
 
 
+def _serialize(graph: onnx.GraphProto) -> bytes:
+    """Return the content of the .onnx file for a graph."""
+    domains = sorted({"", *(node.domain for node in graph.node)})
+    versions = [helper.make_opsetid(domain, _OPERATOR_SETS[domain]) for domain in domains]
+    model = helper.make_model(graph, opset_imports=versions, ir_version=_IR_VERSION)
+    return model.SerializeToString()
+
+
 def _initializer(name: str, array: np.ndarray, offset: int | None) -> onnx.TensorProto:
+    """Describe a constant by its `offset` in the shared file, or by its values if that is None."""
     if offset is None:
         return numpy_helper.from_array(array, name)
     tensor = onnx.TensorProto(
