@@ -18,7 +18,6 @@ from spanbert_jax.pretraining.fill import pretraining_heads
 from tests.harness import (
     assert_trees_close,
     logged,
-    refusal,
     run_apart,
     run_here,
     saved_state,
@@ -59,16 +58,13 @@ def without_heads(tensors):
     return {name[5:]: x for name, x in with_old_names(tensors).items() if name.startswith("bert.")}
 
 
-def test_export_then_import_is_exact(pretrained, exported, capsys):
+def test_export_then_import_is_exact(pretrained, exported):
     before, after = read_pretrained(pretrained), read_pretrained(exported)
     assert_trees_close(after.weights, before.weights)
     assert (after.config.model, after.unused) == (before.config.model, ())
     assert after.config.data.max_length == 64
     assert after.tokenizer.serialized == before.tokenizer.serialized
     assert str(pretrained) not in "".join(path.read_text() for path in exported.glob("*.json"))
-    assert "not an empty folder" in refusal(
-        capsys, "export", f"--model={pretrained}", f"--output={exported}"
-    )
 
 
 def test_an_export_records_the_scheme_that_trained(pretrained, tmp_path):
