@@ -15,6 +15,7 @@ from spanbert_jax.runtime.errors import RunError, UserError
 
 # These commands stay on the CPU, because a training run may be using the accelerator.
 _CPU_COMMANDS = ("prepare", "inspect", "plan", "score", "export")
+_COMMANDS_WITHOUT_JAX = ("convert", "score", "cache")
 
 
 def main(argv: Sequence[str] | None = None, program: str | None = None) -> None:
@@ -53,7 +54,8 @@ def _run_command(arguments: argparse.Namespace) -> None:
 
     if arguments.command in _CPU_COMMANDS:
         os.environ["JAX_PLATFORMS"] = "cpu"
-    processor.limit_xla_threads()
+    if arguments.command not in _COMMANDS_WITHOUT_JAX:
+        processor.limit_xla_threads()
     if arguments.module == "configs":  # A mistyped key is reported before JAX's slow import.
         arguments.settings = read_config(arguments.config, arguments.overrides)
     module = importlib.import_module(f"spanbert_jax.cli.{arguments.module}")
