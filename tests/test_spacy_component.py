@@ -1,5 +1,6 @@
-"""spaCy finds the component by its name, and it writes what the model's own methods give."""
+"""spaCy finds the component by its name, and it annotates a Doc as the model's methods do."""
 
+import functools
 import json
 
 import pytest
@@ -10,12 +11,17 @@ from tests.stored.test_stored import V2
 pytestmark = pytest.mark.slow
 
 
+@functools.cache
+def loaded(sample):
+    return spanbert_jax.load(V2 / sample / "export")
+
+
 def pipeline(sample):
     import spacy
 
     nlp, folder = spacy.blank("en"), V2 / sample / "export"
     nlp.add_pipe("spanbert", config={"model": str(folder)})
-    return nlp, spanbert_jax.load(folder)
+    return nlp, loaded(sample)
 
 
 def texts_of(name):
@@ -38,7 +44,7 @@ def test_entities_fill_the_spans_and_those_that_do_not_overlap_the_ents(tmp_path
         assert spans.attrs["scores"] == pytest.approx([x.score for x in entities], abs=1e-4)
 
 
-def test_an_earlier_components_entities_stay():
+def test_the_entities_of_an_earlier_component_are_kept():
     (nlp, model), text = pipeline("entities"), " ".join(texts_of("entities.jsonl"))
     ruler = nlp.add_pipe("entity_ruler", first=True)
     ruler.add_patterns([{"label": "RULE", "pattern": model.tag(text)[0].text}])
@@ -55,7 +61,7 @@ def test_each_cluster_is_a_span_group():
     (nlp, model), text = pipeline("linker"), (V2 / "data/story.txt").read_text()
     expected = [[x.text for x in cluster] for cluster in model.resolve(nlp.make_doc(text)).clusters]
     doc = nlp(text)
-    assert [[x.text for x in own] for own in doc.spans.values()] == expected
+    assert [[span.text for span in group] for group in doc.spans.values()] == expected
     assert "coref_clusters_1" in doc.spans
 
 

@@ -1,3 +1,5 @@
+"""Every kind of tokenizer opens, and finds the words that BERT's does."""
+
 import io
 import itertools
 import json
@@ -13,13 +15,12 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
-from spanbert_jax.document import Document
-from spanbert_jax.formats.relations import _from_words
-from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.coref.ranking.segments import segmented
+from spanbert_jax.tasks.creation import create_task
+from spanbert_jax.tasks.train import training_inputs
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
-from tests.harness import micro_config
+from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before
+from tests import parts
 
 TEXT = "“Zoë's well-known naïveté,” (he said)—北京大学在海淀。 It costs $5.50… 🙂 ok"
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "MASK", "The", "cat", "##s"]
@@ -36,10 +37,10 @@ def our_words(tokenizer, text):
     (ids,) = tokenizer.encode([text])
     words = []
     for index, starts in zip(ids, tokenizer.word_starts(ids), strict=True):
-        piece = tokenizer.pieces[index]
+        token = tokenizer.pieces[index]
         words += [b""] * int(starts)
-        is_byte = piece.startswith("<0x")
-        words[-1] += bytes.fromhex(piece[3:5]) if is_byte else piece.removeprefix("##").encode()
+        is_byte = token.startswith("<0x")
+        words[-1] += bytes.fromhex(token[3:5]) if is_byte else token.removeprefix("##").encode()
     return [word.decode().lstrip("▁") for word in words]
 
 
@@ -100,12 +101,12 @@ def test_special_tokens_are_read_but_spelled_out_in_a_corpus(tmp_path, tokenizer
     loaded = [
         load_tokenizer(tmp_path / name) for name in ("vocab.txt", "tokenizer.json", "a.model")
     ]
-    for each in [tokenizer, *loaded]:
-        assert each.special.mask in each.encode(["cat [MASK]"])[0]
-        (ids,) = each.with_special_tokens("spell").encode(["cat [MASK]"])
-        assert not np.isin(ids, [each.special.mask, each.special.cls]).any()
-    for each in [tokenizer, *loaded[:2]]:
-        assert our_words(each.with_special_tokens("spell"), "cats [MASK]") == [
+    for candidate in [tokenizer, *loaded]:
+        assert candidate.special.mask in candidate.encode(["cat [MASK]"])[0]
+        (ids,) = candidate.with_special_tokens("spell").encode(["cat [MASK]"])
+        assert not np.isin(ids, [candidate.special.mask, candidate.special.cls]).any()
+    for candidate in [tokenizer, *loaded[:2]]:
+        assert our_words(candidate.with_special_tokens("spell"), "cats [MASK]") == [
             "cats",
             "[",
             "MASK",
@@ -122,7 +123,7 @@ def test_a_vocabulary_keeps_its_case(tmp_path, encoding, newline):
     assert load_tokenizer(tmp_path).encode(["Thé"])[0].tolist() == [5]
 
 
-def test_a_metaspace_tokenizer_json(tmp_path):
+def test_a_metaspace_tokenizer_json_finds_berts_words(tmp_path):
     backend = tokenizers.SentencePieceBPETokenizer()
     backend.train_from_iterator([TEXT], min_frequency=9, show_progress=False)
     backend.save(str(tmp_path / "tokenizer.json"))
@@ -147,23 +148,24 @@ def test_byte_level_words_are_whole_characters_and_start_after_breaks_and_quotes
 
 
 @pytest.mark.parametrize("kind", ["tokenizer", "byte_level"])
-def test_words_get_the_pieces_of_running_text(kind, request):
-    own = request.getfixturevalue(kind)
+def test_a_list_of_words_gets_the_tokens_of_running_text(kind, request, tmp_path):
+    tokenizer = request.getfixturevalue(kind)
     text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
     words = re.findall(r"\w+|\S", text)
-    document = Document(id="a", location="a", words=words, sentence_starts=[0])
-    expected = own.encode([text])[0].tolist()
-    ids = segmented(document, own, micro_config(), [], running_text=True).ids.tolist()
-    assert own.decode(ids) == text
-    assert ids == expected or kind == "byte_level"  # Whose pieces may straddle two marks.
-    assert len(segmented(document, own, micro_config(), [], running_text=False).ids) != len(ids)
+    expected = tokenizer.encode([text])[0].tolist()
+    ids = list(itertools.chain(*pieces_of_words(words, spaces_before(words), tokenizer)))
+    assert tokenizer.decode(ids) == text
+    assert ids == expected or kind == "byte_level"  # One of its tokens may cover two marks.
 
-    task = new_task(to_config({"task": "relation"}))
+    # So does a relation example that comes as words, apart from the markers of its entities.
+    task = create_task(to_config({"task": "relation"}))
     record = {"token": words, "subj_start": 1, "subj_end": 1, "obj_start": 5, "obj_end": 5}
-    examples = [_from_words(record, "a", "a", label, False) for label in "ab"]
-    marked = task.learn(examples, own)
-    ids = task.training_inputs(examples, marked)[0].ids[1:-1]
-    assert ids[~np.isin(ids, list(task.state.placeholders.values()))].tolist() == expected
+    path = tmp_path / "relations.json"
+    path.write_text(json.dumps([record | {"id": name, "relation": name} for name in "ab"]))
+    examples = parts.documents_in(task, path)
+    parts.learn(task, examples, tokenizer)
+    ids = training_inputs(task, examples)[0].ids[1:-1]
+    assert ids[~np.isin(ids, list(task.metadata["placeholders"].values()))].tolist() == expected
 
 
 def test_tokenizers_without_word_starts_are_refused(tmp_path):
@@ -187,7 +189,7 @@ def test_tokenizers_without_word_starts_are_refused(tmp_path):
         ("vocab.txt", None, "does not exist"),
     ],
 )
-def test_broken_files_are_explained(tmp_path, name, content, message):
+def test_a_broken_tokenizer_file_gives_a_clear_error(tmp_path, name, content, message):
     if content is not None:
         (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match=message):
@@ -195,7 +197,7 @@ def test_broken_files_are_explained(tmp_path, name, content, message):
 
 
 @pytest.mark.slow
-def test_a_hub_name():
+def test_a_tokenizer_opens_by_its_hub_name():
     loaded = load_tokenizer("google-bert/bert-base-cased")
     assert (len(loaded.pieces), loaded.special) == (28_996, (0, 100, 101, 102, 103))
     text = "“Zoë's well-known naïveté,” he said in 北京."

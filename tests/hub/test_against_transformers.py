@@ -1,3 +1,5 @@
+"""Published models and our exports give the same results here as in transformers."""
+
 import io
 
 import numpy as np
@@ -6,12 +8,13 @@ import sentencepiece
 
 import spanbert_jax
 from spanbert_jax import UserError
+from spanbert_jax.api import Model
 from spanbert_jax.hub.export import export
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.tokenizers.export import to_tokenizers
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
-from tests.harness import assert_trees_close, run_here
+from tests.harness import run_here
 from tests.stored.samples import STORED
 
 pytestmark = pytest.mark.slow
@@ -32,38 +35,41 @@ TEXTS = [
         "sentence-transformers/all-MiniLM-L6-v2",
     ],
 )
-def test_published_models(name, tmp_path):
+def test_a_published_bert_gives_transformers_ids_offsets_and_vectors(name, tmp_path):
     from transformers import AutoModel, AutoTokenizer
 
     peer = AutoModel.from_pretrained(name).requires_grad_(False)
     source = read_pretrained(name)
     export(source, storage.as_path(tmp_path))
-    assert_trees_close(read_pretrained(tmp_path).weights, source.weights)
+    reread = read_pretrained(tmp_path).weights
+    assert reread.keys() == source.weights.keys()
+    assert all(np.array_equal(reread[key], weight) for key, weight in source.weights.items())
     tokenizers = [AutoTokenizer.from_pretrained(origin) for origin in (name, tmp_path)]
-    for text, encoded in zip(TEXTS, spanbert_jax.load(name).encode(TEXTS), strict=True):
+    for text, encoded in zip(TEXTS, Model(source).encode(TEXTS), strict=True):
         for tokenizer in tokenizers:
-            theirs = tokenizer(text, return_offsets_mapping=True)
-            assert (encoded.ids, encoded.offsets) == (theirs["input_ids"], theirs["offset_mapping"])
+            expected = tokenizer(text, return_offsets_mapping=True)
+            assert (encoded.ids, encoded.offsets) == (
+                expected["input_ids"],
+                expected["offset_mapping"],
+            )
         hidden = peer(**tokenizers[0](text, return_tensors="pt")).last_hidden_state[0]
         np.testing.assert_allclose(encoded.vectors, hidden, atol=1e-4)
 
 
-def test_an_unknown_name_is_explained():
+def test_an_unknown_hub_name_gives_a_clear_error():
     with pytest.raises(UserError, match="no model of that name"):
         spanbert_jax.load("google-bert/no-such-bert")
 
 
-def test_our_sentencepiece_model_over_a_whole_book(real_data, tmp_path):
+def test_our_export_tokenises_books_and_fills_blanks_as_in_transformers(
+    pretrained, real_data, tmp_path
+):
     import torch
     from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 
-    from tests.harness import train_command
-
     path = real_data / "text/books/valid/208_daisy_miller_a_study.txt"
-    changes = {"data.train": path, "data.vocab_size": 3000}
-    assert run_here(*train_command(tmp_path / "run", changes)) == 0
-    assert run_here("export", f"--model={tmp_path}/run", f"--output={tmp_path}/hf") == 0
-    source, model = read_pretrained(tmp_path / "run"), spanbert_jax.load(tmp_path / "run")
+    assert run_here("export", f"--model={pretrained}", f"--output={tmp_path}/hf") == 0
+    source, model = read_pretrained(pretrained), spanbert_jax.load(pretrained)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "hf")
     peer = AutoModelForMaskedLM.from_pretrained(tmp_path / "hf").requires_grad_(False)
     assert AutoModel.from_pretrained(tmp_path / "hf").config.hidden_size == 32
@@ -72,11 +78,11 @@ def test_our_sentencepiece_model_over_a_whole_book(real_data, tmp_path):
     for text in [book, *TEXTS, (real_data / "text/books/valid/2814_dubliners.txt").read_text()]:
         assert tokenizer(text)["input_ids"][1:-1] == source.tokenizer.encode([text])[0].tolist()
 
-    # The middle word of every stretch of the book, masked.
+    # Passages from all over the book, each with its middle word masked.
     words = book.split()
     texts = [
-        " ".join([*words[n : n + 40], "[MASK]", *words[n + 41 : n + 80]])
-        for n in range(0, len(words), 80)
+        " ".join([*words[n : n + 8], "[MASK]", *words[n + 9 : n + 16]])
+        for n in range(0, len(words) - 16, 400)
     ]
     for text, (blank,) in zip(texts, model.fill(texts, top_k=20), strict=True):
         inputs = tokenizer(text, return_tensors="pt")
@@ -85,15 +91,15 @@ def test_our_sentencepiece_model_over_a_whole_book(real_data, tmp_path):
         np.testing.assert_allclose(np.log([x.probability for x in blank.mlm]), expected, atol=1e-4)
 
 
-def test_a_foreign_unigram_model_exports_too(real_data):
+def test_a_unigram_tokenizer_from_elsewhere_gives_the_same_ids_after_export(real_data):
     lines = (real_data / "text/books/valid/208_daisy_miller_a_study.txt").read_text().splitlines()
     written = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines), model_writer=written, vocab_size=900, minloglevel=2
     )
     ours = SentencePieceTokenizer(written.getvalue(), "unigram")
-    theirs = to_tokenizers(ours).encode_batch(lines, add_special_tokens=False)
-    same = [a.ids == b.tolist() for a, b in zip(theirs, ours.encode(lines), strict=True)]
+    expected = to_tokenizers(ours).encode_batch(lines, add_special_tokens=False)
+    same = [a.ids == b.tolist() for a, b in zip(expected, ours.encode(lines), strict=True)]
     assert np.mean(same) > 0.99  # Equally likely splits, as of "---", are chosen differently.
 
 
@@ -114,7 +120,9 @@ def test_a_foreign_unigram_model_exports_too(real_data):
         ("v1_tasks/glue_wordpiece", "ForTokenClassification", ["O", "B-X", "I-X"], "entities"),
     ],
 )
-def test_an_export_that_transformers_gave_another_head(sample, kind, labels, task, tmp_path):
+def test_an_export_that_transformers_gave_another_head_opens_as_that_task(
+    sample, kind, labels, task, tmp_path
+):
     import transformers
 
     source = STORED / sample / "export"

@@ -1,4 +1,4 @@
-"""Every architecture and kind of tokenizer, against transformers."""
+"""Every architecture and kind of tokenizer gives the same results as in transformers."""
 
 import dataclasses
 import functools
@@ -27,7 +27,7 @@ from spanbert_jax.models.weights import by_name
 from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.model_folder import ModelFolder
-from spanbert_jax.tasks.base import task_of
+from spanbert_jax.tasks.loading import load_predictor, template_of
 from spanbert_jax.tokenizers.files import find_tokenizer
 from tests import toy_tasks
 from tests.harness import (
@@ -71,7 +71,7 @@ KINDS = {
 
 
 def random_model(kind, head, folder):
-    """With a byte-level tokenizer, and weights that are far from their initial values."""
+    """Save a transformers model with large random weights and a byte-level tokenizer."""
     import torch
     import transformers
 
@@ -101,7 +101,7 @@ def inputs_for(folder, *texts):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_hidden_states_logits_and_gradients(kind, tmp_path):
+def test_hidden_states_logits_and_gradients_equal_those_of_transformers(kind, tmp_path):
     import torch
 
     peer, source = random_model(kind, "MaskedLM", tmp_path), read_pretrained(tmp_path)
@@ -128,23 +128,23 @@ def test_hidden_states_logits_and_gradients(kind, tmp_path):
     ours = to_tensors(
         jax.device_get(by_name(gradients)), tensor_names(type(architecture), "MaskedLM")
     )
-    theirs = {name: weight.grad.numpy() for name, weight in peer.named_parameters()}
-    assert_trees_close({name: ours[name] for name in theirs}, theirs, 1e-5)
+    expected = {name: weight.grad.numpy() for name, weight in peer.named_parameters()}
+    assert_trees_close({name: ours[name] for name in expected}, expected, 1e-5)
 
 
 @pytest.mark.parametrize("head", ["QuestionAnswering", "SequenceClassification"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_task_heads_in_and_out(kind, head, tmp_path):
+def test_a_task_head_gives_transformers_logits_after_import_and_export(kind, head, tmp_path):
     import transformers
 
     peer = random_model(kind, head, tmp_path / "in").requires_grad_(False)
     source, texts = read_pretrained(tmp_path / "in"), ("Who left?", TEXT[:150])
-    task, inputs = task_of(source), inputs_for(tmp_path / "in", *texts)
-    each = task.architecture.template(source.tokenizer).frame(*source.tokenizer.encode(texts))
-    assert each.ids.tolist() == inputs["input_ids"][0].tolist()
-    # The two share a row.
-    shorter = each._replace(ids=each.ids[-9:], second_text=None)
-    (ours,) = task.predictor.forward([shorter, each])[1].values()
+    inputs = inputs_for(tmp_path / "in", *texts)
+    framed = template_of(source).frame(*source.tokenizer.encode(texts))
+    assert framed.ids.tolist() == inputs["input_ids"][0].tolist()
+    # The two inputs are packed into one sequence.
+    shorter = framed._replace(ids=framed.ids[-9:], second_text=None)
+    (ours,) = load_predictor(source).forward([shorter, framed])[1].values()
     expected = list(peer(**inputs).values())
     if head == "QuestionAnswering":
         assert_trees_close(ours.T, np.concatenate(expected), 1e-4)
@@ -164,7 +164,7 @@ def test_task_heads_in_and_out(kind, head, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_from_scratch_to_a_task_and_into_transformers(kind, tmp_path, capsys):
+def test_an_architecture_pretrains_exports_and_learns_a_task(kind, tmp_path, capsys):
     import transformers
 
     changes = {"model.architecture": kind, "modernbert.window": 4, "mesh.fsdp": -1}
@@ -199,7 +199,7 @@ def test_from_scratch_to_a_task_and_into_transformers(kind, tmp_path, capsys):
 @pytest.mark.parametrize(
     "name", sorted(path.name for path in CASES.glob("models/*") if "japan" not in path.name)
 )
-def test_berts_as_people_publish_them(name):
+def test_unusually_published_berts_give_transformers_ids_and_vectors(name):
     from transformers import AutoModel
 
     folder, text = (
@@ -271,9 +271,9 @@ def test_a_tokenizer_that_cannot_be_reproduced_is_refused():
 def test_a_cased_model_with_a_head_lowercases_if_it_says_so(tmp_path):
     folder = shutil.copytree(CASES / "models/epsilon", tmp_path / "in")
     rewrite_vocabulary(folder, lambda lines: [*lines[:-2], "The", "A"])
-    for has_head, piece in [(False, "The"), (True, "the")]:
+    for has_head, token in [(False, "The"), (True, "the")]:
         tokenizer = find_tokenizer(ModelFolder(folder), has_head)
-        assert tokenizer.pieces[tokenizer.encode(["The"])[0][0]] == piece
+        assert tokenizer.pieces[tokenizer.encode(["The"])[0][0]] == token
 
 
 @pytest.mark.parametrize(
@@ -291,7 +291,7 @@ def test_a_cased_model_with_a_head_lowercases_if_it_says_so(tmp_path):
         ),
     ],
 )
-def test_published_models(name, tmp_path):
+def test_a_published_model_equals_transformers_before_and_after_export(name, tmp_path):
     import transformers
 
     source = read_pretrained(name)

@@ -1,4 +1,4 @@
-"""Models in every layout, built from an export of our own."""
+"""Models open in every layout that they are published in, built here from one of our exports."""
 
 import argparse
 import json
@@ -67,21 +67,21 @@ def test_export_then_import_is_exact(pretrained, exported):
     assert str(pretrained) not in "".join(path.read_text() for path in exported.glob("*.json"))
 
 
-def test_an_export_records_the_scheme_that_trained(pretrained, tmp_path):
+def test_an_export_records_the_masking_scheme_of_its_run(pretrained, tmp_path):
     run = shutil.copytree(pretrained, tmp_path / "run")
     (run / "config.json").write_text((run / "config.json").read_text().replace('"spans"', '"mine"'))
     assert run_here("export", f"--model={run}", f"--output={tmp_path}/hf") == 0
     assert read_pretrained(tmp_path / "hf").config.masking.scheme == "mine"
 
 
-def test_any_step_of_a_run(pretrained):
+def test_any_checkpoint_of_a_run_can_be_opened(pretrained):
     weights = read_pretrained(pretrained / "checkpoints/4").weights
     assert_trees_close(weights["sbo.bias"], saved_state(pretrained, 4)["params"]["sbo"]["bias"])
     with pytest.raises(UserError, match=r"no step 5\. It has 4, 8, 12"):
         read_pretrained(pretrained / "checkpoints/5")
 
 
-def test_sharded_headless_weights_with_old_names(folder, exported):
+def test_sharded_weights_without_heads_and_with_old_names_are_read(folder, exported):
     tensors = list(without_heads(load_file(folder / "model.safetensors")).items())
     (folder / "model.safetensors").unlink()
     save_file(dict(tensors[::2]), folder / "a.safetensors")
@@ -96,7 +96,7 @@ def test_sharded_headless_weights_with_old_names(folder, exported):
         read_pretrained(folder)
 
 
-def test_init_from_brings_the_architecture_and_starts_heads_quietly(
+def test_init_from_sets_the_architecture_and_new_heads_start_at_the_unigram_loss(
     folder, tmp_path, pretrained, capsys
 ):
     rewrite(folder, without_heads)
@@ -154,20 +154,22 @@ def with_another_vocabulary(folder):
         (shutil.rmtree, "does not exist"),
     ],
 )
-def test_a_broken_model_is_explained(folder, damage, message):
+def test_a_broken_model_gives_a_clear_error(folder, damage, message):
     damage(folder)
     with pytest.raises(UserError, match=message):
         read_pretrained(folder)
 
 
 @pytest.mark.slow
-def test_no_network_is_explained(tmp_path):
+def test_a_hub_name_without_a_network_gives_a_clear_error(tmp_path):
     words = ["export", "--model=nobody/nothing", f"--output={tmp_path}"]
     assert "cannot be reached" in run_apart(words, status=1, environment={"HF_HUB_OFFLINE": "1"})
 
 
 @pytest.mark.slow
-def test_the_authors_layouts(tmp_path, exported, monkeypatch, capsys):
+def test_the_layouts_that_spanbert_was_published_in_are_read(
+    tmp_path, exported, monkeypatch, capsys
+):
     """A fairseq file with both heads, and a headless hub folder. Neither has a vocabulary."""
     import torch
 

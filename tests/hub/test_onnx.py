@@ -1,5 +1,6 @@
 """An ONNX export predicts what the model did in JAX, and runs without JAX."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -15,11 +16,16 @@ import safetensors.numpy
 from packaging.requirements import Requirement
 
 import spanbert_jax
+from spanbert_jax import UserError
+from spanbert_jax.hub.onnx.export import export_onnx
+from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.runtime import storage
 from tests.harness import ROOT, assert_trees_close, printed, refusal, run_apart, run_here
 from tests.stored.test_stored import V2, V2_SAMPLES, text_and_fractions
 
 TEXTS = ["Names refer to objects.", "A", "The class calls a method, and a list is a value. " * 3]
 STORY = V2 / "data/story.txt"
+LABELLED = V2 / "data/entities.jsonl"
 OWN_TASK = f"--config={ROOT}/examples/own_task.py"
 QUICK = ("entities", "modernbert")
 
@@ -54,27 +60,36 @@ def original_model(sample):
 
 
 @pytest.mark.parametrize(
-    "sample", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in V2_SAMPLES]
+    "samples",
+    [
+        QUICK,
+        pytest.param(sorted({*V2_SAMPLES} - {*QUICK, "punctuation"}), marks=pytest.mark.slow),
+        pytest.param(["punctuation"], marks=pytest.mark.slow),
+    ],
+    ids=["quick", "others", "a user's task"],
 )
-def test_an_export_predicts_what_an_earlier_release_did_in_jax(sample, exported, tmp_path):
-    """It runs in a process in which JAX cannot be imported, unless a user's task needs it."""
-    source = json.loads((V2 / sample / "expected.json").read_text())["input"]
-    words = ["predict", f"--model={exported(sample)}", f"--input={source}"]
-    words += [f"--output={tmp_path / 'out'}", *[OWN_TASK] * (sample == "punctuation")]
-    program = "from spanbert_jax.cli.main import main; main()"
-    if sample != "punctuation":
-        program = f"import sys; sys.modules['jax'] = None; {program}"
-    run_apart(words, program=("-c", program), cwd=V2, environment={"PYTHONPATH": str(ROOT)})
-    text, fractions = text_and_fractions(V2 / sample / "predictions")
-    assert text_and_fractions(tmp_path / "out") == (text, pytest.approx(fractions, rel=1e-3))
+def test_an_export_predicts_what_an_earlier_release_did_in_jax(samples, exported, tmp_path):
+    """They run in a process in which JAX cannot be imported, unless a user's task needs it."""
+    is_custom = "punctuation" in samples
+    program = "import sys\n" if is_custom else "import sys; sys.modules['jax'] = None\n"
+    program += "from spanbert_jax.cli.main import main\n"
+    for sample in samples:
+        source = json.loads((V2 / sample / "expected.json").read_text())["input"]
+        words = ["predict", f"--model={exported(sample)}", f"--input={source}"]
+        words += [f"--output={tmp_path / sample}", *([OWN_TASK] if is_custom else [])]
+        program += f"main({words})\n"
+    run_apart([], program=("-c", program), cwd=V2, environment={"PYTHONPATH": str(ROOT)})
+    for sample in samples:
+        text, fractions = text_and_fractions(V2 / sample / "predictions")
+        assert text_and_fractions(tmp_path / sample) == (text, pytest.approx(fractions, rel=1e-3))
 
 
 @pytest.mark.parametrize("sample", QUICK)
 def test_any_batch_and_length_gives_the_same_vectors(sample, exported):
-    served, original = spanbert_jax.load(exported(sample)), original_model(sample)
+    served, expected = spanbert_jax.load(exported(sample)), original_model(sample).embed(TEXTS)
     served.warm_up()
-    for texts in ([TEXTS[0]], [TEXTS[1]], TEXTS, TEXTS * 30):
-        assert_trees_close(served.embed(texts), original.embed(texts), 1e-4)
+    for indices in ([0], [1], [0, 1, 2], [0, 1, 2] * 30):
+        assert_trees_close(served.embed([TEXTS[i] for i in indices]), expected[indices], 1e-4)
 
 
 def test_an_int8_export_is_close_and_no_text_affects_another(int8_export):
@@ -90,7 +105,7 @@ def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
     """Each MLP gets one huge activation that nothing reads, beside which the others round to 0."""
     folder = shutil.copytree(V2 / "bert/export", tmp_path / "model")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
-    for name in [x for x in tensors if x.endswith("intermediate.dense.bias")]:
+    for name in [name for name in tensors if name.endswith("intermediate.dense.bias")]:
         output = tensors[name.replace("intermediate.dense.bias", "output.dense.weight")]
         tensors[name][0], output[:, 0] = 1e5, 0
         output *= 100
@@ -100,6 +115,56 @@ def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
     assert "Leave out --quantize" in refusal(capsys, *words, "--quantize=int8")
     assert not (tmp_path / "out").exists()
     assert run_here(*words) == 0
+
+
+@pytest.fixture(scope="module")
+def fragile_tagger(tmp_path_factory):
+    """Return a tagger that int8 changes on about a tenth of its entities, and an unchecked export.
+
+    One input of each MLP is made a thousand times larger, and its weights as much smaller.
+    """
+    model = read_pretrained(V2 / "entities/export")
+    weights = {name: weight.copy() for name, weight in model.weights.items()}
+    weights["encoder.layers.mlp_norm.scale"][:, 0] *= 1000
+    weights["encoder.layers.mlp_input.kernel"][:, 0] /= 1000
+    model = dataclasses.replace(model, weights=weights)
+    folder = tmp_path_factory.mktemp("fragile")
+    export_onnx(model, storage.as_path(folder), in_int8=True, data=None)
+    return model, folder
+
+
+def test_int8_needs_98_percent_agreement_on_unlabelled_text(fragile_tagger, tmp_path):
+    texts = [json.loads(line)["text"] for line in LABELLED.read_text().splitlines()]
+    data = tmp_path / "texts.jsonl"
+    data.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    with pytest.raises(UserError, match=r"on (8\d|9[0-7])\.\d% of .* Or give labelled examples"):
+        export_onnx(fragile_tagger[0], storage.as_path(tmp_path / "out"), True, str(data))
+    assert not (tmp_path / "out").exists()
+
+
+def test_int8_that_disagrees_is_accepted_only_if_it_loses_no_more_than_a_point(
+    fragile_tagger, tmp_path
+):
+    model, unchecked = fragile_tagger
+    folder = storage.as_path(tmp_path / "out")
+    with pytest.raises(UserError, match="loses more than the permitted 1"):
+        export_onnx(model, folder, True, str(LABELLED))
+    assert not folder.exists()
+
+    # On labels that are its own predictions, the export is better than the original.
+    labels = tmp_path / "labels.jsonl"
+    assert (
+        run_here("predict", f"--model={unchecked}", f"--input={LABELLED}", f"--output={labels}")
+        == 0
+    )
+    export_onnx(model, folder, True, str(labels))
+    assert "less than 98%. On the labels, its f1 is 100" in (folder / "README.md").read_text()
+
+
+def test_an_export_in_an_archive_is_refused(exported, tmp_path):
+    archive = shutil.make_archive(tmp_path / "export", "tar", exported("entities"))
+    with pytest.raises(UserError, match="Unpack it"):
+        spanbert_jax.load(archive)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +192,7 @@ def test_a_command_that_cannot_work_is_refused_with_its_remedy(
 ):
     (tmp_path / "word.txt").write_text("The class.")
     paths = {"jax": V2 / "entities/export", "onnx": exported("entities"), "out": tmp_path / "out"}
-    paths |= {"word": tmp_path / "word.txt", "labelled": V2 / "data/entities.jsonl"}
+    paths |= {"word": tmp_path / "word.txt", "labelled": LABELLED}
     assert message in refusal(capsys, *words.format(**paths).split())
     assert not (tmp_path / "out/config.json").exists()
 
@@ -136,7 +201,7 @@ def test_a_command_that_cannot_work_is_refused_with_its_remedy(
 def test_a_damaged_export_gives_a_clear_error(name, exported, tmp_path):
     folder = shutil.copytree(exported("entities"), tmp_path / "copy")
     os.truncate(folder / name, 100)
-    with pytest.raises(spanbert_jax.UserError, match="Copy the export again"):
+    with pytest.raises(UserError, match="Copy the export again"):
         spanbert_jax.load(folder).tag("A class.")
 
 
@@ -163,7 +228,7 @@ def test_a_loaded_export_can_be_pickled_and_used_from_another_folder(exported, m
 def test_a_runtime_that_would_abort_on_int8_is_refused(int8_export, exported, monkeypatch):
     monkeypatch.setattr("onnxruntime.__version__", "1.29.0")
     monkeypatch.setattr("spanbert_jax.runtime.processor.has_any_feature", lambda *_: False)
-    with pytest.raises(spanbert_jax.UserError, match="upgrade onnxruntime"):
+    with pytest.raises(UserError, match="upgrade onnxruntime"):
         spanbert_jax.load(int8_export).embed(TEXTS)
     assert len(spanbert_jax.load(exported("modernbert")).embed(TEXTS)) == len(TEXTS)
 
@@ -178,10 +243,10 @@ def test_the_requirements_exclude_runtimes_that_abort_on_int8_exports():
 
 
 def test_evaluate_gives_the_same_metrics(exported, capsys):
-    data = f"--data={V2 / 'data/entities.jsonl'}"
+    data = f"--data={LABELLED}"
     served, original = (
-        printed(capsys, "evaluate", f"--model={x}", data)
-        for x in (exported("entities"), V2 / "entities/export")
+        printed(capsys, "evaluate", f"--model={model}", data)
+        for model in (exported("entities"), V2 / "entities/export")
     )
     assert served.pop("loss") == pytest.approx(original.pop("loss"), abs=1e-5)
     assert served == original
@@ -202,6 +267,6 @@ print(spanbert_jax.load({str(exported("linker"))!r}).resolve({STORY.read_text()!
     output = subprocess.check_output(
         [python, "-c", program], cwd=tmp_path, env=variables, text=True
     )
-    tagger, linker = (spanbert_jax.load(exported(x)) for x in ("entities", "linker"))
+    tagger, linker = (spanbert_jax.load(exported(name)) for name in ("entities", "linker"))
     assert output == f"{tagger.tag(TEXTS[2])}\n{linker.resolve(STORY.read_text()).clusters}\n"
     shutil.rmtree(tmp_path / "env-serving")

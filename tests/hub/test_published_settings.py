@@ -1,4 +1,4 @@
-"""Whatever in a published model's folder changes its output does so here too."""
+"""Every setting in a published model's folder has the same effect here as in its own library."""
 
 import json
 
@@ -71,7 +71,7 @@ def test_special_tokens_are_read_as_transformers_reads_them(tmp_path):
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu_new", "silu"])
-def test_the_activation_and_the_dropout_are_the_models(activation, tmp_path):
+def test_the_activation_and_dropout_rates_come_from_the_models_config(activation, tmp_path):
     from transformers import AutoModel
 
     random_model("roberta", "MaskedLM", tmp_path)
