@@ -1,4 +1,4 @@
-"""Starts or resumes a run: checks first, then the starting model and the data, then the loop."""
+"""Starting or resuming a run: check the config, load the starting model and the data, and train."""
 
 import contextlib
 import dataclasses
@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.durations import with_durations_in_steps
-from spanbert_jax.config.files import load_config
+from spanbert_jax.config.files import code_behind, load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config
+from spanbert_jax.config.user_code import UserCode, code_of_registered_parts
 from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
@@ -26,17 +27,24 @@ from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError, status_of
 from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks import train as finetuning
+from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training import hardware
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job
 from spanbert_jax.training.loop import fit
 from spanbert_jax.training.memory import check_model_fits, ways_to_save_memory, with_largest_passes
 from spanbert_jax.training.mesh import build_mesh
+from spanbert_jax.training.provenance import (
+    InputDigests,
+    describe_provenance,
+    digest_data_files,
+    digest_model,
+)
 from spanbert_jax.training.step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
-# The statuses with which a collective operation fails.
-_LOST_CONNECTION = (
+# A collective operation fails with one of these statuses when another host is gone.
+_LOST_CONNECTION_STATUSES = (
     "UNKNOWN",
     "UNAVAILABLE",
     "DEADLINE_EXCEEDED",
@@ -48,97 +56,149 @@ _LOST_CONNECTION = (
 def train(
     config: ConfigDict | str, workdir: storage.PathLike, *, amend: bool = False
 ) -> dict[str, float]:
-    """Trains as the config says, or resumes the run in the work directory.
+    """Train a model as the config describes, or resume the run that is in the work directory.
 
     Args:
-      config: A `ConfigDict`, a config file or a shipped config's name.
-      workdir: Local or `gs://`.
-      amend: Go on with that run even if the config has another length, rate or schedule.
+      config: A `ConfigDict`, a config file or the name of a shipped config.
+      workdir: A local folder or a `gs://` path for the run's files.
+      amend: Whether to resume the run even if the config has another length, learning rate or
+        schedule.
 
     Returns:
-      What results.json holds: the step of the model that is kept, and its validation metrics.
+      The contents of `results.json`: the step of the model that is kept, and its validation
+      metrics.
     """
     if not isinstance(config, ConfigDict):
         config = load_config(config)
-    return run(keys.to_config(keys.flatten(config.to_dict())), Workdir(workdir), amend)
+    settings = keys.flatten(config.to_dict())
+    return run(keys.to_config(settings), Workdir(workdir), amend, code_behind(config))
 
 
-def run(config: Config, workdir: Workdir, amend: bool = False) -> dict[str, float]:
+def run(
+    config: Config, workdir: Workdir, amend: bool = False, code: UserCode = UserCode()
+) -> dict[str, float]:
+    """Do what `train` does, for a validated config. `code` is that of the config's file."""
     hosts.check_connected()
     mesh = build_mesh(config.mesh, jax.devices())
-    OPTIMIZERS.entry(config.train.optimizer)
+    OPTIMIZERS.entry(config.train.optimizer)  # These raise if the name is unknown.
     SCHEDULES.entry(config.train.schedule)
     if config.is_pretraining:
         pretraining.check_batches(keys.settled(config), config.unset, mesh)
         pretraining.check_settings(keys.settled(config))
     else:
         finetuning.check_config(config)
+    provenance = describe_provenance(code | code_of_registered_parts(config))
     with workdir.locked():
-        unset, config = config.unset, workdir.resuming(config)
-        config, source = _with_starting_model(config, workdir)
+        unset = config.unset
+        config, source = _load_starting_model(workdir.resuming(config), workdir)
         hosts.together(lambda: workdir.check_belongs_to(config, amend))
-        cache = hosts.cache_folder(config.cache_dir, workdir.path)
-        encoder = AbstractModel(
-            functools.partial(architecture_of(config.model).encoder, 1, Execution())
-        )
-        check_model_fits(config, mesh, encoder.shapes)
-        tokenizer = source.tokenizer if source else None
-        metadata = {}
-        if hosts.on_leader(workdir.has_progress):
-            metadata = workdir.metadata()
-            tokenizer = tokenizer or workdir.tokenizer()
-        if config.is_pretraining:
-            job, chosen = pretraining.job_for(keys.settled(config), config.unset, tokenizer, cache)
-        else:
-            job, chosen = finetuning.create_job(config, metadata, tokenizer, cache)
+        if config.init_from and source is None:
+            _check_starting_model_is_unchanged(config, workdir, amend)
+        encoder = functools.partial(architecture_of(config.model).encoder, 1, Execution())
+        check_model_fits(config, mesh, AbstractModel(encoder).shapes)
+
+        data_files_digest = hosts.on_leader(lambda: digest_data_files(config.data))
+        job, chosen = _create_job(config, workdir, source)
         unset |= chosen.keys()
         config = keys.changed(keys.settled(config), chosen)
-        config = _with_schedule(config, job, "train.steps" not in unset)
-        if source and config.data.max_length > (trained := source.config.data.max_length):
-            log.warning(
-                f"init_from was last trained on {trained} tokens, so its later positions may be "
-                f"untrained. Consider --config.data.max_length={trained}."
-            )
+        config = _convert_epochs_to_steps(config, job, "train.steps" not in unset)
+        if source:
+            _warn_of_untrained_positions(config, source)
         trainer = with_largest_passes(Trainer(job.objective, config, mesh), job.row_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
-        origin = _origin(config, source, unset) if source else Origin()
-        hosts.on_leader(lambda: workdir.claim(config, job, origin, unset))
+
+        origin = _describe_origin(config, source, unset) if source else Origin()
+        digests = InputDigests(_digest_new_start(config, source), data_files_digest)
+        hosts.on_leader(lambda: workdir.claim(config, job, origin, unset, digests, provenance))
         log.info(f"Work directory: {workdir.path}")
 
-        hardware.keep_compilations(cache)
+        hardware.keep_compilations(hosts.cache_folder(config.cache_dir, workdir.path))
         shapes = by_name(trainer.abstract_state.params)
-        given: Weights = {name: x for name, x in job.new_weights.items() if name in shapes}
+        weights: Weights
         if source:
-            given = starting_weights(source, config, job, shapes)
-        del source
-        with _explained(trainer):
-            results = fit(job, trainer, workdir, given)
+            weights = starting_weights(source, config, job, shapes)
+        else:
+            weights = {name: array for name, array in job.new_weights.items() if name in shapes}
+        del source  # Its weights can then be freed once they are on the devices.
+        with _explain_device_errors(trainer):
+            results = fit(job, trainer, workdir, weights)
     job.review(results, config, str(workdir.path))
     return results
 
 
 def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | None:
-    """What `run` returned, if this very run has reached its end."""
-    stored = workdir.config()
-    if stored is None or not workdir.results.exists():
+    """Return a finished run's results, or None if it is unfinished or has other settings."""
+    if not workdir.results.exists() or changed_settings(config, workdir):
         return None
-    config = workdir.resuming(config)
-    workdir.check_belongs_to(_inheriting(config, stored) if config.init_from else config)
-    if (config.data.train, config.data.valid) != (stored.data.train, stored.data.valid):
-        return None  # Only `run` can tell whether the files are the same.
     return storage.read_json(workdir.results)
 
 
+def changed_settings(config: Config, workdir: Workdir) -> list[str]:
+    """Describe each setting that makes `config` a different experiment from the stored run."""
+    stored = workdir.config()
+    return keys.differences(stored, _as_resumed(config, workdir)) if stored else []
+
+
+def verify_data(config: Config, workdir: Workdir) -> bool:
+    """Read a config's data, and return whether it has the same examples as the stored run.
+
+    If it has, the files' current digest is stored, so that the next check need not read them.
+    """
+    log.info(f"Checking that the data of {workdir.path} is unchanged.")
+    digest = hosts.on_leader(lambda: digest_data_files(config.data))
+    job, _ = _create_job(_as_resumed(config, workdir), workdir, None)
+    if not hosts.on_leader(lambda: workdir.has_same_data(job)):
+        return False
+    hosts.on_leader(lambda: workdir.record_data_files(digest))
+    return True
+
+
+def digest_starting_model(config: Config) -> str | None:
+    """Load what `init_from` or `data.tokenizer` names now, and return its digest.
+
+    The result is None if the config names neither, or if it can no longer be read.
+    """
+    with contextlib.suppress(UserError, RunError):
+        name = config.init_from
+        source = read_pretrained(name, config.data.tokenizer) if name else None
+        return _digest_new_start(config, source)
+    return None
+
+
 def with_architecture(config: Config, source: Pretrained) -> Config:
+    """Return the config with a starting model's architecture and sizes.
+
+    Keys that the config leaves unset, such as the dropout and the length, also follow the model.
+    """
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
     choices = dropout | _choose_from_model(config, source)
-    config = keys.with_choices(_inheriting(config, source.config, source.has), choices)
+    config = keys.with_choices(_inherit_sizes(config, source.config, source.has), choices)
     if "data.max_length" not in config.unset:
         return config
-    # The length stays for the task to choose, up to the one that the model was trained on.
+    # The task may still choose the length, up to the one that the model was trained on.
     data = dataclasses.replace(config.data, max_length=source.config.data.max_length)
     return dataclasses.replace(config, data=data)
+
+
+def _create_job(
+    config: Config, workdir: Workdir, source: Pretrained | None
+) -> tuple[Job, keys.Settings]:
+    """Read the data, and return the run's job and the values that were chosen for unset keys."""
+    cache = hosts.cache_folder(config.cache_dir, workdir.path)
+    tokenizer, metadata = source.tokenizer if source else None, {}
+    if hosts.on_leader(workdir.has_progress):
+        metadata = workdir.metadata()
+        tokenizer = tokenizer or workdir.tokenizer()
+    if config.is_pretraining:
+        return pretraining.job_for(keys.settled(config), config.unset, tokenizer, cache)
+    return finetuning.create_job(config, metadata, tokenizer, cache)
+
+
+def _as_resumed(config: Config, workdir: Workdir) -> Config:
+    """Return the config with the values that a resumed run takes from its stored config."""
+    config, stored = workdir.resuming(config), workdir.config()
+    return _inherit_sizes(config, stored) if stored and config.init_from else config
 
 
 def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
@@ -148,13 +208,17 @@ def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
     return recipe.choices_for(source) if config.train.auto else {}
 
 
-def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:
-    """A run that has a checkpoint has no more need of `init_from`, which may be gone."""
+def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:
+    """Load `init_from`, and return the config with its architecture, and the model.
+
+    A run that has a checkpoint no longer needs the model, which may have been deleted. Then the
+    architecture comes from the stored config, and the model is None.
+    """
     if config.init_from is None:
         return config, None
     stored = workdir.config()
     if stored and finished_steps(workdir.checkpoints):
-        return _inheriting(config, stored), None
+        return _inherit_sizes(config, stored), None
     source = read_pretrained(config.init_from, config.data.tokenizer)
     source.check_has_weights("training")
     config, model = with_architecture(config, source), source.config.model
@@ -162,35 +226,96 @@ def _with_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
         f"init_from sets the architecture: {model.architecture}, num_layers {model.num_layers}, "
         f"hidden_size {model.hidden_size}, max_positions {model.max_positions}."
     )
-    order = operator.attrgetter("task", "seed", "data.train")
-    if order(config) == order(source.config):
+    batch_order = operator.attrgetter("task", "seed", "data.train")
+    if batch_order(config) == batch_order(source.config):
         log.warning(
-            "init_from was trained on this data with this seed, so the run repeats its batches, "
-            "and the loss will flatter. Change the seed, or go on with that run by --amend."
+            "init_from was trained on the same data with the same seed, so this run repeats its "
+            "batches, and the training loss will look too good. Change the seed, or extend that "
+            "run with --amend instead."
         )
     return config, source
 
 
-def _origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
-    """Short rows without dropout make a run quick, but must not limit its model's later use."""
-    chosen = _choose_from_model(config, source)
-    lent = [key for key in chosen if key in unset and not key.startswith("train.")]
-    settings = {key: keys.to_settings(source.config)[key] for key in lent}
-    return source.origin | Origin(settings=settings) if lent else source.origin
+def _digest_new_start(config: Config, source: Pretrained | None) -> str | None:
+    """Return the digest of the loaded model, or of `data.tokenizer` for a run from scratch."""
+    if source:
+        return digest_model(source.tokenizer, source.weights)
+    if config.data.tokenizer and not config.init_from:
+        with contextlib.suppress(UserError):  # A resumed run has its own copy of the tokenizer.
+            return digest_model(load_tokenizer(config.data.tokenizer), {})
+    return None
 
 
-def _inheriting(config: Config, like: Config, has: Callable[[str], bool] = bool) -> Config:
-    """Takes the keys that belong to the weights of those modules that `like` has."""
-    settings, fixed = keys.to_settings(like), keys.keys_where("fixed_by")
-    return keys.changed(
-        config, {key: settings[key] for key, module in fixed.items() if has(module)}
+def _check_starting_model_is_unchanged(config: Config, workdir: Workdir, amend: bool) -> None:
+    """Refuse to report a finished run's results if `init_from` now holds other weights.
+
+    A run that has steps left only gets a warning. A model on the hub is not checked, so that
+    resuming never needs the network.
+    """
+
+    def stored_digest_if_checkable() -> str | None:
+        path = str(config.init_from)
+        with storage.failures("open", path):
+            exists = not path.startswith("hf://") and storage.as_path(path).exists()
+        return workdir.input_digests().starting_model if exists else None
+
+    stored = hosts.on_leader(stored_digest_if_checkable)
+    if stored is None or digest_starting_model(config) in (None, stored):
+        return
+    change = (
+        f"The weights of {config.init_from} have changed since the run in {workdir.path} started "
+        "from them"
     )
+    remedy = "To train from the new weights, choose another --workdir."
+    if hosts.on_leader(workdir.results.exists) and not amend:
+        raise UserError(f"{change}, so its results are for the old weights. {remedy}")
+    log.warning(f"{change}. It continues from its own checkpoint. {remedy}")
 
 
-def _with_schedule(config: Config, job: Job, has_steps: bool) -> Config:
+def _warn_of_untrained_positions(config: Config, source: Pretrained) -> None:
+    """Warn if the run's sequences are longer than those that the starting model was trained on."""
+    trained_length = source.config.data.max_length
+    if config.data.max_length > trained_length:
+        log.warning(
+            f"init_from was last trained on sequences of {trained_length} tokens, so its later "
+            f"positions may be untrained. Consider --config.data.max_length={trained_length}."
+        )
+
+
+def _describe_origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
+    """Return what a new run keeps from its starting model.
+
+    A run may choose short sequences and no dropout to train quickly. That must not limit its
+    model's later use, so the starting model's values of those keys are kept for the trained model.
+    """
+    chosen = _choose_from_model(config, source)
+    restored_keys = [key for key in chosen if key in unset and not key.startswith("train.")]
+    if not restored_keys:
+        return source.origin
+    source_settings = keys.to_settings(source.config)
+    return source.origin | Origin(settings={key: source_settings[key] for key in restored_keys})
+
+
+def _inherit_sizes(
+    config: Config, donor: Config, has_module: Callable[[str], bool] = lambda module: True
+) -> Config:
+    """Return the config with the donor's values for the keys that trained weights determine.
+
+    Args:
+      config: The config to change.
+      donor: The config of the model whose weights are loaded.
+      has_module: Says whether that model has a module. The keys of other modules are not taken.
+    """
+    settings = keys.to_settings(donor)
+    module_by_key = keys.keys_where("fixed_by")
+    inherited = {key: settings[key] for key, module in module_by_key.items() if has_module(module)}
+    return keys.changed(config, inherited)
+
+
+def _convert_epochs_to_steps(config: Config, job: Job, user_set_steps: bool) -> Config:
     """Return the config with all durations in steps, and warn if epochs override given steps."""
     in_steps = with_durations_in_steps(config, job.epoch_size)
-    if has_steps and config.train.steps != in_steps.train.steps:
+    if user_set_steps and config.train.steps != in_steps.train.steps:
         log.warning(
             f"train.epochs overrules train.steps ({config.train.steps:,}). To train for that many "
             "steps, set train.epochs to None."
@@ -199,14 +324,17 @@ def _with_schedule(config: Config, job: Job, has_steps: bool) -> Config:
 
 
 @contextlib.contextmanager
-def _explained(trainer: Trainer) -> Iterator[None]:
+def _explain_device_errors(trainer: Trainer) -> Iterator[None]:
+    """Turn XLA's errors for running out of memory or losing a host into messages with a remedy."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if status_of(error) == "RESOURCE_EXHAUSTED":
-            ways = " or ".join(ways_to_save_memory(trainer.config, trainer.mesh))
-            raise UserError(f"The step does not fit in memory. Try {ways}.") from error
-        if hosts.count() > 1 and status_of(error) in _LOST_CONNECTION:
+            suggestions = " or ".join(ways_to_save_memory(trainer.config, trainer.mesh))
+            raise UserError(
+                f"The training step does not fit in the device's memory. Try {suggestions}."
+            ) from error
+        if hosts.count() > 1 and status_of(error) in _LOST_CONNECTION_STATUSES:
             raise RunError(
                 f"Lost the connection to another host ({str(error)[:200]}). Start the job again "
                 "to resume from the last checkpoint."

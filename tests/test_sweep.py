@@ -1,3 +1,5 @@
+"""`spanbert sweep`: planning the runs, carrying them out, and the tables."""
+
 import csv
 import json
 import shutil
@@ -10,8 +12,11 @@ from spanbert_jax import load_config
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.pretraining.objective import SpanObjective
-from spanbert_jax.sweep.cells import paired_difference
+from spanbert_jax.runtime import storage
+from spanbert_jax.sweep.cells import Cell
 from spanbert_jax.sweep.grid import plan_runs
+from spanbert_jax.sweep.report import write_report
+from spanbert_jax.sweep.scores import FinishedRun
 from tests import toy_tasks
 from tests.harness import MICRO, logged, losses, refusal, run_here
 
@@ -28,12 +33,14 @@ def table(folder, name="table.csv"):
         return list(csv.DictReader(file))
 
 
-def test_the_seven_rows_are_the_papers():
+def test_the_ablation_configs_match_the_seven_rows_of_the_paper():
     configs = [load_config(f"ablations:{row}") for row in ROWS]
-    assert [x.masking.scheme for x in configs] == [*ROWS[:5], "spans", "spans"]
-    assert [x.objective.nsp for x in configs] == [True] * 5 + [False] * 2
-    assert [x.objective.sbo for x in configs] == [False] * 6 + [True]
-    assert {(x.model.num_layers, x.train.steps) for x in configs} == {(24, 1_200_000)}
+    assert [config.masking.scheme for config in configs] == [*ROWS[:5], "spans", "spans"]
+    assert [config.objective.nsp for config in configs] == [True] * 5 + [False] * 2
+    assert [config.objective.sbo for config in configs] == [False] * 6 + [True]
+    assert {(config.model.num_layers, config.train.steps) for config in configs} == {
+        (24, 1_200_000)
+    }
 
 
 def test_the_experiment_on_spans_gives_each_variant_the_same_compute(tmp_path):
@@ -49,7 +56,7 @@ def test_the_experiment_on_spans_gives_each_variant_the_same_compute(tmp_path):
     )
 
 
-def test_the_papers_grid(capsys):
+def test_the_papers_grid_lists_ten_runs_and_refuses_wrong_flags(capsys):
     words = ["sweep", "--config=sweeps/grid:glue:rte", "--config.variants.bert=a/b", "--list"]
     assert "has data" in refusal(capsys, *words)
     words.append("--config.finetune.data.train=rte")
@@ -65,15 +72,13 @@ def test_the_papers_grid(capsys):
     assert "single run" in refusal(capsys, "sweep", "--config=ablations:spans")
 
 
-def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp_path, capsys):
+def test_a_sweep_splits_into_jobs_resumes_and_continues_after_a_failure(
+    pretrained, tmp_path, capsys
+):
     data, folder = toy_tasks.write_labelled_csv(tmp_path / "a.csv", 99, 0), tmp_path / "sweep"
     finetune = {"data.train": data, "data.max_length": 64, "train.steps": 4, "checkpoint.every": 2}
-    words = [
-        "sweep",
-        "--config=sweeps/grid:classification",
-        f"--workdir={folder}",
-        "--config.seeds=0,1",
-    ]
+    words = ["sweep", "--config=sweeps/grid:classification", f"--workdir={folder}"]
+    words += ["--config.seeds=0,1"]
     words += as_flags("grid.train", {"learning_rate": 0.01, "batch_size": 4})
     words += as_flags("variants", {"broken": tmp_path / "gone", "sound": pretrained})
     words += as_flags("finetune", finetune)
@@ -81,15 +86,15 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     assert run_here(*words, "--index=2") == 0
     assert "(1 of 2 runs)" in capsys.readouterr().out
     (first,) = folder.glob("sound/seed0/classification/*")
-    whole = losses(first)
+    uninterrupted = losses(first)
     shutil.rmtree(first / "checkpoints/4")
     (first / "results.json").unlink()
 
     assert run_here(*words) == 1
     messages = capsys.readouterr().err
-    assert "Resuming from step 2" in messages and losses(first) == whole
+    assert "Resuming from step 2" in messages and losses(first) == uninterrupted
     assert "2 runs failed" in messages and "gone does not exist" in messages
-    scores = [json.loads(x.read_text())["macro_f1"] for x in folder.rglob("results.json")]
+    scores = [json.loads(path.read_text())["macro_f1"] for path in folder.rglob("results.json")]
     broken, sound = table(folder)
     assert (broken["runs"], sound["runs"], sound["metric"]) == ("0", "2", "macro_f1")
     mean, deviation = statistics.mean(scores), statistics.stdev(scores)
@@ -97,51 +102,75 @@ def test_it_shares_out_resumes_skips_and_goes_on_after_a_failure(pretrained, tmp
     assert f"| {mean:.1f} ± {deviation:.1f} |" in (folder / "table.md").read_text()
     assert (folder / "plot.png").read_bytes().startswith(b"\x89PNG")
 
-    assert run_here(*words, "--index=3") == 0
-    assert "Training" not in capsys.readouterr().err
-
+    # A third variant has the same runs, except that one seed gains 4 points and 0.4 in loss.
     shutil.copytree(folder / "sound", folder / "twin")
     (path,) = folder.glob("twin/seed1/classification/*/results.json")
     results = json.loads(path.read_text())
-    path.write_text(json.dumps(results | {"macro_f1": results["macro_f1"] + 4}))
+    gains = {"macro_f1": results["macro_f1"] + 4, "loss": results["loss"] + 0.4}
+    path.write_text(json.dumps(results | gains))
     words += [f"--config.variants.twin={pretrained}", "--config.control=sound", "--index=3"]
     assert run_here(*words) == 0
-    # Gains of 0 and 4 have a standard error of 2, and t is 12.706 with one degree of freedom.
-    assert "| - | +2.0 (-23.4, +27.4) |" in capsys.readouterr().out
-    rows = [x for x in table(folder, "differences.csv") if x["variant"] == "twin"]
-    assert {x["metric"]: float(x["difference"]) for x in rows} == {
-        "accuracy": 0,
-        "loss": 0,
-        "macro_f1": 2,
-    }
+    output = capsys.readouterr()
+    assert "Training" not in output.err
+    rows = {row["metric"]: row for row in table(folder, "differences.csv")[1::2]}
+    differences = {metric: float(row["difference"]) for metric, row in rows.items()}
+    assert differences == {"accuracy": 0, "loss": 0.2, "macro_f1": 2}
+    # The loss has no interval over examples, so it gets that of a paired t-test over the seeds.
+    low, high = scipy.stats.ttest_1samp([0, 0.4], 0).confidence_interval()
+    assert f"| - | +0.200 ({low:+.3f}, {high:+.3f}) * |" in output.out
+    assert (rows["loss"]["covers"], rows["macro_f1"]["covers"]) == ("seeds", "seeds and examples")
+    assert float(rows["macro_f1"]["high"]) > 10 * high + 1
 
 
-def test_differences_are_those_of_a_paired_t_test():
-    scores, control = {2: 31.0, 0: 35.5, 1: 29.0, 7: 90.0}, {0: 33.0, 1: 28.5, 2: 30.0, 5: 1.0}
-    expected = scipy.stats.ttest_rel([35.5, 29.0, 31.0], [33.0, 28.5, 30.0]).confidence_interval()
-    assert paired_difference(scores, control) == pytest.approx((4 / 3, *expected, 3))
-    assert paired_difference({0: 3.0}, control) == (-30.0, None, None, 1)
+def test_cells_are_compared_over_the_seeds_that_both_have_and_a_low_metric_is_marked(tmp_path):
+    def cell(variant, errors):
+        runs = {
+            seed: FinishedRun(None, {}, "mae", False, {"mae": error}, {}, "digest")
+            for seed, error in errors.items()
+        }
+        return Cell(variant, "", "stars", runs, planned=4)
+
+    control = cell("control", {0: 0.33, 1: 0.285, 2: 0.3, 5: 0.01})
+    cells = [control, cell("three", {2: 0.31, 0: 0.355, 1: 0.29, 7: 0.9}), cell("one", {0: 0.03})]
+    markdown = write_report(cells, "control", storage.as_path(tmp_path))
+    assert "| stars mae (lower is better) |" in markdown and "| 0.030 (1 of 4 runs) |" in markdown
+    three, one = table(tmp_path, "differences.csv")
+    expected = scipy.stats.ttest_rel([0.355, 0.29, 0.31], [0.33, 0.285, 0.3]).confidence_interval()
+    assert (float(three["low"]), float(three["high"])) == pytest.approx(expected, abs=1e-4)
+    assert (three["pairs"], one["pairs"], one["difference"], one["low"]) == (
+        "3",
+        "1",
+        "-0.3000",
+        "",
+    )
 
 
 @pytest.mark.slow
-def test_all_seven_train_and_fine_tune(tmp_path, capsys):
+def test_the_ablation_sweep_pretrains_fine_tunes_and_repeats_both_after_a_change(tmp_path, capsys):
     sentences = "Ann Lee sailed to Paris on the old boat. The crew of the boat met her sister. "
-    (tmp_path / "a.txt").write_text(f"{sentences * 9}\n" * 9)
+    corpus = tmp_path / "a.txt"
+    corpus.write_text(f"{sentences * 9}\n" * 9)
     small = {"data.max_length": 64, "train.steps": 2, "train.batch_size": 4, "train.remat": False}
     questions = toy_tasks.write_questions(tmp_path / "a.json", 20, 0)
-    words = as_flags("pretrain", MICRO | small | {"data.train": tmp_path / "a.txt"})
+    words = as_flags("pretrain", MICRO | small | {"data.train": corpus})
     words += as_flags("tasks.squad", small | {"data.train": questions})
     words = ["sweep", "--config=ablations", *words, f"--workdir={tmp_path}/sweep"]
-    assert run_here(*words) == 0
-    assert [(x["variant"], x["runs"]) for x in table(tmp_path / "sweep")] == [
-        (x, "1") for x in ROWS
-    ]
-    last = [logged(tmp_path / "sweep" / row / "seed0/pretrain")[-1] for row in ROWS]
-    # Each word here is one piece, which makes the first two rows alike.
-    assert len({record["mlm_loss"] for record in last[1:]}) == 6
-    assert ["nsp_loss" in record for record in last] == [True] * 5 + [False] * 2
 
-    shutil.rmtree(tmp_path / "sweep/spans/seed0/pretrain")
-    assert "spans/seed0/squad started from a pre-training run that is gone" in refusal(
-        capsys, *words
-    )
+    # Between them, these variants have phrases, next-sentence prediction and SBO.
+    trained = {"named_entity": {"nsp"}, "spans_1seq_sbo": {"sbo"}}
+    for variant, objectives in trained.items():
+        assert run_here(*words, f"--index={ROWS.index(variant)}") == 0
+        record = logged(tmp_path / "sweep" / variant / "seed0/pretrain")[-1]
+        assert {name for name in ("nsp", "sbo") if f"{name}_loss" in record} == objectives
+    finished = [(row["variant"], row["runs"] == "1") for row in table(tmp_path / "sweep")]
+    assert finished == [(variant, variant in trained) for variant in ROWS]
+
+    corpus.write_text(f"{sentences * 9}\n" * 10)
+    assert run_here(*words, "--index=6") == 0
+    assert "leaves out 2 outdated runs, such as named_entity" in capsys.readouterr().err
+    folder = tmp_path / "sweep/spans_1seq_sbo/seed0"
+    names = {path.name for path in folder.iterdir() if (path / "results.json").exists()}
+    assert names == {"pretrain", "pretrain.superseded-1", "squad", "squad.superseded-1"}
+
+    shutil.rmtree(folder / "pretrain")
+    assert "squad started from a pre-training run that is gone" in refusal(capsys, *words)

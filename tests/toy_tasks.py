@@ -20,8 +20,8 @@ WORDS = [
 ]
 
 
-def filler(rng, least=2, most=8):
-    return " ".join(rng.choices(WORDS, k=rng.randint(least, most)))
+def filler(rng, min_words=2, max_words=8):
+    return " ".join(rng.choices(WORDS, k=rng.randint(min_words, max_words)))
 
 
 def write_questions(path, count, seed):
@@ -74,7 +74,7 @@ def write_story(path):
         ends = [n for n, word in enumerate(words) if word in last_words]
         return [[n - (words[n] not in ("it", "that")), n] for n in ends]
 
-    clusters = [phrases("name", "it"), phrases("value", "that"), *([x] for x in phrases("class"))]
+    clusters = [phrases("name", "it"), phrases("value", "that"), *([phrase] for phrase in phrases("class"))]
     path.write_text(json.dumps({"sentences": [words], "clusters": clusters}))
     return path
 
@@ -96,7 +96,7 @@ def write_entities(path, count, seed):
 
 
 def write_label_sets(path, count, seed):
-    """Each of two words brings its label."""
+    """A text has the label NOT if it contains that word, and likewise WITH."""
     rng, lines = random.Random(seed), []
     for _ in range(count):
         words = [word for word in ("not", "with") if rng.random() < 0.5]

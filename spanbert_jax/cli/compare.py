@@ -1,4 +1,4 @@
-"""`spanbert compare`."""
+"""The `spanbert compare` command."""
 
 import argparse
 import json
@@ -7,80 +7,113 @@ from collections.abc import Sequence
 
 from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config import keys
-from spanbert_jax.config.files import read_settings
+from spanbert_jax.config.files import code_behind, read_settings
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log, printable
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.sweep import comparison
-from spanbert_jax.sweep.comparison import Difference, Side, read_run
+from spanbert_jax.sweep.comparison import Side
 from spanbert_jax.sweep.grid import plan_runs
 from spanbert_jax.sweep.running import do_runs
+from spanbert_jax.sweep.scores import Difference, decimals_for, read_run
+from spanbert_jax.sweep.staleness import StalenessChecker
 from spanbert_jax.training.workdir import Workdir
+
+_PLOT_FILE = "curves.png"
+_JSON_FIELDS = ("first", "second", "difference", "low", "high")
 
 
 def compare(arguments: argparse.Namespace) -> None:
+    """Compare two finished runs, or with `--config` first fine-tune two models over some seeds."""
     names = arguments.first, arguments.second
-    # Each comparison gets a folder of its own, which repeating the command finds again.
-    described = json.dumps([names, arguments.config, arguments.overrides], sort_keys=True)
-    folder = storage.as_path(
-        arguments.workdir or f"runs/compare-{zlib.crc32(described.encode()):08x}"
-    )
+    # Each comparison gets its own folder, which the same command finds again.
+    command = json.dumps([names, arguments.config, arguments.overrides], sort_keys=True)
+    default_folder = f"runs/compare-{zlib.crc32(command.encode()):08x}"
+    folder = storage.as_path(arguments.workdir or default_folder)
+    outputs.check_reports(folder, [_PLOT_FILE])
     if arguments.config:
-        workdirs = _fine_tuned(arguments, folder)
+        workdirs_by_side = _fine_tune_both(arguments, folder)
     elif arguments.overrides:
-        raise UserError("--config.KEY is for fine-tuning two models. Add --config=finetune/TASK.")
-    else:
-        workdirs = [[Workdir(name)] for name in names]
-    sides = [Side(name, list(map(read_run, x))) for name, x in zip(names, workdirs, strict=True)]
-
-    differences, settings = comparison.differences(*sides), comparison.differing_settings(*sides)
-    storage.write_bytes(folder / "curves.png", comparison.plot(*sides))
-    log.info(f"Wrote {folder / 'curves.png'}")
-    if arguments.json:
-        metrics = {name: x._asdict() for name, x in differences.items()}
-        print(json.dumps({"metrics": metrics, "settings": settings}))
-        return
-    scores = [[name, *_cells(x)] for name, x in differences.items()]
-    changes = [[key, *map(keys.spelled, values)] for key, values in settings.items()]
-    parts = [
-        f"A: {names[0]}\nB: {names[1]}",
-        _aligned([["Metric", "A", "B", "B - A", "95% interval"], *scores]),
-        _aligned([["Setting", "A", "B"], *changes]) if changes else "The settings are the same.",
-        comparison.verdict(*sides),
-    ]
-    print(printable("\n\n".join(parts)))
-
-
-def _fine_tuned(arguments: argparse.Namespace, folder: storage.Path) -> list[list[Workdir]]:
-    """A sweep of two variants. Returns each one's work directories."""
-    if fixed := sorted(arguments.overrides.keys() & {"init_from", "seed"}):
         raise UserError(
-            f"compare sets {fixed[0]} itself. Leave it out; --seeds says how many to run."
+            "--config.KEY applies only when compare fine-tunes two models. Add "
+            "--config=finetune/TASK, or leave it out to compare two finished runs."
+        )
+    else:
+        workdirs_by_side = [[Workdir(name)] for name in names]
+    first, second = (
+        Side(name, [read_run(workdir) for workdir in workdirs])
+        for name, workdirs in zip(names, workdirs_by_side, strict=True)
+    )
+
+    differences = comparison.compare_metrics(first, second)
+    settings = comparison.differing_settings(first, second)
+    verdict = comparison.reach_verdict(first, second)
+    outputs.write_report(folder / _PLOT_FILE, comparison.plot_curves(first, second))
+    log.info(f"Wrote {folder / _PLOT_FILE}")
+    if arguments.json:
+        metrics = {
+            metric: {field: getattr(difference, field) for field in _JSON_FIELDS}
+            for metric, difference in differences.items()
+        }
+        conclusion = {"seeds": len(first.runs), "better": verdict.better}
+        print(json.dumps({"metrics": metrics, "settings": settings, **conclusion}))
+        return
+    score_rows = [
+        [metric, *_format_cells(difference)] for metric, difference in differences.items()
+    ]
+    setting_rows = [[key, *map(keys.spelled, values)] for key, values in settings.items()]
+    paragraphs = [
+        f"A: {names[0]}\nB: {names[1]}",
+        _align_columns([["Metric", "A", "B", "B - A", "95% interval"], *score_rows]),
+        _align_columns([["Setting", "A", "B"], *setting_rows])
+        if settings
+        else "The settings are the same.",
+        verdict.text,
+    ]
+    print(printable("\n\n".join(paragraphs)))
+
+
+def _fine_tune_both(arguments: argparse.Namespace, folder: storage.Path) -> list[list[Workdir]]:
+    """Fine-tune both models with every seed, and return each model's work directories."""
+    if reserved := sorted(arguments.overrides.keys() & {"init_from", "seed"}):
+        raise UserError(
+            f"compare sets {reserved[0]} itself, so leave out --config.{reserved[0]}. Name the two "
+            "models as arguments, and the number of seeds with --seeds."
         )
     settings = keys.overlaid(read_settings(arguments.config), arguments.overrides)
     config = keys.to_config(settings)
     if config.is_pretraining:
-        raise UserError("compare takes a fine-tuning config, as in --config=finetune/TASK.")
+        raise UserError("compare takes a fine-tuning config. Use --config=finetune/TASK.")
     if not config.data.train:
         raise UserError("compare needs labelled data. Set --config.data.train=FILE.")
-    variants = {"A": arguments.first, "B": arguments.second}
-    for model in variants.values():  # A wrong second name should not wait for the first's runs.
+    models = {"A": arguments.first, "B": arguments.second}
+    for model in models.values():  # Report a wrong second name before the first model trains.
         read_pretrained(model, config.data.tokenizer).check_has_weights("training")
-    sweep: keys.Settings = {f"variants.{letter}": model for letter, model in variants.items()}
+    sweep: keys.Settings = {f"variants.{letter}": model for letter, model in models.items()}
     sweep |= {f"tasks.{config.task}.{key}": value for key, value in settings.items()}
-    indices = plan_runs(sweep | {"seeds": range(arguments.seeds)}, {}, folder)
+    jobs = plan_runs(sweep | {"seeds": range(arguments.seeds)}, {}, folder)
     quieten_failed_saves()
-    do_runs(indices, keep_going=False)  # The comparison needs every run.
-    return [[run.workdir for (run,) in indices if run.variant == letter] for letter in variants]
+    # The comparison needs every run, so it ends at the first failure.
+    do_runs(jobs, StalenessChecker(code_behind(arguments.config)), keep_going=False)
+    return [[run.workdir for (run,) in jobs if run.variant == letter] for letter in models]
 
 
-def _cells(found: Difference) -> list[str]:
-    digits = 1 if min(abs(found.first), abs(found.second)) >= 10 else 3
-    interval = "" if found.low is None else f"{found.low:+.{digits}f} to {found.high:+.{digits}f}"
-    return [*(f"{x:.{digits}f}" for x in found[:2]), f"{found.difference:+.{digits}f}", interval]
+def _format_cells(difference: Difference) -> list[str]:
+    """Format both scores, their difference and its interval for the table."""
+    decimals = decimals_for(difference.first, difference.second)
+    interval = ""
+    if difference.low is not None:
+        interval = f"{difference.low:+.{decimals}f} to {difference.high:+.{decimals}f}"
+    return [
+        f"{difference.first:.{decimals}f}",
+        f"{difference.second:.{decimals}f}",
+        f"{difference.difference:+.{decimals}f}",
+        interval,
+    ]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def _align_columns(rows: Sequence[Sequence[str]]) -> str:
+    """Return rows of cells as lines of text, padded so that the columns line up."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

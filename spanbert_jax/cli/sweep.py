@@ -1,37 +1,63 @@
-"""`spanbert sweep`."""
+"""The `spanbert sweep` command."""
 
 import argparse
 
 from spanbert_jax.cli.quiet import quieten_failed_saves
-from spanbert_jax.config.files import read_settings, short_name
-from spanbert_jax.runtime import hosts, storage
+from spanbert_jax.config.files import code_behind, read_settings, short_name
+from spanbert_jax.runtime import hosts, outputs, storage
 from spanbert_jax.runtime.console import counted, log, printable
 from spanbert_jax.runtime.errors import RunError, UserError
-from spanbert_jax.sweep.grid import control_of, plan_runs
-from spanbert_jax.sweep.report import write_report
+from spanbert_jax.sweep.cells import group_into_cells
+from spanbert_jax.sweep.grid import Run, find_control, plan_runs
+from spanbert_jax.sweep.report import REPORT_FILES, write_report
 from spanbert_jax.sweep.running import do_runs
+from spanbert_jax.sweep.staleness import StalenessChecker
 
 
 def sweep(arguments: argparse.Namespace) -> None:
+    """Carry out the sweep's runs, or those of one `--index`, and print and write its table."""
     folder = storage.as_path(arguments.workdir or f"runs/{short_name(arguments.config)}")
     settings = read_settings(arguments.config)
-    indices = plan_runs(settings, arguments.overrides, folder)
-    control = control_of(settings | arguments.overrides, indices)
+    jobs = plan_runs(settings, arguments.overrides, folder)
+    control = find_control(settings | arguments.overrides, jobs)
     if arguments.list:
-        for index, runs in enumerate(indices):
-            print(index, *(printable(each.name) for each in runs))
+        for index, job in enumerate(jobs):
+            print(index, *(printable(run.name) for run in job))
         return
-    if arguments.index is not None and not 0 <= arguments.index < len(indices):
-        raise UserError(f"--index must be from 0 to {len(indices) - 1}, not {arguments.index}.")
+    if arguments.index is not None and not 0 <= arguments.index < len(jobs):
+        raise UserError(f"--index must be from 0 to {len(jobs) - 1}, not {arguments.index}.")
 
     quieten_failed_saves()
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
+    hosts.on_leader(lambda: outputs.check_reports(folder, REPORT_FILES))
     hosts.check_shared(folder, "Give --workdir")
-    failures = do_runs(indices if arguments.index is None else [indices[arguments.index]])
+    checker = StalenessChecker(code_behind(arguments.config))
+    failures = do_runs(jobs if arguments.index is None else [jobs[arguments.index]], checker)
+    done = _find_reportable_runs(jobs, checker)
     if hosts.is_leader():
-        all_runs = [each for runs in indices for each in runs]
-        print(printable(write_report(all_runs, control, folder)), end="", flush=True)
+        cells = group_into_cells([run for job in jobs for run in job], done)
+        print(printable(write_report(cells, control, folder)), end="", flush=True)
         log.info(f"Wrote the tables and plot.png to {folder}")
     if failures:
-        listed = "".join(f"\n  {name}: {message}" for name, message in failures.items())
-        raise RunError(f"{counted(len(failures), 'run')} failed:{listed}")
+        details = "".join(f"\n  {name}: {message}" for name, message in failures.items())
+        raise RunError(
+            f"{counted(len(failures), 'run')} failed. Fix the causes below and repeat the command, "
+            f"which skips the finished runs.{details}"
+        )
+
+
+def _find_reportable_runs(jobs: list[list[Run]], checker: StalenessChecker) -> set[str]:
+    """Return the names of the runs that are finished and up to date, and warn of stale ones."""
+    done, stale = set(), []
+    for job in jobs:
+        for run, status in zip(job, checker.check(job, may_read_data=False), strict=True):
+            if status.is_done:
+                done.add(run.name)
+            elif status.stale_because:
+                stale.append(f"{run.name}, because {status.stale_because}")
+    if stale:
+        log.warning(
+            f"The table leaves out {counted(len(stale), 'outdated run')}, such as {stale[0]}. Run "
+            "the sweep without --index to repeat them."
+        )
+    return done

@@ -1,1 +1,1 @@
-"""Grids of runs: which there are, doing them, and their table."""
+"""Sweeps and comparisons: planning a grid of runs, carrying it out, and reporting its scores."""

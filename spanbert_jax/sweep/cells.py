@@ -1,76 +1,89 @@
-"""Gathers a sweep's scores over its seeds, and compares two variants seed by seed."""
+"""Grouping a sweep's runs into the cells of its table, each of which averages over seeds."""
 
 import statistics
+from collections.abc import Collection
 from typing import NamedTuple
 
-from spanbert_jax import runs
 from spanbert_jax.sweep.grid import Run
-from spanbert_jax.tasks.creation import create_task
-from spanbert_jax.training.intervals import Variance, margin
+from spanbert_jax.sweep.scores import Difference, FinishedRun, estimate_difference, read_run
 
 
 class Cell(NamedTuple):
-    """The runs that differ only in their seed."""
+    """The fine-tuning runs of a sweep that differ only in their seed.
+
+    Attributes:
+      variant: The name of the pre-training variant or model.
+      setting: The name of the point in the fine-tuning grid, or "" without a grid.
+      task: The task's name in the sweep.
+      runs_by_seed: The runs that are finished and up to date.
+      planned: How many runs the cell will have in the end.
+    """
 
     variant: str
     setting: str
     task: str
-    metric: str  # The main one. Empty until a run is finished.
-    by_seed: dict[str, dict[int, float]]  # Each metric of the finished runs.
+    runs_by_seed: dict[int, FinishedRun]
     planned: int
 
     @property
-    def row(self) -> str:
+    def row_name(self) -> str:
+        """The label of the cell's row in the table."""
         return f"{self.variant} {self.setting}".strip()
 
     @property
+    def metric(self) -> str:
+        """The name of the task's main metric, or "" until a run is finished."""
+        return next((run.metric for run in self.runs_by_seed.values()), "")
+
+    @property
     def scores(self) -> list[float]:
-        return list(self.by_seed.get(self.metric, {}).values())
+        """The main metric's value in each finished run."""
+        return [run.scores[run.metric] for run in self.runs_by_seed.values()]
 
     @property
     def mean(self) -> float | None:
+        """The mean of the scores, or None if there are none."""
         return statistics.fmean(self.scores) if self.scores else None
 
     @property
     def deviation(self) -> float | None:
+        """The sample standard deviation of the scores, or None if there are fewer than two."""
         return statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
-
-class Difference(NamedTuple):
-    """A mean over seeds, with its 95% interval if there are at least two."""
-
-    mean: float | None
-    low: float | None
-    high: float | None
-    pairs: int
+    def runs_with(self, metric: str) -> dict[int, FinishedRun]:
+        """Return the finished runs that have a value for this metric, by seed."""
+        return {seed: run for seed, run in self.runs_by_seed.items() if metric in run.scores}
 
 
-def cells_of(all_runs: list[Run]) -> list[Cell]:
+def group_into_cells(all_runs: list[Run], done: Collection[str]) -> list[Cell]:
+    """Return a sweep's cells, with the scores of the runs whose names are in `done`."""
     groups: dict[tuple[str, str, str], list[Run]] = {}
     for run in all_runs:
         if run.task:
             groups.setdefault((run.variant, run.setting, run.task), []).append(run)
-    return [Cell(*key, *_scores(group), len(group)) for key, group in groups.items()]
+    cells = []
+    for labels, group in groups.items():
+        finished = {run.config.seed: read_run(run.workdir) for run in group if run.name in done}
+        cells.append(Cell(*labels, finished, len(group)))
+    return cells
 
 
-def paired_difference(scores: dict[int, float], control: dict[int, float]) -> Difference:
-    """Runs with one seed share their head's start and their batches, so much noise cancels."""
-    gains = [score - control[seed] for seed, score in scores.items() if seed in control]
-    if len(gains) < 2:
-        return Difference(gains[0] if gains else None, None, None, len(gains))
-    mean = statistics.fmean(gains)
-    half = margin(Variance(statistics.variance(gains) / len(gains), len(gains) - 1))
-    return Difference(mean, mean - half, mean + half, len(gains))
+def difference_from_control(
+    cell: Cell, control: Cell, metric: str
+) -> tuple[Difference | None, int]:
+    """Compare a cell with the control's cell in one metric, over the seeds that both have finished.
 
-
-def _scores(group: list[Run]) -> tuple[str, dict[str, dict[int, float]]]:
-    main = ""
-    by_seed: dict[str, dict[int, float]] = {}
-    for run in group:
-        if results := runs.finished_results(run.config, run.workdir):
-            metadata = run.workdir.metadata()
-            main = create_task(run.config, metadata).best_metric
-            for name in [main, *results]:
-                if name != "step" and name not in metadata:  # A tuned threshold is no score.
-                    by_seed.setdefault(name, {})[run.config.seed] = results[name]
-    return main, by_seed
+    Returns:
+      The difference, or None if there is no such seed, and the number of those seeds. The
+      difference has an interval only if there are at least two.
+    """
+    runs, control_runs = cell.runs_with(metric), control.runs_with(metric)
+    seeds = [seed for seed in runs if seed in control_runs]
+    if not seeds:
+        return None, 0
+    difference = estimate_difference(
+        metric, [control_runs[seed] for seed in seeds], [runs[seed] for seed in seeds]
+    )
+    if not difference.covers_seeds:
+        difference = difference._replace(low=None, high=None)
+    return difference, len(seeds)

@@ -1,141 +1,135 @@
-"""Two models side by side. Each is one finished run, or several that differ in their seed."""
+"""Comparing two models, each represented by one finished run or by several with different seeds."""
 
-import dataclasses
 import io
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from spanbert_jax.config import keys
-from spanbert_jax.config.registry import task_names
-from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.creation import create_task
-from spanbert_jax.training.intervals import REPLICATES, Variance, jackknife_variance, margin
+from spanbert_jax.sweep.scores import (
+    Difference,
+    FinishedRun,
+    estimate_difference,
+    have_same_examples,
+)
+from spanbert_jax.sweep.scores import read_run as read_run
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
 
-@dataclasses.dataclass(frozen=True)
-class FinishedRun:
-    workdir: Workdir
-    settings: keys.Settings
-    metric: str  # The main one.
-    scores: dict[str, float]
-    replicates: dict[str, list[float]]
-
-
 class Side(NamedTuple):
+    """One of the two models in a comparison. Both sides list their runs in the order of seeds."""
+
     name: str
-    runs: Sequence[FinishedRun]  # Both sides list them in the order of their seeds.
+    runs: Sequence[FinishedRun]
 
 
-class Difference(NamedTuple):
-    """The second side's score less the first's, with its 95% interval where that is known."""
+class Verdict(NamedTuple):
+    """The conclusion of a comparison.
 
-    first: float
-    second: float
-    difference: float
-    low: float | None
-    high: float | None
+    Attributes:
+      better: "A" or "B" if that side is better by more than both the validation examples and the
+        seeds can explain, and otherwise None.
+      text: The conclusion and its limits, in sentences for the user.
+    """
+
+    better: str | None
+    text: str
 
 
-def read_run(workdir: Workdir) -> FinishedRun:
-    if not workdir.holds_a_run() or (config := workdir.config()) is None:
+def compare_metrics(first: Side, second: Side) -> dict[str, Difference]:
+    """Return the difference in every metric that both sides have, the main metric first.
+
+    A difference has no interval unless the interval allows for the choice of validation examples.
+    """
+    run_a, run_b = first.runs[0], second.runs[0]
+    if run_a.settings["task"] != run_b.settings["task"]:
         raise UserError(
-            f"{workdir.path} is not a work directory. To compare two models, add "
-            "--config=finetune/TASK and --config.data.train=FILE."
+            f"{first.name} is a run of the task {run_a.settings['task']}, and {second.name} is a "
+            f"run of {run_b.settings['task']}. Compare two runs of one task."
         )
-    if not workdir.results.exists():
-        raise UserError(f"The run in {workdir.path} is not finished. Repeat its train command.")
-    metadata, results = workdir.metadata(), storage.read_json(workdir.results)
-    scores = {name: x for name, x in results.items() if name != "step" and name not in metadata}
-    intervals = storage.read_json(workdir.intervals) if workdir.intervals.exists() else {}
-    replicates = {name: x[REPLICATES] for name, x in intervals.items()}
-    # The code of a user's task is not loaded, so its first metric stands for the main one.
-    metric = config.task in task_names() and create_task(config, metadata).best_metric
-    metric = metric or next(iter(replicates), "loss")
-    return FinishedRun(workdir, keys.used_settings(config), metric, scores, replicates)
-
-
-def differences(first: Side, second: Side) -> dict[str, Difference]:
-    """The main metric comes first."""
-    a, b = first.runs[0], second.runs[0]
-    if a.settings["task"] != b.settings["task"]:
-        raise UserError(
-            f"{first.name} is a run of the task {a.settings['task']}, and {second.name} of "
-            f"{b.settings['task']}. Compare two runs of one task."
-        )
-    names = [name for name in dict.fromkeys([a.metric, *a.scores]) if name in b.scores]
-    return {name: _difference(name, first.runs, second.runs) for name in names}
+    differences = {}
+    for metric in dict.fromkeys([run_a.metric, *run_a.scores]):
+        if metric in run_b.scores:
+            difference = estimate_difference(metric, first.runs, second.runs)
+            if not difference.covers_examples:
+                difference = difference._replace(low=None, high=None)
+            differences[metric] = difference
+    return differences
 
 
 def differing_settings(first: Side, second: Side) -> dict[str, tuple[Any, Any]]:
+    """Return both sides' values of each config key in which they differ."""
     a, b = first.runs[0].settings, second.runs[0].settings
     return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
 
 
-def verdict(first: Side, second: Side) -> str:
-    metric, found = next(iter(differences(first, second).items()))
-    if found.low is None or found.high is None:
-        if not _share_examples([*first.runs, *second.runs]):
-            return "The runs were not validated on the same examples, so no difference is known."
-        return "These runs have no intervals, so it is unknown whether the difference is real."
-    seeds = len(first.runs)
-    noise = "the choice of validation examples"
-    noise += f" and of {seeds} seeds" if seeds > 1 else ", but not of the seed"
-    if found.low <= 0 <= found.high:
-        outcome = f"The difference in {metric} could be chance"
-    else:
-        better = "B" if (found.low > 0) != metric.endswith("loss") else "A"
-        outcome = f"The difference in {metric} is real: {better} is better"
-    return f"{outcome}. The intervals cover {noise}."
+def reach_verdict(first: Side, second: Side) -> Verdict:
+    """Say what the runs show about the main metric, and no more than they have measured."""
+    all_runs, metric = [*first.runs, *second.runs], first.runs[0].metric
+    difference = compare_metrics(first, second).get(metric)
+    if not have_same_examples(all_runs):
+        text = "The runs were not validated on the same examples, so their scores do not compare."
+        return Verdict(None, text)
+    if difference is None or difference.low is None or difference.high is None:
+        text = f"These runs have no interval for {metric}, so any difference could be chance."
+        return Verdict(None, text)
 
-
-def plot(first: Side, second: Side) -> bytes:
-    """Each run's training loss and main metric, by step."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    curves = [("train", "loss"), ("valid", first.runs[0].metric)]
-    for panel, (split, metric) in zip(figure.subplots(1, 2), curves, strict=True):
-        for colour, (letter, side) in enumerate(zip("AB", (first, second), strict=True)):
-            # Between dollar signs, Matplotlib would read a name as a formula.
-            label = f"{letter}: {side.name[-40:]}".replace("$", r"\$")
-            for number, run in enumerate(side.runs):
-                points = np.reshape(list(_curve(run.workdir, split, metric)), (-1, 2))
-                panel.plot(*points.T, ".-", color=f"C{colour}", label=None if number else label)
-        panel.set(
-            xlabel="step", title=f"{'Training' if split == 'train' else 'Validation'} {metric}"
+    if difference.covers_seeds:
+        scope = (
+            "The intervals allow for the choice of validation examples and for the variation "
+            f"between {len(first.runs)} seeds."
         )
+    else:
+        scope = (
+            "The intervals allow only for the choice of validation examples. With one run on each "
+            "side, the effect of the seed was not measured, and it can be as large. To measure it, "
+            "use `compare --config` with two or more --seeds, or a sweep with a control."
+        )
+    if difference.low <= 0 <= difference.high:
+        return Verdict(None, f"The difference in {metric} could be chance. {scope}")
+
+    higher, lower = ("B", "A") if difference.low > 0 else ("A", "B")
+    if not difference.covers_seeds:
+        return Verdict(None, f"In these two runs, {higher} has the higher {metric}. {scope}")
+    higher_is_better = first.runs[0].higher_is_better
+    if higher_is_better is None:
+        return Verdict(None, f"{higher} has the higher {metric}. {scope}")
+    better, extreme = (higher, "higher") if higher_is_better else (lower, "lower")
+    return Verdict(better, f"{better} is better: its {metric} is {extreme}. {scope}")
+
+
+def plot_curves(first: Side, second: Side) -> bytes:
+    """Plot every run's training loss and main validation metric by step, and return a PNG."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    curves = [("train", "Training", "loss"), ("valid", "Validation", first.runs[0].metric)]
+    for panel, (split, title, metric) in zip(figure.subplots(1, 2), curves, strict=True):
+        for letter, side, colour in [("A", first, "C0"), ("B", second, "C1")]:
+            label = escape_for_plot(f"{letter}: {side.name[-40:]}")
+            for number, run in enumerate(side.runs):
+                points = np.reshape(list(_logged_values(run.workdir, split, metric)), (-1, 2))
+                panel.plot(*points.T, ".-", color=colour, label=None if number else label)
+        panel.set(xlabel="step", title=escape_for_plot(f"{title} {metric}"))
         panel.grid(color="0.9")
     figure.axes[0].legend()
+    return render_png(figure)
+
+
+def escape_for_plot(text: str) -> str:
+    """Escape dollar signs, between which Matplotlib would read a name as a formula."""
+    return text.replace("$", r"\$")
+
+
+def render_png(figure: Figure) -> bytes:
+    """Return a Matplotlib figure as the contents of a PNG file."""
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=120)
     return picture.getvalue()
 
 
-def _difference(
-    name: str, first: Sequence[FinishedRun], second: Sequence[FinishedRun]
-) -> Difference:
-    a, b = ([run.scores[name] for run in side] for side in (first, second))
-    gains, runs = np.subtract(b, a), [*first, *second]
-    found = Difference(statistics.fmean(a), statistics.fmean(b), float(gains.mean()), None, None)
-    if not _share_examples(runs) or not all(name in run.replicates for run in runs):
-        return found
-    before, after = (np.mean([x.replicates[name] for x in side], 0) for side in (first, second))
-    variances = [jackknife_variance(after - before)]
-    if len(gains) > 1:
-        variances.append(Variance(gains.var(ddof=1) / len(gains), len(gains) - 1))
-    half = margin(*variances)
-    return found._replace(low=found.difference - half, high=found.difference + half)
-
-
-def _share_examples(runs: Sequence[FinishedRun]) -> bool:
-    return len({run.workdir.valid_digest() for run in runs} - {None}) <= 1
-
-
-def _curve(workdir: Workdir, split: str, metric: str) -> Iterator[tuple[int, float]]:
+def _logged_values(workdir: Workdir, split: str, metric: str) -> Iterator[tuple[int, float]]:
+    """Yield the step and the value each time that a run logged a metric for this split."""
     for _, record in logged_lines(workdir.metrics):
         if record["split"] == split and metric in record:
             yield record["step"], record[metric]

@@ -1,4 +1,4 @@
-"""Turns a sweep's config into its runs."""
+"""Turning a sweep's config into the list of its runs."""
 
 import dataclasses
 import itertools
@@ -14,160 +14,212 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training.workdir import Workdir
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 _SECTIONS = ("variants", "tasks", "pretrain", "finetune", "grid")
-_NAME = re.compile(r"\w[\w-]*", re.ASCII)
+_VALID_NAME = re.compile(r"\w[\w-]*", re.ASCII)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run:
+    """One planned run of a sweep.
+
+    Attributes:
+      name: The path of its work directory within the sweep's folder.
+      config: Its config.
+      workdir: Its work directory.
+      variant: The name of the pre-training variant or model that it belongs to.
+      task: The name of its task in the sweep, or None for a pre-training run.
+      setting: The name of its point in the fine-tuning grid, or "" without a grid.
+    """
+
     name: str
     config: Config
     workdir: Workdir
     variant: str
-    task: str | None = None  # None for pre-training.
-    setting: str = ""  # Its point in the fine-tuning grid.
+    task: str | None = None
+    setting: str = ""
 
 
 def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list[list[Run]]:
-    """For each index: a pre-training run and all that start from it, or one run by itself."""
-    given = settings | flags
-    _check_keys(given)
+    """Return a sweep's runs, grouped into jobs that can run in parallel.
+
+    A job is either a pre-training run followed by all the runs that start from it, or a single run
+    that fine-tunes an existing model. `--index` selects one job.
+
+    Args:
+      settings: The keys that the sweep's config file sets.
+      flags: The values of the `--config.KEY` flags.
+      folder: The sweep's work directory.
+    """
+    sweep = settings | flags
+    _check_keys(sweep)
     _check_flags(settings, flags)
-    seeds = _listed(given.get("seeds", 0), "seeds")
-    points = _grid_points(_under("grid", given))
+    seeds = _parse_list(sweep.get("seeds", 0), "seeds")
+    grid_points = _expand_grid(_subsection("grid", sweep))
     tasks = {
-        name: _layered(settings, flags, "finetune", f"tasks.{name}")
-        for name in _names("tasks", given)
+        name: _merge_settings(settings, flags, "finetune", f"tasks.{name}")
+        for name in _names_in("tasks", sweep)
     }
     tasks = {name: task for name, task in tasks.items() if task.get("data.train")}
     if not tasks:
         raise UserError("No task of the sweep has data. Set --config.tasks.NAME.data.train=PATH.")
-    variants = _names("variants", given)
-    if len(variants) * len(seeds) * len(tasks) * len(points) > MOST_RUNS:
-        raise UserError(f"The sweep has more than the limit of {MOST_RUNS:,} runs. Divide it.")
+    variants = _names_in("variants", sweep)
+    if len(variants) * len(seeds) * len(tasks) * len(grid_points) > MAX_RUNS:
+        raise UserError(
+            f"The sweep has more than the limit of {MAX_RUNS:,} runs. Split it into several sweeps."
+        )
 
-    def make_run(parts: list[str], own: Settings, **labels: Any) -> Run:
-        name = "/".join(part for part in parts if part)
+    def make_run(path_parts: list[str], run_settings: Settings, **labels: Any) -> Run:
+        name = "/".join(part for part in path_parts if part)
         try:
-            config = keys.to_config(own)
-            _check_kind(config, labels.get("task"))
+            config = keys.to_config(run_settings)
+            _check_run_config(config, is_pretraining="task" not in labels)
         except UserError as error:
             raise UserError(f"{name}: {error}") from error
         return Run(name=name, config=config, workdir=Workdir(folder / name), **labels)
 
-    indices = []
+    jobs = []
     for variant, seed in itertools.product(variants, seeds):
-        parts, first = [variant, f"seed{seed}"], []
-        if f"variants.{variant}" not in given:
-            own = _layered(settings, flags, "pretrain", f"variants.{variant}") | {"seed": seed}
-            first = [make_run([*parts, "pretrain"], own, variant=variant)]
-            start = str(first[0].workdir.path)
-        elif not (start := keys.checked("init_from", given[f"variants.{variant}"])):
-            continue
-        later = [
+        path_parts, key = [variant, f"seed{seed}"], f"variants.{variant}"
+        if key in sweep:  # The variant names an existing model.
+            pretraining = None
+            starting_model = keys.checked("init_from", sweep[key])
+            if not starting_model:
+                continue
+        else:
+            run_settings = _merge_settings(settings, flags, "pretrain", key) | {"seed": seed}
+            pretraining = make_run([*path_parts, "pretrain"], run_settings, variant=variant)
+            starting_model = str(pretraining.workdir.path)
+        finetuning = [
             make_run(
-                [*parts, task, setting],
-                keys.overlaid(tasks[task], point) | {"seed": seed, "init_from": start},
+                [*path_parts, task, setting],
+                keys.overlaid(tasks[task], point) | {"seed": seed, "init_from": starting_model},
                 variant=variant,
                 task=task,
                 setting=setting,
             )
-            for task, (setting, point) in itertools.product(tasks, points.items())
+            for task, (setting, point) in itertools.product(tasks, grid_points.items())
         ]
-        indices += [first + later] if first else [[run] for run in later]
-    if not indices:
+        jobs += [[pretraining, *finetuning]] if pretraining else [[run] for run in finetuning]
+    if not jobs:
         raise UserError("The sweep has no variant. Name a model: --config.variants.NAME=MODEL.")
-    return indices
+    return jobs
 
 
-def control_of(settings: Settings, indices: list[list[Run]]) -> str | None:
-    """The variant with which the others are compared."""
-    variants = list(dict.fromkeys(index[0].variant for index in indices))
-    if (control := settings.get("control") or None) not in [None, *variants]:
+def find_control(settings: Settings, jobs: list[list[Run]]) -> str | None:
+    """Return the name of the variant with which the others are compared, if the sweep has one."""
+    variants = list(dict.fromkeys(job[0].variant for job in jobs))
+    control = settings.get("control") or None
+    if control is not None and control not in variants:
         raise UserError(
             f"control is {control!r}, but the variants with a model are {', '.join(variants)}. "
-            "Name one of them, or give that variant a model."
+            "Set control to one of them, or give that variant a model."
         )
     return control
 
 
 def _check_keys(settings: Settings) -> None:
+    """Raise a `UserError` for any key that a sweep's config cannot have."""
     if "task" in settings:
-        raise UserError("This config is a single run. Use `spanbert train`, or a sweep's config.")
-    for key in settings:
-        section, _, rest = key.partition(".")
-        if key not in ("seeds", "control") and not (section in _SECTIONS and rest):
+        raise UserError(
+            "This config describes a single run, not a sweep. Run it with `spanbert train`."
+        )
+    not_in_grid = ("seed", "init_from", "task", *TASKS.entry(TASKS.default).sections)
+    for key, value in settings.items():
+        section, _, subkey = key.partition(".")
+        if key not in ("seeds", "control") and not (section in _SECTIONS and subkey):
             raise UserError(
-                f"Unknown sweep key {key}. A sweep has seeds, control, variants.NAME.KEY, "
+                f"Unknown sweep key {key}. A sweep's keys are seeds, control, variants.NAME.KEY, "
                 "tasks.NAME.KEY, pretrain.KEY, finetune.KEY and grid.KEY."
             )
-        fixed = ("seed", "init_from", "task", *TASKS.entry(TASKS.default).sections)
-        if section == "grid" and rest.partition(".")[0] in fixed:
-            raise UserError(f"{key}: a grid varies only fine-tuning. Use seeds or variants for it.")
-        if section == "tasks" and "." in rest:
-            keys.checked(rest.partition(".")[2], settings[key])
+        if section == "grid" and subkey.partition(".")[0] in not_in_grid:
+            raise UserError(
+                f"{key}: a grid varies only fine-tuning settings. To vary this key, use the "
+                "sweep's seeds, variants or tasks."
+            )
+        if section == "tasks" and "." in subkey:
+            keys.checked(subkey.partition(".")[2], value)
 
 
 def _check_flags(settings: Settings, flags: Settings) -> None:
-    """A flag that would be ignored, or that would add a run by a typo."""
+    """Refuse a flag that would have no effect, or whose misspelt name would add a run."""
     for key in flags:
-        section, _, rest = key.partition(".")
+        section, _, subkey = key.partition(".")
         if section in ("variants", "tasks"):
-            name, _, rest = rest.partition(".")
-            if rest and name not in (names := _names(section, settings)):
-                raise UserError(f"{key}: the config's {section} are {', '.join(names)}. Name one.")
-        if section in ("finetune", "tasks") and f"grid.{rest}" in settings | flags:
-            raise UserError(f"{key} is varied by the grid. Set --config.grid.{rest} instead.")
+            name, _, subkey = subkey.partition(".")
+            if subkey and name not in (names := _names_in(section, settings)):
+                raise UserError(
+                    f"{key}: the config's {section} are {', '.join(names)}. Use one of those names."
+                )
+        if section in ("finetune", "tasks") and f"grid.{subkey}" in settings | flags:
+            raise UserError(f"{key} is varied by the grid. Set --config.grid.{subkey} instead.")
 
 
-def _check_kind(config: Config, task: str | None) -> None:
-    if config.is_pretraining != (task is None):
-        raise UserError("A variant must be a pre-training config, and a task a fine-tuning one.")
+def _check_run_config(config: Config, is_pretraining: bool) -> None:
+    """Raise a `UserError` if a run's config is of the wrong kind or cannot work."""
+    if config.is_pretraining != is_pretraining:
+        raise UserError(
+            "Each of a sweep's variants must be a pre-training config or a model, and each of its "
+            "tasks a fine-tuning config. Move this one to the other section."
+        )
     if not config.data.train:
         raise UserError("no corpus is named. Set --config.pretrain.data.train=PATH.")
-    if task is None:
+    if is_pretraining:
         check_settings(keys.settled(config))
 
 
-def _layered(settings: Settings, flags: Settings, shared: str, own: str) -> Settings:
-    """The run's config, then what all its kind share, then the flags for all, then its own."""
-    layered = _under(own, settings)
-    for changes in (_under(shared, settings), _under(shared, flags), _under(own, flags)):
-        layered = keys.overlaid(layered, changes)
-    return layered
+def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: str) -> Settings:
+    """Return the settings of one variant or task, with the flags and the shared section applied.
+
+    Args:
+      settings: The keys that the sweep's config file sets.
+      flags: The values of the `--config.KEY` flags.
+      shared: The section for all runs of this kind, which is "pretrain" or "finetune".
+      specific: The section of this variant or task, such as "tasks.squad".
+    """
+    merged = _subsection(specific, settings)
+    for prefix, source in [(shared, settings), (shared, flags), (specific, flags)]:
+        merged = keys.overlaid(merged, _subsection(prefix, source))
+    return merged
 
 
-def _under(prefix: str, settings: Settings) -> Settings:
+def _subsection(prefix: str, settings: Settings) -> Settings:
+    """Return the settings whose keys begin with `prefix.`, without that prefix."""
     start = f"{prefix}."
-    return {key.removeprefix(start): x for key, x in settings.items() if key.startswith(start)}
+    return {
+        key.removeprefix(start): value for key, value in settings.items() if key.startswith(start)
+    }
 
 
-def _names(section: str, settings: Settings) -> list[str]:
-    names = list(dict.fromkeys(key.partition(".")[0] for key in _under(section, settings)))
+def _names_in(section: str, settings: Settings) -> list[str]:
+    """Return the names in a sweep's `variants` or `tasks`, checking that each can name a folder."""
+    names = list(dict.fromkeys(key.partition(".")[0] for key in _subsection(section, settings)))
     for name in names:
-        if not _NAME.fullmatch(name) or name == "pretrain":
+        if not _VALID_NAME.fullmatch(name) or name == "pretrain":
             raise UserError(
-                f"{section}: {name!r} cannot name a folder here. Use letters, digits, _ and -, and "
-                "not the word pretrain."
+                f"{section}: {name!r} cannot be the name of a run's folder. Use only letters, "
+                "digits, _ and -, and do not use the name pretrain."
             )
     return names
 
 
-def _grid_points(axes: Settings) -> dict[str, Settings]:
-    values = [[keys.checked(key, x) for x in _listed(axes[key], key)] for key in axes]
+def _expand_grid(axes: Settings) -> dict[str, Settings]:
+    """Return every combination of the grid's values, by a folder name such as "batch_size=16"."""
+    values = [[keys.checked(key, value) for value in _parse_list(axes[key], key)] for key in axes]
     points = {}
-    for chosen in itertools.islice(itertools.product(*values), MOST_RUNS + 1):
-        point = dict(zip(axes, chosen, strict=True))
-        name = ",".join(f"{key.rpartition('.')[2]}={x}" for key, x in point.items())
-        if (name := re.sub(r"[^\w=,.+-]", "_", name)) in points:
-            raise UserError(f"The grid has {name} twice. Give each value once.")
+    for combination in itertools.islice(itertools.product(*values), MAX_RUNS + 1):
+        point = dict(zip(axes, combination, strict=True))
+        name = ",".join(f"{key.rpartition('.')[2]}={value}" for key, value in point.items())
+        name = re.sub(r"[^\w=,.+-]", "_", name)
+        if name in points:
+            raise UserError(f"The sweep's grid has {name} twice. List each value only once.")
         points[name] = point
     return points
 
 
-def _listed(value: Any, key: str) -> list[Any]:
+def _parse_list(value: Any, key: str) -> list[Any]:
+    """Return the distinct items of a sequence, of comma-separated text, or of a single value."""
     if isinstance(value, str):
         value = [part.strip() for part in value.strip("()[]").split(",") if part.strip()]
     items = list(value) if isinstance(value, list | tuple | range) else [value]

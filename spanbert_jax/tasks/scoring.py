@@ -1,4 +1,4 @@
-"""Scores predictions with a task's metrics, and estimates the scores' confidence intervals."""
+"""Scoring predictions with a task's metrics, and estimating the scores' confidence intervals."""
 
 import contextlib
 import itertools
@@ -14,7 +14,7 @@ from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.predict import mean_loss
 from spanbert_jax.tasks.reading import all_documents
 from spanbert_jax.tasks.task import Task
-from spanbert_jax.training.intervals import Replicates, intervals_of, replicates_of
+from spanbert_jax.training.intervals import REPLICATES, resample, summarize_intervals
 
 
 def score_files(
@@ -32,8 +32,8 @@ def score_files(
     return metrics
 
 
-def score_replicates(task: Task[Any], gold: Documents, predicted: Documents) -> Replicates:
-    """Return the metrics on subsets of the examples, from which their intervals are estimated."""
+def resample_scores(task: Task[Any], gold: Documents, predicted: Documents) -> Metrics:
+    """Score subsets of the examples, and return the entries from which intervals are computed."""
 
     def score_subset(indices: Sequence[int]) -> Metrics:
         # A subset may lack what the metrics need, such as a label that the config names.
@@ -43,14 +43,22 @@ def score_replicates(task: Task[Any], gold: Documents, predicted: Documents) -> 
             )
         return {}
 
-    return replicates_of([document.group for document in gold], score_subset)
+    groups = [document.group for document in gold]
+    return resample(groups, [repr(document.annotation) for document in gold], score_subset)
+
+
+def score_replicates(task: Task[Any], gold: Documents, predicted: Documents) -> Metrics:
+    """Return only the jackknife replicates of `resample_scores`."""
+    return resample_scores(task, gold, predicted)[REPLICATES]
 
 
 def add_intervals(
     task: Task[Any], metrics: Metrics, gold: Documents, predicted: Documents
 ) -> Metrics:
     """Return the metrics with their 95% confidence intervals under the key `intervals`."""
-    return metrics | {"intervals": intervals_of(metrics, score_replicates(task, gold, predicted))}
+    summary = summarize_intervals(metrics | resample_scores(task, gold, predicted))
+    ends = {name: {"low": entry["low"], "high": entry["high"]} for name, entry in summary.items()}
+    return metrics | {"intervals": ends}
 
 
 def _short_names(paths: list[str]) -> list[str]:

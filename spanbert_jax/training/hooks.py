@@ -1,4 +1,4 @@
-"""What the loop does after each step. Every hook decides alike on all hosts."""
+"""The hooks that the training loop calls after each step. Each decides the same on all hosts."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,11 +12,14 @@ from spanbert_jax.training.monitor import Monitor, check_finite
 from spanbert_jax.training.step import Trainer, TrainState
 from spanbert_jax.training.stopping import Interrupted, StopRequests
 
-_LEAST_STEPS_TO_JUDGE, _STEPS_TO_BEGIN_LEARNING = 30, 1000
+_MIN_STEPS_BEFORE_PROGRESS_CHECK = 30
+_STEPS_TO_BEGIN_LEARNING = 1000
 
 
 @dataclasses.dataclass
 class Progress:
+    """Where a run stands. A hook sets `must_save` or `must_stop` to steer the loop."""
+
     step: int
     state: TrainState
     must_save: bool = False
@@ -26,16 +29,18 @@ class Progress:
 Hook = Callable[[Progress], None]
 
 
-def stop_on_signal(signals: StopRequests) -> Hook:
+def stop_on_signal(requests: StopRequests) -> Hook:
+    """Return a hook that stops the run once any host has received Ctrl-C or SIGTERM."""
+
     def hook(progress: Progress) -> None:
-        progress.must_stop |= bool(signals.poll())
+        progress.must_stop |= bool(requests.poll())
 
     return hook
 
 
 @dataclasses.dataclass
 class Validation:
-    """Validates at intervals, and has the best model so far saved."""
+    """A hook that validates at intervals, and requests a checkpoint of each new best model."""
 
     job: Job
     trainer: Trainer
@@ -43,12 +48,14 @@ class Validation:
     monitor: Monitor
 
     def is_due(self, step: int) -> bool:
+        """Return whether the run validates after this step."""
         train = self.trainer.config.train
         if step == 0:
             return self.job.validates_at_start
         return step % (train.valid_every or train.steps) == 0 or step == train.steps
 
     def __call__(self, progress: Progress) -> None:
+        """Validate if that is due, log the metrics, and mark the step if it is the best so far."""
         step, train = progress.step, self.trainer.config.train
         if progress.must_stop or not self.is_due(step):
             return
@@ -67,24 +74,29 @@ class Validation:
 
 
 def check_progress(job: Job, trainer: Trainer, monitor: Monitor, workdir: str) -> Hook:
-    """Looks once, when a sound run would have begun to learn."""
+    """Return a hook that calls `job.check_progress` once, when a healthy run would be learning."""
     train = trainer.config.train
     step = min(train.steps // 3, train.warmup_steps + _STEPS_TO_BEGIN_LEARNING)
 
     def hook(progress: Progress) -> None:
-        if progress.step == step >= _LEAST_STEPS_TO_JUDGE and not progress.must_stop:
-            monitor.sync()  # The check reads the logged losses.
-            try:
-                job.check_progress(trainer, progress.state.params, step, workdir)
-            except Interrupted:
-                progress.must_stop = True
-            monitor.restart_clock()
+        if progress.step != step or step < _MIN_STEPS_BEFORE_PROGRESS_CHECK or progress.must_stop:
+            return
+        monitor.sync()  # The check reads the logged losses.
+        try:
+            job.check_progress(trainer, progress.state.params, step, workdir)
+        except Interrupted:
+            progress.must_stop = True
+        monitor.restart_clock()
 
     return hook
 
 
 def stop_early(checkpoints: Checkpoints, config: TrainConfig) -> Hook:
-    """Patience follows from the steps alone, so a resumed run decides the same."""
+    """Return a hook that stops the run after `train.patience` validations without improvement.
+
+    The hook counts from the best checkpoint's step and keeps no state, so a resumed run stops at
+    the same step as an uninterrupted one.
+    """
 
     def hook(progress: Progress) -> None:
         best, interval = checkpoints.best, config.valid_every
@@ -95,6 +107,8 @@ def stop_early(checkpoints: Checkpoints, config: TrainConfig) -> Hook:
 
 
 def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
+    """Return a hook that saves a checkpoint at intervals, on request, and when the run ends."""
+
     def hook(progress: Progress) -> None:
         is_due = progress.step % config.checkpoint.every == 0 or progress.step == config.train.steps
         if is_due or progress.must_save or progress.must_stop:
@@ -106,6 +120,14 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
 
 
 def is_best(metrics: Metrics, best: Best | None, metric: Metric | None, is_last: bool) -> bool:
+    """Return whether the checkpoint with these validation metrics should become the run's model.
+
+    Args:
+      metrics: The checkpoint's validation metrics.
+      best: The best checkpoint so far, if there is one.
+      metric: The metric that decides. With None, only the last checkpoint counts as the best.
+      is_last: Whether this is the run's last checkpoint.
+    """
     if metric is None:
         return is_last
     return best is None or metric.is_better(metrics[metric.name], best.figures[metric.name])

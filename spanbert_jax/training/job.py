@@ -1,4 +1,4 @@
-"""What a task hands the training loop: an objective, with its batches and its validation."""
+"""The interface between a task and the training loop: an objective, its batches and validation."""
 
 from __future__ import annotations
 
@@ -18,78 +18,110 @@ if TYPE_CHECKING:
     from spanbert_jax.models.dropout import DropoutKeys
     from spanbert_jax.models.execution import Execution
 
-# Any tree of arrays whose first axis runs over rows.
+# A batch is any tree of arrays whose first axis runs over the sequences.
 Batch = Any
 Metrics = dict[str, Any]
 
 
 class Mean(NamedTuple):
-    """A sum and its count, divided last so that sharding and accumulation change nothing."""
+    """A mean kept as a sum and a count, so that it can be added up over devices and batches."""
 
     total: Any
     count: Any
 
     def value(self) -> Any:
-        """0 when nothing was counted. Plain operators keep host values off the devices."""
+        """Return the mean, or 0 if the count is 0."""
+        # Plain operators work under jit, and do not move a NumPy value to a device.
         return self.total / (self.count + (self.count == 0))
 
 
 class Measures(NamedTuple):
-    """Of each row, or summed over a batch."""
+    """The losses and metrics of a batch, either for each sequence or summed over the batch.
 
-    tokens: Any  # How many are not padding.
-    losses: dict[str, Mean]  # Their sum is differentiated. No count may depend on the weights.
-    others: Mapping[str, Mean] = {}  # These are only reported.
+    Attributes:
+      tokens: The number of tokens that are not padding.
+      losses: The terms whose sum is differentiated. Their counts must not depend on the weights,
+        because gradient accumulation computes the counts without running the model.
+      others: Further means that are only reported.
+    """
+
+    tokens: Any
+    losses: dict[str, Mean]
+    others: Mapping[str, Mean] = {}
 
     def loss(self) -> Any:
+        """Return the total loss, which is the sum of the means in `losses`."""
         return sum(mean.value() for mean in self.losses.values())
 
     def metrics(self) -> Metrics:
+        """Return the total loss and every other mean as Python floats, by name."""
         means = {**self.losses, **self.others}
-        return {"loss": float(self.loss()), **{name: float(x.value()) for name, x in means.items()}}
+        values = {name: float(mean.value()) for name, mean in means.items()}
+        return {"loss": float(self.loss()), **values}
 
 
 class Objective(Protocol):
-    def build_model(self, execution: Execution, rngs: nnx.Rngs) -> nnx.Module: ...
+    """A model together with the losses that train it."""
+
+    def build_model(self, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        """Build the model, with random weights."""
 
     def augment(self, key: PRNGKeyArray, row: Any) -> Any:
-        """The random part of the input pipeline, for one row. It runs under jit and vmap."""
+        """Apply the input pipeline's random part, such as masking, to one sequence under jit."""
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
-        """For each row of an augmented batch."""
+        """Run the model on an augmented batch, and return each sequence's losses and metrics."""
 
     def flops_per_row(self) -> int:
-        """The arithmetic of one forward and backward pass, without recomputation."""
+        """Return the FLOPs of one sequence's forward and backward pass, without recomputation."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    """`batches` and `validate` take the `Trainer`, and a range of updates or the weights."""
+    """Everything that the training loop needs to know about a task and its data.
+
+    Attributes:
+      objective: The model and its losses.
+      tokenizer: The tokenizer, which is saved with the run.
+      metadata: What the head needs besides its weights, such as its labels.
+      data_digest: A digest of the training data, by which a resumed run notices changes.
+      valid_digest: A digest of the labelled validation examples, or "" if there are no labels.
+      epoch_size: The size of the training data, in the unit that `train.batch_size` counts.
+      batches: Takes the `Trainer` and a range of updates, counted from 0, and yields their batches.
+      validate: Takes the `Trainer` and the parameters, and returns the validation metrics.
+      begin: Called with the `Trainer` and the parameters when a run starts or resumes, before
+        `batches` and `validate`.
+      check_progress: Called once early in the run, with the `Trainer`, the parameters, the step and
+        the work directory. It may warn that the run is not learning.
+      review: Called with a finished run's results, config and work directory. It may give advice.
+      new_weights: Initial values for weights that `init_from` lacks, to use instead of random ones.
+      best_metric: The metric that chooses the checkpoint to keep. With None, the last one is kept.
+      main_metric: The metric by which sweeps and `compare` judge the run.
+      validates_at_start: Whether to validate before the first step.
+      row_shapes: The shapes of one sequence's arrays, if all sequences have the same. They allow
+        the microbatch size to be fitted to the memory.
+    """
 
     objective: Objective
     tokenizer: Tokenizer
     metadata: Metadata
     data_digest: str
-    valid_digest: str = ""  # Of the validation labels, where there are any.
-    epoch_size: int  # In the unit of `train.batch_size`.
-    batches: Callable[[Any, range], Iterator[Batch]]  # Updates are counted from 0.
+    valid_digest: str = ""
+    epoch_size: int
+    batches: Callable[[Any, range], Iterator[Batch]]
     validate: Callable[[Any, Params], Metrics]
-    # Is shown the weights at each start, before `batches` and `validate` are called.
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
-    # Is shown the weights early in the run, with their step, and may warn.
     check_progress: Callable[[Any, Params, int, str], None] = (
         lambda trainer, params, step, workdir: None
     )
-    # Is shown the results of the finished run, with its work directory, and may warn or advise.
     review: Callable[[Metrics, Config, str], None] = lambda results, config, workdir: None
-    # How to start weights that `init_from` does not bring, where random values are not the best.
     new_weights: Weights = dataclasses.field(default_factory=dict)
-    # The validation metric whose best value marks the checkpoint to keep. None keeps the last.
     best_metric: Metric | None = None
-    main_metric: Metric  # The one by which runs are compared.
+    main_metric: Metric
     validates_at_start: bool = False
-    row_shapes: Batch = None  # Where all rows are alike. They let passes be fitted to the memory.
+    row_shapes: Batch = None
 
 
 def without_tables(metrics: Metrics) -> Metrics:
+    """Return only the metrics that are single numbers, and not those such as a per-class table."""
     return {name: value for name, value in metrics.items() if not isinstance(value, dict)}

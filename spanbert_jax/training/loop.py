@@ -1,6 +1,4 @@
-"""The one training loop."""
-
-import os
+"""The training loop, which pre-training and all fine-tuning tasks share."""
 
 import jax
 
@@ -13,25 +11,31 @@ from spanbert_jax.training import hooks
 from spanbert_jax.training.checkpoint_files import Best
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
-from spanbert_jax.training.intervals import REPLICATES, intervals_of
+from spanbert_jax.training.intervals import summarize_intervals
 from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, Profiler
 from spanbert_jax.training.step import Trainer, TrainState
-from spanbert_jax.training.stopping import StopRequests, leave
+from spanbert_jax.training.stopping import StopRequests, exit_for_signal
 from spanbert_jax.training.workdir import Workdir
 
-_DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
+def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) -> Metrics:
+    """Train from the newest checkpoint, or from the start, to the last step.
 
-def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics:
-    """Trains from the newest checkpoint to the last step. Returns the kept model's validation.
+    Args:
+      job: The task's batches and validation.
+      trainer: The compiled training step.
+      workdir: The run's work directory, which must be locked and claimed.
+      initial_weights: The weights that a new run takes instead of random ones. The dict is emptied
+        as they move to the devices, to free their memory.
 
-    A new run starts with the `given` weights, which are used up so as to free their memory.
+    Returns:
+      The step of the checkpoint that is kept as the run's model, and its validation metrics.
     """
     config, last_step = trainer.config, trainer.config.train.steps
-    _describe(trainer)
+    _log_setup(trainer)
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
-        progress = _resume(job, trainer, workdir, checkpoints, given)
+        progress = _resume_or_start(job, trainer, workdir, checkpoints, initial_weights)
         with (
             StopRequests(trainer.mesh) as stop,
             Monitor(trainer, workdir, progress.step) as monitor,
@@ -39,13 +43,12 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
         ):
             validation = hooks.Validation(job, trainer, checkpoints, monitor)
             stop_early = hooks.stop_early(checkpoints, config.train)
-            save = hooks.save(checkpoints, monitor, config)
             # A run may begin with a validation: the one at step 0, or one that a signal cut short.
             is_due = validation.is_due(progress.step)
             if is_due and not hosts.on_leader(lambda: workdir.validation(progress.step)):
                 validation(progress)
             stop_early(progress)
-            progress.must_save = False  # This step is saved already, or it is step 0.
+            progress.must_save = False  # This step is already saved, or it is step 0.
 
             updates = range(progress.step, progress.step if progress.must_stop else last_step)
             after_step: list[hooks.Hook] = [
@@ -53,7 +56,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
                 hooks.check_progress(job, trainer, monitor, str(workdir.path)),
                 validation,
                 stop_early,
-                save,
+                hooks.save(checkpoints, monitor, config),
             ]
             for batch in monitor.timed(job.batches(trainer, updates)):
                 profiler.before_step(progress.step + 1, progress.state)
@@ -70,90 +73,101 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, given: Weights) -> Metrics
 
     step = progress.step
     if stop.agreed:
-        saved = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
-        log.info(f"{saved}. Run the same command to resume.")
-        leave(stop.agreed, config.train.preempted_status)
+        outcome = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
+        log.info(f"{outcome}. Run the same command to resume.")
+        exit_for_signal(stop.agreed, config.train.preempted_status)
     if step < last_step:
-        log.info(f"Stopped at step {step:,}, as train.patience has run out.")
+        log.info(
+            f"Stopped early at step {step:,}, because the last {config.train.patience} validations "
+            "(train.patience) brought no improvement."
+        )
     best = checkpoints.best or Best(last_step, job.validate(trainer, progress.state.params))
     if best.step != last_step and job.best_metric:
         log.info(
-            f"The model is that of step {best.step:,}, the first with the best "
-            f"{job.best_metric.name}."
+            f"The run's model is the checkpoint of step {best.step:,}, which was the first to "
+            f"reach the best {job.best_metric.name}."
         )
-    return _publish(best, workdir)
+    return _write_results(best, workdir)
 
 
-def _publish(best: Best, workdir: Workdir) -> Metrics:
-    """Writes the results last, since they mark the run as finished."""
+def _write_results(best: Best, workdir: Workdir) -> Metrics:
+    """Log and write the best checkpoint's results and intervals, and return the results."""
     results = {"step": best.step, **without_tables(best.figures)}
-    replicates = best.figures.get(REPLICATES, {})
-    intervals = intervals_of(results, replicates)
-    for name, own in intervals.items():
-        log.info(
-            f"{name}: {results[name]:.4g} (95% interval {own['low']:.3g} to {own['high']:.3g})"
-        )
+    intervals = summarize_intervals(best.figures)
+    for name, interval in intervals.items():
+        low, high = interval["low"], interval["high"]
+        log.info(f"{name}: {results[name]:.4g} (95% interval {low:.3g} to {high:.3g})")
     hosts.on_leader(workdir.confirm_lock)
     if intervals:
-        stored = {name: own | {REPLICATES: replicates[name]} for name, own in intervals.items()}
-        hosts.on_leader(lambda: storage.write_json(workdir.intervals, stored))
+        hosts.on_leader(lambda: storage.write_json(workdir.intervals, intervals))
+    # This file comes last, because it marks the run as finished.
     hosts.on_leader(lambda: storage.write_json(workdir.results, results))
     return results
 
 
-def _resume(
-    job: Job, trainer: Trainer, workdir: Workdir, checkpoints: Checkpoints, given: Weights
+def _resume_or_start(
+    job: Job, trainer: Trainer, workdir: Workdir, checkpoints: Checkpoints, initial_weights: Weights
 ) -> hooks.Progress:
-    """Restores the newest checkpoint, and mends what a damaged or a longer run has outdated."""
-    state = checkpoints.restore(trainer.abstract_state) or _start(trainer, given)
-    step, train = int(state.step), trainer.config.train
+    """Restore the newest checkpoint or initialise the state, and discard any outdated results."""
+    state = checkpoints.restore(trainer.abstract_state) or _initialize(trainer, initial_weights)
+    step, last_step = int(state.step), trainer.config.train.steps
     job.begin(trainer, state.params)
     if step:
-        log.info(f"Resuming from step {step:,} of {train.steps:,}.")
-    elif job.best_metric and job.best_metric.name == train.best_metric != "loss":
-        names = [*without_tables(job.validate(trainer, state.params)), LAST_STEP]
-        if job.best_metric.name not in names:
-            raise UserError(
-                f"train.best_metric must be one of {', '.join(names)}, not {train.best_metric!r}."
-            )
-    if step < train.steps and not job.best_metric:
-        checkpoints.best = None  # It was the last step of a run that has since been made longer.
-    if step < train.steps or checkpoints.lost_best:
+        log.info(f"Resuming from step {step:,} of {last_step:,}.")
+    else:
+        _check_best_metric_exists(job, trainer, state)
+    if step < last_step and not job.best_metric:
+        checkpoints.best = None  # It was the last step of a run that has since been extended.
+    if step < last_step or checkpoints.lost_best:
         hosts.on_leader(lambda: storage.remove(workdir.results))
     if checkpoints.lost_best:
-        del state  # A second state might not fit beside it.
+        del state  # Two states might not fit in memory together.
         state = _choose_best_again(job, trainer, checkpoints)
     return hooks.Progress(step, state)
 
 
+def _check_best_metric_exists(job: Job, trainer: Trainer, state: TrainState) -> None:
+    """Validate once before training, to refuse a `train.best_metric` that the task lacks."""
+    name = trainer.config.train.best_metric
+    if job.best_metric is None or job.best_metric.name != name or name == "loss":
+        return
+    available = [*without_tables(job.validate(trainer, state.params)), LAST_STEP]
+    if name not in available:
+        raise UserError(f"train.best_metric must be one of {', '.join(available)}, not {name!r}.")
+
+
 def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> TrainState:
-    """Validates the checkpoints that are left. Returns the newest one's state."""
+    """Validate the remaining checkpoints, mark the best one, and return the newest one's state."""
     best = None
     for step in checkpoints.steps():
-        state = None  # Frees the one before.
+        state = None  # This frees the previous state before the next one is read.
         if state := checkpoints.read(step, trainer.abstract_state):
-            figures = job.validate(trainer, state.params)
-            best = (
-                Best(step, figures) if hooks.is_best(figures, best, job.best_metric, True) else best
-            )
-    assert best and state, "The newest checkpoint was whole a moment ago."
+            metrics = job.validate(trainer, state.params)
+            if hooks.is_best(metrics, best, job.best_metric, is_last=True):
+                best = Best(step, metrics)
+    assert best and state, "The newest checkpoint was intact a moment ago."
     checkpoints.mark_best(best)
-    log.warning(f"Of the checkpoints that are left, step {best.step:,} is the best.")
+    log.warning(
+        f"Of the checkpoints that are left, step {best.step:,} is the best, so it replaces the "
+        "lost one as the run's model."
+    )
     return state
 
 
-def _start(trainer: Trainer, given: Weights) -> TrainState:
+def _initialize(trainer: Trainer, weights: Weights) -> TrainState:
+    """Return the state at step 0, moving `weights` onto the devices in place of random values."""
     state = trainer.initial_state(trainer.config.seed)
     params = by_name(state.params)
-    while given:
-        name, value = given.popitem()
+    while weights:
+        name, value = weights.popitem()
         params[name] = jax.make_array_from_callback(
             value.shape, params[name].sharding, value.__getitem__
         )
     return state._replace(params=nested(params))
 
 
-def _describe(trainer: Trainer) -> None:
+def _log_setup(trainer: Trainer) -> None:
+    """Log the model's size, the run's length, the devices and the attention kernel."""
     config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
     weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.abstract_state.params))
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
@@ -164,5 +178,3 @@ def _describe(trainer: Trainer) -> None:
         f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, mesh)[1]}.")
-    if device.platform == "gpu" and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
-        log.info(f"A GPU resumes to identical weights only with XLA_FLAGS={_DETERMINISTIC}=true.")

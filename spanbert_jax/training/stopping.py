@@ -81,7 +81,7 @@ def interruptible(batches: Iterable[Item]) -> Iterator[Item]:
         yield batch
 
 
-def leave(signal_number: int, preempted_status: int) -> NoReturn:
+def exit_for_signal(signal_number: int, preempted_status: int) -> NoReturn:
     """Raise `KeyboardInterrupt` for SIGINT, or exit with `preempted_status` for another signal."""
     if signal_number == signal.SIGINT:
         raise KeyboardInterrupt

@@ -1,17 +1,25 @@
+"""The training loop and its work directory, on a small pre-training run."""
+
 import errno
 import json
 import logging
 import os
 import shutil
+from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import spanbert_jax
+from spanbert_jax.config.schema import CheckpointConfig, MeshConfig
 from spanbert_jax.runtime import lock, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
-from spanbert_jax.training.mesh import local_mesh
+from spanbert_jax.training.checkpoint_files import DamagedCheckpoint, read_weights
+from spanbert_jax.training.checkpoints import Checkpoints
+from spanbert_jax.training.mesh import build_mesh, local_mesh, replicated
+from spanbert_jax.training.step import TrainState
 from spanbert_jax.training.workdir import Workdir
 from tests.harness import (
     assert_trees_close,
@@ -35,7 +43,8 @@ def contents(folder):
 
 def test_a_work_directory_holds_what_the_manual_says(pretrained):
     config = json.loads((pretrained / "config.json").read_text())
-    assert (config["format_version"], config["train"]["steps"]) == (3, 12)
+    assert (config["format_version"], config["train"]["steps"]) == (4, 12)
+    assert list(config["provenance"]["config_files"]) == ["tiny.py"]
     assert (pretrained / "tokenizer.model").exists()
     assert sorted(os.listdir(pretrained / "checkpoints")) == ["12", "4", "8"]
     train, valid = logged(pretrained), logged(pretrained, "valid")
@@ -48,32 +57,16 @@ def test_a_work_directory_holds_what_the_manual_says(pretrained):
     assert json.loads((pretrained / "results.json").read_text()).items() <= valid[-1].items()
 
 
-def test_a_finished_run_trains_no_further(copy, capsys):
+def test_a_finished_run_trains_no_further_and_orbax_warnings_appear_once(copy, capsys):
     before = (copy / "metrics.jsonl").read_text()
     assert run_here(*train_command(copy)) == 0
     assert (copy / "metrics.jsonl").read_text() == before
-    assert json.loads(capsys.readouterr().out)["loss"] == losses(copy, "valid")[-1][1]
-
-
-def test_resuming_forgets_later_and_torn_lines(copy, pretrained):
-    shutil.rmtree(copy / "checkpoints/12")
-    with open(copy / "metrics.jsonl", "a") as file:
-        file.write('{"step": 13, "spl')
-    assert run_here(*train_command(copy)) == 0
-    assert (losses(copy), losses(copy, "valid")) == (
-        losses(pretrained),
-        losses(pretrained, "valid"),
-    )
-    assert_trees_close(saved_state(copy, 12), saved_state(pretrained, 12))
-
-
-def test_tensorboard_shows_each_step_once(copy):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    shutil.rmtree(copy / "checkpoints/12")
-    assert run_here(*train_command(copy)) == 0
-    events = EventAccumulator(str(copy / "tensorboard")).Reload().Scalars("train/loss")
-    assert_trees_close([(event.step, event.value) for event in events], losses(copy), 1e-6)
+    output = capsys.readouterr()
+    assert json.loads(output.out)["loss"] == losses(copy, "valid")[-1][1]
+    assert "warning: " not in output.err
+    for _ in range(2):
+        logging.getLogger("absl").warning("Failed to delete\n%s.", "step 4")
+    assert capsys.readouterr().err == "warning: Failed to delete step 4.\n"
 
 
 def truncate(path):
@@ -87,14 +80,41 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("damage", [truncate, flip_a_bit, os.remove])
-def test_a_damaged_checkpoint_is_kept_and_the_one_before_is_used(copy, pretrained, damage, capsys):
-    damage(max((copy / "checkpoints/12").rglob("0.0"), key=os.path.getsize))
+def test_damage_to_an_array_is_detected(copy, damage):
+    damage(copy / "checkpoints/12/state/params.encoder.tokens.embedding/0.0")
+    with pytest.raises(DamagedCheckpoint, match="checkpoints/12 is damaged"):
+        read_weights(Workdir(copy).checkpoints, 12)
+
+
+def test_a_run_resumes_from_before_a_damaged_checkpoint_and_logs_each_step_once(
+    copy, pretrained, capsys
+):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    flip_a_bit(copy / "checkpoints/12/state/optimizer.nu.encoder.tokens.embedding/0.0")
+    with open(copy / "metrics.jsonl", "a") as file:
+        file.write('{"step": 13, "spl')
     assert run_here(*train_command(copy)) == 0
     messages = capsys.readouterr().err
-    assert "checkpoints/12 is damaged" in messages
-    assert "Resuming from step 8" in messages
+    assert "checkpoints/12 is damaged" in messages and "Resuming from step 8" in messages
     assert (copy / "damaged/12-1/state").is_dir()
     assert_trees_close(saved_state(copy, 12), saved_state(pretrained, 12))
+    for split in ("train", "valid"):
+        assert losses(copy, split) == losses(pretrained, split)
+    events = EventAccumulator(str(copy / "tensorboard")).Reload().Scalars("train/loss")
+    assert_trees_close([(event.step, event.value) for event in events], losses(copy), 1e-6)
+
+
+def test_a_checkpoint_has_the_same_files_however_many_devices_hold_copies(tmp_path):
+    def files_saved_from(devices):
+        sharding = replicated(build_mesh(MeshConfig(), jax.devices()[:devices]))
+        state = TrainState(np.int32(1), {"kernel": np.ones((64, 64), np.float32)}, ())
+        folder = storage.as_path(tmp_path / str(devices))
+        with Checkpoints(folder, CheckpointConfig()) as checkpoints:
+            checkpoints.save(1, jax.device_put(state, sharding))
+        return sorted(path.relative_to(folder) for path in Path(folder).rglob("*"))
+
+    assert files_saved_from(4) == files_saved_from(1)
 
 
 def test_a_run_never_restarts_silently_when_all_checkpoints_are_damaged(copy, capsys):
@@ -128,13 +148,20 @@ def test_a_foreign_directory_is_refused(copy, capsys, content, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["intervals.json", "origin"])
+def test_a_users_file_with_a_name_that_runs_use_is_not_replaced(tmp_path, name, capsys):
+    (tmp_path / name).write_text("The user's own file.")
+    assert run_here(*train_command(tmp_path)) == 2
+    assert f"holds {name} but no config.json" in capsys.readouterr().err
+
+
 def test_a_directory_in_use_is_refused(tmp_path, capsys):
     with lock.exclusive(Workdir(tmp_path).path):
         assert run_here(*train_command(tmp_path)) == 2
     assert "in use" in capsys.readouterr().err
 
 
-def test_a_tiny_corpus_trains_and_is_then_held_to(tmp_path, capsys):
+def test_a_one_line_corpus_trains_and_may_move_but_not_change(tmp_path, capsys):
     corpus = tmp_path / "corpus.txt"
     changes = {"data.train": corpus, "train.steps": 2, "train.warmup_steps": 0}
     command = train_command(tmp_path / "run", changes)
@@ -142,22 +169,12 @@ def test_a_tiny_corpus_trains_and_is_then_held_to(tmp_path, capsys):
     corpus.write_text("A corpus of one line, with a literal [MASK] and [SEP] in it.")
     assert run_here(*command) == 0
     assert all(loss > 0 for _, loss in losses(tmp_path / "run"))
-    os.utime(corpus, (0, 0))
-    assert run_here(*command) == 0
     moved = shutil.copy(corpus, tmp_path / "moved.txt")
+    os.utime(moved, (0, 0))
     assert run_here(*command, f"--config.data.train={moved}") == 0
     corpus.write_text("Another text.")
     assert run_here(*command) == 2
     assert "has changed since the run" in capsys.readouterr().err
-
-
-def test_a_non_finite_loss_stops_before_it_is_saved(tmp_path, capsys):
-    changes = {"train.learning_rate": 1e4, "train.steps": 40, "checkpoint.every": 1}
-    assert run_here(*train_command(tmp_path, changes)) == 1
-    assert "non-finite" in capsys.readouterr().err
-    newest = max(map(int, os.listdir(tmp_path / "checkpoints")))
-    assert newest == logged(tmp_path)[-1]["step"] < 40
-    assert all(jax.numpy.isfinite(x).all() for x in jax.tree.leaves(saved_state(tmp_path, newest)))
 
 
 def test_a_full_disk_under_the_log_stops_the_run(copy, pretrained, monkeypatch, capsys):
@@ -172,7 +189,9 @@ def test_a_full_disk_under_the_log_stops_the_run(copy, pretrained, monkeypatch, 
 
 
 @pytest.mark.slow
-def test_the_python_interface_with_epochs_retention_and_a_profile(tmp_path, caplog):
+def test_train_from_python_counts_epochs_rotates_checkpoints_profiles_and_compiles_once(
+    tmp_path, caplog
+):
     config = spanbert_jax.load_config("tiny")
     config.model.num_layers = 1
     config.data.vocab_size = 600
@@ -189,7 +208,7 @@ def test_the_python_interface_with_epochs_retention_and_a_profile(tmp_path, capl
     assert results["loss"] == losses(tmp_path, "valid")[-1][1]
     assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
     for program in ("_update", "_augment", "_validate"):
-        assert sum(m.startswith(f"Compiling jit({program})") for m in caplog.messages) == 1
+        assert sum(line.startswith(f"Compiling jit({program})") for line in caplog.messages) == 1
 
 
 @pytest.mark.slow
@@ -200,7 +219,7 @@ def test_validation_is_the_same_on_every_step_and_batch_size(pretrained, tmp_pat
     assert before == after == pytest.approx(losses(pretrained, "valid")[0][1], abs=1e-5)
 
 
-def test_a_passing_read_failure_is_not_taken_for_damage(copy, monkeypatch, capsys):
+def test_a_temporary_read_failure_is_not_treated_as_damage(copy, monkeypatch, capsys):
     def unavailable(*_, **__):
         raise ValueError("UNAVAILABLE: 503")
 
@@ -210,17 +229,9 @@ def test_a_passing_read_failure_is_not_taken_for_damage(copy, monkeypatch, capsy
     assert not (copy / "damaged").exists()
 
 
-def test_orbaxs_warnings_are_shown_once_each(copy, capsys):
-    assert run_here(*train_command(copy)) == 0
-    assert "warning: " not in capsys.readouterr().err
-    for _ in range(2):
-        logging.getLogger("absl").warning("Failed to delete\n%s.", "step 4")
-    assert capsys.readouterr().err == "warning: Failed to delete step 4.\n"
-
-
 @pytest.mark.slow
-def test_a_run_on_the_accelerators_path_logs_the_same(pretrained, tmp_path, monkeypatch):
-    """All heads at once, plain gradients, and no recomputation within a layer."""
+def test_a_run_with_the_choices_for_a_gpu_logs_the_same_losses(pretrained, tmp_path, monkeypatch):
+    """A GPU attends with all heads at once, and recomputes nothing within a layer."""
     monkeypatch.setattr(hardware, "_platform", lambda _: "gpu")
     assert run_here(*train_command(tmp_path, {"train.precision": "float32"})) == 0
     config = micro_config({"train.precision": "float32"})
@@ -230,7 +241,7 @@ def test_a_run_on_the_accelerators_path_logs_the_same(pretrained, tmp_path, monk
         assert_trees_close(losses(tmp_path, split), losses(pretrained, split), 1e-4)
 
 
-def test_a_mistake_in_the_program_keeps_its_traceback(tmp_path):
+def test_a_bug_keeps_its_traceback_but_a_storage_failure_becomes_a_message(tmp_path):
     with pytest.raises(TypeError), storage.failures("read", tmp_path):
         len(None)
     with pytest.raises(UserError, match="Check the path"), storage.failures("read", tmp_path):

@@ -1,6 +1,7 @@
-"""The modern recipe, and sources that are mixed in given shares."""
+"""The modern recipe, and mixing several sources in given proportions."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -24,6 +25,7 @@ from tests.harness import (
     mixed_sources,
     printed,
     refusal,
+    saved_state,
     train_command,
 )
 
@@ -40,7 +42,7 @@ class Numbers:
 
 
 @pytest.mark.parametrize("start", [0, 10**10])
-def test_each_source_has_its_share_and_its_own_epochs(start):
+def test_each_source_fills_its_fraction_of_a_batch_and_has_its_own_epochs(start):
     mixture = Mixture([Numbers(0, 10), Numbers(1000, 500), Numbers(2000, 7)], [0.6, 0.3, 0.1])
     order, seeds = mixture.order(3), list(map(str, range(1000)))
     taken = mixture.take(np.array([order[start + n] for n in range(1000)]), seeds)
@@ -72,10 +74,12 @@ def test_wrong_weights_are_refused(tmp_path, capsys, weights, message):
 
 
 @pytest.mark.slow
-def test_validation_and_evaluate_are_at_the_papers_rate(tmp_path, capsys):
+def test_the_modern_recipe_validates_at_the_papers_masking_rate_and_resumes_exactly(
+    tmp_path, capsys
+):
     data = mixed_sources(tmp_path)
     valid = data["data.train"].partition(",")[2]
-    changes = MODERN | data | {"data.valid": valid, "train.steps": 4}
+    changes = MODERN | data | {"data.valid": valid, "train.steps": 4, "checkpoint.every": 2}
     results = printed(capsys, *train_command(tmp_path / "run", changes))
     evaluate = "evaluate", f"--model={tmp_path / 'run'}", f"--data={valid}"
     paper, trained = (
@@ -92,8 +96,13 @@ def test_validation_and_evaluate_are_at_the_papers_rate(tmp_path, capsys):
     assert logged(tmp_path / "run")[0]["mlm_loss"] == pytest.approx(entropy, abs=0.3)
     assert json.loads((tmp_path / "run/config.json").read_text())["data"]["weights"] == [1, 3]
 
+    uninterrupted = saved_state(tmp_path / "run", 4)
+    shutil.rmtree(tmp_path / "run/checkpoints/4")
+    assert printed(capsys, *train_command(tmp_path / "run", changes)) == results
+    assert_trees_close(saved_state(tmp_path / "run", 4), uninterrupted)
 
-def test_tiny_keeps_to_its_budget():
+
+def test_the_tiny_modern_config_has_the_documented_size_and_length():
     config = read_config("modern:tiny", {})
     objective = SpanObjective.without_data(config, 8000)
     shapes = AbstractModel(lambda rngs: objective.build_model(Execution(), rngs)).shapes

@@ -1,10 +1,14 @@
+"""The sharded training step, its optimiser, and the choices that depend on the hardware."""
+
 import functools
+import os
 import types
 
 import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 from spanbert_jax import UserError
 from spanbert_jax.config.schema import Config, MeshConfig, TrainConfig
@@ -13,6 +17,7 @@ from spanbert_jax.training import hardware
 from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule
+from spanbert_jax.training.programs import Compiled, Program
 from spanbert_jax.training.step import Trainer, count_microbatches, padded_rows
 from tests.examples import make_row, random_rows, vocabulary
 from tests.harness import assert_trees_close, micro_config
@@ -40,12 +45,15 @@ def plain_trainer():
 @pytest.mark.parametrize(
     ("devices", "changes"),
     [
-        pytest.param(1, {"train.microbatch_size": 2}, id="accumulated"),
-        pytest.param(4, {}, id="four devices"),
-        pytest.param(4, {"mesh.fsdp": 2, "mesh.slices": 2, "train.microbatch_size": 1}, id="fsdp"),
+        pytest.param(4, {}, id="data parallel"),
+        pytest.param(
+            4,
+            {"mesh.fsdp": 2, "mesh.slices": 2, "train.microbatch_size": 1},
+            id="fsdp with gradient accumulation",
+        ),
     ],
 )
-def test_layouts_agree_with_dropout_on(devices, changes):
+def test_every_device_layout_takes_the_same_steps_as_one_device(devices, changes):
     state, losses = run_steps(build(devices, changes))
     expected_state, expected_losses = run_steps(plain_trainer())
     assert losses == pytest.approx(expected_losses, abs=1e-5)
@@ -66,10 +74,12 @@ def test_one_device_equals_four_for_every_architecture(architecture):
 
 
 def test_fsdp_shards_weights_and_moments():
-    state = build(4, {"mesh.fsdp": -1, "model.hidden_size": 128}).initial_state(0)
-    large = [x for x in jax.tree.leaves(state) if x.size >= 2**14]
-    assert sum(x.size for x in large) > 0.9 * sum(x.size for x in jax.tree.leaves(state))
-    assert all(x.addressable_shards[0].data.size * 4 == x.size for x in large)
+    arrays = jax.tree.leaves(build(4, {"mesh.fsdp": -1, "model.hidden_size": 128}).abstract_state)
+    large = [array for array in arrays if array.size >= 2**14]
+    assert sum(array.size for array in large) > 0.9 * sum(array.size for array in arrays)
+    assert all(
+        np.prod(array.sharding.shard_shape(array.shape)) * 4 == array.size for array in large
+    )
 
 
 def test_the_update_is_clipped_adamw_without_decay_on_biases_and_norms():
@@ -78,11 +88,10 @@ def test_the_update_is_clipped_adamw_without_decay_on_biases_and_norms():
     paths, leaves = zip(*jax.tree.leaves_with_path(jax.device_get(state.params)), strict=True)
     weights = [np.float64(x) for x in leaves]
     first, second = [0.0] * len(weights), [0.0] * len(weights)
+    compute_gradients = jax.jit(trainer.gradients)
     for step in (1, 2):
         batch = trainer.augment(0, step, random_rows(8, 64, step))
-        gradients = jax.tree.leaves(
-            jax.device_get(jax.jit(trainer.gradients)(state.params, *batch)[0])
-        )
+        gradients = jax.tree.leaves(jax.device_get(compute_gradients(state.params, *batch)[0]))
         norm = np.sqrt(sum(np.square(g).sum() for g in gradients))
         assert norm > 1
         for i, gradient in enumerate(gradients):
@@ -105,7 +114,7 @@ def test_the_update_is_clipped_adamw_without_decay_on_biases_and_norms():
         ("constant", 2, [0.5, 1, 1, 1, 1]),
     ],
 )
-def test_schedule(name, warmup, expected):
+def test_each_schedule_gives_the_expected_rates(name, warmup, expected):
     rate = build_schedule(Config(train=TrainConfig(steps=5, warmup_steps=warmup, schedule=name)), 1)
     assert [float(rate(done)) for done in range(5)] == pytest.approx(expected)
 
@@ -158,7 +167,7 @@ def test_a_cpu_takes_bfloat16_where_it_has_it(flags, width, expected, tmp_path, 
     assert (chosen.cpu_products, chosen.dtype) == (expected, "float32")
 
 
-def test_sizes_that_do_not_divide_are_named():
+def test_a_size_that_does_not_divide_over_the_devices_is_refused():
     with pytest.raises(UserError, match=r"train.batch_size \(6\) does not divide over 4"):
         check_batch_divides(6, build_mesh(MeshConfig(), jax.devices()))
     with pytest.raises(UserError, match=r"mesh\.fsdp=3 does not divide"):
@@ -176,7 +185,7 @@ def test_microbatches_are_equal_and_within_the_limit():
 @pytest.mark.parametrize(
     ("length", "passes", "padded"), [(64, 2, 28), (384, 8, 32), (2048, 16, 28)]
 )
-def test_a_cpu_takes_fewer_long_rows_at_a_time(length, passes, padded):
+def test_a_cpu_takes_fewer_long_sequences_at_a_time(length, passes, padded):
     config = micro_config({"data.max_length": length, "model.max_positions": length})
     mesh = build_mesh(MeshConfig(), jax.devices())
     assert count_microbatches(64, config, mesh) == passes
@@ -193,6 +202,36 @@ def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
     assert chosen("gpu", without | long) == chosen("tpu", long) == chosen("tpu", without) == "xla"
 
 
+@pytest.mark.parametrize(
+    ("platform", "user_flag", "is_deterministic"),
+    [("gpu", "", True), ("gpu", "--xla_gpu_deterministic_ops=false", False), ("tpu", "", False)],
+)
+def test_on_a_gpu_every_program_is_compiled_with_deterministic_operations(
+    platform, user_flag, is_deterministic, monkeypatch
+):
+    """Without a GPU, this can only show that the programs are compiled with the option."""
+    requested = []
+
+    def recording_jit(function, jit=jax.jit, **options):
+        requested.append(options.get("compiler_options") or {})
+        return jit(function, **options)
+
+    trainer = plain_trainer()
+    environment = os.environ["XLA_FLAGS"] + f" {user_flag}"
+    monkeypatch.setenv("XLA_FLAGS", environment)
+    monkeypatch.setattr(hardware, "_platform", lambda _: platform)
+    monkeypatch.setattr(jax, "jit", recording_jit)
+    Trainer(trainer.objective, trainer.config, trainer.mesh)
+    layer = Program(lambda _, rngs: nnx.Linear(2, 2, rngs=rngs), {"vectors": "float32[batch, 2]"})
+    Compiled(layer, trainer.mesh)
+    # The trainer has four programs: for initialising, augmenting, updating and validating.
+    count = requested.count({"xla_gpu_deterministic_ops": True})
+    assert count == (5 if is_deterministic else 0)
+    assert os.environ["XLA_FLAGS"] == environment
+    # XLA refuses an option that it does not know.
+    assert hardware.jit_for(trainer.mesh, lambda value: value + 1)(1) == 2
+
+
 def test_gpus_before_ampere_compute_in_float32():
     gpus = {"7.0": False, "7.5": False, "8.0": True, "12.0": True, "gfx90a": True}
     for capability, is_native in gpus.items():
@@ -200,7 +239,7 @@ def test_gpus_before_ampere_compute_in_float32():
         assert has_native_bfloat16(device) == is_native
 
 
-def test_cudnn_is_tried_at_the_runs_window_and_needs_a_jax_without_the_masks_gradient(monkeypatch):
+def test_cudnn_needs_a_recent_jax_and_is_tried_with_the_runs_attention_window(monkeypatch):
     mesh = types.SimpleNamespace(devices=np.array([types.SimpleNamespace(platform="gpu")]))
     changes = {"model.architecture": "modernbert", "modernbert.window": 4}
     config, tried = micro_config(changes | {"model.attention_dropout": 0}), []

@@ -1,0 +1,128 @@
+"""Deciding whether a stored run is still the one that a sweep asks for."""
+
+from typing import Any, NamedTuple
+
+from spanbert_jax import runs
+from spanbert_jax.config.user_code import UserCode, code_of_registered_parts
+from spanbert_jax.runtime import hosts
+from spanbert_jax.sweep.grid import Run
+from spanbert_jax.training.provenance import (
+    CONTENT_DIGEST,
+    changed_config_files,
+    describe_provenance,
+    digest_data_files,
+)
+
+_DATA_CHANGED = "the contents of data.train or data.valid have changed"
+
+
+class RunStatus(NamedTuple):
+    """What a work directory holds, compared with the run that is planned for it.
+
+    Attributes:
+      is_done: The run is finished, and nothing that it was made from has changed.
+      stale_because: What has changed since the stored run was started, or None if nothing has.
+    """
+
+    is_done: bool = False
+    stale_because: str | None = None
+
+
+class StalenessChecker:
+    """Compares stored runs with the current settings, config code, starting weights and data.
+
+    Many runs share a model and data, so each digest is computed only once. An input that can no
+    longer be read counts as unchanged. All hosts must call the methods together.
+
+    Args:
+      code: The code of the sweep's config.
+    """
+
+    def __init__(self, code: UserCode) -> None:
+        self.code = code
+        self._model_digests: dict[tuple[str | None, str | None], str | None] = {}
+        self._data_digests: dict[Any, str | None] = {}
+
+    def check(self, runs_of_job: list[Run], may_read_data: bool) -> list[RunStatus]:
+        """Return the status of each run in one job. A stale pre-training run makes the rest stale.
+
+        Args:
+          runs_of_job: One run, or a pre-training run followed by the runs that start from it.
+          may_read_data: Whether to prepare a run's data if the files' digest cannot tell whether it
+            has changed. Without that, such a run counts as neither done nor stale.
+        """
+        first, *later = runs_of_job
+        first_status = self._check_run(first, may_read_data)
+        if not first_status.stale_because:
+            return [first_status, *(self._check_run(run, may_read_data) for run in later)]
+        stale = RunStatus(stale_because=f"{first.name}, which it started from, is out of date")
+        started = hosts.on_leader(lambda: [run.workdir.has_progress() for run in later])
+        return [first_status, *(stale if is_started else RunStatus() for is_started in started)]
+
+    def forget_digests_after(self, run: Run) -> None:
+        """Discard the digests that may have changed while this run was training."""
+        self._data_digests.clear()
+        self._model_digests = {
+            (model, tokenizer): digest
+            for (model, tokenizer), digest in self._model_digests.items()
+            if model != str(run.workdir.path)
+        }
+
+    def _check_run(self, run: Run, may_read_data: bool) -> RunStatus:
+        """Return the status of one run, checking the cheapest things first."""
+        workdir = run.workdir
+        if not hosts.on_leader(lambda: workdir.holds_a_run() and workdir.has_progress()):
+            return RunStatus()
+        reason = hosts.on_leader(lambda: self._describe_config_change(run))
+        if reason := reason or self._describe_model_change(run):
+            return RunStatus(stale_because=reason)
+
+        has_same_data = hosts.on_leader(lambda: self._compare_data_files(run))
+        if has_same_data is None and may_read_data:
+            has_same_data = runs.verify_data(run.config, workdir)
+        if has_same_data is None:
+            return RunStatus()
+        if not has_same_data:
+            return RunStatus(stale_because=_DATA_CHANGED)
+        return RunStatus(is_done=hosts.on_leader(workdir.results.exists))
+
+    def _describe_config_change(self, run: Run) -> str | None:
+        """Say how a run's settings or config code have changed, or return None if they have not.
+
+        Code that only chooses settings may change freely, as when a seed is added to a sweep.
+        """
+        if changes := runs.changed_settings(run.config, run.workdir):
+            return f"its settings have changed: {'; '.join(changes)}"
+        current = describe_provenance(self.code | code_of_registered_parts(run.config))
+        for earlier in run.workdir.provenance_history():
+            matters = any(entry["config_code_affects_training"] for entry in (earlier, current))
+            if matters and (files := changed_config_files(earlier, current)):
+                return f"the config's code has changed in {', '.join(files)}"
+        return None
+
+    def _describe_model_change(self, run: Run) -> str | None:
+        """Say that a run's starting model has changed, or return None if it has not."""
+        stored = hosts.on_leader(lambda: run.workdir.input_digests().starting_model)
+        if stored is None:
+            return None
+        model, tokenizer = names = run.config.init_from, run.config.data.tokenizer
+        if names not in self._model_digests:
+            self._model_digests[names] = runs.digest_starting_model(run.config)
+        if self._model_digests[names] in (None, stored):
+            return None
+        return f"the weights of {model} have changed" if model else f"{tokenizer} has changed"
+
+    def _compare_data_files(self, run: Run) -> bool | None:
+        """Return whether a run's data files are unchanged, or None if their digest cannot tell."""
+        data, stored_config = run.config.data, run.workdir.config()
+        paths = data.train, data.valid
+        if paths not in self._data_digests:
+            self._data_digests[paths] = digest_data_files(data)
+        current, stored = self._data_digests[paths], run.workdir.input_digests().data_files
+        if current is None:  # The files of a finished sweep may have been deleted.
+            assert stored_config, "A run with progress has a config."
+            return paths == (stored_config.data.train, stored_config.data.valid) or None
+        if current == stored:
+            return True
+        both_cover_contents = all((d or "").startswith(CONTENT_DIGEST) for d in (current, stored))
+        return False if both_cover_contents else None
