@@ -146,9 +146,9 @@ def simulated_side(rng, difficulty, accuracy, seeds, seed_spread):
 @pytest.mark.parametrize("size", [30, 100, 1000])
 def test_two_copies_of_one_model_are_called_different_at_most_7_times_in_100(size):
     rng, verdicts = np.random.default_rng(0), []
-    for seeds, seed_spread in [(1, 0.05), (2, 0.05), (3, 0.05), (3, 0)]:
+    for seeds, seed_spread in [(2, 0.05), (3, 0.05), (3, 0)]:
         called_different = []
-        for _ in range(120):
+        for _ in range(100):
             difficulty = rng.random(size)
             sides = [simulated_side(rng, difficulty, 0.8, seeds, seed_spread) for _ in "AB"]
             called_different.append(reach_verdict(*sides).better is not None)

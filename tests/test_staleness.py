@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -189,8 +188,7 @@ def test_config_json_records_the_provenance_and_the_main_metric(folder):
     assert provenance["jax"] == jax.__version__
     head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True)
     assert provenance["git_commit"] == (head.stdout.strip() if (ROOT / ".git").exists() else None)
-    names = set(map(os.path.basename, provenance["config_files"]))
-    assert names == {*SOURCES, "classification.py"}
+    assert provenance["config_files"].keys() == SOURCES.keys()
     assert config["main_metric"] == {"name": "macro_f1", "higher_is_better": True}
 
 

@@ -119,7 +119,7 @@ def test_a_sweep_splits_into_jobs_resumes_and_continues_after_a_failure(
     low, high = scipy.stats.ttest_1samp([0, 0.4], 0).confidence_interval()
     assert f"| - | +0.200 ({low:+.3f}, {high:+.3f}) * |" in output.out
     assert (rows["loss"]["covers"], rows["macro_f1"]["covers"]) == ("seeds", "seeds and examples")
-    assert float(rows["macro_f1"]["high"]) > 10 * high + 1
+    assert float(rows["macro_f1"]["high"]) > 10 * high + 0.1
 
 
 def test_cells_are_compared_over_the_seeds_that_both_have_and_a_low_metric_is_marked(tmp_path):

@@ -66,7 +66,8 @@ def read_settings(name: str) -> keys.Settings:
     finally:
         _RUNNING_FILES.reset(token)
     if (files_of_outer_config := _RUNNING_FILES.get()) is not None:
-        files_of_outer_config += files
+        # A shipped config that the user's config builds on is part of this package's version.
+        files_of_outer_config += [file for file in files if not file.is_relative_to(SHIPPED)]
     _CODE_BY_CONFIG_NAME[name] = digest_source_files(files)
     return keys.flatten(config.to_dict())
 

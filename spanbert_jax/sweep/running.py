@@ -61,7 +61,8 @@ def do_runs(
             failures[run.name] = str(error)
             log.error(f"{run.name} failed: {error}")
         checker.forget_digests_after(run)
-        jax.clear_caches()  # Otherwise every run's compiled programs would stay in memory.
+        if number < len(pending):
+            jax.clear_caches()  # Otherwise every run's compiled programs would stay in memory.
     return failures
 
 

@@ -1,9 +1,9 @@
 """What a run was made from: the code, the starting weights and the data files, as digests."""
 
+import collections
 import functools
 import hashlib
 import json
-import os
 import pathlib
 import subprocess
 from collections.abc import Iterator
@@ -47,8 +47,11 @@ class InputDigests(NamedTuple):
 
 def describe_provenance(code: UserCode) -> Provenance:
     """Return the `provenance` entry of `config.json` for a run with this config code."""
-    folder = os.path.commonpath([path.parent for path in code.digests]) if code.digests else ""
-    files = {str(path.relative_to(folder)): digest for path, digest in sorted(code.digests.items())}
+    name_counts = collections.Counter(path.name for path in code.digests)
+    files = {
+        path.name if name_counts[path.name] == 1 else str(path): digest
+        for path, digest in sorted(code.digests.items())
+    }
     return {
         "spanbert_jax": __version__,
         "jax": jax.__version__,
