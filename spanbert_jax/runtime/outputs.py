@@ -119,7 +119,7 @@ def write_folder(
     marker = folder / UNFINISHED
     with storage.failures("write to", folder):
         earlier, foreign = _sort_existing_files(folder, is_model)
-        for name in files:
+        for name in sorted(files.keys() - earlier):
             _check_replaceable(folder / name, protect_models=not is_model)
     _write_and_record(marker, _UNFINISHED_TEXT)
     for name in [*reversed(list(files)), *sorted(earlier - files.keys() - {UNFINISHED})]:
