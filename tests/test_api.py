@@ -14,8 +14,9 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.pretraining.fill import _most_likely
-from spanbert_jax.pretraining.model import MaskedRows, PretrainingModel
+from spanbert_jax.pretraining.fill import best_candidates
+from spanbert_jax.pretraining.loss import MaskedBatch
+from spanbert_jax.pretraining.model import PretrainingModel
 from tests.harness import printed, refusal, run_apart
 from tests.stored.test_stored import V2
 
@@ -66,7 +67,7 @@ def test_fill_agrees_with_the_training_model(model, pretrained):
         lambda rngs: PretrainingModel(source.config, 600, Execution(), rngs)
     )
     whole = abstract_model.bind(jax.device_put(abstract_model.pick(source.weights)))
-    logits = nnx.jit(PretrainingModel.__call__)(whole, MaskedRows(spans, jnp.ones_like(ids)))
+    logits = nnx.jit(PretrainingModel.__call__)(whole, MaskedBatch(spans, jnp.ones_like(ids)))
     chances = np.asarray(jax.nn.softmax(logits))[0, :, :, 5:]
     for (left, right), candidates in zip(chances, (first.mlm, first.sbo), strict=True):
         best = np.sort(np.outer(left, right).ravel())[::-1][:4]
@@ -113,7 +114,7 @@ def test_predict_and_evaluate_from_the_shell(model, pretrained, tmp_path, capsys
 def test_many_candidates_are_the_exact_best(tokenizer):
     scores = np.log(np.random.default_rng(0).dirichlet(np.ones(40), 3))
     every = np.add.outer(np.add.outer(*scores[:2, 5:]), scores[2, 5:]).ravel()
-    found = [x.probability for x in _most_likely(scores, tokenizer, 500)]
+    found = [x.probability for x in best_candidates(scores, tokenizer, 500)]
     np.testing.assert_allclose(found, np.exp(np.sort(every)[::-1][:500]))
 
 

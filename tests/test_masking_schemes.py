@@ -12,7 +12,7 @@ from spanbert_jax import MaskingConfig, UserError, mask_spans
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.data import phrases
-from spanbert_jax.masking.masker import describe_row
+from spanbert_jax.masking.masker import describe_sequence
 from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
 from spanbert_jax.runtime import storage
 
@@ -49,7 +49,7 @@ def test_each_scheme_masks_15_percent_in_its_own_way(real_data, tokenizer, tmp_p
     @jax.jit
     @jax.vmap
     def draw_and_mask(key, tokens, is_start, lengths):
-        row = describe_row(tokens, is_start, vocabulary, config, lengths)
+        row = describe_sequence(tokens, is_start, vocabulary, config, lengths)
         masked = mask_spans(key, tokens, is_start, vocabulary, config, lengths)
         return SCHEMES[scheme](key, row, config), masked
 

@@ -1,4 +1,10 @@
-"""Span masking (section 3.1 of the paper) as a pure function with fixed shapes."""
+"""Span masking (section 3.1 of the paper), as a pure function whose arrays have fixed shapes.
+
+1. The budget is 15% of a sequence's tokens, rounded up.
+2. A scheme draws spans, which are taken in order until the budget is spent.
+3. Spans that touch or overlap merge, so the two tokens around a span are never masked.
+4. Each merged span as a whole becomes [MASK] (80%), becomes random tokens (10%) or stays (10%).
+"""
 
 import dataclasses
 import math
@@ -12,16 +18,16 @@ from jaxtyping import Array, Bool, Float, Int, Integer, PRNGKeyArray, Shaped
 
 from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import SCHEMES
-from spanbert_jax.masking.schemes import PHRASE_FIELDS, Draws, MaskingRow, next_where
+from spanbert_jax.masking.schemes import PHRASE_FIELDS, Draws, MaskingSequence, next_true_index
 
 _SPARE_DRAWS = 8
-_COUNT_SCALE = 2**30
+_TOTAL_COUNT = 2**30  # Token counts are scaled to about this sum, which fits into an int32.
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class MaskingVocabulary:
-    """What masking needs to know of a vocabulary. Build it with `from_counts`."""
+    """A vocabulary's special token ids and token frequencies. Build one with `from_counts`."""
 
     pad_id: int = dataclasses.field(metadata={"static": True})
     cls_id: int = dataclasses.field(metadata={"static": True})
@@ -39,52 +45,65 @@ class MaskingVocabulary:
         sep_id: int,
         mask_id: int,
     ) -> "MaskingVocabulary":
-        """Describes a vocabulary.
+        """Describe a vocabulary by how often each token occurs, and by its special token ids.
 
         Args:
-          counts: How often each piece occurs. Random replacements follow it.
-          pad_id: The id of padding.
-          cls_id: Of the token that opens a block.
-          sep_id: Of the one that closes it.
-          mask_id: Of the one that hides a piece.
+          counts: How often each token occurs. Random replacements are drawn in proportion to this,
+            but are never one of the four special tokens.
+          pad_id: The id of the padding token.
+          cls_id: The id of the token that opens a block of text.
+          sep_id: The id of the token that closes a block.
+          mask_id: The id of the token that hides a masked one.
         """
         weights = np.array(counts, np.float64)
         weights[[pad_id, cls_id, sep_id, mask_id]] = 0
         if not weights.sum() > 0:
-            raise ValueError("counts must be positive for at least one ordinary piece.")
-        # Integers, because a float32 running sum would give absent pieces a sliver of probability.
-        scaled = np.ceil(weights / weights.sum() * _COUNT_SCALE).astype(np.int32)
+            raise ValueError(
+                "Random replacements cannot be drawn, because `counts` is zero for every token "
+                "that is not a special one. Pass each token's count in your corpus, or all ones."
+            )
+        # A running sum in float32 would give absent tokens a small probability, so use integers.
+        scaled = np.ceil(weights / weights.sum() * _TOTAL_COUNT).astype(np.int32)
         return cls(pad_id, cls_id, sep_id, mask_id, np.cumsum(scaled, dtype=np.int32))
 
     def draw(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "*shape"]:
-        """Draws pieces by their frequencies.
+        """Draw random token ids in proportion to the tokens' frequencies.
 
         Args:
-          key: Decides the draws.
-          shape: Of the result.
+          key: The random key.
+          shape: The shape of the result.
         """
         cumulative = jnp.asarray(self.cumulative_counts)
-        tickets = jax.random.randint(key, shape, 0, cumulative[-1])
-        return jnp.searchsorted(cumulative, tickets, side="right")
+        points = jax.random.randint(key, shape, 0, cumulative[-1])
+        return jnp.searchsorted(cumulative, points, side="right")
 
     def probability_of(self, pieces: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """Gives the chance that one draw is each of these.
+        """Return the probability with which `draw` gives each of some tokens.
 
         Args:
-          pieces: Their ids.
+          pieces: The ids of the tokens.
         """
         cumulative = jnp.asarray(self.cumulative_counts)
         return jnp.diff(cumulative, prepend=0)[pieces] / cumulative[-1]
 
 
 class MaskedSpans(NamedTuple):
-    """A masked row and its targets, left to right. Slots past the last target are not `valid`."""
+    """A masked sequence and its targets, which are the masked tokens from left to right.
+
+    Attributes:
+      inputs: The sequence's token ids after masking.
+      positions: The position of each target.
+      labels: Its original token id.
+      span_starts: The position of the first token of its span.
+      span_ends: The position just after the last token of its span, which is the right boundary.
+      valid: False for the unused slots after the last target.
+    """
 
     inputs: Int[Array, "*batch length"]
     positions: Int[Array, "*batch targets"]
     labels: Int[Array, "*batch targets"]
     span_starts: Int[Array, "*batch targets"]
-    span_ends: Int[Array, "*batch targets"]  # Exclusive, so also the right boundary's position.
+    span_ends: Int[Array, "*batch targets"]
     valid: Bool[Array, "*batch targets"]
 
 
@@ -96,116 +115,139 @@ def mask_spans(
     config: MaskingConfig = MaskingConfig(),
     phrase_lengths: Integer[Array, " length"] | None = None,
 ) -> MaskedSpans:
-    """Masks what the config's scheme draws, in one row of `[CLS] ... [SEP]` blocks and padding.
+    """Mask random spans in one sequence, which consists of `[CLS] ... [SEP]` blocks and padding.
 
-    Works under `jax.jit` (with `config` static) and `jax.vmap`.
+    This works under `jax.jit`, with `config` static, and under `jax.vmap`.
 
     Args:
       key: Decides the spans and what replaces them.
-      tokens: The row's ids.
-      word_starts: Whether each piece is the first of its word.
-      vocabulary: The special ids, and the frequencies of random replacements.
-      config: The scheme and its rates.
-      phrase_lengths: For the two phrase schemes, the length of the phrase that starts at each
-        piece, or 0.
+      tokens: The sequence's token ids.
+      word_starts: Whether each token is the first of its word.
+      vocabulary: The special token ids, and the frequencies of random replacements.
+      config: The masking scheme and its rates.
+      phrase_lengths: For the two schemes that mask phrases, the number of tokens in the phrase that
+        starts at each position, or 0 where none starts.
 
     Returns:
-      The masked row, and for each target its position, its label and the edges of its span.
+      The masked sequence, and each target's position, label and span.
     """
     if config.scheme in PHRASE_FIELDS and phrase_lengths is None:
-        raise ValueError(f"The scheme {config.scheme} needs phrase_lengths.")
-    choice_key, replacement_key = jax.random.split(key)
-    row = describe_row(tokens, word_starts, vocabulary, config, phrase_lengths)
-    chosen = _spend_budget(row, *SCHEMES[config.scheme](choice_key, row, config))
+        raise ValueError(
+            f"The masking scheme {config.scheme} needs to know where the phrases are. Pass "
+            "`phrase_lengths` to mask_spans, or choose another scheme."
+        )
+    span_key, replacement_key = jax.random.split(key)
+    sequence = describe_sequence(tokens, word_starts, vocabulary, config, phrase_lengths)
+    is_masked = _spend_budget(sequence, *SCHEMES[config.scheme](span_key, sequence, config))
 
-    # Runs of chosen pieces are the spans, which merges those that touch or overlap.
+    # The spans are the runs of masked tokens, which merges those that touch or overlap.
     length = len(tokens)
-    starts = jax.lax.cummax(jnp.where(chosen, 0, jnp.arange(length) + 1))
-    ends = jnp.minimum(next_where(~chosen), length - 1)
-    (positions,) = jnp.nonzero(chosen, size=max_targets(length, config), fill_value=0)
-    valid = jnp.arange(len(positions)) < chosen.sum()
+    starts = jax.lax.cummax(jnp.where(is_masked, 0, jnp.arange(length) + 1))
+    ends = jnp.minimum(next_true_index(~is_masked), length - 1)
+    (positions,) = jnp.nonzero(is_masked, size=max_targets(length, config), fill_value=0)
+    valid = jnp.arange(len(positions)) < is_masked.sum()
 
     labels = tokens[positions]
-    rank_in_span = positions - starts[positions]
-    replacements = _replace(replacement_key, labels, rank_in_span, vocabulary, config)
+    offsets = positions - starts[positions]
+    replacements = _draw_replacements(replacement_key, labels, offsets, vocabulary, config)
     inputs = tokens.at[jnp.where(valid, positions, length)].set(replacements, mode="drop")
     return MaskedSpans(inputs, positions, labels, starts[positions], ends[positions], valid)
 
 
 def max_targets(length: int, config: MaskingConfig) -> int:
-    return max(1, int(_budget(length - 2, config)))
+    """Return the most tokens that can be masked in a sequence of this length, but at least 1."""
+    return max(1, int(_masking_budget(length - 2, config)))
 
 
-def _budget(pieces: Any, config: MaskingConfig) -> Any:
-    # In integers: in floating point, ceil(0.15 * 100) is 16.
+def _masking_budget(token_count: Any, config: MaskingConfig) -> Any:
+    """Return how many of this many tokens to mask, which is the masking rate's part rounded up."""
+    # This is done in integers because, in floating point, ceil(0.15 * 100) is 16.
     rate = Fraction(config.rate).limit_denominator(10_000)
-    return -(-pieces * rate.numerator // rate.denominator)
+    return -(-token_count * rate.numerator // rate.denominator)
 
 
-def describe_row(
+def describe_sequence(
     tokens: Int[Array, " length"],
     word_starts: Bool[Array, " length"],
     vocabulary: MaskingVocabulary,
     config: MaskingConfig,
     phrase_lengths: Integer[Array, " length"] | None = None,
-) -> MaskingRow:
+) -> MaskingSequence:
+    """Return what a masking scheme needs to know about a sequence: its words and its budget."""
     length = len(tokens)
     markers = jnp.array([vocabulary.pad_id, vocabulary.cls_id, vocabulary.sep_id])
-    is_text, firsts, ends = find_words(tokens, word_starts, markers)
-    # Draws collide, so covering a share of the row takes more than that share of draws.
+    is_text, starts, ends = find_word_bounds(tokens, word_starts, markers)
+    # Draws collide, so covering a fraction of the tokens takes more than that fraction of draws.
     expected_draws = -math.log1p(-config.rate) * length
     if phrase_lengths is None:
         phrase_lengths = jnp.zeros_like(tokens)
-    return MaskingRow(
+    return MaskingSequence(
         tokens=tokens,
         is_text=is_text,
-        word_starts=firsts,
+        word_starts=starts,
         word_ends=ends,
         phrase_lengths=phrase_lengths.astype(jnp.int32),
-        budget=jnp.minimum(_budget(is_text.sum(), config), max_targets(length, config)),
+        budget=jnp.minimum(_masking_budget(is_text.sum(), config), max_targets(length, config)),
         draws=math.ceil(expected_draws + math.sqrt(expected_draws)) + _SPARE_DRAWS,
     )
 
 
-def find_words(
+def find_word_bounds(
     tokens: Int[Array, " length"], word_starts: Bool[Array, " length"], markers: Int[Array, " ids"]
 ) -> tuple[Bool[Array, " length"], Int[Array, " length"], Int[Array, " length"]]:
-    """Whether each token is text, and its word's `[start, end)`. A marker is a word of its own."""
+    """Return, for each token, whether it is text, and the start and exclusive end of its word.
+
+    Args:
+      tokens: The token ids of a sequence.
+      word_starts: Whether each token is the first of its word.
+      markers: The ids of the tokens that are not text, such as [SEP]. Each is a word by itself.
+    """
     is_text = (tokens[:, None] != markers).all(axis=1)
-    opens = word_starts | ~is_text | ~jnp.roll(is_text, 1)
-    starts = jax.lax.cummax(jnp.where(opens, jnp.arange(len(tokens)), 0))
-    return is_text, starts, 1 + next_where(jnp.append(opens[1:], True))
+    starts_word = word_starts | ~is_text | ~jnp.roll(is_text, 1)
+    starts = jax.lax.cummax(jnp.where(starts_word, jnp.arange(len(tokens)), 0))
+    return is_text, starts, 1 + next_true_index(jnp.append(starts_word[1:], True))
 
 
-def _spend_budget(row: MaskingRow, starts: Draws, ends: Draws) -> Bool[Array, " length"]:
-    """Takes the draws in order. The one that overspends stops at the last whole word that fits."""
-    index, turns = jnp.arange(len(row.tokens)), len(starts)
-    ends = jnp.minimum(ends, next_where(~row.is_text)[starts])
+def _spend_budget(sequence: MaskingSequence, starts: Draws, ends: Draws) -> Bool[Array, " length"]:
+    """Take the drawn spans in order until the budget is spent, and return which tokens they cover.
 
-    # A loop, as a CPU would write a [draws, length] array out before reducing it.
-    def cover(turn: Array, first_turn: Array) -> Array:
-        covers = (starts[turn] <= index) & (index < ends[turn])
-        return jnp.where(covers, jnp.minimum(first_turn, turn), first_turn)
+    The span that would exceed the budget stops at the last whole word that fits.
+    """
+    index, draw_count = jnp.arange(len(sequence.tokens)), len(starts)
+    ends = jnp.minimum(ends, next_true_index(~sequence.is_text)[starts])
 
-    first_turn = jax.lax.fori_loop(0, turns, cover, jnp.full_like(index, turns + 1), unroll=4)
-    last_turn = (jnp.cumsum(jnp.bincount(first_turn, length=turns)) <= row.budget).sum()
-    taken, contested = first_turn < last_turn, first_turn == last_turn
-    cost_by_word_end = jnp.cumsum(contested)[row.word_ends - 1]
-    return taken | (contested & (taken.sum() + cost_by_word_end <= row.budget))
+    # Find the first draw that covers each token. Without a loop, a CPU would write out a whole
+    # [draws, length] array before reducing it.
+    def apply_draw(draw: Array, first_draw: Array) -> Array:
+        is_covered = (starts[draw] <= index) & (index < ends[draw])
+        return jnp.where(is_covered, jnp.minimum(first_draw, draw), first_draw)
+
+    never = jnp.full_like(index, draw_count + 1)
+    first_draw = jax.lax.fori_loop(0, draw_count, apply_draw, never, unroll=4)
+    tokens_so_far = jnp.cumsum(jnp.bincount(first_draw, length=draw_count))
+    last_draw = (tokens_so_far <= sequence.budget).sum()
+
+    is_taken = first_draw < last_draw
+    is_in_last_draw = first_draw == last_draw
+    total_at_word_end = is_taken.sum() + jnp.cumsum(is_in_last_draw)[sequence.word_ends - 1]
+    return is_taken | (is_in_last_draw & (total_at_word_end <= sequence.budget))
 
 
-def _replace(
+def _draw_replacements(
     key: PRNGKeyArray,
     labels: Int[Array, " targets"],
-    rank_in_span: Int[Array, " targets"],
+    offsets: Int[Array, " targets"],
     vocabulary: MaskingVocabulary,
     config: MaskingConfig,
 ) -> Int[Array, " targets"]:
-    """Each whole span becomes [MASK], becomes random pieces, or stays as it is."""
-    fate_key, piece_key = jax.random.split(key)
-    first_of_span = jnp.arange(len(labels)) - rank_in_span
-    fate = jax.random.uniform(fate_key, labels.shape)[first_of_span]
-    replaced = config.mask_probability + config.random_probability
-    pieces = jnp.where(fate < replaced, vocabulary.draw(piece_key, labels.shape), labels)
-    pieces = jnp.where(fate < config.mask_probability, vocabulary.mask_id, pieces)
-    return pieces.astype(labels.dtype)
+    """Return the token that the model sees at each target: [MASK], a random one, or the original.
+
+    The choice is made once for each span. `offsets` are the targets' positions within their spans.
+    """
+    choice_key, token_key = jax.random.split(key)
+    first_of_span = jnp.arange(len(labels)) - offsets
+    choice = jax.random.uniform(choice_key, labels.shape)[first_of_span]
+    is_replaced = choice < config.mask_probability + config.random_probability
+    tokens = jnp.where(is_replaced, vocabulary.draw(token_key, labels.shape), labels)
+    tokens = jnp.where(choice < config.mask_probability, vocabulary.mask_id, tokens)
+    return tokens.astype(labels.dtype)

@@ -1,7 +1,7 @@
-"""What to mask: the five schemes of the paper's ablation, and a way to add more.
+"""The five masking schemes of the paper's ablation (section 6.1), and a way to add more.
 
 A scheme draws more `[start, end)` spans than can be needed. `mask_spans` takes them in order until
-its budget is spent, merges them and replaces them.
+its budget is spent, merges them and replaces their tokens.
 """
 
 import dataclasses
@@ -16,104 +16,126 @@ from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import SCHEMES
 
 Draws = Int[Array, " draws"]
-Spans = tuple[Draws, Draws]
+Spans = tuple[Draws, Draws]  # Their starts, and their exclusive ends.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MaskingRow:
-    """One row, as a scheme sees it."""
+class MaskingSequence:
+    """One sequence, as a masking scheme sees it.
+
+    Attributes:
+      tokens: The token ids.
+      is_text: False for [CLS], [SEP] and padding.
+      word_starts: The position at which each token's word starts.
+      word_ends: The position just after each token's word.
+      phrase_lengths: The number of tokens in the phrase that starts at each position, or 0.
+      budget: How many tokens are to be masked.
+      draws: How many spans to draw. This many random single tokens are enough to spend the budget.
+    """
 
     tokens: Int[Array, " length"]
     is_text: Bool[Array, " length"]
-    word_starts: Int[Array, " length"]  # Where each piece's word starts,
-    word_ends: Int[Array, " length"]  # and ends.
-    phrase_lengths: Int[Array, " length"]  # In pieces, of the phrase that starts here, or 0.
+    word_starts: Int[Array, " length"]
+    word_ends: Int[Array, " length"]
+    phrase_lengths: Int[Array, " length"]
     budget: Int[Array, ""]
-    draws: int  # As many single pieces, drawn at random, are enough to spend the budget.
+    draws: int
 
     @property
     def fits_budget(self) -> Bool[Array, " length"]:
-        """A word that is longer than the whole budget could never be masked."""
+        """Whether each token is in a word that can be masked: one no longer than the budget."""
         return self.is_text & (self.word_ends - self.word_starts <= self.budget)
 
     def draw(self, key: PRNGKeyArray, allowed: Bool[Array, " length"], count: int) -> Draws:
-        """Positions, uniformly among the allowed ones. With none, position 0, which is no text."""
+        """Draw `count` positions uniformly, with replacement, from those that are allowed.
+
+        If none is allowed, the result is position 0, which holds [CLS] and so is never masked.
+        """
         (positions,) = jnp.nonzero(allowed, size=len(allowed), fill_value=0)
         return positions[jax.random.randint(key, (count,), 0, allowed.sum())]
 
 
-Scheme = Callable[[PRNGKeyArray, MaskingRow, MaskingConfig], Spans]
+Scheme = Callable[[PRNGKeyArray, MaskingSequence, MaskingConfig], Spans]
 
-# The schemes that need phrases, and the JSON Lines field that may hold them.
+# The schemes that mask phrases, each with the JSON Lines field that may hold those phrases.
 PHRASE_FIELDS = {"named_entity": "entities", "noun_phrase": "noun_phrases"}
 
 
 def masking_scheme(scheme: Scheme) -> Scheme:
-    """A decorator that makes a function's name a value of `masking.scheme`.
+    """Register a masking scheme, so that `masking.scheme` can be set to the function's name.
+
+    Use this as a decorator.
 
     Args:
-      scheme: Takes a random key, a row and the `MaskingConfig`. Returns the starts and the ends of
-        `row.draws` spans, in the order in which to take them.
+      scheme: A function of a random key, a sequence and the `MaskingConfig`. It returns the starts
+        and the exclusive ends of `sequence.draws` spans, in the order in which to take them.
     """
     SCHEMES.add_own(scheme, has_keys=False)
     return scheme
 
 
 @masking_scheme
-def spans(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    """Whole words, as many as a geometric distribution says."""
+def spans(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
+    """Draw spans of whole words whose lengths are geometrically distributed, as SpanBERT does."""
     start_key, length_key = jax.random.split(key)
-    starts = row.word_starts[row.draw(start_key, row.fits_budget, row.draws)]
-    words = draw_span_lengths(length_key, row.draws, config)
+    starts = sequence.word_starts[sequence.draw(start_key, sequence.fits_budget, sequence.draws)]
+    lengths = draw_span_lengths(length_key, sequence.draws, config)
     ends = starts
     for word in range(config.max_span_words):
-        ends = jnp.where(word < words, row.word_ends.at[ends].get(mode="clip"), ends)
-    return starts, jnp.minimum(ends, next_where(~row.fits_budget)[starts])
+        ends = jnp.where(word < lengths, sequence.word_ends.at[ends].get(mode="clip"), ends)
+    return starts, jnp.minimum(ends, next_true_index(~sequence.fits_budget)[starts])
 
 
 @masking_scheme
-def subword(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    pieces = row.draw(key, row.is_text, row.draws)
-    return pieces, pieces + 1
+def subword(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
+    """Draw single tokens to mask, as the original BERT does."""
+    positions = sequence.draw(key, sequence.is_text, sequence.draws)
+    return positions, positions + 1
 
 
 @masking_scheme
-def whole_word(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    pieces = row.draw(key, row.fits_budget, row.draws)
-    return row.word_starts[pieces], row.word_ends[pieces]
+def whole_word(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
+    """Draw single words to mask, each with all of its tokens."""
+    positions = sequence.draw(key, sequence.fits_budget, sequence.draws)
+    return sequence.word_starts[positions], sequence.word_ends[positions]
 
 
 @masking_scheme
-def named_entity(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    return _phrases_or_words(key, row, config)
+def named_entity(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
+    """Draw spans to mask, of which half are named entities and half are random words."""
+    return _draw_phrases_or_words(key, sequence, config)
 
 
 @masking_scheme
-def noun_phrase(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    return _phrases_or_words(key, row, config)
+def noun_phrase(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
+    """Draw spans to mask, of which half are noun phrases and half are random words."""
+    return _draw_phrases_or_words(key, sequence, config)
 
 
-def _phrases_or_words(key: PRNGKeyArray, row: MaskingRow, config: MaskingConfig) -> Spans:
-    # Twice the draws, since a row's few phrases come up again and again.
-    row = dataclasses.replace(row, draws=2 * row.draws)
+def _draw_phrases_or_words(
+    key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig
+) -> Spans:
+    """Draw spans that are, with equal probability, one of the sequence's phrases or any word."""
+    # A sequence's few phrases come up again and again, so twice as many draws are needed.
+    sequence = dataclasses.replace(sequence, draws=2 * sequence.draws)
     word_key, phrase_key, coin_key = jax.random.split(key, 3)
-    word_starts, word_ends = whole_word(word_key, row, config)
+    word_starts, word_ends = whole_word(word_key, sequence, config)
 
-    ends = jnp.arange(len(row.tokens)) + row.phrase_lengths
-    is_whole = (row.phrase_lengths > 0) & (ends <= next_where(~row.fits_budget))
-    starts = row.draw(phrase_key, is_whole, row.draws)
-    is_phrase = jax.random.bernoulli(coin_key, shape=starts.shape) & is_whole.any()
+    ends = jnp.arange(len(sequence.tokens)) + sequence.phrase_lengths
+    is_maskable = (sequence.phrase_lengths > 0) & (ends <= next_true_index(~sequence.fits_budget))
+    starts = sequence.draw(phrase_key, is_maskable, sequence.draws)
+    is_phrase = jax.random.bernoulli(coin_key, shape=starts.shape) & is_maskable.any()
     return jnp.where(is_phrase, starts, word_starts), jnp.where(is_phrase, ends[starts], word_ends)
 
 
 def draw_span_lengths(key: PRNGKeyArray, count: int, config: MaskingConfig) -> Int[Array, " count"]:
-    """Lengths in words, from a geometric distribution that is truncated and renormalised."""
+    """Draw lengths in words from a geometric distribution that is truncated and renormalised."""
     weights = (1 - config.geometric_p) ** np.arange(config.max_span_words)
     thresholds = np.cumsum(weights / weights.sum())[:-1]
     return 1 + (jax.random.uniform(key, (count, 1)) >= thresholds).sum(axis=1)
 
 
-def next_where(condition: Bool[Array, " length"]) -> Int[Array, " length"]:
-    """For each position, the first one from there on where the condition holds, or the length."""
+def next_true_index(condition: Bool[Array, " length"]) -> Int[Array, " length"]:
+    """Return, for each position, the first one from there on that is True, or else the length."""
     length = len(condition)
     return jax.lax.cummin(jnp.where(condition, jnp.arange(length), length), reverse=True)

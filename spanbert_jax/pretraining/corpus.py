@@ -1,4 +1,4 @@
-"""A pre-training corpus: its tokenizer, and its training and validation rows."""
+"""Opens a pre-training corpus: its tokenizer, and its training and validation sequences."""
 
 import dataclasses
 import math
@@ -19,10 +19,10 @@ from spanbert_jax.data.tokenizer_training import trained_tokenizer
 from spanbert_jax.masking.masker import MaskingVocabulary
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.pretraining.inputs.lexicon import Lexicon, sample_texts
+from spanbert_jax.pretraining.inputs.sentence_pairs import SentencePairs, has_several_documents
 from spanbert_jax.pretraining.labelled import without_labels
-from spanbert_jax.pretraining.lexicon import Lexicon, sample_texts
 from spanbert_jax.pretraining.objective import SpanObjective
-from spanbert_jax.pretraining.pairs import PairRows, has_several_documents
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
@@ -31,131 +31,167 @@ from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.job import Batch
 from spanbert_jax.training.mesh import row_sharding
 
-_HELD_OUT_SHARE = 0.02
-_MOST_HELD_OUT_ROWS = 2048
-# Enough to tell a small corpus being learnt by heart, and few enough to validate often.
-_DECIDING_SHARE, _DECIDING_ROWS = 0.1, 96
-_WORRYING_UNKNOWN_SHARE = 0.01
+NO_CORPUS_MESSAGE = "data.train names no corpus. Set it with --config.data.train=PATH."
+
+_HELD_OUT_FRACTION = 0.02
+_MAX_HELD_OUT_SEQUENCES = 2048
+# Early stopping needs enough sequences to see a small corpus overfit, but few enough to run often.
+_EARLY_STOPPING_FRACTION = 0.1
+_MAX_EARLY_STOPPING_SEQUENCES = 96
+_MAX_UNKNOWN_FRACTION = 0.01  # More unknown tokens than this cause a warning.
 
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """`train` has a part for each of `weights`, or is one part without them."""
+    """A tokenised corpus that is packed into sequences.
+
+    Attributes:
+      tokenizer: The tokenizer that it was encoded with.
+      train: The training sequences: one part for each of `weights`, or a single part without them.
+      valid: The validation sequences, in one or more parts.
+      weights: The proportions in which training draws from the parts of `train`.
+      sources: The files or data sets that the training text came from.
+    """
 
     tokenizer: Tokenizer
     train: Sequence[StoreRows]
     valid: Sequence[StoreRows]
     weights: Sequence[float] = ()
-    sources: Sequence[Source] = ()  # Of the training text.
+    sources: Sequence[Source] = ()
 
     @property
     def digest(self) -> str:
-        return "-".join(rows.store.digest for rows in (*self.train, *self.valid))
+        """A string that changes whenever the training or validation sequences do."""
+        return "-".join(part.store.digest for part in (*self.train, *self.valid))
 
     def fetch(self) -> None:
-        for rows in (*self.train, *self.valid):
-            rows.store.fetch()
+        """Verify the prepared sequences, and copy them to local disk if they are in a bucket."""
+        for part in (*self.train, *self.valid):
+            part.store.fetch()
 
     def examples(self) -> tuple[Mixture, Mixture]:
-        """The training and validation rows as the model gets them."""
-        train: Sequence[Rows] = self.train
-        valid: Sequence[Rows] = self.valid
-        if self.train[0].store.layout.for_pairs:
-            if not all(map(has_several_documents, self.train)):
-                raise UserError(
-                    "objective.nsp draws text from another document, and "
-                    f"{'a source of ' * bool(self.weights)}data.train has only one. Add more, or "
-                    "set data.document_break."
-                )
-            train = [PairRows(rows, rows) for rows in self.train]
-            valid = [
-                PairRows(rows, rows if has_several_documents(rows) else others)
-                for rows, others in zip(self.valid, self.train, strict=False)
-            ]
+        """Return the training and the validation set. With NSP, they hold pairs of texts."""
+        if not self.train[0].store.layout.for_pairs:
+            return Mixture(self.train, self.weights), Mixture(self.valid)
+        if not all(map(has_several_documents, self.train)):
+            culprit = "a source of data.train" if self.weights else "data.train"
+            raise UserError(
+                f"objective.nsp draws text from a second document, but {culprit} has only one. "
+                "Add more documents, or set data.document_break to say where documents end."
+            )
+        train: list[Rows] = [SentencePairs(part, part) for part in self.train]
+        valid: list[Rows] = [
+            SentencePairs(part, part if has_several_documents(part) else train_part)
+            for part, train_part in zip(self.valid, self.train, strict=False)
+        ]
         return Mixture(train, self.weights), Mixture(valid)
 
     def batches(self, config: Config, updates: range, mesh: Mesh) -> Generator[Batch]:
-        rows, seed, size = self.examples()[0], config.seed, config.train.batch_size
-        return training_batches(rows, seed, size, updates, row_sharding(mesh), rows.order(seed))
+        """Yield the unmasked training batch of each of these steps, sharded over the mesh."""
+        train, _ = self.examples()
+        seed, batch_size = config.seed, config.train.batch_size
+        sharding = row_sharding(mesh)
+        return training_batches(train, seed, batch_size, updates, sharding, train.order(seed))
 
-    def describe_mixture(self, config: Config) -> None:
-        """It is called once the length of the run is known."""
+    def log_mixture(self, config: Config) -> None:
+        """Log each weighted source's fraction of the sequences, and its number of epochs."""
         parts = zip(_weighted_parts(config.data), self.train, self.weights, strict=False)
-        for key, rows, weight in parts:
-            share = weight / sum(self.weights)
-            epochs = share * config.train.steps * config.train.batch_size / len(rows)
-            log.info(f"{key} gives {share:.1%} of the rows, and is read {epochs:,.2f} times.")
+        for label, part, weight in parts:
+            fraction = weight / sum(self.weights)
+            epochs = fraction * config.train.steps * config.train.batch_size / len(part)
+            log.info(
+                f"{label} gives {fraction:.1%} of the sequences, and is read {epochs:,.2f} times."
+            )
 
-    def piece_counts(self) -> np.ndarray:
-        """How often training meets each piece, in a run through as many rows as there are."""
+    def token_counts(self) -> np.ndarray:
+        """Return how often training sees each token in one epoch, given the sources' weights."""
         if not self.weights:
-            return text_counts(self.train[0])
-        rows = np.array([len(part.store) for part in self.train])
-        epochs = np.divide(self.weights, sum(self.weights)) * rows.sum() / rows
-        return epochs @ [text_counts(part) for part in self.train]
+            return count_text_tokens(self.train[0])
+        sizes = np.array([len(part.store) for part in self.train])
+        epochs = np.divide(self.weights, sum(self.weights)) * sizes.sum() / sizes
+        return epochs @ [count_text_tokens(part) for part in self.train]
 
     def unigram_entropy(self) -> float:
-        """In nats: the loss of a model that has learnt nothing but how frequent each piece is."""
-        counts = self.piece_counts()
-        shares = counts[counts > 0] / counts.sum()
-        return float(-(shares * np.log(shares)).sum())
+        """Return the loss, in nats, of a model that knows only how frequent each token is."""
+        counts = self.token_counts()
+        probabilities = counts[counts > 0] / counts.sum()
+        return float(-(probabilities * np.log(probabilities)).sum())
 
     def objective(self, config: Config) -> SpanObjective:
-        lexicon, tokenizer = None, self.tokenizer
+        """Return the config's pre-training objective, with the statistics of this corpus."""
+        lexicon = None
         if config.objective.selection_weight:
             texts = sample_texts(self.sources)
-            lexicon = Lexicon.of_texts(texts, tokenizer, config.objective.question_words)
-        template = architecture_of(config.model).template(tokenizer)
+            lexicon = Lexicon.of_texts(texts, self.tokenizer, config.objective.question_words)
+        template = architecture_of(config.model).template(self.tokenizer)
         return SpanObjective(config, self.masking_vocabulary(), lexicon, template)
 
     def masking_vocabulary(self) -> MaskingVocabulary:
-        return masking_vocabulary(self.train[0], self.piece_counts())
+        """Return the special token ids and the token frequencies that masking needs."""
+        return masking_vocabulary(self.train[0], self.token_counts())
 
 
 def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None = None) -> Corpus:
-    """Prepares whatever the cache lacks. A given `tokenizer` stands in for `data.tokenizer`."""
+    """Open the corpus that a config names, after tokenising and packing whatever is not cached.
+
+    Args:
+      config: Its `data` section names the text and the tokenizer.
+      cache: The folder in which prepared corpora and trained tokenizers are kept.
+      tokenizer: Takes the place of `data.tokenizer`. With neither, one is trained on the corpus.
+    """
     data = config.data
     SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
     parts = {
-        key: _find_on_every_host(names, config, "data.train")
-        for key, names in _weighted_parts(data).items()
+        label: _find_sources_on_every_host(names, config, "data.train")
+        for label, names in _weighted_parts(data).items()
     }
-    if not (train_sources := [source for part in parts.values() for source in part]):
-        raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
-    valid_sources = _find_on_every_host(data.valid, config, "data.valid")
-    if both := {x.identity for x in train_sources} & {x.identity for x in valid_sources}:
-        log.warning(f"{min(both)[0]} is in both data.train and data.valid.")
+    train_sources = [source for sources in parts.values() for source in sources]
+    if not train_sources:
+        raise UserError(NO_CORPUS_MESSAGE)
+    valid_sources = _find_sources_on_every_host(data.valid, config, "data.valid")
+    _warn_of_shared_sources(train_sources, valid_sources)
     hosts.check_shared(cache, "Set cache_dir to")
     if tokenizer is None and data.tokenizer:
         tokenizer = load_tokenizer(data.tokenizer)
     if tokenizer is None:
         tokenizer = trained_tokenizer(train_sources, data.vocab_size, cache)
-    log.info(f"Tokenizer: {len(tokenizer.pieces):,} pieces.")
+    log.info(f"Tokenizer: {len(tokenizer.pieces):,} tokens.")
     layout = layout_for(config, tokenizer)
 
-    # The small one first: a mistake in it should not wait for the large one.
+    # The validation text is prepared first, so that a mistake in it is reported early.
     valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
-    train = [open_rows(part, tokenizer, layout, cache, key) for key, part in parts.items()]
+    train = [open_rows(part, tokenizer, layout, cache, label) for label, part in parts.items()]
     if valid:
         return Corpus(tokenizer, train, [valid], data.weights, train_sources)
-    kept, held_out = zip(*(hold_out(rows, config.train.auto) for rows in train), strict=True)
+    kept, held_out = zip(*(_hold_out(part, config.train.auto) for part in train), strict=True)
     return Corpus(tokenizer, kept, held_out, data.weights, train_sources)
 
 
 def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
-    """The names that share a weight, under what messages call them."""
+    """Group the names in `data.train` by their weight, under the label that messages use."""
     if not data.weights:
         return {"data.train": data.train}
     names = split_names(data.train)
     if len(names) != len(data.weights):
         raise UserError(
             f"data.weights has {counted(len(data.weights), 'weight')}, and data.train "
-            f"{counted(len(names), 'source')}. Give one for each path, folder or glob."
+            f"{counted(len(names), 'source')}. Give one weight for each path, folder or glob."
         )
     return {f"data.train, source {n} ({name})": (name,) for n, name in enumerate(names, 1)}
 
 
+def _warn_of_shared_sources(train: Sequence[Source], valid: Sequence[Source]) -> None:
+    """Log a warning if a file is used both for training and for validation."""
+    shared = {source.identity for source in train} & {source.identity for source in valid}
+    if shared:
+        log.warning(
+            f"{min(shared)[0]} is in both data.train and data.valid, so the validation loss will "
+            "be too low. Remove it from one of them."
+        )
+
+
 def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
+    """Return how a config needs its corpus stored: the length, and any phrases or text pairs."""
     phrases = PHRASE_FIELDS.get(config.masking.scheme)
     spacy_model = config.data.spacy_model if phrases else ""
     template = architecture_of(config.model).template(tokenizer)
@@ -163,67 +199,97 @@ def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
     return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
 
 
-def _find_on_every_host(names: tuple[str, ...], config: Config, key: str) -> list[Source]:
+def _find_sources_on_every_host(names: tuple[str, ...], config: Config, key: str) -> list[Source]:
+    """Find the sources that the config key `key` names, and check that all hosts see the same."""
     sources: list[Source] = []
 
-    def find() -> list[int]:
-        sources[:] = sources or find_sources(names, config.data, key)
+    def count_and_size() -> list[int]:
+        if not sources:
+            sources.extend(find_sources(names, config.data, key))
         return [len(sources), sum(source.size for source in sources)]
 
-    hosts.on_leader(find)  # Alone at first, since finding a TFDS dataset may download it.
-    if len(set(map(tuple, hosts.together(find)))) > 1:
-        raise UserError(f"The hosts see different files as {key}. Put the corpus in a bucket.")
+    hosts.on_leader(count_and_size)  # It goes first, as finding a TFDS dataset may download it.
+    if len(set(map(tuple, hosts.together(count_and_size)))) > 1:
+        raise UserError(
+            f"The hosts see different files as {key}. Put the corpus in a bucket that all can read."
+        )
     return without_labels(sources, config) if config.train.auto else sources
 
 
 def open_rows(
-    sources: list[Source], tokenizer: Tokenizer, layout: Layout, cache: storage.Path, key: str
+    sources: list[Source], tokenizer: Tokenizer, layout: Layout, cache: storage.Path, label: str
 ) -> StoreRows:
-    # A "[SEP]" in a corpus would end a block, and a "[MASK]" would hide nothing.
+    """Return the packed sequences of some sources, preparing them if necessary, and log their size.
+
+    Args:
+      sources: The text.
+      tokenizer: Encodes the text.
+      layout: How the sequences are packed.
+      cache: The folder in which prepared corpora are kept.
+      label: What messages call these sources, such as "data.train".
+    """
+    # Special tokens in a corpus are spelled out as ordinary text. Otherwise a [SEP] would end a
+    # block, and a [MASK] would hide nothing.
     store = prepare_store(sources, tokenizer.with_special_tokens("spell"), layout, cache)
-    rows = StoreRows(store, tokenizer, len(store))
-    pieces, unknown = text_counts(rows).sum(), store.piece_counts[tokenizer.special.unknown]
-    if not pieces + unknown:
-        raise UserError(f"{key} is empty: its files hold no text. Name a corpus with text.")
-    if not pieces:
-        raise UserError(f"The tokenizer knows none of the text of {key}. Use another tokenizer.")
-    fill = 1 - store.piece_counts[tokenizer.special.pad] / store.piece_counts.sum()
+    sequences = StoreRows(store, tokenizer, len(store))
+    known = count_text_tokens(sequences).sum()
+    unknown = store.piece_counts[tokenizer.special.unknown]
+    if not known + unknown:
+        raise UserError(f"{label} is empty: its files hold no text. Name a corpus with text.")
+    if not known:
+        raise UserError(
+            f"The tokenizer turns all the text of {label} into unknown tokens. Set data.tokenizer "
+            "to one that suits this text, or start from a model whose tokenizer does."
+        )
+    filled = 1 - store.piece_counts[tokenizer.special.pad] / store.piece_counts.sum()
     log.info(
-        f"{key}: {counted(store.documents, 'document')}, {pieces + unknown:,} pieces, "
-        f"{counted(len(store), 'row')} of {layout.length} ({fill:.1%} full)."
+        f"{label}: {counted(store.documents, 'document')}, {known + unknown:,} tokens, "
+        f"{counted(len(store), 'sequence')} of {layout.length} ({filled:.1%} full)."
     )
     for description, files in store.document_breaks.items():
         log.info(f"  {counted(files, 'source')}: {description}")
-    if (share := unknown / (pieces + unknown)) > _WORRYING_UNKNOWN_SHARE:
-        log.warning(f"{share:.1%} of {key} is unknown to the tokenizer. Consider another one.")
-    return rows
+    if (fraction := unknown / (known + unknown)) > _MAX_UNKNOWN_FRACTION:
+        log.warning(
+            f"{fraction:.1%} of the tokens of {label} are unknown to the tokenizer. Consider a "
+            "tokenizer that suits this text better."
+        )
+    return sequences
 
 
-def hold_out(rows: StoreRows, may_stop_the_run: bool = False) -> tuple[StoreRows, StoreRows]:
-    """Sets evenly spaced rows aside for validation, the same ones for every seed."""
-    if len(rows) == 1:
-        log.warning("The corpus is a single row, so validation sees the training text.")
-        return rows, rows
-    count = min(max(1, round(_HELD_OUT_SHARE * len(rows))), _MOST_HELD_OUT_ROWS)
-    if may_stop_the_run:
-        count = min(math.ceil(_DECIDING_SHARE * len(rows)), _DECIDING_ROWS)
-    stride = len(rows) // count
-    log.info(f"Holding out {counted(count, 'row')} for validation, as data.valid is not set.")
+def _hold_out(sequences: StoreRows, for_early_stopping: bool) -> tuple[StoreRows, StoreRows]:
+    """Split sequences into a training set and an evenly spaced validation set, for any seed."""
+    total = len(sequences)
+    if total == 1:
+        log.warning(
+            "The corpus fills only one sequence, so validation uses the training text. Add more "
+            "text, or set data.valid."
+        )
+        return sequences, sequences
+    if for_early_stopping:
+        count = min(math.ceil(_EARLY_STOPPING_FRACTION * total), _MAX_EARLY_STOPPING_SEQUENCES)
+    else:
+        count = min(max(1, round(_HELD_OUT_FRACTION * total)), _MAX_HELD_OUT_SEQUENCES)
+    stride = total // count
+    log.info(f"Holding out {counted(count, 'sequence')} for validation, as data.valid is not set.")
     train = dataclasses.replace(
-        rows, count=len(rows) - count, locate=lambda i: i + np.minimum(i // (stride - 1), count)
+        sequences, count=total - count, locate=lambda i: i + np.minimum(i // (stride - 1), count)
     )
-    return train, dataclasses.replace(rows, count=count, locate=lambda i: (i + 1) * stride - 1)
+    valid = dataclasses.replace(sequences, count=count, locate=lambda i: (i + 1) * stride - 1)
+    return train, valid
 
 
-def text_counts(rows: StoreRows) -> np.ndarray:
-    """How often each piece occurs, with 0 for the special tokens."""
-    counts = rows.store.piece_counts.copy()
-    counts[list(rows.tokenizer.special)] = 0
+def count_text_tokens(sequences: StoreRows) -> np.ndarray:
+    """Return how often each token occurs in the sequences' store, with 0 for the special tokens."""
+    counts = sequences.store.piece_counts.copy()
+    counts[list(sequences.tokenizer.special)] = 0
     return counts
 
 
-def masking_vocabulary(rows: StoreRows, counts: np.ndarray | None = None) -> MaskingVocabulary:
-    ids, counts = rows.tokenizer.special, text_counts(rows) if counts is None else counts
+def masking_vocabulary(sequences: StoreRows, counts: np.ndarray | None = None) -> MaskingVocabulary:
+    """Return the vocabulary for masking these sequences, with `counts` or else their own counts."""
+    if counts is None:
+        counts = count_text_tokens(sequences)
+    special = sequences.tokenizer.special
     return MaskingVocabulary.from_counts(
-        counts, pad_id=ids.pad, cls_id=ids.cls, sep_id=ids.sep, mask_id=ids.mask
+        counts, pad_id=special.pad, cls_id=special.cls, sep_id=special.sep, mask_id=special.mask
     )

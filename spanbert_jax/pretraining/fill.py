@@ -1,4 +1,4 @@
-"""Fills the blanks in a text, with the MLM head and with the SBO head."""
+"""Fills in the blanks of a text, with the MLM head and with the SBO head."""
 
 import dataclasses
 import re
@@ -14,19 +14,28 @@ from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.template import Input, Template
 
 _BLANK = re.compile(r"\[MASK\](?:\s*\[MASK\])*")
-_PIECES_PER_CALL = 8
-_MOST_CANDIDATES = 1_000_000
+_TOKENS_PER_CALL = 8
+_MAX_CANDIDATES = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
+    """A text that may fill a blank, and the probability that a head gives it."""
+
     text: str
     probability: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Blank:
-    """A run of [MASK] at `text[start:end]`. A head that cannot answer has None."""
+    """A run of [MASK] at `text[start:end]`, and the candidates for it, most probable first.
+
+    Attributes:
+      start: The offset of its first character.
+      end: The offset just after its last character.
+      mlm: The MLM head's candidates, or None if the model has no such head.
+      sbo: The SBO head's candidates, or None if there is no such head or the blank is too long.
+    """
 
     start: int
     end: int
@@ -35,24 +44,36 @@ class Blank:
 
 
 def pretraining_heads(model: Pretrained) -> list[str]:
+    """Return which of the heads "mlm" and "sbo" a model has, and refuse one that has neither."""
     heads = [head for head in ("mlm", "sbo") if model.has(head)]
     if not heads:
         raise UserError(
-            f"{model.name} has neither an MLM nor an SBO head. Give it both by continuing its "
-            f"pre-training: spanbert train --config=adapt --config.init_from={model.name} ..."
+            f"{model.name} has neither an MLM nor an SBO head, so it cannot predict masked tokens. "
+            "Give it both by continuing its pre-training: "
+            f"spanbert train --config=adapt --config.init_from={model.name} ..."
         )
     return heads
 
 
 class Filler:
+    """Finds the most probable candidates for each run of [MASK] in some texts.
+
+    Args:
+      model: A model with an MLM head, an SBO head or both.
+      template: Puts the special tokens around a text.
+      encode: Runs the encoder on a list of inputs.
+      score: Runs the heads on the vectors of one blank, and returns log probabilities.
+    """
+
     def __init__(
         self, model: Pretrained, template: Template, encode: Forward, score: Runner
     ) -> None:
         self._model, self._template, self._encode, self._score = model, template, encode, score
 
     def __call__(self, texts: Sequence[str], top_k: int) -> list[list[Blank]]:
-        if not 1 <= top_k <= _MOST_CANDIDATES:
-            raise UserError(f"top_k must be from 1 to {_MOST_CANDIDATES:,}, not {top_k}.")
+        """Return the blanks of each text, with up to `top_k` candidates from each head."""
+        if not 1 <= top_k <= _MAX_CANDIDATES:
+            raise UserError(f"top_k must be from 1 to {_MAX_CANDIDATES:,}, not {top_k}.")
         tokenizer, limit = self._model.tokenizer, self._model.config.model.max_positions
         for index, text in enumerate(texts):
             if (masks := text.count("[MASK]")) > limit:
@@ -60,62 +81,72 @@ class Filler:
                     f"Text {index} has {masks:,} masks, and the model's limit is {limit} tokens. "
                     "Split it into shorter texts."
                 )
-        parsed = [_parse(text, tokenizer, self._template) for text in texts]
-        encoded = self._encode([each for each, _ in parsed])
+        tokenized = [_tokenize_with_blanks(text, tokenizer, self._template) for text in texts]
+        encoded = self._encode([model_input for model_input, _ in tokenized])
         return [
             [
-                Blank(match.start(), match.end(), **self._candidates(vectors, span, top_k))
+                Blank(match.start(), match.end(), **self._candidates_by_head(vectors, span, top_k))
                 for match, span in zip(_BLANK.finditer(text), spans, strict=True)
             ]
-            for text, (_, spans), vectors in zip(texts, parsed, encoded, strict=True)
+            for text, (_, spans), vectors in zip(texts, tokenized, encoded, strict=True)
         ]
 
-    def _candidates(
+    def _candidates_by_head(
         self, vectors: np.ndarray, span: range, top_k: int
     ) -> dict[str, list[Candidate] | None]:
-        # The heads see just the two boundaries and a fixed number of pieces, so they compile once.
-        parts = []
-        for first in range(0, len(span), _PIECES_PER_CALL):
-            offsets = np.minimum(first + np.arange(_PIECES_PER_CALL), len(span) - 1)
-            boundaries = vectors[[span.start - 1, span.stop]]
-            inputs = {"inside": vectors[span.start + offsets], "boundaries": boundaries}
-            parts.append(self._score(inputs | {"offsets": offsets}))
-        scores = {head: np.concatenate([x[head] for x in parts])[: len(span)] for head in parts[0]}
-        if len(span) > self._model.config.model.sbo_positions:
-            scores.pop("sbo", None)
-        found = {head: _most_likely(x, self._model.tokenizer, top_k) for head, x in scores.items()}
-        return {"mlm": None, "sbo": None, **found}
+        """Return each head's candidates for the tokens at `span`, given the encoder's vectors."""
+        # The heads get the two boundaries and a fixed number of tokens, so they compile only once.
+        boundaries = vectors[[span.start - 1, span.stop]]
+        outputs = []
+        for first in range(0, len(span), _TOKENS_PER_CALL):
+            offsets = np.minimum(first + np.arange(_TOKENS_PER_CALL), len(span) - 1)
+            inside = vectors[span.start + offsets]
+            inputs = {"inside": inside, "boundaries": boundaries, "offsets": offsets}
+            outputs.append(self._score(inputs))
+
+        candidates: dict[str, list[Candidate] | None] = {"mlm": None, "sbo": None}
+        for head in outputs[0]:
+            if head == "mlm" or len(span) <= self._model.config.model.sbo_positions:
+                scores = np.concatenate([output[head] for output in outputs])[: len(span)]
+                candidates[head] = best_candidates(scores, self._model.tokenizer, top_k)
+        return candidates
 
 
-def _parse(text: str, tokenizer: Tokenizer, template: Template) -> tuple[Input, list[range]]:
-    """The input with its masks, and the tokens of each blank."""
+def _tokenize_with_blanks(
+    text: str, tokenizer: Tokenizer, template: Template
+) -> tuple[Input, list[range]]:
+    """Return a text's input, with the model's mask token for [MASK], and each blank's positions."""
     sizes = [blank.count("[MASK]") for blank in _BLANK.findall(text)]
     if not sizes:
-        raise UserError(f"There is no [MASK] in {text[:60]!r}. Put one for each missing piece.")
-    *before, last = _BLANK.split(text)
-    first, *others = [*(part.rstrip(" ") for part in before), last]  # A mask takes its space.
-    parts, spans = tokenizer.encode([first]), []
-    end = 1 + len(parts[0])
-    for size, following in zip(sizes, tokenizer.encode_continuations(others), strict=True):
-        spans.append(range(end, end + size))
+        raise UserError(f"There is no [MASK] in {text[:60]!r}. Put one for each missing token.")
+    # A mask stands for a token together with the space before it.
+    *before_blanks, tail = _BLANK.split(text)
+    head, *continuations = [*(part.rstrip(" ") for part in before_blanks), tail]
+    parts, spans = tokenizer.encode([head]), []
+    position = 1 + len(parts[0])
+    for size, following in zip(sizes, tokenizer.encode_continuations(continuations), strict=True):
+        spans.append(range(position, position + size))
         parts += [np.full(size, tokenizer.special.mask, np.int32), following]
-        end += size + len(following)
+        position += size + len(following)
     return template.frame(np.concatenate(parts)), spans
 
 
-def _most_likely(
-    log_probabilities: Float[np.ndarray, "pieces vocab"], tokenizer: Tokenizer, top_k: int
+def best_candidates(
+    log_probabilities: Float[np.ndarray, "tokens vocab"], tokenizer: Tokenizer, top_k: int
 ) -> list[Candidate]:
-    """The heads score each piece on its own, so a beam of `top_k` finds the exact best."""
+    """Return the `top_k` most probable texts for a blank, given a distribution for each token.
+
+    The heads score the tokens independently, so a beam search of that width is exact.
+    """
     beam: list[tuple[float, list[int]]] = [(0.0, [])]
     for scores in log_probabilities:
         ranked = np.argsort(-scores, kind="stable")[: top_k + len(tokenizer.special)].tolist()
-        pieces = [piece for piece in ranked if piece not in tokenizer.special]
-        # The nth candidate with the mth piece is beaten by n * m - 1 other pairs.
-        longer = [
-            (total + float(scores[piece]), [*ids, piece])
+        tokens = [token for token in ranked if token not in tokenizer.special]
+        # The nth candidate followed by the mth token is beaten by at least n * m - 1 other pairs.
+        extended = [
+            (total + float(scores[token]), [*ids, token])
             for rank, (total, ids) in enumerate(beam, 1)
-            for piece in pieces[: top_k // rank]
+            for token in tokens[: top_k // rank]
         ]
-        beam = sorted(longer, reverse=True)[:top_k]
+        beam = sorted(extended, reverse=True)[:top_k]
     return [Candidate(tokenizer.decode(ids), float(np.exp(total))) for total, ids in beam]

@@ -1,4 +1,4 @@
-"""`spanbert inspect`: the rows of a run's first steps, with that run's masks."""
+"""`spanbert inspect` for pre-training: the sequences of a run's first steps, with their masks."""
 
 import dataclasses
 import json
@@ -19,8 +19,8 @@ from spanbert_jax.tokenizers.words import Style, join_pieces
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.step import Trainer
 
-# For each fate of a span: its ANSI colour, and its brackets where there is no colour.
-_MARKS = {
+# For each kind of span: its ANSI background colour, and its brackets where there is no colour.
+_HIGHLIGHTS = {
     "masked": (41, "[[", "]]"),
     "random": (45, "{{", "}}"),
     "unchanged": (42, "((", "))"),
@@ -29,67 +29,76 @@ _MARKS = {
 
 
 def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
+    """Yield a run's masked training sequences without end, as highlighted text or as JSON."""
     if not config.data.train:
         log.info(f"No corpus is named, so this shows {BUILTIN_CORPUS}.")
         data = dataclasses.replace(config.data, train=(BUILTIN_CORPUS,))
         config = dataclasses.replace(config, data=data)
     corpus = open_corpus(config, hosts.cache_folder(config.cache_dir), tokenizer)
-    tokenizer = corpus.tokenizer
+    examples = _masked_examples(config, corpus)
+    if as_json:
+        yield from map(json.dumps, examples)
+        return
     colour = (sys.stdout.isatty() or "FORCE_COLOR" in os.environ) and "NO_COLOR" not in os.environ
-    if not as_json:
-        fates = [x for x in _MARKS if x != "answer" or config.objective.selection_weight]
-        log.info("Spans: " + " ".join(_marked(fate, fate, colour) for fate in fates))
-    mask = tokenizer.pieces[tokenizer.special.mask]
-    for row in _examples(config, corpus):
-        yield json.dumps(row) if as_json else _render(row, tokenizer.style, mask, colour) + "\n"
+    kinds = [kind for kind in _HIGHLIGHTS if kind != "answer" or config.objective.selection_weight]
+    log.info("Spans: " + " ".join(_highlight(kind, kind, colour) for kind in kinds))
+    for example in examples:
+        yield _render(example, corpus.tokenizer, colour) + "\n"
 
 
-def _examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]:
+def _masked_examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]:
+    """Yield each training sequence's tokens before and after masking, its spans and any answer."""
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
     trainer = Trainer(corpus.objective(config), config, mesh)
-    pieces, size = corpus.tokenizer.pieces, config.train.batch_size
-    for done, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
-        tokens, (masked, _) = jax.device_get(
-            (batch["tokens"], trainer.augment(config.seed, done, batch))
-        )
-        question = masked.question
-        tokens = tokens if question is None else question.tokens
-        for row in range(size):
-            real, valid = masked.segment_ids[row] > 0, masked.spans.valid[row]
-            starts, ends = masked.spans.span_starts[row][valid], masked.spans.span_ends[row][valid]
+    vocabulary = corpus.tokenizer.pieces
+    for step, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
+        masked, _ = jax.device_get(trainer.augment(config.seed, step, batch))
+        spans, question = masked.spans, masked.question
+        tokens = jax.device_get(batch["tokens"]) if question is None else question.tokens
+        for index in range(config.train.batch_size):
+            is_real, valid = masked.segment_ids[index] > 0, spans.valid[index]
+            starts, ends = spans.span_starts[index][valid], spans.span_ends[index][valid]
             example: dict[str, Any] = {
-                "tokens": [pieces[token] for token in tokens[row][real]],
-                "inputs": [pieces[token] for token in masked.spans.inputs[row][real]],
+                "tokens": [vocabulary[token] for token in tokens[index][is_real]],
+                "inputs": [vocabulary[token] for token in spans.inputs[index][is_real]],
                 "spans": sorted(set(zip(starts.tolist(), ends.tolist(), strict=True))),
             }
-            if question is not None and question.is_asked[row]:
-                first, last = question.answer[row].tolist()
+            if question is not None and question.is_asked[index]:
+                first, last = question.answer[index].tolist()
                 example["answer"] = first, last + 1
             yield example
 
 
-def _render(example: dict[str, Any], style: Style, mask: str, colour: bool) -> str:
-    tokens, inputs = example["tokens"], example["inputs"]
-    parts, shown = [], 0
+def _render(example: dict[str, Any], tokenizer: Tokenizer, colour: bool) -> str:
+    """Return a masked example's original text, with each span highlighted by what replaced it."""
+    tokens, inputs, style = example["tokens"], example["inputs"], tokenizer.style
     answers = [example["answer"]] if "answer" in example else []
+    parts, position = [], 0
     for start, end in sorted([*example["spans"], *answers]):
-        fate = "unchanged" if inputs[start:end] == tokens[start:end] else "random"
-        fate = "masked" if inputs[start] == mask else fate
-        fate = "answer" if (start, end) in answers else fate
-        text = _join(tokens[start:end], style)
-        space = " " * text.startswith(" ")
-        if fate == "random":
-            text += " -> " + _join(inputs[start:end], style).strip()
-        parts += [_join(tokens[shown:start], style), space, _marked(text.strip(), fate, colour)]
-        shown = end
-    return "".join([*parts, _join(tokens[shown:], style)]).strip()
+        text = _printable_text(tokens[start:end], style)
+        if (start, end) in answers:
+            kind = "answer"
+        elif inputs[start] == tokenizer.pieces[tokenizer.special.mask]:
+            kind = "masked"
+        elif inputs[start:end] == tokens[start:end]:
+            kind = "unchanged"
+        else:
+            kind = "random"
+            text += " -> " + _printable_text(inputs[start:end], style).strip()
+        parts.append(_printable_text(tokens[position:start], style))
+        parts.append(" " if text.startswith(" ") else "")
+        parts.append(_highlight(text.strip(), kind, colour))
+        position = end
+    return "".join([*parts, _printable_text(tokens[position:], style)]).strip()
 
 
-def _join(pieces: list[str], style: Style) -> str:
-    # The corpus must not be able to send escape codes to the terminal.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in join_pieces(pieces, style))
+def _printable_text(tokens: list[str], style: Style) -> str:
+    """Join tokens into text, and escape its control characters so that a terminal ignores them."""
+    text = join_pieces(tokens, style)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def _marked(text: str, fate: str, colour: bool) -> str:
-    code, opening, closing = _MARKS[fate]
+def _highlight(text: str, kind: str, colour: bool) -> str:
+    """Return a span's text in the colour of its kind, or else between that kind's brackets."""
+    code, opening, closing = _HIGHLIGHTS[kind]
     return f"\x1b[97;{code}m{text}\x1b[0m" if colour else f"{opening}{text}{closing}"

@@ -1,4 +1,4 @@
-"""Checks a pre-training run, and hands the loop its job."""
+"""Checks the config of a pre-training run, and assembles the job that the training loop runs."""
 
 import functools
 import shlex
@@ -12,15 +12,15 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import LOSSES, SCHEMES
-from spanbert_jax.config.schema import LAST_STEP, Config
+from spanbert_jax.config.schema import LAST_STEP, Config, TrainConfig
 from spanbert_jax.data.sources import Source
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.weights import Params, Weights
 from spanbert_jax.pretraining import recipe
-from spanbert_jax.pretraining.corpus import open_corpus
-from spanbert_jax.pretraining.evaluation import measure_rows
+from spanbert_jax.pretraining.corpus import NO_CORPUS_MESSAGE, open_corpus
+from spanbert_jax.pretraining.inference.evaluation import measure_dataset
+from spanbert_jax.pretraining.inputs.queries import MIN_SEQUENCE_LENGTH
 from spanbert_jax.pretraining.labelled import task_of_source
-from spanbert_jax.pretraining.selection import LEAST_LENGTH
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -32,93 +32,126 @@ from spanbert_jax.training.metric_direction import Metric, metric_with_direction
 from spanbert_jax.training.step import Trainer
 
 _NEW_HEAD_SCALE = 0.3
-_BYTES_PER_TOKEN = 16  # The least that a batch and its masks take.
+_MIN_BYTES_PER_TOKEN = 16  # The memory of a batch and its masks.
 
 
 def check_batches(config: Config, unset: Collection[str], mesh: Mesh) -> None:
-    rows, length = config.train.batch_size, config.data.max_length
+    """Refuse a batch size that does not divide among the devices, or does not fit in memory.
+
+    Args:
+      config: The run's config.
+      unset: The keys that the user has left for the run to choose.
+      mesh: The devices.
+    """
+    batch_size = config.train.batch_size
     if config.train.auto and "train.batch_size" in unset:
-        rows = mesh.size  # It is chosen to divide.
-    check_batch_divides(rows, mesh)
-    needed = _BYTES_PER_TOKEN * rows * length // mesh.size
-    check_fits(mesh, needed, f"Batches of {rows:,} rows", "Lower train.batch_size")
+        batch_size = mesh.size  # The run will choose a multiple of this.
+    check_batch_divides(batch_size, mesh)
+    needed = _MIN_BYTES_PER_TOKEN * batch_size * config.data.max_length // mesh.size
+    check_fits(mesh, needed, f"Batches of {batch_size:,} sequences", "Lower train.batch_size")
 
 
 def check_settings(config: Config) -> None:
+    """Refuse a pre-training config that cannot work, before any data is read."""
     if not config.data.train:
-        raise UserError("data.train names no corpus. Set it with --config.data.train=PATH.")
+        raise UserError(NO_CORPUS_MESSAGE)
     if config.train.auto and not config.init_from:
         raise UserError(
             "Adapting needs an encoder to start from. Set --config.init_from to a work "
             "directory, a Hugging Face folder or a hub name."
         )
-    SCHEMES.entry(scheme := config.masking.scheme)
-    is_unfit = scheme in PHRASE_FIELDS or config.data.max_length < LEAST_LENGTH
-    if config.objective.selection_weight and is_unfit:
-        raise UserError(
-            f"Span selection needs rows of at least {LEAST_LENGTH} tokens, and a masking "
-            "scheme without phrases. Change those, or set objective.selection_weight=0."
-        )
-    if config.train.best_metric and config.train.best_metric != LAST_STEP:
-        metric_with_direction(config.train.best_metric)
+    SCHEMES.entry(config.masking.scheme)
+    if config.objective.selection_weight:
+        _check_span_selection(config)
+    _best_metric(config.train)
     for name in config.objective.losses:
         LOSSES.entry(name)
+
+
+def _check_span_selection(config: Config) -> None:
+    """Refuse the settings that cannot be combined with span selection."""
+    switch_off = "or switch span selection off with objective.selection_weight=0."
+    if config.data.max_length < MIN_SEQUENCE_LENGTH:
+        raise UserError(
+            f"Span selection needs sequences of at least {MIN_SEQUENCE_LENGTH} tokens. Raise "
+            f"data.max_length, {switch_off}"
+        )
+    if config.masking.scheme in PHRASE_FIELDS:
+        raise UserError(
+            f"Span selection needs a masking scheme without phrases, not {config.masking.scheme}. "
+            f"Set masking.scheme=spans, {switch_off}"
+        )
+    if "selection" in config.objective.losses:
+        raise UserError(
+            "objective.losses has a loss named selection, which is also the name of span "
+            f"selection's loss. Rename your class, {switch_off}"
+        )
 
 
 def job_for(
     config: Config, unset: Collection[str], tokenizer: Tokenizer | None, cache: storage.Path
 ) -> tuple[Job, Settings]:
-    """Also gives what it has chosen for the keys that are unset."""
+    """Open the corpus, and assemble the job that the training loop runs to pre-train on it.
+
+    Args:
+      config: The run's config.
+      unset: The keys that the user has left for the run to choose.
+      tokenizer: That of the starting model or of the run that is resumed, if there is one.
+      cache: The folder in which prepared corpora are kept.
+
+    Returns:
+      The job, and the values that were chosen for unset keys.
+    """
     corpus = open_corpus(config, cache, tokenizer)
     log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
     hosts.together(corpus.fetch)
     train, valid = corpus.examples()
-    chosen = recipe.chosen_settings(config, unset, len(train)) if config.train.auto else {}
+    chosen = recipe.choose_from_corpus(config, unset, len(train)) if config.train.auto else {}
     config = keys.changed(config, chosen)
     if config.train.auto:
-        log.info(recipe.described(config, len(train)))
-    corpus.describe_mixture(config)
+        log.info(recipe.describe_run(config, len(train)))
+    corpus.log_mixture(config)
     objective = corpus.objective(config)
-    quiet_heads = _quiet_heads(corpus.piece_counts(), config.model.hidden_size)
+    new_weights: Weights = {}
+    if config.init_from or config.objective.unigram_start:
+        new_weights = _unigram_head_weights(corpus.token_counts(), config.model.hidden_size)
 
     @functools.cache
-    def validator(trainer: Trainer) -> Trainer:
+    def validation_trainer(trainer: Trainer) -> Trainer:
         if config.objective.validation == "as_trained" or config.masking == MaskingConfig():
             return trainer
         return Trainer(objective.with_paper_masking(), trainer.config, trainer.mesh)
 
     def validate(trainer: Trainer, params: Params) -> Metrics:
-        return measure_rows(validator(trainer), params, valid).metrics()
+        return measure_dataset(validation_trainer(trainer), params, valid).metrics()
 
-    def review(results: Metrics, config: Config, workdir: str) -> None:
+    def suggest_comparison(results: Metrics, config: Config, workdir: str) -> None:
         if config.train.auto:
             command = _compare_command(config, workdir, corpus.sources)
             log.info(f"To see whether this helped, fine-tune both models:\n  {command}")
 
-    best_metric = config.train.best_metric or ("loss" if config.train.patience else None)
     job = Job(
         objective=objective,
         tokenizer=corpus.tokenizer,
         metadata={},
-        data_digest="-".join(x.digest for x in (corpus, objective.lexicon) if x),
+        data_digest="-".join(part.digest for part in (corpus, objective.lexicon) if part),
         epoch_size=len(train),
         batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
         row_shapes=objective.row_shapes(),
         validate=validate,
-        new_weights=quiet_heads if config.init_from or config.objective.unigram_start else {},
+        new_weights=new_weights,
         main_metric=Metric("loss", higher_is_better=False),
-        best_metric=None
-        if best_metric in (None, LAST_STEP)
-        else metric_with_direction(str(best_metric)),
+        best_metric=_best_metric(config.train),
         validates_at_start=True,
-        review=review,
+        review=suggest_comparison,
     )
     return job, chosen
 
 
 def prepare(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
+    """Tokenise and pack a config's corpus into the cache, and return a summary of the result."""
     corpus = open_corpus(config, hosts.cache_folder(config.cache_dir), tokenizer)
-    stores = [rows.store for rows in corpus.train]
+    stores = [part.store for part in corpus.train]
     return {
         "store": ",".join(str(store.folder) for store in stores),
         "documents": sum(store.documents for store in stores),
@@ -129,8 +162,17 @@ def prepare(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
     }
 
 
+def _best_metric(train: TrainConfig) -> Metric | None:
+    """Return the metric that picks the checkpoint to keep, or None if the last one is kept."""
+    name = train.best_metric or ("loss" if train.patience else LAST_STEP)
+    return None if name == LAST_STEP else metric_with_direction(name)
+
+
 def _compare_command(config: Config, workdir: str, sources: Sequence[Source]) -> str:
-    """It is complete where the corpus was itself labelled for one task."""
+    """Return the `spanbert compare` command that fine-tunes the starting and the adapted model.
+
+    It has placeholders for the task and the labels, unless the corpus was labelled for one task.
+    """
     tasks = {task_of_source(source) for source in sources}
     task = tasks.pop() if len(tasks) == 1 else None
     data = ",".join(config.data.train) if task else "YOUR_LABELS"
@@ -138,12 +180,12 @@ def _compare_command(config: Config, workdir: str, sources: Sequence[Source]) ->
     return shlex.join(["spanbert", "compare", str(config.init_from), workdir, *flags])
 
 
-def _quiet_heads(piece_counts: np.ndarray, hidden_size: int) -> Weights:
-    """A new head starts out predicting little but the pieces' frequencies.
+def _unigram_head_weights(token_counts: np.ndarray, hidden_size: int) -> Weights:
+    """Return initial weights with which new MLM and SBO heads predict the tokens' frequencies.
 
-    At full scale its random scores would send large, meaningless gradients into the encoder.
+    At full scale, a head's random scores would send large, meaningless gradients into the encoder.
     """
-    smoothed = piece_counts + 0.5
+    smoothed = token_counts + 0.5
     bias = np.log(smoothed / smoothed.sum()).astype(np.float32)
     scale = np.full(hidden_size, _NEW_HEAD_SCALE, np.float32)
     return {

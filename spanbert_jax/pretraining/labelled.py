@@ -1,4 +1,4 @@
-"""A labelled file as a corpus: its text is used, and its labels are not."""
+"""Reads a labelled file as a pre-training corpus, using its texts and ignoring its labels."""
 
 import contextlib
 import dataclasses
@@ -22,53 +22,70 @@ from spanbert_jax.runtime.text_files import InputFile
 from spanbert_jax.tasks.coref.pieces import spelled
 from spanbert_jax.tasks.creation import create_task, files_of
 
-# The more a reader demands of a record, the sooner it is tried.
-_TASKS = ("qa", "coref", "relation", "entities", "classification")
-_SPANS = {"entities", "spans"}
+# The tasks whose readers are tried on a file. Those that demand most of a record come first.
+_TASKS_TO_TRY = ("qa", "coref", "relation", "entities", "classification")
+_ENTITY_FIELDS = {"entities", "spans"}
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelledFile:
+    """A corpus source that holds the texts of a file which was labelled for a task."""
+
     file: TextFile
     task: str
     texts: Sequence[str]
 
     @property
     def size(self) -> int:
+        """The size of the file in bytes."""
         return self.file.size
 
     @property
     def identity(self) -> tuple[Any, ...]:
+        """Values that change whenever the file, or the way in which it is read, changes."""
         return *self.file.identity, self.task
 
     def describe_documents(self) -> str:
+        """Say, for the log, how this source is divided into documents."""
         return f"each text of a file for finetune/{self.task} is a document, without its labels"
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
+        """Yield the passages of every text. They bring no phrases, so `phrase_field` is ignored."""
         return (passage for text in self.texts for passage in passages_of(text))
 
 
 def without_labels(sources: Sequence[Source], config: Config) -> list[Source]:
-    """A brat document's text comes with its .ann file, and brat's settings are no text."""
-    files = [source.file.path for source in sources if isinstance(source, TextFile)]
-    partners = {brat.partner(path, ".txt") for path in files if path.suffix == ".ann"}
-    partners |= {path for path in files if partners and path.suffix == ".conf"}
+    """Replace each labelled file among the sources of a corpus by a source of its texts alone.
+
+    In a brat folder, a document's text is read along with its .ann file, so its .txt file is left
+    out. So are brat's .conf files, which hold settings.
+    """
+    paths = [source.file.path for source in sources if isinstance(source, TextFile)]
+    brat_files = {brat.partner(path, ".txt") for path in paths if path.suffix == ".ann"}
+    if brat_files:
+        brat_files |= {path for path in paths if path.suffix == ".conf"}
     return [
-        _unlabelled(source, config) if isinstance(source, TextFile) else source
+        _strip_labels(source, config) if isinstance(source, TextFile) else source
         for source in sources
-        if not (isinstance(source, TextFile) and source.file.path in partners)
+        if not (isinstance(source, TextFile) and source.file.path in brat_files)
     ]
 
 
 def task_of_source(source: Source) -> str | None:
-    """Records with a plain text field are read as any corpus is, but may have labels too."""
+    """Return the name of the task that a corpus source has labels for, or None if it has none.
+
+    Records with a plain text field are read like any other corpus, but may have labels too.
+    """
     if isinstance(source, LabelledFile):
         return source.task
     fields = source.fields() if isinstance(source, TextFile) else set()
-    return "classification" if "label" in fields else "entities" if fields & _SPANS else None
+    if "label" in fields:
+        return "classification"
+    return "entities" if fields & _ENTITY_FIELDS else None
 
 
 def has_questions(name: str, config: Config) -> bool:
+    """Return whether the path, folder or glob `name` holds questions, and not plain text."""
     if (config.data.format or "").lower() in ("squad", "mrqa") or split_half(name)[1]:
         return True
     first = next(iter(find_sources([name], config.data, "--data")), None)
@@ -78,36 +95,45 @@ def has_questions(name: str, config: Config) -> bool:
 
 
 def _task_of_format(file: InputFile) -> str | None:
-    """The task that a file's format belongs to, if its beginning shows that."""
+    """Return the task that a file's format belongs to, if the file's beginning shows that."""
     if text_files.plain_suffix(file) == ".ann":
         return "entities"
-    for name in _TASKS:
-        # Prose may have a word such as "B-52", so tagged columns need the closer look below.
+    for task in _TASKS_TO_TRY:
+        # Prose may have a word such as "B-52", so columns of tags need the closer look below.
         formats = {
-            key: x for key, x in TASKS[name].file_formats.formats.items() if x != FORMATS["conll"]
+            name: file_format
+            for name, file_format in TASKS[task].file_formats.formats.items()
+            if file_format != FORMATS["conll"]
         }
         if has_distinctive_format(file, formats):
-            return name
+            return task
     is_text = not (records.columnar_format(file) or is_json_lines(file))
     return "entities" if is_text and conll.has_tags(text_files.read_beginning(file)) else None
 
 
-def _unlabelled(source: TextFile, config: Config) -> Source:
+def _strip_labels(source: TextFile, config: Config) -> Source:
+    """Return a source of the file's texts if a task can read the file, or else the file itself."""
     if config.data.format == "text":
         return source
     if task := _task_of_format(source.input):
-        return _read(source, task, config, needs_labels=False)
+        return _read_texts(source, task, config, needs_labels=False)
     fields = source.fields()
-    for task in _TASKS if fields and config.data.text_field.lower() not in fields else ():
-        with contextlib.suppress(UserError):
-            return _read(source, task, config, needs_labels=True)
+    if fields and config.data.text_field.lower() not in fields:
+        for task in _TASKS_TO_TRY:
+            with contextlib.suppress(UserError):
+                return _read_texts(source, task, config, needs_labels=True)
     return source
 
 
-def _read(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
-    text_files.check_size(file := records.input_file(source.file.path, config.data))
-    documents = files_of(create_task(dataclasses.replace(config, task=task))).parse(
-        DataFile(str(file), [file], None, needs_labels)
+def _read_texts(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
+    """Read a file with a task's reader, and keep each distinct text of its documents once."""
+    file = records.input_file(source.file.path, config.data)
+    text_files.check_size(file)
+    reader = files_of(create_task(dataclasses.replace(config, task=task)))
+    documents = reader.parse(DataFile(str(file), [file], None, needs_labels))
+    texts = (
+        text or running_text(spelled(document))[0]
+        for document in documents
+        for text in document.texts
     )
-    texts = (text or running_text(spelled(x))[0] for x in documents for text in x.texts)
     return LabelledFile(source, task, list(dict.fromkeys(texts)))  # Questions share passages.

@@ -1,4 +1,4 @@
-"""The arithmetic behind `encode`, `embed` and `fill`."""
+"""The computations behind `encode`, `embed` and `fill`, which JAX runs or ONNX exports."""
 
 import functools
 from typing import Any
@@ -12,46 +12,55 @@ from spanbert_jax.inference.packed import PACKED_INPUTS
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import EncoderModel, architecture_of
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.heads import SpanBoundaryHead
 from spanbert_jax.models.layers import embedding
 from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.pretraining.mlm import MaskedLanguageLoss
+from spanbert_jax.pretraining.sbo import SpanBoundaryHead
 from spanbert_jax.training.programs import Program
 
 
 class FillingHeads(nnx.Module):
-    """Those that the model has, and the embeddings that they are tied to."""
+    """A model's MLM and SBO heads, as far as it has them, with the embeddings they are tied to."""
 
-    def __init__(self, model: Pretrained, _: Execution, rngs: nnx.Rngs) -> None:
-        sizes, vocab_size = model.config.model, len(model.tokenizer.pieces)
-        self.encoder = nnx.Dict(tokens=embedding(vocab_size, sizes.hidden_size, rngs))
+    def __init__(self, model: Pretrained, execution: Execution, rngs: nnx.Rngs) -> None:
+        # The heads ignore `execution`: they are small enough to run in float32 everywhere.
+        config, vocab_size = model.config.model, len(model.tokenizer.pieces)
+        self.encoder = nnx.Dict(tokens=embedding(vocab_size, config.hidden_size, rngs))
         if model.has("mlm"):
-            self.mlm = architecture_of(sizes).mlm_head(vocab_size, Execution(), rngs)
+            self.mlm = MaskedLanguageLoss(config, vocab_size, rngs=rngs)
         if model.has("sbo"):
-            self.sbo = SpanBoundaryHead(sizes, vocab_size, rngs=rngs)
+            self.sbo = SpanBoundaryHead(config, vocab_size, rngs=rngs)
 
-    def __call__(self, blank: dict[str, Any]) -> dict[str, Float[Array, "pieces vocab"]]:
-        """Gives log probabilities for some pieces of a blank, which are at those `offsets`."""
-        vectors, offsets = {}, blank["offsets"][None]
+    def __call__(self, blank: dict[str, Any]) -> dict[str, Float[Array, "tokens vocab"]]:
+        """Return each head's log probabilities over the vocabulary for some tokens of one blank.
+
+        Args:
+          blank: `inside` has the encoder's vectors at those tokens, `offsets` their positions
+            within the blank, and `boundaries` the vectors just before and after the blank.
+        """
+        vectors = {}
         if hasattr(self, "mlm"):
-            vectors["mlm"] = self.mlm(blank["inside"][None], jnp.arange(offsets.shape[1])[None])
+            vectors["mlm"] = self.mlm.transform(blank["inside"][None])
         if hasattr(self, "sbo"):
-            edges = jnp.ones_like(offsets)  # An empty span between rows 0 and 1.
-            vectors["sbo"] = self.sbo(blank["boundaries"][None], 1 + offsets, edges, edges)
-        tied = self.encoder["tokens"].embedding[...]
+            offsets = blank["offsets"][None]
+            ones = jnp.ones_like(offsets)  # A span that starts and ends at 1 lies between 0 and 1.
+            vectors["sbo"] = self.sbo(blank["boundaries"][None], 1 + offsets, ones, ones)
+        embeddings = self.encoder["tokens"].embedding[...]
         return {
-            head: jax.nn.log_softmax(x[0] @ tied.T + getattr(self, head).bias[...])
-            for head, x in vectors.items()
+            head: jax.nn.log_softmax(batch[0] @ embeddings.T + getattr(self, head).bias[...])
+            for head, batch in vectors.items()
         }
 
 
 def programs_of(model: Pretrained) -> dict[str, Program]:
-    sizes = model.config.model
-    encoder = functools.partial(EncoderModel, architecture_of(sizes), len(model.tokenizer.pieces))
+    """Return the program "encoder" of a model, and "fill" if it has an MLM or an SBO head."""
+    config = model.config.model
+    encoder = functools.partial(EncoderModel, architecture_of(config), len(model.tokenizer.pieces))
     programs = {"encoder": Program(encoder, PACKED_INPUTS)}
     if model.has("mlm") or model.has("sbo"):
         inputs = {
-            "inside": f"float32[pieces, {sizes.hidden_size}]",
-            "boundaries": f"float32[2, {sizes.hidden_size}]",
+            "inside": f"float32[pieces, {config.hidden_size}]",
+            "boundaries": f"float32[2, {config.hidden_size}]",
             "offsets": "int32[pieces]",
         }
         programs["fill"] = Program(functools.partial(FillingHeads, model), inputs, has_rows=False)
@@ -59,6 +68,6 @@ def programs_of(model: Pretrained) -> dict[str, Program]:
 
 
 def encoder_of(model: Pretrained) -> nnx.Module:
-    """It has its own copy of the weights."""
-    whole = AbstractModel(functools.partial(programs_of(model)["encoder"].build, Execution()))
-    return whole.bind(jax.tree.map(jnp.array, whole.pick(model.weights))).encoder
+    """Return a model's encoder as a Flax module that has a separate copy of the weights."""
+    abstract = AbstractModel(functools.partial(programs_of(model)["encoder"].build, Execution()))
+    return abstract.bind(jax.tree.map(jnp.array, abstract.pick(model.weights))).encoder

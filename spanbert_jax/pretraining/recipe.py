@@ -1,66 +1,96 @@
-"""The rules by which `train.auto` adapts a trained encoder to a corpus."""
+"""The defaults for adapting a trained encoder to a corpus, which `train.auto` switches on.
+
+Each rule only fills a key that the user has left unset. The values that depend on neither the
+encoder nor the corpus are in `configs/adapt.py`.
+"""
 
 import math
 from collections.abc import Collection
 
 import jax
 
-from spanbert_jax.config.durations import planned_steps
+from spanbert_jax.config.durations import planned_steps, steps_for_epochs
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.console import counted
 from spanbert_jax.tasks.defaults import head_learning_rate, size_factor
 
-_ROW_LENGTH, _ROWS = 128, 8
-_BASE_RATE = 7e-5
-# A base encoder reads so many tokens in about an hour on two cores.
-_BASE_TOKENS, _ACCELERATOR_FACTOR = 650_000, 100
-# Past either limit the losses still fall, but the encoder forgets more than it learns.
-_MOST_RATE, _MOST_EPOCHS = 3e-4, 8
-_LEAST_STEPS, _VALIDATIONS = 20, 8
+_SEQUENCE_LENGTH = 128
+_BATCH_SIZE = 8
+_BASE_LEARNING_RATE = 7e-5  # For an encoder of BERT-base's size. Smaller ones get more.
+_BASE_TOKENS = 650_000  # Such an encoder reads this many in about an hour on two cores.
+_TOKENS_EXPONENT = 0.7  # How the number of tokens grows as the encoder shrinks.
+_ACCELERATOR_FACTOR = 100
+# Beyond these two limits the losses still fall, but the encoder forgets more than it learns.
+_MAX_LEARNING_RATE = 3e-4
+_MAX_EPOCHS = 8
+_MIN_STEPS = 20
+_VALIDATIONS = 8
+_LOG_LINES = 40
+_MAX_LOG_INTERVAL = 100
 
 
 def choices_for(source: Pretrained) -> Settings:
-    """What follows from the encoder alone."""
-    rate = float(f"{min(_BASE_RATE * size_factor(source.config.model), _MOST_RATE):.1e}")
+    """Return the default settings for adapting that follow from the starting model alone."""
+    model, devices = source.config.model, jax.device_count()
+    rate = min(_BASE_LEARNING_RATE * size_factor(model), _MAX_LEARNING_RATE)
     return {
-        "data.max_length": min(_ROW_LENGTH, source.config.model.max_positions),
+        "data.max_length": min(_SEQUENCE_LENGTH, model.max_positions),
         "model.dropout": 0.0,
         "model.attention_dropout": 0.0,
-        "train.learning_rate": rate,
-        "train.batch_size": math.ceil(_ROWS / jax.device_count()) * jax.device_count(),
+        "train.learning_rate": _round_to_two_digits(rate),
+        "train.batch_size": math.ceil(_BATCH_SIZE / devices) * devices,
         "train.trained_heads": tuple(filter(source.has, ("mlm", "sbo", "qa"))),
     }
 
 
-def chosen_settings(config: Config, unset: Collection[str], rows: int) -> Settings:
-    """What follows from the size of the corpus too, for the keys that the user has left open."""
-    train, chosen = config.train, Settings()
+def choose_from_corpus(config: Config, unset: Collection[str], epoch_size: int) -> Settings:
+    """Return the default settings for adapting that depend on the size of the corpus.
+
+    Args:
+      config: The config, with the choices that follow from the starting model.
+      unset: The keys that the user has left for the run to choose.
+      epoch_size: The number of training sequences.
+    """
+    train = config.train
+    chosen = Settings()
     if train.epochs is None and "train.steps" in unset:
-        tokens = _BASE_TOKENS * size_factor(config.model) ** 0.7
-        tokens *= 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
-        rows_read = min(tokens / config.data.max_length, _MOST_EPOCHS * rows)
-        steps = chosen["train.steps"] = max(round(rows_read / train.batch_size), _LEAST_STEPS)
+        steps = chosen["train.steps"] = _default_steps(config, epoch_size)
     else:
-        steps = planned_steps(train, rows)
-    head_rate = head_learning_rate(train.learning_rate)
-    rules = {
-        "head_learning_rate": float(f"{head_rate:.1e}"),
-        "log_every": min(math.ceil(steps / 40), 100),
+        steps = planned_steps(train, epoch_size)
+    defaults = {
+        "head_learning_rate": _round_to_two_digits(head_learning_rate(train.learning_rate)),
+        "log_every": min(math.ceil(steps / _LOG_LINES), _MAX_LOG_INTERVAL),
         "valid_every": math.ceil(steps / _VALIDATIONS),
     }
-    return chosen | {
-        f"train.{name}": value
-        for name, value in rules.items()
-        if getattr(train, name) is None or f"train.{name}" in unset
-    }
+    for name, value in defaults.items():
+        if getattr(train, name) is None or f"train.{name}" in unset:
+            chosen[f"train.{name}"] = value
+    return chosen
 
 
-def described(config: Config, rows: int) -> str:
+def describe_run(config: Config, epoch_size: int) -> str:
+    """Return a sentence for the log that gives the length and the learning rates of the run."""
     train = config.train
+    steps = planned_steps(train, epoch_size)
     return (
-        f"Adapting for {counted(train.steps, 'step')}, which read the text "
-        f"{train.steps * train.batch_size / rows:.1f} times, at train.learning_rate="
+        f"Adapting for {counted(steps, 'step')}, which read the text "
+        f"{steps * train.batch_size / epoch_size:.1f} times, at train.learning_rate="
         f"{train.learning_rate} and train.head_learning_rate={train.head_learning_rate}."
     )
+
+
+def _default_steps(config: Config, epoch_size: int) -> int:
+    """Return the steps that the encoder's size and the hardware allow, up to a limit in epochs."""
+    tokens = _BASE_TOKENS * size_factor(config.model) ** _TOKENS_EXPONENT
+    if jax.default_backend() != "cpu":
+        tokens *= _ACCELERATOR_FACTOR
+    batch_size = config.train.batch_size
+    steps = round(tokens / config.data.max_length / batch_size)
+    return max(min(steps, steps_for_epochs(_MAX_EPOCHS, epoch_size, batch_size)), _MIN_STEPS)
+
+
+def _round_to_two_digits(rate: float) -> float:
+    """Round a learning rate to two significant digits, so that it is easy to read and to type."""
+    return float(f"{rate:.1e}")

@@ -11,7 +11,7 @@ import spanbert_jax
 from spanbert_jax import runs
 from spanbert_jax.config.files import read_config
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.pretraining.recipe import chosen_settings
+from spanbert_jax.pretraining.recipe import choose_from_corpus
 from tests.harness import (
     assert_trees_close,
     logged,
@@ -139,7 +139,7 @@ def test_neither_a_new_head_nor_the_papers_settings_count_as_trained(adapted, pr
 
 def test_a_small_encoder_and_a_small_corpus_are_held_to_what_does_no_harm(pretrained):
     config = runs.with_architecture(read_config("adapt", {}), read_pretrained(pretrained))
-    steps = chosen_settings(config, config.unset, rows=100)["train.steps"]
+    steps = choose_from_corpus(config, config.unset, epoch_size=100)["train.steps"]
     assert (config.train.learning_rate, steps * config.train.batch_size) == (3e-4, 8 * 100)
 
 
@@ -226,7 +226,7 @@ def test_inspect_shows_the_query_and_the_answer(pretrained, capsys):
     [
         ({"init_from": ""}, "needs an encoder to start from"),
         ({"objective.nsp": True}, "objective.nsp and span selection"),
-        ({"data.max_length": 16}, "rows of at least 32"),
+        ({"data.max_length": 16}, "sequences of at least 32"),
         ({"masking.scheme": "named_entity"}, "without phrases"),
         ({"train.best_metric": "f1"}, "must be one of loss"),
     ],

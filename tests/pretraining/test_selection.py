@@ -14,9 +14,9 @@ from spanbert_jax.data.packing import lay_out, pack
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.masking.masker import MaskingVocabulary
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.pretraining.lexicon import Lexicon, sample_texts
+from spanbert_jax.pretraining.inputs.lexicon import Lexicon, sample_texts
+from spanbert_jax.pretraining.inputs.queries import add_query
 from spanbert_jax.pretraining.objective import SpanObjective
-from spanbert_jax.pretraining.selection import ask
 from spanbert_jax.tokenizers.hugging_face import HuggingFaceTokenizer
 from spanbert_jax.tokenizers.template import Template
 from tests.examples import enlivened, lively_model, masked_batch, random_rows, vocabulary
@@ -37,7 +37,9 @@ def rows_of(texts, tokenizer, count=200):
 def questions_about(texts, tokenizer, separators=1, question_words=True):
     """Each row as it was, with its query, its passage and its answer's place in that passage."""
     rows, lexicon = rows_of(texts, tokenizer), Lexicon.of_texts(texts, tokenizer, question_words)
-    one = functools.partial(ask, lexicon=lexicon, template=Template(tokenizer.special, separators))
+    one = functools.partial(
+        add_query, lexicon=lexicon, template=Template(tokenizer.special, separators)
+    )
     keys = jax.random.split(jax.random.key(0), len(rows["tokens"]))
     asked = jax.device_get(jax.jit(jax.vmap(one))(keys, rows["tokens"], rows["word_starts"]))
     special, found = tokenizer.special, []

@@ -1,0 +1,1 @@
+"""What a model can do without fine-tuning: fill in blanks, embed text and score a corpus."""

@@ -1,0 +1,122 @@
+"""Measures a pre-trained model's loss and accuracy on a corpus, overall and by span length."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from spanbert_jax.config.pretraining import ObjectiveConfig
+from spanbert_jax.config.schema import MeshConfig, TrainConfig
+from spanbert_jax.data.batches import Rows, each_row_once
+from spanbert_jax.data.sources import find_sources
+from spanbert_jax.models.dropout import DropoutKeys
+from spanbert_jax.models.layers import cross_entropy
+from spanbert_jax.models.weights import Params, Pretrained, by_name, nested
+from spanbert_jax.pretraining.corpus import layout_for, masking_vocabulary, open_rows
+from spanbert_jax.pretraining.fill import pretraining_heads
+from spanbert_jax.pretraining.labelled import without_labels
+from spanbert_jax.pretraining.loss import MaskedBatch
+from spanbert_jax.pretraining.model import PretrainingModel
+from spanbert_jax.pretraining.objective import SpanObjective
+from spanbert_jax.runtime import hosts
+from spanbert_jax.training.job import Mean, Measures
+from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
+from spanbert_jax.training.step import Trainer, count_microbatches
+from spanbert_jax.training.stopping import interruptible
+
+_MAX_SPAN_LENGTH = 10  # In tokens. Longer spans are reported together with those of this length.
+_SPAN_LENGTHS = range(1, _MAX_SPAN_LENGTH + 1)
+_SEQUENCES_PER_DEVICE = 4
+
+
+class _MetricsBySpanLength(SpanObjective):
+    """An objective that trains nothing, and reports MLM and SBO for each length of span."""
+
+    def measure(
+        self, model: PretrainingModel, batch: MaskedBatch, dropout_keys: DropoutKeys
+    ) -> Measures:
+        """Return each head's loss and accuracy by span length, under keys like "mlm_loss/3"."""
+        spans = batch.spans
+        predictions = model.apply_losses(model.encode(batch), batch)
+        logits = model.tied_softmax(predictions).logits()
+        lengths = jnp.minimum(spans.span_ends - spans.span_starts, _MAX_SPAN_LENGTH)
+        means = {}
+        for index, (head, prediction) in enumerate(predictions.items()):
+            metrics = {
+                "loss": cross_entropy(logits[:, index], spans.labels),
+                "accuracy": 100.0 * (logits[:, index].argmax(axis=-1) == spans.labels),
+            }
+            for length in _SPAN_LENGTHS:
+                is_counted = prediction.is_counted & (lengths == length)
+                for name, values in metrics.items():
+                    total = values.sum(axis=1, where=is_counted)
+                    means[f"{head}_{name}/{length}"] = Mean(total, is_counted.sum(axis=1))
+        return Measures((batch.segment_ids > 0).sum(axis=1), {}, means)
+
+
+def measure_dataset(trainer: Trainer, params: Params, dataset: Rows) -> Measures:
+    """Sum the trainer's losses and metrics over a data set, with masks that never change.
+
+    Every sequence counts exactly once, on any number of devices.
+    """
+    batch_size = trainer.config.train.batch_size
+    batch_size //= count_microbatches(batch_size, trainer.config, trainer.mesh)
+    batches = each_row_once(dataset, batch_size, row_sharding(trainer.mesh))
+    return _sum_trees(
+        jax.tree.map(np.float64, jax.device_get(trainer.validate(params, *batch)))
+        for batch in interruptible(batches)
+    )
+
+
+def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
+    """Return the loss and accuracy of a model's MLM and SBO heads on the corpus at `data`.
+
+    The result's `by_span_length` has the same metrics for each length of masked span.
+    """
+    heads, mesh = pretraining_heads(model), local_mesh()
+    train = TrainConfig(batch_size=_SEQUENCES_PER_DEVICE * mesh.size, precision="float32")
+    objective = ObjectiveConfig(sbo="sbo" in heads)
+    config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), objective=objective)
+    sources = without_labels(find_sources([data], config.data, "--data"), config)
+    cache, layout = hosts.cache_folder(config.cache_dir), layout_for(config, model.tokenizer)
+    sequences = open_rows(sources, model.tokenizer, layout, cache, "--data")
+    trainer = Trainer(_MetricsBySpanLength(config, masking_vocabulary(sequences)), config, mesh)
+
+    # If the model has no MLM head, one is computed with zeros and left out of the result.
+    weights = {
+        name: model.weights.get(name, np.zeros(shape.shape, shape.dtype))
+        for name, shape in by_name(trainer.abstract_state.params).items()
+    }
+    params = jax.device_put(nested(weights), replicated(mesh))
+    means = measure_dataset(trainer, params, sequences).others
+
+    by_span_length = {}
+    for length in _SPAN_LENGTHS:
+        metrics = _metrics_over_lengths(means, heads, [length])
+        if metrics["targets"]:
+            by_span_length[f"{length}+" if length == _MAX_SPAN_LENGTH else str(length)] = metrics
+    overall = _metrics_over_lengths(means, heads, _SPAN_LENGTHS)
+    loss = sum(overall[f"{head}_loss"] for head in heads)
+    return {"loss": loss, **overall, "by_span_length": by_span_length}
+
+
+def _metrics_over_lengths(
+    means: Mapping[str, Mean], heads: list[str], lengths: Sequence[int]
+) -> dict[str, float]:
+    """Return each head's loss and accuracy, and the number of targets, for these span lengths."""
+
+    def combine(name: str) -> Mean:
+        return _sum_trees(means[f"{name}/{length}"] for length in lengths)
+
+    names = [f"{head}_{metric}" for head in heads for metric in ("loss", "accuracy")]
+    metrics = {name: float(combine(name).value()) for name in names}
+    return {**metrics, "targets": int(combine("mlm_loss").count)}
+
+
+def _sum_trees(trees: Iterable[Any]) -> Any:
+    """Add up trees of NumPy values that have the same structure, leaf by leaf."""
+    return functools.reduce(functools.partial(jax.tree.map, np.add), trees)

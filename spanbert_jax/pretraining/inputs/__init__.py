@@ -1,0 +1,1 @@
+"""Turns a corpus into the sequences that pre-training masks."""

@@ -1,0 +1,46 @@
+"""Masked language modelling (MLM), as in BERT.
+
+The masked token at position i is predicted from x_i, the encoder's output at that position:
+
+    y_i = LayerNorm(GELU(W x_i))
+    L_MLM = -log softmax(E y_i + b)[token i]
+
+E is the matrix of input embeddings.
+"""
+
+import jax.numpy as jnp
+from flax import nnx
+
+from spanbert_jax.config.schema import ModelConfig
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
+from spanbert_jax.pretraining.loss import EncodedBatch, TargetVectors, TokenPredictions, vectors_at
+
+
+class MaskedLanguageLoss(nnx.Module):
+    """The MLM loss and its head, whose details follow the encoder's architecture."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        vocab_size: int,
+        execution: Execution = Execution(),
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        architecture = architecture_of(config)
+        width, use_bias = config.hidden_size, architecture.has_biases
+        self.activation = config.activation if architecture.head_shares_activation else "gelu"
+        self.dense = dense(width, width, execution, rngs, use_bias=use_bias)
+        self.norm = layer_norm(width, execution, rngs, architecture.epsilon, use_bias)
+        self.bias = nnx.Param(jnp.zeros(vocab_size))
+
+    def transform(self, x: TargetVectors) -> TargetVectors:
+        """Turn the encoder's outputs into vectors that are scored against the input embeddings."""
+        return self.norm(ACTIVATIONS[self.activation](self.dense(x)))
+
+    def __call__(self, batch: EncodedBatch) -> TokenPredictions:
+        """Predict every masked token from the encoder's output at its position."""
+        y = self.transform(vectors_at(batch.hidden, batch.spans.positions))
+        return TokenPredictions(y, is_counted=batch.spans.valid)
