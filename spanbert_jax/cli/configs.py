@@ -13,7 +13,7 @@ import jax
 from spanbert_jax import runs
 from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config import keys
-from spanbert_jax.config.files import read_config, short_name
+from spanbert_jax.config.files import code_behind, read_config, short_name
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import TRIAL_STEPS, Config
 from spanbert_jax.data.sources import BUILTIN_CORPUS
@@ -62,14 +62,17 @@ def train(arguments: argparse.Namespace) -> None:
     # A trial with other flags is another run. It gets its own folder, so nothing need be deleted.
     variant = f"-{zlib.crc32(' '.join(sorted(flags)).encode()):08x}" if flags else ""
     default_workdir = f"runs/{name}-trial{variant}" if is_trial else f"runs/{name}"
-    results = runs.run(config, Workdir(arguments.workdir or default_workdir), arguments.amend)
+    workdir = Workdir(arguments.workdir or default_workdir)
+    results = runs.run(config, workdir, arguments.amend, code_behind(arguments.config))
     if hosts.is_leader():
         print(json.dumps(results), flush=True)
     if is_trial:
         if not has_corpus:
             flags.append("--config.data.train=YOUR_CORPUS")
-        workdir = f"{arguments.workdir.rstrip('/')}-real" if arguments.workdir else f"runs/{name}"
-        command = shlex.join([f"--config={arguments.config}", *flags, f"--workdir={workdir}"])
+        real_workdir = (
+            f"{arguments.workdir.rstrip('/')}-real" if arguments.workdir else f"runs/{name}"
+        )
+        command = shlex.join([f"--config={arguments.config}", *flags, f"--workdir={real_workdir}"])
         log.info(f"The trial is done. For a real run:\n  {arguments.program} {command}")
 
 
