@@ -1,4 +1,8 @@
-"""MUC, B-cubed and CEAF-e in percent, as version 8.01 of CoNLL's scorer computes them; GAP's F1."""
+"""Scores predicted clusters in percent.
+
+MUC, B-cubed and CEAF-e are computed as version 8.01 of the CoNLL-2012 scorer computes them. GAP's
+passages are scored by GAP's own F1.
+"""
 
 import collections
 import itertools
@@ -9,149 +13,233 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from spanbert_jax.document import Clusters, Document, Documents
+from spanbert_jax.document import Clusters, Document, Documents, Edges
 from spanbert_jax.formats.clusters import gap
 from spanbert_jax.formats.clusters.conventions import is_partial
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.coref.pieces import mention_confidences, with_predictions, word_clusters
 from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
 
 Sizes = Float[np.ndarray, " clusters"]
 
-_GENDERS = dict.fromkeys(("he", "him", "his"), "masculine")
-_GENDERS |= dict.fromkeys(("she", "her", "hers"), "feminine")
-_SCALE = 2**30
-_SETTLING_ROUNDS = 4
+_PRONOUN_GENDERS = {
+    **dict.fromkeys(("he", "him", "his"), "masculine"),
+    **dict.fromkeys(("she", "her", "hers"), "feminine"),
+}
+_COST_SCALE = 2**30
+_GREEDY_ROUNDS = 4
 
 
 class Overlaps(NamedTuple):
-    """For each pair of clusters, one of each side, that share mentions: how many."""
+    """The pairs of a key cluster and a response cluster that have mentions in common.
 
-    own: Int[np.ndarray, " pairs"]
-    other: Int[np.ndarray, " pairs"]
+    Attributes:
+        key: The index of each pair's key cluster, which is the gold one when computing recall.
+        response: The index of each pair's response cluster.
+        counts: The number of mentions that each pair has in common.
+    """
+
+    key: Int[np.ndarray, " pairs"]
+    response: Int[np.ndarray, " pairs"]
     counts: Int[np.ndarray, " pairs"]
 
 
-def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
+def score_documents(gold: Documents, predicted: Documents) -> Metrics:
+    """Return the CoNLL metrics of the fully labelled documents, and GAP's of GAP's passages.
+
+    Raises:
+        UserError: None of the gold documents has a cluster.
+    """
+    if not any(map(word_clusters, gold)):
+        where = f", from {gold[0].location} on," if gold else ""
+        raise UserError(
+            f"The gold documents{where} have no coreference cluster, so there is nothing to "
+            "score. Use a file with labelled clusters, or run `spanbert predict` to get this "
+            "file's predictions."
+        )
     pairs = list(zip(gold, predicted, strict=True))
-    whole = [(x.clusters or [], y.clusters or []) for x, y in pairs if not is_partial(x)]
-    pronouns = [(x, y) for x, y in pairs if is_partial(x)]
-    result = coreference_metrics(*zip(*whole, strict=True)) if whole else {}
-    return result | (gap_metrics(pronouns) if pronouns else {})
+    gap_pairs = [pair for pair in pairs if is_partial(pair[0])]
+    cluster_pairs = [
+        [word_clusters(document) or [] for document in pair]
+        for pair in pairs
+        if not is_partial(pair[0])
+    ]
+    has_clusters = any(gold_clusters for gold_clusters, _ in cluster_pairs)
+    result = coreference_metrics(*zip(*cluster_pairs, strict=True)) if has_clusters else {}
+    return result | (gap_metrics(gap_pairs) if gap_pairs else {})
 
 
 def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
-    """Each name is one decision. The bias is the feminine F1 over the masculine."""
+    """Return GAP's F1, overall and by the pronoun's gender, for (gold, predicted) passages.
+
+    Each of a passage's two names is one decision. `gap_bias` is the feminine F1 divided by the
+    masculine F1.
+    """
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
     for gold, predicted in pairs:
-        wanted, given = np.array([gap.answers_of(gold), gap.answers_of(predicted)])
-        gender = _GENDERS.get(gold.text[slice(*gold.arguments[0][:2])].lower(), "other")
-        counts[gender] += [(wanted & given).sum(), given.sum(), wanted.sum()]
+        is_gold, is_predicted = np.array([gap.answers_of(gold), gap.answers_of(predicted)])
+        pronoun = gold.arguments[0]
+        gender = _PRONOUN_GENDERS.get(gold.text[pronoun.start : pronoun.end].lower(), "other")
+        counts[gender] += [(is_gold & is_predicted).sum(), is_predicted.sum(), is_gold.sum()]
     overall = scores(*np.sum(list(counts.values()), axis=0).tolist())
     result = {f"gap_{name}": overall[name] for name in ("f1", "precision", "recall")}
-    result |= {f"gap_{x}_f1": scores(*counts[x].tolist())["f1"] for x in sorted(counts)}
+    for gender in sorted(counts):
+        result[f"gap_{gender}_f1"] = scores(*counts[gender].tolist())["f1"]
     if result.get("gap_masculine_f1") and "feminine" in counts:
         result["gap_bias"] = result["gap_feminine_f1"] / result["gap_masculine_f1"]
     return result
 
 
-def baselines(gold: Documents) -> dict[str, list[Document]]:
-    return {"finding nothing": [document.replace(clusters=[]) for document in gold]}
+def baseline_predictions(gold: Documents) -> dict[str, list[Document]]:
+    """Return the trivial predictions that a trained model must beat: no clusters at all."""
+    return {"finding nothing": [with_predictions(document, [], {}) for document in gold]}
 
 
-def compare(gold: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
-    """Gives a row for each mention, whose answer is the first mention of its cluster."""
+def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
+    """Yield a row of a side-by-side table for each gold or predicted mention of a document.
+
+    A mention's answer is the first mention of its cluster. For a passage of GAP, each of the two
+    names gets a row instead.
+    """
     if is_partial(gold):
-        yield from _compare_names(gold, predicted)
+        yield from _compare_gap_names(gold, predicted)
         return
-    words, text = gold.words, " ".join(gold.words)
-    wanted, given = (
-        {span: x[0] for x in y.clusters or [] for span in x} for y in (gold, predicted)
-    )
-    starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
-    for span in sorted(wanted | given):
-        firsts = wanted.get(span), given.get(span)
-        right, answer = (x and " ".join(words[slice(*x)]) for x in firsts)
-        shown = {"text": in_context(text, starts[span[0]], starts[span[1]] - 1)}
-        correct = None if gold.clusters is None else firsts[0] == firsts[1]
-        yield Comparison(shown, right, answer, predicted.scores.get(span), correct)
+    text = " ".join(gold.words)
+    word_starts = list(itertools.accumulate((len(word) + 1 for word in gold.words), initial=0))
+
+    def characters(span: Edges) -> Edges:
+        return word_starts[span[0]], word_starts[span[1]] - 1
+
+    gold_firsts, predicted_firsts = _first_mentions(gold), _first_mentions(predicted)
+    confidences = mention_confidences(predicted)
+    is_labelled = word_clusters(gold) is not None
+    for span in sorted(gold_firsts | predicted_firsts):
+        firsts = gold_firsts.get(span), predicted_firsts.get(span)
+        gold_answer, answer = (
+            text[slice(*characters(first))] if first else None for first in firsts
+        )
+        correct = firsts[0] == firsts[1] if is_labelled else None
+        texts = {"text": in_context(text, *characters(span))}
+        yield Comparison(texts, gold_answer, answer, confidences.get(span), correct)
 
 
-def _compare_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
+def _first_mentions(document: Document) -> dict[Edges, Edges]:
+    """Map each mention of a document to the first mention of its cluster."""
+    return {span: cluster[0] for cluster in word_clusters(document) or [] for span in cluster}
+
+
+def _compare_gap_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
+    """Yield a row for each of a GAP passage's names, on whether the pronoun refers to it."""
     pronoun, *names = gold.arguments
-    shown = in_context(gold.text, pronoun.start, pronoun.end)
-    for name, *answers in zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True):
-        texts = {"text": shown, "name": gold.text[name.start : name.end]}
-        if gold.clusters is None:
-            yield Comparison(texts, None, answers[1], None, None)
+    context = in_context(gold.text, pronoun.start, pronoun.end)
+    rows = zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True)
+    for name, gold_answer, answer in rows:
+        texts = {"text": context, "name": gold.text[name.start : name.end]}
+        if word_clusters(gold) is None:
+            yield Comparison(texts, None, answer, None, None)
         else:
-            yield Comparison(texts, answers[0], answers[1], None, answers[0] == answers[1])
+            yield Comparison(texts, gold_answer, answer, None, gold_answer == answer)
 
 
-def coreference_metrics(gold: Sequence[Clusters], given: Sequence[Clusters]) -> dict[str, float]:
-    """Each precision is the recall with the two sides swapped. Documents are pooled."""
-    recalls = {"muc": _muc, "b_cubed": _b_cubed, "ceaf_e": _ceaf_e, "mention": _mentions}
+def coreference_metrics(
+    gold: Sequence[Clusters], predicted: Sequence[Clusters]
+) -> dict[str, float]:
+    """Return `conll_f1`, and the F1, precision and recall of MUC, B-cubed, CEAF-e and mentions.
+
+    Each argument has the clusters of every document. Counts are pooled over the documents, and
+    each precision is the recall with the gold and the predicted clusters swapped.
+    """
+    recalls = {"muc": _muc, "b_cubed": _b_cubed, "ceaf_e": _ceaf_e, "mention": _mention_recall}
+    # For each metric, the numerator and the denominator of its recall and of its precision.
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros((2, 2)))
-    for sides in zip(gold, given, strict=True):
-        shared = _overlaps(*sides)
-        swapped = Overlaps(shared.other, shared.own, shared.counts)
-        sizes = [np.array(list(map(len, clusters)), float) for clusters in sides]
-        for name, recall in recalls.items():
-            sums[name] += [recall(shared, *sizes), recall(swapped, *sizes[::-1])]
+    for gold_clusters, predicted_clusters in zip(gold, predicted, strict=True):
+        overlaps = _find_overlaps(gold_clusters, predicted_clusters)
+        swapped = Overlaps(overlaps.response, overlaps.key, overlaps.counts)
+        gold_sizes = np.array(list(map(len, gold_clusters)), float)
+        predicted_sizes = np.array(list(map(len, predicted_clusters)), float)
+        for name, recall_of in recalls.items():
+            sums[name] += [
+                recall_of(overlaps, gold_sizes, predicted_sizes),
+                recall_of(swapped, predicted_sizes, gold_sizes),
+            ]
 
     metrics = {}
     for name in recalls:
-        found, precise = (100 * float(a / b) if b else 0.0 for a, b in sums[name])
-        metrics[f"{name}_f1"] = float(statistics.harmonic_mean([found, precise]))
-        metrics |= {f"{name}_precision": precise, f"{name}_recall": found}
+        recall, precision = (
+            100 * float(numerator / denominator) if denominator else 0.0
+            for numerator, denominator in sums[name]
+        )
+        metrics[f"{name}_f1"] = float(statistics.harmonic_mean([recall, precision]))
+        metrics |= {f"{name}_precision": precision, f"{name}_recall": recall}
     mean = statistics.fmean(metrics[f"{name}_f1"] for name in ("muc", "b_cubed", "ceaf_e"))
     return {"conll_f1": mean, **metrics}
 
 
-def _overlaps(gold: Clusters, given: Clusters) -> Overlaps:
-    owners = {span: number for number, cluster in enumerate(given) for span in cluster}
-    pairs = collections.Counter(
-        (number, owners[span]) for number, own in enumerate(gold) for span in own if span in owners
+def _find_overlaps(key: Clusters, response: Clusters) -> Overlaps:
+    """Count the mentions that each key cluster has in common with each response cluster."""
+    response_cluster = {span: number for number, cluster in enumerate(response) for span in cluster}
+    counts = collections.Counter(
+        (number, response_cluster[span])
+        for number, cluster in enumerate(key)
+        for span in cluster
+        if span in response_cluster
     )
-    return Overlaps(*np.array([(*pair, n) for pair, n in pairs.items()], int).reshape(-1, 3).T)
+    table = np.array([(*pair, count) for pair, count in counts.items()], int).reshape(-1, 3)
+    return Overlaps(*table.T)
 
 
-def _muc(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return (shared.counts - 1).sum(), (own - 1).sum()
+def _muc(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
+    """Return the numerator and the denominator of MUC recall, which counts links."""
+    return (overlaps.counts - 1).sum(), (key_sizes - 1).sum()
 
 
-def _b_cubed(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return (shared.counts**2 / own[shared.own]).sum(), own.sum()
+def _b_cubed(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
+    """Return the numerator and the denominator of B-cubed recall, which averages over mentions."""
+    return (overlaps.counts**2 / key_sizes[overlaps.key]).sum(), key_sizes.sum()
 
 
-def _ceaf_e(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    """The total likeness of the best one-to-one matching."""
-    rows, columns = shared.own, shared.other
-    likeness = 2 * shared.counts / (own[rows] + other[columns])
+def _ceaf_e(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
+    """Return the numerator and the denominator of CEAF-e recall.
+
+    The numerator is the total similarity of the best one-to-one matching of the clusters.
+    """
+    keys, responses = overlaps.key, overlaps.response
+    similarities = 2 * overlaps.counts / (key_sizes[keys] + response_sizes[responses])
     total = 0.0
-    # A pair that beats all its rivals together is in that matching, which settles most of them.
-    for _ in range(_SETTLING_ROUNDS):
-        rivals = sum(np.bincount(x, likeness)[x] - likeness for x in (rows, columns))
-        is_sure = likeness > rivals + 1e-9
-        is_open = ~np.isin(rows, rows[is_sure]) & ~np.isin(columns, columns[is_sure])
-        total += likeness[is_sure].sum()
-        rows, columns, likeness = rows[is_open], columns[is_open], likeness[is_open]
-    return total + (_best_matching(rows, columns, likeness) if len(rows) else 0), len(own)
+    # A pair that beats all its rivals together is in the best matching. That settles most pairs.
+    for _ in range(_GREEDY_ROUNDS):
+        rivals = sum(
+            np.bincount(side, similarities)[side] - similarities for side in (keys, responses)
+        )
+        is_matched = similarities > rivals + 1e-9
+        is_open = ~np.isin(keys, keys[is_matched]) & ~np.isin(responses, responses[is_matched])
+        total += similarities[is_matched].sum()
+        keys, responses, similarities = keys[is_open], responses[is_open], similarities[is_open]
+    if len(keys):
+        total += _best_matching(keys, responses, similarities)
+    return total, len(key_sizes)
 
 
-def _best_matching(rows: np.ndarray, columns: np.ndarray, likeness: np.ndarray) -> float:
-    from scipy import sparse  # Slow to import, and seldom needed.
+def _best_matching(keys: np.ndarray, responses: np.ndarray, similarities: np.ndarray) -> float:
+    """Return the highest total similarity of (key, response) pairs that share no cluster."""
+    from scipy import sparse  # It is slow to import, and seldom needed.
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-    rows, columns = (np.unique(x, return_inverse=True)[1] for x in (rows, columns))
-    spare = np.arange(rows.max() + 1)  # Each row may take a partner of its own, of likeness 0.
-    # Whole numbers, since rounding errors can keep the solver from ending.
-    costs = np.round(_SCALE * (2 - np.append(likeness, 0 * spare)))
-    edges = np.append(rows, spare), np.append(columns, columns.max() + 1 + spare)
+    rows, columns = (np.unique(side, return_inverse=True)[1] for side in (keys, responses))
+    # The solver matches every row, so each gets an extra partner with a similarity of 0.
+    extra = np.arange(rows.max() + 1)
+    # The costs are whole numbers, because rounding errors can keep the solver from ending.
+    costs = np.round(_COST_SCALE * (2 - np.append(similarities, np.zeros(len(extra)))))
+    edges = np.append(rows, extra), np.append(columns, columns.max() + 1 + extra)
     _, partners = min_weight_full_bipartite_matching(
         sparse.csr_array((costs, np.array(edges, np.int32)))
     )
-    return likeness[partners[rows] == columns].sum()
+    return similarities[partners[rows] == columns].sum()
 
 
-def _mentions(shared: Overlaps, own: Sizes, other: Sizes) -> tuple[float, float]:
-    return shared.counts.sum(), own.sum()
+def _mention_recall(
+    overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes
+) -> tuple[float, float]:
+    """Return the number of key mentions that the response has, and the number of all of them."""
+    return overlaps.counts.sum(), key_sizes.sum()

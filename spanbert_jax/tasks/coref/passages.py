@@ -1,4 +1,4 @@
-"""What `resolve` takes: a string, sentences of words, or a spaCy `Doc`."""
+"""Converts the arguments of `resolve` into documents: strings, sentences of words or spaCy Docs."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -12,62 +12,86 @@ from spanbert_jax.tasks.arguments import refuse_table
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
 
 
-def documents_of(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
-    """Also says whether `texts` is a single one."""
+def to_documents(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
+    """Convert what a user passed to `resolve` into documents.
+
+    Args:
+        texts: One text or an iterable of texts. A text is a string, a list of sentences that are
+            lists of words, or a spaCy `Doc`.
+        speakers: None, or for each text a list with an entry for each sentence. An entry is one
+            name, or a list with a name for each word.
+
+    Returns:
+        The documents, and whether `texts` was a single text.
+    """
     refuse_table(texts)
-    if isinstance(texts, Iterable) and not (
-        isinstance(texts, str | bytes | Mapping) or _is_doc(texts)
-    ):
+    is_one_object = isinstance(texts, str | bytes | Mapping) or _is_spacy_doc(texts)
+    if isinstance(texts, Iterable) and not is_one_object:
         texts = list(texts)
     is_single = not isinstance(texts, list) or (any(texts) and _are_sentences(texts))
-    items, voices = ([texts], [speakers]) if is_single else (texts, speakers)
-    if voices is None:
-        voices = [None] * len(items)
-    if not isinstance(voices, list | tuple) or len(voices) != len(items):
+    if is_single:
+        texts, speakers = [texts], [speakers]
+    if speakers is None:
+        speakers = [None] * len(texts)
+    if not isinstance(speakers, list | tuple) or len(speakers) != len(texts):
         raise UserError(
-            f"Give speakers as a list with an entry for each of the {len(items)} texts."
+            "The speakers argument does not match the texts. Give it as a list with an entry for "
+            f"each of the {len(texts)} texts."
         )
-    pairs = enumerate(zip(items, voices, strict=True))
-    return [_document(text, own, f"Text {n}") for n, (text, own) in pairs], is_single
+    documents = [
+        _to_document(text, text_speakers, f"Text {number}")
+        for number, (text, text_speakers) in enumerate(zip(texts, speakers, strict=True))
+    ]
+    return documents, is_single
 
 
-def _document(given: Any, speakers: Any, location: str) -> Document:
-    if isinstance(given, str):
+def _to_document(text: Any, speakers: Any, location: str) -> Document:
+    """Convert one text and its speakers into a document. `location` names it in messages."""
+    if isinstance(text, str):
         if speakers is not None:
-            raise UserError(f"{location}: speakers go with sentences. Give them as lists of words.")
-        return as_document(check_unicode(given, location), location)
-    if _is_doc(given):
-        document, sizes = _from_spacy(given, location)
-    elif _are_sentences(given):
-        sizes = list(map(len, given))
-        words = [check_unicode(word, location) for sentence in given for word in sentence]
-        starts = sorted(set(itertools.accumulate(sizes, initial=0)) - {len(words)})
+            raise UserError(
+                f"{location} is a string, but speakers go with sentences. Give the text as a list "
+                "of sentences that are lists of words, or leave out the speakers argument."
+            )
+        return as_document(check_unicode(text, location), location)
+    if _is_spacy_doc(text):
+        document, sentence_lengths = _from_spacy(text, location)
+    elif _are_sentences(text):
+        sentence_lengths = list(map(len, text))
+        words = [check_unicode(word, location) for sentence in text for word in sentence]
+        starts = sorted(set(itertools.accumulate(sentence_lengths, initial=0)) - {len(words)})
         document = Document(id=location, location=location, words=words, sentence_starts=starts)
     else:
         raise UserError(
-            f"{location} is {type(given).__name__}. Give a string, a list of sentences that are "
-            "lists of strings, or a spaCy Doc."
+            f"{location} is {type(text).__name__}, which cannot be resolved. Give a string, a list "
+            "of sentences that are lists of strings, or a spaCy Doc."
         )
     if speakers is None:
         return document
-    each = _for_each_word(speakers, sizes, location)
+    word_speakers = _speaker_of_each_word(speakers, sentence_lengths, location)
     numbers = document.word_numbers or range(len(document.words))
-    return document.replace(speakers=[each[n] for n in numbers])
+    return document.replace(speakers=[word_speakers[number] for number in numbers])
 
 
 def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
-    """With the number of tokens in each sentence."""
-    text, tokens = check_unicode(doc.text, location), [x for x in doc if not x.is_space]
-    words, offsets = [x.text for x in tokens], [(x.idx, x.idx + len(x)) for x in tokens]
+    """Convert a spaCy `Doc`, and also return the number of spaCy tokens in each sentence.
+
+    Tokens of white space are left out, but each word keeps its index in the `Doc`.
+    """
+    text = check_unicode(doc.text, location)
+    tokens = [token for token in doc if not token.is_space]
+    words = [token.text for token in tokens]
+    offsets = [(token.idx, token.idx + len(token)) for token in tokens]
     if doc.has_annotation("SENT_START"):
-        sizes = list(map(len, doc.sents))
-        numbers = [number for number, size in enumerate(sizes) for _ in range(size)]
-        own = [-1, *(numbers[token.i] for token in tokens)]
-        starts = [n for n in range(len(tokens)) if own[n] != own[n + 1]]
+        sentence_lengths = list(map(len, doc.sents))
+        sentence_of = [n for n, length in enumerate(sentence_lengths) for _ in range(length)]
+        neighbours = itertools.pairwise([-1, *(sentence_of[token.i] for token in tokens)])
+        starts = [n for n, (previous, current) in enumerate(neighbours) if previous != current]
     else:
-        sizes, starts = [len(doc)], find_sentence_starts(words)
-    ends = [0, *(end for _, end in offsets)]
-    gaps = [text[end:start] for end, (start, _) in zip(ends, offsets, strict=False)]
+        sentence_lengths = [len(doc)]
+        starts = find_sentence_starts(words)
+    previous_ends = [0, *(end for _, end in offsets)]
+    gaps = [text[end:start] for end, (start, _) in zip(previous_ends, offsets, strict=False)]
     document = Document(
         id=location,
         location=location,
@@ -79,26 +103,32 @@ def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
         spaces=list(map(bool, gaps)),
         paragraph_starts=frozenset(n for n, gap in enumerate(gaps) if n and gap.count("\n") > 1),
     )
-    return document, sizes
+    return document, sentence_lengths
 
 
-def _for_each_word(speakers: Any, sizes: list[int], location: str) -> list[str]:
-    if isinstance(speakers, list | tuple) and len(speakers) == len(sizes):
-        pairs = zip(speakers, sizes, strict=True)
-        each = [[own] * size if isinstance(own, str) else own for own, size in pairs]
-        if _are_sentences(each) and list(map(len, each)) == sizes:
-            return list(itertools.chain(*each))
+def _speaker_of_each_word(speakers: Any, sentence_lengths: list[int], location: str) -> list[str]:
+    """Expand one entry of speakers for each sentence into one name for each word."""
+    if isinstance(speakers, list | tuple) and len(speakers) == len(sentence_lengths):
+        by_sentence = [
+            [entry] * length if isinstance(entry, str) else entry
+            for entry, length in zip(speakers, sentence_lengths, strict=True)
+        ]
+        if _are_sentences(by_sentence) and list(map(len, by_sentence)) == sentence_lengths:
+            return list(itertools.chain(*by_sentence))
     raise UserError(
-        f"{location}: speakers needs an entry for each of its {len(sizes)} sentences. Give a name, "
-        "or a list with a name for each word."
+        f"{location}: the speakers argument needs an entry for each of its {len(sentence_lengths)} "
+        "sentences. Give each entry as one name, or as a list with a name for each word."
     )
 
 
-def _is_doc(value: Any) -> bool:
+def _is_spacy_doc(value: Any) -> bool:
+    """Return whether a value is a spaCy `Doc`, without importing spaCy."""
     return hasattr(value, "has_annotation")
 
 
 def _are_sentences(value: Any) -> bool:
+    """Return whether a value is a list or tuple of lists or tuples of strings."""
     return isinstance(value, list | tuple) and all(
-        isinstance(own, list | tuple) and all(isinstance(x, str) for x in own) for own in value
+        isinstance(sentence, list | tuple) and all(isinstance(word, str) for word in sentence)
+        for sentence in value
     )

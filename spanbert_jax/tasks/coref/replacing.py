@@ -1,4 +1,4 @@
-"""Rewrites a text with each mention as its cluster's name. The grammar is English."""
+"""Rewrites a text so that each mention becomes the name of its cluster. The grammar is English."""
 
 import bisect
 import collections
@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from spanbert_jax.document import Edges
 
 _POSSESSIVES = "my|mine|your|yours|thy|thine|his|hers|its|our|ours|their|theirs|whose"
-# A name fits where these stand. Any other pronoun would need another verb or sentence.
+# A name can replace these. Replacing any other pronoun would require rewording the sentence.
 _THIRD_PERSON = re.compile("he|him|his|she|her|hers|it|its|they|them|their|theirs", re.IGNORECASE)
 _PRONOUN = re.compile(
     rf"{_POSSESSIVES}|{_THIRD_PERSON.pattern}|i|me|you|thou|thee|ye|we|(?-i:[Uu]s)|this|that|these"
@@ -22,182 +22,241 @@ _GENDERS = {
     for gender, words in enumerate(("he him his", "she her hers", "it its"))
     for word in words.split()
 }
-_ENDING = re.compile(r"(?<=[\w.])['’]s$|(?<=s)['’]$", re.IGNORECASE)
-# "her" is a possessive before a word, unless that is one of these.
+_POSSESSIVE_ENDING = re.compile(r"(?<=[\w.])['’]s$|(?<=s)['’]$", re.IGNORECASE)
+# "her" is a possessive if a word follows it, unless that word is one of these.
 _AFTER_POSSESSIVE_HER = re.compile(
     r"\s+(?!(a|an|the|this|that|some|to|of|in|into|on|at|by|for|from|with|about|as|and|or|but|so"
     r"|if|when|what|how|up|down|out|off|away|again|now|then|there|here|too|well|not|is|was|go|be"
     r"|come|know|today|yesterday|tomorrow|his|my|your|our|their|he|she|they|I)\b)\w"
 )
-_DETERMINED = re.compile(rf"(an?|the|this|that|these|those|her|{_POSSESSIVES})\s", re.IGNORECASE)
+_DETERMINER = re.compile(rf"(an?|the|this|that|these|those|her|{_POSSESSIVES})\s", re.IGNORECASE)
 _INDEFINITE = re.compile(r"an?\s+(?!(few|lot|little|couple)\b)", re.IGNORECASE)
 _SENTENCE_START = re.compile(r"""(\A|[.!?]["”’']?\s|\n\s*\n|(?<!\S)"|“)\s*\Z""")
 _CONTRACTION = re.compile(r"['’](m|re|ve|ll|d)\b")
 # A mention after these describes or names its entity, or is part of a longer phrase.
 _NOT_REFERRING = re.compile(r"\b(an?|the|called|named|known as)\s+\Z", re.IGNORECASE)
-_APPOSITION = re.compile(r"\s*[,(:—]?\s*((also\s+)?(called|named|known as)\s+)?")
+_APPOSITION_GAP = re.compile(r"\s*[,(:—]?\s*((also\s+)?(called|named|known as)\s+)?")
 _COPULA = re.compile(r"\s*(is|was|are|were|am|became|['’]s)\s+")
-_APPOSITIVE = re.compile(r"\s*[,()]\s*")
+_APPOSITIVE_SEPARATOR = re.compile(r"\s*[,()]\s*")
 _PLURAL = re.compile(r"([^su']s|men|people|children|police)$|\sand\s", re.IGNORECASE)
-_PHRASE_END = re.compile(r"\s(of|in|on|at|for|from|with|who|which|that)\s.*")
+_POSTMODIFIER = re.compile(r"\s(of|in|on|at|for|from|with|who|which|that)\s.*")
 _DEFINITE = re.compile(r"(the|this|that|these|those)\s", re.IGNORECASE)
-_LOOK_BACK, _SURE = 20, 0.9
+_CONTEXT_CHARACTERS = 20  # How much of the text before a mention the patterns look at.
+_MIN_AMBIGUOUS_NAME_CONFIDENCE = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
 class Mention:
-    """In a plain text: `text` is its characters from `start` to `end`."""
+    """A mention in a plain text.
+
+    Attributes:
+        text: The characters of the text from `start` to `end`.
+        start: The offset of its first character.
+        end: The offset after its last character.
+        confidence: The model's probability that this is a mention and belongs to its cluster.
+        words: Its `[start, end)` span in words.
+    """
 
     text: str
     start: int
     end: int
-    # That it is a mention, and of its cluster.
     confidence: float = dataclasses.field(default=1.0, compare=False)
     words: Edges | None = dataclasses.field(default=None, compare=False)
 
 
 def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
-    """Of nested mentions, the outermost that can be is replaced."""
-    clusters = [_of_one_gender(cluster) for cluster in clusters]
-    users = collections.Counter(x for own in clusters for x in {y.casefold() for y in _names(own)})
-    shared = {name for name, count in users.items() if count > 1 and not _DETERMINED.match(name)}
-    named = [(name, own) for own in clusters if (name := name_of(own, shared))]
-    pronouns = {
-        x.start: (name, x) for name, own in named for x in own if _THIRD_PERSON.fullmatch(x.text)
+    """Return the text with each mention replaced by its cluster's name, where that reads correctly.
+
+    Of nested mentions, the outermost one that can be replaced is replaced.
+    """
+    clusters = [_keep_majority_gender(cluster) for cluster in clusters]
+    ambiguous = _ambiguous_names(clusters)
+    named = [(name, cluster) for cluster in clusters if (name := cluster_name(cluster, ambiguous))]
+    pronouns_by_start = {
+        mention.start: (name, mention)
+        for name, cluster in named
+        for mention in cluster
+        if _THIRD_PERSON.fullmatch(mention.text)
     }
-    words = collections.Counter(x for name, _ in named for x in set(name.split()))
+    name_words = collections.Counter(word for name, _ in named for word in set(name.split()))
     edits = []
     for name, cluster in named:
-        mentions = sorted(cluster, key=lambda x: (x.start, -x.end))
-        source, shown = next(x for x in mentions if name in _names([x])), _definite(name)
-        # "her dog" is named "Ann's dog".
-        if source.start in pronouns and source.text.startswith(name):
-            owner, pronoun = pronouns[source.start]
-            shown = _inflected(_definite(owner), pronoun, text) + name[len(pronoun.text) :]
+        mentions = sorted(cluster, key=lambda mention: (mention.start, -mention.end))
+        source = next(mention for mention in mentions if name in _candidate_names([mention]))
+        replacement = _make_definite(name)
+        # A cluster with the name "her dog" is written as "Ann's dog".
+        if source.start in pronouns_by_start and source.text.startswith(name):
+            owner, pronoun = pronouns_by_start[source.start]
+            replacement = _inflect(_make_definite(owner), pronoun, text) + name[len(pronoun.text) :]
         edits += [
-            (x.start, -x.end, _inflected(shown, x, text))
-            for x in _beyond_doubt(_standing_alone(mentions, text), words)
-            if _can_become(name, x, text)
+            (mention.start, -mention.end, _inflect(replacement, mention, text))
+            for mention in _drop_ambiguous(_drop_appositions(mentions, text), name_words)
+            if _can_replace(mention, name, text)
         ]
-    parts, done = [], 0
+    parts = []
+    copied = 0
     for start, negated_end, replacement in sorted(edits):
-        if start >= done:
-            parts += [text[done:start], replacement]
-            done = -negated_end
-    return "".join(parts) + text[done:]
+        if start >= copied:
+            parts += [text[copied:start], replacement]
+            copied = -negated_end
+    return "".join(parts) + text[copied:]
 
 
-def name_of(cluster: Sequence[Mention], shared: Container[str] = ()) -> str | None:
-    """The most frequent mention that is no pronoun, with proper names first; else the earliest.
+def cluster_name(cluster: Sequence[Mention], ambiguous: Container[str] = ()) -> str | None:
+    """Return the best name for a cluster, or None if it has only pronouns.
 
-    A name that is `shared` with another cluster would not say which is meant.
+    A proper name is preferred, then the most frequent mention, and then the earliest.
+
+    Args:
+        cluster: The cluster's mentions.
+        ambiguous: Names in lower case to avoid, because another cluster has them too.
     """
-    counts = collections.Counter(x for x in _names(cluster) if x.casefold() not in shared)
-    return max(counts, key=lambda name: (_is_proper(name), counts[name]), default=None)
+    counts = collections.Counter(
+        name for name in _candidate_names(cluster) if name.casefold() not in ambiguous
+    )
+    return max(counts, key=lambda name: (_is_proper_name(name), counts[name]), default=None)
 
 
-def _of_one_gender(cluster: Sequence[Mention]) -> list[Mention]:
-    """With both "he" and "she", one is a slip of the model, so only a majority is believed."""
-    genders = [_GENDERS.get(x.text.lower()) for x in cluster]
-    counts = collections.Counter(x for x in genders if x is not None)
-    believed = {None, *(x for x, count in counts.items() if 2 * count > counts.total())}
-    return [x for x, gender in zip(cluster, genders, strict=True) if gender in believed]
+def _ambiguous_names(clusters: Sequence[Sequence[Mention]]) -> set[str]:
+    """Return, in lower case, the names without a determiner that occur in several clusters."""
+    counts: collections.Counter[str] = collections.Counter()
+    for cluster in clusters:
+        counts.update({name.casefold() for name in _candidate_names(cluster)})
+    return {name for name, count in counts.items() if count > 1 and not _DETERMINER.match(name)}
 
 
-def _names(cluster: Sequence[Mention]) -> Iterator[str]:
-    """In "the director, Ann Lee," that is the proper name. A lone verb names nothing."""
+def _keep_majority_gender(cluster: Sequence[Mention]) -> list[Mention]:
+    """Drop the gendered pronouns of a cluster unless their gender has the majority.
+
+    If a cluster has both "he" and "she", the model has made a mistake with one of them.
+    """
+    genders = [_GENDERS.get(mention.text.lower()) for mention in cluster]
+    counts = collections.Counter(gender for gender in genders if gender is not None)
+    return [
+        mention
+        for mention, gender in zip(cluster, genders, strict=True)
+        if gender is None or 2 * counts[gender] > counts.total()
+    ]
+
+
+def _candidate_names(cluster: Sequence[Mention]) -> Iterator[str]:
+    """Yield the name that each mention offers for its cluster. Pronouns and lone verbs offer none.
+
+    An apposition such as "the director, Ann Lee," offers its proper name.
+    """
     for mention in cluster:
-        bare = _bare(mention).rstrip(" ,")
-        if not _PRONOUN.fullmatch(bare) and not re.fullmatch("[a-z]+ed", bare):
-            parts = [x for x in _APPOSITIVE.split(bare) if x]
-            yield next(filter(_is_proper, parts), bare) if len(parts) == 2 else bare
+        phrase = _base_form(mention).rstrip(" ,")
+        if not _PRONOUN.fullmatch(phrase) and not re.fullmatch("[a-z]+ed", phrase):
+            parts = [part for part in _APPOSITIVE_SEPARATOR.split(phrase) if part]
+            yield next(filter(_is_proper_name, parts), phrase) if len(parts) == 2 else phrase
 
 
-def _bare(mention: Mention) -> str:
-    return " ".join(_ENDING.sub("", mention.text).split())
+def _base_form(mention: Mention) -> str:
+    """Return a mention's text without a possessive ending, and with single spaces."""
+    return " ".join(_POSSESSIVE_ENDING.sub("", mention.text).split())
 
 
-def _is_proper(name: str) -> bool:
-    words = [x for x in name.split() if x.lower() not in ("the", "of", "for", "and", "&")]
+def _is_proper_name(phrase: str) -> bool:
+    """Return whether every word of a phrase is capitalised, apart from words such as "of"."""
+    minor_words = ("the", "of", "for", "and", "&")
+    words = [word for word in phrase.split() if word.lower() not in minor_words]
     return bool(words) and all(word[0].isupper() for word in words)
 
 
-def _definite(name: str) -> str:
-    """A second "a battery" would be another battery."""
-    found = _INDEFINITE.match(name)
-    return f"the {name[found.end() :]}" if found else name
+def _make_definite(name: str) -> str:
+    """Turn "a battery" into "the battery", since a second "a battery" would be another one."""
+    article = _INDEFINITE.match(name)
+    return f"the {name[article.end() :]}" if article else name
 
 
-def _standing_alone(mentions: list[Mention], text: str) -> Iterator[Mention]:
-    """Leaves out those that nest with, or stand in apposition to, another of their cluster."""
-    starts = [x.start for x in mentions]
-    reach = [-1, *itertools.accumulate((x.end for x in mentions), max)]
-    for number, mention in enumerate(mentions):
+def _drop_appositions(mentions: list[Mention], text: str) -> Iterator[Mention]:
+    """Yield a cluster's sorted mentions, except those that are attached to another of them.
+
+    A mention is attached if the two nest or stand in apposition, or if it is the predicate of the
+    other, as in "she is the boss".
+    """
+    starts = [mention.start for mention in mentions]
+    previous_ends = [-1, *itertools.accumulate((mention.end for mention in mentions), max)]
+    for index, mention in enumerate(mentions):
         following = bisect.bisect_left(starts, mention.end)
-        if reach[number] > mention.start or following > number + 1:
+        if previous_ends[index] > mention.start or following > index + 1:
             continue
-        before = reach[number], mention.start
-        after = mention.end, starts[following] if following < len(starts) else -1
+        gap_before = previous_ends[index], mention.start
+        gap_after = mention.end, starts[following] if following < len(starts) else -1
         is_pronoun = _PRONOUN.fullmatch(mention.text)
-        if number and not is_pronoun and _COPULA.fullmatch(text, *before):
+        if index and not is_pronoun and _COPULA.fullmatch(text, *gap_before):
             continue
-        gaps = [gap for gap in (before, after) if 0 <= gap[0] <= gap[1]]
-        if is_pronoun or not any(_APPOSITION.fullmatch(text, *gap) for gap in gaps):
+        gaps = [gap for gap in (gap_before, gap_after) if 0 <= gap[0] <= gap[1]]
+        if is_pronoun or not any(_APPOSITION_GAP.fullmatch(text, *gap) for gap in gaps):
             yield mention
 
 
-def _beyond_doubt(mentions: Iterable[Mention], words: Mapping[str, int]) -> Iterator[Mention]:
-    """With two Smiths, a doubtful "Smith" is left out, and so are the pronouns that follow it.
+def _drop_ambiguous(
+    mentions: Iterable[Mention], name_words: Mapping[str, int]
+) -> Iterator[Mention]:
+    """Yield a cluster's mentions, except uncertain ones whose name fits several clusters.
 
-    `words` counts the clusters that have each word in their name.
+    If a text has two Smiths, an uncertain "Smith" is dropped, and so are the pronouns after it.
+
+    Args:
+        mentions: The cluster's mentions, in the order of the text.
+        name_words: For each word, the number of clusters that have it in their name.
     """
-    is_doubtful = False
+    is_uncertain = False
     for mention in mentions:
         if not _PRONOUN.fullmatch(mention.text):
-            is_shared = all(words.get(word, 0) > 1 for word in _bare(mention).split())
-            is_doubtful = is_shared and _is_proper(mention.text) and mention.confidence < _SURE
-        if not is_doubtful:
+            is_uncertain = (
+                all(name_words.get(word, 0) > 1 for word in _base_form(mention).split())
+                and _is_proper_name(mention.text)
+                and mention.confidence < _MIN_AMBIGUOUS_NAME_CONFIDENCE
+            )
+        if not is_uncertain:
             yield mention
 
 
-def _can_become(name: str, mention: Mention, text: str) -> bool:
-    """Whether the sentence would still be grammatical, and say the same."""
-    bare = _bare(mention)
-    before = text[max(mention.start - _LOOK_BACK, 0) : mention.start]
+def _can_replace(mention: Mention, name: str, text: str) -> bool:
+    """Return whether the sentence keeps its grammar and meaning if a name replaces the mention."""
+    phrase = _base_form(mention)
     if _CONTRACTION.match(text, mention.end):
         return False
-    if _PRONOUN.fullmatch(bare):
-        return bool(_THIRD_PERSON.fullmatch(bare)) and (bare.lower() != "they" or _is_plural(name))
-    if name.casefold() in map(str.casefold, (bare, *_names([mention]))):
+    if _PRONOUN.fullmatch(phrase):
+        agrees_with_verb = phrase.lower() != "they" or _is_plural(name)
+        return bool(_THIRD_PERSON.fullmatch(phrase)) and agrees_with_verb
+    if name.casefold() in map(str.casefold, (phrase, *_candidate_names([mention]))):
         return False
-    if _NOT_REFERRING.search(before) or _APPOSITIVE.search(bare):
+    if _NOT_REFERRING.search(_text_before(mention, text)) or _APPOSITIVE_SEPARATOR.search(phrase):
         return False
-    if not _is_proper(bare):
-        # "his father" needs only its owner's name to be understood.
-        return bool(_DEFINITE.match(bare)) and (_is_plural(name) or not _is_plural(bare))
-    # Only a short form is replaced, so that no slip of the model gives someone another's name.
-    own, full = (re.findall(r"\w+", re.sub("^[Tt]he ", "", x)) for x in (bare, name))
-    return set(own) <= set(full) or "".join(own) == "".join(x[0] for x in full if x[0].isupper())
+    if not _is_proper_name(phrase):
+        # A phrase such as "his father" stays, since replacing "his" is enough to make it clear.
+        return bool(_DEFINITE.match(phrase)) and (_is_plural(name) or not _is_plural(phrase))
+    # Only a short form of the name is replaced, so that no mistake of the model renames someone.
+    short, full = (re.findall(r"\w+", re.sub("^[Tt]he ", "", form)) for form in (phrase, name))
+    initials = "".join(word[0] for word in full if word[0].isupper())
+    return set(short) <= set(full) or "".join(short) == initials
 
 
 def _is_plural(name: str) -> bool:
-    """A proper name may end in s and be one person."""
-    head = _PHRASE_END.sub("", name)
-    is_one_name = _is_proper(head) and not _DETERMINED.match(head) and " and " not in head
+    """Return whether a phrase looks plural. A proper name such as "James" does not."""
+    head = _POSTMODIFIER.sub("", name)
+    is_one_name = _is_proper_name(head) and not _DETERMINER.match(head) and " and " not in head
     return bool(_PLURAL.search(head)) and not is_one_name
 
 
-def _inflected(name: str, mention: Mention, text: str) -> str:
-    if _SENTENCE_START.search(text[max(mention.start - _LOOK_BACK, 0) : mention.start]):
+def _inflect(name: str, mention: Mention, text: str) -> str:
+    """Return a name with the capitalisation and the possessive ending that a mention calls for."""
+    if _SENTENCE_START.search(_text_before(mention, text)):
         name = name[0].upper() + name[1:]
-    elif _DETERMINED.match(name):
+    elif _DETERMINER.match(name):
         name = name[0].lower() + name[1:]
     word = mention.text.lower()
-    is_her = word == "her" and _AFTER_POSSESSIVE_HER.match(text, mention.end)
-    is_possessive = is_her or _ENDING.search(word) or word in _POSSESSIVES.split("|")
-    if is_possessive:
-        return name + (
-            "'" if name.endswith("s") and (word.startswith("their") or " " in name) else "'s"
-        )
-    # "Acme Corp." brings the full stop of a sentence that it ends.
+    is_possessive_her = word == "her" and _AFTER_POSSESSIVE_HER.match(text, mention.end)
+    if is_possessive_her or _POSSESSIVE_ENDING.search(word) or word in _POSSESSIVES.split("|"):
+        ends_in_plural_s = name.endswith("s") and (word.startswith("their") or " " in name)
+        return name + ("'" if ends_in_plural_s else "'s")
+    # At the end of a sentence, "Acme Corp." must not double the full stop.
     return name.removesuffix(".") if text.startswith(".", mention.end) else name
+
+
+def _text_before(mention: Mention, text: str) -> str:
+    """Return the last few characters of the text before a mention."""
+    return text[max(mention.start - _CONTEXT_CHARACTERS, 0) : mention.start]

@@ -1,83 +1,115 @@
-"""What `resolve` returns: the clusters of a text, as characters."""
+"""The result of `resolve`: a text with its clusters of mentions, and the ways to write it."""
 
 import dataclasses
 from typing import Self
 
 from spanbert_jax.data import tables
-from spanbert_jax.document import Clusters, Document
+from spanbert_jax.document import Clusters, Document, Edges
 from spanbert_jax.formats.entities.spans import running_text
 from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks import page
-from spanbert_jax.tasks.coref.pieces import spelled
-from spanbert_jax.tasks.coref.replacing import Mention, name_of, replace_mentions
+from spanbert_jax.tasks.coref.pieces import mention_confidences, spelled, word_clusters
+from spanbert_jax.tasks.coref.replacing import Mention, cluster_name, replace_mentions
 
 _COLUMNS = ("source", "cluster", "start", "end", "mention", "confidence")
 
 
 @dataclasses.dataclass(frozen=True)
 class Resolution:
-    """Clusters, and the mentions of each, are in the order of the text."""
+    """A text and its coreference clusters.
+
+    Attributes:
+        text: The text to which the mentions' offsets refer.
+        clusters: The clusters, each a list of mentions. Both are in the order of the text.
+    """
 
     text: str = dataclasses.field(repr=False)
     clusters: list[list[Mention]]
 
     @classmethod
-    def of(cls, predicted: Document) -> Self:
+    def from_document(cls, predicted: Document) -> Self:
+        """Return the resolution of a document that holds predicted clusters.
+
+        If the document has only words, they are joined into a text with natural spacing.
+        """
         text, offsets = predicted.text, predicted.offsets
         if offsets is None:
             text, offsets = running_text(spelled(predicted))
-        numbers = predicted.word_numbers or range(len(offsets))
+        word_numbers = predicted.word_numbers or range(len(offsets))
+        confidences = mention_confidences(predicted)
 
-        def mention(first: int, stop: int) -> Mention:
-            start, end = offsets[first][0], offsets[stop - 1][1]
-            words, score = (numbers[first], numbers[stop - 1] + 1), predicted.scores[first, stop]
-            return Mention(text[start:end], start, end, round(score, 4), words)
+        def to_mention(span: Edges) -> Mention:
+            first, last = span[0], span[1] - 1
+            start, end = offsets[first][0], offsets[last][1]
+            words = word_numbers[first], word_numbers[last] + 1
+            return Mention(text[start:end], start, end, round(confidences[span], 4), words)
 
-        return cls(text, [[mention(*span) for span in x] for x in predicted.clusters or []])
+        clusters = word_clusters(predicted) or []
+        return cls(text, [[to_mention(span) for span in cluster] for cluster in clusters])
 
     def word_clusters(self) -> Clusters:
-        """Each mention as `[start, end)` in words."""
-        return [[x.words for x in cluster if x.words] for cluster in self.clusters]
+        """Return the clusters with each mention as a `[start, end)` span of words."""
+        return [
+            [mention.words for mention in cluster if mention.words] for cluster in self.clusters
+        ]
 
     def replaced(self, min_confidence: float = 0.5) -> str:
-        """The text with each mention replaced by its cluster's name, but for the doubtful ones."""
-        sure = [[x for x in own if x.confidence >= min_confidence] for own in self.clusters]
-        return replace_mentions(self.text, sure)
+        """Return the text with each mention replaced by the name of its cluster.
+
+        Args:
+            min_confidence: Mentions with a lower confidence stay as they are.
+        """
+        confident = [
+            [mention for mention in cluster if mention.confidence >= min_confidence]
+            for cluster in self.clusters
+        ]
+        return replace_mentions(self.text, confident)
 
     def html(self) -> str:
-        """A self-contained page with the clusters coloured, and a list of them to click on."""
+        """Return a self-contained HTML page with the clusters in colour, and an index of them."""
         return page.whole_page("Coreference", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
-        """Clusters get a colour and a number, and singletons are underlined."""
-        marks = [page.Mark(x.start, x.end) for x, *others in self.clusters if not others]
+        """Return the HTML that notebooks show. Clusters are coloured, and singletons underlined."""
+        singletons = [cluster[0] for cluster in self.clusters if len(cluster) == 1]
+        marks = [page.Mark(mention.start, mention.end) for mention in singletons]
         groups = []
-        for number, cluster in enumerate((x for x in self.clusters if x[1:]), 1):
-            name = name_of(cluster) or cluster[0].text
+        linked = [cluster for cluster in self.clusters if len(cluster) > 1]
+        for number, cluster in enumerate(linked, 1):
+            name = cluster_name(cluster) or cluster[0].text
             groups.append(page.Group(number, name, len(cluster)))
-            marks += [
-                page.Mark(x.start, x.end, number, str(number), f"{name} ({x.confidence:.0%})")
-                for x in cluster
-            ]
+            for mention in cluster:
+                title = f"{name} ({mention.confidence:.0%})"
+                marks.append(page.Mark(mention.start, mention.end, number, str(number), title))
         return page.with_index(page.marked(self.text, marks, "coref", "cluster"), groups, "cluster")
 
 
-def write_resolutions(resolved: dict[str, Resolution], output: storage.Path, replace: bool) -> None:
-    """Takes them by their texts' locations."""
+def write_resolutions(
+    resolutions: dict[str, Resolution], output: storage.Path, replace: bool
+) -> None:
+    """Write resolutions as a table with a row for each mention, or as a JSON record for each text.
+
+    Args:
+        resolutions: The resolutions, keyed by where their texts came from.
+        output: The file to write. Its suffix decides between a table and JSON.
+        replace: Whether each JSON record also gets the text with its mentions replaced.
+    """
     if tables.is_table(output):
         rows = [
-            (name, str(number), str(x.start), str(x.end), x.text, str(x.confidence))
-            for name, resolution in resolved.items()
+            tuple(map(str, (source, number, m.start, m.end, m.text, m.confidence)))
+            for source, resolution in resolutions.items()
             for number, cluster in enumerate(resolution.clusters, 1)
-            for x in cluster
+            for m in cluster
         ]
         tables.write_rows(output, [_COLUMNS, *rows])
         log.info(f"Wrote {counted(len(rows), 'mention')} to {output}")
         return
-    records = [
-        {"source": name, **dataclasses.asdict(x), **({"replaced": x.replaced()} if replace else {})}
-        for name, x in resolved.items()
-    ]
+    records = []
+    for source, resolution in resolutions.items():
+        record = {"source": source, **dataclasses.asdict(resolution)}
+        if replace:
+            record["replaced"] = resolution.replaced()
+        records.append(record)
     write_predictions(output, records, len(records))

@@ -1,76 +1,49 @@
-"""Finds the mentions of a document, and which of them refer to the same thing."""
+"""The base class of the two coreference tasks."""
 
-from __future__ import annotations
+import dataclasses
+from collections.abc import Iterator
+from typing import ClassVar
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
-
-from spanbert_jax.config.schema import ModelConfig
-from spanbert_jax.data import tables
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.clusters.conventions import is_partial
+from spanbert_jax.formats.clusters.conventions import is_partial, omits_singletons
 from spanbert_jax.formats.clusters.files import ClusterFiles
-from spanbert_jax.inference.runner import Forward, Runner, Runners
-from spanbert_jax.models.weights import Params
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.commands import predict_in_input_format, read_input
-from spanbert_jax.tasks.coref import features, metrics
-from spanbert_jax.tasks.coref.linking.inference import LinkingForward
-from spanbert_jax.tasks.coref.passages import documents_of
-from spanbert_jax.tasks.coref.ranking.inference import RankingForward
-from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
+from spanbert_jax.tasks.coref.clustering import Clustering
+from spanbert_jax.tasks.coref.interface import predict_files, resolve
+from spanbert_jax.tasks.coref.metrics import (
+    baseline_predictions,
+    compare_mentions,
+    score_documents,
+)
+from spanbert_jax.tasks.coref.pieces import with_predictions, word_clusters
 from spanbert_jax.tasks.coref.state import CorefState
-from spanbert_jax.tasks.creation import update_context
-from spanbert_jax.tasks.custom import CustomBatches, CustomPrograms, TrainingSet
-from spanbert_jax.tasks.features import Features, Prediction
+from spanbert_jax.tasks.custom import CustomBatches, CustomPrograms
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tasks.interface import Interface
 from spanbert_jax.tasks.metrics import Metrics
-from spanbert_jax.tasks.page import checked_page, write_page
-from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.tasks.task import Task
-from spanbert_jax.training.job import Batch, Mean, Measures
 
-if TYPE_CHECKING:
-    from flax import nnx
-
-    from spanbert_jax.models.dropout import DropoutKeys
-    from spanbert_jax.training.programs import Program
-    from spanbert_jax.training.step import Trainer
-
-
-def resolve(predictor: Predictor[CorefState], texts: Any, speakers: Any = None) -> Any:
-    documents, is_single = documents_of(texts, speakers)
-    resolutions = [Resolution.of(x.document) for x in predictor(documents)]
-    return resolutions[0] if is_single else resolutions
-
-
-def predict_files(
-    predictor: Predictor[CorefState], source: str, output: storage.Path, flags: dict[str, Any]
-) -> None:
-    page, plain = checked_page(flags, source, output), predictor.files.plain_documents(source)
-    if "replace" in flags and (plain is None or tables.is_table(output)):
-        raise UserError("--replace is for plain text and an output of JSON. Leave it out.")
-    documents = list(plain or read_input(predictor, source))
-    # GAP's own format is a table.
-    if plain is None and (is_partial(documents[0]) or not tables.is_table(output)):
-        resolved = {
-            x.id: Resolution.of(x) for x in predict_in_input_format(predictor, documents, output)
-        }
-    else:
-        resolved = {x.document.id: Resolution.of(x.document) for x in predictor(documents)}
-        write_resolutions(resolved, output, "replace" in flags)
-    if page:
-        write_page(page, "Coreference", {at: x._repr_html_() for at, x in resolved.items()})
+GAP_TOO_SPARSE = (
+    "GAP marks too little to learn mention detection from, and data.train has a file of it. "
+    "Train with --config=finetune/coref, and name a corpus that labels whole clusters beside GAP."
+)
 
 
 class CorefMapping(HubMapping):
+    """Exports a coreference head under our own names, since transformers has none like it."""
+
     label_lists: ClassVar = {"coref.genres": "genres", "linker.detector.output": "conventions"}
     example_method = "resolve"
 
 
 class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
+    """Finds the mentions in a document, and groups those that refer to the same thing.
+
+    This class reads, decodes and scores clusters. A subclass adds a model.
+    """
+
     best_metric = "conll_f1"
     higher_is_better = True
     file_formats = ClusterFiles
@@ -79,103 +52,76 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
         methods={"resolve": resolve},
         predict_files=predict_files,
         keys_in_programs=("coref.max_antecedents", "linking.margin", "linking.name_weight"),
-        compare=metrics.compare,
-        baselines=metrics.baselines,
+        compare=compare_mentions,
+        baselines=baseline_predictions,
     )
     hub_mapping = CorefMapping()
 
     def learn(self, examples: list[Document]) -> None:
-        state, tokenizer = features.learn(examples, self.context, self.context.tokenizer)
-        self.metadata = vars(state)
-        update_context(self, known_tokenizer=tokenizer)
+        """Record the genres and annotation conventions of the training data."""
+        fully_labelled = [document for document in examples if not is_partial(document)]
+        sizes = _cluster_sizes(fully_labelled)
+        if not sizes and len(fully_labelled) < len(examples):
+            raise UserError(GAP_TOO_SPARSE)
+        if not sizes:
+            raise UserError("data.train has no mention at all. Name a labelled corpus in it.")
+        log.info(
+            f"data.train: {counted(sum(sizes), 'mention')} in {counted(len(sizes), 'cluster')}, "
+            f"with {counted(sizes.count(1), 'singleton')}."
+        )
+        if self.metadata:  # A run that resumes keeps what it began with.
+            return
+        conventions = sorted({document.convention for document in fully_labelled} - {""})
+        if len(conventions) > 1:
+            log.info(f"Mentions are learnt separately for {', and for '.join(conventions)}.")
+        state = CorefState(
+            genres=sorted({document.genre for document in examples if document.genre}),
+            singletons=not all(map(omits_singletons, conventions)),
+            conventions=conventions,
+            word_lists=self.initial_word_lists(),
+        )
+        self.metadata = dataclasses.asdict(state)
 
-    def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
-        return features.encode(documents, self.context, self.context.tokenizer, with_targets)
-
-    def decode(self, example: Document, offsets: Any, outputs: Iterator[Any]) -> Prediction:
-        return features.decode(example, offsets, outputs, self.context)
+    def decode(self, example: Document, offsets: None, outputs: Iterator[Clustering]) -> Prediction:
+        """Put the predicted clusters into a document, with singletons only if they are wanted."""
+        clusters, loss, confidences = next(outputs)
+        if not self.predicts_singletons(example.convention):
+            clusters = [cluster for cluster in clusters if len(cluster) > 1]
+        return Prediction(with_predictions(example, clusters, confidences), loss)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
-        return metrics.metrics(labels, predictions, self.context)
+        """Return the CoNLL metrics and, for GAP's passages, GAP's metrics."""
+        return score_documents(labels, predictions)
 
+    def initial_word_lists(self) -> dict[str, str]:
+        """Return the word lists that a new run saves with its model. By default there are none."""
+        return {}
 
-class Ranker(Coreference):
-    def head(
-        self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
-    ) -> dict[str, nnx.Module]:
-        from spanbert_jax.tasks.coref.ranking.model import CoreferenceHead
+    def predicts_singletons(self, convention: str = "") -> bool:
+        """Return whether the predictions for a document of some convention include singletons."""
+        requested, state = self.context.config.coref.singletons, self.context.state
+        if requested is not None:
+            return requested
+        return state.singletons and not (state.conventions and omits_singletons(convention))
 
-        options, genres = self.context.config.coref, len(self.context.state.genres)
-        return {"coref": CoreferenceHead(options, config.hidden_size, genres, execution, rngs)}
+    def warn_of_unreachable_mentions(self, count: int, documents: Documents, unit: str) -> None:
+        """Warn, unless `count` is 0, that so many gold mentions can never be predicted.
 
-    def training_set(self, inputs: Sequence[Any]) -> TrainingSet:
-        from spanbert_jax.tasks.coref.ranking.training import training_set
-
-        return training_set(inputs)
-
-    def apply_model(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Any:
-        from spanbert_jax.tasks.coref.ranking.model import score_documents
-
-        return score_documents(model, batch, dropout_keys)
-
-    def loss(self, outputs: Any, targets: dict[str, Any]) -> Measures:
-        from spanbert_jax.tasks.coref.ranking.training import measure
-
-        return measure(outputs, targets, self.context)
-
-    def programs(self) -> dict[str, Program]:
-        from spanbert_jax.tasks.coref.ranking.training import programs
-
-        return programs(self)
-
-    def forward(self, runners: Runners) -> Forward:
-        return RankingForward(self.context, runners)
-
-
-class Linker(Coreference):
-    def learn(self, examples: list[Document]) -> None:
-        if not self.context.config.train.freeze_encoder:
-            raise UserError(
-                "coref.method=linking only reads its encoder. Set train.freeze_encoder."
+        Args:
+            count: The number of mentions that are too long or that cross a boundary.
+            documents: The documents that hold them.
+            unit: What `coref.max_span_length` counts for this model, such as "words".
+        """
+        if count:
+            total = counted(sum(_cluster_sizes(documents)), "gold mention")
+            self.context.warn(
+                f"{count:,} of {total} cannot be candidates, and so count against recall. They "
+                "cross a sentence or a segment, or are longer than coref.max_span_length "
+                f"({self.context.config.coref.max_span_length} {unit}). To include longer "
+                "mentions, train with a higher coref.max_span_length."
             )
-        super().learn(examples)
 
-    def head(
-        self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
-    ) -> dict[str, nnx.Module]:
-        from spanbert_jax.tasks.coref.linking import model
 
-        conventions = len(self.context.state.conventions)
-        return {"linker": model.Linker(self.context.config, conventions, execution, rngs)}
-
-    def training_set(self, inputs: Sequence[Any]) -> TrainingSet:
-        from spanbert_jax.tasks.coref.linking.training import LinkerData
-
-        self._data = LinkerData(self.context)
-        return self._data.training_set(inputs)
-
-    def cache_programs(
-        self, runners: Runners, cache: storage.Path, trainer: Trainer, params: Params
-    ) -> dict[str, Runner]:
-        return {"vectors": self._data.begin(runners("vectors"), cache, trainer, params)}
-
-    def apply_model(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Any:
-        import jax
-
-        keys = None if dropout_keys is None else dropout_keys[:, None]
-        return jax.vmap(model.linker.losses)(batch, keys)
-
-    def loss(self, outputs: Any, targets: dict[str, Any]) -> Measures:
-        words = targets["is_word"].sum(axis=1)
-        return Measures(words, {name: Mean(total, words) for name, total in outputs.items()})
-
-    def programs(self) -> dict[str, Program]:
-        from spanbert_jax.tasks.coref.linking.programs import programs_of
-
-        context = self.context
-        return programs_of(
-            context.config, len(context.state.conventions), len(context.tokenizer.pieces)
-        )
-
-    def forward(self, runners: Runners) -> Forward:
-        return LinkingForward(self.context, runners)
+def _cluster_sizes(documents: Documents) -> list[int]:
+    """Return the number of mentions in each gold cluster of the documents."""
+    return [len(cluster) for document in documents for cluster in word_clusters(document) or []]

@@ -6,13 +6,13 @@ import pytest
 
 from spanbert_jax import UserError
 from spanbert_jax.formats.clusters.mentions import as_document
-from spanbert_jax.tasks.coref.passages import documents_of
+from spanbert_jax.tasks.coref.passages import to_documents
 from spanbert_jax.tasks.coref.replacing import Mention
 from spanbert_jax.tasks.coref.resolution import Resolution
 
 
 def marked(text):
-    """Parses "[1 Ann] saw [2 [1 her] dog]"."""
+    """Return the resolution that markup such as "[1 Ann] saw [2 [1 her] dog]" describes."""
     plain, clusters, opened = "", {}, []
     for part in re.split(r"(\[\d |\])", text):
         if part.startswith("["):
@@ -44,7 +44,7 @@ def marked(text):
         (" \n", ""),
     ],
 )
-def test_words_and_sentences(text, expected):
+def test_plain_text_is_split_into_words_and_sentences(text, expected):
     document = as_document(text, "")
     offsets = document.offsets
     assert [text[start:end] for start, end in offsets] == document.words
@@ -83,7 +83,7 @@ def test_words_and_sentences(text, expected):
         ("[1 Ann] left. [1 She] is [1 the boss].", "Ann left. Ann is the boss."),
     ],
 )
-def test_replacing(text, expected):
+def test_mentions_are_replaced_by_their_clusters_names(text, expected):
     assert marked(text).replaced() == expected
 
 
@@ -123,7 +123,7 @@ def test_two_people_of_one_name_stay_apart():
     assert resolution.replaced() == f"{beginning}Smith later said he missed his father a lot."
 
 
-def test_the_page_shows_the_text_as_text():
+def test_the_page_escapes_html_in_the_text():
     resolution = marked('[1 <script>"Ann"</script>]  &amp; [2 [1 her] <b>dog]\n')
     tags, shown = [], []
 
@@ -154,14 +154,14 @@ def test_a_doubtful_mention_is_left_alone():
     assert resolution.replaced(min_confidence=0) == "Ann left. Ann took Ann's hat."
 
 
-def test_sentences_of_words_with_their_speakers():
+def test_sentences_of_words_are_read_with_their_speakers():
     sentences = [["I", "ca", "n't", "."], [], ["Why", "?"]]
-    (document,), is_single = documents_of(sentences, ["Ann", "", ["Bo", "Cy"]])
-    found = Resolution.of(document.replace(clusters=[[(1, 3)]], scores={(1, 3): 1.0}))
+    (document,), is_single = to_documents(sentences, ["Ann", "", ["Bo", "Cy"]])
+    found = Resolution.from_document(document.replace(clusters=[[(1, 3)]], scores={(1, 3): 1.0}))
     assert (is_single, found.text, found.clusters[0][0].text) == (True, "I can't. Why?", "can't")
     assert document.sentence_starts == [0, 4]
     assert document.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
-    several, is_single = documents_of(iter(["a b", sentences]), None)
+    several, is_single = to_documents(iter(["a b", sentences]), None)
     assert (is_single, [x.words for x in several]) == (False, [["a", "b"], document.words])
 
 
@@ -180,7 +180,7 @@ def test_sentences_of_words_with_their_speakers():
 )
 def test_wrong_input_is_refused(texts, speakers, message):
     with pytest.raises(UserError, match=message):
-        documents_of(texts, speakers)
+        to_documents(texts, speakers)
 
 
 @pytest.mark.slow
@@ -189,12 +189,12 @@ def test_a_spacy_doc_keeps_its_own_offsets_and_indices():
 
     nlp = spacy.blank("en")
     text = "Ann  left.\n\nShe ran."
-    assert documents_of(nlp(text), None)[0][0].sentence_starts == [0, 3]
+    assert to_documents(nlp(text), None)[0][0].sentence_starts == [0, 3]
     nlp.add_pipe("sentencizer")
-    (document,), is_single = documents_of(doc := nlp(text), ["A", "B"])
+    (document,), is_single = to_documents(doc := nlp(text), ["A", "B"])
     assert (is_single, document.speakers) == (True, list("AAABBB"))
     assert document.paragraph_starts == {3}
-    ((mention,),) = Resolution.of(
+    ((mention,),) = Resolution.from_document(
         document.replace(clusters=[[(3, 5)]], scores={(3, 5): 1})
     ).clusters
     assert doc[slice(*mention.words)].text == text[mention.start : mention.end] == "She ran"

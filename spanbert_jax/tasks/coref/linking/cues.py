@@ -1,171 +1,232 @@
-"""What rules can say of each mention: its words, its kind, and its part in a dialogue."""
+"""Computes rule-based cues for each mention: its words, its kind and its role in a dialogue."""
 
 import collections
 import enum
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
-from spanbert_jax.document import Document, Edges
-from spanbert_jax.tasks.coref.linking.dialogue import is_vocative, with_speakers
-from spanbert_jax.tasks.coref.linking.lexicon import Gender, Kind, Lexicon, plain
-from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
+from spanbert_jax.config.coref import LinkingConfig
+from spanbert_jax.document import Edges
+from spanbert_jax.tasks.coref.linking.dialogue import attribute_quotations, is_vocative
+from spanbert_jax.tasks.coref.linking.lexicon import Gender, Kind, Lexicon, normalize
+from spanbert_jax.tasks.coref.pieces import SplitText
 
-# A record array, whose fields no type can express. It has a record for each mention, in the order
-# in which they are linked.
+# A NumPy record array with `_FIELDS`, which no type annotation can express. It has one record for
+# each mention, in the order in which the mentions are linked.
 Cues: TypeAlias = Any
 
 
 class Role(enum.IntEnum):
+    """The part that a mention's referent plays in a turn of a dialogue."""
+
     NONE = 0
     SPEAKER = 1
     HEARER = 2
 
 
-_CONTENT_WORDS, _STEM = 4, 5
-# A number stands for a text, and 0 for none.
+_MAX_CONTENT_WORDS = 4
+_STEM_LENGTH = 5
+# A field that stands for a string holds an id, which is equal for equal strings and 0 for none.
 _FIELDS: list[Any] = [
-    *((x, int) for x in ("start", "stop", "head", "sentence", "order")),
-    *((x, int) for x in ("kind", "gender", "role")),
-    *((x, int) for x in ("text", "head_word", "stem", "title", "initials")),
-    ("capitals", int, _CONTENT_WORDS),  # The words with one, wherever they stand in the mention.
-    ("content", int, _CONTENT_WORDS),
-    ("turn", int),  # -1 in narration.
-    ("speech", int),
-    ("voice", int),  # The name of who makes that speech, if that is known.
-    ("anchor", int),  # Mentions with the same one are nearly always of one entity.
+    ("start", int),
+    ("stop", int),
+    ("head", int),  # The position of the head word.
+    ("sentence", int),
+    ("order", int),  # The mention's position in the order of linking.
+    ("kind", int),
+    ("gender", int),
+    ("role", int),
+    ("text", int),
+    ("head_word", int),
+    ("stem", int),  # The beginning of the head word.
+    ("title", int),
+    ("initials", int),
+    ("capitals", int, _MAX_CONTENT_WORDS),  # The capitalised words, anywhere in the mention.
+    ("content", int, _MAX_CONTENT_WORDS),  # The content words up to the head.
+    ("turn", int),  # As in `Quotation`, or -1 in narration.
+    ("speech", int),  # As in `Quotation`.
+    ("voice", int),  # The name of the person who makes that speech, if it is known.
+    ("anchor", int),  # A name. Mentions with the same anchor nearly always corefer.
     ("is_quoted", bool),
-    ("is_owner", bool),
+    ("is_possessive", bool),
     ("is_acronym", bool),
     ("is_indefinite", bool),
 ]
 _NO_SPEAKER = ("", "-", "_")
 
 
-def cues_of(document: Document, mentions: Iterable[Edges], lexicon: Lexicon, cue_set: int) -> Cues:
+def compute_cues(
+    text: SplitText, mentions: Iterable[Edges], lexicon: Lexicon, options: LinkingConfig
+) -> Cues:
+    """Return a record of cues for each mention of a text, in the order in which to link them."""
     spans = sorted(mentions, key=lambda span: (span[0], -span[1]))
-    words = spelled(document)
-    counts, rows = collections.Counter(words), []
-    spelt_out: dict[str, int] = {}  # The anchor of the last name with these initials.
-    unnamed = lexicon.function_words | lexicon["titles"]
-    numbers: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
-
-    def numbered(some: list[str]) -> list[int]:
-        kept = [numbers[x] for x in some[-_CONTENT_WORDS:]]
-        return kept + [0] * (_CONTENT_WORDS - len(kept))
-
-    for start, stop in spans:
-        written, own = words[start:stop], list(map(plain, words[start:stop]))
-        head, initials, is_acronym = lexicon.head_of(own), "", False
-        if cue_set > 1:
-            initials, is_acronym = lexicon.initials_of(written, words[max(start - 2, 0) : stop + 2])
-        if is_acronym:  # "US" is not "us", but it is "U.S.".
-            own[head] = initials
-        is_name = lexicon.is_name(written, counts) or is_acronym
-        kind = lexicon.pronouns.get(" ".join(own), Kind(is_name))
-        content = [x for x in own[: head + 1] if x not in lexicon.function_words]
-        has_title = is_name and content[1:] and content[0] in lexicon["titles"]
-        title = content.pop(0) if has_title else None
-        capitals = [plain(x) for x in written if x[:1].isupper() and plain(x) not in unnamed]
-        values = {
-            "start": start,
-            "stop": stop,
-            "head": start + head,
-            "kind": kind,
-            "gender": lexicon.gender_of(own, head, is_name),
-            "text": numbers[lexicon.bare(own)],
-            "head_word": numbers[own[head]],
-            "stem": numbers[own[head].removesuffix("s")[:_STEM]],
-            "title": numbers[title] if title else 0,
-            "initials": numbers[initials] if initials else 0,
-            "content": numbered([] if kind > Kind.NAME else content),
-            "capitals": numbered([] if kind > Kind.NAME else capitals),
-            "anchor": numbers[lexicon.bare(own)] if is_name else 0,
-            "is_owner": own[0] in lexicon["possessives"],
-            "is_acronym": is_acronym,
-            "is_indefinite": own[0] in lexicon["indefinite"],
-        }
-        if initials and not is_acronym:
-            values["anchor"] = spelt_out[initials] = numbers[lexicon.bare(own)]
-        elif initials in spelt_out:
-            values["anchor"] = spelt_out[initials]
-        rows.append(tuple(values.get(field[0], 0) for field in _FIELDS))
-    cues: Cues = np.array(rows, _FIELDS).view(np.recarray)
-    cues.sentence = np.searchsorted(sentence_edges(document), cues.start, "right")
-    # In the order of heads, it is known who "his" is when "his father" is linked.
-    places = (cues.head if cue_set > 1 else cues.start).astype(float)
-    _add_dialogue(cues, places, document, spans, lexicon)
-    if set(document.speakers or ()).difference(_NO_SPEAKER):
-        _add_given_speakers(cues, document.speakers or [], numbers, lexicon)
+    string_ids: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
+    cues = _lexical_cues(text.words, spans, lexicon, options.min_initials, string_ids)
+    cues.sentence = np.searchsorted(text.sentence_edges, cues.start, "right")
+    link_positions = cues[options.link_order].astype(float)
+    _add_quotations(cues, link_positions, text, spans, lexicon)
+    if text.speakers and set(text.speakers).difference(_NO_SPEAKER):
+        _add_transcript_speakers(cues, text.speakers, string_ids, lexicon)
     cues.anchor = np.where(cues.kind == Kind.ME, cues.voice, cues.anchor)
-    cues = cues[np.argsort(places, kind="stable")]
+    cues = cues[np.argsort(link_positions, kind="stable")]
     cues.order = np.arange(len(cues))
     return cues
 
 
-def own_features(cues: Cues) -> Bool[np.ndarray, "mentions features"]:
+def mention_features(cues: Cues) -> Bool[np.ndarray, "mentions features"]:
+    """Return the binary features of each mention by itself, such as its kind and its length."""
     columns = [
         *(cues.kind == kind for kind in Kind),
         *(cues.gender == gender for gender in Gender),
         *(cues.role == role for role in Role),
-        *buckets(cues.stop - cues.start, [2, 3, 5, 9]),
+        *one_hot_buckets(cues.stop - cues.start, [2, 3, 5, 9]),
         cues.title > 0,
         cues.is_quoted,
-        cues.is_owner,
+        cues.is_possessive,
         cues.is_indefinite,
     ]
     return np.stack(columns, axis=-1)
 
 
-def no_cues() -> Cues:
+def mention_spans(cues: Cues) -> list[Edges]:
+    """Return the span of words of each mention in `cues`."""
+    return list(zip(cues.start.tolist(), cues.stop.tolist(), strict=True))
+
+
+def empty_cues() -> Cues:
+    """Return the cues of a text without any mention."""
     return np.zeros(0, _FIELDS).view(np.recarray)
 
 
-def _add_dialogue(
-    cues: Cues, places: np.ndarray, document: Document, spans: list[Edges], lexicon: Lexicon
+def one_hot_buckets(values: np.ndarray, edges: list[int]) -> list[np.ndarray]:
+    """Return a boolean array for each bucket, which is true where a value falls into it.
+
+    Each of the `edges` is the smallest value of a bucket. One more bucket holds all below them.
+    """
+    buckets = np.searchsorted(edges, values, "right")
+    return [buckets == bucket for bucket in range(len(edges) + 1)]
+
+
+def _lexical_cues(
+    words: Sequence[str],
+    spans: Sequence[Edges],
+    lexicon: Lexicon,
+    min_initials: int,
+    string_ids: Mapping[str, int],
+) -> Cues:
+    """Return the cues that follow from each mention's words. All other fields are 0.
+
+    `string_ids` gives a new id to each string that it has not seen before.
+    """
+    word_counts = collections.Counter(words)
+    non_name_words = lexicon.function_words | lexicon["titles"]
+    anchors_by_initials: dict[str, int] = {}  # The latest full name that has these initials.
+
+    def padded_ids(strings: list[str]) -> list[int]:
+        ids = [string_ids[string] for string in strings[-_MAX_CONTENT_WORDS:]]
+        return ids + [0] * (_MAX_CONTENT_WORDS - len(ids))
+
+    records = []
+    for start, stop in spans:
+        written = words[start:stop]
+        normalized = [normalize(word) for word in written]
+        head = lexicon.find_head(normalized)
+        context = words[max(start - 2, 0) : stop + 2]
+        initials, is_acronym = lexicon.find_initials(written, context, min_initials)
+        if is_acronym:  # "US" must differ from "us", and equal "U.S.".
+            normalized[head] = initials
+        is_name = lexicon.is_name(written, word_counts) or is_acronym
+        kind = lexicon.pronouns.get(" ".join(normalized), Kind.NAME if is_name else Kind.NOUN)
+        is_pronoun = kind > Kind.NAME
+        content = [word for word in normalized[: head + 1] if word not in lexicon.function_words]
+        has_title = is_name and len(content) > 1 and content[0] in lexicon["titles"]
+        title = content.pop(0) if has_title else None
+        capitals = [
+            normalize(word)
+            for word in written
+            if word[:1].isupper() and normalize(word) not in non_name_words
+        ]
+        text_id = string_ids[lexicon.base_form(normalized)]
+        if initials and not is_acronym:
+            anchor = anchors_by_initials[initials] = text_id
+        else:
+            anchor = anchors_by_initials.get(initials, text_id if is_name else 0)
+        values = {
+            "start": start,
+            "stop": stop,
+            "head": start + head,
+            "kind": kind,
+            "gender": lexicon.find_gender(normalized, head, is_name),
+            "text": text_id,
+            "head_word": string_ids[normalized[head]],
+            "stem": string_ids[normalized[head].removesuffix("s")[:_STEM_LENGTH]],
+            "title": string_ids[title] if title else 0,
+            "initials": string_ids[initials] if initials else 0,
+            "content": padded_ids([] if is_pronoun else content),
+            "capitals": padded_ids([] if is_pronoun else capitals),
+            "anchor": anchor,
+            "is_possessive": normalized[0] in lexicon["possessives"],
+            "is_acronym": is_acronym,
+            "is_indefinite": normalized[0] in lexicon["indefinite"],
+        }
+        records.append(tuple(values.get(field[0], 0) for field in _FIELDS))
+    return np.array(records, _FIELDS).view(np.recarray)
+
+
+def _add_quotations(
+    cues: Cues,
+    link_positions: Float[np.ndarray, " mentions"],
+    text: SplitText,
+    spans: list[Edges],
+    lexicon: Lexicon,
 ) -> None:
-    """It may move a mention to a later place in the order of linking."""
-    words, index_of = spelled(document), {span: n for n, span in enumerate(spans)}
+    """Fill in each mention's turn, speech, role and voice from the text's quotations.
+
+    The `link_positions` of quoted mentions are moved behind a speech tag that follows them,
+    because who "I" is can be decided better once the tag has been read.
+    """
+    index_of = {span: index for index, span in enumerate(spans)}
     voices: dict[int, int] = {}
     cues.turn = -1
     cues.role = np.select(
         [cues.kind == Kind.ME, cues.kind == Kind.YOU], [Role.SPEAKER, Role.HEARER]
     )
     starts = np.array(cues.start)
-    for quotation in with_speakers(document, spans, lexicon):
-        inside = slice(*np.searchsorted(starts, [quotation.start, quotation.stop]))
-        cues.turn[inside], cues.speech[inside] = quotation.turn, quotation.speech
-        cues.is_quoted[inside] = True
-        for index in range(inside.start, inside.stop):
-            if cues.kind[index] <= Kind.NAME and is_vocative(words, spans[index]):
+    for quotation in attribute_quotations(text, spans, lexicon):
+        quoted = slice(*np.searchsorted(starts, [quotation.start, quotation.stop]))
+        cues.turn[quoted], cues.speech[quoted] = quotation.turn, quotation.speech
+        cues.is_quoted[quoted] = True
+        for index in range(quoted.start, quoted.stop):
+            if cues.kind[index] <= Kind.NAME and is_vocative(text.words, spans[index]):
                 cues.role[index] = Role.HEARER
         for role, span in [(Role.SPEAKER, quotation.speaker), (Role.HEARER, quotation.hearer)]:
             if span:
-                tag = cues[index_of[span]]
-                tag.turn, tag.speech, tag.role = quotation.turn, quotation.speech, role
+                mention = cues[index_of[span]]
+                mention.turn, mention.speech = quotation.turn, quotation.speech
+                mention.role = role
         if quotation.speaker:
             voices.setdefault(quotation.speech, cues.anchor[index_of[quotation.speaker]])
-            # Who "I" is can be decided better once the tag has been read.
-            places[inside] = np.maximum(places[inside], quotation.tag_stop - 0.5)
+            link_positions[quoted] = np.maximum(link_positions[quoted], quotation.tag_stop - 0.5)
     cues.voice = [voices.get(speech, 0) for speech in cues.speech.tolist()]
 
 
-def _add_given_speakers(
-    cues: Cues, speakers: Sequence[str], numbers: dict[str, int], lexicon: Lexicon
+def _add_transcript_speakers(
+    cues: Cues, speakers: Sequence[str], string_ids: Mapping[str, int], lexicon: Lexicon
 ) -> None:
-    """In a transcript, each run of one speaker is a turn. Its quotations are someone else's."""
-    changes = np.cumsum([a != b for a, b in itertools.pairwise([None, *speakers])])
-    first = cues.speech.max(initial=0) + 1
+    """Fill in turns and voices from a transcript, which names the speaker of each word.
+
+    Each stretch of words by one speaker is a turn. Quoted mentions keep their cues, because the
+    speaker is quoting someone else.
+    """
+    turns = np.cumsum([a != b for a, b in itertools.pairwise([None, *speakers])])
+    first_unused_turn = cues.speech.max(initial=0) + 1
     for index in np.flatnonzero(cues.turn < 0):
-        if (speaker := speakers[cues.start[index]]) not in _NO_SPEAKER:
-            name = map(plain, speaker.replace("_", " ").split())
-            cues.turn[index] = cues.speech[index] = first + changes[cues.start[index]]
-            cues.voice[index] = numbers[lexicon.bare(list(name))]
-
-
-def buckets(values: np.ndarray, edges: list[int]) -> list[np.ndarray]:
-    bucket = np.searchsorted(edges, values, "right")
-    return [bucket == number for number in range(len(edges) + 1)]
+        speaker = speakers[cues.start[index]]
+        if speaker not in _NO_SPEAKER:
+            name = [normalize(word) for word in speaker.replace("_", " ").split()]
+            cues.turn[index] = cues.speech[index] = first_unused_turn + turns[cues.start[index]]
+            cues.voice[index] = string_ids[lexicon.base_form(name)]

@@ -1,7 +1,7 @@
-"""Chooses the mentions of a part of a text, from the detector's scores for each convention."""
+"""Chooses the mentions in a stretch of a text from the detector's scores."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,51 +9,90 @@ from jaxtyping import Bool, Float
 from scipy.special import expit, logit
 
 from spanbert_jax.document import Edges
-from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.spans.nesting import fitting
 
 
-class Found(NamedTuple):
+class Detection(NamedTuple):
+    """The detector's verdict on a span.
+
+    Attributes:
+        probability: The probability that the span is a mention.
+        is_candidate: Whether the span is kept only if it gets linked. A corpus without singletons
+            teaches the detector only which spans may be linked, so the linker decides.
+    """
+
     probability: float
-    # A corpus without singletons teaches only which spans may be linked. The linker decides.
     is_candidate: bool = False
 
 
-def spans_in(text: Text, start: int, stop: int, widths: int) -> Bool[np.ndarray, "widths words"]:
-    """By their length less one, and their first word. None crosses a sentence's edge."""
+def allowed_spans(
+    text: EncodedText, start: int, stop: int, max_width: int
+) -> Bool[np.ndarray, "widths words"]:
+    """Return a mask of the spans between the words `start` and `stop` that stay in one sentence.
+
+    The mask is indexed by a span's length minus one, and then by its first word minus `start`.
+    """
     starts, edges = np.arange(start, stop), text.sentence_edges
     limits = np.minimum(edges[np.searchsorted(edges, starts, "right")], stop)
-    return starts + np.arange(widths)[:, None] < limits
+    return starts + np.arange(max_width)[:, None] < limits
 
 
 def likely_spans(
-    text: Text, start: int, logits: Float[np.ndarray, "conventions widths words"], threshold: float
+    text: EncodedText,
+    start: int,
+    logits: Float[np.ndarray, "conventions widths words"],
+    threshold: float,
 ) -> dict[Edges, float]:
-    """The likeliest come first. Each has its probability by the convention that likes it best."""
+    """Return the spans above a probability threshold with their probabilities, likeliest first.
+
+    Args:
+        text: The whole text.
+        start: The word of the text at which `logits` begins.
+        logits: The detector's scores under each annotation convention. A span gets its highest.
+        threshold: The probability that a span must exceed.
+    """
     if not len(logits):
         return {}
     best = np.max(logits, axis=0)
-    is_likely = spans_in(text, start, start + best.shape[1], len(best)) & (best > logit(threshold))
+    max_width, word_count = best.shape
+    is_allowed = allowed_spans(text, start, start + word_count, max_width)
+    is_likely = is_allowed & (best > logit(threshold))
     ranked = np.argwhere(is_likely)[np.argsort(-best[is_likely], kind="stable")].tolist()
-    return {(start + n, start + n + width + 1): float(expit(best[width, n])) for width, n in ranked}
+    return {
+        (start + word, start + word + width + 1): float(expit(best[width, word]))
+        for width, word in ranked
+    }
 
 
-def chosen_mentions(
-    text: Text, mentions: dict[Edges, float], candidates: dict[Edges, float]
-) -> dict[Edges, Found]:
-    """None crosses one before it. A candidate must also be more than another cut of one."""
-    found = {span: Found(probability) for span, probability in mentions.items()}
-    taken = dict.fromkeys(map(text.head_of, mentions), True)
+def choose_mentions(
+    text: EncodedText, mentions: dict[Edges, float], candidates: dict[Edges, float]
+) -> dict[Edges, Detection]:
+    """Combine mentions and candidates into one set of spans, of which no two cross.
+
+    Where two spans cross, the one that comes first in the arguments is kept. A candidate is also
+    dropped if it merely has other boundaries around the head word of a span before it.
+
+    Args:
+        text: The whole text.
+        mentions: The spans that are mentions in any case, with their probabilities.
+        candidates: The spans that are mentions only if they get linked, with their probabilities.
+    """
+    chosen = {span: Detection(probability) for span, probability in mentions.items()}
+    mention_heads = set(map(text.find_head, mentions))
+    candidate_heads = set()
     for span, probability in candidates.items():
-        head = text.head_of(span)
-        # "Tom and Mary" has the same head as "Mary", and the detector is sure of both.
-        if head not in taken or (probability > 0.5 and not taken[head]):
-            found[span], taken[head] = Found(probability, is_candidate=True), False
-    return {span: found[span] for span in _without_crossing(found)}
+        head = text.find_head(span)
+        # "Tom and Mary" has the same head as "Mary". Keep both if the detector is sure of both.
+        if head not in mention_heads and (head not in candidate_heads or probability > 0.5):
+            chosen[span] = Detection(probability, is_candidate=True)
+            candidate_heads.add(head)
+    return {span: chosen[span] for span in _drop_crossing_spans(chosen)}
 
 
-def _without_crossing(spans: Iterable[Edges]) -> Iterable[Edges]:
-    edges = np.array(list(spans), int).reshape(-1, 2)
-    places = (edges - edges.min(initial=edges.max(initial=0)) - [0, 1]).tolist()
-    length = max((last + 1 for _, last in places), default=0)
-    return itertools.compress(spans, fitting(places, length, may_nest=True))
+def _drop_crossing_spans(spans: Collection[Edges]) -> Iterable[Edges]:
+    """Yield each span that does not cross a span yielded before it. Spans may nest."""
+    offset = min((start for start, _ in spans), default=0)
+    first_and_last = [(start - offset, stop - offset - 1) for start, stop in spans]
+    length = max((last + 1 for _, last in first_and_last), default=0)
+    return itertools.compress(spans, fitting(first_and_last, length, may_nest=True))

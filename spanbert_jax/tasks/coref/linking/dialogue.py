@@ -1,149 +1,197 @@
-"""Finds a text's quotations, and the mentions that say who speaks them, and to whom."""
+"""Finds the quotations in a text, and the mentions that say who speaks each one and to whom.
+
+A speech tag is the narration that attributes a quotation, such as "said Tom to Mary".
+"""
 
 import bisect
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
-from spanbert_jax.document import Document, Edges
+from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.lexicon import Lexicon
-from spanbert_jax.tasks.coref.pieces import sentence_edges, spelled
+from spanbert_jax.tasks.coref.pieces import SplitText
 
-_CLOSERS = {"“": "”", "‘": "’", "«": "»", '"': '"', "'": "'", "`": "'"}
+# Each opening quotation mark, with the mark that closes it.
+_CLOSING_MARKS = {"“": "”", "‘": "’", "«": "»", '"': '"', "'": "'", "`": "'"}
 _PAUSES = frozenset([*",.;:!?…—-", "--", "..."])
-_STOPS = frozenset(".!?…")
-_LONGEST_QUOTATION = 600  # In words. A mark that is never closed must not swallow the text.
-_LONGEST_TAG = 30
+_SENTENCE_ENDS = frozenset(".!?…")
+_MAX_QUOTATION_WORDS = 600  # A mark that is never closed must not swallow the rest of the text.
+_MAX_TAG_WORDS = 30
 
 
 @dataclasses.dataclass
 class Quotation:
-    """Its edges include the marks."""
+    """A quotation and what is known about its speaker. Positions count in words.
+
+    Attributes:
+        start: The position of the opening mark.
+        stop: The position after the closing mark.
+        speech: A number that consecutive quotations share if they certainly have one speaker.
+        turn: A number that consecutive quotations share if they probably have one speaker.
+        speaker: The mention that the speech tag names as the speaker.
+        hearer: The mention that the speech tag names as the person spoken to.
+        tag_stop: The end of the speech tag that follows the quotation, or 0 if none follows.
+    """
 
     start: int
     stop: int
-    speech: int = 0  # Quotations in a row that are surely one speaker's share it.
-    turn: int = 0  # The same, where that is only likely.
+    speech: int = 0
+    turn: int = 0
     speaker: Edges | None = None
     hearer: Edges | None = None
-    tag_stop: int = 0  # Where a tag that follows, such as "said Tom to Mary", ends.
+    tag_stop: int = 0
 
 
-def find_quotations(document: Document) -> list[Quotation]:
-    """The outermost ones."""
-    return [Quotation(*edges) for edges in _quoted(document)]
-
-
-def with_speakers(
-    document: Document, mentions: Sequence[Edges], lexicon: Lexicon
-) -> list[Quotation]:
-    """`mentions` are sorted by their starts, the outer before the inner."""
-    words, sentences = spelled(document), sentence_edges(document)
-    quotations, paragraphs = find_quotations(document), document.paragraph_starts
-    starts = [start for start, _ in mentions]
-
-    def read_tag(quotation: Quotation, start: int, stop: int) -> None:
-        inside = mentions[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, stop)]
-        outer = list(_outermost(words, inside, lexicon))
-        verbs = [n for n in range(start, stop) if lexicon.is_speech_verb(words[n])]
-        subjects = [
-            x
-            for x in outer
-            if words[x[0]] not in lexicon["objects"] and words[x[0] - 1] not in lexicon["dative"]
-        ]
-        beside = [x for n in verbs for x in subjects if n - 1 <= x[1] <= n]
-        beside += [x for n in verbs for x in subjects if x[0] == n + 1]
-        leading = [x for x in subjects if x[0] <= start + 1]
-        if start == quotation.stop:
-            quotation.speaker = next(iter(leading + beside), None)
-        else:
-            quotation.speaker = next(iter(beside + leading), None)
-        addressed = (x for x in outer if words[x[0] - 1] in lexicon["before_hearer"])
-        quotation.hearer = next((x for x in addressed if x != quotation.speaker), None)
-
-    before = Quotation(0, 0)
-    for quotation, following in zip(quotations, [*quotations[1:], None], strict=False):
-        limit = following.start if following else len(words)
-        stop = _end_of_tag(words, quotation.stop, limit, paragraphs or frozenset(), lexicon)
-        gap = words[before.stop : quotation.start]
-        runs_on = before.tag_stop == quotation.start and bool(gap) and gap[-1] not in _STOPS
-        if stop:
-            quotation.tag_stop = stop
-            read_tag(quotation, quotation.stop, stop)
-        elif gap and not runs_on and gap[-1] in (",", ":", "--", "—"):
-            sentence = sentences[bisect.bisect_left(sentences, quotation.start) - 1]
-            read_tag(quotation, max(sentence, before.stop), quotation.start)
-        goes_on = not quotation.speaker and before.tag_stop == quotation.start
-        goes_on = goes_on and bool(gap) and quotation.start not in (paragraphs or ())
-        quotation.turn = before.turn + (not (runs_on or goes_on))
-        quotation.speech = before.speech + (not (runs_on or (goes_on and paragraphs)))
-        before = quotation
-    return quotations
-
-
-def is_vocative(words: Sequence[str], span: Edges) -> bool:
-    """As in "Come here, Tom." It says nothing of whether the span is quoted."""
-    before, after = words[span[0] - 1] if span[0] else ",", words[span[1] : span[1] + 1]
-    is_set_off = before in _PAUSES or before in _CLOSERS
-    return is_set_off and all(x in _PAUSES for x in after) and "," in (before, *after)
-
-
-def _quoted(document: Document) -> Iterator[Edges]:
-    words, spaces = spelled(document), document.spaces
-    # The marks of a corpus stand in their own sentences. Rules may have put them elsewhere.
-    edges = set(sentence_edges(document)) if document.sentence_starts[1:] and not spaces else set()
+def find_quotations(text: SplitText) -> Iterator[Edges]:
+    """Yield the span of words of each outermost quotation, including its quotation marks."""
+    words = text.words
+    # A corpus keeps each mark in the sentence that it belongs to. Our own rules may not.
+    sentence_edges = set(text.sentence_edges) if text.has_gold_sentences else set()
     start: int | None = None
-
-    def opens(index: int) -> bool | None:
-        """None where a straight mark could do either."""
-        if words[index] not in "\"'":
-            return words[index] in _CLOSERS
-        after = "".join(words[index + 1 : index + 2])
-        if spaces and spaces[index] != all(spaces[index + 1 : index + 2]):
-            return spaces[index]
-        if index in edges or index + 1 in edges:
-            return index in edges
-        return False if after in _PAUSES else None
-
     for index, word in enumerate(words):
-        is_over = index in (document.paragraph_starts or ())
-        if start is not None and (is_over or index - start > _LONGEST_QUOTATION):
+        begins_paragraph = index in (text.paragraph_starts or ())
+        if start is not None and (begins_paragraph or index - start > _MAX_QUOTATION_WORDS):
             yield start, index
             start = None
         previous = words[index - 1] if index else "."
         # A single mark may also be an apostrophe, as in "the boys' room".
-        is_mark = word not in "'’" or previous in _PAUSES or index in edges
+        if word in "'’" and previous not in _PAUSES and index not in sentence_edges:
+            continue
         if start is None:
-            if word in _CLOSERS and is_mark and opens(index) is not False:
+            if word in _CLOSING_MARKS and _is_opening(text, index, sentence_edges) is not False:
                 start = index
-        elif word == words[start] and is_mark and opens(index):
-            yield start, index  # A speech of several paragraphs is closed only once.
+        elif word == words[start] and _is_opening(text, index, sentence_edges):
+            yield start, index  # A speech of several paragraphs is closed only after the last.
             start = index
-        elif word == _CLOSERS[words[start]] and is_mark:
+        elif word == _CLOSING_MARKS[words[start]]:
             yield start, index + 1
             start = None
     if start is not None:
         yield start, len(words)
 
 
-def _end_of_tag(
-    words: Sequence[str], start: int, limit: int, paragraphs: frozenset[int], lexicon: Lexicon
+def attribute_quotations(
+    text: SplitText, mentions: Sequence[Edges], lexicon: Lexicon
+) -> list[Quotation]:
+    """Return a text's quotations with their speakers, hearers and turns in the dialogue.
+
+    Args:
+        text: The text.
+        mentions: Its mentions, sorted by their starts, with the outer before the inner.
+        lexicon: The word lists.
+    """
+    words, paragraph_starts = text.words, text.paragraph_starts or frozenset()
+    quotations = [Quotation(*edges) for edges in find_quotations(text)]
+    mention_starts = [start for start, _ in mentions]
+
+    def read_tag(quotation: Quotation, start: int, stop: int) -> None:
+        """Set a quotation's speaker and hearer from the speech tag in `words[start:stop]`."""
+        first, last = (bisect.bisect_left(mention_starts, edge) for edge in (start, stop))
+        candidates = list(_outermost_mentions(words, mentions[first:last], lexicon))
+        tag = range(start, stop)
+        quotation.speaker = _find_speaker(words, tag, candidates, start == quotation.stop, lexicon)
+        hearers = (span for span in candidates if words[span[0] - 1] in lexicon["before_hearer"])
+        quotation.hearer = next((span for span in hearers if span != quotation.speaker), None)
+
+    previous = Quotation(0, 0)
+    for quotation, following in zip(quotations, [*quotations[1:], None], strict=False):
+        limit = following.start if following else len(words)
+        quotation.tag_stop = _find_tag_end(words, quotation.stop, limit, paragraph_starts, lexicon)
+        narration = words[previous.stop : quotation.start]
+        follows_tag = previous.tag_stop == quotation.start and bool(narration)
+        # As in: "Well," he said, "go."
+        continues_sentence = follows_tag and narration[-1] not in _SENTENCE_ENDS
+        if quotation.tag_stop:
+            read_tag(quotation, quotation.stop, quotation.tag_stop)
+        elif narration and not continues_sentence and narration[-1] in (",", ":", "--", "—"):
+            sentence = bisect.bisect_left(text.sentence_edges, quotation.start) - 1
+            read_tag(quotation, max(text.sentence_edges[sentence], previous.stop), quotation.start)
+        # As in: "Who?" he asked. "Me?" This is certain only if the text shows its paragraphs.
+        continues_paragraph = (
+            follows_tag and not quotation.speaker and quotation.start not in paragraph_starts
+        )
+        is_same_turn = continues_sentence or continues_paragraph
+        is_same_speech = continues_sentence or (continues_paragraph and bool(paragraph_starts))
+        quotation.turn = previous.turn if is_same_turn else previous.turn + 1
+        quotation.speech = previous.speech if is_same_speech else previous.speech + 1
+        previous = quotation
+    return quotations
+
+
+def is_vocative(words: Sequence[str], span: Edges) -> bool:
+    """Return whether punctuation sets a span off as a form of address, as in "Come here, Tom".
+
+    The caller must check that the span lies within a quotation.
+    """
+    start, stop = span
+    before = words[start - 1] if start else ","
+    after = words[stop : stop + 1]
+    is_set_off = before in _PAUSES or before in _CLOSING_MARKS
+    return is_set_off and all(word in _PAUSES for word in after) and "," in (before, *after)
+
+
+def _is_opening(text: SplitText, index: int, sentence_edges: Container[int]) -> bool | None:
+    """Return whether the mark at `index` opens a quotation, or None if it could open or close."""
+    words, spaces = text.words, text.spaces
+    if words[index] not in "\"'":
+        return words[index] in _CLOSING_MARKS
+    if spaces and spaces[index] != all(spaces[index + 1 : index + 2]):
+        return spaces[index]
+    if index in sentence_edges or index + 1 in sentence_edges:
+        return index in sentence_edges
+    following = "".join(words[index + 1 : index + 2])
+    return False if following in _PAUSES else None
+
+
+def _find_tag_end(
+    words: Sequence[str], start: int, limit: int, paragraph_starts: Container[int], lexicon: Lexicon
 ) -> int:
-    """0 if no tag follows the quotation that ends at `start`."""
-    if start >= limit or start in paragraphs or words[start - 2] not in _PAUSES - {"."}:
+    """Return the end of the speech tag that begins at `start`, or 0 if no tag begins there.
+
+    `start` is the end of a quotation, and `limit` is the start of the next or the end of the text.
+    """
+    if start >= limit or start in paragraph_starts or words[start - 2] not in _PAUSES - {"."}:
         return 0
-    is_spoken = any(map(lexicon.is_speech_verb, words[start : min(start + 5, limit)]))
-    if not (is_spoken or words[start - 2] == "," or words[start].islower()):
+    has_speech_verb = any(map(lexicon.is_speech_verb, words[start : min(start + 5, limit)]))
+    if not (has_speech_verb or words[start - 2] == "," or words[start].islower()):
         return 0
-    limit = min(limit, start + _LONGEST_TAG)
-    return next((n + 1 for n in range(start, limit) if words[n] in _STOPS), limit)
+    limit = min(limit, start + _MAX_TAG_WORDS)
+    return next((n + 1 for n in range(start, limit) if words[n] in _SENTENCE_ENDS), limit)
 
 
-def _outermost(
+def _find_speaker(
+    words: Sequence[str],
+    tag: range,
+    mentions: Sequence[Edges],
+    follows_quotation: bool,
+    lexicon: Lexicon,
+) -> Edges | None:
+    """Return the one of a speech tag's mentions that is its subject, or None if none is.
+
+    A tag that follows its quotation usually begins with the speaker. In a tag that precedes it,
+    the mention beside a speech verb is the better guess.
+    """
+    verbs = [index for index in tag if lexicon.is_speech_verb(words[index])]
+    subjects = [
+        (start, stop)
+        for start, stop in mentions
+        if words[start] not in lexicon["objects"] and words[start - 1] not in lexicon["dative"]
+    ]
+    beside_verb = [span for verb in verbs for span in subjects if verb - 1 <= span[1] <= verb]
+    beside_verb += [span for verb in verbs for span in subjects if span[0] == verb + 1]
+    leading = [span for span in subjects if span[0] <= tag.start + 1]
+    ranked = leading + beside_verb if follows_quotation else beside_verb + leading
+    return ranked[0] if ranked else None
+
+
+def _outermost_mentions(
     words: Sequence[str], mentions: Sequence[Edges], lexicon: Lexicon
 ) -> Iterator[Edges]:
-    done, owners = 0, lexicon["possessives"] - {"her"}  # That may also be an object.
+    """Yield the mentions that lie within no other, leaving out possessive pronouns."""
+    possessives = lexicon["possessives"] - {"her"}  # "her" may also be an object.
+    covered = 0
     for start, stop in mentions:
-        is_owner = stop - start == 1 and words[start].casefold() in owners
-        if start >= done and not is_owner:
+        is_possessive = stop - start == 1 and words[start].casefold() in possessives
+        if start >= covered and not is_possessive:
             yield start, stop
-            done = stop
+            covered = stop

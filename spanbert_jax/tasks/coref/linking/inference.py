@@ -1,4 +1,4 @@
-"""Resolves a text of any length: detects its mentions part by part, then links them in order."""
+"""Resolves a text of any length: detects its mentions chunk by chunk, then links them in order."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,135 +6,199 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int8
 
+from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Edges
 from spanbert_jax.formats.clusters.conventions import nearest, omits_singletons
 from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.runtime.console import progress_bar
-from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.coref.features import Clustering
+from spanbert_jax.tasks.coref.clustering import Clustering
 from spanbert_jax.tasks.coref.linking import rows
-from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features
-from spanbert_jax.tasks.coref.linking.detection import Found, chosen_mentions, likely_spans
+from spanbert_jax.tasks.coref.linking.cues import (
+    Cues,
+    compute_cues,
+    mention_features,
+    mention_spans,
+)
+from spanbert_jax.tasks.coref.linking.detection import Detection, choose_mentions, likely_spans
 from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.pairs import name_agreement, pair_features
-from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
-from spanbert_jax.tasks.coref.state import CorefState
 
-_DOUBT = 0.3  # A link loses this share of the log probability of either side's mention.
+# A link's score loses this fraction of the negative log probability of each candidate in it.
+_DOUBT_WEIGHT = 0.3
 
 
-class Described(NamedTuple):
-    """A mention as the linker reads it."""
+class EncodedMention(NamedTuple):
+    """A detected mention, with its vector and the encoder's vector of its head word."""
 
-    found: Found
+    detection: Detection
     vector: Float[np.ndarray, " size"]
-    head_vector: Int8[np.ndarray, " inputs"]
+    head_vector: Int8[np.ndarray, " vector"]
+
+    @property
+    def doubt(self) -> float:
+        """The penalty for linking this mention. Only a candidate has one."""
+        probability, is_candidate = self.detection
+        return -_DOUBT_WEIGHT * np.log(probability) if is_candidate else 0.0
 
 
 class LinkingForward(Forward):
-    def __init__(self, context: Context[CorefState], runners: Runners) -> None:
-        self._config, self._conventions = context.config, context.state.conventions
-        self._vectors = WordVectors(context.config, runners("vectors"))
-        self._read, self._describe, self._choose = map(runners, ("read", "describe", "link"))
+    """Runs the linker's programs on whole texts.
 
-    def __call__(self, texts: Sequence[Text]) -> list[Clustering]:
+    Args:
+        config: The model's config.
+        conventions: The annotation conventions that the model was trained on.
+        runners: Gives the runner of each program by its name.
+    """
+
+    def __init__(self, config: Config, conventions: list[str], runners: Runners) -> None:
+        self._config = config
+        self._conventions = conventions
+        self._vectors = WordVectors(config, runners("vectors"))
+        self._read = runners("read")
+        self._describe = runners("describe")
+        self._link = runners("link")
+
+    def __call__(self, texts: Sequence[EncodedText]) -> list[Clustering]:
+        """Return the clusters of each text."""
         total = sum(map(len, texts))
         with progress_bar(total=total, desc="Resolving", unit="word", leave=False, delay=2) as bar:
             return [self._resolve(text, bar) for text in texts]
 
     def warm_up(self) -> None:
+        """Compile every program for every size that its inputs can have."""
         self._vectors.warm_up()
         options = self._config.linking
-        for divisor in (1, *rows.DIVISORS):
-            slots = max(options.mentions // divisor, 1)
-            sizes = {"words": options.words // divisor, "mentions": slots, "later": slots // 2}
-            for runner in (self._read, self._describe, self._choose):
-                runner.warm_up(**sizes, earlier=slots + slots // 2 * 2)
+        for divisor in (1, *rows.SIZE_DIVISORS):
+            mentions = max(options.mentions // divisor, 1)
+            later = mentions // 2
+            sizes = {"words": options.words // divisor, "mentions": mentions, "later": later}
+            for runner in (self._read, self._describe, self._link):
+                runner.warm_up(**sizes, earlier=mentions + 2 * later)
 
-    def _resolve(self, text: Text, bar: Any) -> Clustering:
-        mentions, loss = self._detect(text, bar)
-        cues = cues_of(text.document, mentions, text.lexicon, self._config.linking.cue_set)
-        spans = list(zip(cues.start.tolist(), cues.stop.tolist(), strict=True))
-        entities, probabilities = self._link(cues, [mentions[span] for span in spans])
-        found = {span: mentions[span].found for span in spans}
-        clusters = clusters_of(zip(entities, spans, strict=True), "")
-        clusters = [x for x in clusters if x[1:] or not found[x[0]].is_candidate]
-        scores = {
-            span: linked * (1 if x.is_candidate else x.probability)
-            for (span, x), linked in zip(found.items(), probabilities, strict=True)
-        }
-        return Clustering(clusters, loss, scores)
+    def _resolve(self, text: EncodedText, bar: Any) -> Clustering:
+        """Detect and link the mentions of one text, and advance the progress bar by its words."""
+        mentions, loss = self._detect_mentions(text, bar)
+        cues = compute_cues(text.source, mentions, text.lexicon, self._config.linking)
+        spans = mention_spans(cues)
+        cluster_ids, link_probabilities = self._link_mentions(
+            cues, [mentions[span] for span in spans]
+        )
+        clusters = [
+            cluster
+            for cluster in clusters_of(zip(cluster_ids, spans, strict=True), "")
+            if len(cluster) > 1 or not mentions[cluster[0]].detection.is_candidate
+        ]
+        confidences = {}
+        for span, link_probability in zip(spans, link_probabilities, strict=True):
+            probability, is_candidate = mentions[span].detection
+            confidences[span] = link_probability * (1 if is_candidate else probability)
+        return Clustering(clusters, loss, confidences)
 
-    def _detect(self, text: Text, bar: Any) -> tuple[dict[Edges, Described], float]:
-        """Also gives the loss of detection."""
-        options, loss, mentions = self._config.linking, 0.0, dict[Edges, Described]()
-        followed = nearest(text.document.convention, self._conventions)
-        sparse = [n for n in followed if omits_singletons(self._conventions[n])]
-        dense = [n for n in followed if n not in sparse] if followed else [0]
-        divisor = rows.shrinkage(lambda n: len(text) <= options.words // n)
-        words, slots = options.words // divisor, max(options.mentions // divisor, 1)
-        for start, stop in self._read.interruptible(text.parts(options.words)):
-            row = rows.word_row(text, start, stop, self._vectors, words)
-            read = self._read(row)
-            logits = read["logits"][:, :, : stop - start]
-            if text.document.clusters is not None:
-                targets = rows.detection_targets(text, start, stop, *logits.shape[1:])
-                signed = np.where(targets["is_mention"], -1, 1) * logits[(dense or sparse)[0]]
-                loss += float(np.logaddexp(0, signed).sum(where=targets["is_known"]))
-            found = chosen_mentions(
+    def _detect_mentions(
+        self, text: EncodedText, bar: Any
+    ) -> tuple[dict[Edges, EncodedMention], float]:
+        """Return a text's mentions by span, and the detection loss, which is 0 without labels."""
+        options = self._config.linking
+        with_singletons, without_singletons = self._detector_outputs(text.source.convention)
+        divisor = rows.largest_divisor(lambda divisor: len(text) <= options.words // divisor)
+        max_words, max_mentions = options.words // divisor, max(options.mentions // divisor, 1)
+        mentions: dict[Edges, EncodedMention] = {}
+        loss = 0.0
+        for start, stop in self._read.interruptible(text.chunks(options.words)):
+            inputs = rows.word_inputs(text, start, stop, self._vectors, max_words)
+            outputs = self._read(inputs)
+            logits = outputs["logits"][:, :, : stop - start]
+            if text.source.clusters is not None:
+                convention = (with_singletons or without_singletons)[0]
+                loss += _detection_loss(text, start, logits[convention])
+            detections = choose_mentions(
                 text,
-                likely_spans(text, start, logits[dense], options.threshold),
-                likely_spans(text, start, logits[sparse], options.candidate_threshold),
+                likely_spans(text, start, logits[with_singletons], options.threshold),
+                likely_spans(text, start, logits[without_singletons], options.candidate_threshold),
             )
-            for first in range(0, len(found), slots):
-                some = list(found)[first : first + slots]
-                places = rows.span_row(text, np.array(some), start, slots)
-                vectors = self._describe(
-                    places | {"vectors": row["vectors"], "read": read["words"]}
-                )
-                heads = row["vectors"][places["heads"][: len(some)]]
-                mentions |= {
-                    x: Described(found[x], vectors[n], heads[n]) for n, x in enumerate(some)
-                }
+            words = {"vectors": inputs["vectors"], "read": outputs["words"]}
+            for first in range(0, len(detections), max_mentions):
+                spans = list(detections)[first : first + max_mentions]
+                positions = rows.span_inputs(text, np.array(spans), start, max_mentions)
+                vectors = self._describe(positions | words)
+                head_vectors = inputs["vectors"][positions["heads"][: len(spans)]]
+                for span, vector, head_vector in zip(spans, vectors, head_vectors, strict=False):
+                    mentions[span] = EncodedMention(detections[span], vector, head_vector)
             bar.update(stop - start)
         return mentions, loss
 
-    def _link(self, cues: Cues, mentions: list[Described]) -> tuple[list[int], list[float]]:
-        """Each mention's entity, and the probability of that choice."""
+    def _detector_outputs(self, convention: str) -> tuple[list[int], list[int]]:
+        """Return the detector's outputs to use for a text of the given annotation convention.
+
+        The first list has those that were trained with singletons, and the second the others.
+        """
+        outputs = nearest(convention, self._conventions)
+        if not outputs:  # A model that names no convention has one output, for every mention.
+            return [0], []
+        without_singletons = [n for n in outputs if omits_singletons(self._conventions[n])]
+        return [n for n in outputs if n not in without_singletons], without_singletons
+
+    def _link_mentions(
+        self, cues: Cues, mentions: list[EncodedMention]
+    ) -> tuple[list[int], list[float]]:
+        """Return the cluster of each mention, and the probability of that choice.
+
+        The mentions are linked in groups. Each group is compared with the mentions that the
+        memory recalls and with itself, so the time is linear in the length of the text.
+        """
         options = self._config.linking
-        recent, memory, probabilities = options.mentions, Memory(cues, options.cue_set), []
-        recent //= rows.shrinkage(lambda n: 0 < len(cues) <= recent // n // 2)
-        step, room = recent // 2, recent + recent // 2
-        for first in range(0, len(cues), step):
-            coming = range(first, min(first + step, len(cues)))
-            seen = [*memory.recall(coming, recent, room), *coming]
-            slots = {mention: slot for slot, mention in enumerate(seen)}
-            # In the row, an entity is known by the slot of its first mention there.
-            owners = [*(memory.entities[x] for x in seen[: -len(coming)]), *coming]
-            names: dict[int, int] = {}
-            entities = [names.setdefault(entity, slot) for slot, entity in enumerate(owners)]
-            found, vectors, head_vectors = zip(*(mentions[n] for n in seen), strict=True)
-            doubts = [-_DOUBT * np.log(x.probability) * x.is_candidate for x in found]
-            earlier = {
-                "mentions": np.array(vectors),
-                "head_vectors": np.array(head_vectors),
-                "doubts": np.array(doubts, np.float32),
-                "own_features": own_features(cues[seen]),
-                "entities": np.array(entities),
+        recent = options.mentions
+        divisor = rows.largest_divisor(lambda divisor: 0 < len(cues) <= recent // divisor // 2)
+        recent //= divisor
+        group_size = recent // 2
+        capacity = recent + group_size
+        slot_count = capacity + group_size
+        memory = Memory(cues, options)
+        probabilities = []
+        for first in range(0, len(cues), group_size):
+            group = range(first, min(first + group_size, len(cues)))
+            recalled = memory.recall(group, recent, capacity)
+            visible = [*recalled, *group]
+            slot_of = {mention: slot for slot, mention in enumerate(visible)}
+            clusters = [*(memory.clusters[mention] for mention in recalled), *group]
+            # Within the program, a cluster is named by the slot of its first visible mention.
+            first_slots: dict[int, int] = {}
+            cluster_slots = [first_slots.setdefault(c, slot) for slot, c in enumerate(clusters)]
+            by_slot = {
+                "mentions": np.array([mentions[n].vector for n in visible]),
+                "head_vectors": np.array([mentions[n].head_vector for n in visible]),
+                "doubts": np.array([mentions[n].doubt for n in visible], np.float32),
+                "own_features": mention_features(cues[visible]),
+                "entities": np.array(cluster_slots),
             }
-            pair = cues[seen], cues[coming], options.cue_set
-            strengths = np.array(memory.strengths[first : coming.stop], np.float32)
-            row = {name: rows.padded(x, room + step) for name, x in earlier.items()} | {
-                "slots": np.arange(step) + slots[first],
-                "anchors": rows.padded(np.array([slots[memory.anchors[x]] for x in coming]), step),
-                "anchor_strengths": rows.padded(strengths, step),
-                "names": rows.padded(name_agreement(*pair), room + step, step),
-                "pair_features": rows.padded(pair_features(*pair), room + step, step),
+            by_member = {
+                "anchors": np.array([slot_of[memory.anchors[mention]] for mention in group]),
+                "anchor_strengths": np.array(memory.strengths[first : group.stop], np.float32),
             }
-            chosen = self._choose(row)
-            for slot in chosen["entities"][: len(coming)].tolist():
-                memory.add(owners[slot])
-            probabilities += chosen["probabilities"][: len(coming)].tolist()
-        return memory.entities, probabilities
+            by_pair = {
+                "names": name_agreement(cues[visible], cues[group], options),
+                "pair_features": pair_features(cues[visible], cues[group], options),
+            }
+            outputs = self._link(
+                {"slots": np.arange(group_size) + slot_of[first]}
+                | {name: rows.pad(array, slot_count) for name, array in by_slot.items()}
+                | {name: rows.pad(array, group_size) for name, array in by_member.items()}
+                | {name: rows.pad(array, slot_count, group_size) for name, array in by_pair.items()}
+            )
+            for slot in outputs["entities"][: len(group)].tolist():
+                memory.add(clusters[slot])
+            probabilities += outputs["probabilities"][: len(group)].tolist()
+        return memory.clusters, probabilities
+
+
+def _detection_loss(
+    text: EncodedText, start: int, logits: Float[np.ndarray, "widths words"]
+) -> float:
+    """Return the summed binary cross-entropy of the span logits of the chunk at word `start`."""
+    max_width, word_count = logits.shape
+    targets = rows.detection_targets(text, start, start + word_count, max_width, word_count)
+    signed_logits = np.where(targets["is_mention"], -1, 1) * logits
+    return float(np.logaddexp(0, signed_logits).sum(where=targets["is_known"]))

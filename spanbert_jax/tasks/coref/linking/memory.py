@@ -1,58 +1,81 @@
-"""Chooses the earlier mentions that stand for the entities of a text, however long it is."""
+"""Chooses a bounded number of earlier mentions to represent the clusters of a long text."""
 
 import collections
 import itertools
 
 import numpy as np
 
+from spanbert_jax.config.coref import LinkingConfig
 from spanbert_jax.tasks.coref.linking.cues import Cues
 from spanbert_jax.tasks.coref.linking.lexicon import Kind
 
 
 class Memory:
-    """Mentions are known by their places in the order of linking, and an entity by its first."""
+    """Records the cluster of each linked mention, and recalls the mentions worth comparing with.
 
-    def __init__(self, cues: Cues, cue_set: int) -> None:
-        self.entities: list[int] = []  # Of the mentions so far.
-        self._is_name = (cues.kind == Kind.NAME).tolist()
-        firsts: dict[int, int] = {}
-        # For each mention, the first with its anchor. That may be itself.
-        self.anchors = [
-            firsts.setdefault(x or -n - 1, n) for n, x in enumerate(cues.anchor.tolist())
-        ]
-        self.strengths = _strengths(cues, self.anchors) if cue_set > 1 else [1.0] * len(cues)
-        self._has_title = ((cues.title > 0) & (cue_set > 1)).tolist()
-        # Each entity's last mention, and its first name with a title or else without, by recency.
-        self._lasts: dict[int, int] = {}
-        self._names: dict[int, int] = {}
+    A mention is identified by its position in the order of linking, and a cluster by its first
+    mention.
 
-    def add(self, entity: int) -> None:
-        mention = len(self.entities)
-        self.entities.append(entity)
-        self._lasts.pop(entity, None)
-        self._lasts[entity] = mention
-        if entity in self._names or self._is_name[mention]:
-            name = self._names.pop(entity, mention)
-            self._names[entity] = max(name, mention, key=self._has_title.__getitem__)
-
-    def recall(self, coming: range, recent: int, room: int) -> list[int]:
-        """The `recent` last mentions, and in the rest of the room those that stand for others."""
-        done = len(self.entities)
-        named = itertools.islice(reversed(self._names.items()), room)
-        wanted = itertools.chain(
-            range(max(done - recent, 0), done),
-            (self.anchors[mention] for mention in coming if self.anchors[mention] < done),
-            *((name, self._lasts[entity]) for entity, name in named),
-            itertools.islice(reversed(self._lasts.values()), room),
-        )
-        return sorted(list(dict.fromkeys(wanted))[:room])
-
-
-def _strengths(cues: Cues, anchors: list[int]) -> list[float]:
-    """How much each mention's name counts, beyond what the linker has learnt of equal words.
-
-    A name that comes twice may be two people's, but one that comes often is one person's, and
-    nobody else's. An acronym is seldom chance.
+    Attributes:
+        clusters: The cluster of each mention that has been linked so far.
+        anchors: For each mention, the first one with the same anchor name, which may be itself.
+        strengths: For each mention, how much its name counts towards a link.
     """
-    uses, least = collections.Counter(anchors), np.where(cues.is_acronym, 4, 1)
-    return np.log2(np.maximum([uses[anchor] - 1 for anchor in anchors], least)).tolist()
+
+    def __init__(self, cues: Cues, options: LinkingConfig) -> None:
+        self.clusters: list[int] = []
+        first_with_anchor: dict[int, int] = {}
+        self.anchors = [
+            first_with_anchor.setdefault(anchor, mention) if anchor else mention
+            for mention, anchor in enumerate(cues.anchor.tolist())
+        ]
+        self.strengths = _name_strengths(cues, self.anchors, options)
+        self._is_name = (cues.kind == Kind.NAME).tolist()
+        self._title_strengths = np.where(cues.title > 0, options.title_strength, 0).tolist()
+        # Both dicts are keyed by cluster, with the most recently mentioned cluster last.
+        self._last_mentions: dict[int, int] = {}
+        self._names: dict[int, int] = {}  # Its first name with a title, or else its first name.
+
+    def add(self, cluster: int) -> None:
+        """Record that the next mention in the order of linking belongs to `cluster`."""
+        mention = len(self.clusters)
+        self.clusters.append(cluster)
+        self._last_mentions.pop(cluster, None)
+        self._last_mentions[cluster] = mention
+        if cluster in self._names or self._is_name[mention]:
+            name = self._names.pop(cluster, mention)
+            self._names[cluster] = max(name, mention, key=self._title_strengths.__getitem__)
+
+    def recall(self, upcoming: range, recent: int, capacity: int) -> list[int]:
+        """Return the earlier mentions with which the upcoming ones are compared, in order.
+
+        The most recent mentions come first in priority, and then the anchors of the upcoming
+        ones. The remaining places go to the names and last mentions of other clusters.
+
+        Args:
+            upcoming: The mentions that are about to be linked.
+            recent: How many of the latest mentions to include.
+            capacity: The maximum number of mentions to return.
+        """
+        linked = len(self.clusters)
+        named_clusters = itertools.islice(reversed(self._names.items()), capacity)
+        by_priority = itertools.chain(
+            range(max(linked - recent, 0), linked),
+            (self.anchors[mention] for mention in upcoming if self.anchors[mention] < linked),
+            *((name, self._last_mentions[cluster]) for cluster, name in named_clusters),
+            itertools.islice(reversed(self._last_mentions.values()), capacity),
+        )
+        return sorted(list(dict.fromkeys(by_priority))[:capacity])
+
+
+def _name_strengths(cues: Cues, anchors: list[int], options: LinkingConfig) -> list[float]:
+    """Return how much each mention's name counts, beyond what the linker learnt of equal words.
+
+    A name that occurs twice may belong to two people, but one that occurs often belongs to one
+    person only. A matching acronym is seldom chance, so it counts like a frequent name at once.
+    """
+    if options.name_strength is not None:
+        return [options.name_strength] * len(anchors)
+    uses = collections.Counter(anchors)
+    repeats = np.maximum([uses[anchor] - 1 for anchor in anchors], np.where(cues.is_acronym, 4, 1))
+    return np.log2(repeats).tolist()

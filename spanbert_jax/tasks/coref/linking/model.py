@@ -1,6 +1,7 @@
-"""Reads words, detects mentions among their spans, and scores a mention against each entity.
+"""The linker's network: it reads words, detects mentions, and scores them against clusters.
 
-The modules work on one row. A pair's arrays have the earlier mention first.
+The modules work on one example, without a batch axis. An array of pairs of mentions has the
+earlier mention on its first axis. Attribute names are the names of the weights in saved models.
 """
 
 import functools
@@ -16,253 +17,337 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
-from spanbert_jax.tasks.coref.linking.cues import no_cues, own_features
-from spanbert_jax.tasks.coref.linking.pairs import pair_features
-from spanbert_jax.tasks.coref.linking.rows import entity_slots
-from spanbert_jax.tasks.coref.linking.texts import flag_count
-from spanbert_jax.tasks.coref.linking.vectors import USUAL_SIZE, layers_of
+from spanbert_jax.tasks.coref.linking.cues import empty_cues, mention_features
+from spanbert_jax.tasks.coref.linking.rows import max_clusters
+from spanbert_jax.tasks.coref.linking.vectors import VECTOR_SCALE, encoder_layers, vector_size
 
-Row = dict[str, Array]
+Example = dict[str, Array]
 Words = Float[Array, "words size"]
 Mentions = Float[Array, "mentions size"]
 
-_NEVER = -1e9  # Unlike minus infinity, it leaves gradients finite.
-_FORMS, _FORM_SIZE = 8, 32  # The bilinear forms that compare two mentions.
-_LIKENESSES = 2  # For each layer of the encoder that is read.
-_NO_MENTION_BIAS = -5.0
-OWN_FEATURES = own_features(no_cues()).shape[-1]
+MENTION_FEATURES = mention_features(empty_cues()).shape[-1]
+_MASKED_SCORE = -1e9  # Unlike minus infinity, it leaves gradients finite.
+# The number and the rank of the bilinear forms that compare two mentions.
+_BILINEAR_FORMS = 8
+_BILINEAR_RANK = 32
+_MENTION_PRIOR = -5.0  # Added to every detection logit, since few spans are mentions.
 
 
-def pair_feature_count(config: Config) -> int:
-    return pair_features(no_cues(), no_cues(), config.linking.cue_set).shape[-1]
-
-
-class Parts:
-    """Makes the layers, all alike."""
+class LayerFactory:
+    """Creates the linker's layers, all with the same initialiser and precision."""
 
     def __init__(self, execution: Execution, rngs: nnx.Rngs) -> None:
-        self._execution, self.rngs = execution.for_small_layers(), rngs
+        self._execution = execution.for_small_layers()
+        self.rngs = rngs
 
     def dense(self, inputs: int, outputs: int) -> nnx.Linear:
-        start = nnx.initializers.variance_scaling(0.5, "fan_in", "normal")
-        return dense(inputs, outputs, self._execution, self.rngs, kernel_init=start)
+        """Return a new dense layer with the given numbers of input and output features."""
+        initializer = nnx.initializers.variance_scaling(0.5, "fan_in", "normal")
+        return dense(inputs, outputs, self._execution, self.rngs, kernel_init=initializer)
 
     def norm(self, size: int) -> nnx.LayerNorm:
+        """Return a new layer normalisation over `size` features."""
         return layer_norm(size, self._execution, self.rngs, 1e-5)
 
 
 class Mixer(nnx.Module):
-    """A convolution, and a gated running mean in each direction, which crosses segments."""
+    """Mixes context into each word's vector, also across the borders of encoder segments.
 
-    def __init__(self, size: int, parts: Parts) -> None:
-        self.norm, self.near = parts.norm(size), parts.dense(3 * size, size)
-        self.gated = parts.dense(size, 4 * (size // 2))
-        self.output = parts.dense(size + 2 * (size // 2), size)
+    It applies a convolution of width 3, and then a gated running mean in each direction.
+    """
 
-    def __call__(self, x: Words, is_word: Bool[Array, " words"]) -> Words:
-        y = jnp.pad(self.norm(x) * is_word[:, None], [(1, 1), (0, 0)])
-        near = gelu(self.near(jnp.hstack([y[:-2], y[1:-1], y[2:]])))
-        onward, back = jnp.split(self.gated(near) * is_word[:, None], 2, axis=1)
-        gates, values = jnp.split(jnp.stack([onward, back[::-1]], axis=1), 2, axis=2)
+    def __init__(self, size: int, layers: LayerFactory) -> None:
+        self.norm = layers.norm(size)
+        self.near = layers.dense(3 * size, size)
+        self.gated = layers.dense(size, 4 * (size // 2))
+        self.output = layers.dense(size + 2 * (size // 2), size)
+
+    def __call__(self, words: Words, is_word: Bool[Array, " words"]) -> Words:
+        """Return the residual update of each word's vector. `is_word` is false for padding."""
+        padded = jnp.pad(self.norm(words) * is_word[:, None], [(1, 1), (0, 0)])
+        local = gelu(self.near(jnp.hstack([padded[:-2], padded[1:-1], padded[2:]])))
+        forward, backward = jnp.split(self.gated(local) * is_word[:, None], 2, axis=1)
+        gates, values = jnp.split(jnp.stack([forward, backward[::-1]], axis=1), 2, axis=2)
         # Some channels start with a short memory, and some with a long one.
-        kept = jax.nn.sigmoid(gates + jnp.linspace(0, 4, gates.shape[2]))
+        decays = jax.nn.sigmoid(gates + jnp.linspace(0, 4, gates.shape[2]))
 
-        def step(mean: Array, word: tuple[Array, Array]) -> tuple[Array, Array]:
-            mean = word[0] * mean + word[1]
+        def update_mean(mean: Array, word: tuple[Array, Array]) -> tuple[Array, Array]:
+            decay, increment = word
+            mean = decay * mean + increment
             return mean, mean
 
-        _, means = jax.lax.scan(step, jnp.zeros_like(values[0]), (kept, (1 - kept) * values))
-        return self.output(jnp.hstack([near, means[:, 0], means[::-1, 1]]))
+        increments = (1 - decays) * values
+        _, means = jax.lax.scan(update_mean, jnp.zeros_like(values[0]), (decays, increments))
+        return self.output(jnp.hstack([local, means[:, 0], means[::-1, 1]]))
 
 
 class Detector(nnx.Module):
-    """The logit that a span is a mention, from its two edges and the mean of its words.
+    """Scores every span as a mention, from its first word, its last word and its mean word.
 
-    Each convention has an output of its own, so what one corpus leaves unmarked is no evidence
-    against what another marks.
+    Each annotation convention has a separate output, so what one corpus leaves unmarked is no
+    evidence against what another corpus marks.
     """
 
-    def __init__(self, size: int, widths: int, conventions: int, parts: Parts) -> None:
-        self.parts = parts.dense(size, 5 * (size // 2))
-        self.widths = embedding(widths, size // 2, parts.rngs)
-        self.output = parts.dense(size // 2, conventions)
+    def __init__(self, size: int, max_width: int, conventions: int, layers: LayerFactory) -> None:
+        self.parts = layers.dense(size, 5 * (size // 2))
+        self.widths = embedding(max_width, size // 2, layers.rngs)
+        self.output = layers.dense(size // 2, conventions)
 
-    def __call__(self, x: Words, convention: int | Int[Array, ""]) -> Float[Array, "widths words"]:
+    def __call__(
+        self, words: Words, convention: int | Int[Array, ""]
+    ) -> Float[Array, "widths words"]:
+        """Return each span's logit under a convention, by its length minus one and first word."""
         widths, weights = self.widths.embedding[...], self.output.kernel[:, convention]
-        first, query, *ends = jnp.split(self.parts(x), 5, axis=1)
-        ends = [jnp.pad(each, [(0, len(widths)), (0, 0)]) for each in ends]
+        first, query, *at_end = jnp.split(self.parts(words), 5, axis=1)
+        at_end = [jnp.pad(part, [(0, len(widths)), (0, 0)]) for part in at_end]
 
         @jax.checkpoint
-        def score(total: Array, width: Array) -> tuple[Array, Array]:
-            last, key, inside = (jax.lax.dynamic_slice_in_dim(y, width, x.shape[0]) for y in ends)
+        def score_width(total: Array, width: Array) -> tuple[Array, Array]:
+            last, key, inside = (
+                jax.lax.dynamic_slice_in_dim(part, width, words.shape[0]) for part in at_end
+            )
             total += inside
             hidden = jax.nn.relu(first + last + total / (width + 1) + widths[width])
             return total, (hidden * weights + query * key / len(weights) ** 0.5).sum(axis=1)
 
-        _, scores = jax.lax.scan(score, jnp.zeros_like(first), jnp.arange(len(widths)))
+        _, scores = jax.lax.scan(score_width, jnp.zeros_like(first), jnp.arange(len(widths)))
         bias = cast(nnx.Param[Array], self.output.bias)
-        return scores + bias[convention] + _NO_MENTION_BIAS
+        return scores + bias[convention] + _MENTION_PRIOR
 
 
-class Likeness(nnx.Module):
-    """Weighted products of two words' vectors, which the encoder makes alike if they corefer."""
+class WeightedDotProduct(nnx.Module):
+    """Compares two words' encoder vectors, which tend to be similar if the words corefer."""
 
-    def __init__(self, layers: int, hidden: int, rngs: nnx.Rngs) -> None:
-        self.scale = nnx.Param(
-            1 + jax.random.normal(rngs.params(), (_LIKENESSES, layers, hidden)) / 4
-        )
+    def __init__(self, products: int, layers: int, hidden_size: int, rngs: nnx.Rngs) -> None:
+        noise = jax.random.normal(rngs.params(), (products, layers, hidden_size))
+        self.scale = nnx.Param(1 + noise / 4)
 
     def __call__(
-        self, earlier: Float[Array, "earlier inputs"], later: Float[Array, "later inputs"]
-    ) -> Float[Array, "earlier later likenesses"]:
-        _, layers, hidden = self.scale.shape
-        a, b = (x.reshape(-1, layers, hidden) for x in (earlier, later))
-        products = jnp.einsum("ald,bfld->abfl", a, b[:, None] * self.scale[...])
-        return products.reshape(*products.shape[:2], -1) * 6 / hidden - 3
+        self, earlier: Float[Array, "earlier vector"], later: Float[Array, "later vector"]
+    ) -> Float[Array, "earlier later similarities"]:
+        """Return, for each pair of words, several weighted dot products for each encoder layer."""
+        _, layers, hidden_size = self.scale.shape
+        earlier, later = (side.reshape(-1, layers, hidden_size) for side in (earlier, later))
+        products = jnp.einsum("ald,bfld->abfl", earlier, later[:, None] * self.scale[...])
+        return products.reshape(*products.shape[:2], -1) * 6 / hidden_size - 3
 
 
-class Pairs(NamedTuple):
+class PairScores(NamedTuple):
+    """What the linker computes for each pair of an earlier and a later mention.
+
+    Attributes:
+        hidden: The pair's hidden vector.
+        features: The pair's rule-based features.
+        links: The earlier mention's score as the antecedent. Beginning a new cluster scores 0.
+        same: The logit that the two mentions corefer.
+    """
+
     hidden: Float[Array, "earlier *later pair_size"]
     features: Bool[Array, "earlier *later features"]
-    links: Float[Array, "earlier *later"]  # Against 0 for beginning an entity.
-    same: Float[Array, "earlier *later"]  # The logit that both are of one entity.
+    links: Float[Array, "earlier *later"]
+    same: Float[Array, "earlier *later"]
 
 
 class Linker(nnx.Module):
+    """The linker's head. It reads word vectors that a frozen encoder computed beforehand.
+
+    Args:
+        config: The model's config.
+        conventions: The number of annotation conventions for which mentions are detected.
+        execution: The platform's choices, such as the precision.
+        rngs: The random keys for the initial weights.
+    """
+
     def __init__(
-        self, config: Config, conventions: int, execution: Execution, rngs: nnx.Rngs
+        self,
+        config: Config,
+        conventions: int,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
-        parts, size, pair = Parts(execution, rngs), config.linking.size, config.linking.pair_size
-        inputs, self.rate = len(layers_of(config)) * config.model.hidden_size, config.coref.dropout
-        self.slots = config.linking.mentions
-        self.input, self.flags = parts.dense(inputs, size), parts.dense(flag_count(config), size)
-        self.mixers = nnx.List([Mixer(size, parts) for _ in range(config.linking.depth)])
-        self.word_norm = parts.norm(size)
-        self.detector = Detector(size, config.coref.max_span_length, max(conventions, 1), parts)
+        layers = LayerFactory(execution, rngs)
+        options = config.linking
+        size, pair_size = options.size, options.pair_size
+        self.dropout_rate = config.coref.dropout
+        self.max_mentions = options.mentions
 
-        self.head_word = parts.dense(inputs, size)
-        self.mention, self.cues = parts.dense(4 * size, size), parts.dense(OWN_FEATURES, size)
-        self.mention_norm = parts.norm(size)
-        self.as_earlier, self.as_later = (
-            parts.dense(size + OWN_FEATURES, pair + _FORMS * _FORM_SIZE) for _ in range(2)
+        self.input = layers.dense(vector_size(config), size)
+        self.flags = layers.dense(options.word_flags, size)
+        self.mixers = nnx.List([Mixer(size, layers) for _ in range(options.depth)])
+        self.word_norm = layers.norm(size)
+        self.detector = Detector(size, config.coref.max_span_length, conventions, layers)
+
+        self.head_word = layers.dense(vector_size(config), size)
+        self.mention = layers.dense(4 * size, size)
+        self.cues = layers.dense(MENTION_FEATURES, size)
+        self.mention_norm = layers.norm(size)
+
+        projection_size = pair_size + _BILINEAR_FORMS * _BILINEAR_RANK
+        self.as_earlier = layers.dense(size + MENTION_FEATURES, projection_size)
+        self.as_later = layers.dense(size + MENTION_FEATURES, projection_size)
+        products, layer_count = options.dot_products, len(encoder_layers(config))
+        self.likeness = (
+            WeightedDotProduct(products, layer_count, config.model.hidden_size, rngs)
+            if products
+            else None
         )
-        features, layers = pair_feature_count(config), len(layers_of(config))
-        likenesses = _LIKENESSES * layers if config.linking.cue_set > 1 else 0
-        self.likeness = Likeness(layers, config.model.hidden_size, rngs) if likenesses else None
-        self.pair = parts.dense(_FORMS + likenesses + features, pair)
-        self.pair_scores = parts.dense(pair, 2)
-        self.entity = parts.dense(2 * pair + features + 4, pair)
-        self.entity_score = parts.dense(pair, 1)
+        similarities = _BILINEAR_FORMS + products * layer_count
+        self.pair = layers.dense(similarities + options.pair_features, pair_size)
+        self.pair_scores = layers.dense(pair_size, 2)
+        self.entity = layers.dense(2 * pair_size + options.pair_features + 4, pair_size)
+        self.entity_score = layers.dense(pair_size, 1)
 
-    def read(self, row: Row, keys: DropoutKeys = None) -> Words:
-        x = self.input(self._drop(row["vectors"] / USUAL_SIZE, fork(keys, 0)))
-        x += self.flags(row["flags"].astype(x.dtype))
+    def encode_words(self, example: Example, keys: DropoutKeys = None) -> Words:
+        """Return a contextual vector for each word, from its encoder vector and its flags."""
+        words = self.input(self._dropout(example["vectors"] / VECTOR_SCALE, fork(keys, 0)))
+        words += self.flags(example["flags"].astype(words.dtype))
         for number, mixer in enumerate(self.mixers, 2):
-            x += self._drop(mixer(x, row["is_word"]), fork(keys, number))
-        return self._drop(self.word_norm(x), fork(keys, 1))
+            words += self._dropout(mixer(words, example["is_word"]), fork(keys, number))
+        return self._dropout(self.word_norm(words), fork(keys, 1))
 
-    def describe(self, x: Words, row: Row, keys: DropoutKeys = None) -> Mentions:
-        """Those at the row's `starts`, `heads` and `lasts`."""
-        raw = self._drop(row["vectors"][row["heads"]] / USUAL_SIZE, keys)
-        parts = [*(x[row[name]] for name in ("starts", "heads", "lasts")), self.head_word(raw)]
-        return self.mention(jnp.hstack(parts))
+    def encode_mentions(self, words: Words, example: Example, keys: DropoutKeys = None) -> Mentions:
+        """Return a vector for each mention, from the words at its `starts`, `heads` and `lasts`."""
+        head_vectors = self._dropout(example["vectors"][example["heads"]] / VECTOR_SCALE, keys)
+        parts = [words[example[name]] for name in ("starts", "heads", "lasts")]
+        return self.mention(jnp.hstack([*parts, self.head_word(head_vectors)]))
 
-    def with_cues(
-        self, mentions: Mentions, own: Bool[Array, "mentions features"], keys: DropoutKeys = None
-    ) -> Float[Array, "mentions more"]:
-        """Cues such as a mention's role in a dialogue are known only once all are detected."""
-        cues = own.astype(mentions.dtype)
+    def add_cues(
+        self,
+        mentions: Mentions,
+        features: Bool[Array, "mentions features"],
+        keys: DropoutKeys = None,
+    ) -> Float[Array, "mentions size_and_features"]:
+        """Mix each mention's rule-based features into its vector, and append them to it.
+
+        This is a separate step, because cues such as a mention's role in a dialogue are known
+        only once all mentions have been detected.
+        """
+        cues = features.astype(mentions.dtype)
         mixed = self.mention_norm(gelu(mentions + self.cues(cues)))
-        return jnp.hstack([self._drop(mixed, keys), cues])
+        return jnp.hstack([self._dropout(mixed, keys), cues])
 
-    def compare(
+    def score_pairs(
         self,
         mentions: Float[Array, "earlier size"],
-        head_vectors: Int8[Array, "earlier inputs"],
+        head_vectors: Int8[Array, "earlier vector"],
         later: slice | Int[Array, " later"],
         features: Bool[Array, "earlier later features"],
-    ) -> Pairs:
-        edge = [self.pair.out_features]
-        a, keys = jnp.split(self.as_earlier(mentions), edge, axis=1)
-        b, queries = jnp.split(self.as_later(mentions[later]), edge, axis=1)
-        keys, queries = (x.reshape(-1, _FORMS, _FORM_SIZE) for x in (keys, queries))
-        forms = jnp.einsum("afk,bfk->abf", keys, queries) / _FORM_SIZE**0.5
-        if self.likeness:
-            raw = head_vectors / USUAL_SIZE
-            forms = jnp.concatenate([forms, self.likeness(raw, raw[later])], axis=-1)
-        # Few features are on at a time, so each must count for more.
-        mixed = self.pair(jnp.concatenate([forms, 3.0 * features], axis=-1))
-        hidden = jax.nn.relu(a[:, None] + b + mixed)
-        links, same = jnp.unstack(self.pair_scores(hidden), axis=-1)
-        return Pairs(hidden, features, links, same)
+    ) -> PairScores:
+        """Score every mention as an antecedent of each of the mentions that `later` selects.
 
-    def judge(
-        self,
-        pairs: Pairs,
-        is_before: Bool[Array, "earlier *later"],
-        entities: Int[Array, " earlier"],
-        count: int,
-    ) -> Float[Array, "entities *later"]:
-        """Scores each entity by all its mentions so far, against 0 for a new one.
-
-        One good link is not enough: an entity that also holds a "he", or another name, is a
-        worse match for "Mrs. Long".
+        Args:
+            mentions: The vectors of all mentions, from `add_cues`.
+            head_vectors: The encoder's vector of each mention's head word.
+            later: The indices of the mentions that are to be linked.
+            features: The rule-based features of each pair.
         """
-        total = functools.partial(jax.ops.segment_sum, segment_ids=entities, num_segments=count)
-        links = jnp.where(is_before, pairs.links, _NEVER)
-        best = jax.ops.segment_max(jax.lax.stop_gradient(links), entities, count)
-        weights, members = jnp.exp(links - best[entities]) * is_before, is_before.astype(float)
+        split_at = [self.pair.out_features]
+        as_earlier, keys = jnp.split(self.as_earlier(mentions), split_at, axis=1)
+        as_later, queries = jnp.split(self.as_later(mentions[later]), split_at, axis=1)
+        keys = keys.reshape(-1, _BILINEAR_FORMS, _BILINEAR_RANK)
+        queries = queries.reshape(-1, _BILINEAR_FORMS, _BILINEAR_RANK)
+        similarities = jnp.einsum("afk,bfk->abf", keys, queries) / _BILINEAR_RANK**0.5
+        if self.likeness:
+            heads = head_vectors / VECTOR_SCALE
+            dot_products = self.likeness(heads, heads[later])
+            similarities = jnp.concatenate([similarities, dot_products], axis=-1)
+        # Few features are on at a time, so each must count for more.
+        mixed = self.pair(jnp.concatenate([similarities, 3.0 * features], axis=-1))
+        hidden = jax.nn.relu(as_earlier[:, None] + as_later + mixed)
+        links, same = jnp.unstack(self.pair_scores(hidden), axis=-1)
+        return PairScores(hidden, features, links, same)
+
+    def score_clusters(
+        self,
+        pairs: PairScores,
+        is_before: Bool[Array, "earlier *later"],
+        clusters: Int[Array, " earlier"],
+        cluster_count: int,
+    ) -> Float[Array, "clusters *later"]:
+        """Score each existing cluster as the one that a later mention joins. A new one scores 0.
+
+        A score depends on all of a cluster's mentions so far, because one good link is not enough:
+        a cluster that also holds a "he", or another name, is a worse match for "Mrs. Long".
+
+        Args:
+            pairs: The scores of the pairs of mentions.
+            is_before: Whether each earlier mention really precedes each later one.
+            clusters: The cluster of each earlier mention.
+            cluster_count: The number of clusters to score. An empty one gets a very low score.
+        """
+        total = functools.partial(
+            jax.ops.segment_sum, segment_ids=clusters, num_segments=cluster_count
+        )
+        links = jnp.where(is_before, pairs.links, _MASKED_SCORE)
+        best_links = jax.ops.segment_max(jax.lax.stop_gradient(links), clusters, cluster_count)
+        weights = jnp.exp(links - best_links[clusters]) * is_before
+        members = is_before.astype(float)
         sizes = total(members)
-        size, weight = jnp.maximum(sizes, 1), jnp.where(sizes > 0, total(weights), 1)
-        link = jnp.where(sizes > 0, best, 0) + jnp.log(weight)
-        same = total(members * pairs.same) / size
+        divisors = jnp.maximum(sizes, 1)
+        weight_sums = jnp.where(sizes > 0, total(weights), 1)
+        link = jnp.where(sizes > 0, best_links, 0) + jnp.log(weight_sums)
+        same = total(members * pairs.same) / divisors
         summary = [
-            total(weights[..., None] * pairs.hidden) / weight[..., None],
-            total(members[..., None] * pairs.hidden) / size[..., None],
+            total(weights[..., None] * pairs.hidden) / weight_sums[..., None],
+            total(members[..., None] * pairs.hidden) / divisors[..., None],
             jnp.minimum(total(members[..., None] * pairs.features), 1),
-            jnp.stack([jnp.log(size), sizes == 1, link / 4, same / 4], axis=-1),
+            jnp.stack([jnp.log(divisors), sizes == 1, link / 4, same / 4], axis=-1),
         ]
         hidden = jax.nn.relu(self.entity(jnp.concatenate(summary, axis=-1)))
-        return jnp.where(sizes > 0, link + self.entity_score(hidden)[..., 0], _NEVER)
+        return jnp.where(sizes > 0, link + self.entity_score(hidden)[..., 0], _MASKED_SCORE)
 
-    def detection_loss(self, x: Words, row: Row) -> Float[Array, ""]:
-        logits = self.detector(x, row.get("convention", 0))
-        losses = optax.sigmoid_binary_cross_entropy(logits, row["is_mention"])
-        return losses.sum(where=row["is_known"])
+    def detection_loss(self, words: Words, example: Example) -> Float[Array, ""]:
+        """Return the detector's binary cross-entropy, summed over the spans with known labels."""
+        logits = self.detector(words, example.get("convention", 0))
+        losses = optax.sigmoid_binary_cross_entropy(logits, example["is_mention"])
+        return losses.sum(where=example["is_known"])
 
-    def losses(self, row: Row, keys: DropoutKeys) -> dict[str, Float[Array, ""]]:
-        """Linking learns from the row's mentions, in their gold entities."""
-        x = self.read(row, fork(keys, 0))
-        mentions, entities = self.describe(x, row, fork(keys, 1)), row["entities"]
-        mentions = self.with_cues(mentions, row["own_features"], fork(keys, 2))
-        heads = row["vectors"][row["heads"]]
-        pairs = self.compare(mentions, heads, slice(None), row["pair_features"])
-        order, texts, weights = jnp.arange(len(entities)), row["texts"], row["weights"]
+    def losses(self, example: Example, keys: DropoutKeys) -> dict[str, Float[Array, ""]]:
+        """Return the summed losses of a training example, by name.
+
+        Linking is teacher-forced: each mention is scored against the gold clusters before it.
+        """
+        words = self.encode_words(example, fork(keys, 0))
+        mentions = self.encode_mentions(words, example, fork(keys, 1))
+        mentions = self.add_cues(mentions, example["own_features"], fork(keys, 2))
+        head_vectors = example["vectors"][example["heads"]]
+        pairs = self.score_pairs(mentions, head_vectors, slice(None), example["pair_features"])
+
+        clusters, texts, weights = example["entities"], example["texts"], example["weights"]
+        order, cluster_count = jnp.arange(len(clusters)), max_clusters(len(clusters))
         is_before = (order[:, None] < order) & (texts[:, None] == texts) & (texts > 0)
-        is_same, count = is_before & (entities[:, None] == entities), entity_slots(len(order))
-        is_own = (jnp.arange(count)[:, None] == entities) & is_same.any(axis=0)
-        by_entity = _choice_losses(self.judge(pairs, is_before, entities, count), is_own)
-        by_mention = _choice_losses(jnp.where(is_before, pairs.links, _NEVER), is_same)
-        by_pair = optax.sigmoid_binary_cross_entropy(pairs.same, is_same).sum(0, where=is_before)
+        is_antecedent = is_before & (clusters[:, None] == clusters)
+        joins = (jnp.arange(cluster_count)[:, None] == clusters) & is_antecedent.any(axis=0)
+
+        cluster_scores = self.score_clusters(pairs, is_before, clusters, cluster_count)
+        cluster_losses = _marginal_losses(cluster_scores, joins)
+        antecedent_scores = jnp.where(is_before, pairs.links, _MASKED_SCORE)
+        antecedent_losses = _marginal_losses(antecedent_scores, is_antecedent)
+        pair_losses = optax.sigmoid_binary_cross_entropy(pairs.same, is_antecedent)
         return {
-            "mention_loss": self.detection_loss(x, row),
-            "entity_loss": (by_entity * weights).sum(),
-            "antecedent_loss": (by_mention * weights).sum() / 2,
-            "pair_loss": by_pair.sum() * 8 / self.slots,
+            "mention_loss": self.detection_loss(words, example),
+            "entity_loss": (cluster_losses * weights).sum(),
+            "antecedent_loss": (antecedent_losses * weights).sum() / 2,
+            "pair_loss": pair_losses.sum(0, where=is_before).sum() * 8 / self.max_mentions,
         }
 
-    def _drop(self, x: Float[Array, "*shape"], keys: DropoutKeys) -> Float[Array, "*shape"]:
-        return dropout(x[None], self.rate, keys)[0]
+    def _dropout(self, values: Float[Array, "*shape"], keys: DropoutKeys) -> Float[Array, "*shape"]:
+        """Apply dropout to an array of one example. Without keys, return it unchanged."""
+        return dropout(values[None], self.dropout_rate, keys)[0]
 
 
-def with_new_entity(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:
+def prepend_new_cluster(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:
+    """Put a score of 0, for the choice of beginning a new cluster, before the other choices."""
     return jnp.concatenate([jnp.zeros_like(scores[:1]), scores])
 
 
-def _choice_losses(
-    scores: Float[Array, "choices later"], is_right: Bool[Array, "choices later"]
+def _marginal_losses(
+    scores: Float[Array, "choices later"], is_correct: Bool[Array, "choices later"]
 ) -> Float[Array, " later"]:
-    """The negative log of the right choices' total probability. With none, an entity begins."""
-    right = jnp.where(is_right, scores, _NEVER)
-    wanted = jnp.where(is_right.any(axis=0), jax.nn.logsumexp(right, axis=0), 0)
-    return jax.nn.logsumexp(with_new_entity(scores), axis=0) - wanted
+    """Return, for each mention, the negative log of the total probability of its correct choices.
+
+    If none of the choices is correct, the correct one is to begin a new cluster.
+    """
+    correct_scores = jnp.where(is_correct, scores, _MASKED_SCORE)
+    correct = jnp.where(is_correct.any(axis=0), jax.nn.logsumexp(correct_scores, axis=0), 0)
+    return jax.nn.logsumexp(prepend_new_cluster(scores), axis=0) - correct

@@ -1,4 +1,8 @@
-"""What rules can say of a pair of mentions. The linker learns how far to trust each."""
+"""Computes rule-based features of pairs of mentions. The linker learns how far to trust each.
+
+In this module, `a` holds the cues of the earlier mentions and `b` those of the later ones. They
+broadcast against each other, so a result has one row for each `a` and one column for each `b`.
+"""
 
 import itertools
 from typing import Any
@@ -6,84 +10,109 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int8
 
-from spanbert_jax.tasks.coref.linking.cues import Cues, buckets
+from spanbert_jax.config.coref import LinkingConfig
+from spanbert_jax.tasks.coref.linking.cues import Cues, one_hot_buckets
 from spanbert_jax.tasks.coref.linking.lexicon import Kind
 
-_MENTIONS_APART = [2, 3, 4, 6, 9, 16, 32, 64, 128]
-_SENTENCES_APART = [1, 2, 3, 5, 10]
+_MENTION_DISTANCE_BUCKETS = [2, 3, 4, 6, 9, 16, 32, 64, 128]
+_SENTENCE_DISTANCE_BUCKETS = [1, 2, 3, 5, 10]
 
 
 def pair_features(
-    earlier: Cues, later: Cues, cue_set: int
+    earlier: Cues, later: Cues, options: LinkingConfig
 ) -> Bool[np.ndarray, "earlier later features"]:
+    """Return the binary features of every pair of an earlier and a later mention.
+
+    They describe the distance between the two, the words that they share, their agreement in
+    gender, and their roles in a dialogue.
+    """
     a, b = earlier[:, None], later[None, :]
     are_names = (a.kind == Kind.NAME) & (b.kind == Kind.NAME)
     are_pronouns = (a.kind > Kind.NAME) & (b.kind > Kind.NAME)
-    # Few corpora have enough abbreviations to learn from, so one also counts as the same words.
-    abbreviates, shared = _abbreviates(a, b), _shared(a.content, b.content)
-    a_size, b_size = ((x.content > 0).sum(axis=-1) for x in (a, b))
-    in_dialogue = (a.turn >= 0) & (b.turn >= 0)
-    turns, take_part = abs(b.turn - a.turn), in_dialogue & (a.role > 0) & (b.role > 0)
-    # Two people take turns, so beyond the first few only the parity says much.
-    by_turns = buckets(np.where(turns > 3, 4 + turns % 2, turns), [1, 2, 3, 4, 5])
-    have_voices = take_part & (a.voice > 0) & (b.voice > 0)
+    # Few corpora have enough acronyms to learn from, so an acronym also counts as equal words.
+    abbreviates = _one_abbreviates_other(a, b)
+    shared_words = _count_shared_ids(a.content, b.content)
+    share_a_word = shared_words > 0
+    share_capitals = _count_shared_ids(a.capitals, b.capitals) > 0
+    # A trained linker depends on the order of the columns, so add new ones at the end.
     columns = [
-        *buckets(b.order - a.order, _MENTIONS_APART),
-        *buckets(abs(b.sentence - a.sentence), _SENTENCES_APART),
+        *one_hot_buckets(b.order - a.order, _MENTION_DISTANCE_BUCKETS),
+        *one_hot_buckets(abs(b.sentence - a.sentence), _SENTENCE_DISTANCE_BUCKETS),
         (a.start <= b.start) & (b.stop <= a.stop),
         (a.stop <= b.start) & (b.start <= a.stop + 1),
         (a.text == b.text) & ~are_pronouns | abbreviates,
         (a.head_word == b.head_word) & ~are_pronouns | abbreviates,
-        *(
-            own & (shared > 0)
-            for own in (shared >= a_size, shared >= b_size, ~are_names, are_names)
-        ),
-        are_names & (shared == 0) & ~abbreviates,
+        share_a_word & (shared_words >= (a.content > 0).sum(axis=-1)),
+        share_a_word & (shared_words >= (b.content > 0).sum(axis=-1)),
+        share_a_word & ~are_names,
+        share_a_word & are_names,
+        are_names & ~share_a_word & ~abbreviates,
         _titles_differ(a, b),
         are_pronouns & (a.kind == b.kind),
         are_pronouns & (a.kind != b.kind),
         (a.gender > 0) & (a.gender == b.gender),
         (a.gender > 0) & (b.gender > 0) & (a.gender != b.gender),
+        *_dialogue_features(a, b),
+        (b.start <= a.start) & (a.stop <= b.stop),
+        abbreviates,
+        share_capitals,
+        (a.capitals[..., 0] > 0) & (b.capitals[..., 0] > 0) & ~share_capitals & ~abbreviates,
+        _count_shared_ids(a.capitals, b.head_word[..., None]) > 0,
+        _count_shared_ids(b.capitals, a.head_word[..., None]) > 0,
+        (a.stem == b.stem) & ~are_pronouns,
+    ]
+    return np.stack(np.broadcast_arrays(*columns[: options.pair_features]), axis=-1)
+
+
+def name_agreement(
+    earlier: Cues, later: Cues, options: LinkingConfig
+) -> Int8[np.ndarray, "earlier later"]:
+    """Return, for every pair of mentions, whether they are names that may belong to one entity.
+
+    The value is 1 if the names are compatible, -1 if they clash, and 0 unless both mentions are
+    names. If both names have a title, its size grows by `options.title_strength`.
+    """
+    a, b = earlier[:, None], later[None, :]
+    share_a_word = _count_shared_ids(a.content, b.content) > 0
+    are_compatible = share_a_word & ~_titles_differ(a, b) | _one_abbreviates_other(a, b)
+    size = np.where((a.title > 0) & (b.title > 0), 1 + options.title_strength, 1)
+    are_names = (a.kind == Kind.NAME) & (b.kind == Kind.NAME)
+    return np.where(are_names, np.where(are_compatible, size, -size), 0).astype(np.int8)
+
+
+def _dialogue_features(a: Cues, b: Cues) -> list[Any]:
+    """Return the features that compare two mentions' turns, roles and speakers in a dialogue."""
+    in_dialogue = (a.turn >= 0) & (b.turn >= 0)
+    have_roles = in_dialogue & (a.role > 0) & (b.role > 0)
+    have_voices = have_roles & (a.voice > 0) & (b.voice > 0)
+    turns_apart = abs(b.turn - a.turn)
+    # Two people take turns, so beyond the first few turns only the parity says much.
+    turn_buckets = one_hot_buckets(
+        np.where(turns_apart > 3, 4 + turns_apart % 2, turns_apart), [1, 2, 3, 4, 5]
+    )
+    return [
         (a.kind == Kind.ME) & (b.kind == Kind.ME) & (a.turn < 0) & (b.turn < 0),
         a.is_quoted != b.is_quoted,
-        in_dialogue & (turns == 0),
+        in_dialogue & (turns_apart == 0),
         in_dialogue & (a.speech == b.speech),
-        *(take_part & (a.role == b.role) & own for own in by_turns),
-        *(take_part & (a.role != b.role) & own for own in by_turns),
+        *(have_roles & (a.role == b.role) & bucket for bucket in turn_buckets),
+        *(have_roles & (a.role != b.role) & bucket for bucket in turn_buckets),
         have_voices & (a.role == b.role) & (a.voice != b.voice),
         have_voices & (a.role != b.role) & (a.voice == b.voice),
     ]
-    if cue_set > 1:
-        share_capitals = _shared(a.capitals, b.capitals) > 0
-        columns += [
-            (b.start <= a.start) & (a.stop <= b.stop),
-            abbreviates,
-            share_capitals,
-            (a.capitals[..., 0] > 0) & (b.capitals[..., 0] > 0) & ~share_capitals & ~abbreviates,
-            _shared(a.capitals, b.head_word[..., None]) > 0,
-            _shared(b.capitals, a.head_word[..., None]) > 0,
-            (a.stem == b.stem) & ~are_pronouns,
-        ]
-    return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
 
-def name_agreement(earlier: Cues, later: Cues, cue_set: int) -> Int8[np.ndarray, "earlier later"]:
-    """For two names, 1 if they fit and -1 if not, or twice that if their titles say so."""
-    a, b = earlier[:, None], later[None, :]
-    fit = (_shared(a.content, b.content) > 0) & ~_titles_differ(a, b) | _abbreviates(a, b)
-    by_titles = (a.title > 0) & (b.title > 0) & (cue_set > 1)
-    are_names = (a.kind == Kind.NAME) & (b.kind == Kind.NAME)
-    return (np.where(fit, 1, -1) * (1 + by_titles) * are_names).astype(np.int8)
-
-
-def _shared(a: np.ndarray, b: np.ndarray) -> Any:
-    places = itertools.product(range(a.shape[-1]), range(b.shape[-1]))
-    return sum((a[..., m] == b[..., n]) & (a[..., m] > 0) for m, n in places)
+def _count_shared_ids(first: np.ndarray, second: np.ndarray) -> Any:
+    """Count the pairs of equal ids along the last axes of two arrays. The id 0 is padding."""
+    columns = itertools.product(range(first.shape[-1]), range(second.shape[-1]))
+    return sum((first[..., m] == second[..., n]) & (first[..., m] > 0) for m, n in columns)
 
 
 def _titles_differ(a: Cues, b: Cues) -> Any:
+    """Return where two mentions both have a title, but not the same one."""
     return (a.title > 0) & (b.title > 0) & (a.title != b.title)
 
 
-def _abbreviates(a: Cues, b: Cues) -> Any:
+def _one_abbreviates_other(a: Cues, b: Cues) -> Any:
+    """Return where one of two mentions is an acronym of the other."""
     return (a.initials > 0) & (a.initials == b.initials) & (a.is_acronym != b.is_acronym)

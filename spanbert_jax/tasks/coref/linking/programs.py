@@ -1,4 +1,9 @@
-"""The arithmetic of resolving a text: its words' vectors, and the linker's three steps."""
+"""The linker's compiled programs, which JAX or ONNX Runtime runs to resolve a text.
+
+`vectors` encodes a segment, `read` scores the spans of a stretch of words, `describe` computes a
+vector for each mention, and `link` assigns mentions to clusters. The names of the programs and of
+their inputs and outputs are stored in ONNX exports, so they must not change.
+"""
 
 import functools
 from typing import Any
@@ -13,103 +18,144 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import EncoderModel, architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.linking.model import (
-    OWN_FEATURES,
+    MENTION_FEATURES,
+    Example,
     Linker,
-    Row,
-    pair_feature_count,
-    with_new_entity,
+    prepend_new_cluster,
 )
-from spanbert_jax.tasks.coref.linking.texts import flag_count
-from spanbert_jax.tasks.coref.linking.vectors import SEGMENT_INPUTS, USUAL_SIZE, layers_of
+from spanbert_jax.tasks.coref.linking.vectors import (
+    SEGMENT_INPUTS,
+    VECTOR_SCALE,
+    encoder_layers,
+    vector_size,
+)
 from spanbert_jax.training.programs import Program
 
-_TITLE_CLASH = 4.0  # "Miss Darcy" is surer not to be "Mr. Darcy" than "Lizzy" not "Elizabeth".
+# That "Miss Darcy" is not "Mr. Darcy" is more certain than that "Lizzy" is not "Elizabeth".
+_TITLE_CLASH_STRENGTH = 4.0
+_MAX_PENALTY = 99.0
 
 
-def programs_of(config: Config, conventions: int, vocab_size: int) -> dict[str, Program]:
-    """Each step needs the one before, so none is shared among devices."""
-    layers, size = layers_of(config), config.linking.size
-    encoder = functools.partial(EncoderModel, architecture_of(config.model), vocab_size)
-    inputs = len(layers) * config.model.hidden_size
-    vectors = {"vectors": f"int8[words, {inputs}]"}
-    words = vectors | {"flags": f"bool[words, {flag_count(config)}]", "is_word": "bool[words]"}
-    spans = vectors | {"read": f"float32[words, {size}]"}
-    spans |= dict.fromkeys(("starts", "heads", "lasts"), "int32[mentions]")
-    mentions = {
+def linker_programs(config: Config, conventions: int, vocab_size: int) -> dict[str, Program]:
+    """Return the linker's four programs by name.
+
+    Each call depends on the result of the one before, so none is split across devices.
+
+    Args:
+        config: The model's config.
+        conventions: The number of annotation conventions for which mentions are detected.
+        vocab_size: The number of tokens in the encoder's vocabulary.
+    """
+    size, vector = config.linking.size, vector_size(config)
+    read_inputs = {
+        "vectors": f"int8[words, {vector}]",
+        "flags": f"bool[words, {config.linking.word_flags}]",
+        "is_word": "bool[words]",
+    }
+    describe_inputs = {
+        "vectors": f"int8[words, {vector}]",
+        "read": f"float32[words, {size}]",
+        **dict.fromkeys(("starts", "heads", "lasts"), "int32[mentions]"),
+    }
+    link_inputs = {
         "mentions": f"float32[earlier, {size}]",
-        "head_vectors": f"int8[earlier, {inputs}]",
+        "head_vectors": f"int8[earlier, {vector}]",
         "doubts": "float32[earlier]",
-        "own_features": f"bool[earlier, {OWN_FEATURES}]",
+        "own_features": f"bool[earlier, {MENTION_FEATURES}]",
         "entities": "int32[earlier]",
         "slots": "int32[later]",
         "anchors": "int32[later]",
         "anchor_strengths": "float32[later]",
         "names": "int8[earlier, later]",
-        "pair_features": f"bool[earlier, later, {pair_feature_count(config)}]",
+        "pair_features": f"bool[earlier, later, {config.linking.pair_features}]",
     }
 
-    def linker(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+    def build_linker(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
         return nnx.Dict(linker=Linker(config, conventions, execution, rngs))
 
-    def read(model: Any, row: Row) -> Row:
-        words = model.linker.read(row)
-        logits = [model.linker.detector(words, n) for n in range(max(conventions, 1))]
+    def read(model: Any, inputs: Example) -> Example:
+        words = model.linker.encode_words(inputs)
+        logits = [model.linker.detector(words, convention) for convention in range(conventions)]
         return {"words": words, "logits": jnp.stack(logits)}
 
-    def describe(model: Any, row: Row) -> Array:
-        return model.linker.describe(row["read"], row)
+    def describe(model: Any, inputs: Example) -> Array:
+        return model.linker.encode_mentions(inputs["read"], inputs)
 
-    def link(model: Any, row: Row) -> Row:
-        entities, probabilities = link_in_order(
-            model.linker, row, config.linking.margin, config.linking.name_weight
+    def link(model: Any, inputs: Example) -> Example:
+        clusters, probabilities = link_in_order(
+            model.linker, inputs, config.linking.margin, config.linking.name_weight
         )
-        return {"entities": entities, "probabilities": probabilities}
+        return {"entities": clusters, "probabilities": probabilities}
 
+    build_encoder = functools.partial(EncoderModel, architecture_of(config.model), vocab_size)
+    encode = functools.partial(_word_vectors, encoder_layers(config))
     program = functools.partial(Program, has_rows=False)
     return {
-        "vectors": program(encoder, SEGMENT_INPUTS, functools.partial(_word_vectors, layers)),
-        "read": program(linker, words, read),
-        "describe": program(linker, spans, describe),
-        "link": program(linker, mentions, link),
+        "vectors": program(build_encoder, SEGMENT_INPUTS, encode),
+        "read": program(build_linker, read_inputs, read),
+        "describe": program(build_linker, describe_inputs, describe),
+        "link": program(build_linker, link_inputs, link),
     }
 
 
-def _word_vectors(layers: tuple[int, ...], model: Any, row: Row) -> Int8[Array, "length inputs"]:
-    every = model.encoder.first_layers(row["tokens"][None], row["segment_ids"][None], max(layers))
-    chosen: Float[Array, "layers length hidden"] = every[np.array(layers) - 1, 0]
-    sums = jax.ops.segment_sum(chosen.swapaxes(0, 1), row["words"], length := row["words"].size)
-    scaled = USUAL_SIZE * sums / (jnp.abs(sums).mean(axis=-1, keepdims=True) + 1e-9)
-    return jnp.clip(jnp.round(scaled), -127, 127).astype(jnp.int8).reshape(length, -1)
+def _word_vectors(
+    layers: tuple[int, ...], model: Any, inputs: Example
+) -> Int8[Array, "length vector"]:
+    """Encode a segment, sum each word's tokens in the chosen layers, and quantise the sums."""
+    tokens, segment_ids, words = (inputs[name] for name in SEGMENT_INPUTS)
+    hidden_states = model.encoder.first_layers(tokens[None], segment_ids[None], max(layers))
+    chosen: Float[Array, "layers length hidden"] = hidden_states[np.array(layers) - 1, 0]
+    sums = jax.ops.segment_sum(chosen.swapaxes(0, 1), words, words.size)
+    scaled = VECTOR_SCALE * sums / (jnp.abs(sums).mean(axis=-1, keepdims=True) + 1e-9)
+    return jnp.clip(jnp.round(scaled), -127, 127).astype(jnp.int8).reshape(words.size, -1)
 
 
 def link_in_order(
-    linker: Linker, row: dict[str, Array], margin: float, name_weight: float
+    linker: Linker, inputs: Example, margin: float, name_weight: float
 ) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
-    """Gives the mentions at `slots` their entities, each in the light of those before it."""
-    mentions, doubts = linker.with_cues(row["mentions"], row["own_features"]), row["doubts"]
-    pairs = linker.compare(mentions, row["head_vectors"], row["slots"], row["pair_features"])
+    """Assign mentions to clusters one at a time, each given the choices before it.
 
-    def link(entities: Array, mention: tuple[Any, ...]) -> tuple[Array, Any]:
-        own, names, slot, anchor, strength = mention
-        is_before, count = jnp.arange(entities.size) < slot, entities.size
+    Args:
+        linker: The network.
+        inputs: The arrays of the `link` program. A slot is an index into its mentions, `slots`
+            lists those that are to be linked, and a cluster is named by its first mention's slot.
+            `doubts` is a penalty for linking each mention, and `names` is `name_agreement`.
+        margin: The log odds by which joining a cluster must beat beginning a new one.
+        name_weight: The log odds for a repeated name, and against a clashing one.
 
-        def has(is_wanted: Array) -> Array:
-            return jnp.zeros(count, bool).at[entities].max(is_before & is_wanted)
+    Returns:
+        The cluster of each linked mention, and the probability of that choice.
+    """
+    mentions = linker.add_cues(inputs["mentions"], inputs["own_features"])
+    doubts = inputs["doubts"]
+    all_pairs = linker.score_pairs(
+        mentions, inputs["head_vectors"], inputs["slots"], inputs["pair_features"]
+    )
 
-        # Short training texts cannot show how far one slip with a name spreads in a long one.
-        clash = jnp.maximum(strength, 1) * (has(names < 0) & ~has(names > 0))
-        clash += _TITLE_CLASH * (has(names == -2) & ~has(names == 2))
-        is_anchor = (jnp.arange(count) == entities[anchor]) & (anchor < slot)
-        scores = linker.judge(own, is_before, entities, count)
-        scores += name_weight * jnp.where(is_anchor, strength, -clash)
-        least_doubt = jnp.full(count, 99.0).at[entities].min(jnp.where(is_before, doubts, 99))
-        scores -= least_doubt + doubts[slot]
-        probabilities = jax.nn.softmax(with_new_entity(scores))
-        # A wrong link spreads, as later mentions follow it, while a missed one stays small.
-        best = with_new_entity(scores - margin).argmax()
-        entity = jnp.where(best > 0, best - 1, slot)
-        return entities.at[slot].set(entity), (entity, probabilities[best])
+    def link_mention(clusters: Array, mention: tuple[Any, ...]) -> tuple[Array, Any]:
+        pairs, agreement, slot, anchor, strength = mention
+        count = clusters.size
+        is_before = jnp.arange(count) < slot
 
-    pairs, names = jax.tree.map(lambda x: x.swapaxes(0, 1), (pairs, row["names"]))
-    each = pairs, names, row["slots"], row["anchors"], row["anchor_strengths"]
-    return jax.lax.scan(link, row["entities"], each)[1]
+        def any_in_cluster(condition: Array) -> Array:
+            return jnp.zeros(count, bool).at[clusters].max(is_before & condition)
+
+        # Short training texts cannot teach how far one mistake with a name spreads in a long one.
+        names_clash = any_in_cluster(agreement < 0) & ~any_in_cluster(agreement > 0)
+        titles_clash = any_in_cluster(agreement < -1) & ~any_in_cluster(agreement > 1)
+        clash = jnp.maximum(strength, 1) * names_clash + _TITLE_CLASH_STRENGTH * titles_clash
+        has_anchor = (jnp.arange(count) == clusters[anchor]) & (anchor < slot)
+        scores = linker.score_clusters(pairs, is_before, clusters, count)
+        scores += name_weight * jnp.where(has_anchor, strength, -clash)
+        earlier_doubts = jnp.where(is_before, doubts, _MAX_PENALTY)
+        cluster_doubts = jnp.full(count, _MAX_PENALTY).at[clusters].min(earlier_doubts)
+        scores -= cluster_doubts + doubts[slot]
+        probabilities = jax.nn.softmax(prepend_new_cluster(scores))
+        # A wrong link spreads, because later mentions follow it, while a missed one stays small.
+        best = prepend_new_cluster(scores - margin).argmax()
+        cluster = jnp.where(best > 0, best - 1, slot)
+        return clusters.at[slot].set(cluster), (cluster, probabilities[best])
+
+    by_later = jax.tree.map(lambda array: array.swapaxes(0, 1), (all_pairs, inputs["names"]))
+    steps = *by_later, inputs["slots"], inputs["anchors"], inputs["anchor_strengths"]
+    return jax.lax.scan(link_mention, inputs["entities"], steps)[1]

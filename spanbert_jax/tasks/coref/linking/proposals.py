@@ -1,8 +1,8 @@
-"""Adds to a corpus without singletons the spans that a detector would take for mentions.
+"""Proposes distractor mentions for a training corpus that does not mark singletons.
 
-In use, the linker is offered many spans that nothing refers to. It can learn to leave them alone
-only if training offers it some too. They come from a short-lived detector, and not from the run's
-own, so that a batch still follows from its step alone.
+When it predicts, the linker is offered many spans that nothing refers to. It can learn to leave
+them unlinked only if training offers it such spans too. They come from a temporary detector, and
+not from the one that the run trains, so that a batch still depends only on its step number.
 """
 
 import functools
@@ -21,59 +21,81 @@ from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.runtime.console import progress_bar
 from spanbert_jax.tasks.coref.linking import rows
-from spanbert_jax.tasks.coref.linking.detection import chosen_mentions, likely_spans
-from spanbert_jax.tasks.coref.linking.model import Linker, Row
-from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.detection import choose_mentions, likely_spans
+from spanbert_jax.tasks.coref.linking.model import Example, Linker
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
+from spanbert_jax.training.hardware import jit_for
+from spanbert_jax.training.mesh import one_device
 
-# A detector that had learnt the corpus by heart would propose nothing but the gold.
-_EPOCHS, _MOST_STEPS, _RATE = 3, 1000, 1.5e-3
+# Training is short, because a detector that overfits would propose only the gold mentions.
+_EPOCHS = 3
+_MAX_STEPS = 1000
+_LEARNING_RATE = 1.5e-3
 
 
-def proposals(
-    texts: Sequence[Text], vectors: WordVectors, config: Config, execution: Execution
+def propose_distractors(
+    texts: Sequence[EncodedText], vectors: WordVectors, config: Config, execution: Execution
 ) -> list[list[Edges]]:
-    """For each text, the spans that are not among its gold mentions."""
-    linker, words = Linker(config, 1, execution, nnx.Rngs(config.seed)), config.linking.words
+    """Train a temporary detector on the texts, and return the non-gold spans it finds in each."""
+    linker = Linker(config, 1, execution, nnx.Rngs(config.seed))
     structure, params = nnx.split(linker)
-    parts = [(text, *part) for text in texts for part in text.parts(words)]
-    order = [x for n in range(_EPOCHS) for x in random.Random(n).sample(parts, len(parts))]
-    del order[_MOST_STEPS:]
-    schedule = optax.cosine_onecycle_schedule(max(len(order), 10), _RATE, pct_start=0.1)
-    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(schedule, b2=0.98))
+    params = _train_detector(structure, params, texts, vectors, config)
 
-    def loss(params: nnx.State, row: Row, keys: DropoutKeys) -> Array:
+    @functools.partial(jit_for, one_device())
+    def detect(params: nnx.State, example: Example) -> Array:
         model = nnx.merge(structure, params)
-        return model.detection_loss(model.read(row, keys), row) / row["is_word"].sum()
+        return model.detector(model.encode_words(example), 0)
 
-    @functools.partial(jax.jit, donate_argnums=(0, 1))
-    def update(
-        params: nnx.State, state: optax.OptState, row: Row, step: Array
-    ) -> tuple[nnx.State, optax.OptState]:
-        keys = jax.random.bits(jax.random.fold_in(jax.random.key(config.seed), step), (1, 2))
-        changes, state = optimizer.update(jax.grad(loss)(params, row, keys), state)
-        return optax.apply_updates(params, changes), state
-
-    @jax.jit
-    def detect(params: nnx.State, row: Row) -> Array:
-        model = nnx.merge(structure, params)
-        return model.detector(model.read(row), 0)
-
-    state, found = optimizer.init(params), []
-    with progress_bar(total=len(order), desc="Proposing mentions", leave=False, delay=2) as bar:
-        for step, (text, start, stop) in enumerate(order):
-            row = rows.word_row(text, start, stop, vectors, words)
-            row |= rows.detection_targets(text, start, stop, config.coref.max_span_length, words)
-            params, state = jax.block_until_ready(update(params, state, row, np.int32(step)))
-            bar.update()
+    max_words, threshold = config.linking.words, config.linking.candidate_threshold
+    distractors = []
     for text in texts:
         candidates: dict[Edges, float] = {}
-        for start, stop in text.parts(words):
-            logits = jax.device_get(
-                detect(params, rows.word_row(text, start, stop, vectors, words))
-            )
-            least = config.linking.candidate_threshold
-            candidates |= likely_spans(text, start, logits[None, :, : stop - start], least)
-        chosen = chosen_mentions(text, dict.fromkeys(text.gold, 1.0), candidates)
-        found.append([span for span, mention in chosen.items() if mention.is_candidate])
-    return found
+        for start, stop in text.chunks(max_words):
+            inputs = rows.word_inputs(text, start, stop, vectors, max_words)
+            logits = jax.device_get(detect(params, inputs))
+            candidates |= likely_spans(text, start, logits[None, :, : stop - start], threshold)
+        chosen = choose_mentions(text, dict.fromkeys(text.gold_mentions, 1.0), candidates)
+        distractors.append([span for span, detection in chosen.items() if detection.is_candidate])
+    return distractors
+
+
+def _train_detector(
+    structure: nnx.GraphDef[Linker],
+    params: nnx.State,
+    texts: Sequence[EncodedText],
+    vectors: WordVectors,
+    config: Config,
+) -> nnx.State:
+    """Train a linker briefly on mention detection alone, and return its new parameters."""
+    max_words, max_width = config.linking.words, config.coref.max_span_length
+    chunks = [(text, *chunk) for text in texts for chunk in text.chunks(max_words)]
+    order = [
+        chunk
+        for epoch in range(_EPOCHS)
+        for chunk in random.Random(epoch).sample(chunks, len(chunks))
+    ][:_MAX_STEPS]
+    schedule = optax.cosine_onecycle_schedule(max(len(order), 10), _LEARNING_RATE, pct_start=0.1)
+    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(schedule, b2=0.98))
+
+    def loss(params: nnx.State, example: Example, keys: DropoutKeys) -> Array:
+        model = nnx.merge(structure, params)
+        total = model.detection_loss(model.encode_words(example, keys), example)
+        return total / example["is_word"].sum()
+
+    @functools.partial(jit_for, one_device(), donate_argnums=(0, 1))
+    def update(
+        params: nnx.State, state: optax.OptState, example: Example, step: Array
+    ) -> tuple[nnx.State, optax.OptState]:
+        keys = jax.random.bits(jax.random.fold_in(jax.random.key(config.seed), step), (1, 2))
+        updates, state = optimizer.update(jax.grad(loss)(params, example, keys), state)
+        return optax.apply_updates(params, updates), state
+
+    state = optimizer.init(params)
+    with progress_bar(total=len(order), desc="Proposing mentions", leave=False, delay=2) as bar:
+        for step, (text, start, stop) in enumerate(order):
+            example = rows.word_inputs(text, start, stop, vectors, max_words)
+            example |= rows.detection_targets(text, start, stop, max_width, max_words)
+            params, state = jax.block_until_ready(update(params, state, example, np.int32(step)))
+            bar.update()
+    return params

@@ -1,4 +1,4 @@
-"""Lays out a stretch of a text, and mentions in it, as the arrays of one row."""
+"""Builds the linker's inputs: a stretch of a text and its mentions, as arrays of a fixed size."""
 
 import itertools
 import random
@@ -10,156 +10,216 @@ from jaxtyping import Integer
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Edges
-from spanbert_jax.formats.clusters.conventions import is_partial
-from spanbert_jax.tasks.coref.linking.cues import Cues, cues_of, own_features
-from spanbert_jax.tasks.coref.linking.detection import spans_in
+from spanbert_jax.inference.runner import Arrays
+from spanbert_jax.tasks.coref.linking.cues import (
+    Cues,
+    compute_cues,
+    mention_features,
+    mention_spans,
+)
+from spanbert_jax.tasks.coref.linking.detection import allowed_spans
 from spanbert_jax.tasks.coref.linking.pairs import pair_features
-from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 
-Row = dict[str, np.ndarray]
+# The arrays of a short text are smaller by one of these factors. Each size is compiled once.
+SIZE_DIVISORS = (8, 4, 2)
+_WORDS_PER_MENTION = 5
+# A partly labelled passage has one decision where a fully labelled one has a dozen.
+_PARTIAL_TEXT_WEIGHT = 3
 
-DIVISORS = (8, 4, 2)
-_WORDS_A_MENTION = 5
-# A partly labelled passage has one decision where another text has a dozen.
-_PARTIAL_WEIGHT = 3
 
+class LabelledText(NamedTuple):
+    """A text with the mentions that the linker learns to link.
 
-class Labelled(NamedTuple):
-    text: Text
-    cues: Cues  # Of the mentions to link.
-    entities: Integer[np.ndarray, " mentions"]
+    Attributes:
+        text: The text.
+        cues: The cues of the mentions, in the order of linking.
+        clusters: The number of each mention's gold cluster.
+        convention: The index of the text's annotation convention among those of the model.
+    """
+
+    text: EncodedText
+    cues: Cues
+    clusters: Integer[np.ndarray, " mentions"]
     convention: int
 
 
-def labelled(text: Text, convention: int, cue_set: int, others: Sequence[Edges] = ()) -> Labelled:
-    """The `others` are spans that nothing refers to."""
-    owners = text.gold | dict(zip(others, itertools.count(len(text.document.clusters or []))))
-    cues = cues_of(text.document, owners, text.lexicon, cue_set)
-    if is_partial(text.document):  # The mentions between its own are unknown, but not absent.
-        cues.order += cues.head // _WORDS_A_MENTION
-    spans = zip(cues.start.tolist(), cues.stop.tolist(), strict=True)
-    return Labelled(text, cues, np.array([owners[span] for span in spans], int), convention)
+def label_text(
+    text: EncodedText, config: Config, convention: int = 0, distractors: Sequence[Edges] = ()
+) -> LabelledText:
+    """Compute the cues and the gold cluster of each mention that the linker is trained on.
+
+    Args:
+        text: A text with gold clusters.
+        config: The run's config.
+        convention: The index of the text's annotation convention among those of the model.
+        distractors: Further spans, which nothing refers to. Each forms a cluster by itself.
+    """
+    new_numbers = itertools.count(len(text.source.clusters or []))
+    cluster_of = text.gold_mentions | dict(zip(distractors, new_numbers, strict=False))
+    cues = compute_cues(text.source, cluster_of, text.lexicon, config.linking)
+    if text.source.is_partial:  # Estimate the unlabelled mentions in between, for the distances.
+        cues.order += cues.head // _WORDS_PER_MENTION
+    clusters = np.array([cluster_of[span] for span in mention_spans(cues)], int)
+    return LabelledText(text, cues, clusters, convention)
 
 
-def entity_slots(mentions: int) -> int:
-    """In a training row."""
-    return mentions // 2
+def max_clusters(max_mentions: int) -> int:
+    """Return how many clusters a training example holds if it has room for `max_mentions`."""
+    return max_mentions // 2
 
 
-def shrinkage(fits: Callable[[int], bool]) -> int:
-    """By how much to divide a row's sizes for a short text. Each choice compiles once."""
-    return next((divisor for divisor in DIVISORS if fits(divisor)), 1)
+def largest_divisor(fits: Callable[[int], bool]) -> int:
+    """Return the largest of `SIZE_DIVISORS` for which `fits(divisor)` is true, or else 1."""
+    return next((divisor for divisor in SIZE_DIVISORS if fits(divisor)), 1)
 
 
-def fits_row(texts: Sequence[Labelled], config: Config, divisor: int) -> bool:
-    words, slots = config.linking.words // divisor, config.linking.mentions // divisor
+def fit_in_one_example(texts: Sequence[LabelledText], config: Config, divisor: int) -> bool:
+    """Return whether whole texts fit into one training example that is `divisor` times smaller."""
+    max_mentions = config.linking.mentions // divisor
     return (
-        sum(len(x.text) for x in texts) <= words
-        and sum(len(x.entities) for x in texts) <= slots
-        and sum(len(np.unique(x.entities)) for x in texts) <= entity_slots(slots) > 0
+        max_clusters(max_mentions) > 0
+        and sum(len(gold.text) for gold in texts) <= config.linking.words // divisor
+        and sum(len(gold.clusters) for gold in texts) <= max_mentions
+        and sum(len(np.unique(gold.clusters)) for gold in texts) <= max_clusters(max_mentions)
     )
 
 
-def shrinkage_for(batch: Sequence[Sequence[Labelled]], config: Config) -> int:
-    """Rows are shrunk only if each still holds the whole of its texts."""
-    return shrinkage(lambda divisor: all(fits_row(texts, config, divisor) for texts in batch))
+def batch_divisor(batch: Sequence[Sequence[LabelledText]], config: Config) -> int:
+    """Return the largest factor by which a batch's arrays can shrink and still hold its texts."""
+    return largest_divisor(
+        lambda divisor: all(fit_in_one_example(texts, config, divisor) for texts in batch)
+    )
 
 
-def padded(values: np.ndarray, *sizes: int) -> np.ndarray:
-    """With zeros, along its first axes."""
+def pad(values: np.ndarray, *sizes: int) -> np.ndarray:
+    """Pad the leading axes of an array with zeros, up to the given sizes."""
     result = np.zeros((*sizes, *values.shape[len(sizes) :]), values.dtype)
     result[tuple(map(slice, values.shape))] = values
     return result
 
 
-def word_row(text: Text, start: int, stop: int, vectors: WordVectors, size: int) -> Row:
+def word_inputs(
+    text: EncodedText, start: int, stop: int, vectors: WordVectors, size: int
+) -> Arrays:
+    """Return the vectors and flags of the words from `start` to `stop`, padded to `size` words."""
     arrays = {
         "vectors": vectors(text, start, stop),
         "flags": text.flags[start:stop],
         "is_word": np.ones(stop - start, bool),
     }
-    return {name: padded(values, size) for name, values in arrays.items()}
+    return {name: pad(values, size) for name, values in arrays.items()}
 
 
-def span_row(text: Text, spans: Integer[np.ndarray, "mentions 2"], start: int, size: int) -> Row:
-    """`start` is the word at which the row begins."""
-    heads = np.array([text.head_of(span) for span in spans.tolist()], int)
-    starts, stops = spans.T - start
-    arrays = {"starts": starts, "heads": heads - start, "lasts": stops - 1}
-    return {name: padded(values, size) for name, values in arrays.items()}
+def span_inputs(
+    text: EncodedText, spans: Integer[np.ndarray, "mentions 2"], offset: int, size: int
+) -> Arrays:
+    """Return the first, head and last word of each span minus `offset`, padded to `size` spans."""
+    heads = np.array([text.find_head(span) for span in spans.tolist()], int)
+    starts, stops = spans.T - offset
+    arrays = {"starts": starts, "heads": heads - offset, "lasts": stops - 1}
+    return {name: pad(values, size) for name, values in arrays.items()}
 
 
-def detection_targets(text: Text, start: int, stop: int, widths: int, size: int) -> Row:
-    """They are laid out as `spans_in` has them."""
-    spans, marks = np.array(list(text.gold), int).reshape(-1, 2), np.zeros((widths, size), bool)
-    places = np.stack([np.diff(spans)[:, 0] - 1, spans[:, 0] - start])
-    marks[tuple(places[:, ((places.T >= 0) & (marks.shape > places.T)).all(axis=1)])] = True
-    is_known = spans_in(text, start, stop, widths) & (not is_partial(text.document))
-    return {"is_known": padded(is_known, widths, size), "is_mention": marks}
+def detection_targets(
+    text: EncodedText, start: int, stop: int, max_width: int, size: int
+) -> Arrays:
+    """Return the detector's targets for the words from `start` to `stop`, padded to `size` words.
+
+    `is_mention` marks the gold mentions, and `is_known` the spans that count in the loss. Both
+    are indexed like the result of `allowed_spans`.
+    """
+    spans = np.array(list(text.gold_mentions), int).reshape(-1, 2)
+    widths, firsts = spans[:, 1] - spans[:, 0] - 1, spans[:, 0] - start
+    is_inside = (widths >= 0) & (widths < max_width) & (firsts >= 0) & (firsts < size)
+    is_mention = np.zeros((max_width, size), bool)
+    is_mention[widths[is_inside], firsts[is_inside]] = True
+    is_known = allowed_spans(text, start, stop, max_width) & (not text.source.is_partial)
+    return {"is_known": pad(is_known, max_width, size), "is_mention": is_mention}
 
 
-def training_row(
-    texts: Sequence[Labelled],
+def training_example(
+    texts: Sequence[LabelledText],
     vectors: WordVectors,
     config: Config,
     rng: random.Random,
     divisor: int = 1,
-) -> Row:
-    """It holds a stretch of one text, or several partly labelled ones that fit it together."""
-    options, widths = config.linking, config.coref.max_span_length
-    words, slots = options.words // divisor, options.mentions // divisor
-    by_word: list[Row] = []
-    by_mention: list[Row] = []
-    all_cues, done = [], 0
-    for number, gold in enumerate(texts):
-        text, cues, entities, _ = gold
+) -> Arrays:
+    """Return the inputs and targets of one training example.
+
+    Args:
+        texts: Either one text, of which a random stretch is taken, or several partly labelled
+            texts that fit into the example together.
+        vectors: The source of word vectors.
+        config: The run's config.
+        rng: Draws the stretch.
+        divisor: The factor by which the arrays are smaller than their full size.
+    """
+    options = config.linking
+    max_words, max_mentions = options.words // divisor, options.mentions // divisor
+    word_arrays: list[Arrays] = []
+    mention_arrays: list[Arrays] = []
+    cues_of_texts = []
+    word_count = cluster_count = 0
+    for number, gold in enumerate(texts, 1):
+        text, cues, clusters, _ = gold
         start, stop = _random_stretch(gold, options.words, options.mentions, rng)
         inside = np.flatnonzero((start <= cues.start) & (cues.stop <= stop))
-        _, firsts, numbers = np.unique(entities[inside], return_index=True, return_inverse=True)
-        # An entity that began before the row is neither new nor in it.
-        weights, earlier = np.ones(len(inside), np.float32), inside.min(initial=len(entities))
-        weights[firsts] = ~np.isin(entities[inside][firsts], entities[:earlier])
+        present, firsts, renumbered = np.unique(
+            clusters[inside], return_index=True, return_inverse=True
+        )
+        # If a cluster began before the stretch, its first mention here has no right answer.
+        weights = np.ones(len(inside), np.float32)
+        weights[firsts] = ~np.isin(present, clusters[: inside.min(initial=len(clusters))])
         spans = np.stack([cues.start, cues.stop], axis=1)[inside]
         targets = {
-            "entities": numbers + sum(len(set(x["entities"])) for x in by_mention),
-            "texts": np.full(len(inside), number + 1),
-            "weights": weights * (_PARTIAL_WEIGHT if is_partial(text.document) else 1),
+            "entities": renumbered + cluster_count,
+            "texts": np.full(len(inside), number),
+            "weights": weights * (_PARTIAL_TEXT_WEIGHT if text.source.is_partial else 1),
         }
-        by_mention.append(span_row(text, spans, start - done, len(spans)) | targets)
-        by_word.append(word_row(text, start, stop, vectors, stop - start))
-        all_cues.append(cues[inside])
-        done += stop - start
-    cues = np.concatenate(all_cues).view(np.recarray)
+        mention_arrays.append(span_inputs(text, spans, start - word_count, len(spans)) | targets)
+        word_arrays.append(word_inputs(text, start, stop, vectors, stop - start))
+        cues_of_texts.append(cues[inside])
+        word_count += stop - start
+        cluster_count += len(present)
+    cues = np.concatenate(cues_of_texts).view(np.recarray)
     return {
-        **_joined(by_word, words),
-        **_joined(by_mention, slots),
-        **detection_targets(text, start, stop, widths, words),
+        **_concatenate_and_pad(word_arrays, max_words),
+        **_concatenate_and_pad(mention_arrays, max_mentions),
+        **detection_targets(text, start, stop, config.coref.max_span_length, max_words),
         "convention": np.array(texts[0].convention, np.int32),
-        "own_features": padded(own_features(cues), slots),
-        "pair_features": padded(pair_features(cues, cues, options.cue_set), slots, slots),
+        "own_features": pad(mention_features(cues), max_mentions),
+        "pair_features": pad(pair_features(cues, cues, options), max_mentions, max_mentions),
     }
 
 
-def _joined(parts: Sequence[Row], size: int) -> Row:
-    return {name: padded(np.concatenate([x[name] for x in parts]), size) for name in parts[0]}
+def _concatenate_and_pad(parts: Sequence[Arrays], size: int) -> Arrays:
+    """Concatenate the arrays of the same name along their first axis, and pad each to `size`."""
+    return {name: pad(np.concatenate([part[name] for part in parts]), size) for name in parts[0]}
 
 
-def _random_stretch(gold: Labelled, words: int, slots: int, rng: random.Random) -> tuple[int, int]:
-    """Grows from a random sentence while the row has room, to the side that is drawn first."""
-    (text, cues, entities, _), edges = gold, gold.text.sentence_edges.tolist()
+def _random_stretch(
+    gold: LabelledText, max_words: int, max_mentions: int, rng: random.Random
+) -> tuple[int, int]:
+    """Return the start and end of a random run of sentences that fits into a training example.
+
+    The stretch grows from a random sentence, first forwards and then backwards, while it fits.
+    """
+    text, cues, clusters, _ = gold
+    edges = text.sentence_edges.tolist()
 
     def fits(start: int, stop: int) -> bool:
-        inside = entities[(start <= cues.start) & (cues.stop <= stop)]
-        has_room = stop - start <= words and len(inside) <= slots
-        return has_room and len(np.unique(inside)) <= entity_slots(slots)
+        inside = clusters[(start <= cues.start) & (cues.stop <= stop)]
+        has_room = stop - start <= max_words and len(inside) <= max_mentions
+        return has_room and len(np.unique(inside)) <= max_clusters(max_mentions)
 
-    # Stretches that would stick out are moved back in, so a text's two ends are not neglected.
-    wanted = rng.randrange(-words // 2, max(len(text) - words // 2, 1))
-    first = last = min(int(np.searchsorted(edges, wanted)), len(edges) - 2)
+    # A stretch that would stick out of the text is moved back in, so its ends are not neglected.
+    first_word = rng.randrange(-max_words // 2, max(len(text) - max_words // 2, 1))
+    first = last = min(int(np.searchsorted(edges, first_word)), len(edges) - 2)
     while last + 1 < len(edges) and fits(edges[first], edges[last + 1]):
         last += 1
-    if last == first:  # One sentence with too many mentions.
+    if last == first:  # Even this one sentence has too many mentions, so it is cut.
         stops = range(edges[first + 1], edges[first], -1)
         return edges[first], next(stop for stop in stops if fits(edges[first], stop))
     while first and fits(edges[first - 1], edges[last]):

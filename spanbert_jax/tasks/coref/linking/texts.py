@@ -1,4 +1,4 @@
-"""Cuts a document into the segments that the encoder reads, and flags its words."""
+"""Prepares a document for the linker: its tokens, its segments and the flags of its words."""
 
 import dataclasses
 import itertools
@@ -10,90 +10,129 @@ from jaxtyping import Bool, Float, Integer
 from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
-from spanbert_jax.tasks.coref.linking.lexicon import Lexicon, plain
-from spanbert_jax.tasks.coref.pieces import cuts, sentence_edges, word_pieces
-from spanbert_jax.tokenizers.base import Ids, Tokenizer
+from spanbert_jax.tasks.coref.linking.lexicon import Lexicon, normalize
+from spanbert_jax.tasks.coref.pieces import SplitText, split_text
+from spanbert_jax.tasks.coref.tokens import segment_boundaries, tokens_by_word
+from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
-_NEAR, _FAR = 60, 600  # In words.
-
-
-def flag_count(config: Config) -> int:
-    return 2 if config.linking.cue_set == 1 else 8
+# The two distances, in words, within which a recurring word is flagged.
+_NEAR = 60
+_FAR = 600
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Text:
-    """A document as the model reads it. The edges are in words, and end with their number."""
+class EncodedText:
+    """A document as the linker reads it. Its length is its number of words.
 
-    document: Document
-    ids: Ids  # The pieces, without special tokens.
-    word_starts: Integer[np.ndarray, " words"]  # In pieces.
+    Attributes:
+        source: The document's words, speakers and gold clusters.
+        ids: The token ids, without special tokens.
+        special: The ids of the tokenizer's special tokens.
+        word_starts: The first token of each word, followed by the number of tokens.
+        sentence_edges: The first word of each sentence, followed by the number of words. The
+            start of a segment also counts as the start of a sentence.
+        segment_edges: The first word of each encoder segment, followed by the number of words.
+        flags: The binary features of each word, from `word_flags`.
+        lexicon: The linker's word lists.
+    """
+
+    source: SplitText
+    ids: Ids
+    special: SpecialIds
+    word_starts: Integer[np.ndarray, " words"]
     sentence_edges: Integer[np.ndarray, " sentences"]
     segment_edges: Integer[np.ndarray, " segments"]
-    flags: Bool[np.ndarray, "words flags"]  # It is quoted; it begins a sentence; how it recurs.
-    tokenizer: Tokenizer
+    flags: Bool[np.ndarray, "words flags"]
     lexicon: Lexicon
 
     def __len__(self) -> int:
         return len(self.flags)
 
     @property
-    def gold(self) -> dict[Edges, int]:
-        """Each labelled mention, with the number of its cluster."""
-        return {span: n for n, own in enumerate(self.document.clusters or []) for span in own}
+    def gold_mentions(self) -> dict[Edges, int]:
+        """The span of each labelled mention, with the number of its cluster."""
+        clusters = self.source.clusters or []
+        return {span: number for number, cluster in enumerate(clusters) for span in cluster}
 
-    def head_of(self, span: Edges) -> int:
-        return span[0] + self.lexicon.head_of(list(map(plain, self.document.words[slice(*span)])))
+    def find_head(self, span: Edges) -> int:
+        """Return the position in the text of the head word of a span."""
+        start, stop = span
+        words = [normalize(word) for word in self.source.raw_words[start:stop]]
+        return start + self.lexicon.find_head(words)
 
-    def parts(self, words: int) -> Iterator[Edges]:
-        """They are whole segments, so that the encoder reads each just once."""
+    def chunks(self, max_words: int) -> Iterator[Edges]:
+        """Yield consecutive spans of at most `max_words` words that cover the text.
+
+        Each consists of whole segments, so that the encoder reads every segment only once.
+        """
         edges, start = self.segment_edges, 0
         while start < len(self):
-            stop = int(edges[np.searchsorted(edges, start + words, "right") - 1])
+            stop = int(edges[np.searchsorted(edges, start + max_words, "right") - 1])
             yield start, stop
             start = stop
 
-    def unreachable(self, longest: int) -> int:
-        """Counts the gold mentions that are too long, or that cross a sentence's edge."""
-        starts, stops = np.array(list(self.gold), int).reshape(-1, 2).T
+    def count_unreachable(self, max_width: int) -> int:
+        """Count the gold mentions that exceed `max_width` words or cross a sentence boundary."""
+        starts, stops = np.array(list(self.gold_mentions), int).reshape(-1, 2).T
         limits = self.sentence_edges[np.searchsorted(self.sentence_edges, starts, "right")]
-        return int((stops > np.minimum(starts + longest, limits)).sum())
+        return int((stops > np.minimum(starts + max_width, limits)).sum())
 
 
-def text_of(document: Document, tokenizer: Tokenizer, lexicon: Lexicon, config: Config) -> Text:
-    """A word that would not fit into a segment is known by its beginning."""
-    room = min(Template(tokenizer.special).room(config.data.max_length), config.linking.words)
-    pieces = [own[:room] for own in word_pieces(document, tokenizer, running_text=True)]
-    word_starts = np.cumsum([0, *map(len, pieces)])
-    sentences = np.array(sentence_edges(document))
-    segments = np.searchsorted(word_starts, list(cuts(word_starts[sentences], word_starts, room)))
-    flags = np.zeros((len(pieces), flag_count(config)), bool)
-    for quotation in find_quotations(document):
-        flags[quotation.start : quotation.stop, 0] = True
-    flags[sentences[sentences < len(pieces)], 1] = True
-    if config.linking.cue_set > 1:
-        words = list(map(plain, document.words))
-        back, ahead = _distances_back(words), _distances_back(words[::-1])[::-1]
-        bigrams = list(itertools.pairwise(["", *words]))
-        again = [_distances_back(bigrams), _distances_back(bigrams[::-1])[::-1]]
-        recurs = [back < _NEAR, ahead < _NEAR, *(x < _FAR for x in (back, ahead, *again))]
-        flags[:, 2:] = np.transpose(recurs)
-    return Text(
-        document=document,
-        ids=np.array(list(itertools.chain(*pieces)), np.int32),
+def encode_text(
+    document: Document, tokenizer: Tokenizer, lexicon: Lexicon, config: Config
+) -> EncodedText:
+    """Tokenise a document for the linker, cut it into segments and flag its words.
+
+    A word that is longer than a whole segment is represented by its first tokens.
+    """
+    source = split_text(document)
+    max_tokens = min(Template(tokenizer.special).room(config.data.max_length), config.linking.words)
+    tokens = [ids[:max_tokens] for ids in tokens_by_word(source, tokenizer, running_text=True)]
+    word_starts = np.cumsum([0, *map(len, tokens)])
+    boundaries = segment_boundaries(word_starts[source.sentence_edges], word_starts, max_tokens)
+    segment_edges = np.searchsorted(word_starts, list(boundaries))
+    return EncodedText(
+        source=source,
+        ids=np.array(list(itertools.chain(*tokens)), np.int32),
+        special=tokenizer.special,
         word_starts=word_starts,
-        sentence_edges=np.union1d(sentences, segments),
-        segment_edges=segments,
-        flags=flags,
-        tokenizer=tokenizer,
+        sentence_edges=np.union1d(source.sentence_edges, segment_edges),
+        segment_edges=segment_edges,
+        flags=word_flags(source)[:, : config.linking.word_flags],
         lexicon=lexicon,
     )
 
 
-def _distances_back(items: Sequence[Hashable]) -> Float[np.ndarray, " items"]:
-    """To each item's last occurrence. A word that recurs is likelier to be referred to."""
-    distances, places = np.full(len(items), np.inf), dict[Hashable, int]()
-    for place, item in enumerate(items):
-        distances[place], places[item] = place - places.get(item, -np.inf), place
+def word_flags(text: SplitText) -> Bool[np.ndarray, "words flags"]:
+    """Return each word's binary features: whether it is quoted, begins a sentence and recurs.
+
+    A word that recurs is likelier to be referred to. The flags tell whether the word, or the
+    bigram that it ends, occurs again before or after it.
+    """
+    words = [normalize(word) for word in text.raw_words]
+    is_quoted = np.zeros(len(words), bool)
+    for start, stop in find_quotations(text):
+        is_quoted[start:stop] = True
+    word_distances = _distances_to_repeats(words)
+    bigram_distances = _distances_to_repeats(list(itertools.pairwise(["", *words])))
+    # A trained linker depends on the order of the columns, so add new ones at the end.
+    columns = [
+        is_quoted,
+        np.isin(np.arange(len(words)), text.sentence_edges),
+        *(word_distances < _NEAR),
+        *(word_distances < _FAR),
+        *(bigram_distances < _FAR),
+    ]
+    return np.stack(columns, axis=1)
+
+
+def _distances_to_repeats(items: Sequence[Hashable]) -> Float[np.ndarray, "2 items"]:
+    """Return the distances from each item to its previous and its next occurrence, or infinity."""
+    distances = np.full((2, len(items)), np.inf)
+    last_seen: dict[Hashable, int] = {}
+    for position, item in enumerate(items):
+        if (previous := last_seen.get(item)) is not None:
+            distances[0, position] = distances[1, previous] = position - previous
+        last_seen[item] = position
     return distances

@@ -1,116 +1,137 @@
-"""Trains and runs the linker."""
+"""Turns labelled texts into the linker's training batches."""
 
-import functools
 import hashlib
 import json
+import math
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
+from spanbert_jax.config.schema import Config
 from spanbert_jax.data.batches import own_rows, serve, shuffled_order
-from spanbert_jax.formats.clusters.conventions import is_partial, omits_singletons
-from spanbert_jax.inference.runner import Runner
+from spanbert_jax.formats.clusters.conventions import omits_singletons
+from spanbert_jax.inference.runner import Arrays, Runner
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.coref.linking.proposals import proposals
-from spanbert_jax.tasks.coref.linking.rows import (
-    Labelled,
-    Row,
-    fits_row,
-    labelled,
-    shrinkage_for,
-    training_row,
-)
-from spanbert_jax.tasks.coref.linking.texts import Text
-from spanbert_jax.tasks.coref.linking.vectors import WordVectors, layers_of
-from spanbert_jax.tasks.custom import TrainingSet
+from spanbert_jax.tasks.coref.linking import rows
+from spanbert_jax.tasks.coref.linking.proposals import propose_distractors
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
+from spanbert_jax.tasks.coref.linking.vectors import WordVectors, encoder_layers
 from spanbert_jax.training.frozen import CachedRunner
 from spanbert_jax.training.job import Batch
 from spanbert_jax.training.mesh import gathered, row_sharding
 from spanbert_jax.training.step import Trainer, padded_rows
 
 
-class LinkerData:
-    _encoder: Runner  # Of a run that has begun.
+class TrainingData:
+    """The linker's training texts. Call `cache_encoder` before asking for `batches`.
 
-    def __init__(self, context: Context[Any]) -> None:
-        self.config, self.state = context.config, context.state
+    Args:
+        texts: The labelled texts. Empty ones are left out.
+        config: The run's config.
+        conventions: The annotation conventions of the model.
+    """
 
-    def begin(
-        self, runner: Runner, cache: storage.Path, trainer: Trainer, params: Params
-    ) -> Runner:
-        weights = gathered(params["encoder"], trainer.mesh)
-        settings = repr((self.config.model, layers_of(self.config)))
-        self._encoder = CachedRunner(runner, cache, settings, weights)
-        log.info(f"The encoder reads each text once, so the first epoch is slow. Cache: {cache}")
-        return self._encoder
+    _vectors: WordVectors
 
-    def training_set(self, inputs: Sequence[Text]) -> TrainingSet:
-        texts = [text for text in inputs if len(text)]
+    def __init__(
+        self, texts: Sequence[EncodedText], config: Config, conventions: list[str]
+    ) -> None:
+        self._texts = [text for text in texts if len(text)]
+        self._config = config
+        self._conventions = conventions
+        self._examples = self._plan_epoch()
+
+    @property
+    def epoch_size(self) -> int:
+        """The number of examples in one epoch."""
+        return len(self._examples)
+
+    def digest(self) -> str:
+        """Return a hash of the texts and their labels, by which a resumed run notices changes."""
         digest = hashlib.sha256()
-        for text in texts:
-            given = text.sentence_edges.tolist(), text.document.speakers, text.document.clusters
-            digest.update(text.ids.astype("<i4").tobytes() + json.dumps(given).encode())
-        examples = self._examples(texts)
-        batches = functools.partial(self._batches, texts, examples)
-        return TrainingSet(len(examples), digest.hexdigest(), batches)
+        for text in self._texts:
+            labels = text.sentence_edges.tolist(), text.source.speakers, text.source.clusters
+            digest.update(text.ids.astype("<i4").tobytes() + json.dumps(labels).encode())
+        return digest.hexdigest()
 
-    def _examples(self, texts: Sequence[Text]) -> list[list[int]]:
-        """The numbers of the texts in each row of an epoch."""
-        examples: list[list[int]] = []
-        groups: list[dict[int, Labelled]] = [{}]
-        for number, text in enumerate(texts):
-            if not is_partial(text.document):
-                # A longer text comes more often, so that an epoch could cover all its words.
-                examples += [[number]] * -(-len(text) // self.config.linking.words)
-                continue
-            # Alone, such a passage would cost a whole update for one decision.
-            gold = labelled(text, 0, self.config.linking.cue_set)
-            if not fits_row([*groups[-1].values(), gold], self.config, divisor=2):
-                groups.append({})
-            groups[-1][number] = gold
-        return examples + [list(group) for group in groups if group]
+    def cache_encoder(
+        self, encoder: Runner, cache: storage.Path, trainer: Trainer, params: Params
+    ) -> Runner:
+        """Wrap the encoder's runner in a disk cache, use that for all batches, and return it."""
+        weights = gathered(params["encoder"], trainer.mesh)
+        settings = repr((self._config.model, encoder_layers(self._config)))
+        cached = CachedRunner(encoder, cache, settings, weights)
+        self._vectors = WordVectors(self._config, cached)
+        log.info(f"The encoder reads each text once, so the first epoch is slow. Cache: {cache}")
+        return cached
 
-    def _labelled(
-        self, texts: Sequence[Text], vectors: WordVectors, trainer: Trainer
-    ) -> list[Labelled]:
-        config, known = trainer.config, self.state.conventions
-        sparse = [x for x in texts if known and omits_singletons(x.document.convention)]
-        found = proposals(sparse, vectors, config, trainer.execution) if sparse else []
-        others, numbers = dict(zip(sparse, found, strict=True)), {x: n for n, x in enumerate(known)}
-        label = functools.partial(labelled, cue_set=config.linking.cue_set)
-        return [
-            label(x, numbers.get(x.document.convention, 0), others=others.get(x, ())) for x in texts
-        ]
-
-    def _batches(
-        self, texts: Sequence[Text], examples: list[list[int]], trainer: Trainer, updates: range
-    ) -> Iterator[Batch]:
-        if not updates:
+    def batches(self, trainer: Trainer, steps: range) -> Iterator[Batch]:
+        """Yield the batch of each step. It depends only on the seed and the step's number."""
+        if not steps:
             return
         config, sharding = trainer.config, row_sharding(trainer.mesh)
-        vectors = WordVectors(config, self._encoder)
-        each = self._labelled(texts, vectors, trainer)
-        gold = [[each[number] for number in example] for example in examples]
-        size, order = config.train.batch_size, shuffled_order(len(gold), config.seed)
-        own = own_rows(sharding, padded_rows(size, config, trainer.mesh))
+        labelled = self._label_texts(trainer)
+        examples = [[labelled[index] for index in example] for example in self._examples]
+        batch_size, order = config.train.batch_size, shuffled_order(len(examples), config.seed)
+        local_indices = own_rows(sharding, padded_rows(batch_size, config, trainer.mesh)).tolist()
 
-        def row(number: int, place: int, divisor: int) -> Row:
-            position = number * size + min(place, size - 1)
+        def build_example(step: int, index: int, divisor: int) -> Arrays:
+            position = step * batch_size + min(index, batch_size - 1)
             rng = random.Random(f"{config.seed}/{position}")
-            arrays = training_row(gold[order[position]], vectors, config, rng, divisor)
-            return arrays if place < size else jax.tree.map(np.zeros_like, arrays)
+            texts = examples[order[position]]
+            arrays = rows.training_example(texts, self._vectors, config, rng, divisor)
+            is_padding = index >= batch_size
+            return jax.tree.map(np.zeros_like, arrays) if is_padding else arrays
 
-        def read(number: int) -> Row:
-            batch = [gold[order[n]] for n in range(number * size, (number + 1) * size)]
-            divisor = shrinkage_for(batch, config)
-            return jax.tree.map(
-                lambda *x: np.stack(x), *(row(number, int(x), divisor) for x in own)
+        def build_batch(step: int) -> Arrays:
+            positions = range(step * batch_size, (step + 1) * batch_size)
+            divisor = rows.batch_divisor([examples[order[n]] for n in positions], config)
+            local_examples = [build_example(step, index, divisor) for index in local_indices]
+            return jax.tree.map(lambda *arrays: np.stack(arrays), *local_examples)
+
+        yield from serve(build_batch, steps, sharding)
+
+    def _plan_epoch(self) -> list[list[int]]:
+        """Return, for each example of an epoch, the indices of the texts that it is drawn from."""
+        examples: list[list[int]] = []
+        groups: list[dict[int, rows.LabelledText]] = [{}]
+        for index, text in enumerate(self._texts):
+            if text.source.is_partial:
+                # These are grouped, since one alone would spend a whole update on one decision.
+                gold = rows.label_text(text, self._config)
+                together = [*groups[-1].values(), gold]
+                if not rows.fit_in_one_example(together, self._config, divisor=2):
+                    groups.append({})
+                groups[-1][index] = gold
+            else:
+                # A longer text occurs more often, so that an epoch could cover all its words.
+                examples += [[index]] * math.ceil(len(text) / self._config.linking.words)
+        return examples + [list(group) for group in groups if group]
+
+    def _label_texts(self, trainer: Trainer) -> list[rows.LabelledText]:
+        """Return each text with its mentions. Corpora without singletons get distractors too."""
+        index_of = {convention: index for index, convention in enumerate(self._conventions)}
+        without_singletons = [
+            text
+            for text in self._texts
+            if text.source.convention in index_of and omits_singletons(text.source.convention)
+        ]
+        distractors = {}
+        if without_singletons:
+            spans = propose_distractors(
+                without_singletons, self._vectors, trainer.config, trainer.execution
             )
-
-        yield from serve(read, updates, sharding)
+            distractors = dict(zip(without_singletons, spans, strict=True))
+        return [
+            rows.label_text(
+                text,
+                trainer.config,
+                index_of.get(text.source.convention, 0),
+                distractors.get(text, ()),
+            )
+            for text in self._texts
+        ]

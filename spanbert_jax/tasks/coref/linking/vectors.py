@@ -1,6 +1,6 @@
-"""Reads a vector for each word off several layers of an encoder that is not trained.
+"""Computes a vector for each word from several layers of a frozen encoder.
 
-So training needs the encoder only once for each text, and keeps what it gave in the cache.
+Because the encoder is not trained, a run encodes each text only once and caches the vectors.
 """
 
 import itertools
@@ -11,43 +11,76 @@ from jaxtyping import Int8
 from spanbert_jax.config.schema import Config
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.coref.linking.texts import Text
+from spanbert_jax.tasks.coref.linking.texts import EncodedText
 
-# A vector is scaled to this mean size and clipped to a byte. That also tames the few huge
+# A vector is scaled to this mean absolute value and clipped to int8. That also tames the few huge
 # components that RoBERTa and ModernBERT have.
-USUAL_SIZE = 24
+VECTOR_SCALE = 24
+# The inputs of the program that encodes one segment. `words` has the word of each token, or -1.
 SEGMENT_INPUTS = dict.fromkeys(("tokens", "segment_ids", "words"), "int32[length]")
-_LENGTH_STEP = 128
+_LENGTH_MULTIPLE = 128  # Segments are padded to a multiple of this, so that few shapes compile.
 
 
-def layers_of(config: Config) -> tuple[int, ...]:
-    """Counted from 1. The last layers serve the guessing of words more than their meaning."""
+def encoder_layers(config: Config) -> tuple[int, ...]:
+    """Return the encoder layers that the linker reads, counted from 1.
+
+    By default they lie at a quarter, a half and three quarters of the encoder's depth, because the
+    last layers specialise in predicting words rather than in their meaning.
+    """
     count = config.model.num_layers
-    layers = config.linking.layers or tuple(sorted({-(-count * n // 4) for n in (1, 2, 3)}))
+    default = sorted({-(-count * quarters // 4) for quarters in (1, 2, 3)})
+    layers = config.linking.layers or tuple(default)
     if not 1 <= min(layers) <= max(layers) <= count:
-        raise UserError(f"The encoder has {count} layers. Choose linking.layers from 1 to {count}.")
+        raise UserError(
+            f"linking.layers is {','.join(map(str, layers))}, but the encoder has {count} layers. "
+            f"Choose linking.layers from 1 to {count}."
+        )
     return layers
 
 
-class WordVectors:
-    def __init__(self, config: Config, runner: Runner) -> None:
-        self._runner, self._length = runner, config.data.max_length
+def vector_size(config: Config) -> int:
+    """Return the size of a word vector, which concatenates the encoder layers that are read."""
+    return len(encoder_layers(config)) * config.model.hidden_size
 
-    def __call__(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
+
+class WordVectors:
+    """Gives the vectors of any stretch of words, by running the encoder on its segments."""
+
+    def __init__(self, config: Config, runner: Runner) -> None:
+        self._runner = runner
+        self._max_length = config.data.max_length
+
+    def __call__(
+        self, text: EncodedText, start: int, stop: int
+    ) -> Int8[np.ndarray, "words vector"]:
+        """Return the vectors of the words of a text from `start` to `stop`."""
         edges = text.segment_edges
         edges = edges[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, stop) + 1]
-        parts = [self._of_segment(text, *own) for own in itertools.pairwise(edges)]
-        return np.concatenate(parts)[start - edges[0] : stop - edges[0]]
-
-    def _of_segment(self, text: Text, start: int, stop: int) -> Int8[np.ndarray, "words inputs"]:
-        starts, special = text.word_starts[start : stop + 1], text.tokenizer.special
-        ids = [special.cls, *text.ids[starts[0] : starts[-1]], special.sep]
-        length = min(-(-len(ids) // _LENGTH_STEP) * _LENGTH_STEP, self._length)
-        row = np.zeros((3, length), np.int32)
-        row[0, : len(ids)], row[1, : len(ids)], row[2] = ids, 1, -1
-        row[2, 1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(starts))
-        return self._runner(dict(zip(SEGMENT_INPUTS, row, strict=True)))[: stop - start]
+        vectors = [self._encode_segment(text, *segment) for segment in itertools.pairwise(edges)]
+        return np.concatenate(vectors)[start - edges[0] : stop - edges[0]]
 
     def warm_up(self) -> None:
-        for length in range(_LENGTH_STEP, self._length + _LENGTH_STEP, _LENGTH_STEP):
-            self._runner.warm_up(length=min(length, self._length))
+        """Compile the encoder for every length to which a segment can be padded."""
+        for length in range(0, self._max_length, _LENGTH_MULTIPLE):
+            self._runner.warm_up(length=self._padded_length(length + 1))
+
+    def _encode_segment(
+        self, text: EncodedText, start: int, stop: int
+    ) -> Int8[np.ndarray, "words vector"]:
+        """Run the encoder on the segment from word `start` to `stop`, and return its vectors."""
+        word_starts = text.word_starts[start : stop + 1]
+        ids = [text.special.cls, *text.ids[word_starts[0] : word_starts[-1]], text.special.sep]
+        length = self._padded_length(len(ids))
+        inputs = {
+            "tokens": np.zeros(length, np.int32),
+            "segment_ids": np.zeros(length, np.int32),
+            "words": np.full(length, -1, np.int32),
+        }
+        inputs["tokens"][: len(ids)] = ids
+        inputs["segment_ids"][: len(ids)] = 1
+        inputs["words"][1 : len(ids) - 1] = np.arange(stop - start).repeat(np.diff(word_starts))
+        return self._runner(inputs)[: stop - start]
+
+    def _padded_length(self, length: int) -> int:
+        """Return the length to which a segment of so many tokens is padded."""
+        return min(-(-length // _LENGTH_MULTIPLE) * _LENGTH_MULTIPLE, self._max_length)

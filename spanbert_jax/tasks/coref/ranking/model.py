@@ -1,6 +1,8 @@
-"""Coarse-to-fine, higher-order coreference (Lee, He and Zettlemoyer, 2018) over BERT's segments."""
+"""Coarse-to-fine, higher-order coreference (Lee, He and Zettlemoyer, 2018) over BERT's segments.
 
-import functools
+Attribute names are the names of the weights in saved models.
+"""
+
 from typing import Any, NamedTuple
 
 import jax
@@ -15,260 +17,328 @@ from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
 
+Example = dict[str, Array]
 Tokens = Float[Array, "tokens hidden"]
 Spans = Float[Array, "spans span_size"]
 Pairs = Float[Array, "spans antecedents"]
+Antecedents = Int[Array, "spans antecedents"]
 
-_DISTANCE_BUCKETS = np.array([1, 2, 3, 4, 5, 8, 16, 32, 64])  # Where each but the first begins.
+# The smallest distance in each bucket but the first.
+_DISTANCE_BUCKETS = np.array([1, 2, 3, 4, 5, 8, 16, 32, 64])
 _SEGMENT_DISTANCES = 3
 
 
-class Kept(NamedTuple):
-    """Spans in the order of the text. The slots after the last one are not `valid`."""
+class KeptSpans(NamedTuple):
+    """The spans that survive pruning, in the order of the text.
+
+    Attributes:
+        starts: Each span's first token.
+        widths: Each span's length in tokens, minus one.
+        valid: False for the padding that follows the last span.
+    """
 
     starts: Int[Array, "*batch spans"]
-    widths: Int[Array, "*batch spans"]  # The length less one.
+    widths: Int[Array, "*batch spans"]
     valid: Bool[Array, "*batch spans"]
 
 
 class Scores(NamedTuple):
-    candidates: Float[Array, "*batch widths tokens"]  # s_m of every span.
-    kept: Kept
+    """The ranker's outputs.
+
+    Attributes:
+        candidates: The mention score of every span, which the paper calls s_m.
+        kept: The spans that survive pruning.
+        antecedents: For each kept span, the indices of its candidate antecedents.
+        links: The score s(x, y) of each span and antecedent, or minus infinity for padding.
+    """
+
+    candidates: Float[Array, "*batch widths tokens"]
+    kept: KeptSpans
     antecedents: Int[Array, "*batch spans antecedents"]
-    links: Float[Array, "*batch spans antecedents"]  # s(x, y), or minus infinity in a spare slot.
+    links: Float[Array, "*batch spans antecedents"]
 
 
-class Scorer(nnx.Module):
-    """An FFNN with one hidden layer. Its input is a concatenation, of which each part can be
-    projected by itself: once for a token, instead of once for each span that holds the token."""
+class FeedForwardScorer(nnx.Module):
+    """A feed-forward network with one hidden layer that scores a concatenation of vectors.
+
+    Each part of the concatenation can be projected separately. A token's vector is then projected
+    once, instead of once for every span that holds the token.
+    """
 
     def __init__(
-        self, parts: list[int], config: CorefConfig, execution: Execution, rngs: nnx.Rngs
+        self, part_sizes: list[int], config: CorefConfig, execution: Execution, rngs: nnx.Rngs
     ) -> None:
-        self.edges, self.rate = tuple(np.cumsum([0, *parts]).tolist()), config.dropout
-        self.hidden = dense(sum(parts), config.ffnn_size, execution, rngs)
+        self.part_edges = tuple(np.cumsum([0, *part_sizes]).tolist())
+        self.dropout_rate = config.dropout
+        self.hidden = dense(sum(part_sizes), config.ffnn_size, execution, rngs)
         self.output = dense(config.ffnn_size, 1, Execution(), rngs)
 
-    def project(self, part: int, x: Float[Array, "*shape inputs"]) -> Float[Array, "*shape ffnn"]:
-        kernel = self.hidden.kernel[self.edges[part] : self.edges[part + 1]]
-        x, kernel = x.astype(self.hidden.dtype), kernel.astype(self.hidden.dtype)
-        return jnp.matmul(x, kernel, preferred_element_type=jnp.float32)
+    def project(
+        self, part: int, inputs: Float[Array, "*shape inputs"]
+    ) -> Float[Array, "*shape ffnn"]:
+        """Return what one part of the concatenation contributes to the hidden layer's input."""
+        kernel = self.hidden.kernel[self.part_edges[part] : self.part_edges[part + 1]]
+        inputs, kernel = inputs.astype(self.hidden.dtype), kernel.astype(self.hidden.dtype)
+        return jnp.matmul(inputs, kernel, preferred_element_type=jnp.float32)
 
     def score(self, projected: Float[Array, "n ffnn"], keys: DropoutKeys) -> Float[Array, " n"]:
+        """Return one score for each item, given the sum of the projections of its parts."""
         bias: Any = self.hidden.bias
-        hidden = dropout(jax.nn.relu(projected + bias[...])[None], self.rate, keys)[0]
+        hidden = dropout(jax.nn.relu(projected + bias[...])[None], self.dropout_rate, keys)[0]
         return self.output(hidden)[:, 0]
 
 
 class Prior(nnx.Module):
-    """A score for each width, or for each bucket of distances."""
+    """A learnt score for each value of a discrete feature, such as a span's width."""
 
-    def __init__(self, rows: int, config: CorefConfig, rngs: nnx.Rngs) -> None:
-        self.table = _features(rows, config, rngs)
-        self.scorer = Scorer([config.feature_size], config, Execution(), rngs)
+    def __init__(self, values: int, config: CorefConfig, rngs: nnx.Rngs) -> None:
+        self.table = _feature_embedding(values, config, rngs)
+        self.scorer = FeedForwardScorer([config.feature_size], config, Execution(), rngs)
 
-    def __call__(self) -> Float[Array, " rows"]:
+    def __call__(self) -> Float[Array, " values"]:
+        """Return the score of every value of the feature."""
         return self.scorer.score(self.scorer.project(0, self.table.embedding[...]), None)
 
 
-class CoreferenceHead(nnx.Module):
-    """Scores one row, whose segments lie end to end."""
+class Ranker(nnx.Module):
+    """The paper's coreference head. It scores one window, whose segments lie end to end.
+
+    Args:
+        config: The `coref` section of the config.
+        hidden_size: The size of the encoder's vectors.
+        genres: The number of genres in the training data.
+        execution: The platform's choices, such as the precision.
+        rngs: The random keys for the initial weights.
+    """
 
     def __init__(
-        self, config: CorefConfig, hidden: int, genres: int, execution: Execution, rngs: nnx.Rngs
+        self,
+        config: CorefConfig,
+        hidden_size: int,
+        genres: int,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.config, buckets = config, len(_DISTANCE_BUCKETS) + 1
-        span_parts = [hidden, hidden, config.feature_size, hidden]
-        size = sum(span_parts)
-        self.attention = dense(hidden, 1, Execution(), rngs)
-        self.widths = _features(config.max_span_length, config, rngs)
-        self.mention = Scorer(span_parts, config, execution, rngs)
+        self.config = config
+        buckets = len(_DISTANCE_BUCKETS) + 1
+        span_parts = [hidden_size, hidden_size, config.feature_size, hidden_size]
+        span_size = sum(span_parts)
+        self.attention = dense(hidden_size, 1, Execution(), rngs)
+        self.widths = _feature_embedding(config.max_span_length, config, rngs)
+        self.mention = FeedForwardScorer(span_parts, config, execution, rngs)
         self.width_prior = Prior(config.max_span_length, config, rngs)
 
-        # Random values would drown the mention scores in a sum of `size` squared terms.
-        zeros = nnx.initializers.zeros
-        self.bilinear = nnx.Linear(size, size, use_bias=False, kernel_init=zeros, rngs=rngs)
+        # Random values would drown the mention scores in a sum of `span_size` squared terms.
+        self.bilinear = nnx.Linear(
+            span_size, span_size, use_bias=False, kernel_init=nnx.initializers.zeros, rngs=rngs
+        )
         self.distance_prior = Prior(buckets, config, rngs)
 
-        self.same_speaker = _features(2, config, rngs)
-        self.genres = _features(max(genres, 1), config, rngs)
-        self.segment_distances = _features(_SEGMENT_DISTANCES, config, rngs)
-        self.distances = _features(buckets, config, rngs)
-        self.pair = Scorer([size, size, size, 4 * config.feature_size], config, execution, rngs)
-        self.gate = dense(2 * size, size, execution, rngs)
+        self.same_speaker = _feature_embedding(2, config, rngs)
+        self.genres = _feature_embedding(max(genres, 1), config, rngs)
+        self.segment_distances = _feature_embedding(_SEGMENT_DISTANCES, config, rngs)
+        self.distances = _feature_embedding(buckets, config, rngs)
+        pair_parts = [span_size, span_size, span_size, 4 * config.feature_size]
+        self.pair = FeedForwardScorer(pair_parts, config, execution, rngs)
+        self.gate = dense(2 * span_size, span_size, execution, rngs)
 
-    def __call__(self, x: Tokens, row: dict[str, Array], keys: DropoutKeys) -> Scores:
-        candidates = self._score_every_span(x, fork(keys, 0))
-        allowed = jnp.where(by_width(row["is_candidate"]), candidates, -jnp.inf)
-        kept = prune(allowed, row["spans_to_keep"], row["slots"].size)
+    def __call__(self, tokens: Tokens, example: Example, keys: DropoutKeys) -> Scores:
+        """Score all spans as mentions, keep the best, and score their candidate antecedents."""
+        candidates = self._score_every_span(tokens, fork(keys, 0))
+        allowed = jnp.where(_by_width(example["is_candidate"]), candidates, -jnp.inf)
+        kept = prune(allowed, example["spans_to_keep"], example["slots"].size)
 
-        g = self._span_vectors(x, kept)
+        spans = self._span_vectors(tokens, kept)
         mention_scores = candidates[kept.widths, kept.starts]
-        coarse, antecedents = self._best_antecedents(g, mention_scores, kept, fork(keys, 1))
-        features = self._pair_features(row, kept, antecedents)
-        links = coarse + self._score_pairs(g, antecedents, features, fork(keys, 2))
+        coarse, antecedents = self._best_antecedents(spans, mention_scores, kept, fork(keys, 1))
+        features = self._pair_features(example, kept, antecedents)
+        links = coarse + self._score_pairs(spans, antecedents, features, fork(keys, 2))
         for number in range(1, self.config.rounds):
-            g = self._refine(g, antecedents, links)
-            links = coarse + self._score_pairs(g, antecedents, features, fork(keys, 2 + number))
+            spans = self._refine_spans(spans, antecedents, links)
+            links = coarse + self._score_pairs(spans, antecedents, features, fork(keys, 2 + number))
         return Scores(candidates, kept, antecedents, links)
 
-    def _score_every_span(self, x: Tokens, keys: DropoutKeys) -> Float[Array, "widths tokens"]:
-        """Grows all spans a piece at a time, so no array has a vector for each of them."""
-        widths, project = self.config.max_span_length, self.mention.project
-        starts, width_parts = project(0, x), project(2, self.widths.embedding[...])
-        padded = [
-            jnp.pad(each, [(0, widths), (0, 0)])
-            for each in (project(1, x), project(3, x), self.attention(x))
+    def _score_every_span(self, tokens: Tokens, keys: DropoutKeys) -> Float[Array, "widths tokens"]:
+        """Return the mention score of every span, by its length minus one and its first token.
+
+        All spans grow by one token at a time, so no array holds a vector for each of them.
+        """
+        max_width, project = self.config.max_span_length, self.mention.project
+        token_count = tokens.shape[0]
+        as_first = project(0, tokens)
+        width_parts = project(2, self.widths.embedding[...])
+        at_end = [
+            jnp.pad(part, [(0, max_width), (0, 0)])
+            for part in (project(1, tokens), project(3, tokens), self.attention(tokens))
         ]
 
         @jax.checkpoint
-        def grow(so_far: tuple[Array, Array], width: Array) -> tuple[tuple[Array, Array], Array]:
-            ends, piece, logit = (
-                jax.lax.dynamic_slice_in_dim(y, width, x.shape[0]) for y in padded
+        def grow(carry: tuple[Array, Array], width: Array) -> tuple[tuple[Array, Array], Array]:
+            as_last, value, logit = (
+                jax.lax.dynamic_slice_in_dim(part, width, token_count) for part in at_end
             )
-            attended, log_total = so_far[0], jnp.logaddexp(so_far[1], logit)
-            attended += jnp.exp(logit - log_total) * (piece - attended)
-            projected = starts + ends + width_parts[width] + attended
+            # A running softmax-weighted mean of the span's tokens.
+            attended, log_total = carry
+            log_total = jnp.logaddexp(log_total, logit)
+            attended += jnp.exp(logit - log_total) * (value - attended)
+            projected = as_first + as_last + width_parts[width] + attended
             return (attended, log_total), self.mention.score(projected, fork(keys, width))
 
-        first = padded[1][: x.shape[0]], jnp.full((x.shape[0], 1), jnp.finfo(jnp.float32).min)
-        return jax.lax.scan(grow, first, jnp.arange(widths))[1] + self.width_prior()[:, None]
+        initial = at_end[1][:token_count], jnp.full((token_count, 1), jnp.finfo(jnp.float32).min)
+        return jax.lax.scan(grow, initial, jnp.arange(max_width))[1] + self.width_prior()[:, None]
 
-    def _span_vectors(self, x: Tokens, kept: Kept) -> Spans:
-        offsets = jnp.arange(x.shape[0]) - kept.starts[:, None]
+    def _span_vectors(self, tokens: Tokens, kept: KeptSpans) -> Spans:
+        """Return each kept span's vector: its end tokens, its width and its attention mean."""
+        offsets = jnp.arange(tokens.shape[0]) - kept.starts[:, None]
         inside = (offsets >= 0) & (offsets <= kept.widths[:, None])
-        attended = jax.nn.softmax(jnp.where(inside, self.attention(x).T, -jnp.inf)) @ x
-        parts = [x[kept.starts], x[kept.starts + kept.widths], self.widths(kept.widths), attended]
-        return jnp.concatenate(parts, axis=1)
+        attended = jax.nn.softmax(jnp.where(inside, self.attention(tokens).T, -jnp.inf)) @ tokens
+        first, last = tokens[kept.starts], tokens[kept.starts + kept.widths]
+        return jnp.concatenate([first, last, self.widths(kept.widths), attended], axis=1)
 
     def _best_antecedents(
-        self, g: Spans, mention_scores: Float[Array, " spans"], kept: Kept, keys: DropoutKeys
-    ) -> tuple[Pairs, Int[Array, "spans antecedents"]]:
-        distances = jnp.arange(g.shape[0])[:, None] - jnp.arange(g.shape[0])
-        left, right = (dropout(g[None], self.config.dropout, fork(keys, n))[0] for n in (0, 1))
+        self,
+        spans: Spans,
+        mention_scores: Float[Array, " spans"],
+        kept: KeptSpans,
+        keys: DropoutKeys,
+    ) -> tuple[Pairs, Antecedents]:
+        """Return the coarse scores and the indices of each span's best candidate antecedents."""
+        count = spans.shape[0]
+        distances = jnp.arange(count)[:, None] - jnp.arange(count)
+        left, right = (dropout(spans[None], self.config.dropout, fork(keys, n))[0] for n in (0, 1))
         coarse = mention_scores[:, None] + mention_scores + self.bilinear(left) @ right.T
-        coarse += _bucket(distances) @ self.distance_prior()
+        coarse += _one_hot_distances(distances) @ self.distance_prior()
         coarse = jnp.where((distances > 0) & kept.valid[:, None], coarse, -jnp.inf)
-        scores, antecedents = jax.lax.top_k(
-            coarse, jax.core.min_dim(self.config.max_antecedents, g.shape[0])
-        )
+        max_antecedents = jax.core.min_dim(self.config.max_antecedents, count)
+        scores, antecedents = jax.lax.top_k(coarse, max_antecedents)
         return scores, antecedents
 
     def _pair_features(
-        self, row: dict[str, Array], kept: Kept, antecedents: Int[Array, "spans antecedents"]
+        self, example: Example, kept: KeptSpans, antecedents: Antecedents
     ) -> Float[Array, "spans antecedents features"]:
-        speakers = row["speakers"].ravel()[kept.starts]
-        segments, genres = kept.starts // row["tokens"].shape[1], self.genres.embedding[...]
-        segments_apart = jnp.clip(segments[:, None] - segments[antecedents], 0, 2)
-        genre = jnp.where(row["genre"] < 0, genres.mean(axis=0), genres[row["genre"]])
+        """Embed each pair's speaker match, genre, and distance in segments and in spans."""
+        speakers = example["speakers"].ravel()[kept.starts]
+        segments = kept.starts // example["tokens"].shape[1]
+        segments_apart = jnp.clip(
+            segments[:, None] - segments[antecedents], 0, _SEGMENT_DISTANCES - 1
+        )
+        spans_apart = jnp.arange(segments.shape[0])[:, None] - antecedents
+        genres = self.genres.embedding[...]
+        genre = jnp.where(example["genre"] < 0, genres.mean(axis=0), genres[example["genre"]])
         parts = [
             self.same_speaker((speakers[:, None] == speakers[antecedents]).astype(jnp.int32)),
             jnp.broadcast_to(genre, (*antecedents.shape, len(genre))),
             self.segment_distances(segments_apart),
-            _bucket(jnp.arange(segments.shape[0])[:, None] - antecedents)
-            @ self.distances.embedding[...],
+            _one_hot_distances(spans_apart) @ self.distances.embedding[...],
         ]
         return jnp.concatenate(parts, axis=-1)
 
     def _score_pairs(
         self,
-        g: Spans,
-        antecedents: Int[Array, "spans antecedents"],
+        spans: Spans,
+        antecedents: Antecedents,
         features: Float[Array, "spans antecedents features"],
         keys: DropoutKeys,
     ) -> Pairs:
-        """One antecedent of every span at a time, which bounds the memory of a prediction."""
-        project = self.pair.project
-        as_anaphor, as_antecedent = project(0, g), project(1, g)
+        """Return the fine score of each span with each of its candidate antecedents.
 
-        def score(slot: tuple[Array, Array, Array]) -> Array:
-            number, y, phi = slot
-            projected = as_anaphor + as_antecedent[y] + project(2, g * g[y]) + project(3, phi)
+        One antecedent of every span is scored at a time, which bounds the memory of a prediction.
+        """
+        project = self.pair.project
+        as_anaphor, as_antecedent = project(0, spans), project(1, spans)
+
+        def score_column(column: tuple[Array, Array, Array]) -> Array:
+            number, antecedent, pair_features = column
+            projected = as_anaphor + as_antecedent[antecedent]
+            projected += project(2, spans * spans[antecedent])
+            projected += project(3, pair_features)
             return self.pair.score(projected, fork(keys, number))
 
-        slots = jnp.arange(antecedents.shape[1]), antecedents.T, features.swapaxes(0, 1)
-        return jax.lax.map(score, slots).T
+        columns = jnp.arange(antecedents.shape[1]), antecedents.T, features.swapaxes(0, 1)
+        return jax.lax.map(score_column, columns).T
 
-    def _refine(
-        self, g: Spans, antecedents: Int[Array, "spans antecedents"], links: Pairs
-    ) -> Spans:
-        """The dummy antecedent stands for the span itself."""
-        own = jnp.arange(g.shape[0])[:, None]
-        chances = jnp.zeros((g.shape[0], g.shape[0])).at[own, jnp.hstack([own, antecedents])]
-        expected = chances.add(jax.nn.softmax(with_dummy(links))) @ g
-        gate = jax.nn.sigmoid(self.gate(jnp.hstack([g, expected])))
-        return gate * expected + (1 - gate) * g
+    def _refine_spans(self, spans: Spans, antecedents: Antecedents, links: Pairs) -> Spans:
+        """Mix each span's vector with its expected antecedent's, for higher-order inference.
 
-
-def score_documents(model: Any, rows: dict[str, Array], dropout_keys: DropoutKeys = None) -> Scores:
-    batch, segments, length = rows["tokens"].shape
-    segment_keys = head_keys = None
-    if dropout_keys is not None:
-        fork_each = jax.vmap(functools.partial(fork, fork(dropout_keys, 0)), out_axes=1)
-        segment_keys = fork_each(jnp.arange(segments)).reshape(-1, 2)  # type: ignore[union-attr]
-        head_keys = fork(dropout_keys, 1)[:, None]  # type: ignore[index]
-    tokens, segment_ids = (rows[name].reshape(-1, length) for name in ("tokens", "segment_ids"))
-    encoded = model.encoder(tokens, segment_ids, dropout_keys=segment_keys).astype(jnp.float32)
-    return jax.vmap(model.coref)(encoded.reshape(batch, segments * length, -1), rows, head_keys)
+        The dummy antecedent contributes the span's own vector.
+        """
+        count = spans.shape[0]
+        indices = jnp.arange(count)[:, None]
+        choices = jnp.hstack([indices, antecedents])
+        probabilities = jax.nn.softmax(prepend_dummy(links))
+        expected = jnp.zeros((count, count)).at[indices, choices].add(probabilities) @ spans
+        gate = jax.nn.sigmoid(self.gate(jnp.hstack([spans, expected])))
+        return gate * expected + (1 - gate) * spans
 
 
-def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], slots: int) -> Kept:
-    """Greedily keeps `count` spans, which may nest. What is no candidate scores minus infinity."""
-    widths, tokens = scores.shape
-    starts = jnp.arange(tokens)
-    ends = starts + jnp.arange(widths)[:, None]
+def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], size: int) -> KeptSpans:
+    """Greedily keep the best-scoring spans, of which no two may cross. They may nest.
 
-    def take_best(left: Array, _: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-        start = left.max(axis=0).argmax()
-        width = left[:, start].argmax()
+    Args:
+        scores: The score of each span, or minus infinity if it is no candidate.
+        count: The number of spans to keep.
+        size: The length of the result, which is padded. It is at least `count`.
+    """
+    max_width, token_count = scores.shape
+    starts = jnp.arange(token_count)
+    ends = starts + jnp.arange(max_width)[:, None]
+
+    def take_best(remaining: Array, _: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        start = remaining.max(axis=0).argmax()
+        width = remaining[:, start].argmax()
         end = start + width
-        from_before = (starts < start) & (start <= ends) & (ends < end)
-        from_inside = (start < starts) & (starts <= end) & (end < ends)
-        is_out = from_before | from_inside | ((starts == start) & (ends == end))
-        return jnp.where(is_out, -jnp.inf, left), (start, width, left[width, start] > -jnp.inf)
+        crosses_start = (starts < start) & (start <= ends) & (ends < end)
+        crosses_end = (start < starts) & (starts <= end) & (end < ends)
+        is_excluded = crosses_start | crosses_end | ((starts == start) & (ends == end))
+        is_found = remaining[width, start] > -jnp.inf
+        return jnp.where(is_excluded, -jnp.inf, remaining), (start, width, is_found)
 
-    turns = jnp.arange(slots)
-    taken: Any = jax.lax.scan(take_best, jax.lax.stop_gradient(scores), turns)[1]
-    start, width, found = taken
-    valid = found & (turns < count)
-    order = jnp.argsort(jnp.where(valid, start * widths + width, scores.size))
-    return Kept(start[order], width[order], valid[order])
+    ranks = jnp.arange(size)
+    taken: Any = jax.lax.scan(take_best, jax.lax.stop_gradient(scores), ranks)[1]
+    kept_starts, kept_widths, is_found = taken
+    valid = is_found & (ranks < count)
+    order = jnp.argsort(jnp.where(valid, kept_starts * max_width + kept_widths, scores.size))
+    return KeptSpans(kept_starts[order], kept_widths[order], valid[order])
 
 
-def with_dummy(links: Pairs) -> Float[Array, "spans choices"]:
+def prepend_dummy(links: Pairs) -> Float[Array, "spans choices"]:
+    """Put a score of 0, for the choice of having no antecedent, before each span's link scores."""
     return jnp.pad(links, [(0, 0), (1, 0)])
 
 
-def by_width(spans: Array) -> Array:
-    """From a row's `[segments, length, widths]` to `[widths, tokens]`."""
-    return spans.reshape(-1, spans.shape[-1]).T
-
-
-def _bucket(distances: Int[Array, "*shape"]) -> Float[Array, "*shape buckets"]:
-    """One-hot, since a product's gradient is cheaper than a look-up's."""
-    buckets = (distances[..., None] >= _DISTANCE_BUCKETS).sum(axis=-1)
-    return jax.nn.one_hot(buckets, len(_DISTANCE_BUCKETS) + 1)
-
-
-def _features(rows: int, config: CorefConfig, rngs: nnx.Rngs) -> nnx.Embed:
-    # At the scale of the encoder's outputs, beside which they are read.
-    return nnx.Embed(
-        rows, config.feature_size, embedding_init=nnx.initializers.normal(1), rngs=rngs
-    )
-
-
-def antecedent_losses(scores: Scores, row: dict[str, Array]) -> Float[Array, " spans"]:
-    """For each kept span, the negative log of the total probability of its gold antecedents."""
-    clusters = by_width(row["clusters"])[scores.kept.widths, scores.kept.starts][:, None]
+def antecedent_losses(scores: Scores, example: Example) -> Float[Array, " spans"]:
+    """Return each kept span's negative log of the total probability of its gold antecedents."""
+    clusters = _by_width(example["clusters"])[scores.kept.widths, scores.kept.starts][:, None]
     same_cluster = (clusters > 0) & (clusters == clusters[scores.antecedents, 0])
     is_gold = same_cluster & (scores.links > -jnp.inf)
     is_gold = jnp.hstack([~is_gold.any(axis=1, keepdims=True), is_gold])
-    choices = with_dummy(scores.links)
+    choices = prepend_dummy(scores.links)
     gold_choices = jnp.where(is_gold, choices, -jnp.inf)
     return jax.nn.logsumexp(choices, axis=1) - jax.nn.logsumexp(gold_choices, axis=1)
 
 
-def mention_losses(scores: Scores, row: dict[str, Array]) -> Float[Array, "widths tokens"]:
-    """For each candidate, the cross-entropy of s_m as the logit of its being a mention."""
-    losses = optax.sigmoid_binary_cross_entropy(scores.candidates, by_width(row["clusters"]) > 0)
-    return jnp.where(by_width(row["is_candidate"]), losses, 0)
+def mention_losses(scores: Scores, example: Example) -> Float[Array, "widths tokens"]:
+    """Return each candidate span's binary cross-entropy, with its mention score as the logit."""
+    is_mention = _by_width(example["clusters"]) > 0
+    losses = optax.sigmoid_binary_cross_entropy(scores.candidates, is_mention)
+    return jnp.where(_by_width(example["is_candidate"]), losses, 0)
+
+
+def _by_width(spans: Array) -> Array:
+    """Rearrange an array of spans from `[segments, length, widths]` to `[widths, tokens]`."""
+    return spans.reshape(-1, spans.shape[-1]).T
+
+
+def _one_hot_distances(distances: Int[Array, "*shape"]) -> Float[Array, "*shape buckets"]:
+    """Return each distance's bucket as a one-hot vector.
+
+    A product with it has a cheaper gradient than a table look-up.
+    """
+    buckets = (distances[..., None] >= _DISTANCE_BUCKETS).sum(axis=-1)
+    return jax.nn.one_hot(buckets, len(_DISTANCE_BUCKETS) + 1)
+
+
+def _feature_embedding(values: int, config: CorefConfig, rngs: nnx.Rngs) -> nnx.Embed:
+    """Return an embedding of a discrete feature, at the scale of the encoder's outputs."""
+    initializer = nnx.initializers.normal(1)
+    return nnx.Embed(values, config.feature_size, embedding_init=initializer, rngs=rngs)

@@ -1,3 +1,5 @@
+"""Trains the paper's model once, and uses it as a user would."""
+
 import json
 
 import pytest
@@ -10,7 +12,8 @@ from tests.harness import assert_trees_close, finetune_command, printed, refusal
 SETTINGS = {
     "data.max_length": 24,
     "train.batch_size": 1,
-    "train.steps": 150,
+    "train.steps": 100,
+    "train.valid_every": 100,
     "train.head_learning_rate": 1e-2,
     "coref.ffnn_size": 32,
     "coref.max_span_length": 4,
@@ -65,14 +68,31 @@ def test_it_fits_one_document_and_evaluate_score_and_export_agree(run, tmp_path,
     assert sum(x["gold"] is not None and x["prediction"] is None for x in rows) == 1
 
 
-def test_links_run_through_a_text_of_many_windows(model):
+@pytest.mark.parametrize("command", ["evaluate", "score", "train"])
+def test_a_file_without_gold_clusters_has_nothing_to_score(
+    command, run, pretrained, tmp_path, capsys
+):
+    story, empty = run.parent / "story.jsonl", tmp_path / "empty.jsonl"
+    empty.write_text(json.dumps(json.loads(story.read_text()) | {"clusters": []}))
+    changes = SETTINGS | {"data.valid": empty}
+    words = {
+        "evaluate": ["evaluate", f"--model={run}", f"--data={empty}"],
+        "score": ["score", "--task=coref", f"--gold={empty}", f"--predictions={story}"],
+        "train": finetune_command("coref", pretrained, story, tmp_path / "run", changes),
+    }
+    message = refusal(capsys, *words[command])
+    assert "nothing to score" in message and "empty.jsonl" in message
+    assert not (tmp_path / "run/metrics.jsonl").exists()
+
+
+def test_a_cluster_spans_a_text_of_many_windows(model):
     text = toy_tasks.STORY * 6
     names = max(model.resolve(text).clusters, key=len)
     assert {mention.text for mention in names} == {"The name", "it"}
     assert (names[0].start, names[-1].start > 0.9 * len(text)) == (0, True)
 
 
-def test_offsets_always_give_the_mention(model):
+def test_a_mentions_offsets_select_its_text_in_unusual_input(model):
     odd = toy_tasks.STORY.replace(" is ", "  🙂 is\u00a0").replace("class", "Zoe\u0308's café")
     texts = ["", " \n", ".", odd, "the " * 200 + "q" * 300]
     resolutions = model.resolve(texts)
@@ -84,7 +104,7 @@ def test_offsets_always_give_the_mention(model):
     assert model.resolve(odd) == resolutions[3]
 
 
-def test_plain_text_from_the_shell(run, model, tmp_path, capsys):
+def test_predict_writes_json_and_a_page_for_plain_text(run, model, tmp_path, capsys):
     (tmp_path / "a.txt").write_text(toy_tasks.STORY, "utf-16")
     files = [
         f"--input={tmp_path}/a.txt",

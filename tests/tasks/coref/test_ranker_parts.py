@@ -1,4 +1,4 @@
-"""The compiled model against the method, written with plain loops."""
+"""Compares the compiled ranker with the paper's formulas, written as plain loops."""
 
 import bisect
 import functools
@@ -13,16 +13,18 @@ from scipy.special import expit, logsumexp, softmax
 
 from spanbert_jax.document import Document
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.coref.ranking.inference import Choices, link
+from spanbert_jax.tasks.coref.ranking.inference import Choices, build_clusters
 from spanbert_jax.tasks.coref.ranking.model import prune
-from spanbert_jax.tasks.coref.ranking.segments import Excerpt, Shape, segmented, stack_rows
-from spanbert_jax.tasks.coref.task import Coreference
+from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, batch_windows, segmented
+from spanbert_jax.tasks.creation import create_task
+from spanbert_jax.tasks.model import EncoderWithHeads
 from tests.examples import enlivened, weights_of
 from tests.harness import micro_config
 
 LONGEST, ANTECEDENTS = 4, 6
 CONFIG = micro_config(
     {
+        "task": "coref",
         "model.num_layers": 1,
         "data.max_length": 24,
         "coref.max_span_length": LONGEST,
@@ -30,7 +32,7 @@ CONFIG = micro_config(
         "coref.ffnn_size": 16,
     }
 )
-TASK = Coreference(CONFIG, {"genres": ["bc", "nw"], "singletons": True, "running_text": False})
+METADATA = {"genres": ["bc", "nw"], "singletons": True, "running_text": False}
 WORDS = ["the", "name", "of", "quagga", "is", "in", "a", "class", "and", "zebu", "."] * 4
 SINGLE_WORDS = [[(n, n + 1) for n in range(first, 44, 3)] for first in (0, 1)]
 DOCUMENT = Document(
@@ -45,7 +47,7 @@ DOCUMENT = Document(
 
 
 def greedy(scores, count):
-    """Spans are (first, last)."""
+    """Keep the best spans that cross no better one. A span is its first and last token."""
     kept = []
     for a, b in sorted(scores, key=scores.get, reverse=True):
         if len(kept) < count and not any(a < c <= b < d or c < a <= d < b for c, d in kept):
@@ -58,8 +60,11 @@ def ffnn(w, *parts):
     return (hidden @ w["output"]["kernel"] + w["output"]["bias"]).item()
 
 
-def reference(w, x, pieces):
-    """`x` has a vector for each piece, and `pieces` its word, sentence and segment."""
+def reference(w, x, tokens):
+    """Apply the formulas to the weights `w` and the token vectors `x`.
+
+    `tokens` has the word, the sentence and the segment of each token.
+    """
 
     def row(table, index):
         return w[table]["embedding"][index]
@@ -70,7 +75,7 @@ def reference(w, x, pieces):
     def bucket(distance):
         return distance if distance < 5 else min(int(math.log2(distance)) + 3, 9)
 
-    word, sentence, segment = zip(*pieces, strict=True)
+    word, sentence, segment = zip(*tokens, strict=True)
     word, vectors, s_m = [*word, None], {}, {}
     for a in range(len(x)):
         for b in range(a, min(a + LONGEST, len(x))):
@@ -122,37 +127,40 @@ def reference(w, x, pieces):
 
 
 @pytest.fixture(scope="module")
-def model(tokenizer):
-    return enlivened(functools.partial(TASK.build_model, len(tokenizer.pieces), Execution()))
+def task(tokenizer):
+    return create_task(CONFIG, METADATA, tokenizer)
+
+
+@pytest.fixture(scope="module")
+def model(task):
+    return enlivened(functools.partial(EncoderWithHeads, task, Execution()))
 
 
 @pytest.mark.parametrize(("shape", "rows"), [(Shape(4, 24), 1), (Shape(6, 40), 2)])
-def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(model, tokenizer, shape, rows):
-    document = segmented(DOCUMENT, tokenizer, CONFIG, TASK.state.genres, False)
-    assert document.segments == 4
-    batch = stack_rows([Excerpt(document, range(4))], np.arange(rows), shape, CONFIG.coref)
+def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(
+    task, model, tokenizer, shape, rows
+):
+    document = segmented(DOCUMENT, tokenizer, CONFIG, METADATA["genres"], False)
+    assert document.segment_count == 4
+    batch = batch_windows([Window(document, range(4))], np.arange(rows), shape, CONFIG.coref)
 
     @nnx.jit
     def run(model, batch):
-        scores = model(batch)
+        scores = task.apply_model(model, batch, None)
         encoded = model.encoder(batch["tokens"][0], batch["segment_ids"][0])
-        return (
-            scores,
-            TASK.parts.method(TASK.context).measure(lambda *_: scores, batch, None),
-            encoded,
-        )
+        return scores, task.loss(scores, batch), encoded
 
     scores, means, encoded = jax.device_get(run(model, batch))
     sentences = [bisect.bisect(DOCUMENT.sentence_starts, n) - 1 for n in range(len(WORDS))]
-    pieces = [(n, s, s) for n, s in enumerate(sentences) for _ in tokenizer.encode([WORDS[n]])[0]]
-    size = len(pieces) // 4
+    tokens = [(n, s, s) for n, s in enumerate(sentences) for _ in tokenizer.encode([WORDS[n]])[0]]
+    size = len(tokens) // 4
     places = [segment * shape.length + 1 + n for segment in range(4) for n in range(size)]
     x = np.float64(encoded.reshape(-1, 32)[places])
-    s_m, spans, links, losses = reference(weights_of(model)["coref"], x, pieces)
+    s_m, spans, links, losses = reference(weights_of(model)["coref"], x, tokens)
 
     candidates, kept, antecedents, ours = jax.tree.map(lambda x: x[0], scores)
     assert batch["is_candidate"].sum() == len(s_m)
-    reachable = {(pieces[a][0], pieces[b][0] + 1) for a, b in s_m}
+    reachable = {(tokens[a][0], tokens[b][0] + 1) for a, b in s_m}
     assert document.unreachable == len({x for each in DOCUMENT.clusters for x in each} - reachable)
     assert {(a, b): candidates[b - a, places[a]] for a, b in s_m} == pytest.approx(s_m, abs=1e-4)
     found = np.stack([kept.starts, kept.widths], axis=1)[kept.valid].tolist()
@@ -179,13 +187,16 @@ def test_pruning_is_greedy_on_random_scores():
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
     document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
-    window = Excerpt(segmented(document, tokenizer, CONFIG, [], False), range(1))
+    window = Window(segmented(document, tokenizer, CONFIG, [], False), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = np.arange(1, 6), np.zeros(5, int), np.ones(5, bool)
     choices = Choices(
         *kept, np.array([[0, 1]] * 5), chances, np.array([-1, 1, 1, 1, -1]), np.ones(5)
     )
-    assert link([(window, Shape(1, 24), choices)]).clusters == [[(0, 1), (1, 2), (2, 3)], [(3, 4)]]
+    assert build_clusters([(window, Shape(1, 24), choices)]).clusters == [
+        [(0, 1), (1, 2), (2, 3)],
+        [(3, 4)],
+    ]
 
 
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):

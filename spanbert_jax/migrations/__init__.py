@@ -1,0 +1,37 @@
+"""Upgrades what earlier releases stored. No other part of the package knows their formats.
+
+A stored model must never get today's default for a key that decides its results. So a release that
+adds such a key, or changes a default, raises `FORMAT_VERSION` and adds a step in a new module.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from spanbert_jax.migrations import version_1, version_2, version_3
+from spanbert_jax.migrations.stored import Stored
+
+__all__ = ["FORMAT_VERSION", "Stored", "migrated", "migrated_export"]
+
+FORMAT_VERSION = 4  # The version of work directories and exports.
+# Each step upgrades its version to the next one.
+_STEPS: tuple[Callable[[Stored], None], ...] = (
+    version_1.upgrade,
+    version_2.upgrade,
+    version_3.upgrade,
+)
+
+
+def migrated(stored: Stored, version: int) -> Stored:
+    """Upgrade settings and metadata in place from a format version to today's, and return them."""
+    for upgrade in _STEPS[version - 1 :]:
+        upgrade(stored)
+    return stored
+
+
+def migrated_export(extras: dict[str, Any]) -> dict[str, Any]:
+    """Return the `spanbert_jax` part of an export's config.json in today's format."""
+    version = extras["format_version"]
+    if version == 1:
+        extras = extras | version_1.missing_export_fields(extras["settings"]["task"])
+    model = migrated(Stored(extras["settings"], extras["head"]), version)
+    return extras | {"settings": model.settings, "head": model.metadata}

@@ -1,0 +1,56 @@
+"""Upgrades format version 3, which release 0.3.0 wrote."""
+
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.migrations.stored import Stored
+
+# The evidence that a linker reads, for each value that the key `linking.cue_set` could have.
+# Padding the smaller linker's weights with zeros would not do instead: some of its rules differ,
+# and a resumed run would begin to train the padding.
+LINKER_EVIDENCE: dict[int, Settings] = {
+    1: {
+        "linking.word_flags": 2,
+        "linking.pair_features": 48,
+        "linking.dot_products": 0,
+        "linking.link_order": "start",
+        "linking.min_initials": 1_000_000,  # It recognised no acronyms.
+        "linking.name_strength": 1.0,
+        "linking.title_strength": 0,
+    },
+    2: {
+        "linking.word_flags": 8,
+        "linking.pair_features": 55,
+        "linking.dot_products": 2,
+        "linking.link_order": "head",
+        "linking.min_initials": 2,
+        "linking.name_strength": None,
+        "linking.title_strength": 1,
+    },
+}
+
+
+def upgrade(stored: Stored) -> None:
+    """Upgrade settings from version 3 to version 4.
+
+    A model keeps its fixed length limits, the validation examples that also occur in its training
+    data, and the choices that `train.auto` used to imply.
+    """
+    task = stored.settings["task"]
+    is_automatic = task != "pretrain" and stored.settings.get("train.auto", False)
+    stored.keep("train.balance_lengths", is_automatic, None)
+    stored.keep("train.tune_threshold", is_automatic, None)
+    stored.keep("data.valid_overlap", "keep", "drop")
+    if task == "qa":
+        stored.keep("qa.max_question_length", 64, None)
+        stored.keep("qa.max_answer_length", 30, None)
+    if task == "glue":
+        stored.keep("data.max_length", 128, None)
+    _convert_cue_set(stored)
+
+
+def _convert_cue_set(stored: Stored) -> None:
+    """Replace `linking.cue_set` by the keys that describe a linker's evidence."""
+    cue_set = stored.settings.pop("linking.cue_set", None)
+    stored.placeholders.pop("linking.cue_set", None)
+    if cue_set and stored.settings["coref.method"] == "linking":
+        for key, value in LINKER_EVIDENCE[cue_set].items():
+            stored.keep(key, value, today=LINKER_EVIDENCE[2][key])

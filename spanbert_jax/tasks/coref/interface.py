@@ -1,0 +1,66 @@
+"""What both coreference models offer their users: `resolve`, and `spanbert predict`."""
+
+from typing import Any
+
+from spanbert_jax.data import tables
+from spanbert_jax.formats.clusters.conventions import is_partial
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.commands import predict_in_input_format, read_input
+from spanbert_jax.tasks.coref.passages import to_documents
+from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
+from spanbert_jax.tasks.coref.state import CorefState
+from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.predict import Predictor
+
+
+def resolve(
+    predictor: Predictor[CorefState], texts: Any, speakers: Any = None
+) -> Resolution | list[Resolution]:
+    """Find the coreference clusters of one text, or of each of several.
+
+    Args:
+        predictor: The model.
+        texts: A string, a list of sentences that are lists of words, or a spaCy `Doc`. It may also
+            be a list of those.
+        speakers: The speaker of each sentence or of each word, with one such list for each text.
+    """
+    documents, is_single = to_documents(texts, speakers)
+    resolutions = [Resolution.from_document(result.document) for result in predictor(documents)]
+    return resolutions[0] if is_single else resolutions
+
+
+def predict_files(
+    predictor: Predictor[CorefState], source: str, output: storage.Path, flags: dict[str, Any]
+) -> None:
+    """Resolve the documents in `source`, and write their clusters.
+
+    Plain text gives JSON with character offsets, and a corpus is written in its own format. Either
+    gives a table of mentions if `output` has the suffix of a table.
+
+    Args:
+        predictor: The model.
+        source: The value of `--input`.
+        output: The file to write.
+        flags: The values of `--replace` and `--html`, if the user gave them.
+    """
+    page = checked_page(flags, source, output)
+    plain_texts = predictor.files.plain_documents(source)
+    if "replace" in flags and (plain_texts is None or tables.is_table(output)):
+        raise UserError(
+            "--replace works only if --input is plain text and --output is a JSON file. Leave out "
+            "--replace, or change those files."
+        )
+    documents = list(plain_texts or read_input(predictor, source))
+    # GAP's own format is a table, so it is kept whatever the output's suffix is.
+    keeps_format = plain_texts is None and (is_partial(documents[0]) or not tables.is_table(output))
+    if keeps_format:
+        predicted = predict_in_input_format(predictor, documents, output)
+    else:
+        predicted = [result.document for result in predictor(documents)]
+    resolutions = {document.id: Resolution.from_document(document) for document in predicted}
+    if not keeps_format:
+        write_resolutions(resolutions, output, "replace" in flags)
+    if page:
+        sections = {name: resolution._repr_html_() for name, resolution in resolutions.items()}
+        write_page(page, "Coreference", sections)
