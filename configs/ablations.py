@@ -8,7 +8,8 @@ from ml_collections import ConfigDict
 
 from spanbert_jax import UserError, load_config
 
-# The masking scheme, two sequences with NSP, and SBO.
+# For each ablation: the masking scheme, whether to use two sequences with NSP, and whether to use
+# SBO.
 ROWS = {
     "subword": ("subword", True, False),
     "whole_word": ("whole_word", True, False),
@@ -29,6 +30,7 @@ TASKS = {
 
 
 def get_config(name: str | None = None) -> ConfigDict:
+    """Return the config of one ablation, or without a name the sweep over all of them."""
     if name is None:
         sweep = ConfigDict()
         sweep.seeds = [0]

@@ -1,12 +1,13 @@
-"""Continues an encoder on your own text. Set init_from and data.train.
+"""Continues pre-training an encoder on your own text. Set init_from and data.train.
 
-The rest follows the encoder and the text; docs/adapting.md has the rules.
+The other settings follow the encoder and the text. docs/adapting.md has the rules.
 """
 
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
+    """Return the config for adapting an encoder."""
     config = ConfigDict()
     config.task = "pretrain"
 
@@ -21,7 +22,7 @@ def get_config() -> ConfigDict:
     train.weight_decay = 0.0
     train.adam_beta2 = 0.98
     train.patience = 3
-    train.microbatch_size = None  # As many rows as fit.
+    train.microbatch_size = None  # Take as many sequences at a time as fit in memory.
     train.valid_every = None
 
     config.checkpoint = checkpoint = ConfigDict()

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
+    """Return the paper's config for the base model."""
     config = ConfigDict()
     config.task = "pretrain"
     config.seed = 0
@@ -34,5 +35,5 @@ def get_config() -> ConfigDict:
     train.learning_rate = 1e-4
     train.warmup_steps = 10_000
     train.weight_decay = 0.1
-    train.microbatch_size = None  # As many rows as fit.
+    train.microbatch_size = None  # Take as many sequences at a time as fit in memory.
     return config

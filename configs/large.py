@@ -6,6 +6,7 @@ from spanbert_jax import load_config
 
 
 def get_config() -> ConfigDict:
+    """Return the paper's config for the large model."""
     config = load_config("base")
     config.model.num_layers = 24
     config.model.hidden_size = 1024

@@ -1,20 +1,22 @@
 """Span masking and SBO on ModernBERT's architecture, with a recipe that learns quickly.
 
-modern:tiny was tuned on the books. docs/pretraining.md says what the larger sizes take from it.
+modern:tiny was tuned on LitBank's novels. docs/pretraining.md says how the larger sizes were
+derived from it.
 """
 
 from ml_collections import ConfigDict
 
 from spanbert_jax import UserError, load_config
 
-# Layers, width, heads and the MLP's width; then pieces, and the rows and length of a batch.
+# For each size: the number of layers, the hidden size, the number of attention heads, the MLP size,
+# the vocabulary size, the batch size and the sequence length.
 SIZES = {
     "tiny": (2, 128, 4, 512, 8_000, 32, 128),
     "small": (7, 256, 4, 384, 16_384, 128, 512),
     "base": (22, 768, 12, 1152, 32_768, 512, 1024),
     "large": (28, 1024, 16, 2624, 32_768, 512, 1024),
 }
-# Steps and the peak rate.
+# For each size: the number of steps and the peak learning rate.
 RUNS = {
     "tiny": (1_500, 0.02),
     "small": (30_000, 0.005),
@@ -24,6 +26,7 @@ RUNS = {
 
 
 def get_config(size: str = "base") -> ConfigDict:
+    """Return the modern recipe for the size tiny, small, base or large."""
     if size not in SIZES:
         raise UserError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
     config = load_config("base")

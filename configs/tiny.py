@@ -6,6 +6,7 @@ from spanbert_jax import load_config
 
 
 def get_config() -> ConfigDict:
+    """Return the config of the tiny model."""
     config = load_config("base")
     config.model.num_layers = 2
     config.model.hidden_size = 128

@@ -20,6 +20,7 @@ class Punctuation(spanbert_jax.Task):
     """An example's label lists the mark after each of its words, or "" for none."""
 
     best_metric = "f1"
+    higher_is_better = True
 
     def __init__(self, *, words_per_example: int = 30):
         self.size = words_per_example
@@ -57,15 +58,16 @@ class Punctuation(spanbert_jax.Task):
 
 
 def last_tokens(text, offsets):
-    """Of each word. The first and the last token are special, and belong to none."""
+    """Return the index of each word's last token. [CLS] comes before the first word."""
     ends = [word.end() for word in re.finditer(r"\S+", text)]
     return np.searchsorted(offsets[1:-1, 0], ends)
 
 
 def get_config():
-    config = spanbert_jax.load_config("finetune/glue")  # For its recipe.
+    config = spanbert_jax.load_config("finetune/common")
     config.task = "punctuation"
     config.init_from = "google/bert_uncased_L-2_H-128_A-2"
     config.data.train = Path(__file__).parent.parent / "LICENSE"
+    config.data.max_length = 128
     config.train.epochs = 10
     return config

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 
-# Imported on first use, so that `spanbert --help` does not wait for JAX.
-_HOMES = {
+# Each name is imported on first use, so that `spanbert --help` does not wait for JAX.
+_MODULE_OF = {
     "Encoder": "models.bert.model",
     "MaskingConfig": "config.pretraining",
     "MaskingVocabulary": "masking.masker",
@@ -46,13 +46,13 @@ _HOMES = {
     "task": "tasks.task",
     "train": "runs",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

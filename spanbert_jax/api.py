@@ -1,4 +1,4 @@
-"""`load`, and the model that it returns: plain strings in, character offsets out."""
+"""`load`, and the `Model` that it returns, whose methods take strings and give plain results."""
 
 import dataclasses
 import functools
@@ -30,14 +30,21 @@ from spanbert_jax.tasks.spans.extraction.results import Extraction
 if TYPE_CHECKING:
     from flax import nnx
 
-Strings = list[str] | tuple[str, ...]  # A `Sequence[str]` could also be one string.
+Strings = list[str] | tuple[str, ...]  # Unlike `Sequence[str]`, this excludes a single string.
 
-_first_process = functools.cache(os.getpid)
+_id_of_first_process = functools.cache(os.getpid)
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """One entry for each token. [CLS] and [SEP] have the offsets (0, 0)."""
+    """An encoded text. Each attribute has one entry per token, including [CLS] and [SEP].
+
+    Attributes:
+      tokens: The tokens, as they are spelt in the vocabulary.
+      ids: Their ids.
+      offsets: The `[start, end)` of each token in the text. Special tokens have (0, 0).
+      vectors: The output of the encoder's last layer.
+    """
 
     tokens: list[str]
     ids: list[int]
@@ -52,15 +59,15 @@ def load(
     config: storage.PathLike | None = None,
     precision: Literal["float32", "bfloat16"] = "float32",
 ) -> "Model":
-    """Opens a trained model.
+    """Open a trained model.
 
     Args:
       model: A work directory, one of its checkpoints, a Hugging Face folder or a hub name.
         An ONNX export runs in ONNX Runtime, and JAX is then never imported.
-      tokenizer: For weights that come without one.
-      config: The config file that defines the model's task, if that is your own. No other code is
-        ever run, and without it the model still has its encoder.
-      precision: "bfloat16" is faster where the hardware has it, and changes a few close decisions.
+      tokenizer: The tokenizer to use, for weights that come without one.
+      config: The config file that defines the model's task, if that task is your own. Loading
+        runs no other code. Without the file, only the model's encoder can be used.
+      precision: "bfloat16" is faster where the hardware has it, and changes a few close predictions.
 
     Returns:
       The model, with `encode`, `encoder` and the methods of its task.
@@ -76,6 +83,7 @@ def open_model(
     config: storage.PathLike | None = None,
     precision: Any = "float32",
 ) -> Pretrained:
+    """Read a model's weights, config and tokenizer. The arguments are the same as for `load`."""
     if precision not in ("float32", "bfloat16"):
         raise UserError(f"precision must be float32 or bfloat16, not {precision!r}.")
     if config:
@@ -90,7 +98,7 @@ def open_model(
 class Model:
     """A trained model. A method for which it has no head raises `UserError`.
 
-    Each takes a string and returns one result, or takes a list and returns a list.
+    Each method takes a string and returns one result, or takes a list and returns a list.
     """
 
     def __init__(self, pretrained: Pretrained, config_file: str | None = None) -> None:
@@ -101,7 +109,7 @@ class Model:
 
     @property
     def task(self) -> str:
-        """The one that it was trained for, as a config's key `task` names it."""
+        """The name of the task that the model was trained for, as in the config key `task`."""
         return self._model.config.task
 
     @overload
@@ -109,7 +117,7 @@ class Model:
     @overload
     def encode(self, texts: Strings) -> list[Encoded]: ...
     def encode(self, texts: Text) -> Any:
-        """Gives the last layer's vector for each token.
+        """Return the last layer's vector for each token.
 
         Args:
           texts: A string or a list.
@@ -121,29 +129,30 @@ class Model:
         template, tokenizer = template_of(self._model), self._model.tokenizer
         tokenized = tokenizer.encode_with_offsets(as_text_list(texts))
         inputs = [template.frame(ids) for ids, _ in tokenized]
+        all_vectors = self._encoder.encode_inputs(inputs)
         results = [
             Encoded(
-                tokens=[tokenizer.pieces[index] for index in each.ids],
-                ids=each.ids.tolist(),
+                tokens=[tokenizer.pieces[token_id] for token_id in model_input.ids],
+                ids=model_input.ids.tolist(),
                 offsets=[(0, 0), *map(tuple, offsets.tolist()), (0, 0)],
                 vectors=vectors,
             )
-            for each, (_, offsets), vectors in zip(
-                inputs, tokenized, self._encoder.encode_inputs(inputs), strict=True
+            for model_input, (_, offsets), vectors in zip(
+                inputs, tokenized, all_vectors, strict=True
             )
         ]
         return unwrap_if_single(results, texts)
 
     @functools.cached_property
     def encoder(self) -> "nnx.Module":
-        """The Flax module with the model's weights. Changing it leaves this model as it is."""
+        """The encoder as a Flax module, with its own copy of the model's weights."""
         self._model.check_has_weights("its Flax module")
         from spanbert_jax.pretraining.programs import encoder_of
 
         return encoder_of(self._model)
 
     def warm_up(self) -> None:
-        """Compiles now what the first text of each length would otherwise wait for."""
+        """Compile the model for all usual input lengths, so that later calls do not wait."""
         _check_not_forked()
         if self._model.config.is_pretraining:
             self._encoder.warm_up()
@@ -155,11 +164,13 @@ class Model:
     @overload
     def fill(self, texts: Strings, *, top_k: int = 5) -> list[list[Blank]]: ...
     def fill(self, texts: Text, *, top_k: int = 5) -> Any:
-        """Gives each head's candidates for each run of [MASK], which stands for that many pieces.
+        """Predict the text behind each run of [MASK] tokens, with the MLM head and the SBO head.
+
+        A run of three [MASK]s stands for exactly three tokens.
 
         Args:
           texts: A string or a list.
-          top_k: The number of candidates.
+          top_k: The number of candidates to return from each head.
 
         Returns:
           A list of `Blank` for a string, and a list of those for a list.
@@ -168,15 +179,15 @@ class Model:
         return self._encoder.fill(texts, top_k=top_k)
 
     def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
-        """Gives a vector for a text of any length, or for each of its spans in their context.
+        """Return a vector for a text of any length, or for each of some spans in that text.
 
         Args:
           texts: A string or a list.
           spans: A list of `[start, end)` in characters, or of entities or mentions. For a list of
             texts, a list of those.
-          pooling: "mean" or "max" of the pieces' vectors. For a text also "cls", and for a span
-            "boundaries", which joins its first and its last. The default is the mean, or for a
-            text what a sentence-transformers model says.
+          pooling: "mean" or "max" of the tokens' vectors. For a text also "cls", and for a span
+            "boundaries", which joins the vectors of its first and last token. The default is the
+            mean, or for a text the pooling that a sentence-transformers model prescribes.
 
         Returns:
           For a string a vector, or with spans an array of them. For a list, an array with a row
@@ -190,7 +201,7 @@ class Model:
     @overload
     def tag(self, texts: Strings) -> list[Entities]: ...
     def tag(self, texts: Text) -> Any:
-        """Finds the entities in a text of any length.
+        """Find the entities in a text of any length.
 
         Args:
           texts: A string or a list.
@@ -205,7 +216,7 @@ class Model:
     @overload
     def extract(self, texts: Strings) -> list[Extraction]: ...
     def extract(self, texts: Text) -> Any:
-        """Finds the entities, relations and clusters in a text of any length.
+        """Find the entities, relations and clusters in a text of any length.
 
         Args:
           texts: A string or a list.
@@ -222,7 +233,7 @@ class Model:
     @overload
     def classify(self, texts: str, pairs: Strings) -> list[Classification]: ...
     def classify(self, texts: Text, pairs: Text | None = None) -> Any:
-        """Gives the label or the score of a text, or of a pair of texts.
+        """Predict the label or the score of a text, or of a pair of texts.
 
         Args:
           texts: A string or a list. Entities are marked as in `<e1>Ann</e1> runs <e2>Acme</e2>`.
@@ -242,12 +253,12 @@ class Model:
     @overload
     def answer(self, questions: Text, contexts: Text, *, top_k: int | None) -> list[Any]: ...
     def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
-        """Finds each answer in a passage of any length.
+        """Find the answer to each question in a passage of any length.
 
         Args:
           questions: A string or a list. One question may go with many passages.
           contexts: The passage of each question, or one for all.
-          top_k: Give a list of up to so many answers, best first, in place of each answer.
+          top_k: If given, return a list of up to this many answers, best first, for each question.
 
         Returns:
           An `Answer` for two strings, and otherwise a list of them.
@@ -261,7 +272,7 @@ class Model:
     @overload
     def resolve(self, texts: Any, speakers: Any = None) -> Any: ...
     def resolve(self, texts: Any, speakers: Any = None) -> Any:
-        """Finds the mentions that refer to the same thing, in a text of any length.
+        """Find the mentions that refer to the same thing, in a text of any length.
 
         Args:
           texts: A text or a list of texts. A text is a string, a list of sentences that are lists
@@ -275,7 +286,7 @@ class Model:
         return self._method("resolve")(texts, speakers)
 
     def predict(self, texts: Text, pairs: Text | None = None) -> Any:
-        """Gives what the task's `decode` returns.
+        """Run a model of your own task, and return what the task's `decode` gives.
 
         Args:
           texts: A string or a list.
@@ -287,9 +298,9 @@ class Model:
         return self._method("predict")(texts, pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The classes of a config's sections may come from the user's file, so they stay behind.
+        # A section's class may be defined in the user's file, so the config travels as settings.
         fields = vars(self._model) | {"config": keys.to_settings(self._model.config)}
-        return _unpickled, (fields, self._config_file)
+        return _restore_model, (fields, self._config_file)
 
     @functools.cached_property
     def _encoder(self) -> PretrainedEncoder:
@@ -321,7 +332,8 @@ def _methods_of(task_class: Any) -> Mapping[str, Callable[..., Any]]:
     return task_class.user_interface.methods or {"predict": predict_texts}
 
 
-def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:
+def _restore_model(fields: dict[str, Any], config_file: str | None) -> Model:
+    """Rebuild a model in another process from the values that `Model.__reduce__` gave."""
     if config_file:
         read_settings(config_file)
     fields["config"] = keys.to_config(fields["config"], stored=True)
@@ -329,8 +341,8 @@ def _unpickled(fields: dict[str, Any], config_file: str | None) -> Model:
 
 
 def _check_not_forked() -> None:
-    """JAX's threads do not survive a fork, and a call that waits for them never returns."""
-    if _first_process() != os.getpid():
+    """Raise an error in a forked process, where JAX's threads are gone and a call would hang."""
+    if _id_of_first_process() != os.getpid():
         raise UserError(
             "A model cannot run in a process that was forked after one was loaded. Start the "
             "workers with multiprocessing.get_context('spawn'), or give the model a list of texts."

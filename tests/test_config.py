@@ -7,11 +7,11 @@ import spanbert_jax
 from spanbert_jax import UserError, load_config
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import differences, to_config
-from spanbert_jax.config.registry import TASKS, USER_SECTIONS
+from spanbert_jax.config.registry import TASKS, USER_SECTIONS, task_names
 from tests.harness import ROOT
 
 
-def test_base_and_large_are_the_papers():
+def test_base_and_large_have_the_papers_settings():
     base, large = load_config("base"), load_config(ROOT / "configs/large.py")
     for config, sizes in [(base, (12, 768, 12, 3072)), (large, (24, 1024, 16, 4096))]:
         model, train = config.model, config.train
@@ -39,7 +39,7 @@ def test_text_from_the_command_line_is_converted():
         ({"train.learning_rat": 1}, "nearest one is train.learning_rate"),
         ({"batch_size": 1}, "nearest one is train.batch_size"),
         ({"trian.steps": 1}, "nearest one is train.steps"),
-        ({"train.momentum": 1}, "Those of train are auto, batch_size, "),
+        ({"train.momentum": 1}, "The keys of train are auto, batch_size, "),
         ({"task": "squad"}, "task must be one of .*qa"),
         ({"model.num_heads": 7}, r"hidden_size \(768\) does not divide by model.num_heads \(7\)"),
         ({"data.max_length": 1024}, "model.max_positions"),
@@ -51,7 +51,7 @@ def test_text_from_the_command_line_is_converted():
         ({"masking.mask_probability": 0.95}, "more than 1"),
     ],
 )
-def test_mistakes_are_named(settings, message):
+def test_a_wrong_key_or_value_is_named_in_the_error(settings, message):
     with pytest.raises(UserError, match=message):
         to_config(settings)
 
@@ -71,7 +71,7 @@ def test_a_broken_config_file_is_explained(tmp_path, source, message):
         load_config(tmp_path / "mine.py")
 
 
-def test_only_keys_that_change_the_maths_are_differences():
+def test_only_keys_that_change_the_results_make_two_configs_differ():
     other = to_config({"seed": 1, "train.log_every": 7, "mesh.fsdp": 2, "train.remat": True})
     assert differences(to_config({}), other) == ["seed (was 0, now 1)"]
 
@@ -104,7 +104,10 @@ def test_public_functions_document_their_arguments(pretrained):
     model = spanbert_jax.load(pretrained)
     public = [getattr(spanbert_jax, name) for name in spanbert_jax.__all__]
     public += [model.encode, spanbert_jax.MaskingVocabulary.from_counts]
-    public += [getattr(model, x) for name in TASKS.entries for x in TASKS[name].methods]
+    public += [
+        getattr(model, x) for name in task_names() for x in TASKS[name].user_interface.methods
+    ]
+    public += [model.fill, model.embed, model.predict]
     public += [x for name, x in vars(spanbert_jax.Task).items() if name[0] != "_"]
     for function in filter(inspect.isroutine, public):
         for name in inspect.signature(function).parameters.keys() - {"self"}:

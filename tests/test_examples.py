@@ -30,7 +30,7 @@ from tests.harness import (
     train_command,
 )
 
-LONG = {"train.steps": 60, "checkpoint.every": 20, "train.valid_every": 20, "mesh.fsdp": -1}
+LONG = {"train.steps": 60, "checkpoint.every": 20, "train.valid_every": 60, "mesh.fsdp": -1}
 
 
 def killed_and_resumed(example, settings, tmp_path):
@@ -66,13 +66,13 @@ def test_an_example_is_short_and_uses_public_names_only(path):
             assert node.attr in spanbert_jax.__all__
 
 
-def test_own_loop():
+def test_the_example_loop_runs():
     names = runpy.run_path(str(ROOT / "examples/own_loop.py"))
     assert names["logits"].shape == (*names["masked"].labels.shape, 100)
 
 
 @pytest.mark.slow
-def test_own_optimizer(tmp_path):
+def test_a_users_optimiser_and_schedule_train_and_survive_a_kill(tmp_path):
     run = killed_and_resumed("own_optimizer", MICRO | {"smooth_lion.smoothing": 0.5}, tmp_path)
     kinds = {name.partition(".")[0] for name in saved_state(run, 60)["optimizer"]}
     assert {"mu", "ema"} <= kinds and "nu" not in kinds
@@ -86,7 +86,7 @@ def test_own_optimizer(tmp_path):
 
 
 @pytest.mark.slow
-def test_own_objective(tmp_path):
+def test_a_users_loss_falls_and_survives_a_kill(tmp_path):
     run = killed_and_resumed("own_objective", MICRO, tmp_path)
     first, *_, last = logged(run, "valid")
     assert last["span_length_loss"] < first["span_length_loss"] - 0.05
@@ -99,10 +99,11 @@ def test_own_objective(tmp_path):
 
 
 @pytest.mark.slow
-def test_own_task(pretrained, tmp_path, capsys):
+def test_a_users_task_learns_predicts_and_survives_a_kill(pretrained, tmp_path, capsys):
     text, config = tmp_path / "a.txt", f"--config={ROOT}/examples/own_task.py"
     text.write_text("".join(f"The name is {n}, and not a value. " for n in range(200)))
     settings = {"init_from": pretrained, "data.train": text, "data.max_length": 64}
+    settings |= {"data.valid_overlap": "keep"}
     settings |= {"train.learning_rate": 5e-3, "punctuation.words_per_example": 12}
     run = killed_and_resumed("own_task", settings, tmp_path)
     assert spanbert_jax.load(run).predict("and not a value the name is 7 and") == [

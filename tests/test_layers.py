@@ -17,8 +17,11 @@ LAYERS = [
     {"sweep"},
     {"runs", "api"},
     {"hub"},
+    {"trained"},
+    {"pretraining"},
     {"tasks"},
-    {"training", "documents"},
+    {"training", "formats"},
+    {"document"},
     {"inference"},
     {"data", "models"},
     {"masking", "tokenizers"},
@@ -92,7 +95,7 @@ def test_shared_code_names_no_task_and_no_architecture():
     named = {
         str(path.relative_to(PACKAGE)): parts_named(path.read_text())
         for path in PACKAGE.rglob("*.py")
-        if not set(path.parents) & {PACKAGE / "documents", *own_folders().values()}
+        if not set(path.parents) & {PACKAGE / "formats", *own_folders().values()}
     }
     assert {path: parts for path, parts in named.items() if parts} == ALLOWED
 
@@ -122,19 +125,17 @@ def test_no_modules_import_each_other():
     assert modules.keys() <= set(graphlib.TopologicalSorter(graph).static_order())
 
 
-def test_documents_features_decoding_and_metrics_need_no_jax():
-    parts = (PACKAGE.glob(f"tasks/*/{name}.py") for name in ("features", "decoding", "metrics"))
-    paths = itertools.chain(PACKAGE.glob("documents/**/[!_]*.py"), *parts)
+def test_formats_and_tasks_can_be_imported_without_jax():
+    parts = (PACKAGE.glob(f"tasks/**/{name}.py") for name in ("task", "decoding", "metrics"))
+    paths = itertools.chain(PACKAGE.glob("formats/**/[!_]*.py"), *parts)
     names = ", ".join(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
-    program = (
-        f"import sys, {names}, spanbert_jax.tasks.finetuning.predictor; print('jax' in sys.modules)"
-    )
+    program = f"import sys, {names}, spanbert_jax.tasks.predict; print('jax' in sys.modules)"
     assert run_apart([], program=("-c", program)) == "False\n"
 
 
 def test_importing_changes_no_global_state():
     program = """
-import csv, importlib, logging, os, pkgutil, signal, sys, threading, warnings
+import csv, importlib.util, logging, os, pkgutil, signal, sys, threading, warnings
 import fsspec, flax.nnx, grain, jax, matplotlib.figure, optax, orbax.checkpoint, tokenizers
 def state():
     loggers = [logging.getLogger(name) for name in ("", "absl", "gcsfs", "spanbert")]
@@ -145,8 +146,11 @@ def state():
     ])
 before = state()
 import spanbert_jax
+skipped = {"spanbert_jax.__main__"}
+if not importlib.util.find_spec("spacy"):  # Only this module needs the spacy extra to be imported.
+    skipped.add("spanbert_jax.spacy_component")
 for module in pkgutil.walk_packages(spanbert_jax.__path__, "spanbert_jax."):
-    if module.name != "spanbert_jax.__main__":
+    if module.name not in skipped:
         importlib.import_module(module.name)
 assert state() == before, (before, state())
 """

@@ -8,9 +8,9 @@ from ml_collections import ConfigDict
 
 from spanbert_jax import UserError, load_config
 
-# Pieces in a segment, the encoder's rate and the head's.
+# The paper's ranker: the tokens in a segment, and the learning rates of the encoder and the head.
 RANKING = {"base": (384, 2e-5, 1e-4), "large": (512, 1e-5, 3e-4), "small": (256, 4e-4, 1.5e-3)}
-# The encoder and the layers of it that are read; the linker's width and dropout.
+# The linker: the encoder, the layers of it that are read, and the linker's width and dropout.
 LINKING = {
     "fast": ("FacebookAI/roberta-base", (), 192, 0.2),
     "accurate": ("FacebookAI/roberta-large", (8, 12, 16, 20), 256, 0.3),
@@ -18,6 +18,7 @@ LINKING = {
 
 
 def get_config(size: str = "fast") -> ConfigDict:
+    """Return the config for one of the recipes that are named above."""
     size = "base" if size == "paper" else size
     if size not in LINKING | RANKING:
         raise UserError(
@@ -35,7 +36,8 @@ def get_config(size: str = "fast") -> ConfigDict:
         train.epochs, config.data.max_length = 5, 512
         train.freeze_encoder, train.learning_rate, train.warmup_share = True, 1.5e-3, 0.05
         train.weight_decay, train.adam_beta2, train.valid_every = 0.1, 0.98, 1000
-        # A few documents of one corpus would choose by luck, and at the other corpora's cost.
+        # Selecting a checkpoint on a few documents of one corpus would go by luck, and at the cost
+        # of the other corpora.
         train.best_metric = "last"
         config.checkpoint.keep = 1
         return config

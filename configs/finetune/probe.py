@@ -9,6 +9,7 @@ from spanbert_jax import UserError, load_config
 
 
 def get_config(task: str = "entities") -> ConfigDict:
+    """Return the config of the probe for "entities" or "coref"."""
     if task == "entities":
         config = load_config("finetune/entities:paper")
         config.train.epochs, config.train.head_learning_rate = 2, 5e-3

@@ -9,6 +9,7 @@ from spanbert_jax import load_config
 
 
 def get_config(task: str = "qa") -> ConfigDict:
+    """Return the sweep over the paper's learning rates and batch sizes for one task."""
     sweep = ConfigDict()
     sweep.seeds = [0]
     recipe = task if task.startswith(("coref:", "probe")) else f"{task}:paper"

@@ -10,6 +10,7 @@ from spanbert_jax import load_config
 
 
 def get_config(litbank: str = "litbank") -> ConfigDict:
+    """Return the sweep, given the folder that holds a clone of LitBank."""
     sweep = ConfigDict()
     sweep.seeds, sweep.control = [0, 1, 2], "before"
     sweep.variants = ConfigDict({"before": "", "after": ""}, sort_keys=False)

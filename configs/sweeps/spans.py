@@ -29,6 +29,7 @@ RECIPE = {
 
 
 def get_config(litbank: str = "litbank") -> ConfigDict:
+    """Return the sweep, given the folder that holds a clone of LitBank."""
     sweep = ConfigDict()
     # The two other variants with the paper's objectives each differ from the control in one thing.
     sweep.seeds, sweep.control = [0, 1, 2], "spans"

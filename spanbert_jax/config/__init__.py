@@ -1,1 +1,1 @@
-"""Config keys, the files and flags that set them, and the registries of what they can name."""
+"""The config keys, the files and flags that set them, and the registries of what they can name."""

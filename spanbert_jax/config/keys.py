@@ -1,35 +1,33 @@
 """Converts between a `Config` and flat settings such as `{"train.steps": 100}`, checking each."""
 
-import contextlib
 import dataclasses
 import difflib
-import math
-import numbers
 import os
-import types
-import typing
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any
 
-from spanbert_jax.config.registry import ARCHITECTURES, TASKS, USER_SECTIONS
+from spanbert_jax.config.registry import ARCHITECTURES, PRETRAIN, TASKS, USER_SECTIONS
 from spanbert_jax.config.schema import Config, DataConfig
+from spanbert_jax.config.values import convert_value, means_unset
 from spanbert_jax.runtime.errors import UserError
 
 Settings = dict[str, Any]
 
-_CORE: dict[str, Any] = {
+_BUILT_IN_SECTIONS: dict[str, Any] = {
     field.name: field.type
     for field in dataclasses.fields(Config)
     if dataclasses.is_dataclass(field.type)
 }
-# While the second key is set, the first one is worked out from it and the data.
+# Every run uses these sections. The empty name stands for the keys that are in no section.
+_COMMON_SECTIONS = ("", "model", "data", "train", "checkpoint", "mesh")
+# While the second key of a pair is set, the first is computed from it and from the data.
 DERIVED_FROM = {"train.steps": "train.epochs", "train.warmup_steps": "train.warmup_share"}
-_NEAR = 0.8  # The share of letters that a misspelt key has in common with the one that was meant.
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# How similar an unknown key must be to a known one, from 0 to 1, to count as a misspelling of it.
+_MIN_SIMILARITY = 0.8
 
 
 def flatten(nested: Mapping[str, Any]) -> Settings:
+    """Turn nested dicts such as `{"train": {"steps": 5}}` into `{"train.steps": 5}`."""
     settings = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
@@ -40,77 +38,98 @@ def flatten(nested: Mapping[str, Any]) -> Settings:
 
 
 def unflatten(settings: Settings) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
+    """Turn settings such as `{"train.steps": 5}` into `{"train": {"steps": 5}}`."""
+    nested: dict[str, Any] = {}
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
-    return tree
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested
 
 
 def all_keys() -> dict[str, dataclasses.Field[Any]]:
-    sections = {"": Config, **_CORE, **USER_SECTIONS}
+    """Return the dataclass field of every known config key, by the key's full name."""
+    sections = {"": Config, **_BUILT_IN_SECTIONS, **USER_SECTIONS}
     return {
         f"{name}.{field.name}".lstrip("."): field
         for name, section in sections.items()
         for field in dataclasses.fields(section)
-        if field.metadata or (name and name not in _CORE)
+        if field.metadata or name in USER_SECTIONS
     }
 
 
+def keys_where(rule: str) -> dict[str, Any]:
+    """Return the keys that are declared with a rule such as `fixed_by`, and its value for each."""
+    rules = {key: field.metadata.get(rule) for key, field in all_keys().items()}
+    return {key: value for key, value in rules.items() if value}
+
+
 def value_of(config: Config, key: str) -> Any:
+    """Return the value of a key such as "train.steps"."""
     section, _, name = key.rpartition(".")
     return getattr(config.section(section) if section else config, name)
 
 
 def to_settings(config: Config) -> Settings:
-    """Every key, also of the sections that the run does not use."""
-    unknown = {name: x for name, x in config.user_sections.items() if isinstance(x, dict)}
+    """Return the value of every key. Automatic keys that are still unset have the value None."""
     settings = {key: value_of(config, key) for key in all_keys()}
-    return settings | flatten(unknown) | dict.fromkeys(config.unset)
+    unloaded_sections = {
+        name: section for name, section in config.user_sections.items() if isinstance(section, dict)
+    }
+    return settings | flatten(unloaded_sections) | dict.fromkeys(config.unset)
 
 
 def used_settings(config: Config) -> Settings:
-    """Without the sections of those tasks and other parts that the run does not name."""
+    """Return the config's settings, without the sections of parts that the run does not use."""
     names = {config.task, config.model.architecture, config.train.optimizer, config.train.schedule}
-    for parts in (TASKS, ARCHITECTURES):
-        names |= {x for name in names & parts.entries.keys() for x in parts.entries[name].sections}
+    for registry in (TASKS, ARCHITECTURES):
+        for name in names & registry.entries.keys():
+            names.update(registry.entries[name].sections)
+    if config.is_pretraining:
+        names.update(config.objective.losses)
+    sections = {*_COMMON_SECTIONS, *names}
     settings = to_settings(config)
-    # A section can name further parts, as objective.losses does.
-    lists = [x for key, x in settings.items() if key.partition(".")[0] in names]
-    names |= {name for x in lists if isinstance(x, tuple) for name in x}
-    used = {"", "model", "data", "train", "checkpoint", "mesh", *names}
-    return {key: x for key, x in settings.items() if key.rpartition(".")[0] in used}
+    return {key: value for key, value in settings.items() if key.rpartition(".")[0] in sections}
 
 
 def to_config(settings: Settings, stored: bool = False) -> Config:
-    """Values may be typed, or text from the command line. Missing keys get their defaults.
+    """Check some settings, and return them as a `Config`. Missing keys get their defaults.
 
-    What was `stored` may name a user's parts whose code is not loaded. Their keys stay as they are.
+    Args:
+      settings: The values, which may have their proper types or be text from the command line.
+      stored: Whether the settings come from a saved run or model. They may then name a user's task
+        or other part whose code is not loaded, and its keys are kept without being checked.
     """
     if any(key.startswith("variants.") for key in settings):
-        raise UserError("This config is a sweep. Run `spanbert sweep`, or name one run: FILE:NAME.")
-    kinds, known = _CORE | USER_SECTIONS, all_keys()
-    values: dict[str, dict[str, Any]] = {name: {} for name in ("", *_CORE)}
-    unset = frozenset(key for key in keys_where("automatic") if _is_unset(settings.get(key)))
+        raise UserError(
+            "This config describes a sweep of several runs. Run it with `spanbert sweep`, or name "
+            "one of its runs as in --config=FILE:NAME."
+        )
+    section_types, known_keys = _BUILT_IN_SECTIONS | USER_SECTIONS, all_keys()
+    unset = frozenset(key for key in keys_where("automatic") if means_unset(settings.get(key)))
+    values: dict[str, dict[str, Any]] = {name: {} for name in ("", *_BUILT_IN_SECTIONS)}
     for key, value in settings.items():
+        if key in unset:
+            continue
         section, _, name = key.rpartition(".")
-        is_unknown = stored and section and section not in kinds
-        if key not in unset:
-            own = values.setdefault(section, {})
-            own[name] = value if is_unknown else checked(key, value, known)
-    top = values.pop("")
-    top["task"] = top.get("task", TASKS.default).lower()
+        is_unloaded = stored and section and section not in section_types
+        values.setdefault(section, {})[name] = (
+            value if is_unloaded else checked(key, value, known_keys)
+        )
+
+    top_level = values.pop("")
+    top_level["task"] = top_level.get("task", PRETRAIN).lower()
     if not stored:
-        TASKS.entry(top["task"])
-    sections = {name: kinds.get(name, dict)(**own) for name, own in values.items()}
+        TASKS.entry(top_level["task"])
+    sections = {name: section_types.get(name, dict)(**fields) for name, fields in values.items()}
     model = sections["model"]
-    if ARCHITECTURES.entry(name := model.architecture).sections:
-        sections["model"] = dataclasses.replace(model, options=sections[name])
-    core = {name: sections.pop(name) for name in _CORE}
-    return Config(**top, **core, user_sections=sections, unset=unset)
+    if ARCHITECTURES.entry(model.architecture).sections:
+        sections["model"] = dataclasses.replace(model, options=sections[model.architecture])
+    built_in = {name: sections.pop(name) for name in _BUILT_IN_SECTIONS}
+    return Config(**top_level, **built_in, user_sections=sections, unset=unset)
 
 
 def changed(config: Config, settings: Settings) -> Config:
+    """Return a copy of the config with some keys set to new values, which are checked."""
     changes = {key: checked(key, value) for key, value in settings.items()}
     config = to_config(to_settings(config) | changes, stored=True)
     config.check_length()
@@ -118,12 +137,12 @@ def changed(config: Config, settings: Settings) -> Config:
 
 
 def with_choices(config: Config, choices: Settings) -> Config:
-    """Sets those of these automatic keys that the user has left unset."""
+    """Return the config with the chosen values filled in for those keys that are still unset."""
     return changed(config, {key: value for key, value in choices.items() if key in config.unset})
 
 
 def settled(config: Config) -> Config:
-    """Gives the automatic keys that nothing has chosen their defaults."""
+    """Return the config with every automatic key that is still unset fixed at its default."""
     if not config.unset:
         return config
     defaults = {key: value_of(config, key) for key in config.unset}
@@ -131,123 +150,84 @@ def settled(config: Config) -> Config:
     return with_choices(config, defaults | {"data.max_length": length})
 
 
-def keys_where(rule: str) -> dict[str, Any]:
-    """The keys that were declared with a rule, such as `free`, and its value for each."""
-    return {key: x for key, field in all_keys().items() if (x := field.metadata.get(rule))}
-
-
 def overlaid(settings: Settings, changes: Settings) -> Settings:
-    """Steps that are given outright replace the epochs from which they would be derived."""
+    """Return the settings with some changes applied on top.
+
+    A change that gives a number of steps also unsets the epochs or the fraction from which that
+    number would otherwise be computed.
+    """
     unset: Settings = {}
     for derived, source in DERIVED_FROM.items():
         if derived in changes:
-            if not _is_unset(changes.get(source)):
+            if not means_unset(changes.get(source)):
                 raise UserError(f"Give either {derived} or {source}, not both.")
             unset[source] = None
     return settings | unset | changes
 
 
 def differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> list[str]:
-    """Describes each key that makes `wanted` another experiment than `stored`."""
-    old, new, free = (
-        used_settings(stored),
-        used_settings(wanted),
-        keys_where("may_change_on_resume"),
-    )
-    for derived, source in DERIVED_FROM.items():
-        if new[source] is not None:
-            new[derived] = old[derived]
+    """Describe each key whose value makes `wanted` a different experiment from `stored`.
+
+    Keys that may change when a run resumes are ignored, and so are those in `but`.
+    """
+    old, new = used_settings(stored), used_settings(wanted)
+    ignored = {*keys_where("may_change_on_resume"), *but}
+    ignored |= {derived for derived, source in DERIVED_FROM.items() if new[source] is not None}
     for key in ("init_from", "data.tokenizer"):
-        if old[key] and new[key] and _as_path(old[key]) == _as_path(new[key]):
-            new[key] = old[key]
+        if old[key] and new[key] and _real_path(old[key]) == _real_path(new[key]):
+            ignored.add(key)
     return [
         f"{key} (was {spelled(old[key])}, now {spelled(new[key])})"
         for key in new
-        if key in old and old[key] != new[key] and key not in free and key not in but
+        if key in old and old[key] != new[key] and key not in ignored
     ]
 
 
-def _as_path(name: str) -> str:
-    return os.path.realpath(os.path.expanduser(name))
-
-
 def spelled(value: Any) -> str:
+    """Return a key's value as text for a message, in the form that a flag would give it."""
     if value is None or value == ():
         return "unset"
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def checked(key: str, value: Any, known: Mapping[str, dataclasses.Field[Any]] | None = None) -> Any:
+    """Return a value converted to its key's type, after checking the key and the value's range.
+
+    Args:
+      key: The full name of the key.
+      value: The value, which may be text from the command line.
+      known: The result of `all_keys()`, to save computing it for each of many keys.
+    """
     known = known or all_keys()
     if key not in known:
-        raise UserError(f"Unknown config key {key}. {_suggestion(key, known)}")
+        raise UserError(f"Unknown config key {key}. {_suggest_key(key, known)}")
     field = known[key]
-    if field.metadata.get("automatic") and _is_unset(value):
+    if field.metadata.get("automatic") and means_unset(value):
         return None
-    value = _convert(key, value, field.type)
-    least, most = field.metadata.get("minimum"), field.metadata.get("maximum")
-    if value is not None and least is not None and value < least:
-        raise UserError(f"{key} must be at least {least}, not {value}.")
-    if value is not None and most is not None and value > most:
-        raise UserError(f"{key} must be at most {most}, not {value}.")
+    value = convert_value(key, value, field.type)
+    minimum, maximum = field.metadata.get("minimum"), field.metadata.get("maximum")
+    if value is not None and minimum is not None and value < minimum:
+        raise UserError(f"{key} must be at least {minimum}, not {value}.")
+    if value is not None and maximum is not None and value > maximum:
+        raise UserError(f"{key} must be at most {maximum}, not {value}.")
     return value
 
 
-def _suggestion(key: str, known: Collection[str]) -> str:
-    """A key with a slip of the hand, or one in the wrong section."""
+def _real_path(name: str) -> str:
+    return os.path.realpath(os.path.expanduser(name))
+
+
+def _suggest_key(key: str, known: Collection[str]) -> str:
+    """Return a sentence that helps with an unknown key: the key it resembles, or its section's."""
     section, _, name = key.lower().rpartition(".")
 
-    def likeness(other: str) -> tuple[float, bool]:
-        its_section, _, its_name = other.rpartition(".")
-        return difflib.SequenceMatcher(None, name, its_name).ratio(), section == its_section
+    def similarity(other: str) -> tuple[float, bool]:
+        other_section, _, other_name = other.rpartition(".")
+        return difflib.SequenceMatcher(None, name, other_name).ratio(), section == other_section
 
-    if likeness(nearest := max(known, key=likeness))[0] >= _NEAR:
+    nearest = max(known, key=similarity)
+    if similarity(nearest)[0] >= _MIN_SIMILARITY:
         return f"The nearest one is {nearest}."
-    own = [other.partition(".")[2] for other in known if other.startswith(f"{section}.")]
-    return f"Those of {section} are {', '.join(own)}." if own else "docs/config.md lists them all."
-
-
-def _is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value.lower() in ("", "none"))
-
-
-def _convert(key: str, value: Any, kind: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    unset = _is_unset(value)
-    if origin in (types.UnionType, typing.Union):
-        return None if unset else _convert(key, value, arguments[0])
-    if origin is tuple:
-        if (
-            isinstance(value, str)
-            and not unset
-            and (
-                arguments[0] is not str
-                or key in ("objective.losses", "train.trained_heads", "data.ignored_fields")
-            )
-        ):
-            value = [item.strip() for item in value.strip("()[]").split(",")]
-        items = [] if unset else value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(key, item, arguments[0]) for item in items)
-    if origin is Literal:
-        if str(value).lower() not in arguments:
-            raise UserError(f"{key} must be one of {', '.join(arguments)}, not {value!r}.")
-        return str(value).lower()
-    if kind not in _KINDS:
-        raise UserError(f"{key} cannot be a config key. Give it a type such as int or str | None.")
-    converted = _convert_scalar(value, kind)
-    if converted is None:
-        raise UserError(f"{key} must be {_KINDS[kind]}, not {value!r}.")
-    return converted
-
-
-def _convert_scalar(value: Any, kind: type) -> Any:
-    if kind is str:
-        return os.fspath(value) if isinstance(value, str | os.PathLike) else None
-    if kind is bool:
-        return _BOOLEANS.get(str(value).lower())
-    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-        with contextlib.suppress(ValueError, OverflowError):
-            number = float(value)
-            if math.isfinite(number) and (kind is float or number.is_integer()):
-                return kind(number)
-    return None
+    if names := [other.partition(".")[2] for other in known if other.startswith(f"{section}.")]:
+        return f"The keys of {section} are {', '.join(names)}."
+    return "docs/config.md lists all the keys."

@@ -1,6 +1,7 @@
-"""What a config can name: tasks, architectures, masking schemes, losses, optimisers, schedules.
+"""The registries of what a config can name: tasks, architectures, schemes, losses and optimisers.
 
-Ours register themselves from their own folder or file, and a user's from their config file.
+A built-in part registers itself when its folder or module is imported. A user's part is registered
+by a decorator in their config file.
 """
 
 import dataclasses
@@ -16,26 +17,76 @@ from typing import Any, NamedTuple
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
-# The dataclass of each config section that a part has declared.
+PRETRAIN = "pretrain"  # The value of the key `task` for pre-training, which is not a `Task`.
+
+# The dataclass of each config section that a user's part has declared, by the part's name.
 USER_SECTIONS: dict[str, type] = {}
-# A user's part gives its name to a section of the config and to a module of the model.
-_RESERVED = (
-    "task seed init_from cache_dir model data train checkpoint mesh sections unset seeds variants "
-    "tasks encoder decoder head cls classifier pooler mlm sbo nsp"
+
+# A user's part gives its name to a config section and to a module of the model, so it cannot have
+# the name of one of ours.
+_RESERVED_NAMES = (
+    "task",
+    "seed",
+    "init_from",
+    "cache_dir",
+    "model",
+    "data",
+    "train",
+    "checkpoint",
+    "mesh",
+    "sections",
+    "unset",
+    "seeds",
+    "variants",
+    "tasks",
+    "encoder",
+    "decoder",
+    "head",
+    "cls",
+    "classifier",
+    "pooler",
+    "mlm",
+    "sbo",
+    "nsp",
 )
 
 
 class Entry(NamedTuple):
-    implementation: Any  # Or "module:name", which spares JAX's import until the part is used.
-    sections: tuple[str, ...]
-    flags: Mapping[str, dict[str, Any]]  # That it adds to `predict`, with argparse's options.
-    source: Any  # A user's own function or class.
+    """One registered part.
+
+    Attributes:
+      implementation: The function or class. A built-in one may be given as "module:name", so that
+        JAX is not imported until the part is used. With `selected_by`, it is a dict of those.
+      sections: The names of the config sections that the part uses.
+      flags: The flags that a task adds to `spanbert predict`, each with its argparse options.
+      is_users: Whether a user registered the part, as opposed to this package.
+      selected_by: The config key whose value selects among several implementations, if any.
+    """
+
+    implementation: Any
+    sections: tuple[str, ...] = ()
+    flags: Mapping[str, dict[str, Any]] = {}
+    is_users: bool = False
     selected_by: str | None = None
+
+    @property
+    def source(self) -> Any:
+        """The function or class that a user registered, or None for a built-in part."""
+        return self.implementation if self.is_users else None
 
 
 class Registry:
+    """The parts that one config key can name."""
+
     def __init__(self, key: str, decorator: str | None, home: str | None) -> None:
-        """`home` is the module that registers ours, or the package whose folders do."""
+        """Create an empty registry.
+
+        Args:
+          key: The config key, for messages.
+          decorator: The name of the public decorator with which users add a part, if there is one.
+          home: The module that registers the built-in parts, or the package whose folders do. It
+            is imported when the registry is first read.
+        """
         self._key, self._decorator, self._home = key, decorator, home
         self._entries: dict[str, Entry] = {}
         self._default = ""
@@ -50,77 +101,101 @@ class Registry:
         is_default: bool = False,
         selected_by: str | None = None,
     ) -> None:
-        """Registers one of ours."""
-        self._entries[name] = Entry(implementation, tuple(sections), flags, None, selected_by)
-        self._default = name if is_default else self._default
+        """Register a built-in part. The arguments are described in `Entry`."""
+        self._entries[name] = Entry(implementation, tuple(sections), flags, False, selected_by)
+        if is_default:
+            self._default = name
 
-    def add_own(self, source: Any, implementation: Any = None, has_keys: bool = True) -> None:
-        """Registers a user's function or class. Its keyword-only arguments become config keys."""
+    def add_own(self, source: Any, has_keys: bool = True) -> None:
+        """Register a decorated function or class under its own name.
+
+        Args:
+          source: The function or class.
+          has_keys: Whether its keyword-only arguments become the keys of a config section.
+        """
         if source.__module__ == self._home:
             self.add(source.__name__, source)
             return
         name = name_of(source)
-        earlier, section = self.entries.get(name), _section_of(source) if has_keys else None
-        ours = {*_RESERVED.split(), *TASKS.our_names(), *ARCHITECTURES.our_names()}
-        if name in self.our_names() or (name in ours and (section or inspect.isclass(source))):
-            raise UserError(f"The name {name} is the package's own. Give yours another name.")
+        earlier = self.entries.get(name)
+        section = _section_from_arguments(source) if has_keys else None
+        reserved = {*_RESERVED_NAMES, *TASKS.our_names(), *ARCHITECTURES.our_names()}
+        needs_free_name = section is not None or inspect.isclass(source)
+        if name in self.our_names() or (needs_free_name and name in reserved):
+            raise UserError(
+                f"The name {name} is the package's own. Rename your function or class "
+                f"{source.__name__}."
+            )
         if section and name in USER_SECTIONS and not earlier:
-            raise UserError(f"The config has a section {name} already. Give yours another name.")
-        if earlier and _definition(earlier.source) != _definition(source):
+            raise UserError(
+                f"Another of your functions or classes already has the config section {name}. "
+                f"Rename {source.__name__}."
+            )
+        if earlier and _fingerprint(earlier.implementation) != _fingerprint(source):
             log.warning(f"{self._key}={name} is redefined, for every config that names it.")
-        sections = {name: section} if section else {}
-        USER_SECTIONS.update(sections)
-        self._entries[name] = Entry(implementation or source, tuple(sections), {}, source)
+        if section:
+            USER_SECTIONS[name] = section
+        self._entries[name] = Entry(source, (name,) if section else (), is_users=True)
 
     @property
     def entries(self) -> dict[str, Entry]:
+        """All the registered parts, by name."""
         if self._home:
-            _import_home(self._home)
+            _import_built_in_parts(self._home)
         return self._entries
 
     @property
     def default(self) -> str:
+        """The name of the part that a config gets if it names none."""
         return self._default if self.entries else ""
 
     def our_names(self) -> set[str]:
-        """With those of their sections."""
-        ours = {name: entry for name, entry in self.entries.items() if entry.source is None}
-        return {*ours, *(section for entry in ours.values() for section in entry.sections)}
+        """Return the names of the built-in parts and of their config sections."""
+        built_in = {name: entry for name, entry in self.entries.items() if not entry.is_users}
+        return {*built_in, *(section for entry in built_in.values() for section in entry.sections)}
 
     def entry(self, name: str) -> Entry:
-        if name not in self.entries:
-            known = f"must be one of {', '.join(self.entries)}, not" if self.entries else "has no"
-            how = (
-                f" To add one, decorate it with spanbert_jax.{self._decorator} in your config file."
+        """Return the entry with this name, or raise a `UserError` that lists the known names."""
+        if name in self.entries:
+            return self.entries[name]
+        if self.entries:
+            message = f"{self._key} must be one of {', '.join(self.entries)}, not {name!r}."
+        else:
+            message = f"{self._key} names {name!r}, which is not defined."
+        if self._decorator:
+            message += (
+                f" To add your own, decorate it with spanbert_jax.{self._decorator} in your config "
+                "file."
             )
-            raise UserError(f"{self._key} {known} {name!r}.{how * bool(self._decorator)}")
-        return self.entries[name]
+        raise UserError(message)
 
     def __getitem__(self, name: str) -> Any:
-        found = self.entry(name).implementation
-        found = next(iter(found.values())) if isinstance(found, dict) else found
-        return pkgutil.resolve_name(found) if isinstance(found, str) else found
+        """Return a part's function or class. If it has several, return the first."""
+        implementation = self.entry(name).implementation
+        if isinstance(implementation, dict):
+            implementation = next(iter(implementation.values()))
+        if isinstance(implementation, str):
+            return pkgutil.resolve_name(implementation)
+        return implementation
 
     def configured(self, name: str, config: Any) -> Callable[..., Any]:
-        """The function or class, given the keys of its own section."""
+        """Return the function or class that a config selects, with a user's keys bound to it."""
         entry = self.entry(name)
         if entry.selected_by:
-            variant = operator.attrgetter(entry.selected_by)(config)
-            return pkgutil.resolve_name(entry.implementation[variant])
-        has_keys = entry.source and name in entry.sections
-        own = dataclasses.asdict(config.section(name)) if has_keys else {}
-        return functools.partial(entry.source or self[name], **own)
+            choice = operator.attrgetter(entry.selected_by)(config)
+            return pkgutil.resolve_name(entry.implementation[choice])
+        if entry.is_users and entry.sections:
+            return functools.partial(self[name], **dataclasses.asdict(config.section(name)))
+        return self[name]
 
 
 TASKS = Registry("task", "task", "spanbert_jax.tasks")
+TASKS.add(PRETRAIN, None, sections=["masking", "objective"], is_default=True)
 ARCHITECTURES = Registry("model.architecture", None, "spanbert_jax.models")
 SCHEMES = Registry("masking.scheme", "masking_scheme", "spanbert_jax.masking.schemes")
 LOSSES = Registry("objective.losses", "pretraining_loss", None)
 OPTIMIZERS = Registry("train.optimizer", "optimizer", "spanbert_jax.training.optimizers")
 SCHEDULES = Registry("train.schedule", "schedule", "spanbert_jax.training.optimizers")
-
-PRETRAIN = "pretrain"  # The value of the key `task` for pre-training, which is not a `Task`.
-TASKS.add(PRETRAIN, None, sections=["masking", "objective"], is_default=True)
 
 
 def task_names() -> list[str]:
@@ -129,38 +204,43 @@ def task_names() -> list[str]:
 
 
 def task_flags() -> dict[str, dict[str, Any]]:
-    """Those that any task adds to `predict`. Several may have the same one."""
-    return {flag: x for entry in TASKS.entries.values() for flag, x in entry.flags.items()}
+    """Return the flags that any task adds to `spanbert predict`, each with its argparse options."""
+    return {
+        flag: options for entry in TASKS.entries.values() for flag, options in entry.flags.items()
+    }
 
 
 def name_of(source: Any) -> str:
-    """A function's own name, and `span_length` for the class `SpanLength`."""
+    """Return a function's name, or a class's name in snake case: `span_length` for `SpanLength`."""
     if not inspect.isclass(source):
         return source.__name__
     return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", source.__name__).lower()
 
 
 @functools.cache
-def _import_home(name: str) -> None:
-    for found in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
-        if found.ispkg:
-            importlib.import_module(f"{name}.{found.name}")
+def _import_built_in_parts(home: str) -> None:
+    """Import a module, or a package and the packages within it, so that their parts register."""
+    for module in pkgutil.iter_modules(getattr(importlib.import_module(home), "__path__", [])):
+        if module.ispkg:
+            importlib.import_module(f"{home}.{module.name}")
 
 
-def _section_of(source: Any) -> type | None:
+def _section_from_arguments(source: Any) -> type | None:
+    """Return a dataclass of the keyword-only arguments that have defaults, or None without any."""
     function = source.__init__ if inspect.isclass(source) else source
-    fields = [
-        (name, type(x.default) if x.annotation is x.empty else x.annotation, x.default)
-        for name, x in inspect.signature(function, eval_str=True).parameters.items()
-        if x.kind is x.KEYWORD_ONLY and x.default is not x.empty
-    ]
+    fields = []
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty:
+            is_annotated = parameter.annotation is not parameter.empty
+            field_type = parameter.annotation if is_annotated else type(parameter.default)
+            fields.append((name, field_type, parameter.default))
     return dataclasses.make_dataclass(source.__name__, fields, frozen=True) if fields else None
 
 
-def _definition(source: Any) -> list[Any]:
-    """The same each time that one config file is run with one argument."""
-    functions = vars(source).values() if inspect.isclass(source) else [source]
+def _fingerprint(source: Any) -> list[Any]:
+    """Return a value that is equal for two definitions of a part if they have the same code."""
+    members = vars(source).values() if inspect.isclass(source) else [source]
     return [
-        (x.__code__, [repr(cell.cell_contents) for cell in x.__closure__ or ()])
-        for x in filter(inspect.isfunction, functions)
+        (function.__code__, [repr(cell.cell_contents) for cell in function.__closure__ or ()])
+        for function in filter(inspect.isfunction, members)
     ]

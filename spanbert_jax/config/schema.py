@@ -1,6 +1,7 @@
 """The config keys that every run has, with their defaults and limits, as frozen dataclasses.
 
-The defaults are the paper's base recipe. Tasks and architectures declare sections of their own.
+The defaults are the paper's base recipe. docs/config.md explains each key. The sections that only
+some runs use are in the modules beside this one.
 """
 
 import dataclasses
@@ -24,14 +25,14 @@ from spanbert_jax.runtime.errors import UserError
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
-_WIDEST_RATIO = 1_000_000
+_MAX_WEIGHT_RATIO = 1_000_000
 TRIAL_STEPS = 6
-LAST_STEP = "last"  # As train.best_metric, it lets no validation choose the checkpoint.
+LAST_STEP = "last"  # This value of train.best_metric keeps the last checkpoint, not the best.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The encoder's architecture and sizes. The fields are the `model.*` keys of docs/config.md."""
+    """The `model` section: the encoder's architecture and sizes."""
 
     architecture: str = key(lambda: ARCHITECTURES.default, fixed_by="encoder")
     num_layers: int = key(12, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
@@ -52,13 +53,15 @@ class ModelConfig:
         if self.hidden_size % self.num_heads:
             raise UserError(
                 f"model.hidden_size ({self.hidden_size}) does not divide by model.num_heads "
-                f"({self.num_heads}). Make it a multiple."
+                f"({self.num_heads}). Make hidden_size a multiple of num_heads."
             )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    # The files may move, since a run knows its data by a digest.
+    """The `data` section: which files a run reads, and how they are read and tokenised."""
+
+    # The files may move, because a run recognises its data by a digest of the content.
     train: tuple[str, ...] = key((), may_change_on_resume=True)
     valid: tuple[str, ...] = key((), may_change_on_resume=True)
     valid_overlap: Literal["drop", "keep"] = key("drop")
@@ -70,7 +73,7 @@ class DataConfig:
     splits: Literal["one", "all"] = key("one", may_change_after_training=True)
     strip_wiki_tags: bool = key(True, may_change_after_training=True)
     special_tokens: Literal["read", "spell"] = key("read", may_change_after_training=True)
-    # What the files are, where a guess would be wrong. The digest shows whether that changes a run.
+    # These may change on resuming, because the digest shows whether they change the data.
     format: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
     encoding: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
     ignored_fields: tuple[str, ...] = key(
@@ -81,10 +84,10 @@ class DataConfig:
     tfds_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
 
     def __post_init__(self) -> None:
-        if self.weights and not 0 < max(self.weights) <= _WIDEST_RATIO * min(self.weights):
+        if self.weights and not 0 < max(self.weights) <= _MAX_WEIGHT_RATIO * min(self.weights):
             raise UserError(
-                f"data.weights must be above 0, and within a factor of {_WIDEST_RATIO:,} of each "
-                "other. To leave a source out, take it out of data.train."
+                f"data.weights must be above 0, and within a factor of {_MAX_WEIGHT_RATIO:,} of "
+                "each other. To leave a source out, remove it from data.train."
             )
         try:
             "a".encode(self.encoding or "utf-8")
@@ -96,6 +99,8 @@ class DataConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    """The `train` section: the length of a run, its optimiser, and how it is validated."""
+
     auto: bool = key(False)
     batch_size: int = key(256, minimum=1, maximum=2**20, automatic=True)
     steps: int = key(2_400_000, minimum=1, maximum=2**31 - 1, automatic=True)
@@ -132,7 +137,10 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         if self.patience and self.best_metric == LAST_STEP:
-            raise UserError("train.patience needs a metric. Unset it, or train.best_metric.")
+            raise UserError(
+                "train.patience needs a metric to watch, but train.best_metric is last. Unset one "
+                "of the two keys."
+            )
         steps = self.profile_steps
         if steps and not (len(steps) == 2 and 1 <= steps[0] <= steps[1]):
             raise UserError("train.profile_steps takes a first and a last step, such as 20,25.")
@@ -140,6 +148,8 @@ class TrainConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CheckpointConfig:
+    """The `checkpoint` section: how often a run saves, and how many checkpoints it keeps."""
+
     every: int = key(2_000, minimum=1, may_change_on_resume=True)
     keep: int = key(3, minimum=1, may_change_on_resume=True)
     keep_every: int | None = key(None, minimum=1, may_change_on_resume=True)
@@ -147,12 +157,16 @@ class CheckpointConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MeshConfig:
+    """The `mesh` section: how the weights and the batch are divided among the devices."""
+
     fsdp: int = key(1, minimum=-1, may_change_on_resume=True)
     slices: int = key(1, minimum=1, may_change_on_resume=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
+    """A complete, checked config. It has every section, including those a run does not use."""
+
     task: str = key(PRETRAIN)
     seed: int = key(0, minimum=0, maximum=2**31 - 1)
     init_from: str | None = key(None)
@@ -196,10 +210,11 @@ class Config:
         return getattr(self, name)
 
     def __post_init__(self) -> None:
-        if not self.init_from:  # That brings its own positions.
+        if not self.init_from:  # Otherwise the starting model will set model.max_positions.
             self.check_length()
 
     def check_length(self) -> None:
+        """Refuse sequences that are longer than the encoder has positions for."""
         if self.data.max_length > self.model.max_positions and "data.max_length" not in self.unset:
             raise UserError(
                 f"data.max_length ({self.data.max_length}) is more than model.max_positions "

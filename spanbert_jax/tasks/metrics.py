@@ -1,30 +1,44 @@
-"""What the tasks' metrics share: F1 in percent, tables by class, and rows of comparison."""
+"""What the tasks' metrics have in common: F1 in percent, tables by class, and comparison rows."""
 
 import collections
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-Metrics = dict[str, Any]
+from spanbert_jax.training.job import Metrics as Metrics
 
-_CONTEXT = 80  # Characters to each side of a span.
+_CONTEXT_CHARACTERS = 80
 
 
 class Comparison(NamedTuple):
-    texts: dict[str, Any]  # The input, under the same names in every row of a task.
+    """One row of `predict --side-by-side`: a gold answer beside a prediction.
+
+    Attributes:
+      texts: The input, under names that are the same in every row of a task.
+      gold: The gold answer, or None if there is none.
+      prediction: The predicted answer, or None if the model missed the gold one.
+      probability: The probability of the prediction, if the task has one.
+      correct: Whether the prediction is right. It is None without a gold answer, and for a score.
+    """
+
+    texts: dict[str, Any]
     gold: Any
     prediction: Any
     probability: float | None
-    correct: bool | None  # None without a gold answer, and for a score.
+    correct: bool | None
 
 
 def in_context(text: str, start: int, end: int) -> str:
-    before, after = text[max(start - _CONTEXT, 0) : start], text[end : end + _CONTEXT]
+    """Return a span of a text in square brackets, on one line with some text on each side."""
+    before = text[max(start - _CONTEXT_CHARACTERS, 0) : start]
+    after = text[end : end + _CONTEXT_CHARACTERS]
     return " ".join(f"{before}[{text[start:end]}]{after}".split())
 
 
 def scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
+    """Return F1, precision and recall in percent, from the three counts of items."""
     return {
         "f1": 200 * correct / max(predicted + gold, 1),
         "precision": 100 * correct / max(predicted, 1),
@@ -35,15 +49,24 @@ def scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
 def by_class(
     correct: Iterable[str], predicted: Iterable[str], gold: Iterable[str]
 ) -> dict[str, dict[str, float]]:
-    """Each argument has the class of every such item."""
-    right, given, wanted = map(collections.Counter, (correct, predicted, gold))
+    """Return each class's F1, precision, recall and number of gold items.
+
+    Args:
+      correct: The class of every correctly predicted item.
+      predicted: The class of every predicted item.
+      gold: The class of every gold item.
+    """
+    correct_counts = collections.Counter(correct)
+    predicted_counts = collections.Counter(predicted)
+    gold_counts = collections.Counter(gold)
     return {
-        name: scores(right[name], given[name], wanted[name]) | {"gold": wanted[name]}
-        for name in sorted(wanted | given)
+        name: scores(correct_counts[name], predicted_counts[name], gold_counts[name])
+        | {"gold": gold_counts[name]}
+        for name in sorted(gold_counts | predicted_counts)
     }
 
 
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    """On the host, over the first axis."""
-    wide = scores.astype(np.float64)
-    return wide - np.logaddexp.reduce(wide, axis=0)
+def log_softmax(logits: Float[np.ndarray, "choices *rest"]) -> Float[np.ndarray, "choices *rest"]:
+    """Return the log softmax over the first axis, computed with NumPy in float64."""
+    logits = logits.astype(np.float64)
+    return logits - np.logaddexp.reduce(logits, axis=0)

@@ -4,16 +4,20 @@ from scipy import stats
 from sklearn import metrics
 
 from spanbert_jax import UserError
+from spanbert_jax.config.files import read_config
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.document import Document
 from spanbert_jax.formats.labels.glue import official_names
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.base import new_task
-from spanbert_jax.tasks.classification.decoding import result
-from spanbert_jax.tasks.classification.features import in_windows
+from spanbert_jax.tasks.classification.decoding import to_classification
+from spanbert_jax.tasks.classification.features import split_into_windows
 from spanbert_jax.tasks.classification.metrics import METRICS
-from spanbert_jax.tasks.finetuning.parts import Prediction
-from tests.parts import documents_in, encoded, metrics_of, write
+from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of
+from spanbert_jax.tasks.features import Prediction
+from spanbert_jax.tasks.train import fit_to_data, training_inputs
+from spanbert_jax.tokenizers.files import load_tokenizer
+from tests.parts import documents_in, encoded, learn, metrics_of, write
+from tests.stored.samples import STORED
 
 AUTO = {"glue.name": "auto"}
 ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
@@ -21,7 +25,7 @@ ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
 
 def classifier(settings=None):
     task = "glue" if "glue.name" in (settings or {}) else "classification"
-    return new_task(to_config({"task": task} | (settings or {})))
+    return create_task(to_config({"task": task} | (settings or {})))
 
 
 def read(path, settings=None, key="--data", labelled=True):
@@ -61,7 +65,7 @@ def test_metrics_match_scikit_learn_and_scipy():
         '{"text": "He said \\"no\\", twice", "label": "bad"}\n{"label":"good","text":"Zoë; yes"}',
     ],
 )
-def test_a_users_table_as_people_save_it(tmp_path, content):
+def test_a_table_is_read_alike_however_it_was_saved(tmp_path, content):
     (tmp_path / "a.csv").write_text(content, newline="")
     assert [(x.texts, x.label) for x in read(tmp_path / "a.csv")] == ROWS
 
@@ -108,12 +112,12 @@ def test_the_longer_text_is_cut_first(tmp_path, tokenizer, sizes, kept, capsys):
     assert "Cut 1 of 1 example" in capsys.readouterr().err
 
 
-def test_windows_hold_every_piece_and_fit():
+def test_windows_hold_every_token_and_fit():
     rng = np.random.default_rng(0)
     for _ in range(500):
         texts = [np.arange(size) for size in rng.integers(0, 90, rng.integers(1, 3))]
         room = rng.integers(2, 40)
-        windows = in_windows(texts, room)
+        windows = split_into_windows(texts, room)
         assert all(sum(map(len, window)) <= room for window in windows)
         for text, parts in zip(texts, zip(*windows, strict=True), strict=True):
             is_repeated = all(np.array_equal(part, text) for part in parts)
@@ -128,9 +132,11 @@ def test_the_length_comes_from_the_texts_and_the_model(
     tmp_path, tokenizer, words, settings, length
 ):
     (tmp_path / "a.csv").write_text(f"text,label\n{'the ' * words},a\n{'of ' * words},b\n")
-    task, examples = classifier(settings), read(tmp_path / "a.csv")
-    inputs = task.training_inputs(examples, task.learn(examples, tokenizer))
-    assert task.config.data.max_length == length
+    config, examples = to_config({"task": "classification"} | settings), read(tmp_path / "a.csv")
+    task = create_task(config, tokenizer=tokenizer)
+    fit_to_data(task, examples, config)
+    inputs = training_inputs(task, examples)
+    assert task.context.config.data.max_length == length
     assert sum(len(each.ids) - 2 for each in inputs) == 2 * words
 
 
@@ -140,9 +146,9 @@ def test_labels_never_become_formulas(tmp_path):
     labels = [x.label for x in examples]
     write(classifier(), path, examples)
     assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-2\n2\t''=x\n"
-    assert [x.label for x in classifier().files.read_predictions(path, examples)] == labels
+    assert [x.label for x in files_of(classifier()).read_predictions(path, examples)] == labels
     with pytest.raises(UserError, match="no gold example for id 2"):
-        classifier().files.read_predictions(path, examples[:2])
+        files_of(classifier()).read_predictions(path, examples[:2])
 
 
 def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
@@ -175,28 +181,39 @@ def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
         ("WNLI", 635, 71, "accuracy"),
     ],
 )
-def test_the_real_files(real_data, tokenizer, tmp_path, folder, train, dev, metric):
+def test_each_glue_task_is_read_scored_and_submitted(
+    real_data, tokenizer, tmp_path, folder, train, dev, metric
+):
     path, name = real_data / "glue" / folder, folder.lower().replace("-", "")
     examples, task = read(path, AUTO, key="data.train"), classifier(AUTO)
-    task.learn(examples, tokenizer)
-    assert (len(examples), task.state.benchmark, task.main_metric()) == (train, name, metric)
+    learn(task, examples, tokenizer)
+    assert (len(examples), task.context.state.benchmark, task.best_metric) == (train, name, metric)
     valid = read(path, {"glue.name": name})
     assert len(valid) == dev
-    assert len(task.training_inputs(valid, tokenizer)) == dev
-    assert task.parts.metrics(valid, valid, task.context)[metric] == pytest.approx(100)
+    assert len(training_inputs(task, valid)) == dev
+    assert compute_metrics(task, valid, valid)[metric] == pytest.approx(100)
 
-    label = (task.state.labels or [None])[-1]
-    logits = 5.5 + np.arange(len(task.state.labels or [None]))
+    label = (task.context.state.labels or [None])[-1]
+    logits = 5.5 + np.arange(len(task.context.state.labels or [None]))
     for test in path.glob("test*.tsv"):
         unlabelled = read(test, {"glue.name": name}, labelled=False)
         pairs = zip(unlabelled, encoded(task, unlabelled, tokenizer), strict=True)
         predictions = (
-            task.parts.decode(*x, [{"classifier": [logits]}], task.context) for x in pairs
+            task.decode(document, features.layout, [logits]) for document, features in pairs
         )
         write(task, tmp_path / "out.tsv", [x.document for x in predictions])
         lines = (tmp_path / "out.tsv").read_text().splitlines()
         assert lines[:2] == ["index\tprediction", f"0\t{label or 5.0}"]
         assert len(lines) == test.read_text().count("\n")
+
+
+@pytest.mark.parametrize(("recipe", "is_cut"), [("glue:rte", False), ("glue:rte:paper", True)])
+def test_only_the_papers_config_cuts_rtes_pairs(real_data, recipe, is_cut, capsys):
+    config = read_config(f"finetune/{recipe}", {})
+    task = create_task(config, tokenizer=load_tokenizer(str(STORED / "v2/data/vocab.txt")))
+    fit_to_data(task, read(real_data / "glue/RTE", AUTO, key="data.train"), config)
+    training_inputs(task, read(real_data / "glue/RTE", AUTO))
+    assert ("Cut " in capsys.readouterr().err) == is_cut
 
 
 def test_a_table_that_only_resembles_a_benchmark_keeps_both_texts(tmp_path):
@@ -242,9 +259,9 @@ def test_a_lone_column_says_that_its_first_line_is_the_header(tmp_path, capsys):
 def test_a_word_among_scores_is_pointed_out(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("text,label\na,1.5\nb,low\nc,4\n")
     task = classifier({"data.max_length": 64})
-    task.learn(read(tmp_path / "a.csv"), None)
-    assert task.state.labels == ["1.5", "4", "low"]
-    assert "line 3: 'low' is no number" in capsys.readouterr().err
+    learn(task, read(tmp_path / "a.csv"))
+    assert task.context.state.labels == ["1.5", "4", "low"]
+    assert "line 3: 'low' is not a number" in capsys.readouterr().err
 
 
 def test_an_imported_heads_labels_are_matched_by_meaning():
@@ -275,12 +292,12 @@ def test_a_download_gives_its_splits_and_not_their_sources(tmp_path, splits, oth
     assert found == [f"{split}.tsv" for split in splits]
 
 
-def test_glue_refuses_the_keys_of_own_labels():
-    with pytest.raises(UserError, match=r"classification\.multi_label is for"):
-        classifier({"glue.name": "sst2", "classification.multi_label": True})
+def test_glue_refuses_the_keys_of_the_classification_section():
+    with pytest.raises(UserError, match=r"classification\.multi_label does not apply to GLUE"):
+        learn(classifier({"glue.name": "sst2", "classification.multi_label": True}), [])
 
 
 def test_a_confident_label_keeps_its_digits():
-    task = new_task(to_config({"task": "classification"}), {"labels": ["a", "b"]})
+    task = create_task(to_config({"task": "classification"}), {"labels": ["a", "b"]})
     prediction = Prediction(Document(id="", location="", text=""), details=np.float32([10, -9.3]))
-    assert 0 < 1 - result(prediction, task.context).score < 1e-8
+    assert 0 < 1 - to_classification(prediction, task.context).score < 1e-8

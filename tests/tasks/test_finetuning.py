@@ -11,14 +11,10 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, runs
-from spanbert_jax.config import keys
-from spanbert_jax.config.files import read_config
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.tasks.base import task_of
-from spanbert_jax.tasks.finetuning.recipe import Recipe, chosen_settings
-from spanbert_jax.tasks.finetuning.stalling import warn_if_stalled
-from spanbert_jax.tasks.qa.task import QuestionAnswering
+from spanbert_jax.tasks.loading import load_predictor
+from spanbert_jax.tasks.train import training_inputs
 from spanbert_jax.training.mesh import build_mesh
 from tests import toy_tasks
 from tests.harness import (
@@ -26,7 +22,6 @@ from tests.harness import (
     finetune_command,
     logged,
     losses,
-    micro_config,
     printed,
     refusal,
     run_here,
@@ -81,26 +76,8 @@ def test_only_a_run_that_stalls_is_warned(trained, task, tmp_path, capsys):
     assert way in warning and "in place of 3e-09 and train.steps=692 in place of 7" in warning
 
 
-@pytest.mark.parametrize(("f1", "is_stalled"), [(10.4, True), (13.5, True), (25.4, False)])
-def test_a_reader_that_only_knows_the_kind_of_question_is_warned(f1, is_stalled, capsys):
-    """Real runs on SQuAD. The first two score about the same with each question cut to one word."""
-    warn_if_stalled(
-        Recipe(), 100, "f1", f1, {"answering with the whole passage": 7.3}, micro_config(), 12
-    )
-    assert ("learnt little" in capsys.readouterr().err) == is_stalled
-
-
-@pytest.mark.parametrize("inputs", [100, 10_000])
-def test_a_stalled_run_is_not_told_to_change_the_rate_that_was_chosen_for_it(inputs, capsys):
-    config, recipe = read_config("finetune/qa", {}), QuestionAnswering.recipe
-    config = keys.changed(config, chosen_settings(recipe, config, config.unset, inputs, 100))
-    warn_if_stalled(recipe, inputs, "f1", 7.0, {"never answering": 7.0}, config, 12)
-    warning = capsys.readouterr().err
-    assert "Try train.steps=" in warning and "learning_rate" not in warning
-
-
 @pytest.mark.parametrize("task", TASKS)
-def test_it_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, capsys):
+def test_a_task_learns_and_evaluate_score_and_export_agree(trained, task, tmp_path, capsys):
     run = trained(task)
     results = json.loads((run.workdir / "results.json").read_text())
     best = max(logged(run.workdir, "valid"), key=lambda record: record[run.metric])
@@ -134,8 +111,8 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     run = trained(task)
     assert run_here("export", f"--model={run.workdir}", f"--output={tmp_path}/hf") == 0
     model = read_pretrained(run.workdir)
-    ours = task_of(model)
-    examples = documents_in(ours, run.dev)
+    predictor = load_predictor(model)
+    examples = documents_in(predictor.task, run.dev)
     if task == "qa":
         example = min(examples, key=lambda example: len(example.text))
         kind, texts = (
@@ -157,10 +134,10 @@ def test_transformers_gives_the_same_scores(trained, task, tmp_path):
     encoded = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")(
         *texts, return_tensors="pt"
     )
-    (each,) = ours.training_inputs([example], model.tokenizer)
+    (each,) = training_inputs(predictor.task, [example])
     assert encoded["input_ids"][0].tolist() == each.ids.tolist()
     output = kind.from_pretrained(tmp_path / "hf").requires_grad_(False)(**encoded)
-    (scores,) = ours.predictor.forward([each])[0].values()
+    (scores,) = predictor.forward([each])[0].values()
     if task == "qa":
         assert_trees_close(scores.T, np.concatenate([output.start_logits, output.end_logits]), 1e-4)
     else:
@@ -273,7 +250,7 @@ def test_the_best_checkpoint_outlives_retention(trained):
 
 
 @pytest.mark.slow
-def test_one_device_in_small_passes_equals_four(trained, tmp_path, monkeypatch):
+def test_one_device_with_microbatches_gives_the_losses_of_four(trained, tmp_path, monkeypatch):
     run = trained("qa")
     monkeypatch.setattr(runs, "build_mesh", lambda *_: build_mesh(MeshConfig(), jax.devices()[:1]))
     assert run_here(*run.command(tmp_path, {"train.microbatch_size": 3})) == 0
@@ -293,7 +270,7 @@ def test_mistakes_stop_before_training(trained, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_regression_with_a_held_out_share(pretrained, tmp_path, capsys):
+def test_a_regression_learns_without_a_validation_file(pretrained, tmp_path, capsys):
     rng = random.Random(0)
     records = [
         {

@@ -1,24 +1,28 @@
 import gzip
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
 from spanbert_jax import UserError
+from spanbert_jax.config.files import read_config
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.data.sequences import arrange, fill_rows
 from spanbert_jax.document import Document
-from spanbert_jax.tasks.qa.decoding import guess
+from spanbert_jax.tasks.creation import compute_metrics, create_task
+from spanbert_jax.tasks.features import Prediction
+from spanbert_jax.tasks.qa.decoding import Answer, Candidates, find_candidates, with_best_answer
 from spanbert_jax.tasks.qa.features import answer_span
+from spanbert_jax.tasks.qa.head import answer_losses
 from spanbert_jax.tasks.qa.metrics import best_threshold, match_scores
-from spanbert_jax.tasks.qa.task import QuestionAnswering
-from tests.parts import documents_in, encoded, head_of, metrics_of
+from spanbert_jax.tasks.thresholds import tune_threshold
+from spanbert_jax.tasks.train import training_inputs
+from tests.parts import documents_in, encoded, learn, metrics_of
 
 CONFIG = to_config({"task": "qa", "data.max_length": 48, "qa.stride": 16})
-TASK = QuestionAnswering(CONFIG, {})
+TASK = create_task(CONFIG, {})
 CONTEXT = "Zoë  left for 北京 🙂 in May, and came back in June. " * 4
 
 
@@ -27,7 +31,7 @@ def read(name, task=TASK, key="--data"):
 
 
 def make_windows(questions, tokenizer, config):
-    return [x.layout for x in encoded(QuestionAnswering(config, {}), questions, tokenizer)]
+    return [x.layout for x in encoded(create_task(config, {}), questions, tokenizer)]
 
 
 def question(start, text, context=CONTEXT, key="a"):
@@ -53,7 +57,7 @@ def question(start, text, context=CONTEXT, key="a"):
         ("Denver", [], (0, 0)),
     ],
 )
-def test_worked_examples_of_the_official_metrics(answer, gold, expected):
+def test_answers_are_scored_as_in_squads_official_script(answer, gold, expected):
     assert match_scores(answer, gold) == pytest.approx(expected)
 
 
@@ -63,6 +67,42 @@ def test_no_threshold_beats_the_tuned_one():
         scores, gains = rng.integers(-5, 5, 20), rng.uniform(-1, 1, 20)
         best = max(gains[scores <= threshold].sum() for threshold in range(-6, 6))
         assert gains[scores <= best_threshold(scores, gains)].sum() == pytest.approx(best)
+
+
+def test_a_tuned_threshold_does_not_inflate_the_score():
+    """The null scores are noise, so the true F1 is 50 at every threshold."""
+    rng, task, reported = np.random.default_rng(0), create_task(CONFIG, {"null_threshold": 0.0}), []
+    for _ in range(150):
+        gold = [
+            question(0, "Ann", f"Ann {n}").replace(answers=("Ann",) * rng.integers(2))
+            for n in range(30)
+        ]
+        answers = [Answer("Ann", 0, 3, 1.0)], Answer("", 0, 0, 0.0)
+        predictions = [
+            with_best_answer(Prediction(x, details=Candidates(*answers, rng.normal(), [])), 0.0)
+            for x in gold
+        ]
+        predictions, tuned = tune_threshold(task, gold, predictions)
+        assert tuned.keys() == {"null_threshold"}
+        reported.append(compute_metrics(task, gold, [x.document for x in predictions])["f1"])
+    assert np.mean(reported) == pytest.approx(50, abs=2.5)
+
+
+@pytest.mark.parametrize("recipe", ["qa", "qa:paper"])
+def test_only_the_papers_config_cuts_long_questions_and_answers(recipe, tokenizer, capsys):
+    answer = " ".join(["the"] * 40)
+    example = question(3, answer, f"of {answer} of").replace(question="of " * 100)
+    task = create_task(read_config(f"finetune/{recipe}", {}))
+    learn(task, [example], tokenizer)
+    ((inputs, windows, _),) = task.encode_documents([example], with_targets=True)
+    scores = np.zeros((len(inputs[0].ids), 2), np.float32)
+    scores[inputs[0].targets, (0, 1)] = 9
+    found, warnings = task.decode(example, windows, [scores]).document, capsys.readouterr().err
+    if recipe == "qa":
+        assert (inputs[0].second_text, found.answers, warnings) == (102, (answer,), "")
+    else:
+        assert "Cut 1 question to 64 tokens" in warnings
+        assert "answers of 1 question are longer than the 30 tokens" in warnings
 
 
 def test_windows_cover_the_passage_and_target_the_whole_answer(tokenizer):
@@ -103,7 +143,7 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
         for j in range(i, min(i + 3, len(x) - 1))
     ]
     score, start, end = max(spans)
-    result = guess(CONTEXT, windows, outputs, max_answer_length=3)
+    result = find_candidates(CONTEXT, windows, outputs, max_length=3)
     assert (result.spans[0].text, result.spans[0].start) == (CONTEXT[start:end], start)
     assert result.null_score == pytest.approx(min(x[0].sum() for x in outputs) - score)
 
@@ -111,7 +151,7 @@ def test_decoding_and_loss_match_plain_loops(tokenizer):
         -(log_softmax(x[:, 0])[each.targets[0]] + log_softmax(x[:, 1])[each.targets[1]]) / 2
         for x, each in zip(outputs, inputs, strict=True)
     ]
-    packed, _ = head_of(TASK).losses(*jax.tree.map(jnp.asarray, (scores, rows)))
+    packed = answer_losses(*map(jnp.asarray, (scores, rows["targets"], rows["segment_ids"])))
     np.testing.assert_allclose(np.asarray(packed)[rows["is_first"]][order], expected, rtol=1e-5)
 
 
@@ -124,7 +164,7 @@ def test_misplaced_answers_are_realigned_or_reported(tokenizer, capsys):
     ]
     assert [answer_span(x) for x in examples] == [(22, 25), (8, 11), None, None]
     examples[0] = question(24, "May", key="slipped")
-    assert TASK.training_inputs(examples, tokenizer)
+    assert training_inputs(create_task(CONFIG, tokenizer=tokenizer), examples)
     realigned, lost, empty = capsys.readouterr().err.splitlines()
     assert realigned.endswith("ids slipped, unique.")
     assert lost.endswith("id ambiguous.") and empty.endswith("id empty.")
@@ -154,7 +194,7 @@ def test_every_format_gives_the_same_question(tmp_path):
         gzip.compress(f'{{"header": {{}}}}\n{json.dumps(mrqa)}'.encode())
     )
     prepare_questions(tmp_path / "tfds", flat)
-    task = QuestionAnswering(to_config({"data.tfds_dir": tmp_path / "tfds"}), {})
+    task = create_task(to_config({"task": "qa", "data.tfds_dir": tmp_path / "tfds"}), {})
     for name in [*tmp_path.glob("*.json*"), "tfds:example_questions"]:
         (x,) = read(name, task)
         assert (x.id, x.question, x.text, x.answers, answer_span(x)) == (
@@ -203,7 +243,7 @@ def test_real_answers_survive_tokenisation(real_data, tokenizer, name, count, un
     assert (len(examples), sum(not x.answers for x in examples)) == (count, unanswerable)
     recovered = []
     for example, windows in zip(
-        examples, make_windows(examples, tokenizer, to_config({})), strict=True
+        examples, make_windows(examples, tokenizer, to_config({"task": "qa"})), strict=True
     ):
         inside = [w for w in windows if w.input.targets != (0, 0)][:1]
         spans = [w.offsets[np.array(w.input.targets) - w.tokens.start, (0, 1)] for w in inside]

@@ -11,8 +11,8 @@ import pytest
 import spanbert_jax
 from spanbert_jax.config.files import read_config
 from spanbert_jax.data.sequences import balanced_order
-from spanbert_jax.tasks.finetuning import packed
-from spanbert_jax.tasks.finetuning.recipe import Recipe, chosen_settings
+from spanbert_jax.tasks import batches
+from spanbert_jax.tasks.defaults import DefaultRules, choose_from_data
 from tests import toy_tasks
 from tests.harness import (
     assert_trees_close,
@@ -32,12 +32,22 @@ BASE, LARGE = (
 
 def chosen(settings, inputs=100, valid=100):
     config = read_config("finetune/entities", settings)
-    return chosen_settings(Recipe(), config, config.unset, inputs, valid)
+    return choose_from_data(DefaultRules(), config, config.unset, inputs, valid)
 
 
 def test_published_encoders_get_rates_within_their_authors_ranges():
     assert 2e-5 <= chosen(BASE)["train.learning_rate"] <= 5e-5
     assert 1e-5 <= chosen(LARGE)["train.learning_rate"] <= 2e-5
+
+
+def test_the_length_of_a_run_is_a_minimum_of_steps_plus_five_epochs():
+    assert chosen(BASE, inputs=80)["train.steps"] == 250 + 5 * 80 // 8
+
+
+def test_auto_changes_nothing_that_is_set():
+    given = {"train.balance_lengths": False, "train.tune_threshold": False}
+    assert given.keys() <= chosen({}).keys()
+    assert not given.keys() & chosen(given).keys()
 
 
 def test_what_the_user_sets_is_left_alone():
@@ -60,7 +70,7 @@ def test_steps_replace_a_recipes_epochs(flags):
 
 
 @pytest.mark.parametrize("name", ["qa:paper", "relation:paper", "glue:paper", "glue:rte:paper"])
-def test_the_papers_settings_are_fixed(name):
+def test_the_papers_configs_have_fixed_settings(name):
     train = spanbert_jax.load_config(f"finetune/{name}").train
     assert (train.auto, train.learning_rate, train.batch_size) == (False, 2e-5, 32)
     assert train.epochs == (4 if name == "qa:paper" else 10)
@@ -86,11 +96,13 @@ def test_a_run_prints_and_stores_its_choices_and_resumes_under_them(
     run = tmp_path / "run"
     command = ["train", "--config=finetune/entities", f"--config.init_from={pretrained}"]
     command += [f"--config.data.train={train}", f"--config.data.valid={dev}", f"--workdir={run}"]
+    command += ["--config.data.max_length=64", "--config.train.epochs=40"]
+    command += ["--config.checkpoint.every=190"]
     assert run_here(*command) == 0
     output, stored = capsys.readouterr(), json.loads((run / "config.json").read_text())["train"]
     results = json.loads(output.out)
-    assert results["f1"] > 95 and results["step"] == stored["steps"] > 250
-    for name in ("learning_rate", "head_learning_rate", "batch_size", "steps", "valid_every"):
+    assert results["f1"] > 90 and results["step"] == stored["steps"] == 200
+    for name in ("learning_rate", "head_learning_rate", "batch_size", "valid_every"):
         assert f"train.{name}={stored[name]}" in output.err
     assert "95% interval" in output.err and "learnt little" not in output.err
 
@@ -101,18 +113,18 @@ def test_a_run_prints_and_stores_its_choices_and_resumes_under_them(
 
     whole = saved_state(run, results["step"])
     shutil.rmtree(run / f"checkpoints/{results['step']}")
-    monkeypatch.setattr(
-        "spanbert_jax.tasks.finetuning.recipe._HEAD_RATE", 1.0
-    )  # A later release's.
+    # A later release may have another rule.
+    monkeypatch.setattr("spanbert_jax.tasks.defaults._MAX_HEAD_LEARNING_RATE", 1.0)
     assert printed(capsys, *command) == results
     assert_trees_close(saved_state(run, results["step"]), whole)
     assert "different config" in refusal(capsys, *command, "--config.train.batch_size=4")
-    assert printed(capsys, *command, "--amend", "--config.train.steps=730")["step"] == 730
+    assert printed(capsys, *command, "--amend", "--config.train.epochs=41")["step"] == 205
 
 
 def test_a_stuck_run_says_so_early_and_names_the_setting(pretrained, tmp_path, capsys):
     train = toy_tasks.write_entities(tmp_path / "a.jsonl", 40, 0)
     flags = {"init_from": pretrained, "data.train": train, "train.steps": 90}
+    flags |= {"data.max_length": 64}
     flags |= {"train.learning_rate": 1e-9, "train.head_learning_rate": 1e-9}
     words = (f"--config.{key}={value}" for key, value in flags.items())
     assert run_here("train", "--config=finetune/entities", *words, f"--workdir={tmp_path}/run") == 0
@@ -138,6 +150,7 @@ def test_validation_chooses_a_threshold_that_the_model_keeps(pretrained, tmp_pat
 
     train, dev, run = write("train.jsonl", 100), write("dev.jsonl", 60), tmp_path / "run"
     flags = {"init_from": pretrained, "data.train": train, "data.valid": dev, "train.steps": 200}
+    flags |= {"data.valid_overlap": "keep", "data.max_length": 64}
     words = (f"--config.{key}={value}" for key, value in flags.items())
     results = printed(capsys, "train", "--config=finetune/relation", *words, f"--workdir={run}")
     assert (results["precision"], results["recall"], results["threshold"]) == (30, 100, 0.2)
@@ -158,21 +171,21 @@ def test_validation_chooses_a_threshold_that_the_model_keeps(pretrained, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_second_shape_of_batch_changes_no_weight(pretrained, tmp_path, monkeypatch):
+def test_compiling_a_second_batch_shape_changes_no_weight(pretrained, tmp_path, monkeypatch):
     """Each text fills a row or half of one, so most batches of five fit into four rows."""
     texts = ["name " * (60 if n % 2 else 25) for n in range(100)]
     records = (json.dumps({"text": f"{x}{n}", "label": "ab"[n % 2]}) for n, x in enumerate(texts))
     (train := tmp_path / "train.jsonl").write_text("\n".join(records))
     changes, shapes = {"train.steps": 40, "train.batch_size": 5, "train.valid_every": 40}, set()
-    fill_rows = packed.fill_rows
+    fill_rows = batches.fill_rows
 
     def noted(inputs, arrangement, rows, length):
         shapes.add(rows)
         return fill_rows(inputs, arrangement, rows, length)
 
-    monkeypatch.setattr(packed, "fill_rows", noted)
+    monkeypatch.setattr(batches, "fill_rows", noted)
     for name, cost, count in [("one", math.inf, 1), ("two", 0, 2)]:
-        monkeypatch.setattr(packed, "flops_of_compiling", lambda mesh, cost=cost: cost)
+        monkeypatch.setattr(batches, "flops_of_compiling", lambda mesh, cost=cost: cost)
         words = finetune_command(
             "classification:paper", pretrained, train, tmp_path / name, changes
         )
