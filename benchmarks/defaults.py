@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import spanbert_jax
-from spanbert_jax.sweep.comparison import FinishedRun, read_run
+from spanbert_jax.sweep.scores import FinishedRun, read_run
 from spanbert_jax.training.workdir import Workdir
 
 # The factors on the default's rate and steps.

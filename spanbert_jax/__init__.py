@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from spanbert_jax.masking.masker import mask_spans as mask_spans
     from spanbert_jax.masking.schemes import masking_scheme as masking_scheme
     from spanbert_jax.models.bert.model import Encoder as Encoder
-    from spanbert_jax.models.heads import SpanBoundaryHead as SpanBoundaryHead
-    from spanbert_jax.pretraining.objective import pretraining_loss as pretraining_loss
+    from spanbert_jax.pretraining.loss import pretraining_loss as pretraining_loss
+    from spanbert_jax.pretraining.sbo import SpanBoundaryHead as SpanBoundaryHead
     from spanbert_jax.runs import train as train
     from spanbert_jax.runtime.errors import RunError as RunError
     from spanbert_jax.runtime.errors import UserError as UserError
@@ -32,7 +32,7 @@ _MODULE_OF = {
     "MaskingVocabulary": "masking.masker",
     "ModelConfig": "config.schema",
     "RunError": "runtime.errors",
-    "SpanBoundaryHead": "models.heads",
+    "SpanBoundaryHead": "pretraining.sbo",
     "Task": "tasks.task",
     "UserError": "runtime.errors",
     "decay_mask": "training.optimizers",
@@ -41,7 +41,7 @@ _MODULE_OF = {
     "mask_spans": "masking.masker",
     "masking_scheme": "masking.schemes",
     "optimizer": "training.optimizers",
-    "pretraining_loss": "pretraining.objective",
+    "pretraining_loss": "pretraining.loss",
     "schedule": "training.optimizers",
     "task": "tasks.task",
     "train": "runs",

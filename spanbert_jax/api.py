@@ -65,8 +65,8 @@ def load(
       model: A work directory, one of its checkpoints, a Hugging Face folder or a hub name.
         An ONNX export runs in ONNX Runtime, and JAX is then never imported.
       tokenizer: The tokenizer to use, for weights that come without one.
-      config: The config file that defines the model's task, if that task is your own. Loading
-        runs no other code. Without the file, only the model's encoder can be used.
+      config: The config file that defines the model's task, if that task is your own.
+        Loading runs no other code. Without the file, only the model's encoder can be used.
       precision: "bfloat16" is faster where the hardware has it, and changes a few close predictions.
 
     Returns:

@@ -39,6 +39,7 @@ def evaluate(predictor: Predictor[Any], data: str) -> Metrics:
     gold = all_documents(gold_by_file)
     predictions = list(predictor(gold, with_loss=True))
     metrics = score_files(task, gold_by_file, predictions)
+    _check_has_scores(metrics, data)
     return add_intervals(task, metrics, gold, [prediction.document for prediction in predictions])
 
 
@@ -58,7 +59,17 @@ def score(task: Task[Any], gold_file: str, predictions_file: storage.Path) -> Me
     gold = list(itertools.compress(documents, is_labelled))
     predicted = files.read_predictions(predictions_file, documents)
     predicted = list(itertools.compress(predicted, is_labelled))
-    return add_intervals(task, compute_metrics(task, gold, predicted), gold, predicted)
+    metrics = compute_metrics(task, gold, predicted)
+    _check_has_scores(metrics, gold_file)
+    return add_intervals(task, metrics, gold, predicted)
+
+
+def _check_has_scores(metrics: Metrics, source: str) -> None:
+    """Refuse gold data from which the task could not compute any metric."""
+    if not metrics.keys() - {"loss"}:
+        raise UserError(
+            f"{source} has no annotations, so there is nothing to score. Name a labelled file."
+        )
 
 
 def predict_files(

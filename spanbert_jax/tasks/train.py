@@ -9,7 +9,7 @@ from typing import Any
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config
-from spanbert_jax.document import Documents
+from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.datasets import digest_of
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
@@ -18,7 +18,6 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks.batches import packed_training_set
 from spanbert_jax.tasks.creation import (
-    compute_metrics,
     create_task,
     files_of,
     learn_metadata,
@@ -30,7 +29,7 @@ from spanbert_jax.tasks.objective import TaskObjective
 from spanbert_jax.tasks.reading import all_documents, read_files
 from spanbert_jax.tasks.splits import split_data
 from spanbert_jax.tasks.task import Task
-from spanbert_jax.tasks.validation import Validator
+from spanbert_jax.tasks.validation import Validator, score_baselines
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.job import Job
@@ -84,7 +83,7 @@ def create_job(
     valid = all_documents(valid_by_file)
 
     inputs = training_inputs(task, train)
-    _check_validation_data(task, valid)
+    _check_validation_data(task, valid_by_file)
     if config.train.auto:
         chosen |= defaults.choose_from_data(
             task.default_rules, task.context.config, config.unset, len(inputs), len(valid)
@@ -157,12 +156,15 @@ def training_inputs(task: Task[Any], documents: Documents) -> list[Any]:
     ]
 
 
-def _check_validation_data(task: Task[Any], valid: Documents) -> None:
+def _check_validation_data(task: Task[Any], valid_by_file: dict[str, list[Document]]) -> None:
     """Refuse validation data that has unknown labels, or that the main metric cannot score."""
+    valid = all_documents(valid_by_file)
     task.encode_documents(valid, with_targets=True)
-    if baselines := task.user_interface.baselines:
-        predicted = next(iter(baselines(valid).values()))
-        if task.best_metric not in compute_metrics(task, valid, predicted):
+    # Scoring a file by itself may raise an error too, and every validation will do that.
+    for documents in valid_by_file.values() if len(valid_by_file) > 1 else ():
+        score_baselines(task, documents)
+    for metrics in score_baselines(task, valid).values():
+        if task.best_metric not in metrics:
             raise UserError(
                 f"The validation data lacks the annotations that {task.best_metric} is computed "
                 "from. In data.valid, name a corpus that is annotated like data.train."

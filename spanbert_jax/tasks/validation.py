@@ -11,6 +11,7 @@ from spanbert_jax.document import Document, Documents
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.advice import warn_if_stalled
 from spanbert_jax.tasks.creation import compute_metrics
 from spanbert_jax.tasks.custom import CustomBatches
@@ -18,10 +19,9 @@ from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.model import programs_of
 from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.tasks.reading import all_documents
-from spanbert_jax.tasks.scoring import score_files, score_replicates
+from spanbert_jax.tasks.scoring import resample_scores, score_files
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.thresholds import tune_threshold
-from spanbert_jax.training.intervals import REPLICATES
 from spanbert_jax.training.job import without_tables
 from spanbert_jax.training.programs import Compiled
 from spanbert_jax.training.step import Trainer
@@ -29,6 +29,12 @@ from spanbert_jax.training.workdir import Workdir, logged_lines
 
 # The early check of a run's progress reads about this many characters of the validation data.
 _EARLY_CHECK_CHARACTERS = 60_000
+
+
+def score_baselines(task: Task[Any], gold: Documents) -> dict[str, Metrics]:
+    """Return the metrics of each of a task's trivial baselines, by the baseline's description."""
+    baselines = task.user_interface.baselines(gold) if task.user_interface.baselines else {}
+    return {way: compute_metrics(task, gold, predicted) for way, predicted in baselines.items()}
 
 
 class Validator:
@@ -60,47 +66,49 @@ class Validator:
         predictions, tuned = tune_threshold(task, gold, predictions)
         metrics = without_tables(score_files(task, self._gold_by_file, predictions))
         predicted = [prediction.document for prediction in predictions]
-        return metrics | tuned | {REPLICATES: score_replicates(task, gold, predicted)}
+        return metrics | tuned | resample_scores(task, gold, predicted)
 
     def check_progress(self, trainer: Trainer, params: Params, step: int, workdir: str) -> None:
         """Score a sample of the validation data early in the run, and warn if it is stalled."""
+        task = self._task
         characters = 1 + sum(len(document.text) for document in self._gold)
         sample = self._gold[:: math.ceil(characters / _EARLY_CHECK_CHARACTERS)]
-        if self._task.user_interface.baselines:
+        if baselines := self._baseline_scores(sample):
             predictions = list(self._predictor(trainer, params)(sample))
-            predictions, _ = tune_threshold(self._task, sample, predictions)
-            score = self._score(sample, [prediction.document for prediction in predictions])
-            self._warn_if_stalled(score, sample, trainer.config, step, workdir)
+            predictions, _ = tune_threshold(task, sample, predictions)
+            predicted = [prediction.document for prediction in predictions]
+            score = compute_metrics(task, sample, predicted)[task.best_metric]
+            self._warn_if_stalled(score, baselines, trainer.config, step, workdir)
 
     def review(self, results: Metrics, config: Config, workdir: str) -> None:
         """Warn if the finished run is hardly better than a trivial baseline."""
-        score = results[self._task.best_metric]
-        self._warn_if_stalled(score, self._gold, config, config.train.steps, workdir)
+        score, baselines = results[self._task.best_metric], self._baseline_scores(self._gold)
+        self._warn_if_stalled(score, baselines, config, config.train.steps, workdir)
+
+    def _baseline_scores(self, gold: Documents) -> dict[str, float]:
+        """Return each baseline's main metric, or nothing if these documents cannot give it."""
+        name = self._task.best_metric
+        try:
+            baselines = score_baselines(self._task, gold)
+        except UserError:  # A sample may lack annotations that the whole validation set has.
+            return {}
+        return {way: metrics[name] for way, metrics in baselines.items() if name in metrics}
 
     def _warn_if_stalled(
-        self, score: float, gold: Documents, config: Config, step: int, workdir: str
+        self, score: float, baselines: dict[str, float], config: Config, step: int, workdir: str
     ) -> None:
-        """Compare a score with those of the task's baselines on the same documents."""
-        task = self._task
-        if task.user_interface.baselines is None:
-            return
-        baselines = task.user_interface.baselines(gold)
+        """Compare a score with the baselines' scores, and advise from the logged losses."""
         records = (record for _, record in logged_lines(Workdir(workdir).metrics))
+        rules = self._task.default_rules
         warn_if_stalled(
-            metric=task.best_metric,
+            metric=self._task.best_metric,
             score=score,
-            baselines={way: self._score(gold, predicted) for way, predicted in baselines.items()},
+            baselines=baselines,
             training_losses=[record["loss"] for record in records if record["split"] == "train"],
-            default_learning_rate=task.default_rules.learning_rate(
-                config.model, self._training_input_count
-            ),
+            default_learning_rate=rules.learning_rate(config.model, self._training_input_count),
             config=config,
             step=step,
         )
-
-    def _score(self, gold: Documents, predicted: Documents) -> float:
-        """Return the value of the task's main metric."""
-        return compute_metrics(self._task, gold, predicted)[self._task.best_metric]
 
     def _predictor(self, trainer: Trainer, params: Params) -> Predictor[Any]:
         return Predictor(self._task, functools.partial(self._runner, trainer.mesh, params))

@@ -15,9 +15,7 @@ from spanbert_jax.tasks.classification.metrics import METRICS
 from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.train import fit_to_data, training_inputs
-from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.parts import documents_in, encoded, learn, metrics_of, write
-from tests.stored.samples import STORED
 
 AUTO = {"glue.name": "auto"}
 ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
@@ -208,12 +206,15 @@ def test_each_glue_task_is_read_scored_and_submitted(
 
 
 @pytest.mark.parametrize(("recipe", "is_cut"), [("glue:rte", False), ("glue:rte:paper", True)])
-def test_only_the_papers_config_cuts_rtes_pairs(real_data, recipe, is_cut, capsys):
-    config = read_config(f"finetune/{recipe}", {})
-    task = create_task(config, tokenizer=load_tokenizer(str(STORED / "v2/data/vocab.txt")))
-    fit_to_data(task, read(real_data / "glue/RTE", AUTO, key="data.train"), config)
-    training_inputs(task, read(real_data / "glue/RTE", AUTO))
-    assert ("Cut " in capsys.readouterr().err) == is_cut
+def test_only_the_papers_config_cuts_long_glue_pairs(recipe, is_cut, tokenizer, tmp_path, capsys):
+    rows = (f"{n}\t{'the ' * 10 * n}\tof\tentailment\n" for n in range(1, 21))
+    (tmp_path / "a.tsv").write_text("index\tsentence1\tsentence2\tlabel\n" + "".join(rows))
+    config, examples = read_config(f"finetune/{recipe}", {}), read(tmp_path / "a.tsv", AUTO)
+    task = create_task(config, tokenizer=tokenizer)
+    fit_to_data(task, examples, config)
+    training_inputs(task, examples)
+    assert ("Cut 8 of 20 examples to 128 tokens" in capsys.readouterr().err) == is_cut
+    assert task.context.config.data.max_length == (128 if is_cut else 256)
 
 
 def test_a_table_that_only_resembles_a_benchmark_keeps_both_texts(tmp_path):
