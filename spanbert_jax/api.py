@@ -67,7 +67,7 @@ def load(
       tokenizer: The tokenizer to use, for weights that come without one.
       config: The config file that defines the model's task, if that task is your own.
         Loading runs no other code. Without the file, only the model's encoder can be used.
-      precision: "bfloat16" is faster where the hardware has it, and changes a few close predictions.
+      precision: "bfloat16" is faster where the hardware has it, but changes a few predictions.
 
     Returns:
       The model, with `encode`, `encoder` and the methods of its task.
