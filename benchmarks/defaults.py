@@ -1,4 +1,4 @@
-"""Sets the default fine-tuning run beside runs with another rate or length.
+"""Compares the default fine-tuning run with runs with another rate or length.
 
     python -m benchmarks.defaults --task=entities --train=train.txt --dev=dev.txt
 
@@ -22,7 +22,7 @@ NEIGHBOURS = {"slower": (0.4, 1), "faster": (2.5, 1), "shorter": (1, 0.5), "long
 
 
 def few_of_each_class(path: str, count: int, folder: str) -> str:
-    """Samples a JSON Lines file that has a `label` in each record."""
+    """Write `count` random records of each label of a JSON Lines file, and return the new path."""
     by_label = collections.defaultdict(list)
     for line in Path(path).read_text().splitlines():
         by_label[json.loads(line)["label"]].append(line)
@@ -33,6 +33,7 @@ def few_of_each_class(path: str, count: int, folder: str) -> str:
 
 
 def fine_tune(options: argparse.Namespace, folder: Path, **train: float) -> FinishedRun:
+    """Fine-tune with the defaults and some changed `train` keys, and return the finished run."""
     config = spanbert_jax.load_config(f"finetune/{options.task}")
     config.init_from, config.data.train, config.data.valid = (
         options.model,
@@ -45,6 +46,7 @@ def fine_tune(options: argparse.Namespace, folder: Path, **train: float) -> Fini
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--task", "--train"):
         parser.add_argument(name, required=True)

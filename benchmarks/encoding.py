@@ -16,6 +16,7 @@ SENTENCES, BATCH_SIZE = 1000, 32
 
 
 def ours(name: str, sentences: list[str]) -> float:
+    """Return the seconds that our `encode` takes for the sentences."""
     model = spanbert_jax.load(name)
     started = time.perf_counter()
     model.encode(sentences)
@@ -23,6 +24,7 @@ def ours(name: str, sentences: list[str]) -> float:
 
 
 def pytorch(name: str, sentences: list[str]) -> float:
+    """Return the seconds that transformers takes for the sentences, in batches sorted by length."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
@@ -37,6 +39,7 @@ def pytorch(name: str, sentences: list[str]) -> float:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", required=True, type=Path)
     parser.add_argument("--model", default="answerdotai/ModernBERT-base")

@@ -34,6 +34,7 @@ DOCUMENTED: dict[str, dict[str, Any]] = {
 
 
 def trainer_arguments(options: argparse.Namespace) -> Any:
+    """Seed transformers, and return its training arguments for the settings under test."""
     import transformers
 
     transformers.set_seed(0)
@@ -42,17 +43,20 @@ def trainer_arguments(options: argparse.Namespace) -> Any:
 
 
 def tags_in(options: argparse.Namespace) -> list[str]:
+    """Return the sorted tags of the training and dev files."""
     sentences = sentences_in(options.train) + sentences_in(options.dev)
     return sorted({row[-1] for sentence in sentences for row in sentence})
 
 
 def entity_f1(options: argparse.Namespace, predicted: list[list[str]]) -> float:
+    """Return seqeval's F1, in percent, of the tags that were predicted for the dev file."""
     from seqeval.metrics import f1_score
 
     return 100 * f1_score([[row[-1] for row in x] for x in sentences_in(options.dev)], predicted)
 
 
 def run_transformers(options: argparse.Namespace) -> float:
+    """Train a transformers token classifier, and return its dev F1."""
     import transformers
 
     arguments, tags = trainer_arguments(options), tags_in(options)
@@ -71,6 +75,7 @@ def run_transformers(options: argparse.Namespace) -> float:
 
 
 def run_span_marker(options: argparse.Namespace) -> float:
+    """Train a SpanMarker model, and return its dev F1."""
     import datasets
     import span_marker
 
@@ -92,6 +97,7 @@ def run_span_marker(options: argparse.Namespace) -> float:
 
 
 def run_setfit(options: argparse.Namespace) -> float:
+    """Train a SetFit classifier, and return its dev macro-F1."""
     import datasets
     import setfit
     from sklearn.metrics import f1_score
@@ -111,7 +117,7 @@ def run_setfit(options: argparse.Namespace) -> float:
 
 
 def run_ours(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    """Returns the settings that it chose, under the names of transformers."""
+    """Train our model, print its score, and return its settings under transformers' names."""
     settings = {"init_from": options.model, "data.train": options.train, "data.valid": options.dev}
     settings |= {"train.best_metric": "last", "entities.threshold": 0.5}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
@@ -127,6 +133,7 @@ def run_ours(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--peers", "--train", "--dev"):
         parser.add_argument(name, required=True)

@@ -23,7 +23,7 @@ Work = Callable[[], object]
 
 
 def score(clusters: int, folder: Path) -> Work:
-    """One document. A fifth of the mentions are put into a random cluster."""
+    """Return the work of scoring one document in which a fifth of the mentions are misplaced."""
     rng = random.Random(0)
     for name, error_rate in [("gold", 0), ("given", 0.2)]:
         own: dict[int, list[list[int]]] = {}
@@ -38,6 +38,7 @@ def score(clusters: int, folder: Path) -> Work:
 
 
 def replaced(mentions: int, _: Path) -> Work:
+    """Return the work of replacing the pronouns in one cluster of this many mentions."""
     from spanbert_jax.tasks.coref.replacing import Mention
     from spanbert_jax.tasks.coref.resolution import Resolution
 
@@ -51,6 +52,7 @@ def replaced(mentions: int, _: Path) -> Work:
 
 
 def too_many_blanks(blanks: int, _: Path) -> Work:
+    """Return the work of refusing a text with this many [MASK] tokens."""
     import spanbert_jax
 
     model, text = spanbert_jax.load(STORED / "v1/export"), "a [MASK] " * blanks
@@ -63,6 +65,7 @@ def too_many_blanks(blanks: int, _: Path) -> Work:
 
 
 def top_k(count: int, _: Path) -> Work:
+    """Return the work of finding this many candidates for a blank of three tokens."""
     import spanbert_jax
 
     model = spanbert_jax.load("google/bert_uncased_L-2_H-128_A-2")
@@ -70,6 +73,7 @@ def top_k(count: int, _: Path) -> Work:
 
 
 def predict_lines(lines: int, folder: Path, header: str = "", name: str = "in.txt") -> Work:
+    """Return the work of classifying a file of this many lines."""
     texts = (f"the name {number} is not the value of it\n" for number in range(lines))
     with open(folder / name, "w") as file:
         file.writelines([header, *texts] if header else texts)
@@ -84,11 +88,12 @@ def predict_lines(lines: int, folder: Path, header: str = "", name: str = "in.tx
 
 
 def predict_table(rows: int, folder: Path) -> Work:
+    """Return the work of classifying a CSV file of this many rows."""
     return predict_lines(rows, folder, "text\n", "in.csv")
 
 
 def archive_bomb(megabytes: int, folder: Path) -> Work:
-    """Both sizes are past the limit, and are refused."""
+    """Return the work of refusing a compressed file that unpacks to more than the size limit."""
     megabyte = gzip.compress(b"some text,label\n" * 2**16)
     (folder / "a.csv.gz").write_bytes(gzip.compress(b"text,label\n") + megabyte * megabytes)
     return _command(
@@ -101,6 +106,7 @@ def archive_bomb(megabytes: int, folder: Path) -> Work:
 
 
 def parquet_corpus(rows: int, folder: Path) -> Work:
+    """Return the work of reading a Parquet corpus of this many rows."""
     import pyarrow
     import pyarrow.parquet
 
@@ -131,6 +137,7 @@ CASES = {
 
 
 def _command(*words: str, status: int = 0) -> Work:
+    """Return a function that runs a `spanbert` command and checks its exit status."""
     from spanbert_jax.cli.main import main
 
     def run() -> None:
@@ -146,6 +153,7 @@ def _command(*words: str, status: int = 0) -> Work:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--size", type=int, help=argparse.SUPPRESS)

@@ -25,6 +25,7 @@ BARE_MEGABYTES = 100
 
 
 def prepare(scratch: Path) -> dict[str, float]:
+    """Prepare the corpus in the scratch folder, and return the seconds and the peak memory."""
     tokenizer = load_tokenizer(scratch / "tokenizer.model")
     started = time.perf_counter()
     sources = find_sources([str(scratch / "corpus.txt")], DataConfig(), "data.train")
@@ -33,7 +34,7 @@ def prepare(scratch: Path) -> dict[str, float]:
 
 
 def bare_rate(model: bytes, passages: list[str]) -> float:
-    """Bytes a second for text that is already in memory and clean, with the ids thrown away."""
+    """Return the bytes per second that SentencePiece alone encodes, on clean text in memory."""
     processor = sentencepiece.SentencePieceProcessor(model_proto=model)
     size = sum(len(passage.encode()) for passage in passages)
     rounds = -(-BARE_MEGABYTES * 10**6 // size)
@@ -44,6 +45,7 @@ def bare_rate(model: bytes, passages: list[str]) -> float:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", required=True, help="repeated up to each size, as one file")
     parser.add_argument("--megabytes", nargs="+", type=int, default=[100, 1000])

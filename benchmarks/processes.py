@@ -13,7 +13,7 @@ from typing import Any
 def measure_apart(
     module: str, *arguments: str, python: str = sys.executable, seconds: int | None = None
 ) -> dict[str, Any]:
-    """The module prints its figures as JSON on its last line."""
+    """Run a module in a new process, and return the JSON that it prints on its last line."""
     command = [python, "-m", module, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
     if done.returncode:
@@ -22,12 +22,12 @@ def measure_apart(
 
 
 def peak_memory() -> int:
-    """This process's peak resident bytes. `getrusage` would include its parent's (Linux only)."""
+    """Return this process's peak resident bytes on Linux. `getrusage` would count its parent's."""
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def seconds_for(*words: str) -> float:
-    """A module's whole process by the wall clock, with an empty compilation cache."""
+    """Run a module in a new process with an empty compilation cache, and return its wall time."""
     with tempfile.TemporaryDirectory() as cache:
         started = time.perf_counter()
         done = subprocess.run(

@@ -19,6 +19,7 @@ LENGTH, STRIDE, BATCH, RATE, LONGEST_ANSWER = 384, 128, 32, 5e-4, 30
 
 
 def peer_windows(path: str, tokenizer: Any) -> tuple[list[tuple[str, dict[str, Any]]], Any]:
+    """Return a SQuAD file's passages and questions, and transformers' windows over them."""
     articles = json.loads(Path(path).read_text())["data"]
     entries = [(p["context"], q) for a in articles for p in a["paragraphs"] for q in p["qas"]]
     windows = tokenizer(
@@ -34,6 +35,7 @@ def peer_windows(path: str, tokenizer: Any) -> tuple[list[tuple[str, dict[str, A
 
 
 def peer_batch(windows: Any, indices: list[int], tokenizer: Any) -> Any:
+    """Return some of the windows as one batch, padded to the longest of them."""
     columns = {
         name: [windows[name][i] for i in indices] for name in ("input_ids", "token_type_ids")
     }
@@ -41,6 +43,7 @@ def peer_batch(windows: Any, indices: list[int], tokenizer: Any) -> Any:
 
 
 def peer_finetune(model: Any, tokenizer: Any, path: str) -> None:
+    """Fine-tune a transformers model on a SQuAD file for one epoch."""
     import torch
     from transformers import get_linear_schedule_with_warmup
 
@@ -69,6 +72,7 @@ def peer_finetune(model: Any, tokenizer: Any, path: str) -> None:
 
 
 def peer_predict(model: Any, tokenizer: Any, path: str) -> dict[str, str]:
+    """Return a transformers model's answer to each question of a SQuAD file, by its id."""
     import torch
 
     entries, windows = peer_windows(path, tokenizer)
@@ -92,6 +96,7 @@ def peer_predict(model: Any, tokenizer: Any, path: str) -> dict[str, str]:
 
 
 def run_peer(options: argparse.Namespace) -> None:
+    """Fine-tune with transformers unless that was done already, and then predict for the dev file."""
     from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
     folder = Path(options.peer_folder)
@@ -108,6 +113,7 @@ def run_peer(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--train", required=True)
     parser.add_argument("--dev", required=True)

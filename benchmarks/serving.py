@@ -25,12 +25,14 @@ Tag = Callable[[list[str]], Any]
 
 
 def ours(model: str, precision: str = "float32") -> Tag:
+    """Load a model with this package, and return its `tag` method."""
     import spanbert_jax
 
     return spanbert_jax.load(model, precision=precision).tag
 
 
 def transformers(model: str, precision: str) -> Tag:
+    """Return a function that tags texts with transformers' pipeline, in sorted batches."""
     from transformers import pipeline
 
     tag = pipeline("ner", model, dtype=precision, aggregation_strategy="first", device="cpu")
@@ -38,6 +40,7 @@ def transformers(model: str, precision: str) -> Tag:
 
 
 def bare(model: str, graph: str) -> Tag:
+    """Return a function that only runs PyTorch's ONNX export, on token ids that it has cached."""
     import onnxruntime
     from tokenizers import Tokenizer
 
@@ -63,7 +66,7 @@ CONTENDERS = {each.__name__: each for each in (ours, transformers, bare)}
 
 
 def measure(text: str, contender: str, *arguments: str) -> dict[str, float]:
-    """The batch has texts of 8 to 40 words."""
+    """Return one contender's start-up time, memory, and seconds for single texts and for a batch."""
     words = Path(text).read_text().split()[1000:20_000]
     cases = {f"{count} words": [" ".join(words[:count])] for count in WORDS}
     cases["batch"] = [" ".join(words[40 * n :][: 8 + n % 33]) for n in range(BATCH)]
@@ -81,6 +84,7 @@ def measure(text: str, contender: str, *arguments: str) -> dict[str, float]:
 
 
 def export_from_pytorch(model: str, graph: str) -> None:
+    """Export a transformers token classifier to ONNX with PyTorch's own exporter."""
     import torch
     from transformers import AutoModelForTokenClassification
 
@@ -92,6 +96,7 @@ def export_from_pytorch(model: str, graph: str) -> None:
 
 
 def compare(model: str, text: str, rounds: int, folder: str) -> None:
+    """Export the model, measure all contenders in turn, and print their medians over the rounds."""
     sample = Path(folder, "sample.txt")
     sample.write_text(Path(text).read_text()[:10_000])
     export = [sys.executable, "-m", "spanbert_jax", "export", f"--model={model}", "--format=onnx"]
@@ -124,6 +129,7 @@ def compare(model: str, text: str, rounds: int, folder: str) -> None:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", required=True, help="at least 7,000 words")
     parser.add_argument("--model", default="dslim/bert-base-NER")
