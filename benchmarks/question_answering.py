@@ -96,7 +96,7 @@ def peer_predict(model: Any, tokenizer: Any, path: str) -> dict[str, str]:
 
 
 def run_peer(options: argparse.Namespace) -> None:
-    """Fine-tune with transformers unless that was done already, and then predict for the dev file."""
+    """Fine-tune with transformers unless that was done already, and predict for the dev file."""
     from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
     folder = Path(options.peer_folder)

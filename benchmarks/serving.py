@@ -66,7 +66,7 @@ CONTENDERS = {each.__name__: each for each in (ours, transformers, bare)}
 
 
 def measure(text: str, contender: str, *arguments: str) -> dict[str, float]:
-    """Return one contender's start-up time, memory, and seconds for single texts and for a batch."""
+    """Return one contender's start-up time, its memory, and its seconds for each case."""
     words = Path(text).read_text().split()[1000:20_000]
     cases = {f"{count} words": [" ".join(words[:count])] for count in WORDS}
     cases["batch"] = [" ".join(words[40 * n :][: 8 + n % 33]) for n in range(BATCH)]

@@ -30,6 +30,8 @@ LAYERS = [
     {"runtime", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+# These folders are about particular tasks by their nature.
+EXEMPT = [PACKAGE / name for name in ("config", "formats", "migrations", "pretraining")]
 # These are other people's names, or a released key, and not references to a part of ours.
 ALLOWED = {
     "__init__.py": {"bert", "pretrain"},  # Where the public names live.
@@ -57,14 +59,15 @@ ALLOWED = {
 }
 
 
-def own_folders():
-    """The folder of each task and architecture, by its name."""
-    return {
-        name: PACKAGE.joinpath(*entry.implementation.split(".")[1:3])
-        for registry in (TASKS, ARCHITECTURES)
-        for name, entry in registry.entries.items()
-        if entry.source is None
-    }
+def part_folders():
+    """The folder of each shipped task and architecture, by its name."""
+    folders = {}
+    for registry in (TASKS, ARCHITECTURES):
+        for name, entry in registry.entries.items():
+            if entry.implementation and not entry.is_users:
+                module = registry[name].__module__
+                folders[name] = PACKAGE.joinpath(*module.split(".")[1:3])
+    return folders
 
 
 def imported(source):
@@ -75,7 +78,7 @@ def imported(source):
 
 def parts_named(source):
     """In identifiers, strings and imports. Comments and docstrings may give examples."""
-    tree, folders = ast.parse(source), own_folders()
+    tree, folders = ast.parse(source), part_folders()
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
@@ -95,7 +98,7 @@ def test_shared_code_names_no_task_and_no_architecture():
     named = {
         str(path.relative_to(PACKAGE)): parts_named(path.read_text())
         for path in PACKAGE.rglob("*.py")
-        if not set(path.parents) & {PACKAGE / "formats", *own_folders().values()}
+        if not set(path.parents) & {*EXEMPT, *part_folders().values()}
     }
     assert {path: parts for path, parts in named.items() if parts} == ALLOWED
 
@@ -110,7 +113,7 @@ def test_shared_code_names_no_task_and_no_architecture():
         ('"""As in BERT."""\nimport spanbert_jax', set()),
     ],
 )
-def test_that_check_can_fail(source, named):
+def test_the_check_for_named_parts_finds_them(source, named):
     assert parts_named(source) == named
 
 
