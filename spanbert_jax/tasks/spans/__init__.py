@@ -1,4 +1,7 @@
-"""The tasks on spans: entities, pairs of entities, and relations between marked entities."""
+"""The tasks on spans: entities, pairs of entities, and relations between marked entities.
+
+`scan.py` scores every span of a text, and `pair_scoring.py` scores pairs of spans.
+"""
 
 from spanbert_jax.config.registry import TASKS
 

@@ -1,4 +1,4 @@
-"""Chooses among spans that clash."""
+"""Chooses among spans that overlap."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,21 +6,25 @@ import numpy as np
 
 
 def fitting(spans: Iterable[tuple[int, int]], length: int, may_nest: bool) -> Iterator[bool]:
-    """For each span's first and last place, in order of preference, whether it is kept.
+    """Yield whether each span is kept, which it is unless it clashes with a span kept before it.
 
-    One may lie within another if `may_nest`, but none cross.
+    Args:
+      spans: The first and last position of each span, with the preferred spans first.
+      length: The number of positions.
+      may_nest: Whether one span may lie within another. Spans that cross always clash.
     """
-    is_taken = np.zeros(length, bool)
-    # The farthest end of the kept spans that start at each place, and the reverse.
-    last_from, first_to = np.full(length, -1), np.full(length, length)
+    is_covered = np.zeros(length, bool)
+    # The farthest end of the kept spans that start at each position, and the reverse.
+    last_from = np.full(length, -1)
+    first_to = np.full(length, length)
     for first, last in spans:
-        clashes = is_taken[first : last + 1].any() and (
+        clashes = is_covered[first : last + 1].any() and (
             not may_nest
             or (last_from[first + 1 : last + 1] > last).any()
             or (first_to[first:last] < first).any()
         )
         if not clashes:
-            is_taken[first : last + 1] = True
+            is_covered[first : last + 1] = True
             last_from[first] = max(last_from[first], last)
             first_to[last] = min(first_to[last], first)
         yield not clashes

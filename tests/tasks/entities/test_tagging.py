@@ -11,8 +11,8 @@ import spanbert_jax
 from spanbert_jax.document import Document
 from spanbert_jax.formats.entities.spans import running_text
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.tasks.spans.entities.decoding import Candidate, compatible
-from spanbert_jax.tasks.spans.entities.features import tagger_pieces
+from spanbert_jax.tasks.spans.entities.decoding import Candidate, compatible_candidates
+from spanbert_jax.tasks.spans.entities.tokens import tokenize_for_tagger
 from spanbert_jax.tasks.spans.entities.head import SpanHead
 from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.harness import finetune_command, printed, run_here
@@ -53,7 +53,7 @@ def test_decoding_equals_a_plain_loop(may_nest):
         candidates, expected = [Candidate(rng.random(), *x, 0) for x in edges], []
         for candidate in sorted(candidates, reverse=True):
             expected += [candidate] * (not any(clash(candidate, x) for x in expected))
-        assert list(compatible(candidates, 12, may_nest)) == expected
+        assert list(compatible_candidates(candidates, 12, may_nest)) == expected
 
 
 def test_predict_score_evaluate_and_the_export_agree(run, tmp_path, capsys):
@@ -120,7 +120,7 @@ def test_given_words_get_the_pieces_of_is_split_into_words():
     text, edges = running_text(words)
     document = Document(id="0", location="", text=text, offsets=edges)
     theirs = AutoTokenizer.from_pretrained(name)(words, is_split_into_words=True)["input_ids"]
-    assert tagger_pieces(document, load_tokenizer(name)).ids.tolist() == theirs[1:-1]
+    assert tokenize_for_tagger(document, load_tokenizer(name)).ids.tolist() == theirs[1:-1]
 
 
 @pytest.mark.slow

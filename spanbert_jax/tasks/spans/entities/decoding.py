@@ -1,4 +1,4 @@
-"""From the scores of all candidates to entities that do not clash."""
+"""Turns the scores of all candidate spans, or a published model's tags, into entities."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,101 +13,141 @@ from spanbert_jax.formats.entities.spans import in_layers
 from spanbert_jax.formats.entities.tags import TAG, chunks_of, tags_for
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Prediction
-from spanbert_jax.tasks.spans.entities.features import (
-    NO_CANDIDATE,
-    Classes,
-    EntityState,
-    Layout,
-    Pieces,
-    may_nest,
-)
+from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, NO_ENTITY, Classes
+from spanbert_jax.tasks.spans.entities.features import EntityLayout, EntityState, may_nest
+from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens
 from spanbert_jax.tasks.spans.nesting import fitting
 from spanbert_jax.tasks.thresholds import MIN_THRESHOLD
 
 
 class Candidate(NamedTuple):
+    """A span that may be an entity.
+
+    Attributes:
+      probability: The probability of its most likely type.
+      first: Its first token.
+      last: Its last token.
+      type: The index of its most likely type.
+      entity_probability: The probability that it is an entity of any type.
+    """
+
     probability: float
     first: int
     last: int
     type: int
-    of_any_type: float = 1.0  # The probability that it is an entity at all.
+    entity_probability: float = 1.0
 
 
-def decode(
-    document: Document, layout: Layout, outputs: Iterator[Any], context: Context[EntityState]
+def decode_entities(
+    document: Document, layout: EntityLayout, outputs: Iterator[Any], context: Context[EntityState]
 ) -> Prediction:
-    (pieces, windows, classes), state = layout, context.state
-    pairs = zip(windows, outputs, strict=True)
+    """Return the entities that the head's outputs for a document's windows give, and the loss.
+
+    The prediction's details keep the less likely candidates too, for `choose_entities`.
+    """
+    tokens, state = layout.tokens, context.state
+    window_outputs = zip(layout.windows, outputs, strict=True)
     if state.tags:
-        parts = [np.zeros((0, len(state.tags))), *(y[x.own_tokens] for x, y in pairs)]
-        return _tagged(document, pieces, np.concatenate(parts), state.tags)
-    assert classes is not None
+        cores = [output[window.own_tokens] for window, output in window_outputs]
+        log_probs = np.concatenate([np.zeros((0, len(state.tags))), *cores])
+        return _decode_tags(document, tokens, log_probs, state.tags)
+
+    assert layout.classes is not None
     threshold = context.config.entities.threshold or state.threshold
-    least = min(threshold, MIN_THRESHOLD)
-    judged = [_likely(output, classes, window, least) for window, output in pairs]
-    candidates = [candidate for some, _ in judged for candidate in some]
-    loss, words = sum(loss for _, loss in judged), int((pieces.starts >= 0).sum())
-    return decide(Prediction(document, loss, words, (pieces, candidates)), threshold, context)
+    candidates: list[Candidate] = []
+    loss = 0.0
+    for window, output in window_outputs:
+        likely, window_loss = _likely_candidates(
+            output, layout.classes, window, min(threshold, MIN_THRESHOLD)
+        )
+        candidates += likely
+        loss += window_loss
+    num_words = int((tokens.starts >= 0).sum())
+    undecided = Prediction(document, loss, num_words, (tokens, candidates))
+    return choose_entities(undecided, threshold, context)
 
 
-def decide(prediction: Prediction, threshold: float, context: Context[EntityState]) -> Prediction:
-    (pieces, candidates), labels = prediction.details, context.state.labels
-    likely = [x for x in candidates if x.of_any_type > threshold]
-    found = {
-        Span(int(pieces.starts[x.first]), int(pieces.ends[x.last]), labels[x.type]): x.probability
-        for x in compatible(likely, len(pieces.ids), may_nest(context))
-    }
-    return prediction._replace(
-        document=prediction.document.replace(spans=tuple(found), scores=found)
-    )
+def choose_entities(
+    prediction: Prediction, threshold: float, context: Context[EntityState]
+) -> Prediction:
+    """Return the prediction whose entities are the compatible candidates above a threshold."""
+    tokens, candidates = prediction.details
+    likely = [candidate for candidate in candidates if candidate.entity_probability > threshold]
+    scores = {}
+    for candidate in compatible_candidates(likely, len(tokens.ids), may_nest(context)):
+        start, end = int(tokens.starts[candidate.first]), int(tokens.ends[candidate.last])
+        scores[Span(start, end, context.state.labels[candidate.type])] = candidate.probability
+    document = prediction.document.replace(spans=tuple(scores), scores=scores)
+    return prediction._replace(document=document)
 
 
-def _likely(
+def compatible_candidates(
+    candidates: list[Candidate], num_tokens: int, nested: bool
+) -> Iterator[Candidate]:
+    """Yield the candidates from the most likely down, skipping any that clash with an earlier one.
+
+    Candidates clash if they overlap, except that with `nested` one may lie within another.
+    """
+    ranked = sorted(candidates, reverse=True)
+    edges = ((candidate.first, candidate.last) for candidate in ranked)
+    return itertools.compress(ranked, fitting(edges, num_tokens, nested))
+
+
+def _likely_candidates(
     log_probs: Float[np.ndarray, "tokens widths classes"],
     classes: Classes,
     window: Window,
     threshold: float,
 ) -> tuple[list[Candidate], float]:
-    """The window's candidates that are an entity with more than that probability, and its loss."""
-    wanted, own = classes[window.own], log_probs[window.own_tokens]
-    starts, widths = np.nonzero(wanted != NO_CANDIDATE)
-    loss = -own[starts, widths, wanted[starts, widths]].sum(dtype=float)
-    of_any_type = -np.expm1(own[starts, widths, 0])
-    starts, widths, of_any_type = (
-        x[of_any_type > threshold] for x in (starts, widths, of_any_type)
+    """Return a window's candidates whose entity probability exceeds the threshold, and its loss."""
+    gold, core = classes[window.own], log_probs[window.own_tokens]
+    starts, widths = np.nonzero(gold != NO_CANDIDATE)
+    loss = -core[starts, widths, gold[starts, widths]].sum(dtype=float)
+
+    entity_probabilities = -np.expm1(core[starts, widths, NO_ENTITY])
+    is_likely = entity_probabilities > threshold
+    starts, widths = starts[is_likely], widths[is_likely]
+    type_probabilities = np.exp(core[starts, widths, NO_ENTITY + 1 :])
+    firsts = window.own.start + starts
+    fields = (
+        type_probabilities.max(axis=1),
+        firsts,
+        firsts + widths,
+        type_probabilities.argmax(axis=1),
+        entity_probabilities[is_likely],
     )
-    types, firsts = np.exp(own[starts, widths, 1:]), window.own.start + starts
-    columns = types.max(axis=1), firsts, firsts + widths, types.argmax(axis=1), of_any_type
-    return list(map(Candidate, *(column.tolist() for column in columns))), float(loss)
+    return list(map(Candidate, *(field.tolist() for field in fields))), float(loss)
 
 
-def compatible(candidates: list[Candidate], pieces: int, nested: bool) -> Iterator[Candidate]:
-    """The likeliest go first."""
-    ranked = sorted(candidates, reverse=True)
-    return itertools.compress(ranked, fitting(((x.first, x.last) for x in ranked), pieces, nested))
-
-
-def _tagged(
+def _decode_tags(
     document: Document,
-    pieces: Pieces,
-    log_probs: Float[np.ndarray, "pieces tags"],
-    names: Sequence[str],
+    tokens: DocumentTokens,
+    log_probs: Float[np.ndarray, "tokens tags"],
+    tag_names: Sequence[str],
 ) -> Prediction:
-    """An entity's score is the mean of its words'. A name without a scheme continues itself."""
-    tags = [name if TAG.fullmatch(name) else f"I-{name}" for name in names]
-    own, starts, ends = log_probs[pieces.starts >= 0], pieces.starts, pieces.ends
+    """Return the entities that a published token classifier's tags give, and the loss.
+
+    A word has the tag of its first token, and an entity's score is the mean over its words. A tag
+    without a prefix such as "B-" continues an entity of the same type.
+    """
+    tags = [name if TAG.fullmatch(name) else f"I-{name}" for name in tag_names]
+    starts, ends = tokens.starts, tokens.ends
+    word_log_probs = log_probs[starts >= 0]
     words = list(zip(starts[starts >= 0].tolist(), ends[ends >= 0].tolist(), strict=True))
-    found, probabilities = {}, np.exp(own.max(axis=1))
-    for first, stop, label, _ in chunks_of([tags[index] for index in own.argmax(axis=1)]):
+    probabilities = np.exp(word_log_probs.max(axis=1))
+    predicted_tags = [tags[index] for index in word_log_probs.argmax(axis=1)]
+    scores = {}
+    for first, stop, label, _ in chunks_of(predicted_tags):
         span = Span(words[first][0], words[stop - 1][1], label)
         if document.text[span.start : span.end].strip():
-            found[span] = float(probabilities[first:stop].mean())
+            scores[span] = float(probabilities[first:stop].mean())
 
-    spans = document.spans or ()
-    placed = [span for span, place in zip(spans, pieces.place(spans), strict=True) if place]
+    gold_spans = document.spans or ()
+    on_word_edges = list(itertools.compress(gold_spans, tokens.locate(gold_spans)))
     scheme = "BIES" if any(tag.startswith("S-") for tag in tags) else "BIIB"
-    wanted = tags_for(next(iter(in_layers(placed)), []), words, scheme)
-    losses = [-own[word, tags.index(tag)] for word, tag in enumerate(wanted) if tag in tags]
-    return Prediction(
-        document.replace(spans=tuple(found), scores=found), float(sum(losses)), len(losses)
-    )
+    gold_tags = tags_for(next(iter(in_layers(on_word_edges)), []), words, scheme)
+    losses = [
+        -word_log_probs[word, tags.index(tag)] for word, tag in enumerate(gold_tags) if tag in tags
+    ]
+    predicted = document.replace(spans=tuple(scores), scores=scores)
+    return Prediction(predicted, float(sum(losses)), len(losses))

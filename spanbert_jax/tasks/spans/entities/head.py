@@ -11,7 +11,8 @@ from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.spans.entities.features import NO_CANDIDATE, EntityState, widths_of
+from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE
+from spanbert_jax.tasks.spans.entities.features import EntityState, max_span_length
 from spanbert_jax.tasks.spans.scan import scan_span_widths
 
 LogProbs = Float[Array, "batch length widths classes"]
@@ -90,7 +91,7 @@ def entity_heads(
     if tags := context.state.tags:
         return {"tagger": dense(hidden_size, len(tags), Execution(), rngs, Tagger)}
     size, num_types = context.config.entities.ffnn_size, len(context.state.labels)
-    num_widths = widths_of(context)
+    num_widths = max_span_length(context)
     return {"entities": SpanHead(hidden_size, size, num_types, num_widths, execution, rngs)}
 
 

@@ -1,6 +1,6 @@
-"""Compares found entities with the gold. A match has the same edges and the same type."""
+"""Compares predicted entities with gold ones. A match has the same offsets and the same type."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spanbert_jax.document import Document, Documents, Span
@@ -10,38 +10,48 @@ from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
 
 
-def metrics(documents: Documents, answers: Documents, context: Context[Any]) -> Metrics:
-    """Nested gold adds the recall of the entities that lie within another."""
-    spellings: dict[str, str] = {}
+def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
+    """Return F1, precision and recall, overall and by type.
 
-    def numbered(spans: Sequence[Iterable[Span]]) -> set[tuple[int, Span]]:
+    If gold entities nest, `nested_recall` is the recall of those that lie within another.
+    """
+    spellings: dict[str, str] = {}  # Types that differ only in spelling are one type.
+
+    def as_set(spans_by_document: Iterable[Iterable[Span]]) -> set[tuple[int, Span]]:
         return {
-            (number, x._replace(label=spellings.setdefault(same_label(x.label), x.label)))
-            for number, own in enumerate(spans)
-            for x in own
+            (number, span._replace(label=spellings.setdefault(same_label(span.label), span.label)))
+            for number, spans in enumerate(spans_by_document)
+            for span in spans
         }
 
-    gold, predicted = (numbered([x.spans or () for x in y]) for y in (documents, answers))
-    figures: Metrics = scores(len(gold & predicted), len(predicted), len(gold))
-    if inner := numbered([inner_spans(x.spans or ()) for x in documents]):
-        figures["nested_recall"] = 100 * len(inner & predicted) / len(inner)
-    labels = ([span.label for _, span in own] for own in (gold & predicted, predicted, gold))
-    return figures | {"by_type": by_class(*labels)}
+    gold_spans = as_set(document.spans or () for document in gold)
+    predicted_spans = as_set(document.spans or () for document in predicted)
+    correct = gold_spans & predicted_spans
+    metrics: Metrics = scores(len(correct), len(predicted_spans), len(gold_spans))
+    if inner := as_set(inner_spans(document.spans or ()) for document in gold):
+        metrics["nested_recall"] = 100 * len(inner & predicted_spans) / len(inner)
+    types = ([span.label for _, span in spans] for spans in (correct, predicted_spans, gold_spans))
+    return metrics | {"by_type": by_class(*types)}
 
 
-def baselines(gold: Documents) -> dict[str, list[Document]]:
-    return {"finding nothing": [document.replace(spans=()) for document in gold]}
+def empty_predictions(gold: Documents) -> dict[str, list[Document]]:
+    """Return the predictions of the baseline that finds no entity, relation or cluster."""
+    nothing = [document.replace(spans=(), relations=(), span_clusters=[]) for document in gold]
+    return {"finding nothing": nothing}
 
 
-def compare(document: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
-    """A row for each span that is in the gold, or was found."""
-    gold, given = (
-        {(x.start, x.end, x.gaps): x for x in each.spans or ()} for each in (document, predicted)
+def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
+    """Yield a row with the gold and the predicted type for each span that either document has."""
+    gold_at, predicted_at = (
+        {(span.start, span.end, span.gaps): span for span in document.spans or ()}
+        for document in (gold, predicted)
     )
-    for place in sorted(gold | given):
-        wanted, label = (own[place].label if place in own else None for own in (gold, given))
-        start, end, _ = place
-        texts = {"text": in_context(document.text, start, end), "start": start, "end": end}
-        is_right = same_label(wanted or "") == same_label(label or "")
-        score = predicted.scores[given[place]] if label else None
-        yield Comparison(texts, wanted, label, score, None if document.spans is None else is_right)
+    for place in sorted(gold_at | predicted_at):
+        gold_type = gold_at[place].label if place in gold_at else None
+        predicted_type = predicted_at[place].label if place in predicted_at else None
+        start, end = place[:2]
+        texts = {"text": in_context(gold.text, start, end), "start": start, "end": end}
+        score = predicted.scores[predicted_at[place]] if predicted_type else None
+        is_same = same_label(gold_type or "") == same_label(predicted_type or "")
+        is_correct = None if gold.spans is None else is_same
+        yield Comparison(texts, gold_type, predicted_type, score, is_correct)

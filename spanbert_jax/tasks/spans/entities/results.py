@@ -1,4 +1,4 @@
-"""What `tag` returns."""
+"""The results of a loaded model's `tag` method."""
 
 import dataclasses
 import zlib
@@ -10,7 +10,15 @@ from spanbert_jax.tasks import page
 
 @dataclasses.dataclass(frozen=True)
 class Entity:
-    """`text` is the characters from `start` to `end`, and `score` the probability of `label`."""
+    """An entity that a model found in a text.
+
+    Attributes:
+      text: The characters of the text from `start` to `end`.
+      start: The offset of its first character.
+      end: The offset after its last character.
+      label: Its type.
+      score: The probability of that type.
+    """
 
     text: str
     start: int
@@ -20,21 +28,36 @@ class Entity:
 
 
 class Entities(list[Entity]):
-    """A text's entities from left to right, the outer before the inner."""
+    """A text's entities from left to right. An entity comes before those that lie within it."""
 
     def __init__(self, predicted: Document) -> None:
         self.text = text = predicted.text
-        spans, scores = outer_first(predicted.spans or ()), predicted.scores
-        super().__init__(Entity(text[x.start : x.end], *x[:3], scores[x]) for x in spans)
+        super().__init__(
+            Entity(
+                text[span.start : span.end],
+                span.start,
+                span.end,
+                span.label,
+                predicted.scores[span],
+            )
+            for span in outer_first(predicted.spans or ())
+        )
 
     def html(self) -> str:
-        """A self-contained page with the entities coloured by type."""
+        """Return a self-contained HTML page with the entities coloured by type."""
         return page.whole_page("Entities", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
-        # By its name, a type has the same colour in every text.
+        """Return the text with its entities marked, as the HTML that a notebook shows."""
         marks = (
-            page.Mark(x.start, x.end, zlib.crc32(x.label.encode()), x.label, f"{x.score:.0%}")
-            for x in self
+            page.Mark(
+                entity.start, entity.end, colour_of(entity), entity.label, f"{entity.score:.0%}"
+            )
+            for entity in self
         )
         return page.marked(self.text, marks, "entities", "label")
+
+
+def colour_of(entity: Entity) -> int:
+    """Return the number of an entity's colour. A type has the same colour in every text."""
+    return zlib.crc32(entity.label.encode())

@@ -1,16 +1,18 @@
 """Draws relations as arcs over their words, in SVG."""
 
 import itertools
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
 from spanbert_jax.tasks.page import hue
-from spanbert_jax.tasks.spans.entities.results import Entity
+from spanbert_jax.tasks.spans.entities.results import Entity, colour_of
 
-_WIDTH, _STEP, _MARGIN = 8, 20, 40  # In pixels: of a character, between arcs, and at the sides.
-_LONGEST_GAP = 24  # Longer text between two entities is shortened.
+# These three are in pixels.
+_CHARACTER_WIDTH = 8
+_LEVEL_HEIGHT = 20
+_MARGIN = 40
+_MAX_GAP_CHARACTERS = 24  # Longer text between two entities is shortened.
 _STYLE = """<style>
 .arcs{overflow-x:auto;background:#fff;padding:0 1em}
 .arcs svg{display:block;margin:1em 0}
@@ -22,6 +24,8 @@ _STYLE = """<style>
 
 
 class Arc(NamedTuple):
+    """A relation to draw. The arc of a symmetric relation has no arrowhead."""
+
     subject: Entity
     object: Entity
     label: str
@@ -29,56 +33,81 @@ class Arc(NamedTuple):
 
     @property
     def extent(self) -> tuple[int, int]:
+        """The start and end of the characters that the arc and its entities cover."""
         return min(self.subject.start, self.object.start), max(self.subject.end, self.object.end)
 
 
-def drawn(text: str, arcs: Sequence[Arc], names: Mapping[Entity, str]) -> str:
-    """Arcs that touch share a line. `names` has what a mention refers to, for its tooltip."""
-    lines = "".join(_line(text, group, names) for group in _touching(arcs))
-    return f'{_STYLE}<div class="arcs tex2jax_ignore mathjax_ignore">{lines}</div>'
+def draw_arcs(text: str, arcs: Sequence[Arc], names: Mapping[Entity, str]) -> str:
+    """Return HTML with one picture for each group of overlapping arcs.
+
+    Args:
+      text: The text that the entities lie in.
+      arcs: The relations to draw.
+      names: What a mention refers to, for its tooltip.
+    """
+    pictures = "".join(_draw_group(text, group, names) for group in _overlapping_groups(arcs))
+    return f'{_STYLE}<div class="arcs tex2jax_ignore mathjax_ignore">{pictures}</div>'
 
 
-def _touching(arcs: Sequence[Arc]) -> Iterator[list[Arc]]:
+def _overlapping_groups(arcs: Sequence[Arc]) -> Iterator[list[Arc]]:
+    """Yield the arcs from left to right, in groups that do not overlap each other."""
     group: list[Arc] = []
-    reach = 0
+    group_end = 0
     for arc in sorted(arcs, key=lambda arc: arc.extent):
-        if group and arc.extent[0] >= reach:
+        if group and arc.extent[0] >= group_end:
             yield group
             group = []
         group.append(arc)
-        reach = max(reach, arc.extent[1])
+        group_end = max(group_end, arc.extent[1])
     if group:
         yield group
 
 
-def _line(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
-    entities = list(dict.fromkeys(x for arc in arcs for x in (arc.subject, arc.object)))
-    edges = sorted({edge for x in entities for edge in (x.start, x.end)})
-    base, places, words = _STEP * (len(arcs) + 2), {edges[0]: _MARGIN}, []
+def _draw_group(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
+    """Return an SVG picture of one line of text with its arcs, the shortest arc lowest."""
+    entities = list(dict.fromkeys(entity for arc in arcs for entity in (arc.subject, arc.object)))
+    height = _LEVEL_HEIGHT * (len(arcs) + 2)
+    box_top = height - _LEVEL_HEIGHT
+    words, x_of = _draw_words(text, entities, baseline=height - 7)
+    boxes = [
+        f'<rect x="{x_of[entity.start] - 1}" y="{box_top}" rx="3" height="18" '
+        f'width="{x_of[entity.end] - x_of[entity.start] + 2}" style="{hue(colour_of(entity))}">'
+        f"<title>{escape(f'{entity.label}: {names.get(entity, entity.text)}')}</title></rect>"
+        for entity in entities
+    ]
+    paths, labels = [], []
+    for level, arc in enumerate(sorted(arcs, key=lambda arc: arc.extent[1] - arc.extent[0]), 1):
+        tail, tip = (
+            (x_of[entity.start] + x_of[entity.end]) // 2 for entity in (arc.subject, arc.object)
+        )
+        middle, top = (tail + tip) // 2, box_top - _LEVEL_HEIGHT * level
+        arrowhead = "" if arc.is_symmetric else "l-4 -7m4 7l4 -7"
+        paths.append(
+            f'<path d="M{tail} {box_top}Q{tail} {top} {middle} {top}'
+            f'Q{tip} {top} {tip} {box_top}{arrowhead}"/>'
+        )
+        labels.append(f'<text class="label" x="{middle}" y="{top + 3}">{escape(arc.label)}</text>')
+    content = "".join([*boxes, *words, *paths, *labels])
+    return f'<svg width="{max(x_of.values()) + _MARGIN}" height="{height}">{content}</svg>'
+
+
+def _draw_words(
+    text: str, entities: list[Entity], baseline: int
+) -> tuple[list[str], dict[int, int]]:
+    """Return SVG elements for the text that some entities span, and the x of each entity edge."""
+    edges = sorted({edge for entity in entities for edge in (entity.start, entity.end)})
+    x_of = {edges[0]: _MARGIN}
+    elements = []
     for start, end in itertools.pairwise(edges):
         # SVG would drop an ordinary space at the edge of a text.
-        part = "".join("\N{NO-BREAK SPACE}" if c.isspace() else c for c in text[start:end])
-        if len(part) > _LONGEST_GAP and not any(x.start <= start < x.end for x in entities):
-            part = f"{part[: _LONGEST_GAP // 2]}…{part[-_LONGEST_GAP // 2 :]}"
-        places[end] = places[start] + _WIDTH * len(part)
-        size = f'textLength="{_WIDTH * len(part)}"'
-        words.append(f'<text x="{places[start]}" y="{base - 7}" {size}>{escape(part)}</text>')
-    boxes = (
-        f'<rect x="{places[x.start] - 1}" y="{base - _STEP}" rx="3" height="18" '
-        f'width="{places[x.end] - places[x.start] + 2}" '
-        f'style="{hue(zlib.crc32(x.label.encode()))}">'
-        f"<title>{escape(f'{x.label}: {names.get(x, x.text)}')}</title></rect>"
-        for x in entities
-    )
-    paths, labels, foot = [], [], base - _STEP
-    for level, arc in enumerate(sorted(arcs, key=lambda x: x.extent[1] - x.extent[0]), 1):
-        a, b = ((places[x.start] + places[x.end]) // 2 for x in (arc.subject, arc.object))
-        top, tip = foot - _STEP * level, "" if arc.is_symmetric else "l-4 -7m4 7l4 -7"
-        paths.append(
-            f'<path d="M{a} {foot}Q{a} {top} {(a + b) // 2} {top}Q{b} {top} {b} {foot}{tip}"/>'
+        part = "".join("\N{NO-BREAK SPACE}" if char.isspace() else char for char in text[start:end])
+        is_gap = not any(entity.start <= start < entity.end for entity in entities)
+        if is_gap and len(part) > _MAX_GAP_CHARACTERS:
+            kept = _MAX_GAP_CHARACTERS // 2
+            part = f"{part[:kept]}…{part[-kept:]}"
+        width = _CHARACTER_WIDTH * len(part)
+        x_of[end] = x_of[start] + width
+        elements.append(
+            f'<text x="{x_of[start]}" y="{baseline}" textLength="{width}">{escape(part)}</text>'
         )
-        labels.append(
-            f'<text class="label" x="{(a + b) // 2}" y="{top + 3}">{escape(arc.label)}</text>'
-        )
-    content = "".join([*boxes, *words, *paths, *labels])
-    return f'<svg width="{places[edges[-1]] + _MARGIN}" height="{base}">{content}</svg>'
+    return elements, x_of

@@ -1,4 +1,4 @@
-"""From entities to their relations and clusters. A pair may span windows."""
+"""Decodes a document's entities, and then their relations and clusters, even across windows."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +8,11 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.document import Clusters, Document, Relation
+from spanbert_jax.document import Clusters, Document, Edges, Relation
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Prediction
-from spanbert_jax.tasks.spans.entities import decoding as entities
-from spanbert_jax.tasks.spans.entities.features import Layout
+from spanbert_jax.tasks.spans.entities.decoding import decode_entities
+from spanbert_jax.tasks.spans.entities.features import EntityLayout
 from spanbert_jax.tasks.spans.extraction.features import (
     UNTYPED,
     ExtractionState,
@@ -25,38 +25,35 @@ from spanbert_jax.tasks.spans.extraction.pairs import Mentions, Pairs, pair_logi
 _PAIRS_AT_A_TIME = 4096
 
 
-def decode(
+def decode_extraction(
     document: Document,
-    layout: Layout,
+    layout: EntityLayout,
     outputs: Iterator[Any],
     context: Context[ExtractionState],
 ) -> Prediction:
-    """The loss is that of the entities alone."""
-    pieces, state, threshold = (
-        layout.pieces,
-        context.state,
-        context.config.extraction.threshold,
-    )
-    vectors = np.empty((len(pieces.ids), context.config.model.hidden_size), np.float32)
+    """Return a document's entities, relations and clusters, with the loss of the entities alone."""
+    state, threshold = context.state, context.config.extraction.threshold
+    vectors = np.empty((len(layout.tokens.ids), context.config.model.hidden_size), np.float32)
     weights: dict[str, Any] = {}
 
-    def noted(window: Window, output: Any) -> Any:
+    def entity_output(window: Window, output: Any) -> Any:
+        # The outputs are streamed, so keep what the pairs need as each window goes by.
         vectors[window.own] = output["pairs"][window.own_tokens]
         weights.update(output["weights"])
         return output["entities"]
 
-    found = entities.decode(document, layout, map(noted, layout.windows, outputs), context)
-    mentions = mentions_of(found.document, pieces, state)
+    found = decode_entities(document, layout, map(entity_output, layout.windows, outputs), context)
+    mentions = mentions_of(found.document, layout.tokens, state)
     pairs = candidate_pairs(mentions, context)
     probabilities = np.empty((len(pairs), 2 * len(state.relations) + 1), np.float32)
-    for first in range(0, len(pairs), _PAIRS_AT_A_TIME):
-        some = slice(first, first + _PAIRS_AT_A_TIME)
-        probabilities[some] = expit(_logits(weights, vectors, mentions, pairs[some]))
+    for start in range(0, len(pairs), _PAIRS_AT_A_TIME):
+        batch = slice(start, start + _PAIRS_AT_A_TIME)
+        probabilities[batch] = expit(_score_pairs(weights, vectors, mentions, pairs[batch]))
 
-    relations = related(mentions, pairs, probabilities[:, :-1], threshold, state)
-    clusters = (
-        linked(mentions, pairs, probabilities[:, -1], threshold) if state.has_clusters else None
-    )
+    relations = _choose_relations(mentions, pairs, probabilities[:, :-1], threshold, state)
+    clusters = None
+    if state.has_clusters:
+        clusters = _link_clusters(mentions, pairs, probabilities[:, -1], threshold)
     predicted = found.document.replace(
         spans=tuple(span for span in mentions.spans if span.label != UNTYPED),
         relations=tuple(relations),
@@ -66,52 +63,71 @@ def decode(
     return found._replace(document=predicted, details=None)
 
 
-def related(
+def _score_pairs(
+    weights: dict[str, Any],
+    vectors: Float[np.ndarray, "tokens hidden"],
+    mentions: Mentions,
+    pairs: Pairs,
+) -> Float[np.ndarray, "pairs outputs"]:
+    """Return the logits of some pairs.
+
+    Only the part of the text that they cover is read, so a long text takes linear time.
+    """
+    used = slice(pairs.min(), pairs.max() + 1)
+    boundaries = mentions.boundaries[used]
+    start, stop = boundaries.min(), boundaries.max() + 1
+    return pair_logits(
+        weights,
+        vectors[start:stop],
+        boundaries - start,
+        mentions.types[used],
+        pairs - used.start,
+        mentions.cues(pairs),
+    )
+
+
+def _choose_relations(
     mentions: Mentions,
     pairs: Pairs,
     probabilities: Float[np.ndarray, "pairs outputs"],
     threshold: float,
     state: ExtractionState,
 ) -> dict[Relation, float]:
-    """A symmetric relation is given once, with the earlier mention as its subject."""
+    """Return the relations above the threshold that fit their entities' types, with their scores.
+
+    A symmetric relation is returned once, with the earlier mention as its subject.
+    """
     forwards, backwards = np.split(probabilities, 2, axis=1)
     is_symmetric = np.isin(state.relations, state.symmetric)
-    both = [np.where(is_symmetric, (forwards + backwards) / 2, forwards), backwards * ~is_symmetric]
-    scores = np.stack(both, axis=1) * may_be_related(mentions, pairs, state)[:, None, None]
-    found = {}
-    for row, is_backwards, kind in np.argwhere(scores > threshold).tolist():
-        subject, target = (mentions.spans[n] for n in pairs[row, :: -1 if is_backwards else 1])
-        signature = [subject.label, state.relations[kind], target.label]
+    forwards = np.where(is_symmetric, (forwards + backwards) / 2, forwards)
+    scores = np.stack([forwards, np.where(is_symmetric, 0, backwards)], axis=1)
+    scores[~may_be_related(mentions, pairs, state)] = 0
+
+    relations = {}
+    for pair, direction, label in np.argwhere(scores > threshold).tolist():
+        subject, target = (mentions.spans[index] for index in pairs[pair])
+        if direction == 1:
+            subject, target = target, subject
+        name = state.relations[label]
+        signature = [subject.label, name, target.label]
         if signature in state.signatures or (
-            is_symmetric[kind] and signature[::-1] in state.signatures
+            is_symmetric[label] and signature[::-1] in state.signatures
         ):
-            found[Relation(subject, target, signature[1])] = float(scores[row, is_backwards, kind])
-    return found
+            relations[Relation(subject, target, name)] = float(scores[pair, direction, label])
+    return relations
 
 
-def linked(
+def _link_clusters(
     mentions: Mentions, pairs: Pairs, probabilities: Float[np.ndarray, " pairs"], threshold: float
 ) -> Clusters:
-    """Each mention joins the cluster of its likeliest antecedent."""
+    """Return the clusters that form when each mention joins its most likely antecedent."""
     likely = np.flatnonzero(probabilities > threshold)
-    antecedents = {
-        later: earlier
-        for earlier, later in pairs[likely[np.argsort(probabilities[likely])]].tolist()
-    }
-    clusters: dict[int, list[tuple[int, int]]] = {}
-    firsts: list[int] = []
-    for number, span in enumerate(mentions.spans):
-        firsts.append(firsts[antecedents[number]] if number in antecedents else number)
-        clusters.setdefault(firsts[-1], []).append(span[:2])
-    return [cluster for cluster in clusters.values() if cluster[1:]]
-
-
-def _logits(
-    weights: dict[str, Any], vectors: np.ndarray, mentions: Mentions, pairs: Pairs
-) -> Float[np.ndarray, "pairs outputs"]:
-    """Only the part of the text that these pairs cover is read, so the time grows linearly."""
-    used = slice(pairs.min(), pairs.max() + 1)
-    places = mentions.places[used]
-    start, stop = places.min(), places.max() + 1
-    arrays = places - start, mentions.types[used], pairs - used.start, mentions.cues(pairs)
-    return pair_logits(weights, vectors[start:stop], *arrays)
+    # In ascending order, so that each mention's most likely antecedent is the one that remains.
+    ascending = pairs[likely[np.argsort(probabilities[likely])]].tolist()
+    antecedents = {later: earlier for earlier, later in ascending}
+    clusters: dict[int, list[Edges]] = {}
+    cluster_ids: list[int] = []
+    for index, span in enumerate(mentions.spans):
+        cluster_ids.append(cluster_ids[antecedents[index]] if index in antecedents else index)
+        clusters.setdefault(cluster_ids[-1], []).append((span.start, span.end))
+    return [cluster for cluster in clusters.values() if len(cluster) > 1]

@@ -1,10 +1,10 @@
-"""Adds the gold mentions, and pairs of them, to the inputs that entities are learnt from."""
+"""Learns the relations from the training data, and adds pairs of mentions to the entity targets."""
 
 import dataclasses
 import math
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from spanbert_jax.data.windows import Window
 from spanbert_jax.document import Document, Documents, Span
@@ -14,181 +14,240 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
-from spanbert_jax.tasks.spans.entities import features as entities
-from spanbert_jax.tasks.spans.entities.features import EntityState, Pieces
+from spanbert_jax.tasks.spans.entities.features import (
+    EntityLayout,
+    EntityState,
+    encode_entities,
+    learn_entity_state,
+)
+from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens, sentence_offsets
 from spanbert_jax.tasks.spans.extraction.metrics import symmetric_labels
-from spanbert_jax.tasks.spans.extraction.pairs import Mentions, Pairs, sentence_starts
-from spanbert_jax.tokenizers.base import Tokenizer
+from spanbert_jax.tasks.spans.extraction.pairs import Mentions, Pairs
 
-UNTYPED = "(mention)"  # The type of what is in a cluster, but is no entity.
-NOT_COUNTED = -1
+UNTYPED = "(mention)"  # The type of a mention that is in a cluster, but is no entity.
+NOT_COUNTED = -1  # The label of a pair's output that is left out of the loss.
+PairLabels = Int[np.ndarray, "pairs outputs"]  # 0, 1 or NOT_COUNTED for each of `pair_logits`.
 
-_MOST_RELATIONS = 200
-_COVERED_SHARE = 0.995  # Of the training relations, by the sentences that a pair may lie apart.
+_MAX_RELATIONS = 200
+# Mentions may be related across as many sentences as this fraction of the training relations need.
+_COVERED_FRACTION = 0.995
 _PAIRS_PER_TOKEN = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExtractionState(EntityState):
+    """What an extraction model has learnt about its data, besides the entities.
+
+    Attributes:
+      relations: The relations' labels.
+      symmetric: The relations that have no direction.
+      signatures: Each combination of subject type, relation and object type in the training data.
+      sentences_apart: The most sentences by which two related mentions may lie apart.
+      has_clusters: Whether the training data had coreference clusters.
+    """
+
     relations: list[str] = dataclasses.field(default_factory=list)
     symmetric: list[str] = dataclasses.field(default_factory=list)
-    # Each subject's type, relation and object's type that occurred together.
     signatures: list[list[str]] = dataclasses.field(default_factory=list)
     sentences_apart: int = 0
     has_clusters: bool = False
 
 
-def learn(
-    documents: Documents, context: Context[ExtractionState], tokenizer: Tokenizer
-) -> tuple[ExtractionState, Tokenizer]:
-    of_entities, _ = entities.learn(list(map(_with_untyped, documents)), context, tokenizer)
+def learn_extraction_state(
+    documents: Documents, context: Context[ExtractionState]
+) -> ExtractionState:
+    """Find the entity types and relations in the training data, and whether it has clusters."""
+    entity_state = learn_entity_state(list(map(_with_untyped_mentions, documents)), context)
     relations = [relation for document in documents for relation in document.relations]
-    if len(labels := distinct_labels(x.label for x in relations)) > _MOST_RELATIONS:
+    labels = distinct_labels(relation.label for relation in relations)
+    if len(labels) > _MAX_RELATIONS:
         raise UserError(
             f"data.train has {len(labels):,} kinds of relation, and the limit is "
-            f"{_MOST_RELATIONS}. Merge the rare ones."
+            f"{_MAX_RELATIONS}. Merge or remove the rare ones."
         )
-    types, apart = of_entities.labels, [0]
-    for document in documents:
-        edges = [(x.subject.start, x.object.start) for x in document.relations]
-        if edges:
-            apart += np.ptp(np.searchsorted(sentence_starts(document), edges, "right"), 1).tolist()
-    signatures = {
-        (known_label(a.label, types), known_label(label, labels), known_label(b.label, types))
-        for a, b, label in relations
-    }
     symmetric = symmetric_labels(documents, context)
-    for name in symmetric if context.config.extraction.symmetric else ():
-        if not known_label(name, labels):
-            raise UserError(
-                f"extraction.symmetric names {name!r}, but the relations are {', '.join(labels)}."
-            )
+    unknown = [name for name in symmetric if not known_label(name, labels)]
+    if unknown and context.config.extraction.symmetric:
+        raise UserError(
+            f"extraction.symmetric names {unknown[0]!r}, but the relations in data.train are "
+            f"{', '.join(labels)}. List only relations from among those."
+        )
+    types = entity_state.labels
+    signatures = {
+        (
+            known_label(relation.subject.label, types),
+            known_label(relation.label, labels),
+            known_label(relation.object.label, types),
+        )
+        for relation in relations
+    }
     state = ExtractionState(
-        **vars(of_entities),
+        **vars(entity_state),
         relations=labels,
-        symmetric=[x for x in labels if known_label(x, symmetric)],
-        signatures=sorted([str(name) for name in names] for names in signatures),
-        sentences_apart=int(np.quantile(apart, _COVERED_SHARE, method="higher")),
-        has_clusters=any(x.span_clusters for x in documents),
+        symmetric=[label for label in labels if known_label(label, symmetric)],
+        signatures=sorted([str(name) for name in signature] for signature in signatures),
+        sentences_apart=_usual_sentence_distance(documents),
+        has_clusters=any(document.span_clusters for document in documents),
     )
-    shown = (f"{x} (symmetric)" if x in state.symmetric else x for x in labels)
+    shown = (f"{label} (symmetric)" if label in state.symmetric else label for label in labels)
     log.info(
         f"With {counted(len(labels), 'relation')}, and {'with' if state.has_clusters else 'no'} "
         f"coreference{': ' if labels else ''}{', '.join(shown)[:300]}."
     )
-    return state, tokenizer
+    return state
 
 
-def encode(
-    documents: Documents,
-    context: Context[ExtractionState],
-    tokenizer: Tokenizer,
-    with_targets: bool,
+def encode_with_pairs(
+    documents: Documents, context: Context[ExtractionState], with_targets: bool
 ) -> list[Features]:
-    """The layout is that of entities."""
-    documents = list(map(_with_untyped, documents)) if context.state.has_clusters else documents
-    features = entities.encode(documents, context, tokenizer, with_targets)
-    lost: list[str] = []
-    for document, (inputs, layout, _) in zip(
-        documents, features if with_targets else (), strict=False
-    ):
-        mentions = mentions_of(document, layout.pieces, context.state)
+    """Return the inputs of the entity task. Their targets also hold the pairs of gold mentions."""
+    if context.state.has_clusters:
+        documents = list(map(_with_untyped_mentions, documents))
+    features = encode_entities(documents, context, with_targets)
+    if not with_targets:
+        return features
+
+    missed_locations: list[str] = []
+    for document, document_features in zip(documents, features, strict=True):
+        layout: EntityLayout = document_features.layout
+        inputs = document_features.inputs
+        mentions = mentions_of(document, layout.tokens, context.state)
         pairs = candidate_pairs(mentions, context)
-        wanted, missed = _wanted(document, mentions, pairs, context.state)
-        lost += [document.location] * missed
-        for number, window in enumerate(layout.windows):
-            targets = _in_window(window, mentions, pairs, wanted)
-            inputs[number] = inputs[number]._replace(
-                token_targets={**inputs[number].token_targets, **targets}
+        labels, num_missed = _gold_pair_labels(document, mentions, pairs, context.state)
+        missed_locations += [document.location] * num_missed
+        for index, window in enumerate(layout.windows):
+            targets = _window_targets(window, mentions, pairs, labels)
+            inputs[index] = inputs[index]._replace(
+                token_targets={**inputs[index].token_targets, **targets}
             )
-    if lost:
+    if missed_locations:
         context.warn(
-            f"{lost[0]}: a relation is of an unknown kind, or its entities lie too far apart or "
-            f"cannot be found ({len(lost):,} in all), so it counts against recall."
+            f"{missed_locations[0]}: the model cannot find a relation ({len(missed_locations):,} "
+            "in all), so it counts against recall. Its label is not in the training data, one of "
+            "its entities cannot be found, or the two lie too far apart. If there are many, check "
+            "those annotations, or raise data.max_length."
         )
     return features
 
 
-def mentions_of(document: Document, pieces: Pieces, state: ExtractionState) -> Mentions:
-    """The spans that a model could find. Of two with the same edges, one is kept."""
-    spans = list({x[:2]: x for x in outer_first(document.spans or ()) if not x.gaps}.values())
-    types = [known_label(span.label, state.labels) for span in spans]
-    kept = [
-        (span, state.labels.index(label))
-        for span, label, place in zip(spans, types, pieces.place(spans), strict=True)
-        if label and place
-    ]
-    return Mentions.of(document, [x for x, _ in kept], [x for _, x in kept], pieces)
+def mentions_of(document: Document, tokens: DocumentTokens, state: ExtractionState) -> Mentions:
+    """Return those of a document's spans that the model could find, one for each position."""
+    by_edges = {span[:2]: span for span in outer_first(document.spans or ()) if not span.gaps}
+    spans = list(by_edges.values())
+    findable, types = [], []
+    for span, place in zip(spans, tokens.locate(spans), strict=True):
+        if place and (label := known_label(span.label, state.labels)):
+            findable.append(span)
+            types.append(state.labels.index(label))
+    return Mentions.from_spans(document, findable, types, tokens)
 
 
 def candidate_pairs(mentions: Mentions, context: Context[ExtractionState]) -> Pairs:
+    """Return the pairs of mentions that are near enough to be related or to corefer."""
     state = context.state
-    apart = math.inf if state.has_clusters else state.sentences_apart if state.relations else -1
-    return mentions.pairs(context.config.data.max_length, apart)
+    if state.has_clusters:
+        max_sentences = math.inf
+    elif state.relations:
+        max_sentences = state.sentences_apart
+    else:
+        max_sentences = -1  # There is nothing to predict about any pair.
+    return mentions.pairs_within(context.config.data.max_length, max_sentences)
 
 
-def may_be_related(mentions: Mentions, pairs: Pairs, state: ExtractionState) -> np.ndarray:
+def may_be_related(
+    mentions: Mentions, pairs: Pairs, state: ExtractionState
+) -> Bool[np.ndarray, " pairs"]:
+    """Return whether each pair's mentions are few enough sentences apart to have a relation."""
     return np.ptp(mentions.sentences[pairs], axis=1) <= state.sentences_apart
 
 
-def _with_untyped(document: Document) -> Document:
-    edges = {edge for cluster in document.span_clusters or () for edge in cluster}
-    if not (untyped := edges - {span[:2] for span in document.spans or ()}):
+def _usual_sentence_distance(documents: Documents) -> int:
+    """Return the number of sentences apart that nearly all gold relations stay within."""
+    distances = [0]
+    for document in documents:
+        if starts := [(link.subject.start, link.object.start) for link in document.relations]:
+            sentences = np.searchsorted(sentence_offsets(document), starts, side="right")
+            distances += np.ptp(sentences, axis=1).tolist()
+    return int(np.quantile(distances, _COVERED_FRACTION, method="higher"))
+
+
+def _with_untyped_mentions(document: Document) -> Document:
+    """Return the document with an UNTYPED span for each cluster mention that is no entity."""
+    spans = document.spans or ()
+    in_clusters = {mention for cluster in document.span_clusters or () for mention in cluster}
+    untyped = in_clusters - {span[:2] for span in spans}
+    if not untyped:
         return document
-    return document.replace(spans=(*(document.spans or ()), *(Span(*x, UNTYPED) for x in untyped)))
+    return document.replace(spans=(*spans, *(Span(*edges, UNTYPED) for edges in untyped)))
 
 
-def _wanted(
+def _gold_pair_labels(
     document: Document, mentions: Mentions, pairs: Pairs, state: ExtractionState
-) -> tuple[Int[np.ndarray, "pairs outputs"], int]:
-    """Also counts the relations that are not among the pairs."""
-    count, missed = len(state.relations), 0
-    wanted = np.full((len(pairs), 2 * count + 1), NOT_COUNTED, np.int8)
-    wanted[may_be_related(mentions, pairs, state), :-1] = 0
-    numbers = {span[:2]: number for number, span in enumerate(mentions.spans)}
-    rows = {(a, b): row for row, (a, b) in enumerate(pairs.tolist())}
-    for subject, target, name in document.relations:
-        a, b = numbers.get(subject[:2], -1), numbers.get(target[:2], -1)
-        row, label = rows.get((min(a, b), max(a, b))), known_label(name, state.relations)
-        if row is None or label is None or wanted[row, 0] == NOT_COUNTED:
-            missed += 1
+) -> tuple[PairLabels, int]:
+    """Return the pairs' gold labels, and the number of gold relations that no pair can express."""
+    num_relations = len(state.relations)
+    labels = np.full((len(pairs), 2 * num_relations + 1), NOT_COUNTED, np.int8)
+    labels[may_be_related(mentions, pairs, state), :-1] = 0
+    mention_at = {span[:2]: index for index, span in enumerate(mentions.spans)}
+    pair_index = {(earlier, later): index for index, (earlier, later) in enumerate(pairs.tolist())}
+
+    num_missed = 0
+    for relation in document.relations:
+        source = mention_at.get(relation.subject[:2], -1)
+        target = mention_at.get(relation.object[:2], -1)
+        pair = pair_index.get((min(source, target), max(source, target)))
+        name = known_label(relation.label, state.relations)
+        if pair is None or name is None or labels[pair, 0] == NOT_COUNTED:
+            num_missed += 1
             continue
-        backwards = [False, True] if label in state.symmetric else [a > b]
-        wanted[row, state.relations.index(label) + count * np.array(backwards)] = 1
-    if state.has_clusters and document.span_clusters is not None:
-        owners = {x: n for n, cluster in enumerate(document.span_clusters) for x in cluster}
-        clusters = np.array([owners.get(x[:2], -1 - n) for n, x in enumerate(mentions.spans)], int)
-        wanted[:, -1] = clusters[pairs[:, 0]] == clusters[pairs[:, 1]]
-    return wanted, missed
+        output = state.relations.index(name)
+        if source < target or name in state.symmetric:
+            labels[pair, output] = 1
+        if source > target or name in state.symmetric:
+            labels[pair, num_relations + output] = 1
+
+    if state.has_clusters and (clusters := document.span_clusters) is not None:
+        cluster_at = {edges: index for index, cluster in enumerate(clusters) for edges in cluster}
+        # A mention outside all clusters gets a negative id that no other mention has.
+        cluster_ids = np.array(
+            [cluster_at.get(span[:2], -1 - index) for index, span in enumerate(mentions.spans)], int
+        )
+        labels[:, -1] = cluster_ids[pairs[:, 0]] == cluster_ids[pairs[:, 1]]
+    return labels, num_missed
 
 
-def _in_window(
-    window: Window, mentions: Mentions, pairs: Pairs, wanted: np.ndarray
+def _window_targets(
+    window: Window, mentions: Mentions, pairs: Pairs, labels: PairLabels
 ) -> dict[str, np.ndarray]:
-    """Lists a mention and a few pairs at each token. They count from there, as inputs are packed.
+    """Return the pair head's targets for one window, as arrays with an entry for each token.
 
-    Where the pairs are too many, the farthest of the unrelated ones are left out.
+    Each token stores at most one mention and `_PAIRS_PER_TOKEN` pairs. Indices are relative to the
+    token that stores them, so they stay valid when inputs are packed into one sequence. If there
+    are too many pairs, the unrelated ones that lie farthest apart are left out.
     """
     start, stop = window.pieces.start, window.pieces.stop
-    size, firsts = stop - start + 2, mentions.places[:, 1]
-    inside = np.flatnonzero((start <= firsts) & (mentions.places[:, 2] < stop))[:size]
-    slots = np.full(len(firsts), -1)
+    length = stop - start + 2  # With the two special tokens.
+    max_pairs = _PAIRS_PER_TOKEN * length
+
+    inside = np.flatnonzero((start <= mentions.firsts) & (mentions.lasts < stop))[:length]
+    slots = np.full(len(mentions.spans), -1)  # The token that stores each mention.
     slots[inside] = np.arange(len(inside))
-    is_own = (window.own.start <= firsts) & (firsts < window.own.stop)
-    chosen = np.flatnonzero((slots[pairs] >= 0).all(axis=1) & is_own[pairs[:, 1]])
-    order = np.lexsort([np.ptp(pairs[chosen], axis=1), ~(wanted[chosen] == 1).any(axis=1)])
-    chosen = chosen[order[: _PAIRS_PER_TOKEN * size]]
+    starts_in_core = (window.own.start <= mentions.firsts) & (mentions.firsts < window.own.stop)
+    chosen = np.flatnonzero((slots[pairs] >= 0).all(axis=1) & starts_in_core[pairs[:, 1]])
+    is_unrelated = ~(labels[chosen] == 1).any(axis=1)
+    chosen = chosen[np.lexsort([np.ptp(pairs[chosen], axis=1), is_unrelated])[:max_pairs]]
 
-    def by_token(values: np.ndarray, fill: int = 0) -> np.ndarray:
-        padding = [(0, _PAIRS_PER_TOKEN * size - len(values)), (0, 0)]
-        return np.pad(values, padding, constant_values=fill).reshape(size, _PAIRS_PER_TOKEN, -1)
+    def spread_over_tokens(values: np.ndarray, fill: int = 0) -> np.ndarray:
+        padded = np.pad(values, [(0, max_pairs - len(values)), (0, 0)], constant_values=fill)
+        return padded.reshape(length, _PAIRS_PER_TOKEN, -1)
 
-    places = mentions.places[inside].clip(start, stop - 1) - start + 1
-    unused, holders = size - len(inside), np.arange(len(chosen)) // _PAIRS_PER_TOKEN
+    boundaries = mentions.boundaries[inside].clip(start, stop - 1) - start + 1 - slots[inside, None]
+    pair_slots = np.arange(len(chosen)) // _PAIRS_PER_TOKEN
+    unused = length - len(inside)
     return {
-        "places": np.pad(places - slots[inside, None], [(0, unused), (0, 0)]).astype(np.int32),
+        "boundaries": np.pad(boundaries, [(0, unused), (0, 0)]).astype(np.int32),
         "types": np.pad(mentions.types[inside], (0, unused)).astype(np.int32),
-        "pairs": by_token(slots[pairs[chosen]] - holders[:, None]).astype(np.int32),
-        "cues": by_token(mentions.cues(pairs[chosen])).astype(np.int32),
-        "wanted": by_token(wanted[chosen], NOT_COUNTED),
+        "pairs": spread_over_tokens(slots[pairs[chosen]] - pair_slots[:, None]).astype(np.int32),
+        "cues": spread_over_tokens(mentions.cues(pairs[chosen])).astype(np.int32),
+        "pair_labels": spread_over_tokens(labels[chosen], NOT_COUNTED),
     }

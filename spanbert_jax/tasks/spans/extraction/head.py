@@ -1,4 +1,4 @@
-"""The entity head and a head over pairs of mentions, on one pass of the encoder."""
+"""The head that scores pairs of mentions for relations and for coreference, and its loss."""
 
 import functools
 from typing import Any
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
+from jaxtyping import Array, Float, Int
 
 from spanbert_jax.models.abstract import params_of
 from spanbert_jax.models.encoder import Hidden
@@ -14,56 +15,78 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.spans.extraction.features import NOT_COUNTED, ExtractionState
-from spanbert_jax.tasks.spans.extraction.forward import PAIR_WEIGHTS
-from spanbert_jax.tasks.spans.extraction.pairs import CUES, pair_logits
+from spanbert_jax.tasks.spans.extraction.pairs import NUM_CUE_VALUES, pair_logits
 from spanbert_jax.training.programs import Program
 
-_UNRELATED_BIAS = -4.0  # Hardly any pair is related, which a new head should know.
+_UNRELATED_BIAS = -4.0  # Hardly any pair is related, so a new head starts out predicting none.
 
 
-class PairHead(nnx.Module):
-    """Holds the weights of `pair_logits`, and passes the vectors on to it."""
+class MentionPairHead(nnx.Module):
+    """Holds the weights of `pair_logits`, and applies it to the gold mentions in training.
 
-    def __init__(self, hidden: int, size: int, types: int, relations: int, rngs: nnx.Rngs) -> None:
-        self.mentions = dense(5 * hidden, size, Execution(), rngs)
-        self.types, self.cues = embedding(types, size, rngs), embedding(CUES, size, rngs)
-        self.hidden = dense(3 * size + hidden, size, Execution(), rngs)
+    Args:
+      hidden_size: The size of the encoder's vectors.
+      size: The size of the head's hidden layers.
+      num_types: The number of entity types.
+      num_relations: The number of relations.
+      rngs: The random numbers for the initial weights.
+    """
+
+    def __init__(
+        self, hidden_size: int, size: int, num_types: int, num_relations: int, rngs: nnx.Rngs
+    ) -> None:
+        self.mentions = dense(5 * hidden_size, size, Execution(), rngs)
+        self.types = embedding(num_types, size, rngs)
+        self.cues = embedding(NUM_CUE_VALUES, size, rngs)
+        self.hidden = dense(3 * size + hidden_size, size, Execution(), rngs)
         bias = nnx.initializers.constant(_UNRELATED_BIAS)
-        self.output = dense(size, 2 * relations + 1, Execution(), rngs, bias_init=bias)
+        self.output = dense(size, 2 * num_relations + 1, Execution(), rngs, bias_init=bias)
 
-    def __call__(self, vectors: Hidden, token_targets: dict[str, Any] | None = None) -> Any:
-        """In training, gives the logits of the gold mentions' pairs."""
+    def __call__(self, vectors: Hidden, token_targets: dict[str, Any] | None = None) -> Array:
+        """Return the logits of the gold mentions' pairs or, without targets, the vectors.
+
+        In prediction the mentions are not known yet, so decoding scores them from the vectors.
+        """
         vectors = vectors.astype(jnp.float32)
-        if not (targets := token_targets):
+        if not token_targets:
             return vectors
-        count, length, _ = vectors.shape
-        index = jnp.arange(length)
+        batch_size, length, _ = vectors.shape
+        # The targets' indices are relative to the token that stores them.
+        positions = jnp.arange(length)
+        cues = token_targets["cues"]
         logits = jax.vmap(functools.partial(pair_logits, params_of(self)))(
             vectors,
-            targets["places"] + index[:, None],
-            targets["types"],
-            (targets["pairs"] + index[:, None, None]).reshape(count, -1, 2),
-            targets["cues"].reshape(count, -1, targets["cues"].shape[-1]),
+            token_targets["boundaries"] + positions[:, None],
+            token_targets["types"],
+            (token_targets["pairs"] + positions[:, None, None]).reshape(batch_size, -1, 2),
+            cues.reshape(batch_size, -1, cues.shape[-1]),
         )
-        return logits.reshape(targets["wanted"].shape)
+        return logits.reshape(token_targets["pair_labels"].shape)
 
 
-def pair_head(context: Context[ExtractionState], rngs: nnx.Rngs) -> PairHead:
-    hidden, state = context.config.model.hidden_size, context.state
-    size = context.config.extraction.ffnn_size
-    return PairHead(hidden, size, len(state.labels), len(state.relations), rngs)
+def pair_head(context: Context[ExtractionState], rngs: nnx.Rngs) -> MentionPairHead:
+    """Build the pair head for a model's entity types and relations."""
+    config, state = context.config, context.state
+    sizes = config.model.hidden_size, config.extraction.ffnn_size
+    return MentionPairHead(*sizes, len(state.labels), len(state.relations), rngs)
 
 
-def weights_programs(context: Context[ExtractionState]) -> dict[str, Program]:
+def pair_weights_program(context: Context[ExtractionState]) -> Program:
+    """Return the program that outputs the pair head's weights, so an ONNX export has them too."""
+
     def build(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
         return nnx.Dict(pairs=pair_head(context, rngs))
 
-    return {
-        PAIR_WEIGHTS: Program(build, {}, lambda model, _: params_of(model.pairs), has_rows=False)
-    }
+    return Program(build, {}, lambda model, _: params_of(model.pairs), has_rows=False)
 
 
-def pair_losses(logits: jax.Array, wanted: jax.Array) -> jax.Array:
-    """They are divided by the number of tokens, much as the entities' are."""
-    each = optax.sigmoid_binary_cross_entropy(logits, wanted == 1)
-    return each.sum(axis=(2, 3), where=wanted != NOT_COUNTED)
+def pair_losses(
+    logits: Float[Array, "batch length pairs outputs"],
+    labels: Int[Array, "batch length pairs outputs"],
+) -> Float[Array, "batch length"]:
+    """Return the summed binary cross-entropy of the pairs that are stored at each token.
+
+    Training averages this over tokens, which puts it on much the same scale as the entity loss.
+    """
+    losses = optax.sigmoid_binary_cross_entropy(logits, labels == 1)
+    return losses.sum(axis=(2, 3), where=labels != NOT_COUNTED)

@@ -1,6 +1,7 @@
-"""Scores predictions end to end: a relation is right only if both its spans were found."""
+"""Scores extractions end to end: a relation is correct only if both its entities were found."""
 
 import collections
+import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -9,76 +10,150 @@ from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
 from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
-from spanbert_jax.tasks.spans.entities import metrics as entities
+from spanbert_jax.tasks.spans.entities.metrics import compare_entities, entity_metrics
 
 _SYMMETRIC_IN_SCIERC = ("compare", "conjunction")
-_SHARE_OF_MIRRORED = 0.9
+# A relation is symmetric if the data gives this fraction of its instances in both directions.
+_MIN_MIRRORED_FRACTION = 0.9
 
 
-def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
-    of_entities = entities.metrics(gold, predicted, context)
-    symmetric = symmetric_labels(gold, context)
-    spellings = {same_label(x.label): x.label for y in (*predicted, *gold) for x in y.relations}
+def extraction_metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
+    """Return the metrics of entities, of relations and of clusters, as far as the gold has them.
 
-    def relations(is_strict: bool) -> Iterator[set[tuple[Any, ...]]]:
-        for documents in (gold, predicted):
-            numbered = ((n, x) for n, each in enumerate(documents) for x in each.relations)
-            yield {(number, *_key(x, symmetric, is_strict)) for number, x in numbered}
-
-    (wanted, given), (typed_wanted, typed_given) = relations(False), relations(True)
-    of_relations = scores(len(wanted & given), len(given), len(wanted))
-    strict = scores(len(typed_wanted & typed_given), len(typed_given), len(typed_wanted))
-    figures = {f"entity_{name}": of_entities[name] for name in strict}
-    figures |= {f"relation_{name}": value for name, value in of_relations.items()}
-    figures["strict_relation_f1"] = strict["f1"]
-    marked = [(x, y) for x, y in zip(gold, predicted, strict=True) if x.span_clusters is not None]
-    if marked or context.state.has_clusters:
-        sides = ([pair[side].span_clusters or [] for pair in marked] for side in (0, 1))
-        figures["conll_f1"] = coreference_metrics(*sides)["conll_f1"]
-    labels = ([spellings[x[1]] for x in own] for own in (wanted & given, given, wanted))
-    return figures | {"by_type": of_entities["by_type"], "by_relation": by_class(*labels)}
+    If the gold documents have no annotation of one kind, its metrics are left out. They would be
+    zero whatever the model predicted.
+    """
+    metrics: Metrics = {}
+    tables: Metrics = {}
+    if any(document.spans for document in gold):
+        of_entities = entity_metrics(gold, predicted)
+        metrics |= {f"entity_{name}": of_entities[name] for name in ("f1", "precision", "recall")}
+        tables["by_type"] = of_entities["by_type"]
+    if any(document.relations for document in gold):
+        metrics |= _relation_metrics(gold, predicted, symmetric_labels(gold, context))
+        tables["by_relation"] = metrics.pop("by_relation")
+    if any(document.span_clusters for document in gold):
+        metrics["conll_f1"] = _conll_f1(gold, predicted)
+    return metrics | tables
 
 
 def symmetric_labels(gold: Documents, context: Context[Any]) -> list[str]:
-    """Unless the config or the model names them, those that the data gives in both directions."""
-    if named := context.config.extraction.symmetric:
-        return list(map(same_label, named.split(",")))
+    """Return the relations that have no direction, in their normalised spelling.
+
+    The config names them, or else the trained model does. Failing both, they are SciERC's symmetric
+    relations and any that the gold documents give in both directions.
+    """
+    if configured := context.config.extraction.symmetric:
+        return list(map(same_label, configured.split(",")))
     if context.state.relations:
         return list(map(same_label, context.state.symmetric))
-    mirrored = collections.defaultdict(list)
-    for given in (set(document.relations) for document in gold):
-        for subject, target, label in given:
-            mirrored[same_label(label)].append((target, subject, label) in given)
+    is_mirrored = collections.defaultdict(list)
+    for document in gold:
+        relations = set(document.relations)
+        for subject, target, label in relations:
+            is_mirrored[same_label(label)].append((target, subject, label) in relations)
     return [
         label
-        for label, each in mirrored.items()
-        if label in _SYMMETRIC_IN_SCIERC or sum(each) >= _SHARE_OF_MIRRORED * len(each)
+        for label, instances in is_mirrored.items()
+        if label in _SYMMETRIC_IN_SCIERC
+        or sum(instances) >= _MIN_MIRRORED_FRACTION * len(instances)
     ]
 
 
-def baselines(gold: Documents) -> dict[str, list[Document]]:
-    return {"finding nothing": [x.replace(spans=(), relations=(), span_clusters=[]) for x in gold]}
-
-
-def compare(document: Document, predicted: Document, context: Context[Any]) -> Iterator[Comparison]:
-    """A row for each relation that is in the gold, or was found."""
-    symmetric = symmetric_labels([document], context)
-    gold, given = (
-        {_key(x, symmetric): x for x in each.relations} for each in (document, predicted)
+def compare_relations(
+    gold: Document, predicted: Document, context: Context[Any]
+) -> Iterator[Comparison]:
+    """Yield a row for each relation that is in the gold document, was predicted, or both."""
+    symmetric = symmetric_labels([gold], context)
+    in_gold, in_predicted = (
+        {_matching_key(relation, symmetric): relation for relation in document.relations}
+        for document in (gold, predicted)
     )
-    for key, (subject, target, label) in sorted((gold | given).items()):
-        texts = {"subject": in_context(document.text, *subject[:2])}
-        texts["object"] = in_context(document.text, *target[:2])
-        answers = (label if key in own else None for own in (gold, given))
-        score = predicted.scores[given[key]] if key in given else None
-        is_right = None if document.spans is None else key in gold and key in given
-        yield Comparison(texts, next(answers), next(answers), score, is_right)
+    for key, (subject, target, label) in sorted((in_gold | in_predicted).items()):
+        is_gold, is_predicted = key in in_gold, key in in_predicted
+        yield Comparison(
+            texts={
+                "subject": in_context(gold.text, subject.start, subject.end),
+                "object": in_context(gold.text, target.start, target.end),
+            },
+            gold=label if is_gold else None,
+            prediction=label if is_predicted else None,
+            probability=predicted.scores[in_predicted[key]] if is_predicted else None,
+            correct=None if gold.spans is None else is_gold and is_predicted,
+        )
 
 
-def _key(
-    relation: Relation, symmetric: Collection[str], is_strict: bool = False
+def compare_extractions(
+    first: Document, second: Document, context: Context[Any]
+) -> Iterator[Comparison]:
+    """Yield a row for each entity, relation and coreference link that either of two models found.
+
+    A link joins a mention to the one before it in its cluster.
+    """
+    yield from compare_entities(first, second, context)
+    yield from compare_relations(first, second, context)
+    first_links, second_links = (
+        {
+            mention: previous
+            for cluster in document.span_clusters or ()
+            for previous, mention in itertools.pairwise(cluster)
+        }
+        for document in (first, second)
+    )
+    for mention in sorted(first_links | second_links):
+        antecedent, other = first_links.get(mention), second_links.get(mention)
+        texts = {"text": in_context(first.text, *mention)}
+        yield Comparison(texts, antecedent, other, None, antecedent == other)
+
+
+def _relation_metrics(gold: Documents, predicted: Documents, symmetric: Collection[str]) -> Metrics:
+    """Return the relations' scores, the strict F1 that also needs the right types, and a table."""
+
+    def match(with_types: bool) -> tuple[set[tuple[Any, ...]], ...]:
+        expected, found = (
+            {
+                (*_matching_key(relation, symmetric, with_types), number)
+                for number, document in enumerate(documents)
+                for relation in document.relations
+            }
+            for documents in (gold, predicted)
+        )
+        return expected & found, found, expected
+
+    matched = match(with_types=False)
+    metrics: Metrics = {
+        f"relation_{name}": value for name, value in scores(*map(len, matched)).items()
+    }
+    metrics["strict_relation_f1"] = scores(*map(len, match(with_types=True)))["f1"]
+    spellings = {
+        same_label(relation.label): relation.label
+        for document in (*predicted, *gold)
+        for relation in document.relations
+    }
+    labels = ([spellings[label] for label, *_ in keys] for keys in matched)
+    return metrics | {"by_relation": by_class(*labels)}
+
+
+def _conll_f1(gold: Documents, predicted: Documents) -> float:
+    """Return the CoNLL F1 over the documents whose gold clusters were annotated."""
+    gold_clusters, predicted_clusters = [], []
+    for gold_document, predicted_document in zip(gold, predicted, strict=True):
+        if gold_document.span_clusters is not None:
+            gold_clusters.append(gold_document.span_clusters)
+            predicted_clusters.append(predicted_document.span_clusters or [])
+    return coreference_metrics(gold_clusters, predicted_clusters)["conll_f1"]
+
+
+def _matching_key(
+    relation: Relation, symmetric: Collection[str], with_types: bool = False
 ) -> tuple[Any, ...]:
-    """A symmetric relation counts once, whichever way it is given."""
+    """Return a key that is equal for matching relations: the label and then the two spans.
+
+    A symmetric relation has the same key in both directions.
+    """
     label = same_label(relation.label)
-    spans = [x._replace(label=same_label(x.label) if is_strict else "") for x in relation[:2]]
+    spans = [
+        span._replace(label=same_label(span.label) if with_types else "")
+        for span in (relation.subject, relation.object)
+    ]
     return label, *(sorted(spans) if label in symmetric else spans)

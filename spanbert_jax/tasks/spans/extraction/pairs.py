@@ -1,7 +1,7 @@
 """Pairs of mentions: which ones are candidates, and how they are scored.
 
-The scorer is written for NumPy and JAX alike. Training runs it on the gold mentions, in the
-compiled step. Prediction runs it on the host, on however many mentions were found.
+Training scores the pairs of gold mentions in the compiled step. Prediction scores them on the host
+with NumPy, because the number of mentions is known only after the entities have been decoded.
 """
 
 import re
@@ -12,124 +12,147 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from spanbert_jax.document import Document, Span
-from spanbert_jax.tasks.spans.entities.features import Pieces
-from spanbert_jax.tokenizers.sentences import find_sentence_starts, find_words
+from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens, sentence_offsets
+from spanbert_jax.tasks.spans.pair_scoring import apply_dense, pair_mlp, pool_pairs
 
-Pairs = Int[np.ndarray, "pairs 2"]  # Of mentions, the earlier one first.
+Pairs = Int[np.ndarray, "pairs 2"]  # The indices of two mentions, with the earlier one first.
 
-_MOST_EARLIER = 64  # The mentions that one mention is paired with.
-_PIECE_GAPS, _SENTENCE_GAPS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64), (1, 2, 3, 5)
-_MENTION_GAPS, _LIKENESSES = (2, 3, 4, 6), 4
-_CUE_SIZES = (*(len(x) + 1 for x in (_PIECE_GAPS, _SENTENCE_GAPS, _MENTION_GAPS)), _LIKENESSES)
-CUES = sum(_CUE_SIZES)
+_MAX_EARLIER_MENTIONS = 64  # A mention is paired with at most this many mentions before it.
+# The edges of the buckets for the distance between two mentions, in three units.
+_TOKEN_BUCKETS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+_SENTENCE_BUCKETS = (1, 2, 3, 5)
+_MENTION_BUCKETS = (2, 3, 4, 6)
+_SIMILARITY_LEVELS = 4
+# A cue is a categorical feature of a pair. All the cues' values share one table of embeddings.
+_VALUES_PER_CUE = (
+    len(_TOKEN_BUCKETS) + 1,
+    len(_SENTENCE_BUCKETS) + 1,
+    len(_MENTION_BUCKETS) + 1,
+    _SIMILARITY_LEVELS,
+)
+NUM_CUE_VALUES = sum(_VALUES_PER_CUE)
 
 
 class Mentions(NamedTuple):
-    """A document's spans, in the order of the text."""
+    """A document's mentions, in the order of the text.
+
+    Attributes:
+      spans: Each mention's characters and type.
+      boundaries: The token before each mention, its first and last tokens, and the token after it.
+      types: The index of each mention's type.
+      sentences: The number of the sentence that each mention starts in.
+      spellings: Ids of each mention's whole text, last word and initials. Equal strings share one.
+    """
 
     spans: Sequence[Span]
-    # The piece before each, its first, its last, and the one after it.
-    places: Int[np.ndarray, "mentions 4"]
+    boundaries: Int[np.ndarray, "mentions 4"]
     types: Int[np.ndarray, " mentions"]
     sentences: Int[np.ndarray, " mentions"]
-    # Numbers that are equal where the whole texts are, the last words, or the initials.
     spellings: Int[np.ndarray, "mentions 3"]
 
     @classmethod
-    def of(
-        cls, document: Document, spans: Sequence[Span], types: Sequence[int], pieces: Pieces
+    def from_spans(
+        cls, document: Document, spans: Sequence[Span], types: Sequence[int], tokens: DocumentTokens
     ) -> Self:
-        """Every span must lie on the edges of words."""
-        firsts, lasts = np.array(pieces.place(spans), int).reshape(-1, 2).T
-        cuts = np.array(pieces.cuts)
-        parts = np.searchsorted(cuts, firsts, side="right")
-        before, after = (
-            np.maximum(firsts - 1, cuts[parts - 1]),
-            np.minimum(lasts + 1, cuts[parts] - 1),
-        )
-        starts = pieces.sentence_starts or sentence_starts(document)
-        numbers: dict[str, int] = {}
+        """Describe some spans of a document. Each must start and end at the edge of a word."""
+        firsts, lasts = np.array(tokens.locate(spans), int).reshape(-1, 2).T
+        part_edges = np.array(tokens.part_edges)
+        parts = np.searchsorted(part_edges, firsts, side="right")
+        before = np.maximum(firsts - 1, part_edges[parts - 1])
+        after = np.minimum(lasts + 1, part_edges[parts] - 1)
+        sentence_starts = tokens.sentence_starts or sentence_offsets(document)
+        ids: dict[str, int] = {}
         spellings = [
-            [numbers.setdefault(x, len(numbers)) for x in _spellings(document.text[start:end])]
-            for start, end, *_ in spans
+            ids.setdefault(spelling, len(ids))
+            for span in spans
+            for spelling in _spellings(document.text[span.start : span.end])
         ]
         return cls(
             spans,
             np.stack([before, firsts, lasts, after], axis=1),
             np.array(types, int),
-            np.searchsorted(starts, [span.start for span in spans], side="right"),
+            np.searchsorted(sentence_starts, [span.start for span in spans], side="right"),
             np.array(spellings, int).reshape(-1, 3),
         )
 
-    def pairs(self, most_pieces: int, most_sentences: float) -> Pairs:
-        """They are in the order of their later mentions."""
-        later = np.arange(len(self.spans)).repeat(_MOST_EARLIER)
-        earlier = later - np.tile(np.arange(1, _MOST_EARLIER + 1), len(self.spans))
-        earlier, later = earlier[earlier >= 0], later[earlier >= 0]
-        is_near = self.places[later, 1] - self.places[earlier, 1] <= most_pieces
-        is_near &= self.sentences[later] - self.sentences[earlier] <= most_sentences
+    @property
+    def firsts(self) -> Int[np.ndarray, " mentions"]:
+        """The first token of each mention."""
+        return self.boundaries[:, 1]
+
+    @property
+    def lasts(self) -> Int[np.ndarray, " mentions"]:
+        """The last token of each mention."""
+        return self.boundaries[:, 2]
+
+    def pairs_within(self, max_tokens: int, max_sentences: float) -> Pairs:
+        """Return the pairs that start at most this far apart, ordered by their later mention."""
+        count = len(self.spans)
+        later = np.arange(count).repeat(_MAX_EARLIER_MENTIONS)
+        earlier = later - np.tile(np.arange(1, _MAX_EARLIER_MENTIONS + 1), count)
+        exists = earlier >= 0
+        earlier, later = earlier[exists], later[exists]
+        is_near = self.firsts[later] - self.firsts[earlier] <= max_tokens
+        is_near &= self.sentences[later] - self.sentences[earlier] <= max_sentences
         return np.stack([earlier, later], axis=1)[is_near]
 
     def cues(self, pairs: Pairs) -> Int[np.ndarray, "pairs cues"]:
-        """Rows of one table: how far apart the two are, and how alike in spelling."""
+        """Return embedding indices for how far apart two mentions are, and how alike they look."""
         earlier, later = pairs.T
-        a, b = self.spellings[earlier], self.spellings[later]
-        abbreviates = (a[:, 0] == b[:, 2]) | (a[:, 2] == b[:, 0])
+        text, last_word, initials = self.spellings[earlier].T
+        later_text, later_last_word, later_initials = self.spellings[later].T
+        abbreviates = (text == later_initials) | (initials == later_text)
+        similarities = [text == later_text, abbreviates, last_word == later_last_word]
         cues = [
-            np.digitize(self.places[later, 1] - self.places[earlier, 2] - 1, _PIECE_GAPS),
-            np.digitize(self.sentences[later] - self.sentences[earlier], _SENTENCE_GAPS),
-            np.digitize(later - earlier, _MENTION_GAPS),
-            np.select([a[:, 0] == b[:, 0], abbreviates, a[:, 1] == b[:, 1]], [3, 2, 1], 0),
+            np.digitize(self.firsts[later] - self.lasts[earlier] - 1, _TOKEN_BUCKETS),
+            np.digitize(self.sentences[later] - self.sentences[earlier], _SENTENCE_BUCKETS),
+            np.digitize(later - earlier, _MENTION_BUCKETS),
+            np.select(similarities, [3, 2, 1], 0),
         ]
-        return np.stack(cues, axis=1) + np.cumsum([0, *_CUE_SIZES[:-1]])
-
-
-def sentence_starts(document: Document) -> list[int]:
-    """In characters."""
-    if document.offsets is None:
-        found = find_words(document.text)
-        return [found.offsets[index][0] for index in found.sentence_starts]
-    offsets, firsts = document.offsets, document.sentence_starts
-    firsts = firsts or find_sentence_starts(document.words)
-    return [offsets[index][0] for index in firsts if index < len(offsets)]
+        return np.stack(cues, axis=1) + np.cumsum([0, *_VALUES_PER_CUE[:-1]])
 
 
 def pair_logits(
     weights: Mapping[str, Any],
     vectors: Float[Any, "tokens hidden"],
-    places: Int[Any, "mentions 4"],
+    boundaries: Int[Any, "mentions 4"],
     types: Int[Any, " mentions"],
     pairs: Int[Any, "pairs 2"],
     cues: Int[Any, "pairs cues"],
 ) -> Float[Any, "pairs outputs"]:
-    """Scores each pair from its mentions' boundaries and what lies between them.
+    """Score each pair from its two mentions and the text between them, in NumPy or in JAX.
 
-    The outputs are each relation forwards, each relation backwards, and then coreference.
+    Args:
+      weights: The parameters of `MentionPairHead`.
+      vectors: The encoder's output for the text.
+      boundaries: The mentions' boundaries, as in `Mentions`.
+      types: The index of each mention's type.
+      pairs: The pairs to score.
+      cues: The result of `Mentions.cues` for these pairs.
+
+    Returns:
+      A logit for each relation from the earlier to the later mention, one for each relation in the
+      other direction, and last the logit that the two mentions corefer.
     """
-    numpy = vectors.__array_namespace__()
 
-    def dense(name: str, *parts: Any) -> Any:
-        return numpy.concat(parts, axis=1) @ weights[name]["kernel"] + weights[name]["bias"]
+    def relu(values: Any) -> Any:
+        return values.__array_namespace__().maximum(values, 0)
 
-    def mean(starts: Any, stops: Any) -> Any:
-        """It is 0 where nothing lies between them."""
-        sizes = (stops - starts)[:, None].astype(vectors.dtype)
-        return (sums[stops] - sums[starts]) * (sizes > 0) / numpy.maximum(sizes, 1)
-
-    sums = numpy.cumulative_sum(vectors, axis=0, include_initial=True)
-    firsts, lasts, earlier, later = places[:, 1], places[:, 2], pairs[:, 0], pairs[:, 1]
-    edges = vectors[places].reshape(len(places), -1)
-    spans = dense("mentions", edges, mean(firsts, lasts + 1)) + weights["types"]["embedding"][types]
-    spans = numpy.maximum(spans, 0)
-    a, b, between = spans[earlier], spans[later], mean(lasts[earlier] + 1, firsts[later])
-    hidden = dense("hidden", a, b, a * b, between) + weights["cues"]["embedding"][cues].sum(axis=1)
-    return dense("output", numpy.maximum(hidden, 0))
+    pooled, between = pool_pairs(vectors, boundaries, boundaries[:, 1:3], pairs)
+    mentions = relu(apply_dense(weights["mentions"], pooled) + weights["types"]["embedding"][types])
+    earlier, later = mentions[pairs[:, 0]], mentions[pairs[:, 1]]
+    cue_vectors = weights["cues"]["embedding"][cues].sum(axis=1)
+    return pair_mlp(weights, [earlier, later, earlier * later, between], relu, cue_vectors)
 
 
 def _spellings(text: str) -> tuple[str, str, str]:
-    """A plural's ending is left out, so that "HMMs" is like "hidden Markov model"."""
+    """Return a mention's normalised text, last word and initials.
+
+    A plural's ending is left out, so that "HMMs" matches "hidden Markov model".
+    """
     words = re.findall(r"\w+", text.lower()) or [text]
-    initials = "".join(word[0] for word in words) if words[1:] else f" {words[0]}"
+    # A single word has no initials. The space keeps its stand-in from matching any mention's text.
+    initials = "".join(word[0] for word in words) if len(words) > 1 else f" {words[0]}"
     return (
         " ".join(words).removesuffix("s"),
         words[-1].removesuffix("s"),

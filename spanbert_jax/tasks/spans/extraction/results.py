@@ -1,4 +1,4 @@
-"""What `extract` returns."""
+"""The results of a loaded model's `extract` method."""
 
 import dataclasses
 from typing import NamedTuple, Self
@@ -6,13 +6,13 @@ from typing import NamedTuple, Self
 from spanbert_jax.document import Document, Span
 from spanbert_jax.tasks import page
 from spanbert_jax.tasks.spans.entities.results import Entities, Entity
-from spanbert_jax.tasks.spans.extraction.arcs import Arc, drawn
+from spanbert_jax.tasks.spans.extraction.arcs import Arc, draw_arcs
 from spanbert_jax.tasks.spans.extraction.features import UNTYPED
 
 
 @dataclasses.dataclass(frozen=True)
 class Relation:
-    """`score` is the probability of `label`, given the two entities."""
+    """A relation between two entities. `score` is the probability of `label`, given the two."""
 
     subject: Entity
     label: str
@@ -21,6 +21,8 @@ class Relation:
 
 
 class Triple(NamedTuple):
+    """A relation whose subject and object are given as text."""
+
     subject: str
     label: str
     object: str
@@ -28,7 +30,15 @@ class Triple(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Extraction:
-    """A mention that is in a cluster, but is no entity, has an empty `label`."""
+    """All that a model found in one text.
+
+    Attributes:
+      entities: The entities, from left to right.
+      relations: The relations between them.
+      clusters: The groups of mentions that refer to the same thing. A mention that is in a cluster,
+        but is no entity, has an empty `label`.
+      symmetric: The labels of the relations that have no direction.
+    """
 
     entities: Entities
     relations: list[Relation]
@@ -36,59 +46,80 @@ class Extraction:
     symmetric: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
     @classmethod
-    def of(cls, predicted: Document, symmetric: list[str]) -> Self:
+    def from_document(cls, predicted: Document, symmetric: list[str]) -> Self:
+        """Build the result from a predicted document and the labels of the symmetric relations."""
         text, scores = predicted.text, predicted.scores
-        found = {
-            x[:2]: Entity(
-                text[x.start : x.end], *x[:2], "" if x.label == UNTYPED else x.label, score
-            )
-            for x, score in scores.items()
-            if isinstance(x, Span)
-        }
+        mention_at = {}
+        for span, score in scores.items():
+            if isinstance(span, Span):
+                start, end, label = (
+                    span.start,
+                    span.end,
+                    "" if span.label == UNTYPED else span.label,
+                )
+                mention_at[start, end] = Entity(text[start:end], start, end, label, score)
         relations = [
-            Relation(found[x.subject[:2]], x.label, found[x.object[:2]], scores[x])
-            for x in sorted(predicted.relations)
+            Relation(
+                mention_at[relation.subject[:2]],
+                relation.label,
+                mention_at[relation.object[:2]],
+                scores[relation],
+            )
+            for relation in sorted(predicted.relations)
         ]
-        clusters = [[found[edges] for edges in x] for x in predicted.span_clusters or ()]
+        clusters = [
+            [mention_at[edges] for edges in cluster] for cluster in predicted.span_clusters or ()
+        ]
         return cls(Entities(predicted), relations, clusters, frozenset(symmetric))
 
     def triples(self) -> list[Triple]:
-        """The relations without repeats, each argument named by its cluster's best mention."""
+        """Return the relations without repeats, naming each entity by its cluster's best mention."""
         return list(self.scored_triples())
 
     def scored_triples(self) -> dict[Triple, float]:
-        """Each triple with the highest score of its relations."""
-        names = {x: max(cluster, key=_merit) for cluster in self.clusters for x in cluster}
-        firsts: dict[tuple[str, ...], Triple] = {}
+        """Return each triple with the highest score among the relations that it stands for."""
+        best_mentions = self._best_mentions()
+        first_spellings: dict[tuple[str, ...], Triple] = {}
         scores: dict[Triple, float] = {}
         for relation in self.relations:
-            own = relation.subject, relation.object
-            # Two mentions of one cluster would otherwise give "X is part of X".
-            if (pair := (names.get(own[0], own[0]), names.get(own[1], own[1])))[0] == pair[1]:
-                pair = own
-            subject, target = (" ".join(x.text.split()) for x in pair)
-            folded = [subject.casefold(), target.casefold()]
-            key = relation.label, *(sorted(folded) if relation.label in self.symmetric else folded)
-            triple = firsts.setdefault(key, Triple(subject, relation.label, target))
+            mentions = [relation.subject, relation.object]
+            resolved = [best_mentions.get(mention, mention) for mention in mentions]
+            # Two mentions of one cluster stay as they are, or they would give "X is part of X".
+            if resolved[0] != resolved[1]:
+                mentions = resolved
+            subject, target = (" ".join(mention.text.split()) for mention in mentions)
+            names = [subject.casefold(), target.casefold()]
+            key = relation.label, *(sorted(names) if relation.label in self.symmetric else names)
+            triple = first_spellings.setdefault(key, Triple(subject, relation.label, target))
             scores[triple] = max(relation.score, scores.get(triple, 0))
         return scores
 
     def html(self) -> str:
-        """A self-contained page with the entities coloured, and an arc for each relation."""
+        """Return a self-contained HTML page with coloured entities and an arc for each relation."""
         return page.whole_page("Extraction", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
-        names = {x: max(cluster, key=_merit).text for cluster in self.clusters for x in cluster}
+        """Return the marked text and the arcs, as the HTML that a notebook shows."""
+        names = {mention: best.text for mention, best in self._best_mentions().items()}
         arcs = [
-            Arc(x.subject, x.object, x.label, x.label in self.symmetric) for x in self.relations
+            Arc(relation.subject, relation.object, relation.label, relation.label in self.symmetric)
+            for relation in self.relations
         ]
-        return self.entities._repr_html_() + drawn(self.entities.text, arcs, names)
+        return self.entities._repr_html_() + draw_arcs(self.entities.text, arcs, names)
+
+    def _best_mentions(self) -> dict[Entity, Entity]:
+        """Map each mention in a cluster to the most informative mention of that cluster."""
+        best_mentions: dict[Entity, Entity] = {}
+        for cluster in self.clusters:
+            best_mentions |= dict.fromkeys(cluster, max(cluster, key=_informativeness))
+        return best_mentions
 
 
-def _merit(mention: Entity) -> tuple[bool, bool, int, int]:
-    """A name says more than a description, and a phrase more than "it" or "method".
+def _informativeness(mention: Entity) -> tuple[bool, bool, int, int]:
+    """Return a sort key that prefers entities, then names, then longer, then earlier mentions.
 
-    Any word may have a capital where a sentence begins, so only a later one shows a name.
+    A name says more than a description, and a phrase more than "it" or "method". Any word may begin
+    a sentence with a capital, so only a capital after the first letter shows a name.
     """
     is_name = any(map(str.isupper, mention.text[1:]))
     return bool(mention.label), is_name, len(mention.text.split()), -mention.start

@@ -1,11 +1,10 @@
-"""From logits to a relation, or to none."""
+"""Turns the logits for a pair of entities into a relation, or into "no relation"."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from spanbert_jax.document import Document
 from spanbert_jax.tasks.classification.decoding import predict_most_likely
@@ -16,36 +15,46 @@ from spanbert_jax.tasks.spans.relation.features import RelationState
 from spanbert_jax.tasks.spans.relation.metrics import negative_labels
 
 
-def decode(
+def decode_relation(
     document: Document,
     targets: tuple[float, ...],
-    outputs: Iterator[Any],
+    logits: Float[np.ndarray, " labels"],
     context: Context[RelationState],
 ) -> Prediction:
-    logits, labels = next(outputs), context.state.labels or []
-    prediction = predict_most_likely(document, logits, labels, targets)
-    given = context.config.relation.threshold
-    threshold = context.state.threshold if given is None else given
-    return prediction if threshold is None else decide(prediction, threshold, context)
+    """Return the predicted label for a pair, with the loss if `targets` holds its gold class."""
+    prediction = predict_most_likely(document, logits, context.state.labels or [], targets)
+    configured = context.config.relation.threshold
+    threshold = context.state.threshold if configured is None else configured
+    return prediction if threshold is None else choose_relation(prediction, threshold, context)
 
 
-def decide(prediction: Prediction, threshold: float, context: Context[RelationState]) -> Prediction:
-    """Takes the likeliest relation, if all relations together are likelier than the threshold.
+def choose_relation(
+    prediction: Prediction, threshold: float, context: Context[RelationState]
+) -> Prediction:
+    """Predict the most likely relation if all relations together exceed the threshold.
 
-    Where most pairs are unrelated, that label is the likeliest long after the model can tell.
+    Otherwise, predict "no relation". Where most pairs are unrelated, that label stays the most
+    likely one long after the model can tell related pairs from the others.
     """
-    labels, probabilities = context.state.labels or [], np.exp(log_softmax(prediction.details))
-    is_relation = are_relations(tuple(labels), context.config.relation.negative_label)
+    labels = context.state.labels or []
+    probabilities = np.exp(log_softmax(prediction.details))
+    is_relation = relation_mask(context)
     is_related = is_relation.all() or probabilities[is_relation].sum() > threshold
     best = np.where(is_relation == is_related, probabilities, -1).argmax()
     scores = {labels[best]: float(probabilities[best])}
-    return prediction._replace(
-        document=prediction.document.replace(label=labels[best], scores=scores)
-    )
+    document = prediction.document.replace(label=labels[best], scores=scores)
+    return prediction._replace(document=document)
+
+
+def relation_mask(context: Context[Any]) -> Bool[np.ndarray, " labels"]:
+    """Return whether each of the model's labels is a relation, as opposed to "no relation"."""
+    labels = tuple(context.state.labels or ())
+    return _cached_relation_mask(labels, context.config.relation.negative_label)
 
 
 @functools.lru_cache
-def are_relations(
+def _cached_relation_mask(
     labels: tuple[str, ...], negative_label: str | None
 ) -> Bool[np.ndarray, " labels"]:
+    """Return whether each label is a relation. It is cached since every prediction needs it."""
     return ~np.isin(labels, negative_labels(labels, negative_label))

@@ -1,4 +1,8 @@
-"""Typed entities become placeholders in the sentence, and the others get markers."""
+"""Encodes a sentence with its two entities marked.
+
+An entity with a type is replaced by a placeholder such as [SUBJ-PERSON]. An entity without one
+stands between markers such as [SUBJ] and [/SUBJ].
+"""
 
 import dataclasses
 import itertools
@@ -18,122 +22,169 @@ from spanbert_jax.tasks.spans.relation.metrics import negative_labels
 from spanbert_jax.tokenizers.base import Ids, Tokenizer
 from spanbert_jax.tokenizers.spacing import spaces_before
 
-_PARTS = 5  # Of a sentence with two entities.
+ROLES = ("SUBJ", "OBJ")
+# Two entities cut a sentence into five parts: before, entity, between, entity and after.
+_NUM_PARTS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RelationState(LabelScheme):
-    placeholders: dict[str, int] = dataclasses.field(default_factory=dict)  # And markers, with ids.
-    running_text: bool = True  # Whether words get the pieces that they have in a sentence.
-    threshold: float | None = None  # Without one, the likeliest label wins.
+    """What a relation model has learnt about its data, besides the labels.
+
+    Attributes:
+      placeholders: The token id of each placeholder and marker, by its name.
+      running_text: Whether words get the tokens that they have within a sentence. Otherwise, each
+        part of the sentence is tokenized as if it began a text.
+      threshold: The probability that all relations together must exceed for one to be predicted.
+        If it is None, the most likely label is predicted.
+    """
+
+    placeholders: dict[str, int] = dataclasses.field(default_factory=dict)
+    running_text: bool = True
+    threshold: float | None = None
 
 
-def learn(
-    documents: Documents, context: Context[RelationState], tokenizer: Tokenizer
+def learn_relation_state(
+    documents: Documents, context: Context[RelationState]
 ) -> tuple[RelationState, Tokenizer]:
-    official, labels = LABELS.get(documents[0].benchmark, []), sorted({x.label for x in documents})
-    if all(known_label(label, official) for label in labels):
-        labels = official
+    """Find the labels and markers in the training data, and add the markers to the tokenizer.
+
+    If the data fits a known benchmark, it gets all of that benchmark's labels and placeholders.
+    """
+    labels = sorted({document.label for document in documents})
+    official_labels = LABELS.get(documents[0].benchmark, [])
+    if all(known_label(label, official_labels) for label in labels):
+        labels = official_labels
     if len(labels) < 2:
-        raise UserError(f"data.train has only the label {labels[0]}. Add examples of another.")
+        raise UserError(
+            f"data.train has only the label {labels[0]}, but a classifier needs at least two. Add "
+            "examples of another label, such as pairs that have no relation."
+        )
     if negatives := negative_labels(labels, context.config.relation.negative_label):
         log.info(f"The label that means no relation, and earns no F1: {', '.join(negatives)}.")
     else:
         log.info("No label means no relation. If one does, set relation.negative_label.")
-    names = {name for x in documents for pair in _entities(x) for name in _tokens_for(*pair)}
+
+    names = {
+        name
+        for document in documents
+        for role, entity in _entities_in_order(document)
+        for name in _marker_names(role, entity)
+    }
     if names <= set(TACRED_PLACEHOLDERS):
         names = set(TACRED_PLACEHOLDERS)
-    tokenizer = tokenizer.with_controls(sorted(names))
+    tokenizer = context.tokenizer.with_controls(sorted(names))
     placeholders = {name: tokenizer.pieces.index(name) for name in sorted(names)}
     return dataclasses.replace(context.state, labels=labels, placeholders=placeholders), tokenizer
 
 
-def encode(
-    documents: Documents, context: Context[RelationState], tokenizer: Tokenizer, with_targets: bool
+def encode_marked_sentences(
+    documents: Documents, context: Context[RelationState], with_targets: bool
 ) -> list[Features]:
-    state, length, template = (
-        context.state,
-        context.config.data.max_length,
-        context.template,
-    )
-    texts = [text for document in documents for text in _parts(document, state.running_text)]
-    encoded = iter(tokenizer.encode(texts))
-    if state.running_text:
-        # Only what begins a sentence is encoded as the beginning of a text.
-        rest = tokenizer.encode_continuations(texts)
-        is_first = [not "".join(texts[n - n % _PARTS : n]) for n in range(len(texts))]
-        encoded = (a if first else b for a, b, first in zip(encoded, rest, is_first, strict=True))
-    features, cut, room = [], 0, template.room(length)
-    for document in documents:
-        parts, location = [next(encoded)], document.location
-        for role, entity in _entities(document):
-            words, ids = next(encoded), _ids_for(role, entity, state.placeholders, location)
-            parts += [
-                ids if entity.label else np.concatenate([ids[:1], words, ids[1:]]),
-                next(encoded),
-            ]
-        cut += sum(map(len, parts)) > room
-        each = template.frame(_around_entities(parts, room, location))
-        targets = (
-            (class_index(document.label, state.labels or (), location),) if with_targets else ()
-        )
-        features.append(Features([each._replace(targets=targets)], targets))
-    if cut:
+    """Return one input for each sentence, and warn if any had to be shortened to fit."""
+    state, template = context.state, context.template
+    max_length = context.config.data.max_length
+    max_tokens = template.room(max_length)
+    tokenized = _tokenize_parts(documents, context.tokenizer, state.running_text)
+
+    features, num_cut = [], 0
+    for document, parts in zip(documents, tokenized, strict=True):
+        location = document.location
+        for index, (role, entity) in zip((1, 3), _entities_in_order(document), strict=True):
+            markers = _marker_ids(role, entity, state.placeholders, location)
+            if entity.label:
+                parts[index] = markers
+            else:
+                parts[index] = np.concatenate([markers[:1], parts[index], markers[1:]])
+        if sum(map(len, parts)) > max_tokens:
+            num_cut += 1
+        model_input = template.frame(_join_and_shorten(parts, max_tokens, location))
+        targets: tuple[int, ...] = ()
+        if with_targets:
+            targets = (class_index(document.label, state.labels or (), location),)
+        features.append(Features([model_input._replace(targets=targets)], targets))
+    if num_cut:
         context.warn(
-            f"Cut {cut:,} of {counted(len(documents), 'sentence')} to data.max_length ({length} "
-            "pieces), keeping the words nearest the entities."
+            f"Cut {num_cut:,} of {counted(len(documents), 'sentence')} to data.max_length "
+            f"({max_length} tokens), keeping the words nearest the entities. Raise that key to "
+            "keep the sentences whole."
         )
     return features
 
 
-def _parts(document: Document, running_text: bool) -> list[str]:
-    """What comes before, in, between, in and after the entities."""
-    text, edges = document.text, [edge for _, x in _entities(document) for edge in x[:2]]
+def _tokenize_parts(
+    documents: Documents, tokenizer: Tokenizer, running_text: bool
+) -> list[list[Ids]]:
+    """Return the token ids of the five parts of each sentence."""
+    texts = [text for document in documents for text in _split_at_entities(document, running_text)]
+    ids = list(tokenizer.encode(texts))
+    if running_text:
+        # Only the part that begins a sentence is encoded as the beginning of a text.
+        for index, continuation in enumerate(tokenizer.encode_continuations(texts)):
+            if any(texts[index - index % _NUM_PARTS : index]):
+                ids[index] = continuation
+    return [ids[start : start + _NUM_PARTS] for start in range(0, len(ids), _NUM_PARTS)]
+
+
+def _split_at_entities(document: Document, running_text: bool) -> list[str]:
+    """Return the text before the entities, the first, the text between, the second and the rest."""
+    text = document.text
+    edges = [edge for _, span in _entities_in_order(document) for edge in (span.start, span.end)]
     if not running_text:
         return [text[start:end] for start, end in itertools.pairwise([0, *edges, None])]
-    letters = list(text)
-    if document.benchmark == "tacred":  # Its text has a space between any two words.
+    characters = list(text)
+    if document.benchmark == "tacred":
+        # TACRED has a space between any two words. Remove those that ordinary text would lack.
         words = text.split(" ")
         starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)
         for start, has_space in zip(starts, spaces_before(words), strict=False):
             if start and not has_space:
-                letters[start - 1] = ""
+                characters[start - 1] = ""
     # A space belongs to the word after it.
     edges = [len(text[:edge].rstrip(" ")) for edge in edges]
-    return ["".join(letters[start:end]) for start, end in itertools.pairwise([0, *edges, None])]
+    return ["".join(characters[start:end]) for start, end in itertools.pairwise([0, *edges, None])]
 
 
-def _ids_for(role: str, entity: Span, known: dict[str, int], location: str) -> Ids:
-    names = _tokens_for(role, entity)
+def _entities_in_order(document: Document) -> list[tuple[str, Span]]:
+    """Return the subject and the object, each with its role, from left to right."""
+    return sorted(zip(ROLES, document.arguments, strict=True), key=lambda pair: pair[1].start)
+
+
+def _marker_names(role: str, entity: Span) -> list[str]:
+    """Return the placeholder of an entity with a type, or else its opening and closing markers."""
+    return [f"[{role}-{entity.label.upper()}]"] if entity.label else [f"[{role}]", f"[/{role}]"]
+
+
+def _marker_ids(role: str, entity: Span, known: dict[str, int], location: str) -> Ids:
+    """Return the ids of an entity's placeholder or markers, and refuse any that the model lacks."""
+    names = _marker_names(role, entity)
     if names[0] not in known:
         raise UserError(
-            f"{location}: the model has no token {names[0]}. It was trained with "
-            f"{' '.join(known)}; give the entity one of those types (<e1 type=PERSON> in a "
-            "string), or none for markers."
+            f"{location}: the model has no token {names[0]} to mark this entity with. It was "
+            f"trained with {' '.join(known)}. Give the entity one of the types in that list (in a "
+            f"string, write <e1 type=PERSON>), or no type if the list has [{role}]."
         )
     return np.array([known[name] for name in names], np.int32)
 
 
-def _entities(document: Document) -> list[tuple[str, Span]]:
-    """From left to right."""
-    return sorted(zip(("SUBJ", "OBJ"), document.arguments, strict=True), key=lambda x: x[1].start)
-
-
-def _tokens_for(role: str, entity: Span) -> list[str]:
-    return [f"[{role}-{entity.label.upper()}]"] if entity.label else [f"[{role}]", f"[/{role}]"]
-
-
-def _around_entities(parts: list[Ids], room: int, location: str) -> Ids:
-    """`parts` alternate between context and entity. The context farthest from both goes first."""
+def _join_and_shorten(parts: list[Ids], max_tokens: int, location: str) -> Ids:
+    """Join a sentence's five parts, dropping the tokens farthest from both entities to fit."""
     ids = np.concatenate(parts)
-    if len(ids) <= room:
+    if len(ids) <= max_tokens:
         return ids
-    if len(parts[1]) + len(parts[3]) > room:
+    if len(parts[1]) + len(parts[3]) > max_tokens:
         raise UserError(
-            f"{location}: the entities alone are longer than data.max_length. Raise it."
+            f"{location}: the two entities alone have more tokens than data.max_length allows. "
+            "Raise data.max_length, or mark shorter entities."
         )
     before, first, between, second, after = (np.arange(1, len(part) + 1) for part in parts)
     distances = np.concatenate(
-        [before[::-1], 0 * first, np.minimum(between, between[::-1]), 0 * second, after]
+        [
+            before[::-1],
+            np.zeros_like(first),
+            np.minimum(between, between[::-1]),
+            np.zeros_like(second),
+            after,
+        ]
     )
-    return ids[np.sort(np.argsort(distances, kind="stable")[:room])]
+    return ids[np.sort(np.argsort(distances, kind="stable")[:max_tokens])]

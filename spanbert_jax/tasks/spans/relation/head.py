@@ -1,48 +1,74 @@
-"""Classifies a pair from the vectors at its two entities, and between them.
+"""Classifies a pair of marked entities from the vectors at the two entities and between them.
 
-A sentence comes once for each of its pairs, with only the markers moved. A head on [CLS] must first
-learn to attend to those new tokens, and until then can do no better than to answer "no relation".
+A sentence is encoded once for each of its pairs, and only the markers move. A head on [CLS] must
+first learn to attend to those new tokens, and until then can only answer "no relation".
 """
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from spanbert_jax.models.abstract import params_of
 from spanbert_jax.models.encoder import Hidden, Ids
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, gelu
+from spanbert_jax.tasks.spans.pair_scoring import pair_mlp, pool_pairs
+from spanbert_jax.tasks.spans.relation.features import ROLES
 
-_SHORTEST_INPUT = 4  # [CLS], two placeholders and [SEP].
+_MIN_INPUT_LENGTH = 4  # [CLS], two placeholders and [SEP].
 
 
-class PairHead(nnx.Module):
-    def __init__(self, size: int, labels: int, markers: Mapping[str, int], rngs: nnx.Rngs) -> None:
-        self.roles = nnx.static(
+class MarkedPairHead(nnx.Module):
+    """Scores each input from its entities' first tokens and means, and the mean between them.
+
+    Args:
+      size: The size of the encoder's vectors.
+      num_labels: The number of relations, including "no relation".
+      markers: The token id of each marker and placeholder, by its name, such as "[SUBJ-PERSON]".
+      rngs: The random numbers for the initial weights.
+    """
+
+    def __init__(
+        self, size: int, num_labels: int, markers: Mapping[str, int], rngs: nnx.Rngs
+    ) -> None:
+        self.markers_by_role = nnx.static(
             tuple(
-                tuple(x for name, x in markers.items() if name.lstrip("[/").startswith(role))
-                for role in ("SUBJ", "OBJ")
+                tuple(
+                    token for name, token in markers.items() if name.lstrip("[/").startswith(role)
+                )
+                for role in ROLES
             )
         )
         self.hidden = dense(5 * size, size, Execution(), rngs)
-        self.output = dense(size, labels, Execution(), rngs)
+        self.output = dense(size, num_labels, Execution(), rngs)
 
     def __call__(
         self, vectors: Hidden, tokens: Ids, segment_ids: Ids
     ) -> Float[Array, "batch length labels"]:
-        """Every token gets the logits of its input."""
-        index = jnp.arange(length := tokens.shape[1])
-        in_input = segment_ids[:, None] == jnp.arange(1 + length // _SHORTEST_INPUT)[:, None]
-        regions, firsts, lasts = [], [], []
-        for ids in self.roles:
-            is_marker = in_input & jnp.isin(tokens, jnp.array(ids))[:, None]
-            firsts.append(jnp.where(is_marker, index, length).min(axis=-1, keepdims=True))
-            lasts.append(jnp.where(is_marker, index, -1).max(axis=-1, keepdims=True))
-            regions += [index == firsts[-1], (firsts[-1] <= index) & (index <= lasts[-1])]
-        regions.append((jnp.minimum(*lasts) < index) & (index < jnp.maximum(*firsts)))
-        weights = (jnp.stack(regions, axis=2) & in_input[:, :, None]).astype(jnp.float32)
-        weights /= jnp.maximum(weights.sum(axis=-1, keepdims=True), 1)
-        pooled = jnp.einsum("birl,blh->birh", weights, vectors.astype(jnp.float32))
-        logits = self.output(gelu(self.hidden(pooled.reshape(*pooled.shape[:2], -1))))
+        """Return, at every token of the packed sequences, the logits of that token's input."""
+        extents = self._find_entities(tokens, segment_ids)
+        num_inputs = extents.shape[1] // 2
+        pairs = jnp.arange(2 * num_inputs).reshape(num_inputs, 2)
+        pool = jax.vmap(pool_pairs, in_axes=(0, 0, 0, None))
+        spans, between = pool(vectors.astype(jnp.float32), extents[..., :1], extents, pairs)
+        subject_and_object = spans.reshape(*between.shape[:2], -1)
+        logits = pair_mlp(params_of(self), [subject_and_object, between], gelu)
         return jnp.take_along_axis(logits, segment_ids[..., None], axis=1)
+
+    def _find_entities(self, tokens: Ids, segment_ids: Ids) -> Int[Array, "batch entities 2"]:
+        """Return the first and last token of the subject and then the object of each input.
+
+        There are entries for as many inputs as a sequence could hold. Nothing reads the spare ones.
+        """
+        batch_size, length = tokens.shape
+        positions = jnp.arange(length)
+        in_input = segment_ids[:, None] == jnp.arange(1 + length // _MIN_INPUT_LENGTH)[:, None]
+        edges = []
+        for markers in self.markers_by_role:
+            is_marker = in_input & jnp.isin(tokens, jnp.array(markers))[:, None]
+            edges.append(jnp.where(is_marker, positions, length - 1).min(axis=-1))
+            edges.append(jnp.where(is_marker, positions, 0).max(axis=-1))
+        return jnp.stack(edges, axis=-1).reshape(batch_size, -1, 2)

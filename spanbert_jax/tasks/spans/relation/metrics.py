@@ -1,4 +1,4 @@
-"""TACRED's micro-F1 and SemEval's macro-F1, in percent. Neither rewards a negative label."""
+"""TACRED's micro-F1 and SemEval's macro-F1, in percent. Neither rewards "no relation"."""
 
 import re
 import statistics
@@ -13,40 +13,55 @@ from spanbert_jax.tasks.classification.metrics import class_tables
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.metrics import Metrics, by_class, scores
 
-# In lower case, with only their letters and digits.
+# The usual names for "no relation", in lower case and with only their letters and digits.
 _USUAL_NEGATIVES = (
-    "norelation other na none norel nil null negative neg notrelated unrelated noneoftheabove "
-    "nota norelationship false o ddifalse cprfalse"
+    *("norelation", "other", "na", "none", "norel", "nil", "null", "negative", "neg"),
+    *("notrelated", "unrelated", "noneoftheabove", "nota", "norelationship", "false", "o"),
+    *("ddifalse", "cprfalse"),
 )
 
 
-def metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
-    benchmark, labels = gold[0].benchmark, context.state.labels
-    known = labels or [*LABELS.get(benchmark, []), *sorted({x.label for x in gold})]
-    wanted, given = ([known_label(x.label, known) or x.label for x in y] for y in (gold, predicted))
-    chosen, in_gold = context.config.relation.negative_label, {*labels, *wanted}
-    negatives = negative_labels(in_gold, chosen) if chosen == "auto" else []
-    negatives = negatives or negative_labels({*in_gold, *given}, chosen)
-    figures = relation_metrics(wanted, given, benchmark, negatives)
-    return figures | class_tables(gold, predicted, labels)
+def score_documents(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
+    """Return the relation metrics for predicted documents, whatever their labels' spelling."""
+    benchmark, model_labels = gold[0].benchmark, context.state.labels
+    spellings = model_labels or [
+        *LABELS.get(benchmark, []),
+        *sorted({document.label for document in gold}),
+    ]
+    gold_labels, predicted_labels = (
+        [known_label(document.label, spellings) or document.label for document in documents]
+        for documents in (gold, predicted)
+    )
+    # The predictions help to identify the negative label only if the model and the gold do not.
+    setting = context.config.relation.negative_label
+    trusted_labels = {*model_labels, *gold_labels}
+    negatives = negative_labels(trusted_labels, setting) if setting == "auto" else []
+    negatives = negatives or negative_labels({*trusted_labels, *predicted_labels}, setting)
+    metrics = relation_metrics(gold_labels, predicted_labels, benchmark, negatives)
+    return metrics | class_tables(gold, predicted, model_labels)
 
 
-def negative_labels(labels: Collection[str], chosen: str | None) -> list[str]:
-    """Those that mean "no relation". `chosen` is the key relation.negative_label."""
-    if chosen is None:  # Which is also what the flag makes of the word None.
+def negative_labels(labels: Collection[str], setting: str | None) -> list[str]:
+    """Return the labels that mean "no relation".
+
+    Args:
+      labels: All the labels.
+      setting: The value of `relation.negative_label`: a label, or "auto" to recognise usual names.
+    """
+    if setting is None:  # The command line also turns the word "None" into this value.
         return [label for label in labels if label.lower() == "none"]
-    if chosen != "auto":
-        if known := known_label(chosen, list(labels)):
+    if setting != "auto":
+        if known := known_label(setting, list(labels)):
             return [known]
         raise UserError(
-            f"relation.negative_label is {chosen!r}, which is none of "
-            f"{', '.join(sorted(labels))[:300]}."
+            f"relation.negative_label is {setting!r}, which is none of "
+            f"{', '.join(sorted(labels))[:300]}. Set it to the label that means no relation."
         )
-    plain = {label: re.sub(r"[\W_]", "", label.lower()) for label in sorted(labels)}
-    found = [label for label, x in plain.items() if x in _USUAL_NEGATIVES.split()]
-    if "norelation" in plain.values():  # Beside it, `negative` is a kind of relation.
-        return [label for label in found if plain[label] in ("norelation", "other")]
-    if len({plain[label] for label in found}) > 1:
+    simplified = {label: re.sub(r"[\W_]", "", label.lower()) for label in sorted(labels)}
+    found = [label for label, name in simplified.items() if name in _USUAL_NEGATIVES]
+    if "norelation" in simplified.values():  # Beside it, "negative" is a kind of relation.
+        return [label for label in found if simplified[label] in ("norelation", "other")]
+    if len({simplified[label] for label in found}) > 1:
         raise UserError(
             f"The label that means no relation could be {' or '.join(found)}. Say which, with "
             "--config.relation.negative_label."
@@ -56,18 +71,31 @@ def negative_labels(labels: Collection[str], chosen: str | None) -> list[str]:
 
 def relation_metrics(
     gold: Sequence[str], predicted: Sequence[str], benchmark: str, negatives: Collection[str]
-) -> dict[str, Any]:
-    def relation(label: str) -> str:
-        # SemEval pools a relation's two directions, though only the right one is correct.
-        return label.partition("(")[0] if benchmark == "semeval" else label
+) -> Metrics:
+    """Return F1, precision, recall and accuracy for predicted labels, and a table by relation.
 
-    pairs = list(zip(gold, predicted, strict=True))
-    correct, given, wanted = (
-        [relation(label) for label in labels if label not in negatives]
-        for labels in ([a for a, b in pairs if a == b], predicted, gold)
-    )
-    table, overall = by_class(correct, given, wanted), scores(len(correct), len(given), len(wanted))
-    if benchmark == "semeval" and wanted:
-        overall = {key: statistics.mean(table[x][key] for x in set(wanted)) for key in overall}
-    accuracy = 100 * statistics.fmean(a == b for a, b in pairs)
-    return {**overall, "accuracy": accuracy, "by_relation": table}
+    Args:
+      gold: The gold label of each pair.
+      predicted: The predicted label of each pair.
+      benchmark: For "semeval", scores are averaged over relations, and otherwise over pairs.
+      negatives: The labels that mean "no relation", which count only towards accuracy.
+    """
+
+    def relations_among(labels: Sequence[str]) -> list[str]:
+        # SemEval pools a relation's two directions, though only the right one is correct.
+        return [
+            label.partition("(")[0] if benchmark == "semeval" else label
+            for label in labels
+            if label not in negatives
+        ]
+
+    matches = [label for label, other in zip(gold, predicted, strict=True) if label == other]
+    correct, found, expected = map(relations_among, (matches, predicted, gold))
+    table = by_class(correct, found, expected)
+    overall = scores(len(correct), len(found), len(expected))
+    if benchmark == "semeval" and expected:
+        overall = {
+            name: statistics.mean(table[relation][name] for relation in set(expected))
+            for name in overall
+        }
+    return {**overall, "accuracy": 100 * (len(matches) / len(gold)), "by_relation": table}

@@ -1,0 +1,49 @@
+"""A loaded model's `tag` method, and what the commands show of an entity model."""
+
+from typing import Any
+
+from spanbert_jax.document import Document
+from spanbert_jax.runtime import storage
+from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
+from spanbert_jax.tasks.commands import predict_in_input_format, read_input
+from spanbert_jax.tasks.interface import Interface
+from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.predict import Predictor
+from spanbert_jax.tasks.spans.entities.metrics import compare_entities, empty_predictions
+from spanbert_jax.tasks.spans.entities.results import Entities
+
+
+def predict_texts(predictor: Predictor[Any], texts: Text) -> list[Document]:
+    """Return a document with the model's annotations for a text, or for each of several."""
+    documents = [
+        Document(id="", location=f"Text {number}", text=text)
+        for number, text in enumerate(as_text_list(texts))
+    ]
+    return [prediction.document for prediction in predictor.stream(documents, len(documents))]
+
+
+def tag(predictor: Predictor[Any], texts: Text) -> Any:
+    """Return the `Entities` of a text, or a list of those for a list of texts."""
+    results = [Entities(document) for document in predict_texts(predictor, texts)]
+    return unwrap_if_single(results, texts)
+
+
+def predict_files(
+    predictor: Predictor[Any], source: str, output: storage.Path, flags: dict[str, Any]
+) -> None:
+    """Write predictions in the input's format and, with `--html`, a page that shows them."""
+    page = checked_page(flags, source, output)
+    predicted = predict_in_input_format(predictor, read_input(predictor, source), output)
+    if page:
+        blocks = {document.location: Entities(document)._repr_html_() for document in predicted}
+        write_page(page, "Entities", blocks)
+
+
+INTERFACE = Interface(
+    methods={"tag": tag},
+    predict_files=predict_files,
+    writes_folders=True,
+    keys_in_programs=("entities.max_span_length",),
+    compare=compare_entities,
+    baselines=empty_predictions,
+)

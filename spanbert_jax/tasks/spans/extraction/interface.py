@@ -1,0 +1,70 @@
+"""A loaded model's `extract` and `tag` methods, and what the commands show of an extractor."""
+
+import dataclasses
+from typing import Any
+
+from spanbert_jax.data import tables
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.tasks.arguments import Text, unwrap_if_single
+from spanbert_jax.tasks.commands import predict_in_input_format, read_input
+from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.predict import Predictor
+from spanbert_jax.tasks.spans.entities import interface as entities
+from spanbert_jax.tasks.spans.extraction.features import ExtractionState
+from spanbert_jax.tasks.spans.extraction.metrics import compare_extractions, compare_relations
+from spanbert_jax.tasks.spans.extraction.results import Extraction
+
+_TRIPLE_COLUMNS = ("document", "subject", "relation", "object", "score")
+
+
+def extract(predictor: Predictor[ExtractionState], texts: Text) -> Any:
+    """Return the `Extraction` of a text, or a list of those for a list of texts."""
+    predicted = entities.predict_texts(predictor, texts)
+    return unwrap_if_single([_to_result(predictor, document) for document in predicted], texts)
+
+
+def predict_files(
+    predictor: Predictor[ExtractionState], source: str, output: storage.Path, flags: dict[str, Any]
+) -> None:
+    """Write predictions as a table of triples or in the input's format, and any `--html` page."""
+    page = checked_page(flags, source, output)
+    write = _write_triples if tables.is_table(output) else predict_in_input_format
+    predicted = write(predictor, read_input(predictor, source), output)
+    if page:
+        blocks = {
+            document.location: _to_result(predictor, document)._repr_html_()
+            for document in predicted
+        }
+        write_page(page, "Extraction", blocks)
+
+
+def _write_triples(
+    predictor: Predictor[Any], documents: Documents, output: storage.Path
+) -> list[Document]:
+    """Predict the documents, write a table with a row for each triple, and return them."""
+    predictor.files.check_output(output, documents)
+    predicted = [prediction.document for prediction in predictor.stream(documents, len(documents))]
+    rows = [
+        (document.id, *triple, f"{score:.4f}")
+        for document in predicted
+        for triple, score in _to_result(predictor, document).scored_triples().items()
+    ]
+    tables.write_rows(output, [_TRIPLE_COLUMNS, *rows])
+    log.info(f"Wrote {counted(len(rows), 'triple')} to {output}")
+    return predicted
+
+
+def _to_result(predictor: Predictor[ExtractionState], predicted: Document) -> Extraction:
+    """Turn a predicted document into the `Extraction` that users receive."""
+    return Extraction.from_document(predicted, predictor.context.state.symmetric)
+
+
+INTERFACE = dataclasses.replace(
+    entities.INTERFACE,
+    methods={"extract": extract, "tag": entities.tag},
+    predict_files=predict_files,
+    compare=compare_relations,
+    decisions=compare_extractions,
+)

@@ -1,0 +1,30 @@
+"""What a loaded model and the commands show of a relation model, which is a kind of classifier."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from spanbert_jax.document import Document
+from spanbert_jax.tasks.classification import interface as classification
+from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.interface import Interface
+from spanbert_jax.tasks.metrics import Comparison
+from spanbert_jax.tasks.spans.relation.decoding import relation_mask
+
+
+def compare_found_relations(
+    first: Document, second: Document, context: Context[Any]
+) -> Iterator[Comparison]:
+    """Compare two models' labels for a pair of entities, unless both say "no relation"."""
+    relations = set(itertools.compress(context.state.labels, relation_mask(context)))
+    if first.label in relations or second.label in relations:
+        yield from classification.compare_labels(first, second, context)
+
+
+INTERFACE = Interface(
+    methods={"classify": classification.classify},
+    predict_files=classification.predict_files,
+    compare=classification.compare_labels,
+    decisions=compare_found_relations,
+    baselines=classification.constant_predictions,
+)
