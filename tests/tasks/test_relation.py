@@ -1,5 +1,8 @@
+"""Classifying the relation between two marked entities."""
+
 import json
 
+import jax
 import numpy as np
 import pytest
 from flax import nnx
@@ -9,10 +12,11 @@ from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.formats.labels.relation_sets import LABELS
 from spanbert_jax.formats.relations import from_marked
-from spanbert_jax.tasks.spans.relation.head import PairHead
+from spanbert_jax.tasks.creation import create_task
+from spanbert_jax.tasks.spans.relation.head import MarkedPairHead
 from spanbert_jax.tasks.spans.relation.metrics import relation_metrics
-from spanbert_jax.tasks.spans.relation.task import RelationExtraction
-from tests.parts import documents_in, encoded
+from spanbert_jax.tasks.train import training_inputs
+from tests.parts import documents_in, encoded, learn
 
 RECORD = {
     "id": "r1",
@@ -27,17 +31,17 @@ RECORD = {
 }
 
 
-def relations(max_length=128):
-    return RelationExtraction(to_config({"task": "relation", "data.max_length": max_length}), {})
+def relation_task(max_length=128, metadata=None):
+    return create_task(to_config({"task": "relation", "data.max_length": max_length}), metadata)
 
 
 def read(path):
-    return documents_in(relations(), path)
+    return documents_in(relation_task(), path)
 
 
-def shown(example, tokenizer, max_length=128):
-    task = relations(max_length)
-    tokenizer = task.learn([example], tokenizer)
+def model_input_as_text(example, tokenizer, max_length=128):
+    task = relation_task(max_length)
+    tokenizer = learn(task, [example], tokenizer)
     return tokenizer.decode(encoded(task, [example], tokenizer)[0].inputs[0].ids[1:-1])
 
 
@@ -60,17 +64,23 @@ def test_semevals_metric_pools_directions_but_demands_the_right_one():
     )
 
 
-def test_typed_entities_become_placeholders_and_brackets_return(tmp_path, tokenizer):
+def test_typed_entities_become_placeholders_and_escaped_brackets_are_restored(tmp_path, tokenizer):
     (tmp_path / "a.json").write_text(json.dumps([RECORD]))
-    assert shown(read(tmp_path / "a.json")[0], tokenizer) == "the[OBJ-TITLE] ([SUBJ-PERSON]) left"
+    assert (
+        model_input_as_text(read(tmp_path / "a.json")[0], tokenizer)
+        == "the[OBJ-TITLE] ([SUBJ-PERSON]) left"
+    )
 
 
 def test_truncation_keeps_both_entities_and_their_neighbours(tokenizer):
     text = f"{'of ' * 50}the <e1>name</e1> is {'in ' * 50}to <e2>value</e2> and {'or ' * 50}"
     example = from_marked(text, "1", "here", "Other")
-    assert shown(example, tokenizer, 12) == "the[SUBJ] name[/SUBJ] is to[OBJ] value[/OBJ] and"
+    assert (
+        model_input_as_text(example, tokenizer, 12)
+        == "the[SUBJ] name[/SUBJ] is to[OBJ] value[/OBJ] and"
+    )
     with pytest.raises(UserError, match="entities alone"):
-        shown(example, tokenizer, 7)
+        model_input_as_text(example, tokenizer, 7)
 
 
 @pytest.mark.parametrize(
@@ -96,33 +106,50 @@ def test_bad_files_are_explained(tmp_path, content, message):
         read(tmp_path / "a")
 
 
-def test_the_real_files(real_data, tokenizer):
+def test_the_real_semeval_and_tacred_files_are_read_with_their_official_labels(
+    real_data, tokenizer
+):
     semeval = read(real_data / "relation/semeval2010_task8/TRAIN_FILE.TXT")
     assert len(semeval) == 8000
-    assert {x.label for x in semeval} == set(LABELS["semeval"])
+    assert {example.label for example in semeval} == set(LABELS["semeval"])
     assert semeval[0].text[slice(*semeval[0].arguments[1][:2])] == "elements"
 
     train, dev = (
         read(real_data / f"relation/tacred_sample/{name}.json") for name in ("train", "dev")
     )
-    first, second = relations(), relations()
-    marked = first.learn(train, tokenizer)
-    second.learn(dev, tokenizer)
-    assert len(first.training_inputs(dev, marked)) == len(dev)
-    assert first.state == second.state
-    assert len(first.state.labels) == 42
+    first, second = relation_task(), relation_task()
+    learn(first, train, tokenizer)
+    learn(second, dev, tokenizer)
+    assert len(training_inputs(first, dev)) == len(dev)
+    assert first.context.state == second.context.state
+    assert len(first.context.state.labels) == 42
 
 
-def test_the_pair_head_reads_each_input_of_a_row_at_its_own_entities():
+def test_the_pair_head_reads_each_packed_input_at_its_two_entities():
     markers = {"[SUBJ]": 1, "[/SUBJ]": 2, "[OBJ]": 3, "[/OBJ]": 4, "[SUBJ-CITY]": 5, "[OBJ-DAY]": 6}
     tokens = np.array([[9, 3, 9, 4, 9, 9, 1, 9, 9, 2, 9, 9, 5, 6, 9, 0]])
     segment_ids = np.array([[1] * 11 + [2] * 4 + [0]])
-    vectors = np.random.default_rng(0).normal(size=(1, 16, 8)).astype(np.float32)
-    head = PairHead(8, 3, markers, nnx.Rngs(0))
-    logits, (x,) = head(vectors, tokens, segment_ids)[0], vectors
-    for first, parts in [
-        (0, [x[6], x[6:10].mean(0), x[1], x[1:4].mean(0), x[4:6].mean(0)]),
-        (11, [x[12], x[12], x[13], x[13], 0 * x[0]]),
-    ]:
-        expected = head.output(nnx.gelu(head.hidden(np.concatenate(parts)), approximate=False))
-        np.testing.assert_allclose(logits[first], expected, atol=1e-6)
+    vectors = np.random.default_rng(0).normal(size=(16, 8)).astype(np.float32)
+    head = MarkedPairHead(8, 3, markers, nnx.Rngs(0))
+    (logits,) = jax.jit(MarkedPairHead.__call__)(head, vectors[None], tokens, segment_ids)
+
+    # The subject's first token and mean, the same for the object, and the mean between them.
+    marked = [vectors[6], vectors[6:10].mean(0), vectors[1], vectors[1:4].mean(0)]
+    typed = [vectors[12], vectors[12], vectors[13], vectors[13]]
+    pooled = np.array([[*marked, vectors[4:6].mean(0)], [*typed, np.zeros(8)]]).reshape(2, -1)
+    expected = head.output(nnx.gelu(head.hidden(pooled), approximate=False))
+    np.testing.assert_allclose(np.asarray(logits)[[0, 11]], expected, atol=1e-6)
+
+
+def test_an_export_is_not_credited_for_agreeing_on_no_relation():
+    task = relation_task(metadata={"labels": ["no_relation", "owns", "sells"]})
+    example = from_marked("<e1>Ann</e1> and <e2>Acme</e2>", "1", "here", None)
+
+    def agreement(*labels):
+        predicted = [example.replace(label=label, scores={label: 1.0}) for label in labels]
+        return [row.correct for row in task.user_interface.decisions(*predicted, task.context)]
+
+    assert agreement("no_relation", "no_relation") == []
+    assert agreement("owns", "owns") == [True]
+    assert agreement("owns", "sells") == [False]
+    assert agreement("owns", "no_relation") == agreement("no_relation", "owns") == [False]

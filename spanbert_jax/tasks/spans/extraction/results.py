@@ -73,7 +73,7 @@ class Extraction:
         return cls(Entities(predicted), relations, clusters, frozenset(symmetric))
 
     def triples(self) -> list[Triple]:
-        """Return the relations without repeats, naming each entity by its cluster's best mention."""
+        """Return the relations without repeats, each entity named by its best mention."""
         return list(self.scored_triples())
 
     def scored_triples(self) -> dict[Triple, float]:

@@ -16,8 +16,7 @@ class RelationMapping(ClassifierMapping):
     def import_metadata(
         self, hub_config: dict[str, Any], weights: Weights, model_name: str
     ) -> None:
-        """Return None, since a published classifier does not say how its entities were marked."""
-        return None
+        """Leave a published classifier unused, since it does not say how entities were marked."""
 
     def example_call(self, state: RelationState) -> str:
         """Return a call of `classify` on a sentence with two marked entities."""
