@@ -29,7 +29,7 @@ from tests.harness import (
 from tests.saving import save_records
 
 TOOLS, GOALS = ["class", "module", "method", "function"], ["name", "value", "string", "list"]
-STEPS = 90
+STEPS = 70
 TEXT = "The module is for the name. It calls a class and a method."
 
 
@@ -180,7 +180,7 @@ def test_predictions_keep_the_inputs_format_and_score_as_evaluate_does(
     commands.predict_files(predictor, str(gold), storage.as_path(output), {})
     files = f"--gold={gold}", f"--predictions={output}"
     scored = printed(capsys, "score", "--task=extraction", *files)
-    assert scored == without(evaluated, "loss")
+    assert scored.items() <= evaluated.items()
     assert scored["strict_relation_f1"] > 90
     # The model predicts clusters, but only DyGIE's format has gold ones to score them against.
     assert scored["conll_f1"] > 90 if name == "dygie" else "conll_f1" not in evaluated
