@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,10 @@ from spanbert_jax.tasks.coref.ranking.model import prune
 from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, batch_windows, segmented
 from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.model import EncoderWithHeads
+from spanbert_jax.tokenizers.files import load_tokenizer
 from tests.examples import enlivened, weights_of
 from tests.harness import micro_config
+from tests.stored.samples import STORED
 
 LONGEST, ANTECEDENTS = 4, 6
 CONFIG = micro_config(
@@ -208,3 +211,17 @@ def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     assert np.diff(cut.segment_starts).max() == 22
     assert len(np.setdiff1d(cut.segment_starts, cut.word_starts)) == 2
     assert cut.genre == -1
+
+
+def test_words_get_the_tokens_that_they_have_in_running_text(tokenizer):
+    text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
+    document = Document(id="a", location="", words=re.findall(r"\w+|\S", text), sentence_starts=[0])
+
+    def ids(tokenizer, running_text):
+        return segmented(document, tokenizer, CONFIG, [], running_text).ids.tolist()
+
+    assert ids(tokenizer, True) == tokenizer.encode([text])[0].tolist()
+    # A byte-level token may cover two marks, so only the decoded text can be compared.
+    for kind in (tokenizer, load_tokenizer(str(STORED / "v2/data/bytes.json"))):
+        assert kind.decode(ids(kind, True)) == text
+        assert len(ids(kind, False)) != len(ids(kind, True))

@@ -20,6 +20,7 @@ from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
 from spanbert_jax.tasks.coref.linking.cues import empty_cues, mention_features
 from spanbert_jax.tasks.coref.linking.rows import max_clusters
 from spanbert_jax.tasks.coref.linking.vectors import VECTOR_SCALE, encoder_layers, vector_size
+from spanbert_jax.tasks.spans.scan import scan_span_widths
 
 Example = dict[str, Array]
 Words = Float[Array, "words size"]
@@ -98,19 +99,14 @@ class Detector(nnx.Module):
     ) -> Float[Array, "widths words"]:
         """Return each span's logit under a convention, by its length minus one and first word."""
         widths, weights = self.widths.embedding[...], self.output.kernel[:, convention]
-        first, query, *at_end = jnp.split(self.parts(words), 5, axis=1)
-        at_end = [jnp.pad(part, [(0, len(widths)), (0, 0)]) for part in at_end]
+        as_first, query, as_last, key, as_inside = jnp.split(self.parts(words), 5, axis=1)
 
-        @jax.checkpoint
-        def score_width(total: Array, width: Array) -> tuple[Array, Array]:
-            last, key, inside = (
-                jax.lax.dynamic_slice_in_dim(part, width, words.shape[0]) for part in at_end
-            )
-            total += inside
-            hidden = jax.nn.relu(first + last + total / (width + 1) + widths[width])
-            return total, (hidden * weights + query * key / len(weights) ** 0.5).sum(axis=1)
+        def score_width(width: Array, ends: list[Array], mean: Array) -> Array:
+            last, last_key = ends
+            hidden = jax.nn.relu(as_first + last + mean + widths[width])
+            return (hidden * weights + query * last_key / len(weights) ** 0.5).sum(axis=1)
 
-        _, scores = jax.lax.scan(score_width, jnp.zeros_like(first), jnp.arange(len(widths)))
+        scores = scan_span_widths(score_width, len(widths), [as_last, key], as_inside)
         bias = cast(nnx.Param[Array], self.output.bias)
         return scores + bias[convention] + _MENTION_PRIOR
 

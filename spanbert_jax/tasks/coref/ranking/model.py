@@ -16,6 +16,7 @@ from spanbert_jax.config.coref import CorefConfig
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense
+from spanbert_jax.tasks.spans.scan import scan_span_widths
 
 Example = dict[str, Array]
 Tokens = Float[Array, "tokens hidden"]
@@ -159,33 +160,23 @@ class Ranker(nnx.Module):
         return Scores(candidates, kept, antecedents, links)
 
     def _score_every_span(self, tokens: Tokens, keys: DropoutKeys) -> Float[Array, "widths tokens"]:
-        """Return the mention score of every span, by its length minus one and its first token.
-
-        All spans grow by one token at a time, so no array holds a vector for each of them.
-        """
-        max_width, project = self.config.max_span_length, self.mention.project
-        token_count = tokens.shape[0]
+        """Return the mention score of every span, by its length minus one and its first token."""
+        project = self.mention.project
         as_first = project(0, tokens)
         width_parts = project(2, self.widths.embedding[...])
-        at_end = [
-            jnp.pad(part, [(0, max_width), (0, 0)])
-            for part in (project(1, tokens), project(3, tokens), self.attention(tokens))
-        ]
 
-        @jax.checkpoint
-        def grow(carry: tuple[Array, Array], width: Array) -> tuple[tuple[Array, Array], Array]:
-            as_last, value, logit = (
-                jax.lax.dynamic_slice_in_dim(part, width, token_count) for part in at_end
-            )
-            # A running softmax-weighted mean of the span's tokens.
-            attended, log_total = carry
-            log_total = jnp.logaddexp(log_total, logit)
-            attended += jnp.exp(logit - log_total) * (value - attended)
-            projected = as_first + as_last + width_parts[width] + attended
-            return (attended, log_total), self.mention.score(projected, fork(keys, width))
+        def score_width(width: Array, ends: list[Array], attended: Array) -> Array:
+            projected = as_first + ends[0] + width_parts[width] + attended
+            return self.mention.score(projected, fork(keys, width))
 
-        initial = at_end[1][:token_count], jnp.full((token_count, 1), jnp.finfo(jnp.float32).min)
-        return jax.lax.scan(grow, initial, jnp.arange(max_width))[1] + self.width_prior()[:, None]
+        scores = scan_span_widths(
+            score_width,
+            self.config.max_span_length,
+            at_end=[project(1, tokens)],
+            to_pool=project(3, tokens),
+            attention_logits=self.attention(tokens),
+        )
+        return scores + self.width_prior()[:, None]
 
     def _span_vectors(self, tokens: Tokens, kept: KeptSpans) -> Spans:
         """Return each kept span's vector: its end tokens, its width and its attention mean."""
