@@ -10,7 +10,6 @@ from tests.harness import (
     IMPATIENT,
     Process,
     assert_trees_close,
-    finetune_command,
     flags,
     losses,
     run_apart,
@@ -23,6 +22,17 @@ pytestmark = pytest.mark.slow
 
 # This run is long enough to be interrupted.
 LONG = {"train.steps": 40, "checkpoint.every": 1000, "train.valid_every": 20}
+
+SWEEP = """
+from ml_collections import ConfigDict
+from spanbert_jax import load_config
+
+def get_config():
+    task = load_config("finetune/qa")
+    task.data.update(train={questions!r}, max_length=64)
+    task.train.update(steps=8, batch_size=16, learning_rate=3e-3, valid_every=4, log_every=1)
+    return ConfigDict(dict(variants=dict(model={model!r}), tasks=dict(qa=task)))
+"""
 
 # Starting a job takes longer than most checks do, so this program does several in one job.
 SEVERAL_COMMANDS = """
@@ -100,9 +110,12 @@ def test_when_one_host_dies_the_other_ends_with_an_error(tmp_path):
 def test_two_hosts_fine_tune_like_one_and_report_mistakes_together(pretrained, tmp_path):
     (tmp_path / "a.txt").write_bytes(b"\xe9t\xe9")
     questions = toy_tasks.write_questions(tmp_path / "train.json", 100, seed=0)
-    changes = {"train.steps": 8, "train.valid_every": 4, "train.log_every": 1}
+    sweep_file = tmp_path / "sweep.py"
+    sweep_file.write_text(SWEEP.format(model=str(pretrained), questions=str(questions)))
+    sweep = ["sweep", f"--config={sweep_file}"]
     commands = [
-        finetune_command("qa", pretrained, questions, tmp_path / "two", changes),
+        [*sweep, f"--workdir={tmp_path}/two"],
+        [*sweep, f"--workdir={tmp_path}/two"],  # Both hosts must agree that this is up to date.
         ["prepare", *flags({"cache_dir": "~/cache"})],  # Each host has another home.
     ]
     address = f"127.0.0.1:{free_port()}"
@@ -116,7 +129,8 @@ def test_two_hosts_fine_tune_like_one_and_report_mistakes_together(pretrained, t
         outputs = [leader.finish(2), follower.finish(2)]
     assert all("a.txt, line 1: cannot decode" in output for output in outputs)
     assert all("do not share" in output for output in outputs)
-    assert "(2 hosts)" in outputs[0]
-    assert run_here(*finetune_command("qa", pretrained, questions, tmp_path / "one", changes)) == 0
+    assert outputs[0].count("(2 hosts)") == 1 and "Skipping 1 finished run" in outputs[0]
+    assert run_here(*sweep, f"--workdir={tmp_path}/one") == 0
     for split in ("train", "valid"):
-        assert_trees_close(losses(tmp_path / "two", split), losses(tmp_path / "one", split), 1e-4)
+        two, one = (losses(tmp_path / name / "model/seed0/qa", split) for name in ("two", "one"))
+        assert_trees_close(two, one, 1e-4)

@@ -77,7 +77,9 @@ def test_patience_stops_a_run_and_a_frozen_encoder_stays_unchanged(pretrained, t
     data, run = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0), tmp_path / "run"
     changes = {"train.freeze_encoder": True, "train.patience": 2, "train.valid_every": 5}
     command = finetune_command("classification", pretrained, data, run, changes)
-    assert "one of loss, accuracy" in refusal(capsys, *command, "--config.train.best_metric=f2")
+    assert "one of loss, accuracy" in refusal(
+        capsys, *command, "--config.train.best_metric=pearson"
+    )
     results = printed(capsys, *command)
     assert logged(run, "valid")[-1]["step"] == results["step"] + 10 < 150
     assert printed(capsys, *command) == results
@@ -93,7 +95,9 @@ def test_the_lowest_loss_can_choose_the_checkpoint_and_epochs_override_steps(
     config = spanbert_jax.load_config("finetune/classification")
     config.init_from, config.data.max_length = pretrained, 64
     config.data.train = toy_tasks.write_labelled_csv(tmp_path / "data", 200, 0)
-    config.train.update(best_metric="loss", steps=7, epochs=3, learning_rate=3e-3)
+    config.train.update(
+        best_metric="loss", steps=7, epochs=3, learning_rate=3e-3, freeze_encoder=True
+    )
     results = spanbert_jax.train(config, tmp_path / "run")
     assert results["loss"] == min(loss for _, loss in losses(tmp_path / "run", "valid"))
     assert "train.epochs overrules train.steps (7)" in capsys.readouterr().err

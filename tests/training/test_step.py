@@ -159,7 +159,7 @@ def test_bfloat16_follows_float32_and_keeps_float32_weights(as_on, monkeypatch):
     ],
 )
 def test_a_cpu_takes_bfloat16_where_it_has_it(flags, width, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware.processor, "_DESCRIPTION", tmp_path / "cpuinfo")
+    monkeypatch.setattr(hardware.processor, "_CPU_INFO", tmp_path / "cpuinfo")
     if flags:
         (tmp_path / "cpuinfo").write_text(f"processor : 0\nflags : {flags}\n")
     mesh = build_mesh(MeshConfig(), jax.devices("cpu")[:1])
