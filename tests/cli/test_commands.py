@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 import spanbert_jax
+from spanbert_jax.runtime.console import log
 from tests.harness import MICRO, flags, logged, refusal, run_apart, run_here, train_command
 
 
@@ -43,6 +44,7 @@ log.warning("Shown.")
 def test_training_from_python_is_silent_at_the_warning_level(tmp_path, capfd, caplog):
     config = spanbert_jax.load_config("tiny")
     config.update_from_flattened_dict(MICRO)
+    assert log.isEnabledFor(logging.INFO)  # This sets the level that `at_level` will restore.
     with caplog.at_level(logging.WARNING, "spanbert"):
         spanbert_jax.train(config, tmp_path)
     assert tuple(capfd.readouterr()) == ("", "")

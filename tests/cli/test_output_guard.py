@@ -14,7 +14,7 @@ from backports import zstd
 from spanbert_jax.cli.arguments import build_parser
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.errors import UserError
-from tests.harness import flags, refusal, run_here
+from tests.harness import flags, printed, refusal, run_here
 from tests.stored.samples import STORED
 
 DATA = STORED / "v3/data"
@@ -257,6 +257,15 @@ DECOMPRESS = {
 }
 WRITING_COMMANDS = {
     "predict": [*PREDICT, "--output={}"],
+    **{
+        f"{model}-{name}": [
+            "predict",
+            f"--model={STORED}/v3/{model}/onnx",
+            f"--input={DATA / name}",
+            "--output={}",
+        ]
+        for model, name in [("relation", "relations.txt"), ("extraction", "abstracts.jsonl")]
+    },
     "html": [*PREDICT, "--output=plain.jsonl", "--html={}"],
     "doccano": [*CONVERT, "--format=doccano", "--output={}"],
     "label_studio": [*CONVERT, "--format=label_studio", "--output={}"],
@@ -301,3 +310,21 @@ def test_a_compressed_output_holds_the_same_as_a_plain_one(name, tmp_path):
         assert run_here(*(word.format(path) for word in WRITING_COMMANDS[name])) == 0
         decompressed.add(decompress(path.read_bytes()))
     assert len(decompressed) == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "gold", "name"),
+    [
+        ("relation", "relations.txt", "a.txt"),
+        ("relation", "relations.txt", "a.csv"),
+        ("extraction", "abstracts.jsonl", "a.jsonl"),
+    ],
+)
+def test_score_reads_compressed_predictions(task, gold, name, capsys):
+    predict = "predict", f"--model={STORED}/v3/{task}/onnx", f"--input={DATA / gold}"
+    score = "score", f"--task={task}", f"--gold={DATA / gold}"
+    scores = []
+    for output in (name, f"{name}.gz"):
+        printed(capsys, *predict, f"--output={output}")
+        scores.append(printed(capsys, *score, f"--predictions={output}"))
+    assert scores[0] == scores[1]

@@ -61,4 +61,10 @@ def test_a_hub_corpus_is_prepared_once_for_all_machines_and_an_outage_gives_stat
             output = run_apart(command, environment=environment(server, tmp_path / machine))
             assert ("Tokenising" in output) == (machine == "first")
         server.is_down = True
-        assert "Cannot download" in run_apart(command, 1, environment=environment(server, tmp_path))
+        convert = [
+            "convert",
+            f"--input={changes['data.train']}",
+            "--format=conll",
+            f"--output={tmp_path}/a",
+        ]
+        assert "Cannot download" in run_apart(convert, 1, environment=environment(server, tmp_path))
