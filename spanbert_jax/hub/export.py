@@ -181,8 +181,3 @@ def _embedding_files(model: Pretrained) -> Files:
 def _json_bytes(value: Any) -> bytes:
     """Return the content of an indented JSON file that holds `value`."""
     return (json.dumps(value, indent=2) + "\n").encode()
-
-
-def check_vacant(folder: storage.Path) -> None:
-    """Refuse a folder that an export may not be written to."""
-    outputs.check_folder(folder, is_model=True)

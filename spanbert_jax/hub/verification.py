@@ -23,11 +23,12 @@ from spanbert_jax.models.compilation import safe_jit
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import from_tensors
 from spanbert_jax.models.weights import EMBEDDINGS, Pretrained, Weights, module_of
+from spanbert_jax.pretraining.mlm import MaskedLanguageLoss
 from spanbert_jax.runtime.errors import UserError
 
 _MAX_RELATIVE_ERROR = 1e-4
 _SHORT_LENGTH = 12
-_CHECKED_MODULES = ("encoder", "pooler", "mlm")  # These are the ones that an architecture builds.
+_CHECKED_MODULES = ("encoder", "pooler", "mlm")  # An architecture decides what these compute.
 
 
 def check_same_function(
@@ -146,7 +147,11 @@ class _ExportedModules(nnx.Module):
     ) -> None:
         self.encoder = architecture.encoder(vocab_size, execution, rngs)
         self.pooler = architecture.pooler(head, execution, rngs) if "pooler" in modules else None
-        self.mlm = architecture.mlm_head(vocab_size, execution, rngs) if "mlm" in modules else None
+        self.mlm = (
+            MaskedLanguageLoss(architecture.config, vocab_size, execution, rngs=rngs)
+            if "mlm" in modules
+            else None
+        )
 
     def __call__(self, tokens: Array, token_types: Array) -> list[Array]:
         """Return the output of each module for one sequence that holds a single input."""
@@ -156,5 +161,5 @@ class _ExportedModules(nnx.Module):
         if self.pooler is not None:
             outputs.append(self.pooler(hidden, segment_ids))
         if self.mlm is not None:
-            outputs.append(self.mlm(hidden, jnp.arange(tokens.shape[1])[None]))
+            outputs.append(self.mlm.transform(hidden))
         return outputs

@@ -12,7 +12,6 @@ from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.heads import MaskedLanguageHead
 from spanbert_jax.models.tensor_names import TensorNames
 from spanbert_jax.models.weights import Weights
 from spanbert_jax.runtime.errors import UserError
@@ -82,18 +81,6 @@ class Architecture(abc.ABC):
     def encoder(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> BaseEncoder:
         """Build the encoder, with random weights."""
         return self.encoder_class(self.config, vocab_size, rngs=rngs, execution=execution)
-
-    def mlm_head(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> MaskedLanguageHead:
-        """Build the head for masked language modelling, with random weights."""
-        return MaskedLanguageHead(
-            self.config,
-            vocab_size,
-            rngs=rngs,
-            execution=execution,
-            epsilon=self.epsilon,
-            use_bias=self.has_biases,
-            activation=self.config.activation if self.head_shares_activation else "gelu",
-        )
 
     @abc.abstractmethod
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Any:

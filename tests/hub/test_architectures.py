@@ -168,6 +168,7 @@ def test_an_architecture_pretrains_exports_and_learns_a_task(kind, tmp_path, cap
     import transformers
 
     changes = {"model.architecture": kind, "modernbert.window": 4, "mesh.fsdp": -1}
+    changes |= {"train.steps": 4, "train.valid_every": 4}
     assert (
         run_here(*train_command(tmp_path / "run", changes | {"objective.nsp": kind == "roberta"}))
         == 0
@@ -190,7 +191,11 @@ def test_an_architecture_pretrains_exports_and_learns_a_task(kind, tmp_path, cap
         "distilbert": ("relation", toy_tasks.write_semeval),
     }[kind]
     command = finetune_command(
-        task, tmp_path / "hf", write(tmp_path / "data", 400, 0), tmp_path / "tuned"
+        task,
+        tmp_path / "hf",
+        write(tmp_path / "data", 400, 0),
+        tmp_path / "tuned",
+        {"train.valid_every": 150},
     )
     results = printed(capsys, *command)
     assert results.get("f1", results.get("accuracy")) > 90

@@ -104,8 +104,10 @@ def _compare_metric(original: ReadyModel, exported: ReadyModel, data: str) -> _F
         return None
     metric = metric_of(original.task)
     try:
-        before = evaluate(original, data)[metric.name]
+        before = evaluate(original, data).get(metric.name)
     except UserError:  # The file has already been read as input, so what it lacks is labels.
+        return None
+    if before is None:  # It lacks the kind of label that this metric needs.
         return None
     after = evaluate(exported, data)[metric.name]
     is_built_in = original.task.context.config.task in TASKS.our_names()
