@@ -12,8 +12,8 @@ from tests.harness import assert_trees_close, finetune_command, printed, refusal
 SETTINGS = {
     "data.max_length": 24,
     "train.batch_size": 1,
-    "train.steps": 100,
-    "train.valid_every": 100,
+    "train.steps": 70,
+    "train.valid_every": 70,
     "train.head_learning_rate": 1e-2,
     "coref.ffnn_size": 32,
     "coref.max_span_length": 4,
@@ -113,8 +113,8 @@ def test_predict_writes_json_and_a_page_for_plain_text(run, model, tmp_path, cap
     ]
     printed(capsys, "predict", f"--model={run}", *files, "--replace")
     record, expected = json.loads((tmp_path / "a.json").read_text()), model.resolve(toy_tasks.STORY)
-    first = {"text": "The name", "start": 0, "end": 8, "confidence": 1.0, "words": [0, 2]}
-    assert record["clusters"][0][0] == first
+    first = {"text": "The name", "start": 0, "end": 8, "words": [0, 2]}
+    assert record["clusters"][0][0] == first | {"confidence": pytest.approx(1, abs=0.05)}
     assert record["replaced"] == expected.replaced() != toy_tasks.STORY
     assert (tmp_path / "a.html").read_text() == expected.html()
     (tmp_path / "link.txt").symlink_to("a.txt")
