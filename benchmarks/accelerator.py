@@ -1,11 +1,11 @@
-"""Tokens a second and utilisation of modern:base on one GPU or TPU chip, beside transformers.
+"""Measures the tokens per second of modern:base on one GPU or TPU chip, and of transformers.
 
     python -m benchmarks.accelerator [--config=modern:base] [--rows=96]
 
-Ours is the real step with MLM, SBO and Muon, fed by the real input pipeline from the built-in
-corpus. The peer is `ModernBertForMaskedLM` in bfloat16 with `torch.compile` and fused AdamW, on a
-ready-made batch, and runs where PyTorch has a GPU. Each has a process of its own, and is given up
-after --limit seconds. Nothing is downloaded.
+"ours" is the real training step with MLM, SBO and Muon, fed by the real input pipeline from the
+built-in corpus. "peer" is `ModernBertForMaskedLM` in bfloat16 with `torch.compile` and fused AdamW,
+on a ready-made batch, and runs only where PyTorch has a GPU. Each runs in a separate process, which
+is stopped after --limit seconds. Nothing is downloaded. --rows is the batch size.
 """
 
 import argparse
@@ -22,7 +22,8 @@ from spanbert_jax.config.schema import Config
 _WARM_UP_STEPS, _SECONDS = 3, 10
 
 
-def ours(config: Config) -> dict[str, Any]:
+def measure_ours(config: Config) -> dict[str, Any]:
+    """Time our training step, and return its throughput and its utilisation of the chip."""
     import jax
 
     from spanbert_jax.pretraining.corpus import open_corpus
@@ -34,7 +35,7 @@ def ours(config: Config) -> dict[str, Any]:
     from spanbert_jax.training.step import Trainer, count_microbatches
 
     mesh = build_mesh(config.mesh, jax.devices()[:1])
-    # The full vocabulary, though so small a corpus uses only part of it.
+    # The model has the full vocabulary, although so small a corpus uses only part of it.
     objective = SpanObjective.without_data(config, config.data.vocab_size)
     corpus, rows = open_corpus(config, storage.local_cache()), config.train.batch_size
     trainer = with_largest_passes(Trainer(objective, config, mesh), objective.row_shapes())
@@ -48,7 +49,10 @@ def ours(config: Config) -> dict[str, Any]:
         state, _ = trainer.update(state, *trainer.augment(0, *next(batches)))
         before.block_until_ready()
 
-    seconds, chip = _time(step, lambda: jax.block_until_ready(state)), hardware.chip_of(mesh)
+    seconds, chip = (
+        _seconds_per_step(step, lambda: jax.block_until_ready(state)),
+        hardware.chip_of(mesh),
+    )
     return {
         "device": mesh.devices.flat[0].device_kind,
         "attention": hardware.choose_attention(config, mesh)[1],
@@ -58,7 +62,8 @@ def ours(config: Config) -> dict[str, Any]:
     }
 
 
-def peer(config: Config) -> dict[str, Any]:
+def measure_peer(config: Config) -> dict[str, Any]:
+    """Time transformers' training step on a GPU, or return why it could not be run."""
     try:
         import torch
         import transformers
@@ -67,7 +72,7 @@ def peer(config: Config) -> dict[str, Any]:
     if not torch.cuda.is_available():
         return {"not_run": "PyTorch has no GPU"}
     sizes, special = config.model, ("pad", "bos", "eos", "cls", "sep")
-    theirs = transformers.ModernBertConfig(
+    peer_config = transformers.ModernBertConfig(
         vocab_size=config.data.vocab_size,
         num_hidden_layers=sizes.num_layers,
         hidden_size=sizes.hidden_size,
@@ -76,32 +81,33 @@ def peer(config: Config) -> dict[str, Any]:
         sparse_prediction=True,
         **{f"{name}_token_id": index for index, name in enumerate(special)},
     )
-    model = transformers.ModernBertForMaskedLM(theirs).cuda().train()
+    model = transformers.ModernBertForMaskedLM(peer_config).cuda().train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     model.model.compile()
     rows = config.train.batch_size
-    tokens = torch.randint(5, theirs.vocab_size, (rows, config.data.max_length)).cuda()
+    tokens = torch.randint(5, peer_config.vocab_size, (rows, config.data.max_length)).cuda()
     labels = torch.where(torch.rand(tokens.shape).cuda() < config.masking.rate, tokens, -100)
 
     def step() -> None:
-        for own, wanted in zip(tokens.split(rows), labels.split(rows), strict=True):
+        for ids, targets in zip(tokens.split(rows), labels.split(rows), strict=True):
             with torch.autocast("cuda", torch.bfloat16):
-                loss = model(own, labels=wanted).loss
+                loss = model(ids, labels=targets).loss
             loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
 
-    while True:  # Its passes too are as large as the memory allows.
+    while True:  # The peer's microbatches are also as large as the memory allows.
         try:
-            seconds = _time(step, torch.cuda.synchronize)
+            seconds = _seconds_per_step(step, torch.cuda.synchronize)
         except torch.OutOfMemoryError:
             rows //= 2
         else:
             return {"rows_per_pass": rows, "tokens_per_second": tokens.numel() / seconds}
 
 
-def _time(step: Callable[[], None], finish: Callable[[], Any]) -> float:
+def _seconds_per_step(step: Callable[[], None], finish: Callable[[], Any]) -> float:
+    """Return the mean time of `step` after a warm-up. `finish` waits for the device to be idle."""
     for _ in range(_WARM_UP_STEPS):
         step()
     finish()
@@ -114,6 +120,7 @@ def _time(step: Callable[[], None], finish: Callable[[], Any]) -> float:
 
 
 def main() -> None:
+    """Measure both implementations, and print their rates."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="modern:base")
     parser.add_argument("--rows", type=int, default=96)
@@ -122,7 +129,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.only:
         flags = {"data.train": "builtin:pydoc", "train.batch_size": options.rows}
-        measure = ours if options.only == "ours" else peer
+        measure = measure_ours if options.only == "ours" else measure_peer
         print(json.dumps(measure(read_config(options.config, flags))))
         return
     rates = []

@@ -1,4 +1,4 @@
-"""Masking rate on one core, the fill of the rows, and the cost of resuming late in a run.
+"""Measures the speed of masking on one core, the padding, and the cost of resuming late.
 
 python -m benchmarks.input_pipeline [--corpus=PATH ...]
 """
@@ -21,33 +21,35 @@ from spanbert_jax.training.step import Trainer
 
 
 def measure(corpus_name: str, cache: storage.Path) -> None:
+    """Print the three measurements for one corpus, with the paper's batch size and length."""
     config = keys.to_config({"data.train": corpus_name})
-    rows, size = open_corpus(config, cache).train[0], config.train.batch_size
+    sequences, size = open_corpus(config, cache).train[0], config.train.batch_size
     mesh = build_mesh(config.mesh, jax.devices("cpu")[:1])
-    trainer = Trainer(SpanObjective(config, masking_vocabulary(rows)), config, mesh)
+    trainer = Trainer(SpanObjective(config, masking_vocabulary(sequences)), config, mesh)
 
-    def first_batch(done: int) -> dict[str, jax.Array]:
-        return next(training_batches(rows, 0, size, range(done, done + 1), row_sharding(mesh)))
+    def first_batch(step: int) -> dict[str, jax.Array]:
+        return next(training_batches(sequences, 0, size, range(step, step + 1), row_sharding(mesh)))
 
     batch = first_batch(0)
     masking = timeit.repeat(
         lambda: jax.block_until_ready(trainer.augment(0, 0, batch)), number=5, repeat=9
     )
     early, late = (
-        np.median(timeit.repeat(lambda done=done: first_batch(done), number=1, repeat=30))
-        for done in (10, 2_000_000)
+        np.median(timeit.repeat(lambda step=step: first_batch(step), number=1, repeat=30))
+        for step in (10, 2_000_000)
     )
-    counts = rows.store.piece_counts
+    counts = sequences.store.piece_counts
     print(
         f"{corpus_name}\n"
-        f"  masking: {5 * size / np.median(masking):,.0f} rows of 512 a second on one core\n"
-        f"  real positions: {1 - counts[rows.tokenizer.special.pad] / counts.sum():.1%}\n"
+        f"  masking: {5 * size / np.median(masking):,.0f} sequences of 512 a second on one core\n"
+        f"  real positions: {1 - counts[sequences.tokenizer.special.pad] / counts.sum():.1%}\n"
         f"  first batch of {size}: {early * 1e3:.1f} ms at step 10, {late * 1e3:.1f} ms at step "
         f"2,000,000 ({late / early:.2f}x)"
     )
 
 
 def main() -> None:
+    """Measure each corpus that the command line names, on one core."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # Before JAX starts its threads.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", nargs="+", default=["builtin:pydoc"])

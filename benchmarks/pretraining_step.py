@@ -2,12 +2,13 @@
 
     python -m benchmarks.pretraining_step [--corpus=PATH] [--shapes small base] [--flax=PYTHON]
 
-Each contender runs in a process of its own, in turn, so that its peak memory is its own. That
-is repeated for --rounds, and medians are shown, since a shared machine's speed drifts.
-All use dropout 0.1, AdamW with clipping, 28,996 pieces and rows of 512. PyTorch takes bfloat16
-through autocast. The Flax peer needs transformers 4, and so the Python of another environment. The
-shapes `modern` and `long` are ModernBERT-base as published, without dropout, on rows of 512 and of
-4,096.
+The implementations run one after another, each in a separate process so that its peak memory can be
+measured. A shared machine's speed drifts, so this is repeated --rounds times and medians are shown.
+
+All use dropout 0.1, AdamW with clipping, a vocabulary of 28,996 tokens and sequences of 512.
+PyTorch uses bfloat16 through autocast. The Flax model needs transformers 4, so --flax names the
+Python of another environment. The shapes `modern` and `long` are ModernBERT-base as published,
+without dropout, on sequences of 512 and of 4,096 tokens.
 """
 
 import argparse
@@ -40,8 +41,9 @@ MODERNBERT = {
 WARM_UP_STEPS = 1
 
 
-def ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
-    # Each contender imports its own libraries, so that they count in no other's memory.
+def time_ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
+    """Time our training step with MLM and SBO, including its input pipeline."""
+    # Libraries are imported here, so that they do not count towards another contender's memory.
     import jax
     import numpy as np
 
@@ -68,7 +70,7 @@ def ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache:
         corpus = open_corpus(config, storage.as_path(cache))
         mesh = build_mesh(config.mesh, jax.devices()[:1])
-        # The full vocabulary, even if a small corpus uses only part of it.
+        # The model has the full vocabulary, even if a small corpus uses only part of it.
         trainer = Trainer(SpanObjective.without_data(config, shape["vocab"]), config, mesh)
         state = trainer.initial_state(0)
         batches = corpus.batches(config, range(99), mesh)
@@ -94,8 +96,8 @@ def ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
     }
 
 
-def pytorch(shape: dict[str, Any], _: str) -> dict[str, Any]:
-    """MLM only, on one ready-made batch: the peer pays nothing for input."""
+def time_pytorch(shape: dict[str, Any], _: str) -> dict[str, Any]:
+    """Time transformers' PyTorch model with MLM only, on one ready-made batch."""
     import torch
     from transformers import AutoModelForMaskedLM
 
@@ -117,8 +119,8 @@ def pytorch(shape: dict[str, Any], _: str) -> dict[str, Any]:
     return {"seconds": _time_steps(step, shape["steps"]), "device": device}
 
 
-def flax(shape: dict[str, Any], _: str) -> dict[str, Any]:
-    """Likewise, in one jitted step that donates its state."""
+def time_flax(shape: dict[str, Any], _: str) -> dict[str, Any]:
+    """Time transformers' Flax model with MLM only, in one jitted step that donates its state."""
     import jax
     import optax
     from transformers import FlaxBertForMaskedLM
@@ -149,8 +151,8 @@ def flax(shape: dict[str, Any], _: str) -> dict[str, Any]:
     return {"seconds": _time_steps(step, shape["steps"]), "device": jax.devices()[0].device_kind}
 
 
-def products(shape: dict[str, Any], _: str) -> dict[str, Any]:
-    """The rate of large matrix products, which no step can exceed."""
+def time_products(shape: dict[str, Any], _: str) -> dict[str, Any]:
+    """Measure the FLOPs per second of large matrix products, which no training step can exceed."""
     import jax
 
     x = jax.random.normal(jax.random.key(0), (2048, 2048), shape["precision"])
@@ -160,10 +162,16 @@ def products(shape: dict[str, Any], _: str) -> dict[str, Any]:
     return {"rate": 2 * len(x) ** 3 / seconds}
 
 
-CONTENDERS = {each.__name__: each for each in (ours, pytorch, flax, products)}
+CONTENDERS = {
+    "ours": time_ours,
+    "pytorch": time_pytorch,
+    "flax": time_flax,
+    "products": time_products,
+}
 
 
 def _peer_config(shape: dict[str, Any]) -> Any:
+    """Return transformers' config for a model of this shape."""
     import transformers
 
     if shape["is_modern"]:
@@ -178,6 +186,7 @@ def _peer_config(shape: dict[str, Any]) -> Any:
 
 
 def _time_steps(step: Callable[[int], None], count: int) -> float:
+    """Return the median seconds of `count` calls of `step`, after a warm-up."""
     seconds = []
     for done in range(WARM_UP_STEPS + count):
         started = time.perf_counter()
@@ -187,9 +196,9 @@ def _time_steps(step: Callable[[int], None], count: int) -> float:
 
 
 def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int, precision: str) -> None:
-    """`peers` gives each one's Python."""
+    """Time every contender at one shape and print the results. `peers` maps names to Pythons."""
     if SHAPES[shape]["is_modern"]:
-        peers = {"pytorch": peers["pytorch"]}  # There has never been one in Flax.
+        peers = {"pytorch": peers["pytorch"]}  # transformers has no ModernBERT in Flax.
 
     def measure(name: str) -> dict[str, Any]:
         arguments = [f"--only={name}", f"--corpus={corpus}", f"--shapes={shape}"]
@@ -201,21 +210,21 @@ def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int, precisi
         {name: measure(name) for name in ("products", "ours", *peers)} for _ in range(rounds)
     ]
 
-    def median(name: str, figure: str) -> float:
-        return statistics.median(each[name][figure] for each in results)
+    def median(name: str, metric: str) -> float:
+        return statistics.median(result[name][metric] for result in results)
 
-    we, limit = results[0]["ours"], median("products", "rate")
+    ours, limit = results[0]["ours"], median("products", "rate")
     seconds, memory = median("ours", "seconds"), median("ours", "memory")
-    rate = we["flops"] / seconds
+    rate = ours["flops"] / seconds
     print(
-        f"{shape}: ours {seconds:.2f} s a step on {we['device']}, in {memory / 1e9:.2f} GB\n"
+        f"{shape}: ours {seconds:.2f} s a step on {ours['device']}, in {memory / 1e9:.2f} GB\n"
         f"  {rate / 1e9:.0f} model GFLOP/s, {rate / limit:.0%} of the {limit / 1e9:.0f} of matrix "
         f"products alone\n"
-        f"  {we['compilations']} compilation, input and masking {median('ours', 'input_wait'):.2%} "
-        f"of the time, {we['real_positions']:.1%} real positions"
+        f"  {ours['compilations']} compilation, input and masking {median('ours', 'input_wait'):.2%} "
+        f"of the time, {ours['real_positions']:.1%} real positions"
     )
     for name in peers:
-        ratios = [each[name]["seconds"] / each["ours"]["seconds"] for each in results]
+        ratios = [result[name]["seconds"] / result["ours"]["seconds"] for result in results]
         print(
             f"  {name}: {median(name, 'seconds'):.2f} s on {results[0][name]['device']}, "
             f"{median(name, 'memory') / 1e9:.2f} GB; ours has {statistics.median(ratios):.2f}x its "
@@ -226,6 +235,7 @@ def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int, precisi
 
 
 def main() -> None:
+    """Compare the contenders at each shape, or time just one of them in this process."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", default="builtin:pydoc")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small", "base"])

@@ -1,11 +1,11 @@
-"""Validation MLM loss against seconds: the modern recipe, the paper's, and transformers.
+"""Plots validation MLM loss against time for the modern recipe, the paper's and transformers.
 
     python -m benchmarks.time_to_loss --books=books --plot=curves.png
 
-The runs give the loss at each step, which does not depend on the machine. They are kept in
---workdir, so the command resumes, and --runs shares them out. Then each one's step is timed, in
-turns, since a shared machine's speed drifts. Seconds are steps times that, so they leave out
-starting up and validation.
+First the runs are trained, which gives the loss at each step and does not depend on the machine.
+They are kept in --workdir, so the command can be resumed, and --runs trains only some of them. Then
+a step of each run is timed. The runs take turns at this, because a shared machine's speed drifts.
+The reported seconds are the steps multiplied by that time, so they omit start-up and validation.
 """
 
 import argparse
@@ -54,8 +54,8 @@ OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "wide_window": ("modern:tiny", SHORT | PUBLISHED_ATTENTION),
     "dropout": ("modern:tiny", SHORT | {"model.dropout": 0.1, "model.attention_dropout": 0.1}),
 }
-# transformers, with the rest of the short run's settings. The rates bracket its best, and at that
-# one it too gets a run that is only as long as the target needs.
+# These train transformers' model with the short run's other settings. The learning rates bracket
+# its best one, at which it also gets a run that is only as long as the target loss needs.
 PEERS = {
     f"transformers_{rate}_{steps}": (
         "modern:tiny",
@@ -68,22 +68,27 @@ _ROUNDS, _STEPS_A_ROUND = 3, 5
 
 
 def config_of(name: str, books: str) -> Config:
+    """Return the config of the named run on the corpus in the folder `books`."""
     data = {"data.train": f"{books}/train", "data.valid": f"{books}/valid"}
     return read_config(RUNS[name][0], data | RUNS[name][1])
 
 
 class Ours:
+    """Our implementation of one run, which can be trained step by step."""
+
     def __init__(self, config: Config) -> None:
         self.config, self.corpus = config, open_corpus(config, storage.local_cache())
         self.objective = SpanObjective(config, self.corpus.masking_vocabulary())
         self.trainer = Trainer(self.objective, config, local_mesh())
 
     def batches(self) -> Iterator[Any]:
+        """Yield the masked batch and the dropout keys of each step."""
         updates, seed = range(self.config.train.steps), self.config.seed
         for done, batch in enumerate(self.corpus.batches(self.config, updates, self.trainer.mesh)):
             yield self.trainer.augment(seed, done, batch)
 
     def steps(self) -> Iterator[None]:
+        """Train a new model, and yield after each step."""
         state = self.trainer.initial_state(0)
         for inputs in self.batches():
             state, _ = jax.block_until_ready(self.trainer.update(state, *inputs))
@@ -91,10 +96,11 @@ class Ours:
 
 
 class Peer(Ours):
-    """It gets our rows and masks, has no SBO head to pay for, and scores only the targets."""
+    """transformers' ModernBERT on our masked batches. It has no SBO, and scores only targets."""
 
     @functools.cached_property
     def model(self) -> Any:
+        """The PyTorch model, with the sizes of ours and random weights."""
         import torch
         import transformers
 
@@ -105,16 +111,19 @@ class Peer(Ours):
         config = transformers.ModernBertConfig(**sizes, sparse_prediction=True)
         return transformers.ModernBertForMaskedLM(config)
 
-    def loss(self, rows: Any) -> Any:
+    def loss(self, batch: Any) -> Any:
+        """Return the mean MLM loss of a masked batch."""
         import torch
 
-        spans, segment_ids = jax.device_get((rows.spans, rows.segment_ids))
-        labels, (own, slots) = np.full(segment_ids.shape, -100), np.nonzero(spans.valid)
-        labels[own, spans.positions[own, slots]] = spans.labels[own, slots]
+        spans, segment_ids = jax.device_get((batch.spans, batch.segment_ids))
+        labels = np.full(segment_ids.shape, -100)
+        sequences, _ = np.nonzero(spans.valid)
+        labels[sequences, spans.positions[spans.valid]] = spans.labels[spans.valid]
         tokens, is_real = torch.tensor(spans.inputs).long(), torch.tensor(segment_ids > 0)
         return self.model(tokens, attention_mask=is_real, labels=torch.tensor(labels)).loss
 
     def steps(self) -> Iterator[None]:
+        """Train the model with AdamW and the run's schedule, and yield after each step."""
         import torch
         import transformers
 
@@ -127,8 +136,8 @@ class Peer(Ours):
         schedule = transformers.get_wsd_schedule(
             optimizer, warmup, decay, train.steps, decay_type="linear"
         )
-        for rows, _ in self.batches():
-            self.loss(rows).backward()
+        for batch, _ in self.batches():
+            self.loss(batch).backward()
             torch.nn.utils.clip_grad_norm_(weights, train.clip_norm)
             optimizer.step()
             schedule.step()
@@ -136,25 +145,27 @@ class Peer(Ours):
             yield
 
     def validation_loss(self) -> float:
+        """Return the MLM loss on the validation set, with the masks that our runs are given."""
         import torch
 
         valid, total, count = self.corpus.valid[0], 0.0, 0
-        judge = Trainer(self.objective.with_paper_masking(), self.config, self.trainer.mesh)
-        masked = jax.jit(judge.validation_batch)(valid.take(every := np.arange(len(valid))), every)
+        trainer = Trainer(self.objective.with_paper_masking(), self.config, self.trainer.mesh)
+        indices = np.arange(len(valid))
+        masked = jax.jit(trainer.validation_batch)(valid.take(indices), indices)
         for first in range(0, len(valid), 32):
-            rows = jax.tree.map(lambda x, at=slice(first, first + 32): np.asarray(x)[at], masked)
+            batch = jax.tree.map(lambda x, at=slice(first, first + 32): np.asarray(x)[at], masked)
             with torch.no_grad():
-                total += self.loss(rows).item() * rows.spans.valid.sum()
-            count += rows.spans.valid.sum()
+                total += self.loss(batch).item() * batch.spans.valid.sum()
+            count += batch.spans.valid.sum()
         return float(total / count)
 
 
 def curve_of(name: str, config: Config, folder: Path) -> Curve:
+    """Train the named run unless `folder` has it, and return its validation losses by step."""
     if name in OURS:
-        workdir = Workdir(folder / name)
-        runs.finished_results(config, workdir) or runs.run(config, workdir)
+        runs.run(config, Workdir(folder / name))
         lines = map(json.loads, (folder / name / "metrics.jsonl").read_text().splitlines())
-        return [(x["step"], x["mlm_loss"]) for x in lines if x["split"] == "valid"]
+        return [(line["step"], line["mlm_loss"]) for line in lines if line["split"] == "valid"]
     if not (path := folder / f"{name}.json").exists():
         peer, last = Peer(config), config.train.steps
         steps = (n for n, _ in enumerate(peer.steps(), 1) if n % 100 == 0 or n == last)
@@ -164,29 +175,32 @@ def curve_of(name: str, config: Config, folder: Path) -> Curve:
 
 
 def step_seconds(contenders: dict[str, Callable[[], Iterator[None]]]) -> dict[str, float]:
+    """Return the median seconds of each contender's step, timing them in turns."""
     running = {name: steps() for name, steps in contenders.items()}
     seconds: dict[str, list[float]] = {name: [] for name in running}
     for _ in range(_ROUNDS):
         for name, steps in running.items():
-            next(steps)  # It compiles, or warms the cache.
+            next(steps)  # This step compiles or warms the caches, and is not timed.
             for _ in range(_STEPS_A_ROUND):
                 started = time.perf_counter()
                 next(steps)
                 seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(own) for name, own in seconds.items()}
+    return {name: statistics.median(times) for name, times in seconds.items()}
 
 
 def report(curves: dict[str, Curve], seconds: dict[str, float]) -> None:
+    """Print how soon each run reaches the final loss of the paper's recipe."""
     target = curves["paper"][-1][1]
     print(f"{'':26}{'steps':>7}{'s a step':>10}{'MLM':>8}  first at {target:.3f} or less")
     for name, curve in curves.items():
         reached = next((step * seconds[name] for step, loss in curve if loss <= target), None)
-        share = reached and curves["paper"][-1][0] * seconds["paper"] / reached
-        when = f"{reached:6.0f} s, {share:.1f} times as fast" if reached else "  none"
+        speedup = reached and curves["paper"][-1][0] * seconds["paper"] / reached
+        when = f"{reached:6.0f} s, {speedup:.1f} times as fast" if reached else "  none"
         print(f"{name:26}{curve[-1][0]:7}{seconds[name]:10.3f}{curve[-1][1]:8.3f}  {when}")
 
 
 def plot(curves: dict[str, Curve], seconds: dict[str, float], path: str) -> None:
+    """Draw the main runs' validation losses against seconds, and save the figure at `path`."""
     peer = min(PEERS, key=lambda name: curves[name][-1][1])
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
@@ -206,6 +220,7 @@ def plot(curves: dict[str, Curve], seconds: dict[str, float], path: str) -> None
 
 
 def main() -> None:
+    """Train the runs, time their steps, and report the results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--books", required=True, help="a folder with train/ and valid/")
     parser.add_argument("--workdir", type=Path, default=Path("runs/time-to-loss"))
@@ -217,7 +232,9 @@ def main() -> None:
     if options.runs:
         print(json.dumps(curves))
         return
-    seconds = step_seconds({x: (Ours if x in OURS else Peer)(configs[x]).steps for x in RUNS})
+    seconds = step_seconds(
+        {name: (Ours if name in OURS else Peer)(configs[name]).steps for name in RUNS}
+    )
     report(curves, seconds)
     if options.plot:
         plot(curves, seconds, options.plot)

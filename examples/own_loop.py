@@ -1,4 +1,4 @@
-"""The masker, the encoder and the SBO head in code of your own."""
+"""Uses the masker, the encoder and the SBO head directly, as your own training loop would."""
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,8 @@ vocabulary = spanbert_jax.MaskingVocabulary.from_counts(
 )
 tokens = jnp.array([[1, *range(10, 40), 2]])
 keys = jax.random.split(jax.random.key(0), 1)
-masked = jax.vmap(lambda key, row: spanbert_jax.mask_spans(key, row, row > 0, vocabulary))(
-    keys, tokens
-)
+word_starts = jnp.ones(tokens.shape, bool)  # Here every token is a whole word.
+masked = jax.vmap(spanbert_jax.mask_spans, (0, 0, 0, None))(keys, tokens, word_starts, vocabulary)
 
 sizes = spanbert_jax.ModelConfig(num_layers=2, hidden_size=64, num_heads=2, mlp_size=128)
 encoder = spanbert_jax.Encoder(sizes, 100, rngs=nnx.Rngs(0))

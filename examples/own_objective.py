@@ -14,6 +14,8 @@ import spanbert_jax
 
 @spanbert_jax.pretraining_loss
 class SpanLength(nnx.Module):
+    """Predicts a masked span's length in tokens from the two tokens just outside it."""
+
     def __init__(self, config, vocab_size, *, rngs, longest: int = 10, weight: float = 0.5):
         self.longest, self.weight = longest, weight
         self.layers = nnx.Sequential(
@@ -22,21 +24,22 @@ class SpanLength(nnx.Module):
             nnx.Linear(config.hidden_size, longest, rngs=rngs),
         )
 
-    def __call__(self, rows):
-        """`rows.spans` has a slot for each masked piece, with the edges of that piece's span."""
-        starts, ends = rows.spans.span_starts, rows.spans.span_ends
+    def __call__(self, batch):
+        """Return a loss for each masked token, and which of those losses count."""
+        starts, ends = batch.spans.span_starts, batch.spans.span_ends
         boundaries = [
-            jnp.take_along_axis(rows.vectors, position[..., None], axis=1, mode="clip")
+            jnp.take_along_axis(batch.vectors, position[..., None], axis=1, mode="clip")
             for position in (starts - 1, ends)
         ]
         logits = self.layers(jnp.concatenate(boundaries, axis=-1))
         lengths = jnp.clip(ends - starts, 1, self.longest)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, lengths - 1)
-        # Each span counts once, at its first piece.
-        return self.weight * losses, rows.spans.valid & (rows.spans.positions == starts)
+        # Each span counts once, at its first token.
+        return self.weight * losses, batch.spans.valid & (batch.spans.positions == starts)
 
 
 def get_config():
+    """Return the tiny config, with the new loss added to MLM and SBO."""
     config = spanbert_jax.load_config("tiny")
     config.objective.losses = ["span_length"]
     return config

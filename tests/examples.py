@@ -1,4 +1,4 @@
-"""Small random rows and models."""
+"""Small random sequences and models for tests."""
 
 import jax
 import numpy as np
@@ -18,17 +18,17 @@ def vocabulary(counts=None):
 
 
 def make_row(blocks, length, rng):
-    """`blocks` gives the size in pieces of each word of each block."""
+    """Return a sequence's tokens and word starts, given each block's word sizes in tokens."""
     tokens, starts = [], []
     for words in blocks:
         tokens += [CLS, *rng.integers(5, VOCAB_SIZE, sum(words)), SEP]
-        starts += [True, *(piece == 0 for size in words for piece in range(size)), True]
+        starts += [True, *(index == 0 for size in words for index in range(size)), True]
     padding = length - len(tokens)
     return np.array(tokens + [PAD] * padding, np.int32), np.array(starts + [True] * padding)
 
 
 def random_rows(count, length, seed=0):
-    """Packed rows whose amounts of text, and so of targets, differ widely."""
+    """Return packed sequences whose amounts of text, and so of targets, differ widely."""
     rng = np.random.default_rng(seed)
     rows = []
     for _ in range(count):
@@ -42,18 +42,18 @@ def random_rows(count, length, seed=0):
     return {"tokens": tokens, "word_starts": word_starts}
 
 
-def masked_batch(task, rows):
+def masked_batch(objective, rows):
     keys = jax.random.split(jax.random.key(1), len(rows["tokens"]))
-    return jax.jit(jax.vmap(task.augment))(keys, rows)
+    return jax.jit(jax.vmap(objective.augment))(keys, rows)
 
 
 def lively_model(config, execution=Execution()):
-    task = SpanObjective(config, vocabulary())
-    return task, enlivened(lambda rngs: task.build_model(execution, rngs))
+    objective = SpanObjective(config, vocabulary())
+    return objective, enlivened(lambda rngs: objective.build_model(execution, rngs))
 
 
 def enlivened(build):
-    """Weights far from their initial values, so that every bias and scale matters."""
+    """Build a model with weights far from their initial values, so that every one matters."""
     structure, shapes = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
     rng = np.random.default_rng(0)
 
@@ -65,3 +65,13 @@ def enlivened(build):
 
 def weights_of(model):
     return jax.device_get(nnx.to_pure_dict(nnx.state(model)))
+
+
+def summed_measures(objective, model, batch):
+    """Return an objective's measures without dropout, summed over the batch."""
+
+    @nnx.jit
+    def measure(model, batch):
+        return jax.tree.map(lambda array: array.sum(), objective.measure(model, batch, None))
+
+    return jax.device_get(measure(model, batch))

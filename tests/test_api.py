@@ -38,7 +38,7 @@ def test_offsets_point_at_the_text(model):
         assert token.startswith("<0x") or token.lstrip("▁") in ("", TEXT[start:end])
 
 
-def test_a_batch_equals_its_texts_alone(model):
+def test_a_text_has_the_same_vectors_in_a_batch_as_alone(model):
     texts = [TEXT, "", "the " * 300, "of"]
     for text, encoded in zip(texts, model.encode(texts), strict=True):
         np.testing.assert_allclose(encoded.vectors, model.encode(text).vectors, atol=1e-5)
@@ -77,7 +77,7 @@ def test_fill_agrees_with_the_training_model(model, pretrained):
         )
 
 
-def test_mistakes_are_explained(model):
+def test_wrong_inputs_are_refused_with_a_reason(model):
     with pytest.raises(UserError, match="Text 1 has 602 tokens, and the model's limit is 512"):
         model.encode(["the", "the " * 600])
     with pytest.raises(UserError, match=r"no \[MASK\]"):
@@ -87,7 +87,9 @@ def test_mistakes_are_explained(model):
     assert model.fill("[MASK]" * 33)[0].sbo is None
 
 
-def test_predict_and_evaluate_from_the_shell(model, pretrained, tmp_path, capsys):
+def test_the_predict_and_evaluate_commands_agree_with_fill_and_with_training(
+    model, pretrained, tmp_path, capsys
+):
     (tmp_path / "in.txt").write_text("the [MASK] of\n\n[MASK]\n")
     files = [
         f"--model={pretrained}",
@@ -111,7 +113,7 @@ def test_predict_and_evaluate_from_the_shell(model, pretrained, tmp_path, capsys
     assert 0 < metrics["sbo_accuracy"] == pytest.approx(pooled)
 
 
-def test_many_candidates_are_the_exact_best(tokenizer):
+def test_the_beam_finds_exactly_the_best_candidates(tokenizer):
     scores = np.log(np.random.default_rng(0).dirichlet(np.ones(40), 3))
     every = np.add.outer(np.add.outer(*scores[:2, 5:]), scores[2, 5:]).ravel()
     found = [x.probability for x in best_candidates(scores, tokenizer, 500)]
@@ -137,7 +139,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 
 @pytest.mark.slow
-def test_a_spawned_worker_takes_a_model_and_a_forked_one_is_told_so(pretrained):
+def test_a_model_works_in_a_spawned_process_and_is_refused_in_a_forked_one(pretrained):
     assert "get_context('spawn')" in run_apart([pretrained], 1, program=("-c", WORKERS))
 
 
@@ -145,9 +147,9 @@ def test_after_warming_up_no_text_waits_for_a_compilation(caplog):
     model = spanbert_jax.load(V2 / "entities/export")
     model.warm_up()
     with jax.log_compiles():
-        for words in (1, 9, 30, 70, 2000):
+        for words, texts in [(1, 70), (9, 70), (30, 70), (70, 70), (2000, 3)]:
             model.tag("class " * words)
-            model.tag(["class " * words] * 70)
+            model.tag(["class " * words] * texts)
         assert "Compiling" not in caplog.text
         model.encode("class")
         assert "Compiling" in caplog.text

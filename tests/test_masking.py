@@ -13,6 +13,9 @@ from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
 from spanbert_jax.runtime import storage
 from tests.examples import MASK, VOCAB_SIZE, make_row, random_rows, vocabulary
 
+COUNT = 300  # Tests that use the same shapes and config share one compiled masker.
+ALWAYS_RANDOM = MaskingConfig(mask_probability=0.0, random_probability=1.0)
+
 
 @functools.partial(jax.jit, static_argnames="config")
 def _mask_rows(keys, tokens, word_starts, vocab, config):
@@ -25,13 +28,13 @@ def mask(rows, vocab=None, seed=0, config=MaskingConfig()):
     return jax.device_get(_mask_rows(keys, rows["tokens"], rows["word_starts"], vocab, config))
 
 
-def repeated(blocks, length, times=200):
+def repeated(blocks, length, times=COUNT):
     tokens, starts = make_row(blocks, length, np.random.default_rng(0))
     return {"tokens": np.tile(tokens, (times, 1)), "word_starts": np.tile(starts, (times, 1))}
 
 
 def checked_spans(rows, masked, vocab):
-    """Checks every rule of masking with plain loops. Returns (before, after) for each span."""
+    """Check every rule of masking with plain loops, and return each span before and after it."""
     special = [vocab.pad_id, vocab.cls_id, vocab.sep_id]
     spans = []
     for row, (tokens, starts) in enumerate(zip(rows["tokens"], rows["word_starts"], strict=True)):
@@ -61,10 +64,10 @@ def test_drawn_lengths_follow_the_truncated_geometric():
     assert lengths.mean() == pytest.approx(3.797, abs=0.02)
 
 
-@pytest.mark.parametrize("length", [16, 64])
-def test_random_packed_rows_obey_every_rule(length):
-    rows = random_rows(300, length)
-    assert len(checked_spans(rows, mask(rows), vocabulary())) > 100
+@pytest.mark.parametrize(("length", "config"), [(16, ALWAYS_RANDOM), (128, MaskingConfig())])
+def test_random_packed_sequences_obey_every_rule(length, config):
+    rows = random_rows(COUNT, length)
+    assert len(checked_spans(rows, mask(rows, config=config), vocabulary())) > 100
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_random_packed_rows_obey_every_rule(length):
         pytest.param([[1]] * 42, 7, id="one-word blocks"),
     ],
 )
-def test_extreme_rows(blocks, targets):
+def test_extreme_sequences_spend_exactly_their_budget(blocks, targets):
     rows = repeated(blocks, 128)
     masked = mask(rows)
     checked_spans(rows, masked, vocabulary())
@@ -94,29 +97,30 @@ def test_masks_depend_on_the_key_alone():
     assert len(np.unique(mask(rows).positions, axis=0)) == len(rows["tokens"])
 
 
-def test_random_pieces_follow_the_unigram_distribution():
+def test_random_replacements_follow_the_unigram_distribution():
     counts = np.zeros(VOCAB_SIZE)
     counts[[0, 2, 3, MASK, 10, 20, 599]] = [900, 900, 900, 900, 6, 3, 1]
-    config = MaskingConfig(mask_probability=0.0, random_probability=1.0)
-    masked = mask(repeated([[1] * 126], 128), vocabulary(counts), config=config)
+    masked = mask(repeated([[1] * 14], 16), vocabulary(counts), config=ALWAYS_RANDOM)
     drawn = np.take_along_axis(masked.inputs, masked.positions, axis=1)[masked.valid]
-    pieces, seen = np.unique(drawn, return_counts=True)
-    assert pieces.tolist() == [10, 20, 599]
+    tokens, seen = np.unique(drawn, return_counts=True)
+    assert tokens.tolist() == [10, 20, 599]
     assert stats.chisquare(seen, np.array([0.6, 0.3, 0.1]) * len(drawn)).pvalue > 0.001
 
 
 @pytest.mark.parametrize(
     "tokenizer_name", [None, pytest.param("google-bert/bert-base-cased", marks=pytest.mark.slow)]
 )
-def test_statistics_on_books(real_data, tokenizer_name):
-    config = DataConfig(train=(str(real_data / "text/books/train"),), tokenizer=tokenizer_name)
+def test_masks_on_novels_have_the_papers_statistics(real_data, tokenizer_name):
+    novels = sorted(real_data.glob("text/books/train/*"))[::10]
+    # A larger vocabulary would have a token for nearly every word of so few novels.
+    config = DataConfig(train=tuple(map(str, novels)), tokenizer=tokenizer_name, vocab_size=8000)
     train = open_corpus(Config(data=config), storage.local_cache()).train[0]
-    rows, vocab = train.take(np.arange(0, len(train), 4)), masking_vocabulary(train)
+    rows, vocab = train.take(np.arange(len(train))), masking_vocabulary(train)
     spans = checked_spans(rows, mask(rows, vocab), vocab)
 
     targets = sum(len(before) for before, _ in spans)
-    pieces = (~np.isin(rows["tokens"], [vocab.pad_id, vocab.cls_id, vocab.sep_id])).sum()
-    assert 0.147 <= targets / pieces <= 0.153
+    tokens = (~np.isin(rows["tokens"], [vocab.pad_id, vocab.cls_id, vocab.sep_id])).sum()
+    assert 0.147 <= targets / tokens <= 0.153
     assert targets / len(spans) == pytest.approx(4.3, abs=0.2)
     masked = np.mean([after[0] == vocab.mask_id for _, after in spans])
     unchanged = np.mean([(before == after).all() for before, after in spans])

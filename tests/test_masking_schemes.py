@@ -1,4 +1,4 @@
-"""The five schemes, on real text that spaCy has read."""
+"""The five masking schemes, on real text in which spaCy finds the phrases."""
 
 import functools
 import json
@@ -19,7 +19,7 @@ from spanbert_jax.runtime import storage
 TEXT = "On Monday, Ann  Lee’s firm sold 3 boats to the United Nations."
 
 
-def open_rows(path, scheme, tokenizer):
+def open_sequences(path, scheme, tokenizer):
     config = to_config({"data.train": path, "masking.scheme": scheme})
     return open_corpus(config, storage.local_cache(), tokenizer).train[0]
 
@@ -39,19 +39,22 @@ def stored_phrases(rows):
         pytest.param("noun_phrase", marks=pytest.mark.slow),
     ],
 )
-def test_each_scheme_masks_15_percent_in_its_own_way(real_data, tokenizer, tmp_path, scheme):
+def test_each_scheme_masks_15_percent_in_units_of_its_kind(real_data, tokenizer, tmp_path, scheme):
     article = (real_data / "text/wikitext-2-raw/wiki.valid.raw").read_text()[20_000:80_000]
     (tmp_path / "a.jsonl").write_text(json.dumps({"text": article}))
-    train, config = open_rows(tmp_path / "a.jsonl", scheme, tokenizer), MaskingConfig(scheme=scheme)
+    train, config = (
+        open_sequences(tmp_path / "a.jsonl", scheme, tokenizer),
+        MaskingConfig(scheme=scheme),
+    )
     rows, vocabulary = train.take(np.arange(len(train))), masking_vocabulary(train)
     tokens, is_start, lengths = rows["tokens"], rows["word_starts"], rows.get("phrase_lengths")
 
     @jax.jit
     @jax.vmap
     def draw_and_mask(key, tokens, is_start, lengths):
-        row = describe_sequence(tokens, is_start, vocabulary, config, lengths)
+        sequence = describe_sequence(tokens, is_start, vocabulary, config, lengths)
         masked = mask_spans(key, tokens, is_start, vocabulary, config, lengths)
-        return SCHEMES[scheme](key, row, config), masked
+        return SCHEMES[scheme](key, sequence, config), masked
 
     keys = jax.random.split(jax.random.key(0), len(tokens))
     (starts, ends), masked = jax.device_get(draw_and_mask(keys, tokens, is_start, lengths))
@@ -78,7 +81,7 @@ def test_each_scheme_masks_15_percent_in_its_own_way(real_data, tokenizer, tmp_p
 def test_spacy_finds_names_but_no_numbers(tmp_path, tokenizer):
     (tmp_path / "a.txt").write_text(TEXT.replace("  ", "\n"))
     entities, nouns = (
-        stored_phrases(open_rows(tmp_path / "a.txt", scheme, tokenizer))
+        stored_phrases(open_sequences(tmp_path / "a.txt", scheme, tokenizer))
         for scheme in ("named_entity", "noun_phrase")
     )
     assert [entity[:7] for entity in entities] == ["Ann Lee", "the Uni"]
@@ -91,17 +94,17 @@ def without_spacy(monkeypatch):
     phrases._load_spacy.cache_clear()
 
 
-def test_json_lines_bring_their_own_phrases(tmp_path, tokenizer, without_spacy):
+def test_phrases_given_in_json_lines_need_no_spacy(tmp_path, tokenizer, without_spacy):
     path = tmp_path / "a.jsonl"
     path.write_text(json.dumps({"text": TEXT, "entities": [[11, 19], [49, 59]]}))
-    assert stored_phrases(open_rows(path, "named_entity", tokenizer)) == [
+    assert stored_phrases(open_sequences(path, "named_entity", tokenizer)) == [
         "Ann Lee",
         "United Nations",
     ]
     with pytest.raises(UserError, match=r"pip install spacy.*'noun_phrases'"):
-        open_rows(path, "noun_phrase", tokenizer)
+        open_sequences(path, "noun_phrase", tokenizer)
     path.write_text(json.dumps({"text": TEXT, "entities": [[11, 99]]}))
     with pytest.raises(UserError, match=r"line 1: 'entities' holds \[11, 99\]"):
-        open_rows(path, "named_entity", tokenizer)
+        open_sequences(path, "named_entity", tokenizer)
     with pytest.raises(UserError, match="must be one of spans, subword"):
-        open_rows(path, "sentence", tokenizer)
+        open_sequences(path, "sentence", tokenizer)

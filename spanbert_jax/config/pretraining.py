@@ -6,7 +6,7 @@ from typing import Literal
 from spanbert_jax.config.declaration import key
 from spanbert_jax.runtime.errors import UserError
 
-LONGEST_ANSWER = 10  # The most tokens that an answer has in span selection.
+MAX_ANSWER_TOKENS = 10  # The most tokens that an answer has in span selection.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.pretraining import MaskingConfig
 from spanbert_jax.config.registry import LOSSES, SCHEMES
-from spanbert_jax.config.schema import LAST_STEP, Config, TrainConfig
+from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.sources import Source
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.weights import Params, Weights
@@ -63,9 +63,9 @@ def check_settings(config: Config) -> None:
     SCHEMES.entry(config.masking.scheme)
     if config.objective.selection_weight:
         _check_span_selection(config)
-    _best_metric(config.train)
     for name in config.objective.losses:
         LOSSES.entry(name)
+    _best_metric(config)
 
 
 def _check_span_selection(config: Config) -> None:
@@ -141,7 +141,7 @@ def job_for(
         validate=validate,
         new_weights=new_weights,
         main_metric=Metric("loss", higher_is_better=False),
-        best_metric=_best_metric(config.train),
+        best_metric=_best_metric(config),
         validates_at_start=True,
         review=suggest_comparison,
     )
@@ -162,10 +162,19 @@ def prepare(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
     }
 
 
-def _best_metric(train: TrainConfig) -> Metric | None:
+def _best_metric(config: Config) -> Metric | None:
     """Return the metric that picks the checkpoint to keep, or None if the last one is kept."""
-    name = train.best_metric or ("loss" if train.patience else LAST_STEP)
-    return None if name == LAST_STEP else metric_with_direction(name)
+    name = config.train.best_metric or ("loss" if config.train.patience else LAST_STEP)
+    if name == LAST_STEP:
+        return None
+    losses = config.objective.loss_weights
+    if name != "loss" and name.removeprefix("weighted_").rpartition("_")[0] not in losses:
+        choices = ", ".join(["loss", *(f"{loss}_loss" for loss in losses)])
+        raise UserError(
+            f"train.best_metric must be one of {choices} or an accuracy that this run logs, not "
+            f"{name!r}. Change it, or leave it unset."
+        )
+    return metric_with_direction(name)
 
 
 def _compare_command(config: Config, workdir: str, sources: Sequence[Source]) -> str:

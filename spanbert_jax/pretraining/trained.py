@@ -12,7 +12,7 @@ import numpy as np
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
-from spanbert_jax.config.pretraining import LONGEST_ANSWER, MaskingConfig
+from spanbert_jax.config.pretraining import MAX_ANSWER_TOKENS, MaskingConfig
 from spanbert_jax.formats.plain_text import (
     in_parts,
     note_whole_files,
@@ -58,7 +58,7 @@ class PretrainedEncoder:
             return None
         config = keys.changed(self.model.config, {"task": "qa"})
         # The head has seen no longer answer, and would make one from the ends of two short ones.
-        metadata = {"max_answer_length": LONGEST_ANSWER}
+        metadata = {"max_answer_length": MAX_ANSWER_TOKENS}
         return load_predictor(dataclasses.replace(self.model, config=config, metadata=metadata))
 
     def question_answerer_for(self, source: str) -> Predictor[Any] | None:

@@ -1,4 +1,4 @@
-"""What can be checked of the accelerator's step with no TPU compiler at hand."""
+"""The checks of the TPU's training step that need no TPU compiler."""
 
 import jax
 import pytest
@@ -15,14 +15,14 @@ SIZES = {"model.hidden_size": 128, "model.attention_dropout": 0, "train.batch_si
 
 
 @pytest.fixture(autouse=True)
-def choices_of_a_tpu(monkeypatch):
+def choose_settings_as_on_a_tpu(monkeypatch):
     monkeypatch.setattr(hardware, "_platform", lambda _: "tpu")
 
 
 def trainer_for(changes, devices=4):
     config = micro_config(SIZES | changes)
-    task = SpanObjective.without_data(config, 600)
-    return Trainer(task, config, build_mesh(config.mesh, jax.devices()[:devices]))
+    objective = SpanObjective.without_data(config, 600)
+    return Trainer(objective, config, build_mesh(config.mesh, jax.devices()[:devices]))
 
 
 @pytest.mark.parametrize(("architecture", "kernels"), [("bert", 2), ("modernbert", 5)])
@@ -37,7 +37,7 @@ def test_the_step_lowers_to_a_tpus_kernels(architecture, kernels):
 
 
 @pytest.mark.parametrize("remat", [False, True])
-def test_the_chosen_passes_fit_by_the_cpu_compilers_count(remat):
+def test_the_chosen_microbatch_fits_according_to_the_cpu_compiler(remat):
     changes = {"model.num_layers": 6, "train.remat": remat, "train.batch_size": 1024}
     trainer = trainer_for(changes | {"model.attention_dropout": 0.1}, devices=1)
     row, limit = trainer.objective.row_shapes(), 2**28

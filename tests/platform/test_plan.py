@@ -1,4 +1,4 @@
-"""The real step, compiled by the real TPU compiler."""
+"""The training step, compiled by the TPU compiler for hardware that need not be present."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from jax.sharding import SingleDeviceSharding
 
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
-from spanbert_jax.tasks.coref.task import Coreference
-from spanbert_jax.tasks.finetuning.method import MethodObjective
+from spanbert_jax.tasks.creation import create_task
+from spanbert_jax.tasks.objective import TaskObjective
 from spanbert_jax.training import planning
 from spanbert_jax.training.cycles import estimated_cycles
 from spanbert_jax.training.hardware import CHIPS
@@ -30,14 +30,14 @@ SMALL = {
 
 
 @pytest.mark.parametrize("splash", [False, True])
-def test_the_step_compiles_for_v5e_and_moves_only_sums(splash):
+def test_the_step_compiles_for_v5e_and_communicates_only_by_all_reduce(splash):
     changes = {"model.attention_dropout": 0 if splash else 0.1, "train.microbatch_size": 4}
     config = micro_config(SMALL | changes)
-    task = SpanObjective.without_data(config, 600)
+    objective = SpanObjective.without_data(config, 600)
     trainer = Trainer(
-        task, config, build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
+        objective, config, build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     )
-    text = planning.compile_step(trainer, task.row_shapes()).as_text()
+    text = planning.compile_step(trainer, objective.row_shapes()).as_text()
     assert trainer.execution.dtype == "bfloat16"
     # One kernel forward and one backward; a third would be recomputation.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 * splash
@@ -53,9 +53,9 @@ def test_every_architecture_compiles_for_v5e(architecture):
         "data.max_length": 512,
     }
     config = micro_config(SMALL | changes)
-    task = SpanObjective.without_data(config, 600)
+    objective = SpanObjective.without_data(config, 600)
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
-    text = planning.compile_step(Trainer(task, config, mesh), task.row_shapes()).as_text()
+    text = planning.compile_step(Trainer(objective, config, mesh), objective.row_shapes()).as_text()
     # A local layer has a kernel forward and two backward.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 + 3 * (
         architecture == "modernbert"
@@ -63,29 +63,29 @@ def test_every_architecture_compiles_for_v5e(architecture):
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
 
 
-def test_masking_compiles_for_v5e_and_moves_nothing():
+def test_masking_compiles_for_v5e_without_any_communication():
     config = micro_config(SMALL)
-    task = SpanObjective.without_data(config, 600)
+    objective = SpanObjective.without_data(config, 600)
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     rows = {
         name: jax.ShapeDtypeStruct((32, *x.shape), x.dtype, sharding=row_sharding(mesh))
-        for name, x in task.row_shapes().items()
+        for name, x in objective.row_shapes().items()
     }
-    text = Trainer(task, config, mesh).augment.lower(0, 0, rows).compile().as_text()
+    text = Trainer(objective, config, mesh).augment.lower(0, 0, rows).compile().as_text()
     assert not re.findall(COLLECTIVE, text)
 
 
-def test_the_coreference_step_compiles_for_v5e():
-    config = micro_config(SMALL | {"coref.ffnn_size": 128, "train.batch_size": 4})
-    task = Coreference(config, {"singletons": True})
-    objective = MethodObjective(task.parts.method(task.context), 600)
+def test_the_coreference_step_compiles_for_v5e(tokenizer):
+    ranker = {"task": "coref", "coref.method": "ranking", "coref.ffnn_size": 128}
+    config = micro_config(SMALL | ranker | {"train.batch_size": 4})
+    objective = TaskObjective(create_task(config, {"singletons": True}, tokenizer))
     mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
     row = fill_row(None, Shape(2, 128), config.coref)
     text = planning.compile_step(Trainer(objective, config, mesh), row).as_text()
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
 
 
-def test_plan_for_two_slices_with_fsdp(capsys):
+def test_plan_reports_memory_and_utilisation_for_two_slices_with_fsdp(capsys):
     mesh = {"mesh.slices": 2, "mesh.fsdp": -1}
     assert run_here("plan", *flags(SMALL | mesh), "--topology=v5e:2x2", "--json") == 0
     plan = json.loads(capsys.readouterr().out)
@@ -103,7 +103,7 @@ def test_the_estimate_of_large_products_is_near_the_chips_peak():
     assert 0.7 < 7 * 2 * 4096**3 / seconds / chip.peak_flops <= 1
 
 
-def test_passes_are_as_large_as_fit(capsys):
+def test_microbatches_are_as_large_as_fit_in_memory(capsys):
     large = {"model.num_layers": 200, "train.batch_size": 2048, "train.microbatch_size": "none"}
     assert run_here("plan", *flags(SMALL | large), "--topology=v5e:2x2", "--json") == 0
     plan = json.loads(capsys.readouterr().out)

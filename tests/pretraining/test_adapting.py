@@ -9,9 +9,12 @@ import pytest
 
 import spanbert_jax
 from spanbert_jax import runs
+from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_config
 from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.pretraining.corpus import open_corpus
 from spanbert_jax.pretraining.recipe import choose_from_corpus
+from spanbert_jax.runtime import storage
 from tests.harness import (
     assert_trees_close,
     logged,
@@ -66,12 +69,12 @@ def command(start, corpus, changes=None, name="train"):
     return [name, "--config=adapt", *(f"--config.{key}={x}" for key, x in settings.items())]
 
 
-def inspected(start, corpus, capsys):
-    """The distinct rows of a corpus, without their queries."""
-    changes = {"objective.selection_weight": 0}
-    capsys.readouterr()
-    assert run_here(*command(start, corpus, changes, "inspect"), "--json", "--count=8") == 0
-    return {" ".join(json.loads(x)["tokens"]) for x in capsys.readouterr().out.splitlines()}
+def corpus_text(path, tokenizer):
+    """Return the training sequences that adapting reads from a path, decoded."""
+    config = keys.settled(read_config("adapt", {"data.train": str(path), "data.max_length": 64}))
+    (train,) = open_corpus(config, storage.local_cache(), tokenizer).train
+    sequences = train.take(np.arange(len(train)))["tokens"]
+    return [tokenizer.decode(ids[ids != tokenizer.special.pad]) for ids in sequences]
 
 
 SHORT = {"train.steps": 12, "checkpoint.every": 4, "checkpoint.keep": 9, "train.valid_every": 6}
@@ -85,7 +88,7 @@ def adapted(pretrained, tmp_path_factory):
     return workdir
 
 
-def test_new_heads_are_warmed_before_the_rest_moves(adapted, pretrained):
+def test_new_heads_are_trained_alone_at_first(adapted, pretrained):
     start = read_pretrained(pretrained).weights
     early, late = (read_pretrained(adapted / f"checkpoints/{step}").weights for step in (4, 12))
     layers = "encoder.layers.mlp_input.kernel"
@@ -110,23 +113,18 @@ def test_an_adapted_model_answers_at_once_and_after_an_export(adapted, tmp_path,
     assert json.loads((tmp_path / "p.json").read_text()) == {"0": expected}
 
 
-def test_fine_tuning_starts_from_its_head(adapted, tmp_path):
+def test_question_answering_starts_from_the_adapted_head_and_needs_no_extra_steps(
+    adapted, tmp_path
+):
     (tmp_path / "squad.json").write_text(LABELLED["squad.json"])
     config = spanbert_jax.load_config("finetune/qa")
     config.init_from = str(adapted)
     config.data.train = config.data.valid = str(tmp_path / "squad.json")
-    config.train.update(steps=1, learning_rate=0.0, head_learning_rate=0.0)
+    config.data.valid_overlap = "keep"
+    config.train.update(batch_size=4, learning_rate=0.0, head_learning_rate=0.0)
     spanbert_jax.train(config, tmp_path / "qa")
     before, after = (read_pretrained(x).weights["qa.kernel"] for x in (adapted, tmp_path / "qa"))
     np.testing.assert_array_equal(after, before)
-
-
-def test_a_model_that_can_answer_is_fine_tuned_for_its_epochs_alone(adapted, tmp_path):
-    (tmp_path / "squad.json").write_text(LABELLED["squad.json"])
-    config = spanbert_jax.load_config("finetune/qa")
-    config.init_from, config.train.batch_size = str(adapted), 4
-    config.data.train = config.data.valid = str(tmp_path / "squad.json")
-    spanbert_jax.train(config, tmp_path / "qa")
     train = json.loads((tmp_path / "qa/config.json").read_text())["train"]
     assert (train["steps"], train["trained_heads"]) == (6 * 2 / 4, ["qa"])
 
@@ -137,18 +135,20 @@ def test_neither_a_new_head_nor_the_papers_settings_count_as_trained(adapted, pr
         assert not config.train.trained_heads
 
 
-def test_a_small_encoder_and_a_small_corpus_are_held_to_what_does_no_harm(pretrained):
+def test_a_small_encoder_and_a_small_corpus_get_the_highest_rate_and_the_most_epochs_allowed(
+    pretrained,
+):
     config = runs.with_architecture(read_config("adapt", {}), read_pretrained(pretrained))
     steps = choose_from_corpus(config, config.unset, epoch_size=100)["train.steps"]
     assert (config.train.learning_rate, steps * config.train.batch_size) == (3e-4, 8 * 100)
 
 
-def test_the_model_keeps_the_dropout_of_its_start(adapted):
+def test_the_adapted_model_gets_back_the_dropout_of_its_starting_model(adapted):
     assert json.loads((adapted / "config.json").read_text())["model"]["dropout"] == 0
     assert read_pretrained(adapted).config.model.dropout == 0.1
 
 
-def test_it_resumes_exactly_without_its_starting_model(adapted, pretrained, tmp_path):
+def test_adapting_resumes_exactly(adapted, pretrained, tmp_path):
     shutil.copytree(adapted, run := tmp_path / "run")
     for step in (6, 8, 12):
         shutil.rmtree(run / f"checkpoints/{step}")
@@ -172,7 +172,7 @@ def test_other_architectures_adapt_answer_and_export(architecture, tmp_path, cap
 
 
 @pytest.mark.slow
-def test_held_out_text_stops_a_run_that_learns_its_corpus_by_heart(tmp_path, capsys):
+def test_held_out_text_stops_a_run_that_overfits(tmp_path, capsys):
     start = {"model.max_positions": 256, "data.max_length": 256, "train.steps": 2}
     assert run_here(*train_command(tmp_path / "start", start)) == 0
     rng, file = np.random.default_rng(0), tmp_path / "noise.jsonl"
@@ -194,29 +194,27 @@ def test_held_out_text_stops_a_run_that_learns_its_corpus_by_heart(tmp_path, cap
 
 
 @pytest.mark.parametrize("name", LABELLED)
-def test_a_labelled_file_gives_its_text_alone(name, pretrained, tmp_path, capsys):
+def test_a_labelled_file_gives_its_text_alone(name, tokenizer, tmp_path):
     (tmp_path / name).write_bytes(LABELLED[name].encode())
-    (tmp_path / "plain.txt").write_text(TEXT)
-    expected = inspected(pretrained, tmp_path / "plain.txt", capsys)
-    assert inspected(pretrained, tmp_path / name, capsys) == expected
+    assert corpus_text(tmp_path / name, tokenizer) == [f"[CLS] {TEXT}[SEP]"]
 
 
-def test_a_brat_folder_gives_each_text_once(pretrained, tmp_path, capsys):
+def test_a_brat_folder_gives_each_text_once(tokenizer, tmp_path):
     (folder := tmp_path / "brat").mkdir()
     files = {"a.txt": TEXT, "a.ann": "T1\tPER 22 26\tAnna\n", "annotation.conf": "[entities]\nPER"}
     for name, content in files.items():
         (folder / name).write_text(content)
-    assert inspected(pretrained, folder, capsys) == inspected(pretrained, folder / "a.txt", capsys)
+    assert corpus_text(folder, tokenizer) == [f"[CLS] {TEXT}[SEP]"]
 
 
-def test_prose_that_looks_a_little_like_tags_stays_prose(pretrained, tmp_path, capsys):
+def test_prose_that_looks_a_little_like_tags_stays_prose(tokenizer, tmp_path):
     (tmp_path / "a.txt").write_text("The B-52 flew\nover the sea\nand then it came home")
-    (row,) = inspected(pretrained, tmp_path / "a.txt", capsys)
-    assert row.replace(" ", "").replace("▁", " ").endswith("and then it came home[SEP]")
+    (sequence,) = corpus_text(tmp_path / "a.txt", tokenizer)
+    assert sequence.endswith("and then it came home[SEP]")
 
 
 def test_inspect_shows_the_query_and_the_answer(pretrained, capsys):
-    assert run_here(*command(pretrained, "builtin:pydoc", name="inspect"), "--count=8") == 0
+    assert run_here(*command(pretrained, "builtin:pydoc", SHORT, "inspect"), "--count=24") == 0
     asked = [row for row in capsys.readouterr().out.splitlines() if "<<" in row]
     assert len(asked) > 3 and all("[SEP]" in row.partition("<<")[0] for row in asked)
 
@@ -228,9 +226,10 @@ def test_inspect_shows_the_query_and_the_answer(pretrained, capsys):
         ({"objective.nsp": True}, "objective.nsp and span selection"),
         ({"data.max_length": 16}, "sequences of at least 32"),
         ({"masking.scheme": "named_entity"}, "without phrases"),
+        ({"objective.losses": "selection"}, "Rename your class"),
         ({"train.best_metric": "f1"}, "must be one of loss"),
     ],
 )
-def test_what_cannot_work_is_refused(changes, message, pretrained, tmp_path, capsys):
+def test_settings_that_cannot_work_are_refused(changes, message, pretrained, tmp_path, capsys):
     words = command(pretrained, "builtin:pydoc", changes)
     assert message in refusal(capsys, *words, f"--workdir={tmp_path}")

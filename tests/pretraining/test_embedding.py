@@ -14,12 +14,12 @@ def model(pretrained):
 
 def test_vectors_are_pooled_from_those_of_encode(model):
     encoded, span = model.encode(TEXT), (TEXT.index("the"), TEXT.index(" to"))
-    own = encoded.vectors[[a < span[1] and b > span[0] for a, b in encoded.offsets]]
+    inside = encoded.vectors[[a < span[1] and b > span[0] for a, b in encoded.offsets]]
     for found, expected in [
         (model.embed(TEXT), encoded.vectors.mean(axis=0)),
         (model.embed([TEXT], pooling="cls"), encoded.vectors[:1]),
-        (model.embed(TEXT, [span]), [own.mean(axis=0)]),
-        (model.embed([TEXT], [[span]], pooling="boundaries")[0], [[*own[0], *own[-1]]]),
+        (model.embed(TEXT, [span]), [inside.mean(axis=0)]),
+        (model.embed([TEXT], [[span]], pooling="boundaries")[0], [[*inside[0], *inside[-1]]]),
     ]:
         np.testing.assert_allclose(found, np.array(expected, np.float32), atol=1e-5, strict=True)
 

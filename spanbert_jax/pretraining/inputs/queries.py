@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from spanbert_jax.config.pretraining import LONGEST_ANSWER
+from spanbert_jax.config.pretraining import MAX_ANSWER_TOKENS
 from spanbert_jax.masking.masker import find_word_bounds
 from spanbert_jax.pretraining.inputs.lexicon import NO_TOKEN, AnswerKind, Lexicon
 from spanbert_jax.tokenizers.template import Template
@@ -176,7 +176,7 @@ def _draw_candidate_answers(
 
     weights = jnp.where(is_entity, _NAME_WEIGHT, jnp.asarray(lexicon.clause_end_rate)[tokens])
     weights *= jnp.where(ends_run, 1, jnp.where(is_entity, 0, _INSIDE_RUN_FACTOR))
-    may_end = words.is_content & (index == words.last_token) & (index - starts < LONGEST_ANSWER)
+    may_end = words.is_content & (index == words.last_token) & (index - starts < MAX_ANSWER_TOKENS)
     return starts, jnp.where(may_end, weights, 0)
 
 

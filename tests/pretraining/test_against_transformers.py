@@ -10,19 +10,19 @@ pytestmark = pytest.mark.slow
 
 
 def named_as_in_transformers(weights):
-    """Written apart from the product's own conversion, so that each checks the other."""
+    """Rename the weights without the package's conversion, so that each checks the other."""
     encoder, named = weights["encoder"], {"cls.predictions.bias": weights["mlm"]["bias"]}
 
     def put(name, module):
         named[f"{name}.weight"] = module["kernel"].T if "kernel" in module else module["scale"]
         named[f"{name}.bias"] = module["bias"]
 
-    for ours, theirs in [
+    for name, peer_name in [
         ("tokens", "word"),
         ("positions", "position"),
         ("token_types", "token_type"),
     ]:
-        named[f"bert.embeddings.{theirs}_embeddings.weight"] = encoder[ours]["embedding"]
+        named[f"bert.embeddings.{peer_name}_embeddings.weight"] = encoder[name]["embedding"]
     put("bert.embeddings.LayerNorm", encoder["embedding_norm"])
     put("cls.predictions.transform.dense", weights["mlm"]["dense"])
     put("cls.predictions.transform.LayerNorm", weights["mlm"]["norm"])
@@ -40,15 +40,15 @@ def named_as_in_transformers(weights):
     return named
 
 
-def test_hidden_states_logits_and_gradients_match():
+def test_hidden_states_logits_and_gradients_match_transformers():
     import torch
     from transformers import BertConfig, BertForMaskedLM
 
-    task, model = lively_model(micro_config())
+    objective, model = lively_model(micro_config())
     rng = np.random.default_rng(0)
     rows = [make_row([[1] * words], 64, rng) for words in (62, 40, 9)]
     tokens, word_starts = map(np.stack, zip(*rows, strict=True))
-    batch = masked_batch(task, {"tokens": tokens, "word_starts": word_starts})
+    batch = masked_batch(objective, {"tokens": tokens, "word_starts": word_starts})
     spans = jax.device_get(batch.spans)
     targets = np.nonzero(spans.valid)[0], spans.positions[spans.valid]
 
@@ -68,16 +68,14 @@ def test_hidden_states_logits_and_gradients_match():
     output.loss.backward()
 
     def mlm_loss(model):
-        mean = task.measure(model, batch, None).losses["mlm_loss"]
+        mean = objective.measure(model, batch, None).losses["mlm_loss"]
         return mean.total.sum() / mean.count.sum()
 
     loss, gradients = nnx.jit(nnx.value_and_grad(mlm_loss))(model)
-    hidden = model.encoder(batch.spans.inputs, batch.segment_ids)
+    hidden, logits = jax.device_get(nnx.jit(lambda m: (m.encode(batch), m(batch)))(model))
     real = tokens != PAD
     assert_trees_close(hidden[real], output.hidden_states[-1].detach().numpy()[real], 1e-4)
-    assert_trees_close(
-        model(batch)[:, 0][spans.valid], output.logits.detach().numpy()[targets], 1e-4
-    )
+    assert_trees_close(logits[:, 0][spans.valid], output.logits.detach().numpy()[targets], 1e-4)
     assert loss == pytest.approx(output.loss.item(), abs=1e-4)
     assert_trees_close(
         named_as_in_transformers(jax.device_get(nnx.to_pure_dict(gradients))),
