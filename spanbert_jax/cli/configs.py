@@ -121,12 +121,13 @@ def plan(arguments: argparse.Namespace) -> None:
         return
     peak = f"{plan.peak_bytes_per_chip / GIB:.1f}" if plan.peak_bytes_per_chip else "too much"
     print(f"{arguments.topology}: {plan.chips} chips; {'fits' if plan.fits else 'does not fit'}")
-    print(f"Memory a chip: {peak} of {plan.memory_bytes_per_chip / GIB:.0f} GiB")
-    print(f"Rows a chip:   {plan.microbatches} x {plan.rows_per_chip // plan.microbatches}")
-    print(f"FLOPs a step:  {plan.flops_per_step:.3g}")
-    print(f"Attention:     {choose_attention(config, mesh)[1]}")
+    print(f"Memory per chip:    {peak} of {plan.memory_bytes_per_chip / GIB:.0f} GiB")
+    microbatch_size = plan.rows_per_chip // plan.microbatches
+    print(f"Sequences per chip: {plan.microbatches} x {microbatch_size}")
+    print(f"FLOPs per step:     {plan.flops_per_step:.3g}")
+    print(f"Attention:          {choose_attention(config, mesh)[1]}")
     if (seconds := plan.estimated_seconds) and (fraction := plan.estimated_utilisation):
-        print(f"Estimate:      at best {seconds:.3g} s a step, which is {fraction:.0%} utilisation")
+        print(f"Best-case step:     {seconds:.3g} s, which is {fraction:.0%} utilisation")
     for suggestion in plan.advice:
         print(f"Try {suggestion}")
 

@@ -98,7 +98,7 @@ def check_folder(folder: storage.Path, is_model: bool = False) -> None:
         is_model: Whether the output is itself a model, which may replace an earlier export.
     """
     with storage.failures("write to", folder):
-        _sort_existing_files(folder, is_model)
+        _check_existing_files(folder, is_model)
     storage.check_can_create(folder / UNFINISHED)
 
 
@@ -118,7 +118,7 @@ def write_folder(
     """
     marker = folder / UNFINISHED
     with storage.failures("write to", folder):
-        earlier, foreign = _sort_existing_files(folder, is_model)
+        earlier, foreign = _check_existing_files(folder, is_model)
         for name in sorted(files.keys() - earlier):
             _check_replaceable(folder / name, protect_models=not is_model)
     _write_and_record(marker, _UNFINISHED_TEXT)
@@ -215,7 +215,7 @@ def _check_not_protected(
         raise UserError(f"{path} is a {found}, but this output is a {needed}. Name a {needed}.")
 
 
-def _sort_existing_files(folder: storage.Path, is_model: bool) -> tuple[set[str], set[str]]:
+def _check_existing_files(folder: storage.Path, is_model: bool) -> tuple[set[str], set[str]]:
     """Check an output folder, and list the command's earlier files and the other files in it."""
     _check_not_protected(folder, is_folder=True)
     suffixes.check_folder_suffix(folder)
