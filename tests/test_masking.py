@@ -113,7 +113,7 @@ def test_random_replacements_follow_the_unigram_distribution():
 def test_masks_on_novels_have_the_papers_statistics(real_data, tokenizer_name):
     novels = sorted(real_data.glob("text/books/train/*"))[::10]
     # A larger vocabulary would have a token for nearly every word of so few novels.
-    config = DataConfig(train=tuple(map(str, novels)), tokenizer=tokenizer_name, vocab_size=8000)
+    config = DataConfig(train=tuple(map(str, novels)), tokenizer=tokenizer_name, vocab_size=14000)
     train = open_corpus(Config(data=config), storage.local_cache()).train[0]
     rows, vocab = train.take(np.arange(len(train))), masking_vocabulary(train)
     spans = checked_spans(rows, mask(rows, vocab), vocab)

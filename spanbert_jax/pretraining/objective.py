@@ -25,7 +25,6 @@ from spanbert_jax.pretraining import nsp, selection
 from spanbert_jax.pretraining.inputs.lexicon import Lexicon
 from spanbert_jax.pretraining.inputs.queries import add_query
 from spanbert_jax.pretraining.loss import LossValues, MaskedBatch, TokenPredictions
-from spanbert_jax.pretraining.loss import pretraining_loss as pretraining_loss
 from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.tokenizers.base import SpecialIds
 from spanbert_jax.tokenizers.template import Template
