@@ -1,9 +1,9 @@
-"""Resolves a tenth of a book and then all of it, each in one call.
+"""Times the resolution of a tenth of a book and then of all of it, each in one call.
 
 python -m benchmarks.coreference_book --model=WORKDIR --book=TEXT --names Elizabeth Jane "Mr. Darcy"
 
-For each name it gives the share of the mentions with just that text that lie in one cluster, and
-that cluster's commonest mentions.
+For each name, it reports how many of the mentions with exactly that text lie in one cluster, and
+that cluster's most frequent mentions.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from spanbert_jax.runtime.text_files import read_text
 
 
 def main() -> None:
+    """Print the speed, the peak memory and the cluster of each name."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--book", required=True)
@@ -24,24 +25,28 @@ def main() -> None:
     options = parser.parse_args()
     model, book = spanbert_jax.load(options.model), read_text(storage.as_path(options.book))
     tenth = book[: len(book) // 10]
-    model.resolve(book[: len(book) // 30])  # Compiling would flatter the ratio.
+    model.resolve(book[: len(book) // 30])  # Compile first, so that only resolving is timed.
 
     seconds = []
     for text in (tenth, book):
         started = time.perf_counter()
         clusters = model.resolve(text).clusters
         seconds.append(time.perf_counter() - started)
-        widest = max(len(text[x[0].start : x[-1].end].split()) for x in clusters)
+        widest = max(len(text[cluster[0].start : cluster[-1].end].split()) for cluster in clusters)
         print(
             f"{len(text.split()):,} words: {seconds[-1]:.1f} s, "
             f"{len(text.split()) / seconds[-1]:,.0f} a second, {sum(map(len, clusters)):,} "
             f"mentions in {len(clusters):,} clusters, the widest over {widest:,} words"
         )
     print(f"{seconds[1] / seconds[0]:.1f}x the time; peak memory {peak_memory() / 1e9:.2f} GB")
-    counts = [collections.Counter(" ".join(x.text.split()) for x in own) for own in clusters]
+    counts = [
+        collections.Counter(" ".join(mention.text.split()) for mention in cluster)
+        for cluster in clusters
+    ]
     for name in options.names:
-        own, total = max(counts, key=lambda x: x[name]), sum(x[name] for x in counts)
-        print(f"{name}: {own[name]:,} of {total:,}, in a cluster of {dict(own.most_common(12))}")
+        best = max(counts, key=lambda texts: texts[name])
+        total = sum(texts[name] for texts in counts)
+        print(f"{name}: {best[name]:,} of {total:,}, in a cluster of {dict(best.most_common(12))}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tasks.creation import create_task
+from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import find_tokenizer, load_tokenizer
 
@@ -38,50 +39,86 @@ if TYPE_CHECKING:
     from spanbert_jax.models.architecture import Architecture
 
 
+class _TaskDescription(NamedTuple):
+    """What an imported model was trained for.
+
+    Attributes:
+        settings: The config keys that name the task and describe its head.
+        metadata: The task's metadata, such as its labels.
+        unused_module: The module of a head that the model has but that no task can use.
+    """
+
+    settings: Settings
+    metadata: Metadata
+    unused_module: str | None = None
+
+
 def import_model(
     folder: ModelFolder, file: storage.Path | None, tokenizer: Tokenizer | None
 ) -> Pretrained:
+    """Read a model that transformers, the paper's authors or `spanbert export` saved.
+
+    Args:
+        folder: The local folder, bucket folder or hub repository with the model's files.
+        file: The file of weights in that folder, if the user named one. Then the folder needs no
+            config.json.
+        tokenizer: The tokenizer that the user named, if any. It must match the model's own.
+    """
     name = str(file or folder.name)
-    theirs = _read_config(folder, required=file is None)
-    extras = theirs.get(EXTRAS_KEY) or {}
+    hf_config = _read_config(folder, required=file is None)
+    extras = hf_config.get(EXTRAS_KEY) or {}
     if ONNX_KEY in extras and file is None:
-        return _onnx_model(folder, theirs, tokenizer)
-    architecture_name = _architecture_named(theirs, name)
+        return _import_onnx_export(folder, hf_config, tokenizer)
+    architecture_name = _find_architecture(hf_config, name)
     architecture = ARCHITECTURES[architecture_name]
+
     tensors = tensor_files.read_file(file) if file else tensor_files.read_folder(folder)
-    tensors = {key: x for key, x in tensors.items() if x.size}  # An export's empty heads.
-    own_modules = extras.get("modules", ())
-    own = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in own_modules}
+    # An export stores an empty tensor for a head that it lacks.
+    tensors = {key: tensor for key, tensor in tensors.items() if tensor.size}
+    # Modules that transformers has no place for are exported under our own names.
+    native_modules = extras.get("modules", ())
+    native = {key: tensors.pop(key) for key in list(tensors) if module_of(key) in native_modules}
     tensors = architecture.read_tensors(
-        {architecture.standard_name(k): x for k, x in tensors.items()}
+        {architecture.standard_name(key): tensor for key, tensor in tensors.items()}
     )
-    head = _head_of(architecture, tensors, theirs)
-    weights, unused = _weights_from(tensors, architecture, head, name)
-    usual = architecture.usual_tokenizers.get(len(weights[EMBEDDINGS]))
-    origin = origin_of(folder, theirs)
-    own_tokenizer = _own_tokenizer(folder, tokenizer, has_head=bool(head or origin.get("files")))
-    tokenizer = tokenizer or own_tokenizer or _usual_tokenizer(folder, usual)
-    _fit_vocabulary(weights, len(tokenizer.pieces), own_tokenizer is not None, name)
-    sizes = {"model.architecture": architecture_name} | _sizes(architecture, theirs, weights, name)
-    settings, metadata, dropped = _describe(head, theirs, weights | own, sizes, name)
-    unused += [key for key in weights | own if module_of(key) == dropped]
+    head = _find_head(architecture, tensors, hf_config)
+    weights, unused = _convert_tensors(tensors, architecture, head, name)
+
+    origin = origin_of(folder, hf_config)
+    bundled = _bundled_tokenizer(folder, tokenizer, has_head=bool(head or origin.get("files")))
+    default_name = architecture.usual_tokenizers.get(len(weights[EMBEDDINGS]))
+    tokenizer = tokenizer or bundled or _default_tokenizer(folder, default_name)
+    _trim_embeddings(weights, len(tokenizer.pieces), bundled is not None, name)
+
+    model_settings: Settings = {"model.architecture": architecture_name}
+    model_settings |= _read_model_settings(architecture, hf_config, weights, name)
+    weights |= native
+    task = _describe_task(head, hf_config, weights, model_settings["model.max_positions"], name)
+    unused_head = [key for key in weights if module_of(key) == task.unused_module]
     model = Pretrained(
         name=name,
-        config=keys.to_config(settings | sizes, stored=True),
+        config=keys.to_config(task.settings | model_settings, stored=True),
         tokenizer=tokenizer,
-        metadata=metadata,
-        weights={key: x for key, x in (weights | own).items() if module_of(key) != dropped},
+        metadata=task.metadata,
+        weights={key: array for key, array in weights.items() if key not in unused_head},
         origin=origin,
-        unused=tuple(unused),
+        unused=(*unused, *unused_head),
         unfinished=tuple(extras.get("unfinished") or ()) or None,
     )
     _check_shapes(model)
     return model
 
 
-def _onnx_model(folder: ModelFolder, theirs: dict[str, Any], given: Tokenizer | None) -> Pretrained:
-    extras = theirs[EXTRAS_KEY]
-    if (tokenizer := _own_tokenizer(folder, given, has_head=True) or given) is None:
+def _import_onnx_export(
+    folder: ModelFolder, hf_config: dict[str, Any], requested: Tokenizer | None
+) -> Pretrained:
+    """Open an ONNX export, which has graphs in place of weights.
+
+    `requested` is the tokenizer that the user named, if any.
+    """
+    extras = hf_config[EXTRAS_KEY]
+    tokenizer = _bundled_tokenizer(folder, requested, has_head=True) or requested
+    if tokenizer is None:
         raise folder.lacks("its tokenizer")
     return Pretrained(
         name=folder.name,
@@ -89,167 +126,233 @@ def _onnx_model(folder: ModelFolder, theirs: dict[str, Any], given: Tokenizer | 
         tokenizer=tokenizer,
         metadata=extras["head"],
         weights={},
-        origin=origin_of(folder, theirs),
+        origin=origin_of(folder, hf_config),
         graphs=OnnxGraphs(folder, extras[ONNX_KEY]),
     )
 
 
-def _weights_from(
-    tensors: Weights, architecture: type[Architecture], head: str | None, origin: str
+def _convert_tensors(
+    tensors: Weights, architecture: type[Architecture], head: str | None, model_name: str
 ) -> tuple[Weights, list[str]]:
-    """Also returns the names of the tensors that are left over."""
+    """Convert transformers' tensors into our weights, and also name those that are left over."""
     names = tensor_names(architecture, head)
     tied = architecture.tied_tensors | TIED_TENSORS
-    for copy in tied.keys() & tensors.keys():  # A file may hold either of the two, or both.
+    # Of two tied tensors, a file may hold either one or both.
+    for copy in tied.keys() & tensors.keys():
         for original in names.get(tied[copy], ()):
             if not np.array_equal(tensors.setdefault(original, tensors[copy]), tensors.pop(copy)):
-                raise UserError(f"{origin}: {copy} is not tied to {original}, as it must be.")
-    weights, unused = from_tensors(tensors, names, origin)
+                raise UserError(
+                    f"{model_name}: the tensor {copy} is not tied to {original}, and only models "
+                    "in which the two are equal can be loaded. Use a model with tied embeddings."
+                )
+    weights, unused = from_tensors(tensors, names, model_name)
     if EMBEDDINGS not in weights:
         raise UserError(
-            f"{origin} is not a {architecture.class_prefix.upper()}: its tensors are named like "
-            f"{min(tensors, default='')}. Check its config.json's model_type."
+            f"{model_name} is not a {architecture.class_prefix.upper()}: its tensors have names "
+            f"such as {min(tensors, default='')}. Check the model_type in its config.json."
         )
     return weights, unused
 
 
 def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
+    """Return a model's config.json, with our part of it upgraded to today's format.
+
+    The result is empty if there is no such file and none is `required`. The paper's authors'
+    checkpoints need none either.
+    """
     if (path := folder.find("config.json")) is None:
-        names = ARCHITECTURES[ARCHITECTURES.default].config_files
-        path = next(filter(None, map(folder.find, names)), None)
-    if path is None and required and not folder.find(tensor_files.AUTHORS_FILE):
-        raise folder.lacks("a config.json")
-    theirs = storage.read_json(path) if path else {}
-    if path and EXTRAS_KEY in theirs:
-        storage.check_version(extras := theirs[EXTRAS_KEY], FORMAT_VERSION, path)
-        theirs[EXTRAS_KEY] = migrated_export(extras)
-    return theirs
+        other_names = ARCHITECTURES[ARCHITECTURES.default].config_files
+        path = next(filter(None, map(folder.find, other_names)), None)
+    if path is None:
+        if required and not folder.find(tensor_files.AUTHORS_FILE):
+            raise folder.lacks("a config.json")
+        return {}
+    hf_config = storage.read_json(path)
+    if EXTRAS_KEY in hf_config:
+        storage.check_version(hf_config[EXTRAS_KEY], FORMAT_VERSION, path)
+        hf_config[EXTRAS_KEY] = migrated_export(hf_config[EXTRAS_KEY])
+    return hf_config
 
 
-def _architecture_named(theirs: dict[str, Any], origin: str) -> str:
-    known = {x: name for name in ARCHITECTURES.entries for x in ARCHITECTURES[name].model_types}
-    if (model_type := theirs.get("model_type")) is None:
+def _find_architecture(hf_config: dict[str, Any], model_name: str) -> str:
+    """Return the name of our architecture for the `model_type` in a config.json."""
+    model_type = hf_config.get("model_type")
+    if model_type is None:
         return ARCHITECTURES.default
-    if str(model_type) not in known:
+    by_model_type: dict[str, str] = {}
+    for name in ARCHITECTURES.entries:
+        # A subclass inherits its parent's model types, but must not take over published models.
+        for known_type in ARCHITECTURES[name].model_types:
+            by_model_type.setdefault(known_type, name)
+    if str(model_type) not in by_model_type:
         raise UserError(
-            f"{origin}: its model_type is {model_type!r}. Use one of {', '.join(known)}."
+            f"{model_name}: its model_type is {model_type!r}, which is not supported. Use a model "
+            f"of one of these types: {', '.join(by_model_type)}."
         )
-    return known[model_type]
+    return by_model_type[model_type]
 
 
-def _head_of(
-    architecture: type[Architecture], tensors: Weights, theirs: dict[str, Any]
+def _find_head(
+    architecture: type[Architecture], tensors: Weights, hf_config: dict[str, Any]
 ) -> str | None:
-    """Several heads may give their last layer one name. Then the config.json's class decides."""
-    last_layers = {
-        head: names["output.kernel"]
-        for head, names in architecture.head_tensors.items()
-        if "output.kernel" in names and all(x in tensors for (x,) in names.values())
-    }
-    every = [names.get("output.kernel") for names in architecture.head_tensors.values()]
-    named = (theirs.get("architectures") or [""])[0]
-    fitting = (
-        head
-        for head, layer in last_layers.items()
-        if not named or named.endswith(f"For{head}") or every.count(layer) == 1
-    )
-    return next(fitting, None)
+    """Return the name of the transformers head that the tensors hold, such as "QuestionAnswering".
+
+    Several heads may give their last layer the same name. Then the class that config.json names
+    decides between them.
+    """
+    class_name = (hf_config.get("architectures") or [""])[0]
+    last_layers = [names.get("output.kernel") for names in architecture.head_tensors.values()]
+    for head, names in architecture.head_tensors.items():
+        if "output.kernel" in names and all(name in tensors for (name,) in names.values()):
+            is_unambiguous = last_layers.count(names["output.kernel"]) == 1
+            if is_unambiguous or not class_name or class_name.endswith(f"For{head}"):
+                return head
+    return None
 
 
-def _sizes(
-    architecture: type[Architecture], theirs: dict[str, Any], weights: Weights, origin: str
+def _read_model_settings(
+    architecture: type[Architecture], hf_config: dict[str, Any], weights: Weights, model_name: str
 ) -> Settings:
-    sizes = architecture.read_config(theirs, weights, origin)
-    layers = sizes["model.num_layers"]
-    if (stated := theirs.get("num_hidden_layers", theirs.get("n_layers", layers))) != layers:
+    """Return the model's sizes and options, from its config.json and the shapes of its weights."""
+    settings = architecture.read_config(hf_config, weights, model_name)
+    layers = settings["model.num_layers"]
+    stated_layers = hf_config.get("num_hidden_layers", hf_config.get("n_layers", layers))
+    if stated_layers != layers:
         raise UserError(
-            f"{origin} has weights for {layers} layers, but its config.json says "
-            f"{stated}. Copy the model again."
+            f"{model_name} has weights for {layers} layers, but its config.json says "
+            f"{stated_layers}. Copy or download the model again."
         )
-    sizes |= architecture.read_shared_keys(theirs, origin)
-    return sizes | infer_sbo_settings(weights)
+    settings |= architecture.read_shared_keys(hf_config, model_name)
+    return settings | infer_sbo_settings(weights)
 
 
-def _describe(
-    head: str | None, theirs: dict[str, Any], weights: Weights, sizes: Settings, origin: str
-) -> tuple[Settings, Metadata, str | None]:
-    """The model's settings and metadata, and the module of a head that no task will take."""
-    settings = {"task": TASKS.default, "data.max_length": sizes["model.max_positions"]}
-    found, takers = None, tasks_with(head)
-    for name, taker in takers.items():
-        if found is None and (found := taker.import_metadata(theirs, weights, origin)) is not None:
-            settings["task"] = name
-    dropped = next((x.output_module for x in takers.values() if found is None), None)
+def _describe_task(
+    head: str | None, hf_config: dict[str, Any], weights: Weights, max_length: int, model_name: str
+) -> _TaskDescription:
+    """Work out which of our tasks a model was trained for, and that task's settings and metadata.
 
-    # transformers copies our key along when it gives the model another head, or other labels.
-    if not (extras := theirs.get(EXTRAS_KEY)):
-        return settings, found or {}, dropped
-    stored, metadata = extras["settings"], extras["head"]
-    if found is None:
-        needed = set(extras["modules"] or [stored["task"]])
-        is_whole = stored["task"] == TASKS.default or needed <= set(map(module_of, weights))
-        return (stored, metadata, dropped) if is_whole else (settings, {}, dropped)
-    task = takers.get(stored["task"])
-    if not task or any(found.get(key) != metadata.get(key) for key in task.label_lists.values()):
-        return settings, found, None
-    if extras.get("head_digest") in (None, head_digest(weights, task)):
-        return stored, metadata, None
-    # It was trained further elsewhere, on data that we know nothing of.
-    state = create_task(keys.to_config(stored, stored=True), metadata).context.state
-    lasting = task.metadata_after_retraining(state)
-    return settings | {"task": stored["task"]}, lasting | found, None
+    An export of ours states them in its config.json. But transformers copies that statement along
+    when it gives the model another head or other labels, so it is checked against the weights.
+
+    Args:
+        head: The name of the transformers head that the weights hold, if any.
+        hf_config: The content of the model's config.json.
+        weights: The model's weights, under our names.
+        max_length: The longest sequence that the encoder can read.
+        model_name: The name of the model, for messages.
+    """
+    mappings = tasks_with(head)
+    settings: Settings = {"task": TASKS.default, "data.max_length": max_length}
+    extras = hf_config.get(EXTRAS_KEY)
+    for task_name, mapping in mappings.items():
+        metadata = mapping.import_metadata(hf_config, weights, model_name)
+        if metadata is not None:
+            inferred = _TaskDescription(settings | {"task": task_name}, metadata)
+            return _merge_stored_task(inferred, extras, mappings, weights) if extras else inferred
+
+    unused_module = next((mapping.output_module for mapping in mappings.values()), None)
+    if extras:
+        stored_task = extras["settings"]["task"]
+        needed_modules = set(extras["modules"] or [stored_task])
+        if stored_task == TASKS.default or needed_modules <= set(map(module_of, weights)):
+            return _TaskDescription(extras["settings"], extras["head"], unused_module)
+    return _TaskDescription(settings, {}, unused_module)
 
 
-def _own_tokenizer(
-    folder: ModelFolder, given: Tokenizer | None, has_head: bool
+def _merge_stored_task(
+    inferred: _TaskDescription,
+    extras: dict[str, Any],
+    mappings: dict[str, HubMapping],
+    weights: Weights,
+) -> _TaskDescription:
+    """Return as much of the task that an export states as is still true of its head.
+
+    Args:
+        inferred: The task as transformers' own part of config.json describes it.
+        extras: Our part of config.json.
+        mappings: The mapping of each task that can use the model's head, by name.
+        weights: The model's weights, under our names.
+    """
+    settings, metadata = extras["settings"], extras["head"]
+    mapping = mappings.get(settings["task"])
+    if mapping is None or any(
+        inferred.metadata.get(key) != metadata.get(key) for key in mapping.label_lists.values()
+    ):
+        return inferred
+    if extras.get("head_digest") in (None, head_digest(weights, mapping)):
+        return _TaskDescription(settings, metadata)
+    # The head was trained further elsewhere, on data that we know nothing about.
+    state = create_task(keys.to_config(settings, stored=True), metadata).context.state
+    return _TaskDescription(
+        inferred.settings | {"task": settings["task"]},
+        mapping.metadata_after_retraining(state) | inferred.metadata,
+    )
+
+
+def _bundled_tokenizer(
+    folder: ModelFolder, requested: Tokenizer | None, has_head: bool
 ) -> Tokenizer | None:
+    """Return the tokenizer among a model's files, or None if there is no usable one.
+
+    Args:
+        folder: The model's files.
+        requested: The tokenizer that the user named, if any. It must have the same vocabulary.
+        has_head: Whether the model has a trained head, which depends on the exact tokenisation.
+    """
     try:
-        own = find_tokenizer(folder, has_head)
+        bundled = find_tokenizer(folder, has_head)
     except UserError:
-        if given is None:
+        if requested is None:
             raise
-        return None  # The user's choice stands in for one that cannot be used.
-    if own and given and own.pieces != given.pieces:
+        return None  # The user's tokenizer replaces one that cannot be used.
+    if bundled and requested and bundled.pieces != requested.pieces:
         raise UserError(
-            f"The given tokenizer's vocabulary does not match that of {folder.name}. Leave "
-            "data.tokenizer unset, since the model brings its own."
+            f"The vocabulary of the tokenizer that you named does not match that of {folder.name}. "
+            "Leave data.tokenizer unset, since the model comes with its own tokenizer."
         )
-    return own
+    return bundled
 
 
-def _usual_tokenizer(folder: ModelFolder, usual: str | None) -> Tokenizer:
-    if usual is None:
+def _default_tokenizer(folder: ModelFolder, name: str | None) -> Tokenizer:
+    """Load the published tokenizer `name` for a model without one, or refuse if `name` is None."""
+    if name is None:
         raise UserError(
-            f"{folder.name} has no tokenizer. Put its files beside the weights, or name one "
-            "with data.tokenizer (in Python, load's tokenizer argument)."
+            f"{folder.name} has no tokenizer. Put the tokenizer's files beside the weights, or "
+            "name one in data.tokenizer (in Python, in the tokenizer argument of load)."
         )
-    log.info(f"{folder.name} has no tokenizer. Using {usual}'s, as SpanBERT does.")
-    return load_tokenizer(usual)
+    log.info(f"{folder.name} has no tokenizer. Using {name}'s, as SpanBERT does.")
+    return load_tokenizer(name)
 
 
-def _fit_vocabulary(weights: Weights, pieces: int, is_own: bool, name: str) -> None:
-    """Models often have spare rows. With a tokenizer from elsewhere, only a few are credible."""
+def _trim_embeddings(weights: Weights, vocab_size: int, is_bundled: bool, model_name: str) -> None:
+    """Remove, in place, the spare embedding rows beyond the vocabulary, or refuse a mismatch.
+
+    Models often have spare rows. If the tokenizer did not come with the model (`is_bundled`), more
+    than a few of them are a sign that it is the wrong tokenizer.
+    """
     rows = len(weights[EMBEDDINGS])
-    if rows == pieces:
+    if rows == vocab_size:
         return
-    if not pieces < rows <= (2 * pieces if is_own else pieces + 127):
+    max_rows = 2 * vocab_size if is_bundled else vocab_size + 127
+    if not vocab_size < rows <= max_rows:
         raise UserError(
-            f"The vocabulary does not match the weights of {name}: the tokenizer has {pieces:,} "
-            f"pieces and the embeddings {rows:,} rows. Use the tokenizer that it was trained with."
+            f"The vocabulary does not match the weights of {model_name}: the tokenizer has "
+            f"{vocab_size:,} tokens, but the embedding matrix has {rows:,} rows. Use the tokenizer "
+            "that the model was trained with."
         )
-    log.info(f"Leaving out the {rows - pieces} rows of the embeddings that no piece has.")
+    log.info(f"Leaving out the {rows - vocab_size} rows of the embeddings that no token uses.")
     for key in {EMBEDDINGS, "mlm.bias", "sbo.bias"} & weights.keys():
-        weights[key] = weights[key][:pieces]
+        weights[key] = weights[key][:vocab_size]
 
 
 def _check_shapes(model: Pretrained) -> None:
-    """Of the encoder and the pre-training heads, and of the head of a task of ours."""
+    """Check that the encoder and any shipped heads have the shapes that the config implies."""
     from spanbert_jax.models.abstract import AbstractModel
     from spanbert_jax.models.execution import Execution
     from spanbert_jax.pretraining.model import PretrainingModel
     from spanbert_jax.tasks.model import EncoderWithHeads
 
-    # Pre-training's sections are left out, as they may name a user's loss whose code is absent.
+    # The objective is reset, because it may name a user's loss whose code is not loaded.
     config = dataclasses.replace(model.config, objective=ObjectiveConfig())
     builders: list[Any] = [
         functools.partial(PretrainingModel, config, len(model.tokenizer.pieces), Execution())
@@ -261,6 +364,6 @@ def _check_shapes(model: Pretrained) -> None:
         for key, expected in AbstractModel(build).shapes.items():
             if (found := model.weights.get(key, expected).shape) != expected.shape:
                 raise UserError(
-                    f"{model.name} does not have the architecture that it names: {key} has the "
-                    f"shape {found}, not {expected.shape}. Copy the model again."
+                    f"{model.name} does not match its config.json: the weight {key} has the shape "
+                    f"{found}, not {expected.shape}. Copy or download the model again."
                 )

@@ -1,7 +1,7 @@
-"""Opens the model that a run has trained."""
+"""Opens the model that a run has trained, from one of the checkpoints in its work directory."""
 
 from spanbert_jax.config import keys
-from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.models.weights import Metadata, Pretrained
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError, UserError
@@ -13,31 +13,42 @@ from spanbert_jax.training.checkpoint_files import (
 )
 from spanbert_jax.training.workdir import Workdir
 
-_MOST_READS = 10
+_MAX_ATTEMPTS = 10
 
 
 def read_run(path: storage.Path, step: int | None) -> Pretrained:
-    """A run that is going on may delete a checkpoint while it is read. Then it has a newer one."""
+    """Return the model in a work directory.
+
+    A run that is still training may delete a checkpoint while it is being read. The run then has a
+    newer one, so the read is repeated.
+
+    Args:
+        path: The work directory.
+        step: The checkpoint to read. None selects the run's best one, or else its newest.
+    """
     workdir = Workdir(path)
-    for _ in range(_MOST_READS):
+    for _ in range(_MAX_ATTEMPTS):
         steps = finished_steps(workdir.checkpoints)
         try:
-            return _read_step(
-                workdir, steps, _step_of_model(workdir, steps) if step is None else step
-            )
+            chosen_step = _default_step(workdir, steps) if step is None else step
+            return _read_checkpoint(workdir, steps, chosen_step)
         except DamagedCheckpoint as error:
             if finished_steps(workdir.checkpoints) == steps:
-                raise UserError(f"{error} {_remedy(workdir, steps)}") from error
+                raise UserError(
+                    f"{error} Run the train command again to resume from an intact checkpoint, or "
+                    f"load one of {workdir.checkpoints}/{{{','.join(map(str, steps[-10:]))}}} by "
+                    "its path."
+                ) from error
     raise RunError(
         f"The run in {workdir.path} deletes its checkpoints faster than they can be read. Wait "
-        "for its end, or raise its checkpoint.keep."
+        "until it has finished, or raise its checkpoint.keep."
     )
 
 
-def _step_of_model(workdir: Workdir, steps: list[int]) -> int:
-    """The checkpoint that the run stands for: its best, or else its newest."""
+def _default_step(workdir: Workdir, steps: list[int]) -> int:
+    """Return the step of a run's best checkpoint, or else its newest, among the saved `steps`."""
     if not steps:
-        raise UserError(f"{workdir.path} has no checkpoint yet. Train it first.")
+        raise UserError(f"{workdir.path} has no checkpoint yet. Train the model first.")
     if workdir.results.exists() and (step := storage.read_json(workdir.results)["step"]) in steps:
         return step
     for step in reversed(steps):
@@ -46,10 +57,10 @@ def _step_of_model(workdir: Workdir, steps: list[int]) -> int:
         except DamagedCheckpoint as error:
             if step == steps[0]:
                 raise
-            log.warning(f"{error} Looking at the one before.")
+            log.warning(f"{error} Trying the checkpoint before it.")
             continue
         if best and best.step not in steps:
-            raise DamagedCheckpoint(f"The best checkpoint, step {best.step}, is gone.")
+            raise DamagedCheckpoint(f"The run's best checkpoint, step {best.step}, is gone.")
         break
     step = best.step if best else step
     log.warning(
@@ -59,21 +70,18 @@ def _step_of_model(workdir: Workdir, steps: list[int]) -> int:
     return step
 
 
-def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
+def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
+    """Return the model of one checkpoint, which must be among the saved `steps`."""
     folder, config, tokenizer = workdir.checkpoints, workdir.config(), workdir.tokenizer()
     if step not in steps:
-        raise UserError(f"{folder} has no step {step}. It has {', '.join(map(str, steps))}.")
+        raise UserError(
+            f"{folder} has no step {step}. It has {', '.join(map(str, steps))}. Load one of those."
+        )
     if config is None or tokenizer is None:
-        raise UserError(f"{workdir.path} lacks its tokenizer. Copy the directory again.")
-
-    # Settings that validation tunes, such as a threshold, are among that step's figures.
-    metadata, best = workdir.metadata(), read_record(folder, step).best
-    if tuned := [key for key in metadata if best and key in best.figures]:
-        figures = best.figures if best and best.step == step else workdir.validation(step)
-        if figures:
-            metadata |= {key: figures[key] for key in tuned}
-        else:
-            log.warning(f"Step {step:,} was not validated, so its {tuned[0]} is not tuned.")
+        raise UserError(
+            f"The work directory {workdir.path} lacks its tokenizer. Copy all of it again."
+        )
+    metadata = _metadata_at(workdir, step)
     weights, origin = read_weights(folder, step), workdir.origin()
     return Pretrained(
         name=str(folder / str(step)),
@@ -86,8 +94,20 @@ def _read_step(workdir: Workdir, steps: list[int], step: int) -> Pretrained:
     )
 
 
-def _remedy(workdir: Workdir, steps: list[int]) -> str:
-    return (
-        "Run the train command again to go on from those that are whole, or name one of "
-        f"{workdir.checkpoints}/{{{','.join(map(str, steps[-10:]))}}}."
-    )
+def _metadata_at(workdir: Workdir, step: int) -> Metadata:
+    """Return a run's metadata with the values, such as a threshold, that were tuned at a step.
+
+    Those values are stored among the step's validation metrics.
+    """
+    metadata, best = workdir.metadata(), read_record(workdir.checkpoints, step).best
+    tuned_keys = [key for key in metadata if best and key in best.figures]
+    if not tuned_keys:
+        return metadata
+    metrics = best.figures if best and best.step == step else workdir.validation(step)
+    if not metrics:
+        log.warning(
+            f"Step {step:,} was not validated, so its {tuned_keys[0]} is not tuned. Load the work "
+            "directory itself to get a validated checkpoint."
+        )
+        return metadata
+    return metadata | {key: metrics[key] for key in tuned_keys}
