@@ -126,13 +126,6 @@ def run(
     return results
 
 
-def finished_results(config: Config, workdir: Workdir) -> dict[str, float] | None:
-    """Return a finished run's results, or None if it is unfinished or has other settings."""
-    if not workdir.results.exists() or changed_settings(config, workdir):
-        return None
-    return storage.read_json(workdir.results)
-
-
 def changed_settings(config: Config, workdir: Workdir) -> list[str]:
     """Describe each setting that makes `config` a different experiment from the stored run."""
     stored = workdir.config()

@@ -14,7 +14,6 @@ from spanbert_jax.sweep.scores import (
     estimate_difference,
     have_same_examples,
 )
-from spanbert_jax.sweep.scores import read_run as read_run
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
 

@@ -14,7 +14,7 @@ from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.predict import mean_loss
 from spanbert_jax.tasks.reading import all_documents
 from spanbert_jax.tasks.task import Task
-from spanbert_jax.training.intervals import REPLICATES, resample, summarize_intervals
+from spanbert_jax.training.intervals import resample, summarize_intervals
 
 
 def score_files(
@@ -45,11 +45,6 @@ def resample_scores(task: Task[Any], gold: Documents, predicted: Documents) -> M
 
     groups = [document.group for document in gold]
     return resample(groups, [repr(document.annotation) for document in gold], score_subset)
-
-
-def score_replicates(task: Task[Any], gold: Documents, predicted: Documents) -> Metrics:
-    """Return only the jackknife replicates of `resample_scores`."""
-    return resample_scores(task, gold, predicted)[REPLICATES]
 
 
 def add_intervals(

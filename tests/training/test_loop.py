@@ -44,7 +44,7 @@ def contents(folder):
 def test_a_work_directory_holds_what_the_manual_says(pretrained):
     config = json.loads((pretrained / "config.json").read_text())
     assert (config["format_version"], config["train"]["steps"]) == (4, 12)
-    assert config["provenance"]["jax"] == jax.__version__
+    assert list(config["provenance"]["config_files"]) == ["tiny.py"]
     assert (pretrained / "tokenizer.model").exists()
     assert sorted(os.listdir(pretrained / "checkpoints")) == ["12", "4", "8"]
     train, valid = logged(pretrained), logged(pretrained, "valid")
