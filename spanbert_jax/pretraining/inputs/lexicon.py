@@ -52,6 +52,7 @@ _OPENINGS = (
     ("Who", "Who", "What", "Which"),
 )
 _MAX_OPENING_TOKENS = 4
+_NO_CLOSING = np.array([NO_TOKEN], np.int32)
 
 
 class AnswerKind:
@@ -151,7 +152,7 @@ class Lexicon:
             is_article=matches(_ARTICLES),
             is_locative=matches(_LOCATIVES),
             openings=_encode_openings(tokenizer) if is_english else _no_openings(),
-            closing=tokenizer.encode(["?"])[0][-1:] if is_english else np.int32([NO_TOKEN]),
+            closing=tokenizer.encode(["?"])[0][-1:] if is_english else _NO_CLOSING,
             with_space=_spell_with_space(tokenizer, is_unspaced),
         )
 
@@ -163,7 +164,7 @@ class Lexicon:
             **dict.fromkeys(classes, np.zeros(vocab_size, bool)),
             clause_end_rate=np.ones(vocab_size, np.float32),
             openings=_no_openings(),
-            closing=np.array([NO_TOKEN], np.int32),
+            closing=_NO_CLOSING,
             with_space=_unchanged_spellings(vocab_size),
         )
 
