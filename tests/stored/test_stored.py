@@ -105,9 +105,11 @@ def text_and_fractions(path):
 
 
 def assert_same_predictions(actual, expected):
-    """Compare two files of predictions. Confidences in them are rounded to four digits."""
+    """Compare two files of predictions, allowing for rounding in their numbers."""
     text, fractions = text_and_fractions(expected)
-    assert text_and_fractions(actual) == (text, pytest.approx(fractions, rel=1e-3, abs=1.5e-4))
+    # A linker rounds its word vectors to int8, and another processor may round a few the other way.
+    slack = 2e-3 if expected.parent.name.endswith("_linker") else 1e-12
+    assert text_and_fractions(actual) == (text, pytest.approx(fractions, rel=1e-3, abs=slack))
 
 
 @pytest.mark.slow
@@ -127,7 +129,7 @@ def test_a_later_sample_predicts_and_resumes_as_before(sample, tmp_path, monkeyp
         flags.append(commands.USER_CONFIGS[folder.name])
     for name in ("run", "export") if folder.parent == V2 else ("run", "export", "onnx"):
         printed(capsys, "predict", f"--model={name}", *flags, f"--output=of_{name}")
-        assert_same_predictions(Path(f"of_{name}"), Path("predictions"))
+        assert_same_predictions(Path(f"of_{name}"), folder / "predictions")
 
     status, output = run_here(*commands.training_command(folder.name, "run")), capsys.readouterr()
     assert status == 0 and "Resuming from step 100" in output.err, output.err
