@@ -1,13 +1,7 @@
 """Calls the methods of a fine-tuning task one by one."""
 
-from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.creation import (
-    compute_metrics,
-    files_of,
-    learn_metadata,
-    update_context,
-)
-from spanbert_jax.tasks.reading import all_documents, read_files
+from spanbert_jax.formats.reading import all_documents, read_files
+from spanbert_jax.tasks.creation import compute_metrics, files_of, learn_metadata, update_context
 
 
 def documents_in(task, path, key="--data", labelled=True):
@@ -15,7 +9,8 @@ def documents_in(task, path, key="--data", labelled=True):
 
 
 def annotated(documents, name, values):
-    return [x.replace(**{name: value}) for x, value in zip(documents, values, strict=True)]
+    pairs = zip(documents, values, strict=True)
+    return [document.replace(**{name: value}) for document, value in pairs]
 
 
 def metrics_of(task, gold, name, values):
@@ -27,13 +22,8 @@ def encoded(task, documents, tokenizer, with_targets=False):
     return task.encode_documents(documents, with_targets)
 
 
-def write(task, path, documents):
-    files_of(task).write(storage.as_path(path), documents)
-    return path
-
-
 def learn(task, documents, tokenizer=None):
-    """Lets the task learn its metadata, and returns its tokenizer afterwards."""
+    """Let the task learn its metadata, and return its tokenizer afterwards."""
     update_context(task, known_tokenizer=tokenizer)
     learn_metadata(task, documents)
     return task.context.known_tokenizer

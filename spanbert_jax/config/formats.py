@@ -1,4 +1,4 @@
-"""The config keys that say how a format is read. Each task's section extends one of these."""
+"""The config keys that say how files are read. A task's section extends one of these classes."""
 
 import dataclasses
 from typing import Literal
@@ -8,6 +8,8 @@ from spanbert_jax.config.declaration import key
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelOptions:
+    """How the texts and labels of a classification file are found and interpreted."""
+
     text_column: str | None = key(None, may_change_after_training=True)
     pair_column: str | None = key(None, may_change_after_training=True)
     label_column: str | None = key(None, may_change_after_training=True)
@@ -19,6 +21,8 @@ class LabelOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TagOptions:
+    """How the words, tags and offsets of a file of entities are interpreted."""
+
     word_column: int | None = key(
         None, minimum=1, may_change_on_resume=True, may_change_after_training=True
     )
@@ -29,3 +33,4 @@ class TagOptions:
         "auto", may_change_on_resume=True, may_change_after_training=True
     )
     tag_names: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    annotated_types: str = key("auto", may_change_after_training=True)

@@ -1,57 +1,81 @@
-"""Predictions that are one answer for each id."""
+"""Reads and writes predictions that consist of one answer or label for each id."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from spanbert_jax.data import tables
+from spanbert_jax.data.json_files import field, read_json_lines
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.runtime import storage
+from spanbert_jax.formats import writing
+from spanbert_jax.formats.outputs import write_records
+from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
+
+_COLUMNS = ("index", "prediction")  # GLUE's server wants this header.
 
 
 def match_answers(
     path: storage.Path, answers: Iterable[tuple[str, Any]], documents: Documents
 ) -> list[Any]:
-    """Orders (id, answer) pairs as the documents are. Each labelled document needs one."""
+    """Return each document's answer from (id, answer) pairs. Each labelled document needs one."""
     by_id: dict[str, Any] = {}
     for key, answer in answers:
         if key in by_id:
             raise UserError(f"{path}: duplicate id {key!r}. Keep one prediction for it.")
         by_id[key] = answer
-    ids = {document.id for document in documents}
-    needed = {document.id for document in documents if document.annotation is not None}
-    for problem, odd in [
-        ("no prediction for", needed - by_id.keys()),
-        ("no gold example for", by_id.keys() - ids),
-    ]:
-        if odd:
-            raise UserError(f"{path}: {problem} {some_of(odd)}. Predict on the gold file itself.")
+    remedy = "Score predictions that were made on the gold file itself."
+    labelled = {document.id for document in documents if document.annotation is not None}
+    if missing := labelled - by_id.keys():
+        raise UserError(f"{path}: no prediction for {list_ids(missing)}. {remedy}")
+    if extra := by_id.keys() - {document.id for document in documents}:
+        raise UserError(f"{path}: no gold example for {list_ids(extra)}. {remedy}")
     return [by_id.get(document.id) for document in documents]
 
 
-def some_of(ids: Iterable[str], most: int = 10) -> str:
-    listed = sorted(ids)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return f"id{'s' * (len(listed) > 1)} {', '.join(listed[:most])}{more}"
+def list_ids(ids: Iterable[str], limit: int = 10) -> str:
+    """Return a phrase such as "ids 1, 2 and 5 more", which names at most `limit` ids."""
+    ordered = sorted(ids)
+    more = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
+    return f"{'ids' if len(ordered) > 1 else 'id'} {', '.join(ordered[:limit])}{more}"
 
 
 def with_labels(
     path: storage.Path, labels: Iterable[tuple[str, Any]], gold: Documents
 ) -> list[Document]:
+    """Return the gold documents with the labels of (id, label) pairs in place of their own."""
     pairs = zip(gold, match_answers(path, labels, gold), strict=True)
     return [document.replace(label=label) for document, label in pairs]
 
 
-def write_answer_table(path: storage.Path, answers: Iterable[tuple[str, str]]) -> None:
-    tables.write_rows(path, [("index", "prediction"), *answers])  # GLUE's server wants this header.
+def write_answers(path: storage.Path, answers: Iterable[tuple[str, str]]) -> None:
+    """Write (id, answer) pairs as a table or, if the name asks for JSON, as JSON Lines."""
+    if writing.asks_for_json(path):
+        write_records(path, (dict(zip(_COLUMNS, pair, strict=True)) for pair in answers))
+    else:
+        tables.write_rows(path, [_COLUMNS, *answers])
 
 
-def read_answer_table(path: storage.Path) -> list[tuple[int, str, str]]:
-    """Each row's line, id and answer."""
+def has_answer_records(path: storage.Path) -> bool:
+    """Return whether a file is JSON Lines as `write_answers` writes it."""
+    return bool(re.match(r'\s*\{"index": .*"prediction": ', text_files.read_beginning(path)))
+
+
+def read_answers(path: storage.Path) -> list[tuple[int, str, str]]:
+    """Return the line, the id and the answer of each row of a table or of JSON Lines."""
+    if has_answer_records(path):
+        answers = []
+        for line, record in read_json_lines(path):
+            key, answer = (
+                field(record, name, str | int, f"{path}, line {line}") for name in _COLUMNS
+            )
+            answers.append((line, str(key), str(answer)))
+        return answers
     rows = list(tables.read_rows(path))
-    if len(rows[0][1]) != 2 and rows[0][1][:2] != ["index", "prediction"]:
-        raise UserError(f"{path} must have two columns, index and prediction.")
-    if rows[0][1][0].strip().lower() in ("index", "id", "idx"):
+    header = rows[0][1]
+    if len(header) != 2 and tuple(header[:2]) != _COLUMNS:
+        raise UserError(f"{path} must have two columns, index and prediction. Correct its header.")
+    if header[0].strip().lower() in ("index", "id", "idx"):
         del rows[0]
     return [
         (line, tables.unguarded(key.strip()), tables.unguarded(answer.strip()))

@@ -1,48 +1,53 @@
-"""Sets of documents: their ids, the share that is held out, overlaps and digests."""
+"""Functions on sets of documents: checking ids, holding out a fraction, and computing a digest."""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.formats.clusters.mentions import clusters_in_words
 from spanbert_jax.runtime.errors import UserError
 
 
 def check_unique_ids(documents: Iterable[Document]) -> None:
+    """Raise an error if two documents have the same id."""
     seen: dict[str, Document] = {}
     for document in documents:
         if (first := seen.setdefault(document.id, document)) is not document:
             raise UserError(
                 f"{document.location}: duplicate id {document.id!r}, first used at "
-                f"{first.location}. Give each example its own."
+                f"{first.location}. Give each example a different id."
             )
 
 
 def split_off(
-    documents: Documents, share: float, group_of: Callable[[Document], str]
+    documents: Documents, fraction: float, group_of: Callable[[Document], str]
 ) -> tuple[list[Document], list[Document]]:
-    """A share of the groups and the rest, chosen by hash: the same for any seed and any order."""
+    """Return the documents of a fraction of the groups, and the remaining documents.
+
+    The groups are chosen by their hashes, so the split is the same for any seed and any order.
+    """
     groups = sorted(
-        {group_of(x) for x in documents}, key=lambda g: hashlib.sha256(g.encode()).digest()
+        set(map(group_of, documents)), key=lambda group: hashlib.sha256(group.encode()).digest()
     )
-    chosen = set(groups[: max(1, round(share * len(groups)))])
-    taken = [x for x in documents if group_of(x) in chosen]
-    return taken, [x for x in documents if group_of(x) not in chosen]
-
-
-def warn_of_overlap(train: Documents, valid: Documents) -> None:
-    seen = {document.content: document for document in train}
-    if both := [document for document in valid if document.content in seen]:
-        log.warning(
-            f"{len(both):,} of {counted(len(valid), 'validation example')} also stand in "
-            f"data.train, which flatters the scores. The first is {both[0].location}, at "
-            f"{seen[both[0].content].location}."
-        )
+    chosen = set(groups[: max(1, round(fraction * len(groups)))])
+    return (
+        [document for document in documents if group_of(document) in chosen],
+        [document for document in documents if group_of(document) not in chosen],
+    )
 
 
 def digest_of(documents: Documents) -> str:
-    described = json.dumps(
-        [[x.content, x.annotation, x.relations, x.span_clusters] for x in documents]
-    )
-    return hashlib.sha256(described.encode()).hexdigest()
+    """Return a hash of the documents' inputs and annotations.
+
+    Runs store it to notice changed data, so the value for given documents must never change.
+    """
+    return hashlib.sha256(json.dumps(list(map(_hashed_fields, documents))).encode()).hexdigest()
+
+
+def _hashed_fields(document: Document) -> list[Any]:
+    if document.spans is None and document.clusters is not None:  # A coreference corpus.
+        return [document.content, clusters_in_words(document), document.relations, None]
+    fields = [document.content, document.annotation, document.relations, document.clusters]
+    return fields if document.coverage is None else [*fields, document.coverage]

@@ -1,4 +1,4 @@
-"""The input and output of `predict` on plain text, streamed. It has no official format."""
+"""Streams plain texts into `predict`, and writes the records that it makes of them."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -21,23 +21,39 @@ _ITEMS_AT_A_TIME = 8192
 def files_of(
     source: str, config: DataConfig = DataConfig(), key: str = "--input"
 ) -> list[InputFile]:
-    names = [split_half(x)[0] for x in split_names([source]) if not x.startswith(tfds.PREFIX)]
-    return [records.input_file(x.path, config) for name in names for x in list_files(name, key)]
+    """Return the files that a comma-separated list of files, folders and globs names."""
+    names = (name for name in split_names([source]) if not name.startswith(tfds.PREFIX))
+    listed = (file for name in names for file in list_files(split_half(name)[0], key))
+    return [records.input_file(file.path, config) for file in listed]
+
+
+def read_plain_records(
+    source: str, config: DataConfig, only_text: bool = False
+) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Yield the location, the text and the other fields of each plain text or record.
+
+    A record's text is its `data.text_field`. With `only_text`, a Parquet or Arrow file's other
+    columns are not read.
+    """
+    for file in files_of(source, config):
+        container, name = records.container_of(file), config.text_field
+        if container and (container not in records.TABLES or file.format):
+            for location, record in records.read_records(
+                file, container, name if only_text else None
+            ):
+                others = {key: value for key, value in record.items() if key != name}
+                yield location, field(record, name, str, location), others
+        else:
+            yield from ((location, text, {}) for location, text in texts_in(file, config))
 
 
 def read_plain_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
-    """Yields each text with its location. A record's text is its `data.text_field`."""
-    for file in files_of(source, config):
-        container = records.container_of(file)
-        if container and (container not in records.TABLES or file.format):
-            for location, record in records.read_records(file, container, config.text_field):
-                yield location, field(record, config.text_field, str, location)
-        else:
-            yield from texts_in(file, config)
+    """Yield the location and the text of each plain text or record."""
+    return ((location, text) for location, text, _ in read_plain_records(source, config, True))
 
 
 def texts_in(file: InputFile, config: DataConfig) -> Iterator[tuple[str, str]]:
-    """For every task, a file is one text, unless `--lines` says that each line is one."""
+    """Yield the location and the text of a whole file or, with `--lines`, of each of its lines."""
     name = str(file)
     if config.document_break != "line":
         yield name, text_files.read_text(file)
@@ -47,32 +63,38 @@ def texts_in(file: InputFile, config: DataConfig) -> Iterator[tuple[str, str]]:
 
 
 def short_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
-    """For tasks with one answer for each text. A file's last line end is no part of its text."""
-    return ((at, text.removesuffix("\n")) for at, text in read_plain_texts(source, config))
+    """Do what `read_plain_texts` does, but leave out the line end with which a file finishes."""
+    texts = read_plain_texts(source, config)
+    return ((location, text.removesuffix("\n")) for location, text in texts)
 
 
 def note_whole_files(source: str, config: DataConfig) -> None:
-    for file in files_of(source, config)[:1] if config.document_break != "line" else ():
-        if not records.container_of(file) and "\n" in text_files.read_beginning(file).strip():
-            log.warning(f"Taking all of {file} as one text. For a text on each line, add --lines.")
+    """Warn if the first input has several lines, and is about to be taken for a single text."""
+    files = files_of(source, config)
+    if not files or config.document_break == "line" or records.container_of(files[0]):
+        return
+    if "\n" in text_files.read_beginning(files[0]).strip():
+        log.warning(f"Taking all of {files[0]} as one text. For a text on each line, add --lines.")
 
 
 def in_parts(
     predict: Callable[[list[Item]], Iterable[Any]], items: Iterable[Item], total: int
 ) -> Iterator[Any]:
-    """Predicts for some thousand items at a time, which bounds the memory."""
+    """Call `predict` on a few thousand items at a time, which bounds memory, and show progress."""
     with progress_bar(total=total, desc="Predicting", leave=False, delay=2) as bar:
-        for part in in_groups(items):
+        for part in in_groups(items, _ITEMS_AT_A_TIME):
             yield from predict(part)
             bar.update(len(part))
 
 
 def in_groups(items: Iterable[Item], size: int = _ITEMS_AT_A_TIME) -> Iterator[list[Item]]:
+    """Yield consecutive lists of `size` items. The last may be shorter."""
     items = iter(items)
     while group := list(itertools.islice(items, size)):
         yield group
 
 
 def write_predictions(output: storage.Path, lines: Iterable[dict[str, Any]], count: int) -> None:
+    """Write records as JSON Lines or as a table, and log that there were `count` predictions."""
     write_records(output, lines)
     log.info(f"Wrote {counted(count, 'prediction')} to {output}")

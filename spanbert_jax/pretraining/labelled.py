@@ -5,21 +5,18 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records
 from spanbert_jax.data.documents import Passage
-from spanbert_jax.data.json_files import is_json_lines
 from spanbert_jax.data.listing import split_half
 from spanbert_jax.data.sources import Source, TextFile, find_sources, passages_of
-from spanbert_jax.formats.entities import brat, conll
-from spanbert_jax.formats.entities.files import FORMATS
-from spanbert_jax.formats.entities.spans import running_text
-from spanbert_jax.formats.files import DataFile, has_distinctive_format
-from spanbert_jax.runtime import text_files
+from spanbert_jax.formats import base
+from spanbert_jax.formats.detection import labelled_format
+from spanbert_jax.formats.entities import brat
+from spanbert_jax.formats.files import DataFile
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
-from spanbert_jax.tasks.coref.pieces import spelled
+from spanbert_jax.tasks.coref.pieces import readable_text
 from spanbert_jax.tasks.creation import create_task, files_of
 
 # The tasks whose readers are tried on a file. Those that demand most of a record come first.
@@ -90,32 +87,21 @@ def has_questions(name: str, config: Config) -> bool:
         return True
     first = next(iter(find_sources([name], config.data, "--data")), None)
     return isinstance(first, TextFile) and (
-        _task_of_format(first.input) == "qa" or {"question", "context"} <= first.fields()
+        _task_of_format(first.input, config) == "qa" or {"question", "context"} <= first.fields()
     )
 
 
-def _task_of_format(file: InputFile) -> str | None:
+def _task_of_format(file: InputFile, config: Config) -> str | None:
     """Return the task that a file's format belongs to, if the file's beginning shows that."""
-    if text_files.plain_suffix(file) == ".ann":
-        return "entities"
-    for task in _TASKS_TO_TRY:
-        # Prose may have a word such as "B-52", so columns of tags need the closer look below.
-        formats = {
-            name: file_format
-            for name, file_format in TASKS[task].file_formats.formats.items()
-            if file_format != FORMATS["conll"]
-        }
-        if has_distinctive_format(file, formats):
-            return task
-    is_text = not (records.columnar_format(file) or is_json_lines(file))
-    return "entities" if is_text and conll.has_tags(text_files.read_beginning(file)) else None
+    found = labelled_format(base.Source(file, config))
+    return found.kind.value if found and found.kind else None
 
 
 def _strip_labels(source: TextFile, config: Config) -> Source:
     """Return a source of the file's texts if a task can read the file, or else the file itself."""
     if config.data.format == "text":
         return source
-    if task := _task_of_format(source.input):
+    if task := _task_of_format(source.input, config):
         return _read_texts(source, task, config, needs_labels=False)
     fields = source.fields()
     if fields and config.data.text_field.lower() not in fields:
@@ -128,12 +114,10 @@ def _strip_labels(source: TextFile, config: Config) -> Source:
 def _read_texts(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
     """Read a file with a task's reader, and keep each distinct text of its documents once."""
     file = records.input_file(source.file.path, config.data)
-    text_files.check_size(file)
     reader = files_of(create_task(dataclasses.replace(config, task=task)))
     documents = reader.parse(DataFile(str(file), [file], None, needs_labels))
-    texts = (
-        text or running_text(spelled(document))[0]
-        for document in documents
-        for text in document.texts
-    )
+    if task == "coref":
+        texts = [readable_text(document)[0] for document in documents]
+    else:
+        texts = [text for document in documents for text in document.texts]
     return LabelledFile(source, task, list(dict.fromkeys(texts)))  # Questions share passages.

@@ -9,12 +9,13 @@ import numpy as np
 from spanbert_jax.data.listing import list_files
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.plain_text import write_predictions
+from spanbert_jax.formats.reading import all_documents, read_files, read_one
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.creation import compute_metrics, files_of, learn_metadata
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.predict import Predictor
-from spanbert_jax.tasks.reading import all_documents, read_files, read_one
 from spanbert_jax.tasks.scoring import add_intervals, score_files
 from spanbert_jax.tasks.task import Task
 
@@ -136,7 +137,7 @@ def measure_agreement(original: Predictor[Any], other: Predictor[Any], source: s
     documents = files.plain_documents(source) or all_documents(
         read_files(files, [source], "--data", labelled=False)
     )
-    sample = take_sample(documents, lambda document: document.text or " ".join(document.words))
+    sample = take_sample(documents, lambda document: document.text)
     compare = task.user_interface.decisions or task.user_interface.compare
     rows = [
         row

@@ -1,7 +1,7 @@
 """Reads and writes the files of a task whose examples are plain dicts."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records, tables
@@ -35,13 +35,13 @@ def document_of(record: Record, number: int, location: str) -> Document:
         text=field(record, "text", str, location),
         pair=field(record, "text_pair", str, location) if has_pair else None,
         label=None if is_empty_cell else label,
-        source=record,
+        metadata=record,
     )
 
 
 def record_of(document: Document) -> Record:
     """Return the record that `document_of` wrapped."""
-    return document.source
+    return cast(Record, document.metadata)
 
 
 class RecordFiles(Files):

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.reading import all_documents
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.creation import compute_metrics
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.predict import mean_loss
-from spanbert_jax.tasks.reading import all_documents
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.training.intervals import resample, summarize_intervals
 

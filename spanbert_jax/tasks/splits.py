@@ -5,9 +5,9 @@ from typing import NamedTuple
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.datasets import split_off
+from spanbert_jax.formats.reading import all_documents
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.reading import all_documents
 
 _HELD_OUT_FRACTION = 0.1
 

@@ -11,6 +11,7 @@ from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.datasets import digest_of
+from spanbert_jax.formats.reading import all_documents, read_files
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
@@ -26,7 +27,6 @@ from spanbert_jax.tasks.creation import (
 )
 from spanbert_jax.tasks.custom import CustomBatches
 from spanbert_jax.tasks.objective import TaskObjective
-from spanbert_jax.tasks.reading import all_documents, read_files
 from spanbert_jax.tasks.splits import split_data
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.validation import Validator, score_baselines

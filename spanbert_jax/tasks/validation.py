@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.reading import all_documents
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
@@ -18,7 +19,6 @@ from spanbert_jax.tasks.custom import CustomBatches
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.model import programs_of
 from spanbert_jax.tasks.predict import Predictor
-from spanbert_jax.tasks.reading import all_documents
 from spanbert_jax.tasks.scoring import resample_scores, score_files
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.thresholds import tune_threshold

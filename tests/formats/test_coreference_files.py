@@ -1,15 +1,15 @@
+"""Coreference corpora are read in every format, and predictions keep that format."""
+
 import json
 
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config.keys import to_config
-from spanbert_jax.tasks.coref.task import Coreference
+from spanbert_jax.formats.clusters.mentions import clusters_in_characters, clusters_in_words
+from tests.formats.reading import Reader
 from tests.harness import printed, refusal
-from tests.parts import annotated, documents_in, write
 from tests.saving import WAYS_TO_SAVE
 
-TASK = Coreference(to_config({"task": "coref"}), {})
 WORDS = ["Ann", "'s", "friend", "left", "#", "She", "ran"]
 CLUSTERS = [[(0, 2)], [(0, 3), (5, 6)]]
 CELLS = [["(1", "(0"], ["0)"], ["1)"], [], [], ["(1)"], []]
@@ -53,7 +53,7 @@ FILES = {
 
 
 def read(path):
-    return documents_in(TASK, path)
+    return Reader("coref").read(path)
 
 
 def score(gold, predictions):
@@ -64,31 +64,35 @@ def score(gold, predictions):
 def test_every_format_however_saved_gives_the_same_document(tmp_path, name):
     for save in WAYS_TO_SAVE.values():
         (tmp_path / "a").write_bytes(save(FILES[name]))
-        (x,) = read(tmp_path / "a")
-        assert (x.words, x.sentence_starts, x.clusters) == (WORDS, [0, 5], CLUSTERS)
+        (document,) = (reader := Reader("coref")).read(tmp_path / "a")
+        assert (document.word_texts, clusters_in_words(document)) == (WORDS, CLUSTERS)
+        assert document.words.sentence_starts == [0, document.text.index("She")]
 
     other = [[(0, 1), (0, 3), (2, 3), (3, 5)], [(1, 3), (5, 7)], [(3, 4)]]
     for clusters in (other, []):
-        write(TASK, tmp_path / "b", [x.replace(clusters=clusters)])
-        (again,) = read(tmp_path / "b")
-        assert (again.words, again.clusters, again.format) == (WORDS, clusters, x.format)
+        predicted = document.replace(
+            clusters=clusters_in_characters(clusters, document.word_offsets)
+        )
+        (again,) = reader.read(reader.write(tmp_path / "b", [predicted]))
+        assert (again.word_texts, clusters_in_words(again)) == (WORDS, clusters)
+        assert len(reader.files.format_titles) == 1
         assert "Bridge" not in (tmp_path / "b").read_text()
 
 
-def test_parts_speakers_and_genres(tmp_path):
+def test_parts_speakers_and_genres_are_read(tmp_path):
     (tmp_path / "a").write_text(FILES["ontonotes"] + FILES["ontonotes"].replace("001", "002"))
     (tmp_path / "b").write_text(FILES["corefud"])
-    first, second, third = read(tmp_path)
-    assert (first.id, second.id, second.genre) == ("bc/a part 1", "bc/a part 2", "bc")
-    assert (set(first.speakers), third.speakers[4:6]) == ({"Zoë"}, ["", "Zoë"])
+    first, second, third = (reader := Reader("coref")).read(tmp_path)
+    assert (first.id, second.id, second.corpus.genre) == ("bc/a part 1", "bc/a part 2", "bc")
+    assert (set(first.words.speakers), third.words.speakers[4:6]) == ({"Zoë"}, ["", "Zoë"])
     with pytest.raises(UserError, match="one format at a time"):
-        TASK.files.check_output(tmp_path, [first, third])
+        reader.write(tmp_path / "c", [first, third])
 
 
 def test_corefuds_zeros_and_parts_are_reported(tmp_path, capsys):
     words = ["1 a Entity=(e1[1/2]-x)", "2 b _", "3 c Entity=(e1[2/2]-x)", "3.1 _ Entity=(e1-x)"]
     (tmp_path / "a").write_text(conllu(["# sent_id = 1", *words]))
-    assert read(tmp_path / "a")[0].clusters == [[(0, 3)]]
+    assert clusters_in_words(read(tmp_path / "a")[0]) == [[(0, 3)]]
     messages = capsys.readouterr().err
     assert "discontinuous" in messages and "left out 1 mention" in messages
 
@@ -100,12 +104,13 @@ def test_corefuds_zeros_and_parts_are_reported(tmp_path, capsys):
         ("ontogum", "ran\t_", "ran\t7)", r"line 9: unbalanced brackets: 7\) closes no mention"),
         ("ontogum", "(1)", "(1))", "line 8: the last column holds"),
         ("ontogum", "#end document", "", "line 1: this document never ends"),
-        ("ontogum", "#end document", "#end document\n0\ta\t_", "line 12: outside any document"),
+        ("ontogum", "#end document", "#end document\n0\ta\t_", "line 12: .* outside any document"),
         ("corefud", "Entity=e1)", "_", "line 3: unbalanced brackets"),
         ("corefud", "ran\t_\t", "ran\t", "line 12: not a word of CoNLL-U"),
         ("json lines", "[5, 5]", "[5, 7]", r"line 1: 'clusters' holds \[5, 7\]"),
         ("json lines", '"ran"', "3", "line 1: 'sentences' must be a list of lists of strings"),
-        ("json lines", '"clusters"', '"other"', "line 1: no label"),
+        ("json lines", '"clusters"', '"other"', "line 1: the field 'other' seems to hold labels"),
+        ("json lines", '"clusters": [', '"clusters": null, "meta": [', "line 1: no label"),
     ],
 )
 def test_bad_files_are_explained(tmp_path, name, old, new, message):
@@ -134,7 +139,7 @@ def test_another_systems_predictions_are_not_taken_for_the_gold_beside_them(tmp_
     assert printed(capsys, *score(tmp_path / "a", tmp_path / "a"))["conll_f1"] == 0
 
 
-def test_the_reference_scorers_cases(real_data, capsys):
+def test_scores_equal_the_reference_scorers(real_data, capsys):
     folder = real_data / "coref/scorer_cases"
     cases = json.loads((folder / "expected.json").read_text())
     assert len(cases) == 24
@@ -157,13 +162,13 @@ def test_the_reference_scorers_cases(real_data, capsys):
 )
 def test_real_corpora_survive_writing(real_data, tmp_path, capsys, folder, documents, mentions):
     path = real_data / "coref" / folder
-    gold = read(path)
+    gold = (reader := Reader("coref")).read(path)
     clusters = [document.clusters for document in gold]
     if mentions is None:
         marks = [x for file in path.iterdir() for x in file.read_text().split("Entity=")[1:]]
         mentions = sum(x.split()[0].split("|")[0].count("(") for x in marks)
     assert (len(gold), sum(len(x) for each in clusters for x in each)) == (documents, mentions)
-    write(TASK, tmp_path / "written", annotated(gold, "clusters", clusters))
+    reader.write(tmp_path / "written", gold)
     assert [document.clusters for document in read(tmp_path / "written")] == clusters
     for predictions in (path, tmp_path / "written"):
         assert set(printed(capsys, *score(path, predictions)).values()) == {100}

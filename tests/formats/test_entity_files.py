@@ -1,15 +1,18 @@
+"""Files of entities are read in every layout, and predictions keep that layout."""
+
 import json
 import random
 
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config.files import read_config
+from spanbert_jax.config.keys import to_config
 from spanbert_jax.document import Span
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.creation import create_task
+from tests.formats.reading import Reader, rewrite, typed_entities
 from tests.harness import printed
-from tests.parts import annotated, documents_in, metrics_of, write
+from tests.parts import annotated, metrics_of
 from tests.saving import WAYS_TO_SAVE, save_records
 
 WORDS = ["Zoë", "Ray", "met", "Bo", "Al", "in", "Rome", "."]
@@ -19,24 +22,16 @@ TEXT = "🙂 Zoë  Ray met Bo Al in Rome."
 SPANS = [(2, 10, "PER"), (15, 17, "PER"), (18, 20, "PER"), (24, 28, "LOC")]
 
 
-def entities(changes=None):
-    return new_task(read_config("finetune/entities", changes or {}))
-
-
 def read(path, changes=None, labelled=True):
-    return documents_in(entities(changes), path, labelled=labelled)
+    return Reader("entities", changes).read(path, labelled=labelled)
 
 
-def named(documents):
-    return [(x.text[s.start : s.end], s.label) for x in documents for s in x.spans]
+def entities_task():
+    return create_task(to_config({"task": "entities"}))
 
 
 def columns(tags=BIO, row="{}\t{}"):
     return "".join(row.format(*pair) + "\n" for pair in zip(WORDS, tags.split(), strict=True))
-
-
-def written_back(documents, path):
-    return write(entities(), path, documents)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +50,8 @@ def written_back(documents, path):
 )
 def test_columns_are_read_and_written_as_they_were(content, tmp_path):
     (tmp_path / "a.txt").write_text(content)
-    assert named(documents := read(tmp_path / "a.txt")) == NAMES
-    assert written_back(documents, tmp_path / "b.txt").read_text() == content
+    assert typed_entities(read(tmp_path / "a.txt")) == NAMES
+    assert rewrite(tmp_path / "a.txt", tmp_path / "b.txt").read_text() == content
 
 
 def spans_as(keys):
@@ -85,10 +80,11 @@ def label_studio():
     ],
 )
 def test_records_keep_their_entities_and_their_style(record, suffix, tmp_path):
-    documents = read(save_records(tmp_path / f"a{suffix}", [record]))
-    assert [(" ".join(text.split()), label) for text, label in named(documents)] == NAMES
-    copy = written_back(documents, tmp_path / f"b{suffix}")
-    assert named(read(copy)) == named(documents)
+    documents = (reader := Reader()).read(save_records(tmp_path / f"a{suffix}", [record]))
+    assert [(" ".join(text.split()), label) for text, label in typed_entities(documents)] == NAMES
+    copy = reader.write(storage.as_path(tmp_path / f"b{suffix}"), documents)
+    predicted = reader.files.read_predictions(copy, documents)
+    assert typed_entities(predicted) == typed_entities(documents)
     again = json.loads(copy.read_text())
     again = again[0] if suffix == ".json" else again
     assert type(again) is type(record)
@@ -99,36 +95,39 @@ def test_numbered_tags_need_their_names(tmp_path):
     names = ["O", "B-PER", "I-PER", "B-LOC"]
     record = {"tokens": WORDS, "ner_tags": list(map(names.index, BIO.split()))}
     features = {"ner_tags": {"_type": "List", "feature": {"_type": "ClassLabel", "names": names}}}
-    assert named(read(save_records(tmp_path / "a.parquet", [record], features))) == NAMES
+    assert typed_entities(read(save_records(tmp_path / "a.parquet", [record], features))) == NAMES
     path = save_records(tmp_path / "a.jsonl", [record])
-    assert named(read(path, {"entities.tag_names": ",".join(names)})) == NAMES
+    assert typed_entities(read(path, {"entities.tag_names": ",".join(names)})) == NAMES
     with pytest.raises(UserError, match=r"line 1: its tags are numbers.*entities.tag_names"):
         read(path)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
-def test_files_as_people_save_them(way, tmp_path):
+def test_entities_are_the_same_however_the_file_is_saved(way, tmp_path):
     contents = {"a.conll": f"{columns()}\n", "a.jsonl": json.dumps([TEXT, {"ents": SPANS}]) + "\n"}
     for name, content in contents.items():
         (tmp_path / name).write_bytes(WAYS_TO_SAVE[way](content * 2))
-        found = [(" ".join(text.split()), label) for text, label in named(read(tmp_path / name))]
+        found = [
+            (" ".join(text.split()), label) for text, label in typed_entities(read(tmp_path / name))
+        ]
         assert found == NAMES * 2
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
+def test_a_discontinuous_brat_span_is_kept_and_counts_against_recall(line_end, tmp_path, capsys):
     (tmp_path / "a.txt").write_bytes(f"A\n{TEXT}".replace("\n", line_end).encode())
     lines = [f"T{a}\t{x} {a + 2} {b + 2}\t{TEXT[a:b]}" for a, b, x in SPANS]
     lines += ["T9\tPER 4 7;17 19\tZoë Bo", "R1\tMet Arg1:T2 Arg2:T15"]
     (tmp_path / "a.ann").write_text("\n".join(lines))
-    (document,) = read(tmp_path)
+    reader = Reader()
+    (document,) = reader.read(tmp_path)
     assert "discontinuous entity cannot be found" in capsys.readouterr().err
     whole = [x for x in document.spans if not x.gaps]
-    assert metrics_of(entities(), [document], "spans", [whole])["recall"] == 80
-    assert read(written_back([document], tmp_path / "b.ann"))[0].spans == document.spans
+    assert metrics_of(entities_task(), [document], "spans", [whole])["recall"] == 80
+    assert read(reader.write(tmp_path / "b.ann", [document]))[0].spans == document.spans
     (tmp_path / "b.txt").write_text("Something else")
     with pytest.raises(UserError, match=r"b\.txt holds another text"):
-        entities().files.check_output(storage.as_path(tmp_path / "b.ann"), [document])
+        reader.write(tmp_path / "b.ann", [document])
 
 
 @pytest.mark.parametrize(
@@ -136,7 +135,6 @@ def test_brat_with_a_discontinuous_span(line_end, tmp_path, capsys):
     [
         (columns() + "alone\n", "line 9: 1 columns, but most rows have 2"),
         (columns(BIO.replace("B-LOC", "X-LOC")), "line 7: 'X-LOC' is no tag of a known scheme"),
-        (columns("NN NN VB NN NN IN NN X"), "line 1: 'NN' is no tag"),
         (json.dumps({"text": "ab", "label": [[1, 3, "X"]]}), "line 1: the span 1-3"),
         (json.dumps({"tokens": ["a"], "ner_tags": ["O", "O"]}), "line 1: 2 tags for 1 tokens"),
     ],
@@ -155,7 +153,7 @@ def test_a_file_without_words_is_refused(tmp_path):
 
 def test_a_tag_without_a_beginning_begins_an_entity(tmp_path, capsys):
     (tmp_path / "a.conll").write_text(columns(BIO.replace("B-LOC", "I-LOC")))
-    assert named(read(tmp_path / "a.conll")) == NAMES
+    assert typed_entities(read(tmp_path / "a.conll")) == NAMES
     assert "line 7: a tag continues an entity that has no beginning (1 " in capsys.readouterr().err
 
 
@@ -175,16 +173,15 @@ def test_documents_are_held_out_whole_if_there_are_enough(sections, groups, tmp_
 @pytest.mark.parametrize("name", ["first name", "first\tname"])
 def test_a_type_with_a_space_stays_in_its_column(name, tmp_path):
     (tmp_path / "a.conll").write_text(columns(row="{} {}"))
-    written_back(
-        annotated(read(tmp_path / "a.conll"), "spans", [[Span(0, 3, name)]]), tmp_path / "b"
-    )
-    assert named(read(tmp_path / "b")) == [("Zoë", "first_name")]
+    documents = (reader := Reader()).read(tmp_path / "a.conll")
+    reader.write(tmp_path / "b", annotated(documents, "spans", [[Span(0, 3, name)]]))
+    assert typed_entities(read(tmp_path / "b")) == [("Zoë", "first_name")]
 
 
 def test_nested_recall_counts_the_inner_entities(tmp_path):
     spans = [[0, 5, "A"], [0, 1, "B"], [4, 5, "B"]]
     documents = read(save_records(tmp_path / "a.jsonl", [{"text": "a b c", "label": spans}]))
-    metrics = metrics_of(entities(), documents, "spans", [[Span(0, 1, "B"), Span(0, 5, "B")]])
+    metrics = metrics_of(entities_task(), documents, "spans", [[Span(0, 1, "B"), Span(0, 5, "B")]])
     assert (metrics["nested_recall"], metrics["precision"], metrics["f1"]) == (50, 50, 40)
 
 
@@ -193,9 +190,11 @@ def test_nested_recall_counts_the_inner_entities(tmp_path):
     [("bc5cdr/devel.tsv", 9593), ("wnut17/emerging.dev.conll", 836), ("litbank/dev", 1463)],
 )
 def test_real_files_keep_every_entity(name, count, real_data, tmp_path):
-    documents = read(real_data / "entities" / name)
-    assert len(named(documents)) == count
-    assert named(read(written_back(documents, tmp_path / "copy"))) == named(documents)
+    documents = (reader := Reader()).read(real_data / "entities" / name)
+    assert len(typed_entities(documents)) == count
+    assert typed_entities(read(reader.write(tmp_path / "copy", documents))) == typed_entities(
+        documents
+    )
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Data as people have it: each file gives what its owner means, or a message with the cure."""
+"""Data as people have it: each file gives what its owner means, or a message with the remedy."""
 
 import decimal
 import gzip
@@ -9,10 +9,12 @@ import pytest
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
 from spanbert_jax.formats import plain_text
-from spanbert_jax.runtime import text_files
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.formats.clusters.mentions import clusters_in_words
+from spanbert_jax.runtime import storage, text_files
+from spanbert_jax.tasks.creation import create_task
+from tests.formats.reading import Reader, rewrite
 from tests.harness import CASES, printed, refusal
-from tests.parts import documents_in, metrics_of, write
+from tests.parts import learn, metrics_of
 from tests.saving import save_records, save_to_disk
 from tests.stored.samples import STORED
 
@@ -20,8 +22,7 @@ CONTAINERS = ["jsonl", "json", "parquet", "arrow"]
 
 
 def read(task, path, settings=None, metadata=None, key="data.train"):
-    reader = new_task(to_config({"task": task} | (settings or {})), metadata)
-    return documents_in(reader, path, key)
+    return Reader(task, settings, **(metadata or {})).read(path, key)
 
 
 def labels_of(tmp_path, cells, settings=None, header="text\tlabel", **options):
@@ -46,7 +47,7 @@ def test_a_negative_label_earns_nothing(tmp_path, negative, tokenizer, capsys):
             score(capsys, "relation", *files, f"--config.relation.negative_label={chosen}")["f1"]
             == f1
         )
-    new_task(to_config({"task": "relation"})).learn(read("relation", files[0]), tokenizer)
+    learn(create_task(to_config({"task": "relation"})), read("relation", files[0]), tokenizer)
     assert f"earns no F1: {negative}." in capsys.readouterr().err
 
 
@@ -69,10 +70,10 @@ def test_any_other_negative_label_is_named(tmp_path, capsys):
         (["NA", "r"], ["NA", "NA"], 0),
     ],
 )
-def test_which_label_is_negative(tmp_path, gold, predicted, f1):
+def test_the_negative_label_is_recognised_by_its_spelling(tmp_path, gold, predicted, f1):
     records = [{"text": "<e1>a</e1> <e2>b</e2>", "label": x} for x in gold]
     examples = read("relation", save_records(tmp_path / "a.jsonl", records))
-    task = new_task(to_config({"task": "relation"}))
+    task = create_task(to_config({"task": "relation"}))
     assert metrics_of(task, examples, "label", predicted)["f1"] == pytest.approx(f1)
 
 
@@ -182,7 +183,7 @@ def test_a_run_or_model_of_the_first_release_keeps_its_reading(tmp_path):
         ),
     ],
 )
-def test_usual_columns(name, settings, texts, labels):
+def test_usual_column_names_are_recognised(name, settings, texts, labels):
     examples = read("classification", CASES / name, settings)
     assert (examples[0].texts, {x.label for x in examples}) == (texts, labels)
 
@@ -203,7 +204,7 @@ def test_usual_columns(name, settings, texts, labels):
         (b"text,topic,sentiment\na,b,c\n", r"topic or sentiment.*classification\.label_column"),
     ],
 )
-def test_an_error_names_its_cure(tmp_path, content, message):
+def test_an_error_names_its_remedy(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         read("classification", tmp_path / "a.csv")
@@ -227,7 +228,7 @@ def test_numbers_are_not_scored_against_names(tmp_path, capsys):
     assert "are names, such as 'ham'" in refusal(capsys, "score", "--task=classification", *files)
 
 
-def test_a_folder_from_a_database(tmp_path):
+def test_a_databases_folder_of_parquet_is_read(tmp_path):
     save_records(tmp_path / "a.parquet", [{"text": "é".encode(), "label": decimal.Decimal("1.5")}])
     (tmp_path / "_SUCCESS").touch()
     (tmp_path / "README.md").write_text("A data set.")
@@ -254,7 +255,7 @@ def test_every_task_reads_every_container(tmp_path, suffix):
         return example
 
     answers = {"text": ["b"], "answer_start": [2]}
-    assert first("qa", {"question": "?", "context": "a b", "answers": answers}).located == (
+    assert first("qa", {"question": "?", "context": "a b", "answers": answers}).located_answers == (
         (2, "b"),
     )
     assert first("classification", {"text": "a", "label": True}).label == "true"
@@ -275,7 +276,7 @@ def test_every_task_reads_every_container(tmp_path, suffix):
             "r",
         )
     record = {"sentences": [["a"], ["b"]], "clusters": [[[0, 0], [1, 1]]]}
-    assert first("coref", record).clusters == [[(0, 1), (1, 2)]]
+    assert first("coref", record).clusters == [[(0, 1), (2, 3)]]
 
 
 def test_ends_that_may_be_exclusive_are_not_guessed(tmp_path):
@@ -285,19 +286,19 @@ def test_ends_that_may_be_exclusive_are_not_guessed(tmp_path):
         read("relation", path)
 
 
-def test_preco_and_semevals_columns(tmp_path, capsys):
+def test_preco_and_semeval_2010_are_read_and_written(tmp_path, capsys):
     preco, gold = CASES / "layouts/preco.jsonl", CASES / "layouts/semeval2010_gold.conll"
     for path in (preco, gold):
         (document,) = read("coref", path)
-        assert (document.words[:2], document.clusters) == (["Otters", "swam"], [[(0, 1), (3, 4)]])
-        task = new_task(to_config({"task": "coref"}))
-        write(task, tmp_path / path.name, [document])
+        assert document.word_texts[:2] == ["Otters", "swam"]
+        assert clusters_in_words(document) == [[(0, 1), (3, 4)]]
+        rewrite(path, tmp_path / path.name, "coref")
         assert score(capsys, "coref", path, tmp_path / path.name)["conll_f1"] == 100
     assert json.loads((tmp_path / preco.name).read_text()) == json.loads(preco.read_text())
     assert set(
         score(capsys, "coref", gold, CASES / "layouts/semeval2010_response.conll").values()
     ) == {100}
-    assert read("coref", gold, {"data.format": "conll2012"})[0].words[0] == "otter"
+    assert read("coref", gold, {"data.format": "conll2012"})[0].word_texts[0] == "otter"
 
 
 @pytest.mark.parametrize(
@@ -329,8 +330,30 @@ def test_limits_hold_for_parquet_and_conll(tmp_path, monkeypatch):
     assert path.stat().st_size < 10**5
     with pytest.raises(UserError, match="limit of 1,000,000 characters"):
         read("classification", path)
-    monkeypatch.setattr("spanbert_jax.formats.files.MOST_EXAMPLES", 9)
+    monkeypatch.setattr("spanbert_jax.formats.base.MAX_EXAMPLES", 9)
     (tmp_path / "a.conll").write_text("Ann B-PER\n\n" * 10)
     for task, file in [("classification", path), ("entities", tmp_path / "a.conll")]:
         with pytest.raises(UserError, match="limit of 9 examples"):
             read(task, file)
+
+
+@pytest.mark.parametrize("task", ["classification", "relation", "qa", "coref", "entities"])
+def test_predictions_honour_a_json_suffix_and_refuse_one_that_they_cannot(task, tmp_path):
+    sources = {
+        "classification": CASES / "labels/category.csv",
+        "relation": CASES / "labels/na_relations.json",
+        "coref": CASES / "layouts/semeval2010_gold.conll",
+        "entities": CASES / "tools/io_tags/gold.tsv",
+    }
+    question = {"question": "?", "context": "a", "answers": [{"text": "a", "answer_start": 0}]}
+    reader = Reader(task)
+    gold = reader.read(sources.get(task) or save_records(tmp_path / "a.json", [question]))
+    output = reader.write(tmp_path / "out.jsonl.gz", gold)
+    assert len(list(map(json.loads, gzip.decompress(output.read_bytes()).splitlines()))) == len(
+        gold
+    )
+    predicted = reader.files.read_predictions(storage.as_path(output), gold)
+    assert [x.annotation for x in predicted] == [x.annotation for x in gold]
+    for name in ("out.parquet", "out.html", "out.ann"):
+        with pytest.raises(UserError, match="what its name says"):
+            reader.write(tmp_path / name, gold)

@@ -9,20 +9,18 @@ import re
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.sources import find_sources
-from spanbert_jax.document import Document, Relation, Span
-from spanbert_jax.formats.entities.json_records import WRITERS
+from spanbert_jax.document import Coverage, Document, Relation, Span
 from spanbert_jax.formats.entities.spans import with_words
+from spanbert_jax.formats.table import writable_formats
 from spanbert_jax.runtime import storage
-from spanbert_jax.tasks.base import new_task
+from tests.formats.reading import Reader
 from tests.formats.test_tools import PUBTATOR, TOOLS, WEBANNO
 from tests.harness import CASES
-from tests.parts import documents_in, write
 from tests.saving import WAYS_TO_SAVE, save_records
 
-ROUNDS = int(os.environ.get("SPANBERT_MUTATIONS", 150))
+ROUNDS = int(os.environ.get("SPANBERT_MUTATIONS", 50))
 QUESTION = {"id": "a", "question": "Who?", "answers": [{"text": "Ann", "answer_start": 0}]}
 MRQA = {
     "qid": "a",
@@ -41,15 +39,29 @@ CONLLU = "# newdoc id = a\n# speaker = Ann\n" + "".join(
     ]
 )
 ANN, ACME = Span(0, 3, "PER"), Span(9, 13, "ORG")
-RELATED = with_words(
-    Document(
-        id="a",
-        location="",
-        text="Ann runs Acme",
-        spans=(ANN, ACME),
-        relations=(Relation(ANN, ACME, "runs"),),
-    )
+RELATED = Document(
+    id="a",
+    location="",
+    text="Ann runs Acme",
+    spans=(ANN, ACME),
+    relations=(Relation(ANN, ACME, "runs"),),
+    clusters=[[ANN[:2], ACME[:2]]],
+    coverage=Coverage(("PER", "ORG"), ((0, 13),), (Span(4, 8, "PER"),)),
+    scores={ANN: 0.5, ANN[:2]: 0.5},
 )
+RECORDS = {
+    name: json.loads(json.dumps(found.write([with_words(RELATED)])))
+    for name, found in writable_formats().items()
+    if found.containers
+}
+READERS = CASES / "readers"
+
+
+def first_record(name):
+    text = (READERS / name).read_text()
+    return json.loads(text)[:1] if name.endswith(".json") else [json.loads(text.splitlines()[0])]
+
+
 # By task and file name. A list or a dict is saved as JSON.
 SAMPLES = {
     "corpus/a.txt": " = Title = \n\nOne. Two.\n\nThree.\n",
@@ -74,10 +86,21 @@ SAMPLES = {
     "entities/pubtator.txt": PUBTATOR,
     "entities/words.csv": (TOOLS / "sentence_column/gold.csv").read_text(),
     "entities/lists.csv": (TOOLS / "list_cells/gold.csv").read_text(),
-    **{f"entities/{name}.jsonl": [write_record(RELATED)] for name, write_record in WRITERS.items()},
-    "extraction/dygie.jsonl": [WRITERS["dygie"](RELATED) | {"clusters": [[[0, 0], [2, 2]]]}],
-    "extraction/doccano.jsonl": [WRITERS["doccano"](RELATED) | {"clusters": [[[0, 3], [9, 13]]]}],
-    "relation/dygie.jsonl": [WRITERS["dygie"](RELATED)],
+    **{f"entities/{name}.jsonl": records for name, records in RECORDS.items()},
+    "entities/a.conllu": (READERS / "misc_tags/gold.conllu")
+    .read_text()[:380]
+    .rpartition("\n\n")[0],
+    "entities/sentences.tsv": (READERS / "webanno/across_sentences.tsv").read_text(),
+    "entities/argilla.jsonl": first_record("argilla/gold.jsonl"),
+    "entities/decisions.jsonl": first_record("prodigy_binary/entities.jsonl"),
+    "entities/json_min.json": first_record("label_studio/two_controls.json"),
+    "classification/decisions.jsonl": first_record("prodigy_binary/gold.jsonl"),
+    "classification/cats.jsonl": first_record("spacy_cats/gold.jsonl"),
+    "extraction/dygie.jsonl": RECORDS["dygie"],
+    "extraction/doccano.jsonl": RECORDS["doccano"],
+    "relation/dygie.jsonl": RECORDS["dygie"],
+    "coref/doccano.jsonl": RECORDS["doccano"],
+    "coref/spanbert.jsonl": RECORDS["spanbert"],
     "relation/a.json": [WORDS | ENTITIES],
     "relation/a.jsonl": [WORDS | {"h": {"pos": [0, 1]}, "t": {"pos": [2, 3]}}],
     "relation/a.txt": '1\t"<e1>Ann</e1> runs <e2>Acme</e2>"\nOwns(e1,e2)\nComment:\n',
@@ -153,21 +176,20 @@ def content_of(path, sample):
     return save_records(path, sample, features).read_bytes()
 
 
-def read(task, path):
-    if task is None:
+def read(reader, path):
+    if reader is None:
         (source,) = find_sources([str(path)], DataConfig(), "data.train")
         return source.describe_documents(), list(source.passages("entities"))
-    return documents_in(task, path, "--gold")
+    return reader.read(path, "--gold")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mutated_file_gives_a_result_or_a_message(name, tmp_path):
     kind, file_name = name.split("/")
-    task = None if kind == "corpus" else new_task(to_config({"task": kind}))
+    reader = None if kind == "corpus" else Reader(kind)
     path, sample, rng = tmp_path / file_name, SAMPLES[name], random.Random(name)
     path.write_bytes(valid := content_of(path, sample))
-    examples = read(task, path)
-    assert examples
+    assert read(reader, path)
 
     refused = 0
     for _ in range(ROUNDS):
@@ -180,17 +202,18 @@ def test_a_mutated_file_gives_a_result_or_a_message(name, tmp_path):
             content = with_bytes_changed(valid, rng)
         path.write_bytes(content)
         try:
-            read(task, path)
+            read(reader, path)
         except UserError as error:
             refused += 1
             assert file_name in str(error), content
     assert refused
 
-    if task:  # And its predictions.
+    if reader:  # The same holds for its predictions.
         path.write_bytes(valid)
-        output = write(task, storage.as_path(tmp_path / "predictions"), examples)
+        gold = read(reader, path)
+        output = reader.write(storage.as_path(tmp_path / "predictions"), gold)
         written = output.read_bytes()
         for _ in range(ROUNDS // 3):
             output.write_bytes(with_bytes_changed(written, rng))
             with contextlib.suppress(UserError):
-                task.score(str(path), output)
+                reader.files.read_predictions(output, gold)

@@ -5,11 +5,9 @@ import json
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.config.keys import to_config
 from spanbert_jax.formats.labels.cells import members
-from spanbert_jax.tasks.base import new_task
+from tests.formats.reading import entities, read, relations
 from tests.harness import CASES, flags, printed, run_here
-from tests.parts import documents_in
 from tests.saving import save_records
 
 TOOLS = CASES / "tools"
@@ -42,22 +40,6 @@ PUBTATOR = """7|t|Zinc and gout.
 """
 
 
-def read(path, task="entities", settings=None):
-    return documents_in(new_task(to_config({"task": task} | (settings or {}))), path)
-
-
-def entities(documents):
-    return [x.text[span.start : span.end] for x in documents for span in x.spans]
-
-
-def relations(documents):
-    return [
-        (x.text[a.start : a.end], label, x.text[b.start : b.end])
-        for x in documents
-        for a, b, label in x.relations
-    ]
-
-
 @pytest.mark.parametrize(
     ("name", "count", "expected"),
     [
@@ -77,7 +59,7 @@ def relations(documents):
         ("token_spans/with_text.json", 1, ["Ines Roth", "Graz."]),
     ],
 )
-def test_entities_as_their_tools_write_them(name, count, expected):
+def test_entities_are_read_as_their_tools_write_them(name, count, expected):
     documents = read(TOOLS / name)
     assert (len(documents), entities(documents)) == (count, expected)
 
@@ -93,12 +75,12 @@ def test_a_text_without_entities_counts_against_precision(gold, capsys):
 
 
 @pytest.mark.parametrize("name", ["hash_labels", "choices_labels"])
-def test_several_labels_as_their_tools_write_them(name):
+def test_sets_of_labels_are_read_as_their_tools_write_them(name):
     labels = [members(x.label) for x in read(TOOLS / name / "gold.csv", "classification")]
     assert labels[2:5] == [["billing", "login"], ["shipping"], ["billing", "shipping"]]
 
 
-def test_choices_of_label_studio_and_prodigy(tmp_path):
+def test_choices_in_label_studio_and_prodigy_become_labels(tmp_path):
     result = [{"type": "choices", "value": {"choices": ["spam"]}}]
     for record in (
         {"data": {"text": "a"}, "annotations": [{"result": result}]},
@@ -108,7 +90,7 @@ def test_choices_of_label_studio_and_prodigy(tmp_path):
         assert (found.text, found.label) == ("a", "spam")
 
 
-def test_webanno_and_pubtator(tmp_path):
+def test_webanno_and_pubtator_give_their_entities_and_relations(tmp_path):
     (tmp_path / "a.tsv").write_text(WEBANNO)
     documents = read(tmp_path / "a.tsv")
     assert [x.label for x in documents[1].spans] == ["PER", "LOC", "ORG_X"]
@@ -120,7 +102,7 @@ def test_webanno_and_pubtator(tmp_path):
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_a_browsers_offsets_are_put_right(named, tmp_path, capsys):
+def test_offsets_that_count_utf16_units_are_corrected(named, tmp_path, capsys):
     spans = [{"start": 5, "end": 10, "label": "PER"} | ({"text": "Maria"} if named else {})]
     path = save_records(tmp_path / "a.jsonl", [{"text": "🙂🙂 Maria left us", "spans": spans}])
     assert entities(read(path)) == ["Maria"]
@@ -198,7 +180,7 @@ def test_inspect_shows_the_format_the_counts_and_the_spans(capsys):
     )
     assert run_here(*words) == 0
     shown = capsys.readouterr().out
-    assert "read as gliner" in shown and "2 entities: person 1, city 1" in shown
+    assert "read as GLiNER's JSON" in shown and "2 entities: person 1, city 1" in shown
     assert "[Ines Roth](person) paints in [Graz](city)." in shown
     assert printed(capsys, *words, "--json")["entities"] == {"person": 1, "city": 1}
 
@@ -213,6 +195,6 @@ def test_inspect_shows_the_format_the_counts_and_the_spans(capsys):
         ("no_entities", '"[{', '" [{'),
     ],
 )
-def test_tables_as_people_save_them(name, old, new, tmp_path):
+def test_tables_give_the_same_entities_however_they_are_saved(name, old, new, tmp_path):
     (tmp_path / "a.csv").write_text((TOOLS / name / "gold.csv").read_text().replace(old, new))
     assert entities(read(tmp_path / "a.csv")) == entities(read(TOOLS / name / "gold.csv"))

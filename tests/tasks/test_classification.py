@@ -15,7 +15,7 @@ from spanbert_jax.tasks.classification.metrics import METRICS
 from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.train import fit_to_data, training_inputs
-from tests.parts import documents_in, encoded, learn, metrics_of, write
+from tests.parts import documents_in, encoded, learn, metrics_of
 
 AUTO = {"glue.name": "auto"}
 ROWS = [(('He said "no", twice',), "bad"), (("Zoë; yes",), "good")]
@@ -199,7 +199,9 @@ def test_each_glue_task_is_read_scored_and_submitted(
         predictions = (
             task.decode(document, features.layout, [logits]) for document, features in pairs
         )
-        write(task, tmp_path / "out.tsv", [x.document for x in predictions])
+        files_of(task).write(
+            storage.as_path(tmp_path / "out.tsv"), [x.document for x in predictions]
+        )
         lines = (tmp_path / "out.tsv").read_text().splitlines()
         assert lines[:2] == ["index\tprediction", f"0\t{label or 5.0}"]
         assert len(lines) == test.read_text().count("\n")
@@ -219,7 +221,7 @@ def test_only_the_papers_config_cuts_long_glue_pairs(recipe, is_cut, tokenizer, 
 
 def test_a_table_that_only_resembles_a_benchmark_keeps_both_texts(tmp_path):
     (tmp_path / "a.csv").write_text("question,sentence,label,idx\nWho?,Ann.,1,0\n")
-    assert [(x.texts, x.benchmark) for x in read(tmp_path / "a.csv")] == [
+    assert [(x.texts, x.corpus.benchmark) for x in read(tmp_path / "a.csv")] == [
         (("Who?", "Ann."), "custom")
     ]
 

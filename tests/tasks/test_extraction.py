@@ -116,7 +116,7 @@ def test_two_models_disagree_on_each_entity_relation_or_link_that_only_one_finds
         text=TEXT,
         spans=(tool, goal, pronoun),
         relations=(relation,),
-        span_clusters=[[tool[:2], pronoun[:2]]],
+        clusters=[[tool[:2], pronoun[:2]]],
         scores=dict.fromkeys([tool, goal, pronoun, retyped, relation], 1.0),
     )
 
@@ -126,7 +126,7 @@ def test_two_models_disagree_on_each_entity_relation_or_link_that_only_one_finds
 
     # The two pairs that neither model relates are not counted.
     assert agreement(found, found) == [True] * 5
-    for change in ({"spans": (tool, goal, retyped)}, {"relations": ()}, {"span_clusters": []}):
+    for change in ({"spans": (tool, goal, retyped)}, {"relations": ()}, {"clusters": []}):
         assert agreement(found, found.replace(**change)) == [False] + [True] * 4
     assert agreement(found.replace(spans=(tool, goal)), found) == [False] + [True] * 4
 
@@ -338,7 +338,7 @@ def test_a_cluster_is_named_by_its_most_informative_mention(mentions, best):
     annotations = {
         "spans": spans,
         "relations": (relation,),
-        "span_clusters": [[span[:2] for span in cluster]],
+        "clusters": [[span[:2] for span in cluster]],
     }
     scores = dict.fromkeys([*spans, relation], 1.0)
     document = Document(id="", location="", text=text, scores=scores, **annotations)
@@ -356,7 +356,7 @@ def test_triples_merge_repeats_and_a_page_keeps_text_as_text():
         text=text,
         spans=(ada, bo, again, she, role),
         relations=tuple(relations),
-        span_clusters=[[ada[:2], she[:2], role[:2]]],
+        clusters=[[ada[:2], she[:2], role[:2]]],
         scores=dict.fromkeys([ada, bo, again, she, role], 1.0) | relations,
     )
     assert Extraction.from_document(document, []).triples() == [

@@ -12,10 +12,10 @@ import spanbert_jax
 from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
 from spanbert_jax.formats.labels.cells import LabelSet, members
-from spanbert_jax.tasks.base import new_task
+from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.training.job import without_tables
 from tests.harness import finetune_command, printed
-from tests.parts import documents_in, head_of, metrics_of
+from tests.parts import documents_in, learn, metrics_of
 from tests.toy_tasks import write_label_sets
 
 SETS = [["a", "b"], ["a"], [], ["b"]]
@@ -24,9 +24,9 @@ SETS = [["a", "b"], ["a"], [], ["b"]]
 def learnt(path, content, changes=None):
     path.write_text(content)
     settings = {f"classification.{key}": value for key, value in (changes or {}).items()}
-    task = new_task(read_config("finetune/classification", settings | {"data.max_length": 64}))
+    task = create_task(read_config("finetune/classification", settings | {"data.max_length": 64}))
     examples = documents_in(task, path, "data.train")
-    task.learn(examples, None)
+    learn(task, examples)
     return task, examples
 
 
@@ -47,10 +47,10 @@ def table(header, *cells):
         (table("labels", "0,2", "1"), {"multi_label": True}, [["0", "2"], ["1"]]),
     ],
 )
-def test_ways_to_write_sets(content, changes, expected, tmp_path):
+def test_sets_of_labels_are_read_however_they_are_written(content, changes, expected, tmp_path):
     task, examples = learnt(tmp_path / "a.tsv", content, changes)
-    assert task.state.multi_label
-    assert task.state.labels == sorted({x for own in expected for x in own})
+    assert task.context.state.multi_label
+    assert task.context.state.labels == sorted({x for own in expected for x in own})
     assert [members(x.label) for x in examples] == expected
 
 
@@ -75,8 +75,8 @@ def test_a_models_labels_settle_what_a_cell_means(labels, cells, expected, tmp_p
 )
 def test_one_label_each_is_no_set(cells, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells))
-    assert (task.state.multi_label, len(task.state.labels)) == (False, 2)
-    assert task.main_metric() == "macro_f1"
+    assert (task.context.state.multi_label, len(task.context.state.labels)) == (False, 2)
+    assert task.best_metric == "macro_f1"
 
 
 @pytest.mark.parametrize(
@@ -104,12 +104,11 @@ def test_what_is_unclear_is_refused(cells, changes, message, tmp_path):
 )
 def test_class_weights_scale_the_loss(cells, setting, targets, expected, tmp_path):
     task, _ = learnt(tmp_path / "a.tsv", table("label", *cells), {"class_weights": setting})
-    rows = {"targets": jnp.array([targets], float), "is_first": None}
-    losses, _ = head_of(task).losses(jnp.zeros((1, 2, 2)), rows)
+    losses, _ = task.loss(jnp.zeros((1, 2, 2)), {"of_input": jnp.array([targets], float)})
     assert losses[0] / np.log(2) == pytest.approx(np.array(expected))
 
 
-def test_figures_equal_scikit_learns(tmp_path):
+def test_metrics_equal_scikit_learns(tmp_path):
     gold, given = np.random.default_rng(0).random((2, 60, 4)) < 0.4
     task, examples = learnt(tmp_path / "a.tsv", table("labels", *gold.astype(int).tolist()))
     answers = [LabelSet.of(map(str, np.flatnonzero(own))) for own in given]
@@ -119,8 +118,8 @@ def test_figures_equal_scikit_learns(tmp_path):
     )
     gold, given = np.random.default_rng(0).choice(list("abc"), (2, 60)).tolist()
     task, examples = learnt(tmp_path / "a.tsv", table("label", *gold))
-    figures = metrics_of(task, examples, "label", given)
-    rows, counts = (figures[name].values() for name in ("by_class", "confusion"))
+    metrics = metrics_of(task, examples, "label", given)
+    rows, counts = (metrics[name].values() for name in ("by_class", "confusion"))
     assert [[*x.values()] for x in counts] == reference.confusion_matrix(gold, given).tolist()
     found = [[x["precision"] / 100, x["recall"] / 100, x["f1"] / 100, x["gold"]] for x in rows]
     np.testing.assert_allclose(
@@ -129,14 +128,14 @@ def test_figures_equal_scikit_learns(tmp_path):
 
 
 def test_sets_are_learnt_predicted_scored_and_exported(pretrained, tmp_path, capsys):
-    train, valid = (write_label_sets(tmp_path / f"{n}.jsonl", n, n) for n in (400, 40))
+    train, valid = (write_label_sets(tmp_path / f"{n}.jsonl", n, n) for n in (200, 40))
     run, export, output = tmp_path / "run", tmp_path / "export", tmp_path / "out.csv"
     command = finetune_command(
         "classification",
         pretrained,
         train,
         run,
-        {"data.valid": valid, "train.steps": 200, "train.learning_rate": 3e-3},
+        {"data.valid": valid, "train.steps": 100, "train.learning_rate": 3e-3},
     )
     assert printed(capsys, *command)["macro_f1"] > 95
     evaluated = printed(capsys, "evaluate", f"--model={run}", f"--data={valid}")

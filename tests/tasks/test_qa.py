@@ -41,7 +41,7 @@ def question(start, text, context=CONTEXT, key="a"):
         question="Where?",
         text=context,
         answers=(text,),
-        located=((start, text),),
+        located_answers=((start, text),),
     )
 
 

@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score
 
 from spanbert_jax import UserError
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.formats.labels.relation_sets import LABELS
-from spanbert_jax.formats.relations import from_marked
+from spanbert_jax.formats.relations.label_sets import LABELS
+from spanbert_jax.formats.relations.marked import parse_marked
 from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.spans.relation.head import MarkedPairHead
 from spanbert_jax.tasks.spans.relation.metrics import relation_metrics
@@ -74,7 +74,7 @@ def test_typed_entities_become_placeholders_and_escaped_brackets_are_restored(tm
 
 def test_truncation_keeps_both_entities_and_their_neighbours(tokenizer):
     text = f"{'of ' * 50}the <e1>name</e1> is {'in ' * 50}to <e2>value</e2> and {'or ' * 50}"
-    example = from_marked(text, "1", "here", "Other")
+    example = parse_marked(text, "1", "here", "Other")
     assert (
         model_input_as_text(example, tokenizer, 12)
         == "the[SUBJ] name[/SUBJ] is to[OBJ] value[/OBJ] and"
@@ -143,7 +143,7 @@ def test_the_pair_head_reads_each_packed_input_at_its_two_entities():
 
 def test_an_export_is_not_credited_for_agreeing_on_no_relation():
     task = relation_task(metadata={"labels": ["no_relation", "owns", "sells"]})
-    example = from_marked("<e1>Ann</e1> and <e2>Acme</e2>", "1", "here", None)
+    example = parse_marked("<e1>Ann</e1> and <e2>Acme</e2>", "1", "here", None)
 
     def agreement(*labels):
         predicted = [example.replace(label=label, scores={label: 1.0}) for label in labels]

@@ -1,1 +1,1 @@
-"""Words with clusters of mentions: CoNLL-2012, CorefUD and JSON Lines."""
+"""The formats of coreference corpora, which group mentions into clusters."""

@@ -1,4 +1,4 @@
-"""Mentions as brackets on words, as in `(3(5)` and `3)`."""
+"""Reads and writes mentions as brackets on words, as in `(3(5)` and `3)`."""
 
 import collections
 from collections.abc import Callable
@@ -8,40 +8,54 @@ from spanbert_jax.runtime.errors import UserError
 
 
 class BracketReader:
-    """Pairs each closing bracket with the latest open one of its cluster."""
+    """Pairs each closing bracket with the latest open bracket of its cluster."""
 
-    def __init__(self, path: object) -> None:
-        self._path = path
+    def __init__(self, file_name: str) -> None:
+        self._file_name = file_name
         self._opened: list[tuple[str, int, int]] = []  # The cluster, the first word and the line.
-        self._waiting: dict[str, list[int]] = collections.defaultdict(list)
+        self._unclosed: dict[str, list[int]] = collections.defaultdict(list)
         self._ends: dict[int, int] = {}
 
     def open(self, cluster: str, start: int, line: int) -> None:
-        self._waiting[cluster].append(len(self._opened))
+        """Begin a mention of a cluster at the word `start`."""
+        self._unclosed[cluster].append(len(self._opened))
         self._opened.append((cluster, start, line))
 
     def close(self, cluster: str, end: int, line: int) -> None:
-        if not self._waiting[cluster]:
+        """End the latest open mention of a cluster before the word `end`."""
+        if not self._unclosed[cluster]:
             raise self._unbalanced(line, f"{cluster}) closes no mention. Add ({cluster}")
-        self._ends[self._waiting[cluster].pop()] = end
+        self._ends[self._unclosed[cluster].pop()] = end
 
     def mentions(self) -> list[tuple[str, Edges]]:
-        """In the order in which they open."""
-        if unclosed := [number for numbers in self._waiting.values() for number in numbers]:
+        """Return each mention's cluster and words, in the order in which the mentions begin."""
+        if unclosed := [number for numbers in self._unclosed.values() for number in numbers]:
             cluster, _, line = self._opened[min(unclosed)]
             raise self._unbalanced(line, f"({cluster} is never closed. Add {cluster})")
-        return [(name, (start, self._ends[n])) for n, (name, start, _) in enumerate(self._opened)]
+        return [
+            (cluster, (start, self._ends[number]))
+            for number, (cluster, start, _) in enumerate(self._opened)
+        ]
 
     def _unbalanced(self, line: int, problem: str) -> UserError:
-        return UserError(f"{self._path}, line {line}: unbalanced brackets: {problem} or remove it.")
+        return UserError(
+            f"{self._file_name}, line {line}: unbalanced brackets: {problem} or remove the bracket."
+        )
 
 
 def brackets_by_word(
     clusters: Clusters, name: Callable[[int], str] = str, attributes: str = ""
 ) -> dict[int, list[str]]:
-    """In an order that nests, and that can be read back without separators."""
-    sides: list[dict[int, list[str]]] = [collections.defaultdict(list) for _ in range(3)]
-    opening, single, closing = sides
+    """Return each word's brackets, in an order that nests and can be read without separators.
+
+    Args:
+      clusters: Clusters that count words.
+      name: Returns a cluster's name, given its index.
+      attributes: Text that follows the name in each opening bracket.
+    """
+    opening: dict[int, list[str]] = collections.defaultdict(list)
+    single: dict[int, list[str]] = collections.defaultdict(list)
+    closing: dict[int, list[str]] = collections.defaultdict(list)
     mentions = [(start, -end, n) for n, cluster in enumerate(clusters) for start, end in cluster]
     for start, negated_end, number in sorted(mentions):
         last = -negated_end - 1

@@ -1,36 +1,58 @@
-"""CoNLL: the columns of OntoNotes and LitBank, those of SemEval-2010, and OntoGUM's three."""
+"""CoNLL-2012: the columns of OntoNotes and LitBank, those of SemEval-2010, and OntoGUM's three."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanbert_jax.document import Clusters, Document
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
 from spanbert_jax.formats.clusters.brackets import BracketReader, brackets_by_word
-from spanbert_jax.formats.clusters.mentions import clusters_of, genre_in
+from spanbert_jax.formats.clusters.mentions import (
+    clusters_in_words,
+    clusters_of,
+    document_of_words,
+    genre_in,
+)
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
 
-Lines = list[tuple[int, str]]
+Lines = list[tuple[int, str]]  # Each line after its number.
 
 _BEGIN = re.compile(r"\s*# ?begin document\s*\(?(.*?)\)?;?\s*(?:part\s*(\d+))?\s*", re.IGNORECASE)
 _END = re.compile(r"\s*# ?end document", re.IGNORECASE)
 _BRACKET = re.compile(r"(\(?)(\w+)(\)?)")
 _BRACKETS = re.compile(r"(?:(?:\(\w++\)?+|\w++\))\|?+)++")
 _BLANKS = ("", "-", "_")
-_COLUMNS_WITH_SPEAKER, _SPEAKER = 12, 9
+_MIN_COLUMNS_WITH_SPEAKER = 12
+_SPEAKER_COLUMN = 9
 
 
 class _Token(NamedTuple):
     word: str
     speaker: str
     cell: str  # The coreference column.
-    before_cell: str
+    before_cell: str  # The line up to that column.
 
 
-def read(path: InputFile) -> Iterator[Document]:
+def read(source: Source) -> Parsed:
+    """Read each part between `#begin document` and `#end document` as a document."""
+    documents, lines_by_location, word_lines = [], {}, {}
+    for lines in _split_documents(source):
+        document, numbers = _document(source, lines)
+        documents.append(document)
+        lines_by_location[document.location], word_lines[document.location] = lines, numbers
+
+    def rewrite(predicted: Documents) -> str:
+        return "".join(_with_clusters(lines_by_location[doc.location], doc) for doc in predicted)
+
+    has_ids = all(_header(lines)[0] for lines in lines_by_location.values())
+    return Parsed(documents, rewrite, word_lines=word_lines, has_ids=has_ids)
+
+
+def _split_documents(source: Source) -> Iterator[Lines]:
     lines: Lines = []
-    for number, line in text_files.read_lines(path):
+    for number, line in text_files.read_lines(source.file):
         if _BEGIN.fullmatch(line):
             if lines:
                 break
@@ -38,50 +60,44 @@ def read(path: InputFile) -> Iterator[Document]:
         elif lines:
             lines.append((number, line))
             if _END.match(line):
-                yield _document(path, lines)
+                yield lines
                 lines = []
         elif _is_token(line):
-            raise UserError(f"{path}, line {number}: outside any document. Add #begin document.")
+            raise UserError(
+                f"{source.name}, line {number}: this word is outside any document. Add a line "
+                "with #begin document before it."
+            )
     if lines:
         raise UserError(
-            f"{path}, line {lines[0][0]}: this document never ends. Add #end document, or copy "
-            "the file again."
+            f"{source.name}, line {lines[0][0]}: this document never ends. Add #end document, or "
+            "copy the file again."
         )
 
 
-def written(document: Document, clusters: Clusters, number: int) -> str:
-    """An unnamed document gets its file's name, so that several can share one file."""
-    first, *lines = document.source
-    tokens = [_parse(line) for line in lines if _is_token(line)]
-    blank = next((token.cell for token in tokens if token.cell in _BLANKS), "-")
-    is_narrow = all(len(token.before_cell.split()) == 2 for token in tokens)
-    brackets, words = brackets_by_word(clusters), enumerate(tokens)
-    output = [first if document.is_named else f"{first.rstrip()} ({document.id})"]
-    for line in lines:
-        if _is_token(line):
-            word, token = next(words)
-            line = token.before_cell + ("" if is_narrow else "|").join(brackets.get(word, [blank]))
-        output.append(line)
-    return "\n".join(output) + "\n"
+def _header(lines: Lines) -> tuple[str, int]:
+    """Return the name and the part number from a document's first line."""
+    match = _BEGIN.fullmatch(lines[0][1])
+    assert match
+    return match[1], int((match[2] or "0")[:18])
 
 
-def _document(path: InputFile, lines: Lines) -> Document:
-    begin = _BEGIN.fullmatch(lines[0][1])
-    assert begin
-    name, part = begin.groups()
+def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
+    """Return a document, and the line numbers of its words and of its end."""
+    if source.file.format in (ONTONOTES_LAYOUT.name, SEMEVAL_LAYOUT.name):
+        is_semeval = source.file.format == SEMEVAL_LAYOUT.name
+    else:
+        is_semeval = _numbers_its_words_first(lines)
     tokens: list[_Token] = []
-    said = path.format if path.format in ("conll2012", "semeval2010") else None
-    is_semeval = said == "semeval2010" if said else _numbers_its_words_first(lines)
-    word_lines, sentence_starts, brackets = [], [0], BracketReader(path)
+    word_lines, sentence_starts, brackets = [], [0], BracketReader(source.name)
     for number, line in lines:
         if not line.strip():
             sentence_starts.append(len(tokens))
         elif _is_token(line):
-            token = _parse(line, is_semeval)
+            token = _parse_line(line, is_semeval)
             if token.cell not in _BLANKS and not _BRACKETS.fullmatch(token.cell):
                 raise UserError(
-                    f"{path}, line {number}: the last column holds {token.cell[:40]!r}. Write "
-                    "brackets such as (3|(5) or 3) there, or - for none."
+                    f"{source.name}, line {number}: the last column holds {token.cell[:40]!r}. "
+                    "Write brackets such as (3|(5) or 3) there, or - for no mention."
                 )
             for opens, cluster, closes in _BRACKET.findall(token.cell.strip("-_")):
                 if opens:
@@ -91,21 +107,35 @@ def _document(path: InputFile, lines: Lines) -> Document:
             tokens.append(token)
             word_lines.append(number)
 
-    location = f"{path}, line {lines[0][0]}"
-    return Document(
-        id=(name or path.name.partition(".")[0]) + (f" part {int(part)}" if int(part or 0) else ""),
-        location=location,
-        words=[token.word for token in tokens],
-        sentence_starts=sorted(set(sentence_starts) - {len(tokens)}),
-        clusters=clusters_of(brackets.mentions(), location),
+    location, (name, part) = f"{source.name}, line {lines[0][0]}", _header(lines)
+    document = document_of_words(
+        (name or source.file.name.partition(".")[0]) + (f" part {part}" if part else ""),
+        location,
+        [token.word for token in tokens],
+        sentence_starts,
+        clusters_of(brackets.mentions(), location),
         speakers=[token.speaker for token in tokens],
         genre=genre_in(name),
-        format="CoNLL",
-        source=[line for _, line in lines],
-        path=str(path),
-        word_lines=[*word_lines, lines[-1][0]],
-        is_named=bool(name),
     )
+    return document, [*word_lines, lines[-1][0]]
+
+
+def _with_clusters(lines: Lines, document: Document) -> str:
+    """Return a document's lines with its clusters in the last column."""
+    first, *others = (line for _, line in lines)
+    tokens = [_parse_line(line) for line in others if _is_token(line)]
+    blank = next((token.cell for token in tokens if token.cell in _BLANKS), "-")
+    has_three_columns = all(len(token.before_cell.split()) == 2 for token in tokens)
+    separator = "" if has_three_columns else "|"
+    brackets, numbered_tokens = brackets_by_word(clusters_in_words(document)), enumerate(tokens)
+    # An unnamed document gets its file's name, so that several can share one file.
+    output = [first if _header(lines)[0] else f"{first.rstrip()} ({document.id})"]
+    for line in others:
+        if _is_token(line):
+            word, token = next(numbered_tokens)
+            line = token.before_cell + separator.join(brackets.get(word, [blank]))
+        output.append(line)
+    return "\n".join(output) + "\n"
 
 
 def _is_token(line: str) -> bool:
@@ -113,21 +143,34 @@ def _is_token(line: str) -> bool:
 
 
 def _numbers_its_words_first(lines: Lines) -> bool:
-    """SemEval-2010 starts a line with the word's number, and CoNLL-2012 with a name and a part."""
-    cells = [line.split()[:2] for _, line in lines if _is_token(line)]
-    return all(x[0].isdecimal() for x in cells) and not all(x[-1].isdecimal() for x in cells)
+    """Return whether lines begin with a word's number (SemEval-2010), not a name and a part."""
+    rows = [line.split()[:2] for _, line in lines if _is_token(line)]
+    return all(row[0].isdecimal() for row in rows) and not all(row[-1].isdecimal() for row in rows)
 
 
-def _parse(line: str, is_semeval: bool = False) -> _Token:
-    bare = line.rstrip()
-    cells = [cell.strip() for cell in bare.split("\t")] if "\t" in line else bare.split()
-    # LitBank leaves the column empty. After a cell that could be the column, a tab is stray.
+def _parse_line(line: str, is_semeval: bool = False) -> _Token:
+    stripped = line.rstrip()
+    cells = [cell.strip() for cell in stripped.split("\t")] if "\t" in line else stripped.split()
+    # LitBank leaves the last column empty. After a cell that could be that column, a tab is stray.
     could_be_cell = cells[-1] == "-" or (len(cells) == 3 and cells[-1] == "_")
-    if "\t" in line[len(bare) :] and not (could_be_cell or _BRACKETS.fullmatch(cells[-1])):
-        bare, cells = f"{bare}\t", [*cells, ""]
-    # The word is the fourth column or, of fewer, the last but one.
+    if "\t" in line[len(stripped) :] and not (could_be_cell or _BRACKETS.fullmatch(cells[-1])):
+        stripped, cells = f"{stripped}\t", [*cells, ""]
+    # The word is in the fourth column or, if there are fewer than five, in the last but one.
     word = cells[min(3, len(cells) - 2)] if len(cells) > 1 else ""
-    speaker = cells[_SPEAKER] if len(cells) >= _COLUMNS_WITH_SPEAKER else ""
+    speaker = cells[_SPEAKER_COLUMN] if len(cells) >= _MIN_COLUMNS_WITH_SPEAKER else ""
     if is_semeval and len(cells) > 3:
         word, speaker = cells[1], ""
-    return _Token(word, speaker, cells[-1], bare.removesuffix(cells[-1]))
+    return _Token(word, speaker, cells[-1], stripped.removesuffix(cells[-1]))
+
+
+FORMAT = Format(
+    "conll",
+    "CoNLL",
+    Kind.CLUSTERS,
+    matches=lambda source: source.match(r"(?i)\s*(#[^\n]*\n\s*)*?# ?begin document"),
+    read=read,
+    is_distinctive=True,
+)
+# The user may name the layout of the columns, for a file in which it cannot be recognised.
+ONTONOTES_LAYOUT = dataclasses.replace(FORMAT, name="conll2012")
+SEMEVAL_LAYOUT = dataclasses.replace(FORMAT, name="semeval2010")

@@ -1,38 +1,57 @@
-"""Corpora mark different things. A document's convention says what its own corpus marks."""
+"""Coreference corpora mark different things. A document's convention says what its corpus marks."""
+
+from collections.abc import Sequence
 
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.clusters import gap
 
-_WITH, _WITHOUT = " with singletons", " without singletons"
-# A corpus that does not mark singletons may still have a few, by mistake.
-_LEAST_SINGLETON_SHARE = 0.05
+_WITH_SINGLETONS, _WITHOUT_SINGLETONS = " with singletons", " without singletons"
+# A corpus that does not mark singletons may still have a few by mistake.
+_MIN_SINGLETON_FRACTION = 0.05
 
 
-def with_conventions(corpus: Documents) -> list[Document]:
-    """A convention is a format and whether it has singletons. Without mentions there is none."""
-    whole = [x for x in corpus if not is_partial(x)]
-    if not any(x.clusters for x in whole):
+def with_conventions(corpus: Documents, format_titles: Sequence[str]) -> list[Document]:
+    """Give each document a convention: its format, and whether the corpus has singletons.
+
+    A corpus without mentions has no convention, and a document that names one keeps it.
+    """
+    complete = [document for document in corpus if not is_partial(document)]
+    if not any(document.clusters for document in complete):
         return list(corpus)
-    ending = _WITH if has_singletons(whole) else _WITHOUT
-    return [x if is_partial(x) else x.replace(convention=x.format + ending) for x in corpus]
+    ending = _WITH_SINGLETONS if has_singletons(complete) else _WITHOUT_SINGLETONS
+    return [
+        document
+        if is_partial(document) or document.corpus.convention
+        else document.replace(corpus=document.corpus._replace(convention=title + ending))
+        for document, title in zip(corpus, format_titles, strict=True)
+    ]
 
 
 def has_singletons(corpus: Documents) -> bool:
+    """Return whether a corpus marks the mentions that have no other mention in their cluster."""
     sizes = [len(cluster) for document in corpus for cluster in document.clusters or []]
-    return sizes.count(1) >= _LEAST_SINGLETON_SHARE * len(sizes)
+    return sizes.count(1) >= _MIN_SINGLETON_FRACTION * len(sizes)
 
 
 def is_partial(document: Document) -> bool:
-    """Whether it marks a few mentions, and says nothing of its other words."""
-    return document.format == gap.NAME
+    """Return whether a document asks about a few mentions, as GAP's do, and marks no others."""
+    return bool(document.arguments)
 
 
 def omits_singletons(convention: str) -> bool:
-    return convention.endswith(_WITHOUT)
+    """Return whether a convention leaves singletons unmarked."""
+    return convention.endswith(_WITHOUT_SINGLETONS)
 
 
 def nearest(convention: str, known: list[str]) -> list[int]:
-    """Which of the known ones to follow. A text of no convention gets all of them."""
-    alike = [x for x in known if convention and omits_singletons(x) == omits_singletons(convention)]
-    chosen = [convention] if convention in known else alike or known
-    return [known.index(x) for x in chosen]
+    """Return the indices of the known conventions to follow for a document.
+
+    That is its own convention, or else those that treat singletons in the same way, or else all.
+    """
+    if convention in known:
+        return [known.index(convention)]
+    similar = [
+        index
+        for index, other in enumerate(known)
+        if convention and omits_singletons(other) == omits_singletons(convention)
+    ]
+    return similar or list(range(len(known)))

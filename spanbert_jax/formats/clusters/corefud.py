@@ -1,111 +1,148 @@
-"""CoNLL-U with CorefUD's `Entity=` in the last column."""
+"""CorefUD: CoNLL-U with mentions as `Entity=` brackets in the last column."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 
-from spanbert_jax.document import Clusters, Document, Edges
+from spanbert_jax.document import Document, Documents, Edges
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
 from spanbert_jax.formats.clusters.brackets import BracketReader, brackets_by_word
-from spanbert_jax.formats.clusters.mentions import clusters_of
+from spanbert_jax.formats.clusters.conll import Lines
+from spanbert_jax.formats.clusters.mentions import (
+    clusters_in_words,
+    clusters_of,
+    document_of_words,
+)
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
-
-Lines = list[tuple[int, str]]
 
 _COLUMNS = 10
 _COMMENT = re.compile(r"# ?([^=]*?) *(?:= *(.*))?")
+_ENTITY_FIELD = re.compile(r"(?:^|\|)Entity=([^|]*)")
 _BRACKET = re.compile(r"(\(?)([^()-]+)[^()]*(\)?)")
 _PART = re.compile(r"(.*)\[(\d+)/\d+\]")
+_UNREAD = {"Bridge=": "a bridging link", "SplitAnte=": "a split antecedent"}
 # These name the input's clusters, which predictions replace.
-_CLUSTER_FIELDS = ("Entity=", "Bridge=", "SplitAnte=")
+_CLUSTER_FIELDS = ("Entity=", *_UNREAD)
 _HEADER = "# global.Entity = eid-etype-head"
+_BEGINNING = r"\s*(#[^\n]*\n\s*)+\d[-.\d]*\t|\s*# ?newdoc|\s*1(-\d)?(\t[^\t\n]+){9}\n[12]\t"
 
 
-def read(path: InputFile) -> Iterator[Document]:
+@dataclasses.dataclass(frozen=True)
+class Rewriter:
+    """Writes predicted clusters into the lines of the file that was read."""
+
+    lines_by_location: dict[str, Lines]
+
+    def __call__(self, predicted: Documents, first_number: int = 1) -> str:
+        """Return the documents' text. Cluster ids hold a document's number, to be unique."""
+        return "".join(
+            _with_clusters(self.lines_by_location[document.location], document, number)
+            for number, document in enumerate(predicted, first_number)
+        )
+
+
+def read(source: Source) -> Parsed:
+    """Read each part that begins with `# newdoc` as a document."""
+    documents, lines_by_location, word_lines, has_ids = [], {}, {}, True
+    for lines in _split_documents(source):
+        document, numbers = _document(source, lines)
+        has_ids = has_ids and bool(document.id)
+        documents.append(document.replace(id=document.id or source.file.name.partition(".")[0]))
+        lines_by_location[document.location], word_lines[document.location] = lines, numbers
+
+    return Parsed(documents, Rewriter(lines_by_location), word_lines=word_lines, has_ids=has_ids)
+
+
+def _split_documents(source: Source) -> Iterator[Lines]:
     lines: Lines = []
     has_words = False
-    for number, line in text_files.read_lines(path):
+    for number, line in text_files.read_lines(source.file):
         line = line.strip()
-        if has_words and _comment(line)[0].startswith("newdoc"):
-            yield _document(path, lines)
+        if has_words and line.startswith("#") and _parse_comment(line)[0].startswith("newdoc"):
+            yield lines
             lines, has_words = [], False
         if lines or line:
             lines.append((number, line))
-        has_words |= line[:1].isdigit()
+        has_words = has_words or line[:1].isdigit()
     if lines:
-        yield _document(path, lines)
+        yield lines
 
 
-def written(document: Document, clusters: Clusters, number: int) -> str:
-    """`number` counts the file's documents, since ids must be unique in it."""
-    brackets = brackets_by_word(clusters, lambda cluster: f"d{number}e{cluster + 1}", "--1")
-    output, word = [f"# newdoc id = {document.id}", _HEADER], 0
-    for line in document.source:
-        if line[:1].isdigit():
-            *cells, last = line.split("\t")
-            fields = [x for x in last.split("|") if x != "_" and not x.startswith(_CLUSTER_FIELDS)]
-            if cells[0].isdigit():
-                fields += [f"Entity={''.join(brackets[word])}"] if word in brackets else []
-                word += 1
-            output.append("\t".join([*cells, "|".join(sorted(fields)) or "_"]))
-        elif not _comment(line)[0].startswith(("newdoc", "global.Entity")):
-            output.append(line)
-    return "\n".join(output).rstrip("\n") + "\n\n"
-
-
-def _document(path: InputFile, lines: Lines) -> Document:
+def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
+    """Return a document, whose id may be empty, and the line numbers of its words and its end."""
     comments: dict[str, str] = {}
     words: list[str] = []
-    speakers, word_lines, sentence_starts, brackets = [], [], [0], BracketReader(path)
+    speakers, word_lines, sentence_starts, brackets = [], [], [0], BracketReader(source.name)
     for number, line in lines:
         if not line:
             sentence_starts.append(len(words))
             comments.pop("speaker", None)
-        elif line.startswith("#"):
-            comments.update([_comment(line)])
-        else:
-            cells, start = line.split("\t"), len(words)
-            if len(cells) != _COLUMNS or not line[0].isdigit():
-                raise UserError(
-                    f"{path}, line {number}: not a word of CoNLL-U. Give it a number and nine "
-                    "more columns, with tabs between them."
-                )
-            if cells[0].isdigit():  # Not a multi-word token, nor an empty node.
-                words.append(cells[1])
-                speakers.append(comments.get("speaker", ""))
-                word_lines.append(number)
-            marks = "".join(re.findall(r"(?:^|\|)Entity=([^|]*)", cells[-1]))
-            for opens, cluster, closes in _BRACKET.findall(marks):
-                if opens:
-                    brackets.open(cluster, start, number)
-                if closes or not opens:
-                    brackets.close(cluster, len(words), number)
+            continue
+        if line.startswith("#"):
+            comments.update([_parse_comment(line)])
+            continue
+        cells, start = line.split("\t"), len(words)
+        if len(cells) != _COLUMNS or not line[0].isdigit():
+            raise UserError(
+                f"{source.name}, line {number}: not a word of CoNLL-U. Give it a number and nine "
+                "more columns, with tabs between them."
+            )
+        if cells[0].isdigit():  # It is neither a multi-word token nor an empty node.
+            words.append(cells[1])
+            speakers.append(comments.get("speaker", ""))
+            word_lines.append(number)
+        for opens, cluster, closes in _BRACKET.findall("".join(_ENTITY_FIELD.findall(cells[-1]))):
+            if opens:
+                brackets.open(cluster, start, number)
+            if closes or not opens:
+                brackets.close(cluster, len(words), number)
+        for prefix, what in _UNREAD.items():
+            if prefix in cells[-1] and source.needs_labels:
+                source.report.add(f"{source.name}, line {number}", f"{what} is not read")
 
-    location, name = f"{path}, line {lines[0][0]}", comments.get("newdoc id")
-    return Document(
-        id=name or path.name.partition(".")[0],
-        location=location,
-        words=words,
-        sentence_starts=sorted(set(sentence_starts) - {len(words)}),
-        clusters=clusters_of(_as_plain_spans(brackets.mentions(), location), location),
-        speakers=speakers,
+    location = f"{source.name}, line {lines[0][0]}"
+    document = document_of_words(
+        comments.get("newdoc id", ""),
+        location,
+        words,
+        sentence_starts,
+        clusters_of(_as_plain_spans(brackets.mentions(), location), location),
+        speakers,
         genre=comments.get("meta::genre"),
-        format="CorefUD",
-        source=[line for _, line in lines],
-        path=str(path),
-        word_lines=[*word_lines, lines[-1][0]],
-        is_named=bool(name),
+        metadata={name: value for name, value in comments.items() if name.startswith("meta::")},
     )
+    return document, [*word_lines, lines[-1][0]]
 
 
-def _comment(line: str) -> tuple[str, str]:
-    found = _COMMENT.fullmatch(line)
-    return (found[1], found[2] or "") if found else ("", "")
+def _with_clusters(lines: Lines, document: Document, number: int) -> str:
+    """Return a document's lines with its clusters. `number` makes their ids unique in the file."""
+    clusters = clusters_in_words(document)
+    brackets = brackets_by_word(clusters, lambda cluster: f"d{number}e{cluster + 1}", "--1")
+    output, word = [f"# newdoc id = {document.id}", _HEADER], 0
+    for _, line in lines:
+        if line[:1].isdigit():
+            *cells, misc = line.split("\t")
+            fields = [f for f in misc.split("|") if f != "_" and not f.startswith(_CLUSTER_FIELDS)]
+            if cells[0].isdigit():
+                if word in brackets:
+                    fields.append(f"Entity={''.join(brackets[word])}")
+                word += 1
+            output.append("\t".join([*cells, "|".join(sorted(fields)) or "_"]))
+        elif not _parse_comment(line)[0].startswith(("newdoc", "global.Entity")):
+            output.append(line)
+    return "\n".join(output).rstrip("\n") + "\n\n"
+
+
+def _parse_comment(line: str) -> tuple[str, str]:
+    """Return the key and the value of a line such as `# speaker = Ann`."""
+    match = _COMMENT.fullmatch(line)
+    return (match[1], match[2] or "") if match else ("", "")
 
 
 def _as_plain_spans(parts: list[tuple[str, Edges]], location: str) -> list[tuple[str, Edges]]:
-    """A mention in parts, as in `(e1[2/2]`, runs from its first to its last word."""
+    """Join the parts of each mention such as `(e1[2/2]`, and leave out mentions without words."""
     mentions: list[tuple[str, Edges]] = []
     first_parts: dict[str, int] = {}
     for name, (start, end) in parts:
@@ -119,10 +156,21 @@ def _as_plain_spans(parts: list[tuple[str, Edges]], location: str) -> list[tuple
         mentions.append((part[1] if part else name, (start, end)))
     if first_parts:
         log.warning(
-            f"{location}: discontinuous mentions are taken with the words between their parts."
+            f"{location}: each discontinuous mention is read as one span, which includes the "
+            "words between its parts."
         )
-    if zeros := sum(start == end for _, (start, end) in mentions):
+    if empty := sum(start == end for _, (start, end) in mentions):
         log.warning(
-            f"{location}: left out {counted(zeros, 'mention')} without a word (empty nodes)."
+            f"{location}: left out {counted(empty, 'mention')} without a word (empty nodes)."
         )
     return [(name, (start, end)) for name, (start, end) in mentions if start < end]
+
+
+FORMAT = Format(
+    "conllu",
+    "CorefUD",
+    Kind.CLUSTERS,
+    matches=lambda source: source.match(_BEGINNING),
+    read=read,
+    is_distinctive=True,
+)

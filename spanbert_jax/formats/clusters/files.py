@@ -1,64 +1,58 @@
-"""Reads and writes corpora in any of the formats, and matches predictions to their gold."""
+"""Reads and writes coreference corpora, and matches predictions to their gold documents."""
 
 import collections
+import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from spanbert_jax.data import records
+from spanbert_jax.data import records, tables
 from spanbert_jax.data.listing import split_names
-from spanbert_jax.document import Clusters, Document, Documents
-from spanbert_jax.formats.clusters import conll, corefud, gap, json_lines
+from spanbert_jax.document import Clusters, Document, Documents, Span
+from spanbert_jax.formats import native, writing
+from spanbert_jax.formats.base import Kind, Source
+from spanbert_jax.formats.clusters import corefud, gap, texts
 from spanbert_jax.formats.clusters.conventions import with_conventions
-from spanbert_jax.formats.clusters.mentions import as_document
-from spanbert_jax.formats.files import (
-    RECORDS,
-    CorpusFiles,
-    DataFile,
-    Format,
-    at_most,
-    format_of,
-    has_distinctive_format,
+from spanbert_jax.formats.clusters.mentions import (
+    clusters_in_characters,
+    clusters_in_words,
+    clusters_of,
+    document_of_text,
 )
-from spanbert_jax.formats.plain_text import files_of, read_plain_texts
-from spanbert_jax.runtime import outputs, storage, text_files
+from spanbert_jax.formats.detection import distinctive_format
+from spanbert_jax.formats.entities.spans import with_words, without_edge_spaces
+from spanbert_jax.formats.files import CorpusFiles, DataFile
+from spanbert_jax.formats.plain_text import files_of, read_plain_records
+from spanbert_jax.formats.report import Report
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.suffixes import ContentType
 from spanbert_jax.runtime.text_files import InputFile
 
-FORMATS = {
-    "conll": Format("CoNLL", r"(?i)\s*(#[^\n]*\n\s*)*?# ?begin document"),
-    "conllu": Format(
-        "CorefUD",
-        r"\s*(#[^\n]*\n\s*)+\d[-.\d]*\t|\s*# ?newdoc|\s*1(-\d)?(\t[^\t\n]+){9}\n[12]\t",
-    ),
-    "sentences": Format(
-        json_lines.NAME, r'\s*[\[{][^\n]*"sentences"\s*:\s*\[\s*[\[\]]', is_json=True
-    ),
-    "gap": Format(gap.NAME, r"(?i)\s*(?:[^\n]*\n\s*){0,2}?[^\n]*pronoun[-_ ]offset"),
-    **RECORDS,
-    # The two layouts of CoNLL's columns, for a file in which they cannot be told apart.
-    "conll2012": Format("CoNLL"),
-    "semeval2010": Format("CoNLL"),
-}
-_WRITERS = {"CoNLL": conll, "CorefUD": corefud, json_lines.NAME: json_lines}
-# The reference scorer's own keys hold this where any word may stand.
-_FILLER = "jnk"
+_FILLER_WORD = "jnk"  # The reference scorer's own gold files have this in place of any word.
 _ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
+_REMEDY = "Score predictions that were made on the gold file itself."
 
 
 class ClusterFiles(CorpusFiles):
-    formats, skips_unlabelled = FORMATS, False
+    """The files of the coreference task."""
+
+    kind = Kind.CLUSTERS
+    skips_unlabelled = False
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        """Each name is a corpus of its own, unless all must go with one file of predictions."""
-        find = super().find
-        if key in ("data.train", "data.valid", "--data") and (each := split_names(names))[1:]:
-            return [find([name], key)[0]._replace(name=name.rstrip("/")) for name in each]
-        return find(names, key)
+        """Return a corpus for each name, unless all must go with one file of predictions."""
+        find_corpus, names = super().find, split_names(names)
+        if key in ("data.train", "data.valid", "--data") and len(names) > 1:
+            return [find_corpus([name], key)[0]._replace(name=name.rstrip("/")) for name in names]
+        return find_corpus(names, key)
 
-    def of_corpus(self, paths: list[InputFile], key: str) -> list[InputFile]:
-        languages = {x for path in paths for x in re.findall(_ONTONOTES_LANGUAGE, str(path))}
+    def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
+        """Keep all the files, but warn if they mix OntoNotes' languages."""
+        languages = {
+            found for path in paths for found in re.findall(_ONTONOTES_LANGUAGE, str(path))
+        }
         if len(languages) > 1:
             log.warning(
                 f"{key} mixes OntoNotes' {' and '.join(sorted(languages))} documents. For English "
@@ -66,106 +60,152 @@ class ClusterFiles(CorpusFiles):
             )
         return paths
 
-    def parse(self, file: DataFile) -> Iterator[Document]:
-        """A name that comes again, as when one text is labelled in two schemes, gets a number."""
+    def parse(self, file: DataFile) -> list[Document]:
+        """Return the documents. A repeated id, as for one text in two schemes, gets a number."""
+        report, documents = Report(), []
         seen: collections.Counter[str] = collections.Counter()
-        for document in with_conventions([x for y in file.paths for x in at_most(_read(y), y)]):
-            if not document.words:
-                log.warning(f"{document.location}: this document has no words.")
-            seen[document.id] += 1
-            suffix = f"~{seen[document.id]}" if seen[document.id] > 1 else ""
-            yield document.replace(id=document.id + suffix)
+        for source in self.open_sources(file, report):
+            for document in self.read_source(source):
+                if self.origin_of(document).format in (native.FORMAT, texts.FORMAT):
+                    document = _with_only_clusters(document)
+                if not document.word_offsets:
+                    report.add(document.location, "this document has no words")
+                seen[document.id] += 1
+                suffix = f"~{seen[document.id]}" if seen[document.id] > 1 else ""
+                documents.append(document.replace(id=document.id + suffix))
+        report.log()
+        return with_conventions(documents, [self.origin_of(doc).format.title for doc in documents])
 
     def plain_documents(self, source: str) -> Iterator[Document] | None:
+        """Stream the documents of plain texts, or return None if any file is a corpus."""
         paths = files_of(source, self.config.data)
-        if not paths or any(map(_is_corpus, paths)):
+        if not paths or any(_is_corpus(Source(path, self.config)) for path in paths):
             return None
-        texts = read_plain_texts(source, self.config.data)
-        return (as_document(text, location) for location, text in texts)
+        return (
+            document_of_text(text, location).replace(metadata=other_fields)
+            for location, text, other_fields in read_plain_records(source, self.config.data)
+        )
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        if other := next((x for x in documents if x.format != documents[0].format), None):
-            raise UserError(
-                f"{documents[0].path} is {documents[0].format} and {other.path} is {other.format}, "
-                "which cannot share a file. Predict on one format at a time."
-            )
+        """Refuse inputs of several formats, and a suffix that does not fit the input's format."""
+        first = self.origin_of(documents[0])
+        for other in map(self.origin_of, documents):
+            if other.format.title != first.format.title:
+                raise UserError(
+                    f"{first.path} is {first.format.title} and {other.path} is "
+                    f"{other.format.title}, which cannot share a file. Predict on one format at a "
+                    "time."
+                )
+        writing.check_not_standoff(path)
+        outputs.check_file(path, self._content_type(path, documents[0]))
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        if predicted[0].format == gap.NAME:
-            gap.write(path, predicted)
-            return
-        written = _WRITERS[predicted[0].format].written
-        parts = (written(x, x.clusters or [], number) for number, x in enumerate(predicted, 1))
-        content_type: Any = "jsonl" if predicted[0].format == json_lines.NAME else "text"
-        outputs.write_file(path, map(str.encode, parts), content_type)
+        """Write predictions in the input's format, or in our own if the name asks for JSON."""
+        content_type, first = self._content_type(path, predicted[0]), self.origin_of(predicted[0])
+        if content_type in ("csv", "tsv"):
+            gap.write_predictions(path, predicted)
+        elif content_type == "jsonl" and not first.format.containers:
+            outputs.write_file(path, writing.encode(native.write(predicted), "jsonl"), "jsonl")
+        else:
+            outputs.write_file(path, map(str.encode, self._rewrite(predicted)), content_type)
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        if gold[0].format == gap.NAME:
+        """Return each gold document with the predicted clusters in place of its own."""
+        if self.origin_of(gold[0]).format is gap.FORMAT and not writing.asks_for_json(path):
             return gap.read_predictions(path, gold)
-        return _matched(self.parse_predictions(path), gold)
+        predicted = self.parse_predictions(path)
+        by_id, gold_ids = {doc.id: doc for doc in predicted}, {doc.id for doc in gold}
+        have_ids = all(self.origin_of(doc).parsed.has_ids for doc in (*predicted, *gold))
+        if by_id.keys() != gold_ids and not have_ids and len(predicted) == len(gold):
+            by_id = dict(zip((document.id for document in gold), predicted, strict=True))
+        for key, document in by_id.items():
+            if key not in gold_ids:
+                raise UserError(f"{document.location}: the gold has no document {key!r}. {_REMEDY}")
+        for document in gold:
+            if document.id not in by_id:
+                raise UserError(
+                    f"{document.location}: no prediction for {document.id!r}. {_REMEDY}"
+                )
+        return [doc.replace(clusters=self._clusters_in_gold(by_id[doc.id], doc)) for doc in gold]
 
+    def _content_type(self, output: storage.Path, document: Document) -> ContentType:
+        found = self.origin_of(document).format
+        if found.containers or writing.asks_for_json(output):
+            return "jsonl"
+        if found is gap.FORMAT:
+            return "csv" if tables.separator_for(output) == "," else "tsv"
+        return "text"
 
-def _read(path: InputFile) -> Iterator[Document]:
-    found = format_of(path, FORMATS)
-    if found == "gap":
-        return gap.read(path)
-    if found == "sentences" or found in RECORDS:
-        return json_lines.read(path, "json" if found == "sentences" else found)
-    return corefud.read(path) if found == "conllu" else conll.read(path)
-
-
-def _is_corpus(path: InputFile) -> bool:
-    if path.format == "gap" or has_distinctive_format(path, {"gap": FORMATS["gap"]}):
-        return True
-    if container := records.container_of(path):
-        if container in records.TABLES:
-            return False
-        return "sentences" in next(records.read_records(path, container), ("", {}))[1]
-    if path.format:
-        return path.format != "text"
-    return "conll" in text_files.plain_suffix(path) or bool(has_distinctive_format(path, FORMATS))
-
-
-def _matched(predicted: Documents, gold: Documents) -> list[Document]:
-    """Pairs the documents by name, or in order if they have none."""
-    by_id, gold_ids = {x.id: x for x in predicted}, {x.id for x in gold}
-    all_named = all(x.is_named for x in (*predicted, *gold))
-    if by_id.keys() != gold_ids and not all_named and len(predicted) == len(gold):
-        by_id = {wanted.id: given for wanted, given in zip(gold, predicted, strict=True)}
-    remedy = "Predict on the gold file itself."
-    for key, document in by_id.items():
-        if key not in gold_ids:
-            raise UserError(f"{document.location}: the gold has no document {key!r}. {remedy}")
-    for document in gold:
-        if document.id not in by_id:
-            raise UserError(f"{document.location}: no prediction for {document.id!r}. {remedy}")
-        _check_words(by_id[document.id], document, remedy)
-    return [x.replace(clusters=_predicted_clusters(by_id[x.id])) for x in gold]
-
-
-def _check_words(given: Document, gold: Document, remedy: str) -> None:
-    ours, theirs = [*given.words, None], [*gold.words, None]
-    for index, (word, wanted) in enumerate(zip(ours, theirs, strict=False)):
-        has_ended = word is None or wanted is None
-        if word != wanted and (has_ended or wanted != _FILLER):
-            found, expected = (
-                "the document's end" if x is None else repr(x) for x in (word, wanted)
+    def _rewrite(self, predicted: Documents) -> Iterator[str]:
+        """Yield the predictions for each input file, in that file's layout."""
+        written = 0
+        for _, group in itertools.groupby(
+            predicted, lambda document: self.origin_of(document).path
+        ):
+            documents = list(group)
+            rewrite = self.origin_of(documents[0]).parsed.rewrite
+            assert rewrite
+            content = (
+                rewrite(documents, written + 1)
+                if isinstance(rewrite, corefud.Rewriter)
+                else rewrite(documents)
             )
-            raise UserError(
-                f"{given.path}, line {given.word_lines[index]}: the tokens do not match the gold. "
-                f"Here is {found}, but {gold.path}, line {gold.word_lines[index]} has {expected}. "
-                f"{remedy}"
-            )
+            if isinstance(content, str):
+                yield content
+            else:
+                yield from (json.dumps(record, default=str) + "\n" for record in content)
+            written += len(documents)
+
+    def _clusters_in_gold(self, predicted: Document, gold: Document) -> Clusters:
+        """Return the predicted clusters as offsets into the gold text, whose words must match."""
+        if predicted.clusters is None:
+            raise UserError(f"{predicted.location}: no field 'clusters'. Add the predictions.")
+        if predicted.text == gold.text:
+            return predicted.clusters
+        pairs = itertools.zip_longest(predicted.word_texts, gold.word_texts)
+        for index, (word, gold_word) in enumerate(pairs):
+            if word != gold_word and (word is None or gold_word != _FILLER_WORD):
+                found, expected = (
+                    "the document's end" if text is None else repr(text)
+                    for text in (word, gold_word)
+                )
+                raise UserError(
+                    f"{self._word_location(predicted, index)}: the tokens do not match the gold. "
+                    f"Here is {found}, but {self._word_location(gold, index)} has {expected}. "
+                    f"{_REMEDY}"
+                )
+        return clusters_in_characters(clusters_in_words(predicted), gold.word_offsets)
+
+    def _word_location(self, document: Document, index: int) -> str:
+        origin = self.origin_of(document)
+        if origin.parsed.word_lines is None:
+            return document.location
+        return f"{origin.path}, line {origin.parsed.word_lines[document.location][index]}"
 
 
-def _predicted_clusters(document: Document) -> Clusters:
+def _with_only_clusters(document: Document) -> Document:
+    """Return a document without other annotations, and with words that fit its mentions."""
+    words = document.words or document_of_text(document.text, document.location).words
     clusters = document.clusters
-    # Other systems keep the gold clusters beside their own.
-    if document.format == json_lines.NAME and "predicted_clusters" in document.source:
-        size = len(document.words)
-        clusters = json_lines.read_clusters(
-            document.source, "predicted_clusters", size, document.location
+    if clusters is not None:
+        mentions = (
+            (number, without_edge_spaces(document.text, Span(*mention, ""))[:2])
+            for number, cluster in enumerate(clusters)
+            for mention in cluster
+            if document.text[slice(*mention)].strip()
         )
-    if clusters is None:
-        raise UserError(f"{document.location}: no field 'clusters'. Add the predictions.")
-    return clusters
+        clusters = clusters_of(mentions, document.location)
+    bare = document.replace(label=None, answers=None, spans=None, relations=(), scores={})
+    return with_words(bare.replace(words=words, clusters=clusters))
+
+
+def _is_corpus(source: Source) -> bool:
+    """Return whether an input of `predict` is in a corpus format, rather than plain text."""
+    named = source.file.format
+    if named and named not in (*records.JSON, *records.TABLES, *records.COLUMNAR):
+        return named != "text"
+    if gap.FORMAT.matches(source) or native.FORMAT.matches(source):
+        return True
+    if source.container:
+        return source.container not in records.TABLES and "sentences" in source.sample_fields
+    return "conll" in source.suffix or bool(distinctive_format(source, Kind.CLUSTERS))

@@ -1,102 +1,118 @@
-"""GAP: a passage with one pronoun and two names, and whether the pronoun refers to each."""
+"""GAP: a passage with one pronoun and two names, and whether the pronoun refers to each name."""
 
 import bisect
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from spanbert_jax.data import records, tables
 from spanbert_jax.data.json_files import check_unicode
-from spanbert_jax.document import Clusters, Document, Documents, Edges, Span
-from spanbert_jax.formats.clusters.mentions import as_document, clusters_of
-from spanbert_jax.formats.files import examples_in
+from spanbert_jax.document import Document, Documents, Edges, Span
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.clusters.mentions import (
+    clusters_in_characters,
+    clusters_in_words,
+    clusters_of,
+    document_of_text,
+)
+from spanbert_jax.formats.report import FieldAudit
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
 
-NAME = "GAP"
 _ANSWERS = {"true": True, "1": True, "false": False, "0": False}
+_ROLES = ("pronoun", "a", "b")
+_ANSWER_COLUMNS = ("a-coref", "b-coref")
+_COLUMNS = {"id", "text", *_ROLES, *(f"{role}-offset" for role in _ROLES), *_ANSWER_COLUMNS}
 
 
-def read(path: InputFile) -> Iterator[Document]:
-    """A document's `arguments` are its pronoun and its two names."""
-    container = records.container_of(path) or "tsv"
-    for number, (location, given) in enumerate(examples_in(path, container), 1):
-        record = {re.sub("[_ ]", "-", name.lower()): x for name, x in given.items()}
-        text = check_unicode(str(_cell(record, "text", location)), location)
-        document = as_document(text, location).replace(
+def read(source: Source) -> Parsed:
+    """Read each row as a document, whose `arguments` are its pronoun and its two names."""
+    audit, documents = FieldAudit(source.report, source.needs_labels, _COLUMNS, {"url", ""}), []
+    rows = records.read_records(source.file, source.container or "tsv")
+    for number, (location, row) in enumerate(rows, 1):
+        record = {re.sub("[_ ]", "-", name.lower()): cell for name, cell in row.items()}
+        text = check_unicode(str(_required_cell(record, "text", location)), location)
+        document = document_of_text(text, location).replace(
             id=str(record.get("id", number)),
-            arguments=tuple(_span(record, x, text, location) for x in ("pronoun", "a", "b")),
-            format=NAME,
-            path=str(path),
+            arguments=tuple(_span(record, role, text, location) for role in _ROLES),
+            metadata=audit.metadata(record, location),
         )
         if len(set(marked_spans(document))) < 3:
-            raise UserError(f"{location}: the pronoun and the names must be different words.")
-        if any(record.get(x) not in (None, "") for x in ("a-coref", "b-coref")):
-            answers = [_cell(record, x, location) for x in ("a-coref", "b-coref")]
-            document = _answered(document, answers, location)
-        yield document
+            raise UserError(
+                f"{location}: the pronoun and the two names must be different words. Correct "
+                "their offsets."
+            )
+        if any(record.get(name) not in (None, "") for name in _ANSWER_COLUMNS):
+            answers = [_required_cell(record, name, location) for name in _ANSWER_COLUMNS]
+            document = _with_answers(document, answers, location)
+        documents.append(document)
+    return Parsed(documents)
 
 
 def marked_spans(document: Document) -> list[Edges]:
-    """The words of the pronoun and of the two names."""
-    starts = [start for start, _ in document.offsets or ()]
+    """Return the words that the pronoun and each of the two names touch."""
+    starts = [start for start, _ in document.word_offsets]
     return [
-        (bisect.bisect_right(starts, x.start) - 1, bisect.bisect_left(starts, x.end))
-        for x in document.arguments
+        (bisect.bisect_right(starts, span.start) - 1, bisect.bisect_left(starts, span.end))
+        for span in document.arguments
     ]
 
 
 def answers_of(document: Document) -> tuple[bool, bool]:
-    """Whether the clusters put each name with the pronoun.
+    """Return whether the document's clusters put each of the two names with the pronoun.
 
-    GAP has no rule for a mention's edges, so each stands for the mention that overlaps it best.
+    GAP has no rule for a mention's edges, so a name stands for the mention that overlaps it best.
     """
-    owners = {span: n for n, cluster in enumerate(document.clusters or []) for span in cluster}
+    clusters = enumerate(clusters_in_words(document))
+    cluster_by_mention = {mention: number for number, cluster in clusters for mention in cluster}
 
-    def cluster_of(marked: Edges) -> int | None:
-        def overlap(span: Edges) -> float:
-            (first, start), (stop, last) = map(sorted, zip(span, marked, strict=True))
-            return (stop - start) / (last - first)
+    def cluster_of(name: Edges) -> int | None:
+        def overlap(mention: Edges) -> float:
+            shared = min(mention[1], name[1]) - max(mention[0], name[0])
+            return shared / (max(mention[1], name[1]) - min(mention[0], name[0]))
 
-        return owners.get(max((x for x in owners if overlap(x) > 0), key=overlap, default=marked))
+        overlapping = (mention for mention in cluster_by_mention if overlap(mention) > 0)
+        return cluster_by_mention.get(max(overlapping, key=overlap, default=name))
 
-    pronoun, *names = marked_spans(document)
-    own = owners.get(pronoun)
-    first, second = (own is not None and cluster_of(name) == own for name in names)
-    return first, second
+    pronoun, first, second = marked_spans(document)
+    if (cluster := cluster_by_mention.get(pronoun)) is None:
+        return False, False
+    return cluster_of(first) == cluster, cluster_of(second) == cluster
 
 
-def write(path: storage.Path, predicted: Documents) -> None:
-    """GAP's scorer takes these three columns, without a header."""
-    rows = ([x.id, *(str(answer).upper() for answer in answers_of(x))] for x in predicted)
+def write_predictions(path: storage.Path, predicted: Documents) -> None:
+    """Write the three columns that GAP's scorer takes, without a header."""
+    rows = ([doc.id, *(str(answer).upper() for answer in answers_of(doc))] for doc in predicted)
     tables.write_rows(path, rows)
 
 
 def read_predictions(path: storage.Path, gold: Documents) -> list[Document]:
-    rows, wanted = {}, {x.id for x in gold}
+    """Return the gold documents with the clusters that a file of answers implies."""
+    rows, gold_ids = {}, {document.id for document in gold}
     for line, (name, *answers) in tables.read_rows(path):
         name, location = tables.unguarded(name.strip()), f"{path}, line {line}"
         if len(answers) != 2:
             raise UserError(f"{location}: give three columns, with the ID, A-coref and B-coref.")
-        if name in rows or not (name in wanted or name.lower() == "id"):
-            raise UserError(f"{location}: {name!r} is repeated or not in the gold. Remove it.")
+        if name in rows or not (name in gold_ids or name.lower() == "id"):
+            raise UserError(
+                f"{location}: the ID {name!r} is repeated or not in the gold file. Remove the row."
+            )
         rows[name] = answers, location
-    if lacking := next((x for x in gold if x.id not in rows), None):
-        raise UserError(f"{lacking.location}: no prediction for {lacking.id!r}. Add it.")
-    return [_answered(x, *rows[x.id]) for x in gold]
+    if missing := next((document for document in gold if document.id not in rows), None):
+        raise UserError(f"{missing.location}: no prediction for {missing.id!r}. Add one to {path}.")
+    return [_with_answers(document, *rows[document.id]) for document in gold]
 
 
-def _answered(document: Document, cells: list[Any], location: str) -> Document:
+def _with_answers(document: Document, cells: list[Any], location: str) -> Document:
+    """Return the document with clusters in which the pronoun joins each name that is TRUE."""
     answers = [_ANSWERS.get(str(cell).strip().lower()) for cell in cells]
     if None in answers:
         raise UserError(f"{location}: A-coref and B-coref must each be TRUE or FALSE.")
-    entities = [0, *(0 if is_same else n for n, is_same in enumerate(answers, 1))]
-    clusters: Clusters = clusters_of(zip(entities, marked_spans(document), strict=True), location)
-    return document.replace(clusters=clusters)
+    numbers = [0, *(0 if is_same else number for number, is_same in enumerate(answers, 1))]
+    clusters = clusters_of(zip(numbers, marked_spans(document), strict=True), location)
+    return document.replace(clusters=clusters_in_characters(clusters, document.word_offsets))
 
 
-def _cell(record: dict[str, Any], name: str, location: str) -> Any:
+def _required_cell(record: dict[str, Any], name: str, location: str) -> Any:
     if record.get(name) in (None, ""):
         raise UserError(
             f"{location}: GAP's column {name!r} is missing or empty. Start the file with its one "
@@ -105,14 +121,25 @@ def _cell(record: dict[str, Any], name: str, location: str) -> Any:
     return record[name]
 
 
-def _span(record: dict[str, Any], name: str, text: str, location: str) -> Span:
-    words, offset = (str(_cell(record, x, location)).strip() for x in (name, f"{name}-offset"))
-    offset = offset.removesuffix(".0")  # As pandas writes it.
-    if not (
-        words and offset.isdecimal() and len(offset) < 10 and text.startswith(words, int(offset))
-    ):
+def _span(record: dict[str, Any], role: str, text: str, location: str) -> Span:
+    """Return the span of the pronoun or of a name, after checking it against the text."""
+    words = str(_required_cell(record, role, location)).strip()
+    offset = str(_required_cell(record, f"{role}-offset", location)).strip()
+    offset = offset.removesuffix(".0")  # pandas writes whole numbers like this.
+    is_number = offset.isdecimal() and len(offset) < 10
+    if not (words and is_number and text.startswith(words, int(offset))):
         raise UserError(
-            f"{location}: the text does not have {words[:40]!r} at {name}-offset {offset[:20]}. "
+            f"{location}: the text does not have {words[:40]!r} at {role}-offset {offset[:20]}. "
             "Give the number of characters before it."
         )
-    return Span(int(offset), int(offset) + len(words), name)
+    return Span(int(offset), int(offset) + len(words), role)
+
+
+FORMAT = Format(
+    "gap",
+    "GAP",
+    Kind.CLUSTERS,
+    matches=lambda source: source.match(r"(?i)\s*(?:[^\n]*\n\s*){0,2}?[^\n]*pronoun[-_ ]offset"),
+    read=read,
+    is_distinctive=True,
+)

@@ -1,1 +1,1 @@
-"""Texts with typed spans: tagged columns, brat, records, and a table of predictions."""
+"""The formats of texts with typed spans, which may also have relations and clusters."""

@@ -1,291 +1,242 @@
-"""A word on each line, with one column of tags or, for nested entities, several."""
+"""CoNLL columns: a word on each line, with one column of tags, or several for nested entities."""
 
-import collections
-import csv
 import dataclasses
-import io
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanbert_jax.config.formats import TagOptions
-from spanbert_jax.data import tables
-from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.entities.spans import in_layers, running_text
-from spanbert_jax.formats.entities.tags import TAG, TagReader, tags_for, unknown_tag
+from spanbert_jax.data import records
+from spanbert_jax.document import CorpusInfo, Document, Documents, Span, Words
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.entities import conll_layout
+from spanbert_jax.formats.entities.conll_layout import (
+    DOCUMENT_START,
+    ColumnLayout,
+    join_cells,
+    split_cells,
+    without_empty_end,
+)
+from spanbert_jax.formats.entities.spans import WordIndex, in_layers, running_text, with_words
+from spanbert_jax.formats.entities.tags import Scheme, TagReader, is_tag, tags_for, unknown_tag
+from spanbert_jax.formats.report import FieldAudit
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
 
-_DOCUMENT_START = "-DOCSTART-"
-_CLEAR_TAG = re.compile(r"[Oo]|[BIESLUMbi][-_].+")
-# Separators whose cells may be quoted. The last is for a TSV with every cell in quotes, as R's are.
-_QUOTING = (",", ";", "|", '\t"')
-_SURVEYED_ROWS = 5000
-_CHUNKED_SHARE = 0.7
-_LEAST_SECTIONS = 10  # With fewer, whole ones could not make up a tenth for validation.
-_HEADERS = ("word", "words", "token", "tokens", "form", "text")
+_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
+_MIN_SECTIONS = 10  # With fewer, whole sections could not make up a tenth for validation.
+_COMMENT = re.compile(r"#\s*([\w.: -]+?)\s*=\s*(.*)")
+_WORD_HEADERS = ("word", "words", "token", "tokens", "form", "text")
 
 
-@dataclasses.dataclass
-class Layout:
-    """Of a whole file. Columns count from 0."""
+class _Sentence(NamedTuple):
+    rows: dict[int, list[str]]  # The cells of each word, by the index of its line.
+    section: str | None  # The beginning of its document, if the file marks documents.
+    comments: dict[str, str]
+    ids: dict[str, str]  # The cell in each column of ids, by the column's name.
 
-    separator: str
-    width: int
-    word: int
-    tags: list[int]
+
+@dataclasses.dataclass(frozen=True)
+class Rewriter:
+    """Writes predicted tags into the lines of the file that was read."""
+
+    layout: ColumnLayout
+    scheme: Scheme
     lines: list[str]
-    may_grow: bool  # Whether predictions may take further columns.
-    sentence: int | None = None  # The column that numbers the sentences, if there is one.
-    marks_starts: bool = False  # Whether only a sentence's first row has that number.
-    scheme: str = "BIIB"
+    word_lines: dict[str, list[int]]  # The index of each word's line, by a document's location.
+    may_add_columns: bool
+
+    def __call__(self, predicted: Documents) -> str:
+        """Return the file's text, with the predicted tags in place of any others."""
+        layout, lines = self.layout, list(self.lines)
+        columns, lacking = list(layout.tags), nesting_depth(predicted) - len(layout.tags)
+        if self.may_add_columns:
+            columns += range(layout.width, layout.width + lacking)
+        elif lacking > 0:
+            log.warning(
+                "Some nested entities were left out, because entities.tag_columns names too few "
+                "columns to hold them."
+            )
+        for document in predicted:
+            tag_columns = _tag_columns(document, len(columns), self.scheme)
+            for word, index in enumerate(self.word_lines[document.location]):
+                cells = split_cells(lines[index], layout.separator)
+                cells += [""] * (max(columns) + 1 - len(cells))
+                for column, tags in zip(columns, tag_columns, strict=True):
+                    cells[column] = tags[word]
+                lines[index] = join_cells(cells, layout.separator)
+        return "".join(f"{line}\n" for line in lines)
 
 
-class Sentence(NamedTuple):
-    layout: Layout
-    lines: list[int]  # The index of each word's.
-
-
-def has_tags(beginning: str) -> bool:
-    sample = _sample(beginning.split("\n", 200)[:200])
-    if len(sample) < 2 or (separator := _separator_before_tags(sample)) is None:
+def matches(source: Source) -> bool:
+    """Return whether a file has a column of tags, or is a list of words that is to be tagged."""
+    if source.is_binary or source.container in records.JSON or source.match(r"\s*<[?!]"):
         return False
-    # A bare I or B is a tag too, but lines of prose begin with "I".
-    clear = (any(_CLEAR_TAG.fullmatch(x) for x in _cells(line, separator)) for line in sample)
-    return 3 * sum(clear) > len(sample)
+    beginning = source.beginning
+    if conll_layout.has_tags(beginning):
+        return True
+    first_line = beginning.lstrip().partition("\n")[0]
+    if source.container and re.search(r"(?i)\b(text|tokens)\b", first_line):
+        return False  # It is a table with a text in each row.
+    if source.needs_labels:
+        has_late_tags = conll_layout.has_tags(beginning, max_lines=5000, min_rows=1)
+        return has_late_tags or conll_layout.has_bare_tags(beginning)
+    if source.suffix == ".csv":
+        return conll_layout.has_bare_tags(beginning)
+    return source.suffix in (*_SUFFIXES, ".tsv")
 
 
-def has_bare_tags(beginning: str) -> bool:
-    return bool(_separator_before_tags(_sample(beginning.split("\n", 200)[:200]), bare=True))
-
-
-def read(file: InputFile, config: TagOptions, needs_labels: bool) -> Iterator[Document]:
-    lines, name = [line for _, line in text_files.read_lines(file)], str(file)
-    if not (sample := _sample(lines)):
-        return
-    layout, reader = _layout_of(name, lines, sample, config), TagReader()
-    has_sections = sum(x.startswith(_DOCUMENT_START) for x in lines) >= _LEAST_SECTIONS
-    for number, (section, rows) in enumerate(_sentences(layout, name)):
-        at = [f"{name}, line {index + 1}" for index in rows]
-        columns = list(zip(*(row[: layout.width] for row in rows.values()), strict=False))
-        if needs_labels and not layout.tags and layout.width > 1:
-            raise unknown_tag(columns[-1][0], at[0])
-        text, words = running_text(columns[layout.word])
-        spans = [x for n in layout.tags for x in reader.spans(columns[n], words, at)]
-        yield Document(
-            id=str(number),
-            location=at[0],
-            text=text,
-            spans=tuple(spans) if layout.tags else None,
-            words=columns[layout.word],
-            offsets=words,
-            section=section if has_sections else None,
-            source=Sentence(layout, list(rows)),
+def read(source: Source) -> Parsed:
+    """Read each sentence as a document."""
+    name, options = source.name, source.config.entities
+    lines = [line for _, line in text_files.read_lines(source.file)]
+    if (layout := conll_layout.find_layout(name, lines, options)) is None:
+        return Parsed([])
+    has_sections = sum(line.startswith(DOCUMENT_START) for line in lines) >= _MIN_SECTIONS
+    corpus_of = functools.cache(
+        lambda section: CorpusInfo(section=section if has_sections else None)
+    )
+    audit = comment_audit(source)
+    tag_reader, documents, word_lines = TagReader(), [], {}
+    for number, sentence in enumerate(_SentenceSplitter(layout, name).split(lines)):
+        locations = [f"{name}, line {index + 1}" for index in sentence.rows]
+        columns = list(zip(*sentence.rows.values(), strict=False))
+        if source.needs_labels and not layout.tags and layout.width > 1:
+            raise unknown_tag(columns[layout.width - 1][0], locations[0])
+        text, offsets = running_text(columns[layout.word])
+        spans: list[Span] = []
+        for column in layout.tags:
+            spans += tag_reader.spans(columns[column], offsets, locations)
+        word_lines[locations[0]] = list(sentence.rows)
+        documents.append(
+            Document(
+                id=str(number),
+                location=locations[0],
+                text=text,
+                words=Words(offsets),
+                spans=tuple(spans) if layout.tags else None,
+                metadata=audit.comments(sentence.comments, locations[0]) | sentence.ids,
+                corpus=corpus_of(sentence.section),
+            )
         )
-    layout.scheme = reader.scheme()
-    reader.report()
+    rewriter = Rewriter(layout, tag_reader.finish(), lines, word_lines, not options.tag_columns)
+    return Parsed(documents, rewriter)
 
 
-def written(documents: Documents) -> str:
-    """The file as it was, but for its tags."""
-    layout: Layout = documents[0].source.layout
-    layers = [in_layers(document.spans or ()) for document in documents]
-    more = max(1, *map(len, layers)) - len(layout.tags)
-    if more > 0 and not layout.may_grow:
-        log.warning("Left out the inner entities for which entities.tag_columns has no room.")
-    columns = [*layout.tags, *range(layout.width, layout.width + more * layout.may_grow)]
-    lines = list(layout.lines)
-    for document, own in zip(documents, layers, strict=True):
-        layered = [*own, *[[]] * len(columns)][: len(columns)]
-        tags = [tags_for(layer, document.offsets or (), layout.scheme) for layer in layered]
-        for word, index in enumerate(document.source.lines):
-            cells = _cells(lines[index], layout.separator)
-            cells += [""] * (max(columns) + 1 - len(cells))
-            for column, layer_tags in zip(columns, tags, strict=True):
-                cells[column] = layer_tags[word]
-            lines[index] = _joined(cells, layout.separator)
+def write(documents: Documents) -> str:
+    """Return tab-separated columns, with as many columns of tags as the nesting needs."""
+    depth, lines = nesting_depth(documents), []
+    for document in map(with_words, documents):
+        rows = list(zip(document.word_texts, *_tag_columns(document, depth), strict=True))
+        for first, stop in WordIndex(document).sentences():
+            lines += [*(join_cells(cells, "\t") for cells in rows[first:stop]), ""]
     return "".join(f"{line}\n" for line in lines)
 
 
-def from_words(document: Document, depth: int) -> str:
-    """A document from elsewhere, with that many columns of tags."""
-    layers = [*in_layers(document.spans or ()), *[[]] * depth][:depth]
-    tags = [tags_for(layer, document.offsets or ()) for layer in layers]
-    rows = [_joined(list(cells), "\t") + "\n" for cells in zip(document.words, *tags, strict=True)]
-    edges = itertools.pairwise([*(document.sentence_starts or [0]), len(rows)])
-    return "".join("".join(rows[start:end]) + "\n" for start, end in edges)
+def comment_audit(source: Source) -> FieldAudit:
+    """Return the audit for the comments above sentences, which become their metadata."""
+    used = {"text", "global.columns", *source.config.data.ignored_fields}
+    harmless = {"sent_id", "newdoc", "newdoc id", "newpar", "newpar id"}
+    return FieldAudit(source.report, source.needs_labels, used, harmless)
 
 
-def _sample(lines: list[str]) -> list[str]:
-    rows = (x for x in lines if x.strip(" \t,;|") and not x.startswith(("#", _DOCUMENT_START)))
-    return list(itertools.islice(rows, _SURVEYED_ROWS)) or [x for x in lines if x.strip()]
+def nesting_depth(documents: Documents) -> int:
+    """Return the number of tag columns that the documents' entities need."""
+    return max(1, *(len(in_layers(document.spans or ())) for document in documents))
 
 
-def _separator_before_tags(sample: list[str], bare: bool = False) -> str | None:
-    # A space after each comma is no separator of its own.
-    spaces = [] if all(", " in line for line in sample) else [" "]
-    for separator in ("\t", *spaces, *_QUOTING):
-        rows = [_filled(_cells(line, separator)) for line in sample]
-        if _tag_columns(rows, _usual_width(rows), bare):
-            return separator
-    return None
-
-
-def _usual_width(rows: list[list[str]]) -> int:
-    counts = collections.Counter(map(len, rows))
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def _tag_columns(rows: list[list[str]], width: int, bare: bool = False) -> list[int]:
-    """With `bare`, the last column counts if O is common in it, as in the scheme IO."""
-    whole = [row for row in rows if len(row) == width > 1]
-    if bare and whole:
-        counts = collections.Counter(row[-1] for row in whole)
-        return [width - 1] if 4 * counts["O"] >= len(rows) else []
+def _tag_columns(document: Document, depth: int, scheme: Scheme = Scheme()) -> list[list[str]]:
+    """Return `depth` columns of tags, of which the first has the outermost entities."""
+    layers = itertools.chain(in_layers(document.spans or ()), itertools.repeat([]))
     return [
-        n
-        for n in range(width)
-        if whole and 2 * sum(bool(TAG.fullmatch(x[n])) for x in whole) >= len(rows)
+        tags_for(layer, document.word_offsets, scheme) for layer in itertools.islice(layers, depth)
     ]
 
 
-def _layout_of(name: str, lines: list[str], sample: list[str], config: TagOptions) -> Layout:
-    separator = _separator_before_tags(sample) or _separator_before_tags(sample, bare=True)
-    separator = separator or (" " if " " in sample[0].strip() and "\t" not in sample[0] else "\t")
-    rows = [_filled(_cells(line, separator)) for line in sample]
-    width = _usual_width(rows)
-    if not all(1 <= x <= width for x in (config.word_column or 1, *config.tag_columns)):
-        raise UserError(
-            f"{name} has {width} columns. Set entities.word_column and entities.tag_columns to "
-            f"numbers from 1 to {width}."
-        )
-    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
-    tags = _tag_columns(rows, width) or _tag_columns(rows, width, bare=True)
-    tags = tags[1:] if len(tags) == width else tags
-    others = [n for n in range(width) if n not in tags]
-    # pandas may have put the number of each row first.
-    before_words = (n for n in others[:-1][:2] if n == 0 or all(map(str.isdigit, columns[0][1:])))
-    sentence = next((n for n in before_words if _numbers_sentences(columns[n])), None)
-    others = [n for n in others if n != sentence]
-    word = next(
-        (n for n in others if not all(map(str.isdigit, columns[n][1:] or columns[n]))), others[0]
-    )
-    word = config.word_column - 1 if config.word_column else word
-    if not any(columns[word]):
-        raise UserError(f"{name} has no words in column {word + 1}. Set entities.word_column.")
-    tags = [n - 1 for n in config.tag_columns] or _entity_columns(name, columns, word, tags)
-    if width > 1 + len(tags) and tags:
-        listed = ", ".join(str(n + 1) for n in tags)
-        log.info(f"{name}: taking the words from column {word + 1}, and the tags from {listed}.")
-    return Layout(
-        separator,
-        width,
-        word,
-        tags,
-        lines,
-        may_grow=not config.tag_columns,
-        sentence=None if sentence == word else sentence,
-        marks_starts=sentence not in (None, word) and "" in columns[sentence or 0],
-    )
+class _SentenceSplitter:
+    """Groups a file's rows into sentences, and skips its header, comments and document marks."""
 
+    def __init__(self, layout: ColumnLayout, name: str) -> None:
+        self._layout, self._name = layout, name
+        self._rows: dict[int, list[str]] = {}
+        self._section: str | None = None
+        self._comments: dict[str, str] = {}
+        self._ids: dict[str, str] = {}
+        self._is_first_row = True
 
-def _numbers_sentences(cells: Sequence[str]) -> bool:
-    """Such a column has each of its values in one run of rows, or only at the start of that."""
-    runs = [value for value, _ in itertools.groupby(filter(None, cells))]
-    return len(set(runs)) == len(runs) and 0 < 2 * len(runs) <= len(cells)
+    def split(self, lines: list[str]) -> Iterator[_Sentence]:
+        """Yield the sentences of the file's lines."""
+        layout = self._layout
+        for index, line in enumerate(lines):
+            cells = split_cells(line, layout.separator)
+            if not any(cells):
+                if not layout.ignores_blank_rows:
+                    yield from self._finish_sentence()
+            elif line.startswith(DOCUMENT_START):
+                yield from self._finish_sentence()
+                self._section = "\n".join(lines[index : index + 50])
+            elif line.startswith("#") and not self._rows and not self._is_word(line, cells):
+                if comment := _COMMENT.fullmatch(line.strip()):
+                    self._comments["sent_id" if comment[1] == "id" else comment[1]] = comment[2]
+            elif index or not line.startswith("sep="):
+                yield from self._add_row(index, cells)
+        yield from self._finish_sentence()
 
+    def _is_whole(self, cells: list[str]) -> bool:
+        width = self._layout.width
+        return len(cells) == width or len(without_empty_end(cells)) <= width <= len(cells)
 
-def _entity_columns(
-    name: str, columns: list[tuple[str, ...]], word: int, tags: list[int]
-) -> list[int]:
-    """Several columns of tags are depths of nesting, or else the first is of syntactic chunks."""
-    tags = [n for n in tags if n != word]
-    if len(tags) < 2:
-        return tags
-    first, *later = (
-        [x if TAG.fullmatch(x) and x not in "Oo" else "" for x in columns[n]] for n in tags
-    )
-    inner = [(outer, x) for column in later for outer, x in zip(first, column, strict=True) if x]
-    if {x[2:] for x in first if x} & {x[2:] for _, x in inner}:
-        return tags
-    # Chunks cover all but the punctuation, and CoNLL-2003 has them after the parts of speech.
-    covered = sum(map(bool, first)) / len(first)
-    if covered >= _CHUNKED_SHARE and tags[0] > word + 1:
-        return tags[1:]
-    if not inner or (all(outer for outer, _ in inner) and covered < _CHUNKED_SHARE):
-        return tags
-    numbers = [str(n + 1) for n in tags]
-    raise UserError(
-        f"{name}: the columns {' and '.join(numbers)} have tags of different types. Set "
-        f"entities.tag_columns={numbers[-1]} if only the last has entities, or "
-        f"={','.join(numbers)} if all have."
-    )
+    def _has_tags(self, cells: list[str]) -> bool:
+        return self._is_whole(cells) and all(is_tag(cells[index]) for index in self._layout.tags)
 
+    def _is_word(self, line: str, cells: list[str]) -> bool:
+        """Return whether a line that begins with # is a word, as in a tweet, or a comment."""
+        return self._has_tags(cells) and bool(self._layout.tags or not line.startswith("# "))
 
-def _sentences(layout: Layout, name: str) -> Iterator[tuple[str | None, dict[int, list[str]]]]:
-    """Each one's document, if the file marks those, and its rows by the index of their lines."""
-    section, sentence, is_first = None, "", True
-    rows: dict[int, list[str]] = {}
-    for index, line in enumerate([*layout.lines, ""]):
-        cells = _cells(line, layout.separator)
-        if not any(cells) and layout.marks_starts and index < len(layout.lines):
-            continue
-        if not any(cells) or line.startswith(_DOCUMENT_START):
-            yield from [(section, rows)] if rows else []
-            rows = {}
-            section = "\n".join(layout.lines[index : index + 50]) if any(cells) else section
-            continue
-        is_whole = len(_filled(cells)) <= layout.width <= len(cells)
-        is_row = is_whole and all(TAG.fullmatch(cells[column]) for column in layout.tags)
-        # A word may begin with # too, as in a tweet.
-        is_word = is_row and bool(layout.tags or not line.startswith("# "))
-        if (line.startswith("#") and not rows and not is_word) or (
-            not index and line[:4] == "sep="
-        ):
-            continue
-        if not is_whole:
+    def _add_row(self, index: int, cells: list[str]) -> Iterator[_Sentence]:
+        """Add a word to the current sentence, after yielding that sentence if the word ends it."""
+        layout = self._layout
+        if not self._is_whole(cells):
             raise UserError(
-                f"{name}, line {index + 1}: {len(_filled(cells))} columns, but most rows have "
-                f"{layout.width}. Give each word one line with all columns, and remove any title."
+                f"{self._name}, line {index + 1}: {len(without_empty_end(cells))} columns, but "
+                f"most rows have {layout.width}. Give each word one line with all the columns, and "
+                "remove any title."
             )
-        if is_first and not all(cells[column] for column in layout.tags):
-            raise UserError(f"{name}, line {index + 1}: a row without a tag. Remove any title.")
-        if layout.sentence is not None and cells[layout.sentence] not in ("", sentence):
-            yield from [(section, rows)] if rows else []
-            rows, sentence = {}, cells[layout.sentence]
-        if is_row or not is_first or cells[layout.word].lower() not in _HEADERS:
-            rows[index] = cells
-        is_first = False
+        if self._is_first_row:
+            self._is_first_row = False
+            if not all(cells[column] for column in layout.tags):
+                raise UserError(
+                    f"{self._name}, line {index + 1}: a row without a tag. Add the tag or, if the "
+                    "row is a title, remove it."
+                )
+            names_words = cells[layout.word].lower() in _WORD_HEADERS and not self._has_tags(cells)
+            if layout.has_header or names_words:
+                return
+        if layout.ids:
+            ids = self._ids | {name: cells[i] for i, name in layout.ids.items() if cells[i]}
+            if ids != self._ids:
+                yield from self._finish_sentence()
+                self._ids = ids
+        elif layout.position is not None and self._rows:
+            first_row = next(iter(self._rows.values()))
+            if cells[layout.position] == first_row[layout.position]:
+                yield from self._finish_sentence()
+        self._rows[index] = cells
+
+    def _finish_sentence(self) -> Iterator[_Sentence]:
+        if self._rows:
+            yield _Sentence(self._rows, self._section, self._comments, self._ids)
+            self._rows, self._comments = {}, {}
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    if separator in _QUOTING:
-        return [
-            tables.unguarded(cell.strip())
-            for cell in next(csv.reader([line], delimiter=separator[0]), [])
-        ]
-    if separator == " ":
-        return re.split("[ \t]+", line.strip(" \t"))
-    return [cell.strip(" ") for cell in line.split(separator)]
-
-
-def _filled(cells: list[str]) -> list[str]:
-    """Without the empty cells at the end."""
-    return cells[: max((n + 1 for n, cell in enumerate(cells) if cell), default=0)]
-
-
-def _joined(cells: list[str], separator: str) -> str:
-    if separator == " ":  # A type may have a space in its name.
-        return " ".join(re.sub(r"[ \t\r\n]", "_", cell) for cell in cells)
-    if separator == "\t":
-        return "\t".join(re.sub(r"[\t\r\n]", " ", cell) for cell in cells)
-    csv.writer(
-        line := io.StringIO(),
-        delimiter=separator[0],
-        lineterminator="",
-        quoting=csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL,
-    ).writerow(tables.guarded(re.sub(r"[\r\n]", " ", cell)) for cell in cells)
-    return line.getvalue()
+FORMAT = Format(
+    "conll",
+    "tagged CoNLL columns",
+    Kind.ENTITIES,
+    matches,
+    read,
+    write,
+    holds_unlabelled=False,
+)

@@ -1,254 +1,335 @@
-"""Tells the formats of entities apart, and reads and writes a corpus of any of them."""
+"""Reads a corpus in any of the formats of entities, and writes predictions for it."""
 
 import collections
 import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from typing import Any
 
-from spanbert_jax.config.schema import Config
-from spanbert_jax.data import records, tables
+from spanbert_jax.data import tables
 from spanbert_jax.document import Document, Documents, Relation, Span
-from spanbert_jax.formats.entities import (
-    brat,
-    character_records,
-    conll,
-    json_records,
-    offsets,
-    pubtator,
-    table,
-    webanno,
-)
+from spanbert_jax.formats import writing
+from spanbert_jax.formats.base import Content, Format, Kind, Source
+from spanbert_jax.formats.detection import detect_format, find_format
+from spanbert_jax.formats.entities import brat, character_spans, conll, prediction_table, text
+from spanbert_jax.formats.entities.coverage import annotated_types_by_batch, with_types
 from spanbert_jax.formats.entities.spans import without_edge_spaces
-from spanbert_jax.formats.files import (
-    RECORDS,
-    CorpusFiles,
-    DataFile,
-    Format,
-    at_most,
-    relative_names,
-)
-from spanbert_jax.formats.plain_text import texts_in
-from spanbert_jax.runtime import outputs, storage, text_files
-from spanbert_jax.runtime.console import log
+from spanbert_jax.formats.files import CorpusFiles, DataFile, Origin, relative_names
+from spanbert_jax.formats.report import Report
+from spanbert_jax.runtime import outputs, storage, suffixes, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.suffixes import ContentType
 from spanbert_jax.runtime.text_files import InputFile
 
-FORMATS = {
-    "brat": Format("brat standoff", r"T\d+\t\S+ \d+ \d+"),
-    "conll": Format("tagged CoNLL columns", r"(?:[^\n]*\n){0,40}?\S+[ \t](?:\S+[ \t]){0,9}B-\w+\s"),
-    "pubtator": Format("PubTator", pubtator.SIGN),
-    "webanno": Format("WebAnno TSV", webanno.SIGN),
-    **RECORDS,
-    "csv": Format("a table"),
-    "tsv": Format("a table"),
-}
-_COLUMN_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
-_TABLE_HEADER = r"(?i)\b(text|tokens)\b"
-_PAIRS = re.compile(r'\s*(\[\s*)?\[\s*"(?:[^"\\]|\\.)*+"\s*,\s*\{')  # As spaCy's examples are.
-
-
-def format_of(file: InputFile) -> str:
-    """One of `FORMATS`, or "text". For records, that is only their container."""
-    if file.format and file.format not in json_records.WRITERS:
-        if file.format not in (*FORMATS, "text"):
-            names = ", ".join([*FORMATS, *json_records.WRITERS])
-            raise UserError(f"For this task, data.format must be one of {names}, text.")
-        return file.format
-    is_named, file = bool(file.format), dataclasses.replace(file, format=None)
-    if (suffix := text_files.plain_suffix(file)) == ".ann":
-        return "brat"
-    if found := records.columnar_format(file):
-        return found
-    beginning = text_files.read_beginning(file)
-    if pairs := _PAIRS.match(beginning):
-        return "json" if pairs[1] else "jsonl"
-    if (container := records.container_of(file)) in records.JSON:
-        return str(container)
-    if is_named:
-        return container or "jsonl"
-    if found := next((x for x in ("pubtator", "webanno") if FORMATS[x].matches(beginning)), None):
-        return found
-    if suffix in _COLUMN_SUFFIXES or conll.has_tags(beginning):
-        return "conll"
-    is_table = container and re.search(_TABLE_HEADER, beginning.lstrip().partition("\n")[0])
-    if is_table or (suffix == ".csv" and not conll.has_bare_tags(beginning)):
-        return str(container)
-    return "conll" if container else "text"
+_NOTES = re.compile(r"(?i)(readme|licen[cs]e|copying|notice|changelog|changes)([-_.].*)?")
 
 
 class EntityFiles(CorpusFiles):
-    formats = FORMATS
+    """The files of the entities task."""
 
-    def of_corpus(self, paths: list[InputFile], key: str) -> list[InputFile]:
-        """A brat document is named by its .ann file, and brat's settings are no documents."""
-        listed, kept = {file.path for file in paths}, {}
+    kind = Kind.ENTITIES
+
+    def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
+        """Name each brat document by its .ann file, and leave out brat's settings."""
+        listed = {file.path for file in paths}
         has_brat = any(text_files.plain_suffix(file) == ".ann" for file in paths)
+        selected = {}
         for file in paths:
-            suffix, spans = text_files.plain_suffix(file), brat.partner(file.path, ".ann")
-            is_wanted = (key != "--input" and not file.format) or file.format == "brat"
-            if suffix == ".txt" and (spans in listed or (is_wanted and spans.exists())):
-                kept[spans] = dataclasses.replace(file, path=spans)
+            suffix, annotations = text_files.plain_suffix(file), brat.partner(file.path, ".ann")
+            # A .txt file that is named alone is plain text for `predict`.
+            wants_brat = (key != "--input" and not file.format) or file.format == "brat"
+            if suffix == ".txt" and (
+                annotations in listed or (wants_brat and annotations.exists())
+            ):
+                selected[annotations] = dataclasses.replace(file, path=annotations)
             elif not (has_brat and suffix == ".conf"):
-                kept[file.path] = file
-        return list(kept.values())
+                selected[file.path] = file
+        return list(selected.values())
 
     def parse(self, file: DataFile) -> list[Document]:
+        """Return the documents with their entities and relations."""
+        return [self._for_task(document) for document in self.parse_everything(file)]
+
+    def parse_everything(self, file: DataFile, report: Report | None = None) -> list[Document]:
+        """Return the documents with every annotation that their format holds.
+
+        Args:
+          file: The corpus.
+          report: Collects the warnings. Without one, they are logged.
+        """
+        collected = report or Report()
+        paths = self._without_stray_files(file, collected)
+        sources = self.open_sources(file._replace(paths=paths), collected)
         documents = []
-        for path, name in zip(file.paths, relative_names(map(str, file.paths)), strict=True):
-            found, prefix = format_of(path), f"{name}:" if len(file.paths) > 1 else ""
-            shown = str(path)  # Making the string is slow.
-            documents += [
-                x.replace(id=prefix + x.id, path=shown, format=x.format or found)
-                for x in at_most(_read(path, found, self.config, file.needs_labels), path)
-            ]
-        return _tidied(documents)
+        for source, name in zip(sources, relative_names(map(str, paths)), strict=True):
+            found = detect_format(source, Kind.ENTITIES)
+            for document in self.read_source(source, found):
+                document = _tidy(document, collected)
+                documents.append(
+                    _with_file_name(document, name, found) if len(paths) > 1 else document
+                )
+        if report is None:
+            collected.log()
+        if file.needs_labels and file.key != "--predictions":
+            return self._with_annotated_types(documents, is_training=file.key == "data.train")
+        return documents
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        if _needs_folder(path, documents):
+        """Refuse an output that could not hold the predictions for these documents."""
+        origin = self.origin_of(documents[0])
+        if self._is_prediction_table(path, documents):
+            outputs.check_file(path)
+        elif self._needs_folder(path, documents):
             outputs.check_folder(path)
-        elif path.is_dir():
-            raise UserError(f"--output={path} is a folder, but there is one input. Name a file.")
-        elif documents[0].format == "brat" and not _is_table(path, documents):
+        elif origin.format is brat.FORMAT and not writing.asks_for_json(path):
             if path.suffix.lower() != ".ann":
-                raise UserError(f"--output={path}: name a .ann file for brat, or a .csv file.")
+                raise UserError(
+                    f"--output={path} cannot hold a brat document. Name an .ann, .jsonl or .csv "
+                    "file."
+                )
+            outputs.check_file(path, "text")
             beside, lines = brat.partner(path, ".txt"), documents[0].text.splitlines()
             if beside.exists() and text_files.read_text(beside).splitlines() != lines:
                 raise UserError(f"{beside} holds another text. Move it, or change --output.")
+        else:
+            writing.check_not_standoff(path)
+            outputs.check_file(path, self._content_type(path, documents))
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        self.write_annotated(path, [x.replace(relations=()) for x in predicted])  # Those are gold.
+        """Write predictions in the input's format if possible, and otherwise as JSON Lines.
 
-    def write_annotated(self, path: storage.Path, predicted: Documents) -> None:
-        """Several files become a folder of files with the same names."""
-        if _is_table(path, predicted):
-            table.write(path, predicted)
-            return
-        by_file = {key: list(x) for key, x in itertools.groupby(predicted, lambda x: x.path)}
-        is_folder, contents = _needs_folder(path, predicted), {}
-        for name, documents in zip(relative_names(by_file), by_file.values(), strict=True):
-            first, name = documents[0], re.sub(r"(?i)\.(gz|bz2|xz|zstd?)$", "", name)
-            if first.format not in ("conll", "brat") and first.container not in records.JSON:
-                name += ".jsonl"
-            name = name if is_folder else path.name
-            if first.format == "conll":
-                contents[name] = conll.written(documents)
-            elif first.format == "brat":
-                contents[os.path.splitext(name)[0] + ".txt"] = first.text
-                contents[name] = brat.written(first)
-            else:
-                contents[name] = json_records.written(documents)
-        if is_folder:
-            outputs.write_folder(path, {name: text.encode() for name, text in contents.items()})
-            return
-        for name, text in contents.items():
-            if name == path.name or not (path.parent / name).exists():
-                outputs.write_file(path.parent / name, text.encode(), _content_type(path, first))
+        A table has a row for each entity. Several input files become a folder of files.
+        """
+        predicted = [self._without_gold(document) for document in predicted]
+        if self._is_prediction_table(path, predicted):
+            prediction_table.write(path, predicted)
+        elif self._needs_folder(path, predicted):
+            outputs.write_folder(path, self._folder_contents(predicted))
+        else:
+            content_type = self._content_type(path, predicted)
+            is_brat = self.origin_of(predicted[0]).format is brat.FORMAT and content_type == "text"
+            if is_brat and not (beside := brat.partner(path, ".txt")).exists():
+                outputs.write_file(beside, predicted[0].text.encode(), "text")
+            content = self._content(predicted, as_records=content_type in ("json", "jsonl"))
+            outputs.write_file(path, writing.encode(content, content_type), content_type)
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        if table.is_one(path):
-            return table.read(path, gold)
+        """Return the predicted counterpart of each gold document."""
+        if prediction_table.is_prediction_table(path):
+            return prediction_table.read(path, gold)
         if (path / outputs.UNFINISHED).exists():
             raise UserError(f"{path} is unfinished. Run `spanbert predict` again.")
-        return _matched(self.parse_predictions(path), gold, str(path))
+        return _match_by_text(self.parse_predictions(path), gold, str(path))
+
+    def _for_task(self, document: Document) -> Document:
+        """Return a document without the annotations that this task does not learn."""
+        if document.clusters is None and document.label is None and document.answers is None:
+            return document
+        return document.replace(clusters=None, label=None, answers=None)
+
+    def _without_gold(self, predicted: Document) -> Document:
+        """Return a prediction without what it has inherited from the input's annotations."""
+        return predicted.replace(relations=(), coverage=None)
+
+    def _rewriter(self, origin: Origin) -> Callable[[Documents], Content] | None:
+        """Return the function that writes this task's predictions in the input's layout."""
+        return origin.parsed.rewrite
+
+    def _predicted_fields(self, document: Document) -> dict[str, Any]:
+        """Return the fields of a prediction for an input whose format is not written."""
+        return character_spans.entity_fields(document)
+
+    def _without_stray_files(self, file: DataFile, report: Report) -> list[InputFile]:
+        """Return a corpus's files, without the notes and other files that lie among them."""
+        folders = {
+            path.path.parent for path in file.paths if text_files.plain_suffix(path) == ".ann"
+        }
+        folders |= {parent for folder in folders for parent in folder.parents}
+        paths = []
+        for source in self.open_sources(file, report):
+            if len(file.paths) > 1 and _is_stray(source, source.file.path.parent in folders):
+                report.add(source.name, "this file is not part of the corpus, and is skipped")
+            else:
+                paths.append(source.file)
+        return paths
+
+    def _with_annotated_types(self, documents: list[Document], is_training: bool) -> list[Document]:
+        """Give documents the types of `entities.annotated_types`, unless they name their own."""
+        groups = [
+            (os.path.dirname(origin.path) if origin.format is brat.FORMAT else origin.path, group)
+            for origin, group in self._by_origin(documents)
+        ]
+        batches: dict[str, list[Document]] = {}
+        for path, group in groups:
+            batches.setdefault(path, []).extend(group)
+        types = annotated_types_by_batch(batches, self.config.entities.annotated_types, is_training)
+        return [with_types(doc, types.get(path)) for path, group in groups for doc in group]
+
+    def _by_origin(self, documents: Documents) -> list[tuple[Origin, list[Document]]]:
+        """Group consecutive documents by the file that they were read from."""
+        groups = itertools.groupby(documents, lambda document: self.origin_of(document).path)
+        lists = [list(group) for _, group in groups]
+        return [(self.origin_of(group[0]), group) for group in lists]
+
+    def _is_one_file(self, documents: Documents) -> bool:
+        return self.origin_of(documents[0]).path == self.origin_of(documents[-1]).path
+
+    def _is_prediction_table(self, output: storage.Path, documents: Documents) -> bool:
+        """Return whether the output is a table, other than CoNLL columns with its separator."""
+        rewriter = self._rewriter(self.origin_of(documents[0]))
+        if tables.is_table(output) and isinstance(rewriter, conll.Rewriter):
+            separators = ",;|" if tables.separator_for(output) == "," else "\t"
+            return not (self._is_one_file(documents) and rewriter.layout.separator[0] in separators)
+        return tables.is_table(output)
+
+    def _needs_folder(self, output: storage.Path, documents: Documents) -> bool:
+        return not self._is_one_file(documents) and not writing.asks_for_json(output)
+
+    def _keeps_text_layout(self, origin: Origin) -> bool:
+        """Return whether predictions for a file can be written in its layout, which is not JSON."""
+        return self._rewriter(origin) is not None and not origin.format.containers
+
+    def _content_type(self, output: storage.Path, documents: Documents) -> ContentType:
+        """Return what a single output file holds."""
+        origins = [origin for origin, _ in self._by_origin(documents)]
+        if len(origins) == 1 and self._keeps_text_layout(origins[0]):
+            if tables.is_table(output):
+                return "csv" if tables.separator_for(output) == "," else "tsv"
+            if not writing.asks_for_json(output):
+                return "text"
+        return writing.json_type(output, all(origin.container == "json" for origin in origins))
+
+    def _content(self, predicted: Documents, as_records: bool) -> Content:
+        """Return the content of one output file, as JSON records or in the input's layout."""
+        records: list[Any] = []
+        for origin, documents in self._by_origin(predicted):
+            rewriter = self._rewriter(origin)
+            if rewriter and not as_records:
+                return rewriter(documents)
+            if rewriter and origin.format.containers:
+                records += rewriter(documents)
+                continue
+            for document in documents:
+                # Plain text has no ids. Its metadata names its source.
+                named = {} if origin.format is text.FORMAT else {"id": document.id}
+                records.append({**named, **document.metadata, **self._predicted_fields(document)})
+        return records
+
+    def _folder_contents(self, predicted: Documents) -> dict[str, bytes]:
+        """Return the content of a file for each input file, by the input's relative name."""
+        groups, contents = self._by_origin(predicted), {}
+        names = relative_names(origin.path for origin, _ in groups)
+        for name, (origin, documents) in zip(names, groups, strict=True):
+            name = suffixes.without_compression_suffix(name)
+            content_type: ContentType = "json" if origin.container == "json" else "jsonl"
+            if self._keeps_text_layout(origin):
+                content_type = "text"
+            elif origin.container not in ("json", "jsonl"):
+                name += ".jsonl"
+            if origin.format is brat.FORMAT:
+                contents[os.path.splitext(name)[0] + ".txt"] = documents[0].text.encode()
+            content = self._content(documents, as_records=content_type != "text")
+            contents[name] = writing.encode(content, content_type)
+        return contents
 
 
-def _is_table(output: storage.Path, documents: Documents) -> bool:
-    """One file of tagged columns keeps its layout, if that is what the name says already."""
-    first = documents[0]
-    if first.format == "conll" and first.path == documents[-1].path:
-        separators = ",;|" if output.suffix.lower() == ".csv" else "\t"
-        return tables.is_table(output) and first.source.layout.separator[0] not in separators
-    return tables.is_table(output)
+class ExtractionFiles(EntityFiles):
+    """The files of the extraction task, which also learns relations and clusters."""
+
+    def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
+        """Return the predicted counterpart of each gold document."""
+        if tables.is_table(path):
+            raise UserError(
+                f"{path} is a table of triples, which has no offsets to score. Predict to a .jsonl "
+                "file instead."
+            )
+        return super().read_predictions(path, gold)
+
+    def _for_task(self, document: Document) -> Document:
+        if document.clusters is None:
+            return super()._for_task(document)
+        # A mention alone is at most an entity, and is never predicted as a cluster.
+        clusters = [sorted(set(cluster)) for cluster in document.clusters if len(set(cluster)) > 1]
+        return super()._for_task(document).replace(spans=document.spans or (), clusters=clusters)
+
+    def _without_gold(self, predicted: Document) -> Document:
+        return predicted.replace(coverage=None)
+
+    def _rewriter(self, origin: Origin) -> Callable[[Documents], Content] | None:
+        return origin.parsed.rewrite_extraction
+
+    def _predicted_fields(self, document: Document) -> dict[str, Any]:
+        return character_spans.extraction_fields(document)
+
+    def _needs_folder(self, output: storage.Path, documents: Documents) -> bool:
+        are_brat = all(origin.format is brat.FORMAT for origin, _ in self._by_origin(documents))
+        return are_brat and super()._needs_folder(output, documents)
 
 
-def _content_type(output: storage.Path, document: Document) -> ContentType:
-    if document.format == "conll" and tables.is_table(output):
-        return "csv" if tables.separator_for(output) == "," else "tsv"
-    if document.format in ("conll", "brat"):
-        return "text"
-    return "json" if document.container == "json" else "jsonl"
+def _is_stray(source: Source, is_beside_brat: bool) -> bool:
+    """Return whether one of several files is a note, or lies among brat files and has no format."""
+    is_note = _NOTES.fullmatch(source.file.name) and source.suffix in ("", ".txt", ".md", ".rst")
+    if is_note or not is_beside_brat or source.suffix == ".ann":
+        return bool(is_note)
+    unnamed = dataclasses.replace(source, file=dataclasses.replace(source.file, format=None))
+    try:
+        found = find_format(unnamed, Kind.ENTITIES)
+    except UserError:
+        return source.suffix not in (".json", ".jsonl", ".csv", ".tsv")  # These are broken data.
+    is_text_to_tag = source.suffix == ".txt" and not source.needs_labels and not source.file.format
+    return found is None or (found is text.FORMAT and not is_text_to_tag)
 
 
-def _needs_folder(output: storage.Path, documents: Documents) -> bool:
-    return documents[0].path != documents[-1].path and not tables.is_table(output)
+def _with_file_name(document: Document, name: str, found: Format) -> Document:
+    """Put a file's relative name into a document's id, so that ids are unique in the corpus."""
+    if found is brat.FORMAT:  # Its id is its file's name already.
+        return document.replace(id=os.path.join(os.path.dirname(name), document.id))
+    return document.replace(id=f"{name}:{document.id}")
 
 
-def _matched(predicted: Documents, gold: Documents, name: str) -> list[Document]:
-    """Pairs the documents by their texts, so that neither order nor ids matter."""
+def _match_by_text(predicted: Documents, gold: Documents, name: str) -> list[Document]:
+    """Pair predictions with gold documents by their texts, so that neither order nor ids matter."""
+    remedy = "Score predictions that were made on the gold file itself."
     waiting: dict[str, collections.deque[Document]] = collections.defaultdict(collections.deque)
     for document in predicted:
         waiting[document.text].append(document)
     matched = []
     for document in gold:
-        own = waiting[document.text]
-        if not own and document.spans is not None:
+        candidates = waiting[document.text]
+        if not candidates and document.spans is not None:
             raise UserError(
-                f"{name} has no prediction for the text at {document.location}. Predict on the "
-                "gold file itself."
+                f"{name} has no prediction for the text at {document.location}. {remedy}"
             )
-        matched.append(own.popleft() if own else document)
-    for extra in itertools.chain(*waiting.values()):
-        raise UserError(f"{extra.location}: the gold lacks this text. Predict on the gold itself.")
+        matched.append(candidates.popleft() if candidates else document)
+    if extra := next(itertools.chain(*waiting.values()), None):
+        raise UserError(f"{extra.location}: the gold file lacks this text. {remedy}")
     return matched
 
 
-def _read(file: InputFile, found: str, config: Config, needs_labels: bool) -> Iterator[Document]:
-    if found == "conll":
-        return conll.read(file, config.entities, needs_labels)
-    if found == "brat":
-        return brat.read(file)
-    if found in ("pubtator", "webanno"):
-        marked = pubtator.read(file) if found == "pubtator" else webanno.read(file, config.entities)
-        return (_as_record(x, {"id": x.id}) for x in offsets.placed(marked, config.entities))
-    if found != "text":
-        return json_records.read(file, found, config, needs_labels)
-    if needs_labels and not text_files.read_text(file).strip():
-        return iter(())
-    if needs_labels:  # The reader of columns knows best which line to blame.
-        return conll.read(file, config.entities, needs_labels)
-    texts = enumerate(texts_in(file, config.data))
-    return (
-        _as_record(Document(id=str(n), location=at, text=x), {"source": at}) for n, (at, x) in texts
+def _tidy(document: Document, report: Report) -> Document:
+    """Return a document whose entities are sorted, distinct and free of spaces at their edges."""
+    content, location, original = document.text, document.location, document.spans
+    if not original or (
+        all(first < second for first, second in itertools.pairwise(original))
+        and not any(
+            s.gaps or content[s.start].isspace() or content[s.end - 1].isspace() for s in original
+        )
+    ):
+        return document
+    word_edges = set(itertools.chain.from_iterable(document.word_offsets))
+    trimmed: dict[Span, Span] = {
+        span: span if word_edges.issuperset(span[:2]) else without_edge_spaces(content, span)
+        for span in original
+    }
+    spans = sorted(set(trimmed.values()))
+    relations = (Relation(trimmed[a], trimmed[b], label) for a, b, label in document.relations)
+    report.add(location, "a space at an entity's edge is left out", len(trimmed.keys() - spans))
+    report.add(location, "a repeated entity is counted once", len(original) - len(spans))
+    report.add(
+        location,
+        "a discontinuous entity cannot be found by a model, and counts against recall",
+        sum(bool(span.gaps) for span in spans),
     )
-
-
-def _as_record(document: Document, fields: dict[str, str]) -> Document:
-    """Predictions for a format that we do not write become JSON Lines."""
-    return document.replace(source=(fields | {"text": document.text}, character_records.Style()))
-
-
-def _is_tidy(text: str, spans: Sequence[Span]) -> bool:
-    in_order = all(first < second for first, second in itertools.pairwise(spans))
-    return in_order and not any(
-        x.gaps or text[x.start].isspace() or text[x.end - 1].isspace() for x in spans
-    )
-
-
-def _tidied(documents: list[Document]) -> list[Document]:
-    notes: dict[str, list[str]] = collections.defaultdict(list)
-    tidy = []
-    for document in documents:
-        if document.spans and not _is_tidy(document.text, document.spans):
-            at, given = document.location, document.spans
-            trimmed = {
-                x: x if document.offsets else without_edge_spaces(document.text, x) for x in given
-            }
-            spans = [trimmed[span] for span in given]
-            relations = (
-                Relation(trimmed[a], trimmed[b], label) for a, b, label in document.relations
-            )
-            document = document.replace(
-                spans=tuple(sorted(set(spans))), relations=tuple(dict.fromkeys(relations))
-            )
-            notes["a space at an entity's edge is left out"] += [at] * len(set(given) - set(spans))
-            notes["a repeated entity is counted once"] += [at] * (len(spans) - len(set(spans)))
-            gapped = [at for span in spans if span.gaps]
-            notes["a discontinuous entity cannot be found, and counts against recall"] += gapped
-        tidy.append(document)
-    for note, locations in notes.items():
-        if locations:
-            log.warning(f"{locations[0]}: {note} ({len(locations):,} in all).")
-    return tidy
+    return document.replace(spans=tuple(spans), relations=tuple(dict.fromkeys(relations)))

@@ -1,103 +1,235 @@
-"""Label Studio's full JSON, in which a task has its `data` and any number of `annotations`."""
+"""Label Studio's exports: full JSON with a task for each text, and flat JSON-MIN or CSV."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanbert_jax.config.schema import Config
 from spanbert_jax.data.json_files import field
-from spanbert_jax.data.records import Record
-from spanbert_jax.document import Document
-from spanbert_jax.formats.entities.character_records import item_like, marks_in
-from spanbert_jax.formats.entities.offsets import Marked
-from spanbert_jax.formats.entities.spans import outer_first
-from spanbert_jax.runtime.console import log
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.annotators import choose_annotation, choose_row
+from spanbert_jax.formats.base import (
+    ALL_CONTAINERS,
+    Format,
+    Kind,
+    Parsed,
+    Record,
+    Source,
+    rewrite_records,
+)
+from spanbert_jax.formats.entities import coverage
+from spanbert_jax.formats.entities.character_spans import (
+    CharacterRecords,
+    cluster_fields,
+    new_record,
+    span_like,
+)
+from spanbert_jax.formats.entities.offsets import RawDocument, RawSpan
+from spanbert_jax.formats.entities.spans import Link, outer_first
+from spanbert_jax.formats.report import FieldAudit, Report, holds_spans
+from spanbert_jax.runtime.errors import UserError
+
+ROW_BOOKKEEPING = frozenset(
+    {"annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
+    | {"ground_truth", "was_cancelled"}
+)
+
+_ANNOTATION_LISTS = ("annotations", "completions")  # The second is the name before version 1.0.
+_TASK_FIELDS = {"id", "data", *_ANNOTATION_LISTS, "predictions", "drafts", "created_at"}
+_TASK_FIELDS |= {"updated_at", "updated_by", "inner_id", "project", "is_labeled", "overlap"}
+_TASK_FIELDS |= {"total_annotations", "cancelled_annotations", "total_predictions", "agreement"}
+_TASK_FIELDS |= {"comment_count", "unresolved_comment_count", "last_comment_updated_at"}
+_TASK_FIELDS |= {"comment_authors", "comments", "allow_skip", "state"}
+_SPAN_RESULTS = ("labels", "taxonomy")
 
 
 def is_task(record: Any) -> bool:
+    """Return whether a record is a task of the full JSON export."""
     return isinstance(record, dict) and isinstance(record.get("data"), dict)
 
 
-def results_of(task: dict[str, Any], location: str) -> list[dict[str, Any]] | None:
-    """Those of the annotation that is marked as the ground truth, or else of the last one."""
-    key = "annotations" if "annotations" in task else "predictions"
-    given = field(task, key, list, location) if key in task else []
-    for result in itertools.chain(*(field(x, "result", list, location) for x in given)):
-        field(result, "type", str, location)
-    kept = (x for x in reversed(given) if not x.get("was_cancelled"))
-    chosen = max(kept, key=lambda x: bool(x.get("ground_truth")), default=None)
-    return chosen and chosen["result"]
+def matches(source: Source) -> bool:
+    """Return whether a file has tasks, or rows with Label Studio's `annotation_id`."""
+    return is_task(source.sample_fields) or "annotation_id" in source.sample_fields
 
 
-def read(entries: Sequence[Record], config: Config) -> list[Marked]:
-    found, with_several = [], []
-    for number, (location, task) in enumerate(entries):
-        text = field(field(task, "data", dict, location), config.data.text_field, str, location)
-        document = Document(
-            id=str(task.get("id", number)), location=location, text=text, source=task
+def read(source: Source) -> Parsed:
+    """Read each task as a document."""
+    return _read_tasks(source) if is_task(source.sample_fields) else _read_rows(source)
+
+
+def write(documents: Documents) -> list[Any]:
+    """Return tasks of the full JSON format, with each document's metadata among the data."""
+    tasks = []
+    for document in documents:
+        data = new_record(document, {"text": document.text} | cluster_fields(document))
+        task = {"id": data.pop("id"), "data": data}
+        if document.spans is not None:
+            task["annotations"] = [{"result": _results(document, {})}]
+        tasks.append(task)
+    return tasks
+
+
+def results_of(
+    task: dict[str, Any], location: str, report: Report, use_predictions: bool = False
+) -> list[dict[str, Any]] | None:
+    """Return the results of a task's chosen annotation, or None if nobody has annotated it.
+
+    A model's `predictions` are no labels. They count only with `use_predictions`, for scoring.
+    """
+    names = ["predictions"] if use_predictions else _ANNOTATION_LISTS
+    annotations = [
+        item for name in names if task.get(name) for item in field(task, name, list, location)
+    ]
+    for annotation in annotations:
+        for result in field(annotation, "result", list, location):
+            field(result, "type", str, location)
+    if task.get("predictions") and not use_predictions:
+        report.add(
+            location, "the field 'predictions' holds a model's suggestions, which are no labels"
         )
-        if (results := results_of(task, location)) is None:
-            found.append(Marked(document, None))
-            continue
-        if sum(not x.get("was_cancelled") for x in task.get("annotations", ())) > 1:
-            with_several.append(location)
-        marks = [
-            mark._replace(key=str(x.get("id")))
-            for x in results
-            if x["type"] == "labels"
-            for mark in marks_in(field(x, "value", dict, location), location)
-        ]
-        links = [link for x in results if x["type"] == "relation" for link in _links(x, location)]
-        found.append(Marked(document, marks, links))
-    if with_several:
-        log.warning(
-            f"{with_several[0]}: several annotations of one text ({len(with_several):,} in all). "
-            "Using the one that is marked as the ground truth, or else the last."
+    chosen = choose_annotation(annotations, location, report)
+    return chosen["result"] if chosen else None
+
+
+def choose_rows(rows: Iterable[Record], report: Report) -> Iterator[Record]:
+    """Yield one row for each task of a flat export, which has a row for each annotation."""
+    by_task: dict[Any, list[Record]] = {}
+    for location, record in rows:
+        key = (str(record["id"]),) if "id" in record else location
+        by_task.setdefault(key, []).append((location, record))
+    for task_rows in by_task.values():
+        location, record = task_rows[0]
+        unannotated = {name: v for name, v in record.items() if not holds_spans(v)}
+        yield choose_row(task_rows, report) or (location, unannotated | {"annotation_id": None})
+
+
+def _read_rows(source: Source) -> Parsed:
+    """Read JSON-MIN or CSV, in which each control of the project has a field of its own."""
+    reader, raw_documents = CharacterRecords(source, ROW_BOOKKEEPING), []
+    for number, (location, row) in enumerate(choose_rows(source.objects(), source.report)):
+        controls = [name for name, value in row.items() if _is_list_of_regions(name, value)]
+        # The field is left out where a person has found no entity.
+        is_reviewed = row.get("annotation_id") not in (None, "")
+        raw_documents.append(
+            reader.raw_document(row, number, location, controls or None, is_reviewed)
         )
-    return found
+    return reader.finish(raw_documents)
 
 
-def updated(document: Document) -> dict[str, Any]:
-    task = document.source
-    earlier = (x for annotation in task.get("annotations", []) for x in annotation["result"])
-    like: dict[str, str] = next((x for x in earlier if x["type"] == "labels"), {})
-    others = {name: value for name, value in task.items() if name != "annotations"}
-    return others | {"predictions": [{"result": _results(document, like)}]}
+def _is_list_of_regions(name: str, value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    if not isinstance(first, dict) or "predict" in name.lower():
+        return False
+    return {"start", "end"} <= first.keys() and not first.keys().isdisjoint(_SPAN_RESULTS)
 
 
-def record_of(document: Document) -> dict[str, Any]:
-    return {"data": {"text": document.text}, "annotations": [{"result": _results(document, {})}]}
+def _read_tasks(source: Source) -> Parsed:
+    reader, raw_documents = CharacterRecords(source), []
+    audit = FieldAudit(source.report, source.needs_labels, _TASK_FIELDS, {"file_upload"})
+    use_predictions = source.is_predictions and any(
+        t.get("predictions") for _, t in source.objects()
+    )
+    report = source.report if source.needs_labels else Report()
+    for number, (location, task) in enumerate(source.objects()):
+        data = field(task, "data", dict, location)
+        document = reader.raw_document(data, number, location, span_fields=()).document
+        metadata = {**document.metadata, **audit.metadata(task, location)}
+        if "id" in data:
+            metadata["data_id"] = data["id"]
+        document = document.replace(id=str(task.get("id", number)), metadata=metadata)
+        results = results_of(task, location, report, use_predictions)
+        if results is None:
+            raw_documents.append(RawDocument(document, None))
+        else:
+            raw_documents.append(RawDocument(document, *_parse(results, location, reader, source)))
+    rewrite = rewrite_records(source, _with_predictions)
+    return reader.finish(raw_documents)._replace(rewrite=rewrite, rewrite_extraction=rewrite)
 
 
-def _results(document: Document, like: dict[str, str]) -> list[dict[str, Any]]:
-    names = {"from_name": like.get("from_name", "label"), "to_name": like.get("to_name", "text")}
+def _parse(
+    results: list[dict[str, Any]], location: str, reader: CharacterRecords, source: Source
+) -> tuple[list[RawSpan], list[Link]]:
+    """Return the spans and the relations among an annotation's results, and report the others."""
+    spans: list[RawSpan] = []
+    links: list[Link] = []
+    labelled_regions = {str(result.get("id")) for result in results if result["type"] == "labels"}
+    for result in results:
+        kind, region, value = result["type"], str(result.get("id")), result.get("value")
+        is_region = isinstance(value, dict) and "start" in value
+        # A further control may describe a region that already has its label.
+        is_attribute = kind != "labels" and "id" in result and region in labelled_regions
+        if kind == "relation":
+            links += _links(result, location)
+        elif kind == "labels" or (kind == "taxonomy" and is_region and not is_attribute):
+            found = reader.parse_spans([field(result, "value", dict, location)], location)
+            spans += [span._replace(key=region) for span in found]
+        elif source.needs_labels and is_region and not is_attribute:
+            raise UserError(
+                f"{location}: a region is marked by a control of the type {kind!r}, which is not "
+                "read. Entities must be marked on a Text, with Labels or a Taxonomy."
+            )
+        elif source.needs_labels:
+            source.report.add(location, f"a result of the type {kind[:40]!r} is not read")
+    return spans, links
+
+
+def _links(result: dict[str, Any], location: str) -> list[Link]:
+    """Return the relations of one result, which may point either way or both ways."""
+    first, second = str(result.get("from_id")), str(result.get("to_id"))
+    directions = {"left": [(second, first)], "bi": [(first, second), (second, first)]}
+    pairs = directions.get(str(result.get("direction")), [(first, second)])
+    # A project need not give its relations any labels.
+    labels = field(result, "labels", list, location) if result.get("labels") else ["related"]
+    return [(subject, target, str(label)) for subject, target in pairs for label in labels]
+
+
+def _with_predictions(task: dict[str, Any], document: Document) -> dict[str, Any]:
+    """Return a task with our predictions in place of its annotations."""
+    annotations = (item for name in _ANNOTATION_LISTS for item in task.get(name) or ())
+    results = (result for annotation in annotations for result in annotation["result"])
+    example: dict[str, str] = next((result for result in results if result["type"] == "labels"), {})
+    kept = {name: value for name, value in task.items() if name not in _ANNOTATION_LISTS}
+    stale = {"clusters", *coverage.FIELDS}
+    kept["data"] = {name: v for name, v in task["data"].items() if name not in stale}
+    kept["data"] |= cluster_fields(document)
+    return kept | {"predictions": [{"result": _results(document, example)}]}
+
+
+def _results(document: Document, example: dict[str, str]) -> list[dict[str, Any]]:
+    """Return a document's entities and relations, for the control that `example` belongs to."""
+    control = {
+        "from_name": example.get("from_name", "label"),
+        "to_name": example.get("to_name", "text"),
+    }
     ids = {span: f"e{number}" for number, span in enumerate(outer_first(document.spans or ()))}
-    spans = [
+    regions = [
         {
             "id": key,
-            **names,
+            **control,
             "type": "labels",
-            "value": item_like({"labels": []}, document, span, 0),
+            "value": span_like({"labels": []}, document, span, 0),
         }
         for span, key in ids.items()
     ]
-    return spans + [
+    relations = [
         {
             "type": "relation",
-            "from_id": ids[x.subject],
-            "to_id": ids[x.object],
+            "from_id": ids[subject],
+            "to_id": ids[target],
             "direction": "right",
-            "labels": [x.label],
+            "labels": [label],
         }
-        for x in document.relations
+        for subject, target, label in document.relations
     ]
+    return [*regions, *relations]
 
 
-def _links(result: dict[str, Any], location: str) -> Iterator[tuple[str, str, str]]:
-    ends = str(result.get("from_id")), str(result.get("to_id"))
-    ways = {"left": [ends[::-1]], "bi": [ends, ends[::-1]]}.get(
-        str(result.get("direction")), [ends]
-    )
-    # A project need not give its relations any labels.
-    labels = field(result, "labels", list, location) if result.get("labels") else ["related"]
-    return ((first, second, str(label)) for first, second in ways for label in labels)
+FORMAT = Format(
+    "label_studio",
+    "Label Studio's export",
+    Kind.ENTITIES,
+    matches,
+    read,
+    write,
+    containers=ALL_CONTAINERS,
+    is_array=True,
+)

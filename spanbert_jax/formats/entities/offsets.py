@@ -9,35 +9,40 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from spanbert_jax.config.formats import TagOptions
-from spanbert_jax.document import Document, Span
-from spanbert_jax.formats.entities.spans import checked_span, linked
+from spanbert_jax.document import Coverage, Document, Span
+from spanbert_jax.formats.entities.spans import Link, checked_span, resolve_relations
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.words import UNSPACED
 
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
-_LEAST_TO_JUDGE = 3  # Fewer spans could all lie inside words on purpose.
+_MIN_SPANS_TO_JUDGE = 3  # Fewer spans could all lie inside words on purpose.
 
 
-class Mark(NamedTuple):
-    """A span as a file gives it."""
+class RawSpan(NamedTuple):
+    """A span as a file gives it, before its offsets have been checked."""
 
     start: int
     end: int
     label: str
-    text: str | None = None  # What the file says that it covers.
-    key: Hashable = None  # By which relations name it.
+    text: str | None = None  # The text that the file says the span covers.
+    key: Hashable = None  # The name by which relations refer to it.
+    is_rejected: bool = False  # Whether an annotator said that it is not an entity of this type.
 
 
-class Marked(NamedTuple):
+class RawDocument(NamedTuple):
+    """A document with the annotations that are still to be placed in it."""
+
     document: Document
-    marks: list[Mark] | None  # None if it is unlabelled.
-    links: Sequence[tuple[Hashable, Hashable, str]] = ()  # Two keys, and the relation's label.
+    spans: list[RawSpan] | None  # None if the document is unlabelled.
+    links: Sequence[Link] = ()
 
 
 class Counting(NamedTuple):
-    astral: int = 1  # What a character beyond 16 bits counts for.
-    line_end: int | None = None  # What a line end counts for. None counts its characters.
+    """A way of counting the characters of a text."""
+
+    astral: int = 1  # The width of a character that needs more than 16 bits, such as an emoji.
+    line_end: int | None = None  # The width of a line end. None counts its actual characters.
 
     def __str__(self) -> str:
         ways = {
@@ -47,85 +52,111 @@ class Counting(NamedTuple):
         }
         return " and ".join(way for way, applies in ways.items() if applies)
 
-    def recounted(self, text: str, marks: list[Mark]) -> list[Mark]:
-        if not marks or self == Counting() or not ("\n" in text or _ASTRAL.search(text)):
-            return marks
+    def to_characters(self, text: str, spans: list[RawSpan]) -> list[RawSpan]:
+        """Convert offsets that count in this way. One that falls within a character becomes -1."""
+        if not spans or self == Counting() or not ("\n" in text or _ASTRAL.search(text)):
+            return spans
         widths = [self.astral if ord(character) > 0xFFFF else 1 for character in text]
-        for found in re.finditer(r"\r?\n", text) if self.line_end else ():
-            widths[found.start() : found.end()] = [self.line_end or 1, 0][: len(found[0])]
-        places = list(itertools.accumulate(widths, initial=0))
-        index = dict(zip(places, itertools.count()))
-        return [x._replace(start=index.get(x.start, -1), end=index.get(x.end, -1)) for x in marks]
+        if self.line_end:
+            for match in re.finditer(r"\r?\n", text):
+                widths[match.start() : match.end()] = [self.line_end, 0][: len(match[0])]
+        indices = dict(zip(itertools.accumulate(widths, initial=0), itertools.count()))
+        return [
+            span._replace(start=indices.get(span.start, -1), end=indices.get(span.end, -1))
+            for span in spans
+        ]
 
 
 _COUNTINGS = [Counting(astral, line_end) for line_end in (None, 1, 2) for astral in (1, 2)]
 
 
-def placed(entries: Sequence[Marked], options: TagOptions) -> list[Document]:
-    """Takes all of a file's documents, since one tool has counted them all in one way."""
-    counting, misplaced = Counting(), _misplaced(entries, Counting())
+def place_spans(raw_documents: Sequence[RawDocument], options: TagOptions) -> list[Document]:
+    """Return the documents with their entities and relations, correcting the offsets if needed.
+
+    It takes all of a file's documents at once, because one tool has counted them all in one way.
+    """
+    counting, misplaced = Counting(), _misplaced_spans(raw_documents, Counting())
     if misplaced and options.offsets == "auto":
-        others = {way: _misplaced(entries, way) for way in _COUNTINGS[1:]}
-        best = min(others, key=lambda way: len(others[way]))
-        if 2 * len(others[best]) < len(misplaced):
-            log.warning(f"{misplaced[0][0].location}: the offsets count {best}. Reading them so.")
-            counting, misplaced = best, others[best]
-    documents = [_document(entry, counting) for entry in entries]
-    # A selection by mouse often takes a space along, so only edges inside words count here.
-    shifted = [(x, mark) for x, mark in misplaced if _cuts_a_word(x.text, mark) and not mark.text]
-    total = sum(len(entry.marks or ()) for entry in entries)
-    if options.offsets == "auto" and total >= _LEAST_TO_JUDGE and 2 * len(shifted) > total:
-        document, mark = shifted[0]
+        alternatives = {way: _misplaced_spans(raw_documents, way) for way in _COUNTINGS[1:]}
+        best = min(alternatives, key=lambda way: len(alternatives[way]))
+        if 2 * len(alternatives[best]) < len(misplaced):
+            log.warning(
+                f"{misplaced[0][0].location}: the offsets count {best}, so they were corrected."
+            )
+            counting, misplaced = best, alternatives[best]
+    documents = [_annotate(raw_document, counting) for raw_document in raw_documents]
+    # A selection by mouse often includes a space, so only edges inside words count here.
+    shifted = [
+        (document, span)
+        for document, span in misplaced
+        if _cuts_a_word(document.text, span) and not span.text
+    ]
+    total = sum(len(raw_document.spans or ()) for raw_document in raw_documents)
+    if options.offsets == "auto" and total >= _MIN_SPANS_TO_JUDGE and 2 * len(shifted) > total:
+        document, span = shifted[0]
         raise UserError(
             f"{document.location}: {len(shifted):,} of the file's {total:,} spans have an edge "
-            f"inside a word, such as {document.text[mark.start : mark.end][:60]!r}. Offsets count "
-            "characters from 0, and the end is left out. Correct them or, if that is what you "
+            f"inside a word, such as {document.text[span.start : span.end][:60]!r}. Offsets must "
+            "count characters from 0, with an exclusive end. Correct them or, if that is what you "
             "marked, set entities.offsets=characters."
         )
     return documents
 
 
-def fit_exactly(entries: Sequence[Marked]) -> bool:
-    return not _misplaced(entries, Counting())
+def fits(text: str, span: RawSpan) -> bool:
+    """Return whether a span covers the text that it names or, if it names none, whole words."""
+    if not 0 <= span.start < span.end <= len(text):
+        return False
+    covered = text[span.start : span.end]
+    if span.text:
+        starts_alike = span.text[0].isspace() == covered[0].isspace()
+        return starts_alike and span.text.split() == covered.split()
+    return covered == covered.strip() and not _cuts_a_word(text, span)
 
 
-def _misplaced(entries: Sequence[Marked], counting: Counting) -> list[tuple[Document, Mark]]:
+def _misplaced_spans(
+    raw_documents: Sequence[RawDocument], counting: Counting
+) -> list[tuple[Document, RawSpan]]:
+    """Return the spans that do not fit their texts if the offsets count in the given way."""
     return [
-        (document, mark)
-        for document, marks, _ in entries
-        for mark in counting.recounted(document.text, marks or [])
-        if not _fits(document.text, mark)
+        (document, span)
+        for document, spans, _ in raw_documents
+        for span in counting.to_characters(document.text, spans or [])
+        if not fits(document.text, span)
     ]
 
 
-def _fits(text: str, mark: Mark) -> bool:
-    if not 0 <= mark.start < mark.end <= len(text):
-        return False
-    covered = text[mark.start : mark.end]
-    if mark.text:
-        return (
-            mark.text.split() == covered.split() and mark.text[:1].isspace() == covered[0].isspace()
-        )
-    return covered == covered.strip() and not _cuts_a_word(text, mark)
+def _cuts_a_word(text: str, span: RawSpan) -> bool:
+    for edge in (span.start, span.end):
+        neighbours = text[edge - 1 : edge + 1]
+        if 0 < edge < len(text) and neighbours.isalnum() and not UNSPACED.search(neighbours):
+            return True
+    return False
 
 
-def _cuts_a_word(text: str, mark: Mark) -> bool:
-    pairs = (text[edge - 1 : edge + 1] for edge in mark[:2] if 0 < edge < len(text))
-    return any(pair.isalnum() and not UNSPACED.search(pair) for pair in pairs)
-
-
-def _document(entry: Marked, counting: Counting) -> Document:
-    document, marks, links = entry
-    if marks is None:
+def _annotate(raw_document: RawDocument, counting: Counting) -> Document:
+    """Return the document with its checked entities, relations and rejected spans."""
+    document, raw_spans, links = raw_document
+    if raw_spans is None:
         return document
-    text, location, spans = document.text, document.location, []
+    text, location = document.text, document.location
+    spans, rejected = [], []
     by_key: dict[Hashable, Span] = {}
-    for start, end, label, named, key in counting.recounted(text, marks):
-        if named is not None and named.split() != text[start:end].split():
+    for start, end, label, named_text, key, is_rejected in counting.to_characters(text, raw_spans):
+        if named_text is not None and named_text.split() != text[start:end].split():
             raise UserError(
                 f"{location}: the offsets {start}-{end} give {text[start:end][:60]!r}, not "
-                f"{named[:60]!r}. Correct them, or restore the text that was annotated."
+                f"{named_text[:60]!r}. Correct them, or restore the text that was annotated."
             )
-        spans.append(checked_span(text, start, end, label, location))
-        by_key.setdefault(key, spans[-1])
-    return document.replace(spans=tuple(spans), relations=linked(links, by_key, location))
+        span = checked_span(text, start, end, label, location)
+        if is_rejected:
+            rejected.append(span)
+        else:
+            spans.append(span)
+            by_key.setdefault(key, span)
+    if rejected:
+        coverage = document.coverage or Coverage()
+        document = document.replace(coverage=coverage._replace(rejected=tuple(rejected)))
+    return document.replace(
+        spans=tuple(spans), relations=resolve_relations(links, by_key, location)
+    )

@@ -1,43 +1,59 @@
 """PubTator: a title, an abstract, and a line for each mention.
 
-Its relations join concepts and not mentions, so they are not read.
+Its relations join concepts rather than mentions, so they are counted and not read.
 """
 
 import re
 
 from spanbert_jax.document import Document
-from spanbert_jax.formats.entities.offsets import Mark, Marked
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.entities.offsets import RawDocument, RawSpan, place_spans
 from spanbert_jax.runtime import text_files
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
-
-SIGN = r"\s*[^\s|]+\|t\|"
 
 _TEXT = re.compile(r"([^\s|]+)\|([ta])\|(.*)")
-_MENTION = re.compile(r"(\S+)\t(\d{1,12})\t(\d{1,12})\t([^\t]*)\t([^\t]+)(?:\t.*)?")
-_RELATION = re.compile(r"\S+\t\D[^\t]*\t.*|\s*")
+_MENTION = re.compile(r"(\S+)\t(\d{1,12})\t(\d{1,12})\t([^\t]*)\t([^\t]+)(?:\t(.*))?")
+_RELATION = re.compile(r"\S+\t\D[^\t]*\t.*")
 
 
-def read(file: InputFile) -> list[Marked]:
-    found: list[Marked] = []
-    marks: list[Mark] = []
-    name = str(file)
-    for number, line in text_files.read_lines(file):
+def read(source: Source) -> Parsed:
+    """Read each article as a document."""
+    articles: list[RawDocument] = []
+    spans: list[RawSpan] = []
+    for number, line in text_files.read_lines(source.file):
+        location, unread = f"{source.name}, line {number}", None
         text, mention = _TEXT.fullmatch(line), _MENTION.fullmatch(line)
-        last = found[-1].document if found else None
+        current = articles[-1].document if articles else None
         if text and text[2] == "t":
-            document = Document(id=text[1], location=f"{name}, line {number}", text=text[3])
-            found.append(Marked(document, marks := []))
-        elif text and last and text[1] == last.id:  # Offsets run on through the abstract.
-            found[-1] = Marked(last.replace(text=f"{last.text} {text[3]}"), marks)
-        elif mention and last and mention[1] == last.id:
-            # NCBI's disease corpus leaves quotes out of a mention's text.
-            start, end = int(mention[2]), int(mention[3])
-            named = None if '"' in last.text[start:end] else mention[4]
-            marks.append(Mark(start, end, mention[5], named))
-        elif not _RELATION.fullmatch(line):
-            raise UserError(
-                f"{name}, line {number}: not PubTator. After ID|t|TITLE and ID|a|ABSTRACT, write "
-                "the ID, start, end, text and type, with tabs between them."
+            spans = []
+            articles.append(
+                RawDocument(Document(id=text[1], location=location, text=text[3]), spans)
             )
-    return found
+        elif text and current and text[1] == current.id:  # Offsets run on through the abstract.
+            articles[-1] = RawDocument(current.replace(text=f"{current.text} {text[3]}"), spans)
+        elif mention and current and mention[1] == current.id:
+            start, end = int(mention[2]), int(mention[3])
+            # NCBI's disease corpus leaves quotes out of a mention's text.
+            named_text = None if '"' in current.text[start:end] else mention[4]
+            spans.append(RawSpan(start, end, mention[5], named_text))
+            unread = "a mention's concept id" if (mention[6] or "").strip() else None
+        elif _RELATION.fullmatch(line):
+            unread = "a relation between concepts"
+        elif line.strip():
+            raise UserError(
+                f"{location}: this line is not PubTator. After ID|t|TITLE and ID|a|ABSTRACT, write "
+                "each mention's ID, start, end, text and type, with tabs between them."
+            )
+        if unread and source.needs_labels:
+            source.report.add(location, f"{unread} is not read")
+    return Parsed(place_spans(articles, source.config.entities))
+
+
+FORMAT = Format(
+    "pubtator",
+    "PubTator",
+    Kind.ENTITIES,
+    matches=lambda source: source.match(r"\s*[^\s|]+\|t\|"),
+    read=read,
+    is_distinctive=True,
+)

@@ -1,91 +1,147 @@
-"""Checks, orders and layers typed spans, and joins words into the text that they mark."""
+"""Checks, orders and layers typed spans, and converts between words and characters."""
 
 import bisect
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from spanbert_jax.document import Document, Edges, Relation, Span
+from spanbert_jax.data.json_files import is_number_pair
+from spanbert_jax.document import Document, Edges, Relation, Span, Words
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.sentences import find_words
 from spanbert_jax.tokenizers.spacing import spaces_before
 
+Link = tuple[Hashable, Hashable, str]  # The keys of a relation's two spans, and its label.
+
+# The Penn Treebank's escapes for brackets.
 BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 
 
 def running_text(words: Sequence[str]) -> tuple[str, list[Edges]]:
-    """Joins words as a writer would, and gives each one's characters."""
-    parts, edges, end = [], [], 0
-    for word, space in zip(words, spaces_before(words), strict=True):
-        parts.append(" " * space + (word or " "))
-        edges.append((end + space, end := end + len(parts[-1])))
-    return "".join(parts), edges
+    """Join words with the spaces that a writer would use, and return the text and their offsets."""
+    parts, offsets, end = [], [], 0
+    for word, has_space in zip(words, spaces_before(words), strict=True):
+        word = word or " "
+        parts.append(f" {word}" if has_space else word)
+        end += len(parts[-1])
+        offsets.append((end - len(word), end))
+    return "".join(parts), offsets
 
 
 def checked_span(text: str, start: int, end: int, label: str, location: str) -> Span:
+    """Return a span, after checking that it has a type and covers some of the text."""
     if not 0 <= start < end <= len(text) or not text[start:end].strip() or not label.strip():
         raise UserError(
             f"{location}: the span {start}-{end} ({label!r}) is empty, has no type, or is not "
-            f"within the text's {len(text):,} characters. Correct it."
+            f"within the text's {len(text):,} characters. Correct its offsets or its type."
         )
     return Span(start, end, label.strip())
 
 
-def linked(
-    links: Iterable[tuple[Hashable, Hashable, str]], spans: Mapping[Any, Span], location: str
-) -> tuple[Relation, ...]:
-    """Takes each relation as the keys of its two spans, and its label."""
-    relations = []
-    for first, second, label in links:
-        if first not in spans or second not in spans:
+def read_edges(value: Any, text: str, location: str, may_be_empty: bool = False) -> list[Edges]:
+    """Parse a JSON list of [start, end] pairs, and check that each lies within the text."""
+    pairs: list[Any] = value if isinstance(value, list) else [None]
+    for pair in pairs:
+        is_within = is_number_pair(pair) and 0 <= pair[0] <= pair[1] <= len(text)
+        if not is_within or (pair[0] == pair[1] and not may_be_empty):
             raise UserError(
-                f"{location}: the relation {label!r} from {first} to {second} names an entity that "
-                "is not there. Remove it, or add the entity."
+                f"{location}: {str(value)[:60]} must be a list of [start, end] pairs within the "
+                f"text's {len(text):,} characters. Correct it."
             )
-        relations.append(Relation(spans[first], spans[second], label))
+    return [(start, end) for start, end in value]
+
+
+def resolve_relations(
+    links: Iterable[Link], spans: Mapping[Any, Span], location: str
+) -> tuple[Relation, ...]:
+    """Turn links between keys into relations between the spans that have those keys."""
+    relations = []
+    for subject, target, label in links:
+        if subject not in spans or target not in spans:
+            raise UserError(
+                f"{location}: the relation {label!r} from {subject} to {target} names an entity "
+                "that is not there. Remove the relation, or add the entity."
+            )
+        relations.append(Relation(spans[subject], spans[target], label))
     return tuple(relations)
 
 
 def with_words(document: Document) -> Document:
-    """Splits a text into words, and also at every edge of a span, so that none is lost."""
-    if document.offsets is not None:
-        return document
-    text, found = document.text, find_words(document.text)
-    cuts = sorted({edge for span in document.spans or () for edge in span[:2]})
+    """Return the document with words that begin and end wherever a span or a mention does.
+
+    A document that has words keeps them, except that a word is split if a span ends inside it.
+    """
+    text, words = document.text, document.words
+    annotated = [span[:2] for span in document.spans or ()]
+    annotated += itertools.chain.from_iterable(document.clusters or ())
+    if words is None or not _covers_spans(words, document):
+        found = find_words(text)
+        # The rules may end a sentence within a name, such as "Yahoo! Japan".
+        covered = {position for start, end in annotated for position in range(start + 1, end)}
+        starts = (found.offsets[index][0] for index in found.sentence_starts)
+        words = Words(
+            found.offsets,
+            sentence_starts=[start for start in starts if start not in covered],
+            paragraph_starts=sorted(found.offsets[index][0] for index in found.paragraph_starts),
+        )
+    cuts = sorted(set(itertools.chain.from_iterable(annotated)))
     offsets: list[Edges] = []
-    for start, end in found.offsets:
+    for start, end in words.offsets:
         inside = cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, end)]
         offsets += itertools.pairwise([start, *inside, end])
-    firsts = {start: index for index, (start, _) in enumerate(offsets)}
-    starts = (found.offsets[index][0] for index in found.sentence_starts)
-    # The rules can end a sentence within a name, such as "Yahoo! Japan".
-    covered = {n for span in document.spans or () for n in range(span.start + 1, span.end)}
-    return document.replace(
-        words=[text[start:end] for start, end in offsets],
-        offsets=offsets,
-        sentence_starts=[firsts[start] for start in starts if start not in covered],
-    )
+    if len(offsets) > len(words.offsets):
+        words = words._replace(offsets=offsets, speakers=None)
+    return document.replace(words=words)
 
 
-def in_words(document: Document) -> dict[Span, Edges]:
-    """The words of each span, as `[start, end)`."""
-    firsts, lasts = ({x[side]: n for n, x in enumerate(document.offsets or ())} for side in (0, 1))
-    return {x: (firsts[x.start], lasts[x.end] + 1) for x in outer_first(document.spans or ())}
+def _covers_spans(words: Words, document: Document) -> bool:
+    """Return whether every span of a document begins and ends within one of the words."""
+    starts = [start for start, _ in words.offsets]
+    for span in document.spans or ():
+        for position in (span.start, span.end - 1):
+            index = bisect.bisect_right(starts, position) - 1
+            if index < 0 or words.offsets[index][1] <= position:
+                return False
+    return True
+
+
+class WordIndex:
+    """Converts a document's character offsets to word indices."""
+
+    def __init__(self, document: Document) -> None:
+        self._sentence_starts = document.words.sentence_starts if document.words else ()
+        self._starts = [start for start, _ in document.word_offsets]
+        self._ends = [end for _, end in document.word_offsets]
+
+    def word_at(self, start: int) -> int:
+        """Return the index of the first word that begins at or after a character."""
+        return bisect.bisect_left(self._starts, start)
+
+    def words_of(self, start: int, end: int) -> Edges:
+        """Return the first word and the exclusive last word of a span that lies on word edges."""
+        return self.word_at(start), bisect.bisect_right(self._ends, end)
+
+    def sentences(self) -> list[Edges]:
+        """Return the words of each sentence. Without known sentences, the whole text is one."""
+        firsts = {0, *map(self.word_at, self._sentence_starts), len(self._starts)}
+        return list(itertools.pairwise(sorted(firsts)))
 
 
 def without_edge_spaces(text: str, span: Span) -> Span:
-    """A selection by mouse often takes a space along."""
-    if (own := text[span.start : span.end]) == own.strip():
-        return span
-    return span._replace(start=span.end - len(own.lstrip()), end=span.start + len(own.rstrip()))
+    """Shrink a span to exclude white space at its edges, which a mouse selection often includes."""
+    covered = text[span.start : span.end]
+    return span._replace(
+        start=span.end - len(covered.lstrip()), end=span.start + len(covered.rstrip())
+    )
 
 
 def outer_first(spans: Iterable[Span]) -> list[Span]:
+    """Sort spans by their starts, with each span before those that it contains."""
     return sorted(spans, key=lambda span: (span.start, -span.end, span))
 
 
 def inner_spans(spans: Iterable[Span]) -> Iterator[Span]:
-    """Those that lie within another."""
+    """Yield the spans that lie within another span."""
     reach = 0
     for span in outer_first(spans):
         if span.end <= reach:
@@ -94,15 +150,19 @@ def inner_spans(spans: Iterable[Span]) -> Iterator[Span]:
 
 
 def has_nesting(document: Document) -> bool:
-    """Two types of one span are none, nor is what lies in the gap of a discontinuous one."""
-    return any(inner_spans({Span(x.start, x.end, "") for x in document.spans or () if not x.gaps}))
+    """Return whether an entity lies within a longer entity that has no gaps."""
+    untyped = {Span(span.start, span.end, "") for span in document.spans or () if not span.gaps}
+    return any(inner_spans(untyped))
 
 
 def in_layers(spans: Iterable[Span]) -> list[list[Span]]:
-    """No two spans of a layer overlap. The first has the outermost."""
+    """Divide spans into layers without overlaps. The first layer has the outermost spans."""
     layers: list[list[Span]] = []
     for span in outer_first(spans):
-        if (layer := next((x for x in layers if x[-1].end <= span.start), None)) is None:
-            layers.append(layer := [])
-        layer.append(span)
+        for layer in layers:
+            if layer[-1].end <= span.start:
+                layer.append(span)
+                break
+        else:
+            layers.append([span])
     return layers

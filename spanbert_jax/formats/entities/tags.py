@@ -1,115 +1,192 @@
-"""Between spans and a tag for each word: BIO, IOB1, IO, BIOES, and its spellings BILOU and BMES."""
+"""Converts between spans and a tag for each word.
 
-import collections
+The schemes are BIO, IOB1, IO and BIOES, which is also spelt BILOU and BMES. A tag's letter may
+come before its type (B-PER) or after it (PER-B).
+"""
+
+import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from spanbert_jax.document import Edges, Span
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 
-TAG = re.compile(r"[Oo]|([BIESLUMbieslum])(?:[-_](.+))?")
-BARE_TYPE = re.compile(r"[^\W\d].*")  # As the scheme IO has it.
+# What some corpora write in place of the letter O.
+OTHER_OUTSIDE_TAGS = ("0", "-", "_")
 
+_PREFIX_TAG = re.compile(r"([BIESLUMbieslum])(?:[-_](.+))?")
+_SUFFIX_TAG = re.compile(r"(.+)([-_])([BIESLUMbi])")
+_BARE_TYPE = re.compile(r"[^\W\d].*")  # A tag of the IO scheme.
 _ROLES = {"L": "E", "U": "S", "M": "I"}
-_UNTYPED = "_"  # As seqeval calls the type of a bare B or I.
+_UNTYPED = "_"  # This is seqeval's name for the type of a bare B or I.
+
+
+class Tag(NamedTuple):
+    """A parsed tag."""
+
+    letter: str  # In upper case. It is O for a word outside any entity.
+    label: str
+    suffix_mark: str = ""  # The character before the letter, if the letter comes last.
 
 
 class Chunk(NamedTuple):
+    """An entity in a sequence of tags."""
+
     first: int
     stop: int
     label: str
-    opening: str  # The letter of its first tag, as a role: B, I, E or S.
+    opening: str  # The role of its first tag: B, I, E or S.
+
+
+class Scheme(NamedTuple):
+    """How a file writes its tags."""
+
+    # "IO", "IOB1", or the letters of an entity's first, middle, last and only word.
+    letters: str = "BIIB"
+    suffix_mark: str = ""
+    outside: str = "O"
+
+
+@functools.lru_cache(4096)
+def parse_tag(tag: str) -> Tag | None:
+    """Return the letter and the type of a tag such as O, B-PER or PER-B, or None for other text."""
+    if tag in ("O", "o"):
+        return Tag("O", "")
+    if match := _PREFIX_TAG.fullmatch(tag):
+        return Tag(match[1].upper(), match[2] or _UNTYPED)
+    if match := _SUFFIX_TAG.fullmatch(tag):
+        return Tag(match[3].upper(), match[1], match[2])
+    return None
+
+
+def is_tag(text: str) -> bool:
+    """Return whether a text is a tag with a letter, or a mark for words outside entities."""
+    return parse_tag(text) is not None or text in OTHER_OUTSIDE_TAGS
 
 
 def chunks_of(tags: Sequence[str]) -> list[Chunk]:
-    """As seqeval and conlleval read them: a tag that continues nothing begins an entity."""
+    """Group tags into entities, as seqeval and conlleval do.
+
+    A tag that continues nothing begins an entity, and a tag without a letter counts as I-TYPE.
+    """
     chunks: list[Chunk] = []
     is_open = False
     for index, tag in enumerate(tags):
-        letter, label = tag[0].upper(), tag[2:] or _UNTYPED
+        if tag in ("O", "o") or tag in OTHER_OUTSIDE_TAGS:
+            is_open = False
+            continue
+        letter, label, _ = parse_tag(tag) or Tag("I", tag)
         role = _ROLES.get(letter, letter)
         if role in "IE" and is_open and chunks[-1].label == label:
-            chunks[-1] = chunks[-1]._replace(stop=index + 1)
-        elif role != "O":
+            chunks[-1] = Chunk(chunks[-1].first, index + 1, label, chunks[-1].opening)
+        else:
             chunks.append(Chunk(index, index + 1, label, role))
         is_open = role in "BI"
     return chunks
 
 
+def scheme_of(tags: Iterable[str]) -> Scheme:
+    """Return the scheme that a set of tags belongs to. IOB1 cannot be told from BIO in this way."""
+    tags = list(tags)
+    parsed = [tag for tag in map(parse_tag, tags) if tag and tag.letter != "O"]
+    letters = {tag.letter for tag in parsed}
+    if letters & {"L", "U"}:
+        name = "BILU"
+    elif letters & {"E", "S"}:
+        name = "BMES" if "M" in letters else "BIES"
+    else:
+        name = "BIIB"
+    outside = next((tag for tag in ("O", *OTHER_OUTSIDE_TAGS) if tag in tags), "O")
+    return Scheme(name, parsed[0].suffix_mark if parsed else "", outside)
+
+
 class TagReader:
-    """Reads a file's tags, and learns their scheme on the way."""
+    """Reads the tags of one file, and learns their scheme on the way."""
 
     def __init__(self) -> None:
-        self._letters: set[str] = set()
-        self._openings: collections.Counter[bool] = collections.Counter()
+        self._first_locations: dict[str, str] = {}  # Where each distinct tag first occurs.
+        self._entities = 0
+        self._orphans = 0  # The entities whose first tag is one that continues an entity.
         self._first_orphan = ""
-        self._first_bare: tuple[str, str] | None = None  # A type without a letter, and where.
 
     def spans(
-        self, tags: Sequence[str], words: Sequence[Edges], at: Sequence[str]
-    ) -> Iterator[Span]:
-        """`at` has each word's location."""
-        for tag, location in zip(tags, at, strict=True):
-            if TAG.fullmatch(tag):
-                self._letters.add(tag[0].upper())
-            elif not BARE_TYPE.fullmatch(tag):
-                raise unknown_tag(tag, location)
-            elif not self._first_bare:
-                self._first_bare = tag, location
-        if self._first_bare:
-            if self._letters - {"O"}:
-                raise unknown_tag(*self._first_bare)
-            tags = [tag if tag in "Oo" else f"I-{tag}" for tag in tags]
+        self, tags: Sequence[str], words: Sequence[Edges], locations: Sequence[str]
+    ) -> list[Span]:
+        """Return the entities of one sentence, given each word's tag, offsets and location."""
+        for tag, location in zip(tags, locations, strict=True):
+            if tag not in self._first_locations:
+                if not (parse_tag(tag) or tag in OTHER_OUTSIDE_TAGS or _BARE_TYPE.fullmatch(tag)):
+                    raise unknown_tag(tag, location)
+                self._first_locations[tag] = location
+        spans = []
         for chunk in chunks_of(tags):
-            self._openings[is_orphan := chunk.opening in "IE"] += 1
-            if is_orphan and not self._first_orphan:
-                self._first_orphan = at[chunk.first]
-            yield Span(words[chunk.first][0], words[chunk.stop - 1][1], chunk.label)
+            if chunk.opening in "IE":
+                self._orphans += 1
+                self._first_orphan = self._first_orphan or locations[chunk.first]
+            spans.append(Span(words[chunk.first][0], words[chunk.stop - 1][1], chunk.label))
+        self._entities += len(spans)
+        return spans
 
-    def scheme(self) -> str:
-        """IO, IOB1, or the letters of a beginning, a middle, an end and a single word."""
-        if self._first_bare:
-            return "IO"
-        if self._letters & {"L", "U"}:
-            return "BILU"
-        if self._letters & {"E", "S"}:
-            return "BMES" if "M" in self._letters else "BIES"
-        return "IOB1" if self._openings[True] > self._openings[False] else "BIIB"
-
-    def report(self) -> None:
-        if self._first_bare and "O" not in self._letters:  # They could be parts of speech.
-            raise unknown_tag(*self._first_bare)
-        if self._first_orphan and self.scheme() not in ("IO", "IOB1"):
+    def finish(self) -> Scheme:
+        """Check that all the tags belong to one scheme, and return that scheme."""
+        seen = self._first_locations
+        letters = {tag.letter for tag in map(parse_tag, seen) if tag}
+        bare = [tag for tag in seen if not parse_tag(tag) and tag not in OTHER_OUTSIDE_TAGS]
+        # Types without letters are the IO scheme. Without any O, they could be parts of speech.
+        if bare and letters != {"O"}:
+            raise unknown_tag(bare[0], seen[bare[0]])
+        if "O" in letters and "-" in seen:  # Beside O, spaCy writes a dash for an unknown tag.
+            raise unknown_tag("-", seen["-"])
+        for tag in OTHER_OUTSIDE_TAGS:
+            if tag in seen:
+                log.info(f"{seen[tag]}: reading the tag {tag!r} as O, for words outside entities.")
+        scheme = scheme_of(seen)
+        if bare:
+            return scheme._replace(letters="IO")
+        if scheme.letters == "BIIB" and 2 * self._orphans > self._entities:
+            return scheme._replace(letters="IOB1")
+        if self._orphans:
             log.warning(
                 f"{self._first_orphan}: a tag continues an entity that has no beginning "
-                f"({counted(self._openings[True], 'such tag')}). Each begins one, as in seqeval."
+                f"({counted(self._orphans, 'such tag')}). Each begins an entity, as in seqeval."
             )
+        return scheme
 
 
 def unknown_tag(tag: str, location: str) -> UserError:
+    """Return the error for a tag that cannot be read."""
     return UserError(
-        f"{location}: {tag[:40]!r} is no tag of a known scheme. Write O, or B-TYPE and I-TYPE, "
-        "with E- and S- for BIOES."
+        f"{location}: {tag[:40]!r} is no tag of a known scheme, or not of the one that the other "
+        "tags use. Write O, or B-TYPE and I-TYPE, with E- and S- for BIOES."
     )
 
 
-def tags_for(layer: Iterable[Span], words: Sequence[Edges], scheme: str = "BIIB") -> list[str]:
-    """The spans are in order, and lie on the words' edges."""
-    firsts, lasts = ({edges[side]: n for n, edges in enumerate(words)} for side in (0, 1))
-    tags = ["O"] * len(words)
+def tags_for(layer: Iterable[Span], words: Sequence[Edges], scheme: Scheme = Scheme()) -> list[str]:
+    """Return a tag for each word. The spans must be in order, and must lie on word edges."""
+    firsts = {start: index for index, (start, _) in enumerate(words)}
+    lasts = {end: index for index, (_, end) in enumerate(words)}
+    tags = [scheme.outside] * len(words)
+    previous = None  # The word after the previous entity, and that entity's type.
     for span in layer:
-        first, last = firsts[span.start], lasts[span.end]
-        ending = f"-{span.label}" * (span.label != _UNTYPED)
-        if scheme == "IO":
-            tags[first : last + 1] = [span.label] * (last + 1 - first)
+        first, stop = firsts[span.start], lasts[span.end] + 1
+        if scheme.letters == "IO":
+            tags[first:stop] = [span.label] * (stop - first)
             continue
-        if scheme == "IOB1":
-            touches = first and tags[first - 1] in (f"B{ending}", f"I{ending}")
-            letters = ("B" if touches else "I") + "I" * (last - first)
+        if scheme.letters == "IOB1":
+            letters = ("B" if previous == (first, span.label) else "I") + "I" * (stop - first - 1)
         else:
-            letters = scheme[0] + scheme[1] * (last - first - 1) + scheme[2]
-            letters = letters if first < last else scheme[3]
-        tags[first : last + 1] = [letter + ending for letter in letters]
+            opening, middle, closing, single = list(scheme.letters)
+            letters = (
+                opening + middle * (stop - first - 2) + closing if stop > first + 1 else single
+            )
+        tags[first:stop] = [_spell_tag(letter, span.label, scheme) for letter in letters]
+        previous = stop, span.label
     return tags
+
+
+def _spell_tag(letter: str, label: str, scheme: Scheme) -> str:
+    if label == _UNTYPED:
+        return letter
+    return f"{label}{scheme.suffix_mark}{letter}" if scheme.suffix_mark else f"{letter}-{label}"

@@ -1,137 +1,238 @@
-"""WebAnno TSV 3, as INCEpTION exports it. Each sentence becomes a document."""
+"""WebAnno TSV 3, as INCEpTION exports it.
+
+Each sentence becomes a document, except that sentences which share a span stay together.
+"""
 
 import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanbert_jax.config.formats import TagOptions
 from spanbert_jax.document import Document
-from spanbert_jax.formats.entities.offsets import Counting, Mark, Marked
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.entities.offsets import Counting, RawDocument, RawSpan, place_spans
+from spanbert_jax.formats.entities.spans import Link
 from spanbert_jax.runtime import text_files
-from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.runtime.text_files import InputFile
 
-SIGN = r"\s*#FORMAT=WebAnno TSV 3"
-
+_HEADER = re.compile(r"#T_(SP|CH|RL)=([^|]*)\|?(.*)")
 _ROW = re.compile(r"(\d+-\d+(?:\.\d+)?)\t(\d{1,12})-(\d{1,12})\t[^\t]*\t?(.*)")
+# A value, and in brackets the number of its span or of a relation's two spans.
 _VALUE = re.compile(r"((?:[^\\|\[]|\\.)+)(?:\[(\d+)(?:_(\d+))?\])?")
-_ESCAPES = {"t": "\t", "n": "\n", "r": "\r"}
+_ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 # DKPro's layers of grammar, which an export has beside the entities.
 _GRAMMAR = re.compile(r"dkpro\.core\.api\.(lexmorph|segmentation|syntax|pdf|transform)\.")
+_FIRST_COLUMN = 4  # The number of the first column of annotations, as entities.tag_columns counts.
+_MAX_SENTENCE_GAP = 10_000
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
     kind: str  # SP for spans, CH for chains and RL for relations.
     layer: str
     feature: str
 
+    @property
+    def layer_name(self) -> str:
+        """The layer's name without its Java package."""
+        return self.layer.rpartition(".")[2]
 
-class Row(NamedTuple):
+
+class _Row(NamedTuple):
+    line: int
     address: str
     start: int  # In UTF-16 units, through the whole file.
     end: int
     cells: list[str]
 
 
-def read(file: InputFile, options: TagOptions) -> list[Marked]:
-    name, lines = str(file), list(text_files.read_lines(file))
+class _Passage(NamedTuple):
+    """One sentence, or several that a span joins."""
+
+    location: str
+    text: str
+    rows: list[_Row]
+
+
+def read(source: Source) -> Parsed:
+    """Read the entities of every span layer, and the relations between them."""
+    lines = list(text_files.read_lines(source.file))
     columns = [
-        Column(header[1], header[2], feature)
+        _Column(header[1], header[2], feature)
         for _, line in lines
-        if (header := re.match(r"#T_(SP|CH|RL)=([^|]*)\|?(.*)", line))
+        if (header := _HEADER.match(line))
         for feature in header[3].strip().split("|")
     ]
-    sentences = list(_sentences(lines, len(columns), name))
-    rows = [row for _, _, sentence in sentences for row in sentence]
-    chosen = _entity_column(columns, rows, options, name)
-    found: list[Marked] = []
-    crossing = 0
-    for location, text, sentence in sentences:
-        marks = _marks(text, sentence, chosen) if chosen is not None else []
-        keys = {mark.key for mark in marks}
-        links = list(_links(sentence, columns, chosen)) if chosen is not None else []
+    sentences = list(_sentences(lines, len(columns), source.name))
+    rows = [row for sentence in sentences for row in sentence.rows]
+    types = _entity_columns(columns, rows, source)
+    _report_unread_columns(columns, rows, types, source)
+    raw_documents = []
+    for number, passage in enumerate(_join_sentences(sentences, list(types))):
+        spans = list(_spans(passage, columns, types, source.name))
+        keys = {span.key for span in spans}
+        links = list(_links(passage.rows, columns, {columns[index].layer for index in types}))
         within = [link for link in links if keys.issuperset(link[:2])]
-        crossing += len(links) - len(within)
-        document = Document(id=str(len(found)), location=location, text=text)
-        found.append(Marked(document, marks if chosen is not None else None, within))
-    if crossing:
-        log.warning(f"{name}: left out {counted(crossing, 'relation')} between two sentences.")
-    return found
+        message = "a relation between two sentences is not read"
+        source.report.add(passage.location, message, len(links) - len(within))
+        document = Document(id=str(number), location=passage.location, text=passage.text)
+        spans = Counting(astral=2).to_characters(passage.text, spans)
+        raw_documents.append(RawDocument(document, spans if types else None, within))
+    return Parsed(place_spans(raw_documents, source.config.entities))
 
 
-def _sentences(
-    lines: list[tuple[int, str]], width: int, name: str
-) -> Iterator[tuple[str, str, list[Row]]]:
-    for is_blank, group in itertools.groupby(lines, lambda x: not x[1].strip()):
+def _sentences(lines: list[tuple[int, str]], width: int, name: str) -> Iterator[_Passage]:
+    for has_content, group in itertools.groupby(lines, lambda item: bool(item[1].strip())):
         block, rows = list(group), []
-        for number, line in [] if is_blank else block:
+        for number, line in block if has_content else ():
             if (row := _ROW.fullmatch(line)) and len(cells := row[4].split("\t")) >= width:
-                rows.append(Row(row[1], int(row[2]), int(row[3]), cells))
+                rows.append(_Row(number, row[1], int(row[2]), int(row[3]), cells))
             elif not line.startswith("#"):
                 raise UserError(
-                    f"{name}, line {number}: not a row of WebAnno TSV with {3 + width} columns. "
-                    "Export the file again."
+                    f"{name}, line {number}: this is not a row of WebAnno TSV with {3 + width} "
+                    "columns. Export the file again."
                 )
         if rows:
             parts = (line.removeprefix("#Text=") for _, line in block if line.startswith("#Text="))
-            yield f"{name}, line {block[0][0]}", _unescaped("\n".join(parts)), rows
+            yield _Passage(f"{name}, line {block[0][0]}", _unescape("\n".join(parts)), rows)
 
 
-def _entity_column(
-    columns: list[Column], rows: list[Row], options: TagOptions, name: str
-) -> int | None:
-    """`entities.tag_columns` counts the three columns before the annotations too."""
-    spans = [n for n, x in enumerate(columns) if x.kind == "SP" and not _GRAMMAR.search(x.layer)]
-    if options.tag_columns:
-        if len(options.tag_columns) > 1 or not 0 <= options.tag_columns[0] - 4 < len(columns):
+def _join_sentences(sentences: list[_Passage], entity_columns: list[int]) -> Iterator[_Passage]:
+    """Join each sentence to the one before it if a span continues from there."""
+    runs: list[list[_Passage]] = []
+    previous_spans: set[tuple[int, str]] = set()
+    for sentence in sentences:
+        numbered_spans = {
+            (index, number)
+            for row in sentence.rows
+            for index in entity_columns
+            if "[" in row.cells[index]
+            for _, number, _ in _VALUE.findall(row.cells[index])
+            if number
+        }
+        if numbered_spans.isdisjoint(previous_spans):
+            runs.append([])
+        runs[-1].append(sentence)
+        previous_spans = numbered_spans
+    for run in runs:
+        parts = [run[0].text]
+        for before, after in itertools.pairwise(run):
+            end = before.rows[0].start + len(before.text.encode("utf-16-le")) // 2
+            parts += [" " * min(after.rows[0].start - end, _MAX_SENTENCE_GAP), after.text]
+        yield _Passage(run[0].location, "".join(parts), [row for part in run for row in part.rows])
+
+
+def _entity_columns(
+    columns: list[_Column], rows: list[_Row], source: Source
+) -> dict[int, str | None]:
+    """Return the columns of entities, each with its fixed type, or None if the cells name types."""
+
+    def has_values(index: int) -> bool:
+        cells = {row.cells[index] for row in rows}
+        return any(value[1] not in ("_", "*") for cell in cells for value in _VALUE.finditer(cell))
+
+    def fixed_type(index: int) -> str | None:
+        is_builtin = columns[index].layer_name == "NamedEntity"
+        return None if is_builtin or has_values(index) else columns[index].layer_name
+
+    if named := source.config.entities.tag_columns:
+        if not all(0 <= number - _FIRST_COLUMN < len(columns) for number in named):
             raise UserError(
-                f"{name}: set entities.tag_columns to one number from 4 to {3 + len(columns)}."
+                f"{source.name}: set entities.tag_columns to numbers from {_FIRST_COLUMN} to "
+                f"{3 + len(columns)}, which are the file's columns of annotations."
             )
-        return options.tag_columns[0] - 4
-    # `identifier` links an entity to a knowledge base.
-    spans = [n for n in spans if columns[n].feature != "identifier"]
-    filled = [
-        n
-        for n in spans
-        if any(x[1] not in "_*" for row in rows for x in _VALUE.finditer(row.cells[n]))
-    ]
-    if len(filled) > 1:
-        ways = " or ".join(f"{4 + n} for {columns[n].feature}" for n in filled)
-        raise UserError(f"{name} has several kinds of span. Set entities.tag_columns to {ways}.")
-    return next(iter(filled or spans), None)
+        return {number - _FIRST_COLUMN: fixed_type(number - _FIRST_COLUMN) for number in named}
+    layers: dict[str, list[int]] = {}
+    for index, column in enumerate(columns):
+        if column.kind == "SP" and not _GRAMMAR.search(column.layer):
+            layers.setdefault(column.layer, []).append(index)
+    types = {}
+    for indices in layers.values():
+        # The feature `identifier` links an entity to a knowledge base.
+        features = [index for index in indices if columns[index].feature != "identifier"]
+        filled = list(filter(has_values, features))
+        if len(filled) > 1:
+            choices = " or ".join(f"{_FIRST_COLUMN + i} for {columns[i].feature}" for i in filled)
+            raise UserError(
+                f"{source.name}: the layer {columns[filled[0]].layer_name} has several features "
+                f"that could be the entity type. Set entities.tag_columns to {choices}."
+            )
+        index = (filled or features or indices)[0]
+        types[index] = fixed_type(index) if features else columns[index].layer_name
+    return types
 
 
-def _marks(text: str, rows: list[Row], column: int) -> list[Mark]:
-    """A span of several tokens has the same number in each."""
-    marks: dict[str, Mark] = {}
-    for row in rows:
-        start, end = row.start - rows[0].start, row.end - rows[0].start
-        for label, number, _ in _VALUE.findall(row.cells[column]):
-            if label != "_":
-                key = number or row.address
-                first = marks.setdefault(key, Mark(start, end, _unescaped(label), key=key))
-                marks[key] = first._replace(end=end)
-    return Counting(astral=2).recounted(text, list(marks.values()))
+def _report_unread_columns(
+    columns: list[_Column], rows: list[_Row], types: dict[int, str | None], source: Source
+) -> None:
+    """Count the annotations of the layers and features that are neither read nor grammar."""
+    layers = {columns[index].layer for index in types}
+    read_relations = {c.layer for c in columns if c.feature.removeprefix("BT_") in layers}
+    for index, column in enumerate(columns if source.needs_labels else ()):
+        if index in types or column.layer in read_relations or _GRAMMAR.search(column.layer):
+            continue
+        blanks = ("_", "*") if column.layer in layers else ("_",)
+        filled = [
+            row
+            for row in rows
+            if any(value[1] not in blanks for value in _VALUE.finditer(row.cells[index]))
+        ]
+        if filled:
+            what = f"{column.layer_name} {column.feature}".strip()
+            message = f"a token's annotation {what!r} is not read"
+            source.report.add(f"{source.name}, line {filled[0].line}", message, len(filled))
 
 
-def _links(rows: list[Row], columns: list[Column], spans: int) -> Iterator[tuple[str, str, str]]:
-    """A relation stands on the row of its target, and names the row of its source."""
-    for place, column in enumerate(columns):
-        if column.feature == f"BT_{columns[spans].layer}":
-            labels = [n for n, x in enumerate(columns[:place]) if x.layer == column.layer]
-            for row in rows:
-                names = [_VALUE.findall(row.cells[n]) for n in labels]
-                for n, (address, source, target) in enumerate(_VALUE.findall(row.cells[place])):
-                    given = (x[n][0] for x in names if n < len(x) and x[n][0] != "*")
-                    if address != "_":
-                        yield (
-                            source.lstrip("0") or address,
-                            target.lstrip("0") or row.address,
-                            _unescaped(next(given, "related")),
-                        )
+def _spans(
+    passage: _Passage, columns: list[_Column], types: dict[int, str | None], name: str
+) -> Iterator[RawSpan]:
+    """Yield a passage's spans. A span of several tokens has the same number in each of them."""
+    origin = passage.rows[0].start
+    for index, fixed_type in types.items():
+        spans: dict[str, RawSpan] = {}
+        for row in passage.rows:
+            for value, number, _ in _VALUE.findall(row.cells[index]):
+                if value == "_":
+                    continue
+                if value == "*" and not fixed_type:
+                    raise UserError(
+                        f"{name}, line {row.line}: a span of the layer {columns[index].layer_name} "
+                        "has no value, so its type is unknown. Give it a value or delete it, and "
+                        "export the file again."
+                    )
+                key, label = number or row.address, fixed_type or _unescape(value)
+                span = RawSpan(row.start - origin, 0, label, key=f"{columns[index].layer} {key}")
+                spans[key] = spans.get(key, span)._replace(end=row.end - origin)
+        yield from spans.values()
 
 
-def _unescaped(text: str) -> str:
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), text)
+def _links(rows: list[_Row], columns: list[_Column], layers: set[str]) -> Iterator[Link]:
+    """Yield the relations. Each is written on the row of its target, and names its source's row."""
+    for index, column in enumerate(columns):
+        layer = column.feature.removeprefix("BT_")
+        if column.kind != "RL" or layer not in layers:
+            continue
+        features = [i for i, other in enumerate(columns[:index]) if other.layer == column.layer]
+        for row in rows:
+            values = [_VALUE.findall(row.cells[feature]) for feature in features]
+            for place, (address, source, target) in enumerate(_VALUE.findall(row.cells[index])):
+                if address != "_":
+                    labels = (found[place][0] for found in values if place < len(found))
+                    yield (
+                        f"{layer} {source.lstrip('0') or address}",
+                        f"{layer} {target.lstrip('0') or row.address}",
+                        _unescape(next((label for label in labels if label != "*"), "related")),
+                    )
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text)
+
+
+FORMAT = Format(
+    "webanno",
+    "WebAnno TSV",
+    Kind.ENTITIES,
+    matches=lambda source: source.match(r"\s*#FORMAT=WebAnno TSV 3"),
+    read=read,
+    is_distinctive=True,
+)

@@ -1,1 +1,1 @@
-"""Texts with labels: a user's own tables and records, and GLUE's files."""
+"""The formats of texts with labels: a user's own tables and records, and GLUE's files."""

@@ -1,4 +1,4 @@
-"""Finds out which benchmark a file is of, and which of its columns hold the texts and the label."""
+"""Finds a file's columns of texts and labels, and recognises the files of GLUE's tasks."""
 
 import itertools
 import re
@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from spanbert_jax.config.formats import LabelOptions
 from spanbert_jax.data import tables
-from spanbert_jax.formats.files import DataFile
 from spanbert_jax.formats.labels.glue import BENCHMARKS
 from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
+
+ID_COLUMNS = ("index", "idx", "id")
 
 _PAIRS = (
     ("text", "text_pair"),
@@ -21,7 +22,8 @@ _PAIRS = (
     ("question1", "question2"),
     ("question", "sentence"),
 )
-_ENDINGS = [
+_STEMS = ("text", "sentence", "question")
+_ENDINGS = (
     ("", "_b"),
     ("", "2"),
     ("", "_2"),
@@ -29,146 +31,158 @@ _ENDINGS = [
     ("_1", "_2"),
     ("_a", "_b"),
     ("a", "b"),
-]
-# The first that a file has is taken.
+)
+_OTHER_TEXTS = "review review_text content comment comment_text tweet message body"
+# The first of these that a file has is taken.
 _USUAL_TEXTS = (
     *_PAIRS,
-    *((stem + a, stem + b) for stem in ("text", "sentence", "question") for a, b in _ENDINGS),
+    *((stem + first, stem + second) for stem in _STEMS for first, second in _ENDINGS),
     ("text",),
     ("sentence",),
     *itertools.product(("question", "query"), ("context", "passage", "document")),
     ("claim", "evidence"),
-    *zip(
-        ["review", "review_text", "content", "comment", "comment_text", "tweet", "message", "body"]
-    ),
+    *((name,) for name in _OTHER_TEXTS.split()),
 )
-_USUAL_LABELS = ("label", "labels", "gold_label", "class", "target", "score")
-# A file may have several of these, of which only its owner knows the right one.
+_USUAL_LABELS = ("label", "labels", "gold_label", "class", "target", "cats", "score")
+# A file may have several of these, and only its owner knows which one is right.
 _OTHER_LABELS = (
-    "answer category categories emotion intent label_text polarity rating sentiment stars tag "
-    "tags topic y"
+    *("answer", "category", "categories", "emotion", "intent", "label_text", "polarity"),
+    *("rating", "sentiment", "stars", "tag", "tags", "topic", "y"),
 )
-USUAL_IDS = ("index", "idx", "id")
-_KNOWN = {"text", "sentence", *_USUAL_LABELS}.union(
-    *_PAIRS, *(x.columns for x in BENCHMARKS.values())
+_HEADER_NAMES = {"text", "sentence", *_USUAL_LABELS}.union(
+    *_PAIRS, *(benchmark.columns for benchmark in BENCHMARKS.values())
 )
 
 
 class Survey(NamedTuple):
-    """What a first pass over a file has seen."""
+    """What a first pass over a file has found."""
 
-    file: DataFile
+    name: str  # The file's name, for messages.
+    needs_labels: bool
     columns: list[str]
-    first: dict[str, str]
-    values: dict[str, set[str]]  # Of the columns that may be the label.
+    first_row: dict[str, str]
+    values: dict[str, set[str]]  # The distinct cells of each column that may be the label.
+    tfds_path: str | None = None
 
     @property
     def id_column(self) -> str | None:
-        return next((column for column in USUAL_IDS if column in self.first), None)
+        """The column that holds the ids, if there is one."""
+        return next((column for column in ID_COLUMNS if column in self.first_row), None)
 
 
-def may_be_label(column: str, config: LabelOptions) -> bool:
-    named = (config.label_column or "").lower()
-    return column in (*_USUAL_LABELS, *_OTHER_LABELS.split(), "quality", "is_duplicate", named)
+def may_be_label(column: str, options: LabelOptions) -> bool:
+    """Return whether a column is named as the label, or has a name that labels often have."""
+    named = (options.label_column or "").lower()
+    return column in (*_USUAL_LABELS, *_OTHER_LABELS, "quality", "is_duplicate", named)
 
 
-def is_header(line: str, config: LabelOptions) -> bool:
-    names = _KNOWN | {name.lower() for name in (config.text_column, config.pair_column) if name}
-    return bool(_cells(line) & names)
+def is_header(line: str, options: LabelOptions) -> bool:
+    """Return whether a line names a known column of texts or labels."""
+    named = {name.lower() for name in (options.text_column, options.pair_column) if name}
+    return bool(_names_in(line) & (_HEADER_NAMES | named))
 
 
-def check_header_comes_first(file: DataFile, rows: list[tables.Row], config: LabelOptions) -> None:
-    first, *later = (set().union(*map(_cells, cells)) - {""} for _, cells in rows)
-    is_title = sum(bool(cell.strip()) for cell in rows[0][1]) == 1 and len(rows[0][1]) > 1
-    known = _KNOWN.union(_OTHER_LABELS.split(), *_USUAL_TEXTS)
+def check_header_comes_first(name: str, rows: list[tables.Row], options: LabelOptions) -> None:
+    """Refuse a table whose first rows show that a title stands above its header."""
+    first, *later = (set().union(*map(_names_in, cells)) - {""} for _, cells in rows)
+    line, first_cells = rows[0]
+    is_title = len(first_cells) > 1 and sum(bool(cell.strip()) for cell in first_cells) == 1
+    known = _HEADER_NAMES.union(_OTHER_LABELS, *_USUAL_TEXTS)
     is_header_later = any(
         len(names & known) > 1 and 2 * len(names & known) >= len(names) for names in later
     )
-    named = {x.lower() for x in (config.text_column, config.label_column) if x}
+    named = {column.lower() for column in (options.text_column, options.label_column) if column}
     if not first & (known | named) and (is_title or is_header_later):
-        raise UserError(f"{file.name}, line {rows[0][0]}: a title, not the header. Remove it.")
+        raise UserError(f"{name}, line {line}: a title, not the header. Remove that line.")
 
 
-def identify(survey: Survey) -> str | None:
-    if survey.file.is_tfds:
-        return next((name for name in BENCHMARKS if f"/{name}/" in str(survey.file.path)), None)
-    columns = survey.first.keys() - {""}
+def identify_benchmark(survey: Survey) -> str | None:
+    """Return the name of the GLUE task that a file belongs to, if its columns show one."""
+    if survey.tfds_path:
+        return next((name for name in BENCHMARKS if f"/{name}/" in survey.tfds_path), None)
+    columns = survey.first_row.keys() - {""}
     for name, benchmark in BENCHMARKS.items():
         *texts, label = benchmark.columns
-        if not {*texts, *benchmark.telltales} <= columns:
+        if not {*texts, *benchmark.distinctive_columns} <= columns:
             continue
-        if benchmark.telltales:
+        if benchmark.distinctive_columns:
             return name
-        # With no column of its own, the columns must be exactly its, and so must the labels.
+        # Without a distinctive column, the file must have exactly the task's columns and labels.
         labels = survey.values.get(label, set()) - {""}
-        has_its_labels = all(known_label(x, benchmark.labels or ()) for x in labels)
+        has_its_labels = all(known_label(value, benchmark.labels or ()) for value in labels)
         if has_its_labels and columns <= {*benchmark.columns, "index"}:
             return name
     return None
 
 
 def benchmark_columns(survey: Survey, name: str) -> tuple[tuple[str, ...], str]:
-    benchmark, found, file, record = BENCHMARKS[name], identify(survey), survey.file, survey.first
-    # Tasks share all their columns in files without labels, and in exports from datasets.
-    is_sure = found and (
-        file.is_tfds or (BENCHMARKS[found].columns[-1] in record and "idx" not in record)
+    """Return the columns of the texts and of the label in a file of the GLUE task `name`."""
+    benchmark, found, row = BENCHMARKS[name], identify_benchmark(survey), survey.first_row
+    # Several tasks have the same columns in files without labels, and in exports from datasets.
+    is_certain = found and (
+        survey.tfds_path or (BENCHMARKS[found].columns[-1] in row and "idx" not in row)
     )
-    if found == name or not is_sure:
+    if found == name or not is_certain:
         for *texts, label in (benchmark.columns, (*benchmark.features, "label")):
-            if set(texts) <= record.keys():
-                return tuple(texts), label if label in record else "label"
-    looks = BENCHMARKS[found].title if found else f"a table of {', '.join(record)[:200]}"
+            if set(texts) <= row.keys():
+                return tuple(texts), label if label in row else "label"
+    description = BENCHMARKS[found].title if found else f"a table of {', '.join(row)[:200]}"
     raise UserError(
-        f"{file.name} looks like {looks}, not {benchmark.title}. Check the path, or use "
+        f"{survey.name} looks like {description}, not {benchmark.title}. Check the path, or use "
         f"finetune/{f'glue:{found}' if found else 'classification'}."
     )
 
 
-def own_columns(
-    survey: Survey, config: LabelOptions, count: int | None
+def custom_columns(
+    survey: Survey, options: LabelOptions, text_count: int | None
 ) -> tuple[tuple[str, ...], str | None]:
-    """`count` is the number of texts that the model takes, where there is a model already."""
-    name, columns = survey.file.name, survey.columns
-    named = [x.lower() for x in (config.text_column, config.pair_column) if x]
-    label = _label_column(survey, config, [x for x in columns if x not in named])
-    others = [x for x in columns if x not in (label, *USUAL_IDS)]
+    """Return the columns of the texts and of the label in a user's own file.
+
+    `text_count` is the number of texts that the model takes, if there is a model already.
+    """
+    columns, listing = survey.columns, ", ".join(survey.columns)[:200]
+    named = [column.lower() for column in (options.text_column, options.pair_column) if column]
+    label = _label_column(survey, options, [column for column in columns if column not in named])
+    others = [column for column in columns if column not in (label, *ID_COLUMNS)]
     usual = [texts for texts in _USUAL_TEXTS if set(texts) <= set(others)]
-    usual = [texts for texts in usual if len(texts) == count] or usual
-    texts = usual[0] if usual else tuple(others) if len(others) == 1 else ()
+    usual = [texts for texts in usual if len(texts) == text_count] or usual
+    texts: tuple[str, ...] = tuple(others) if len(others) == 1 else ()
+    texts = usual[0] if usual else texts
     if named:
-        texts = tuple(named if config.text_column else ["".join(texts[:1]), *named])
+        texts = tuple(named if options.text_column else ["".join(texts[:1]), *named])
     if not texts or not set(texts) <= set(columns):
-        wanted = f" ({' and '.join(texts)})" if texts else ""
+        expected = f" ({' and '.join(texts)})" if texts else ""
         raise UserError(
-            f"{name}: cannot find the text{wanted} among the columns "
-            f"{', '.join(columns)[:200]}. Begin the file with a header, and name the text's column "
-            f"with --config.classification.text_column (and a second one with pair_column)."
+            f"{survey.name}: cannot find the text{expected} among the columns {listing}. Begin the "
+            "file with a header, and name the text's column with "
+            "--config.classification.text_column (and a second one with pair_column)."
         )
-    if len(columns) == 1 and not is_header(columns[0], config):
-        log.warning(f"{name}: taking {columns[0][:40]!r} as the header, and not as a text.")
-    if survey.file.needs_labels and label not in columns:
+    if len(columns) == 1 and not is_header(columns[0], options):
+        log.warning(f"{survey.name}: taking {columns[0][:40]!r} as the header, and not as a text.")
+    if survey.needs_labels and label not in columns:
         raise UserError(
-            f"{name}: no label{f' ({label})' if label else ''} among the columns "
-            f"{', '.join(columns)[:200]}. Name its column with "
-            f"--config.classification.label_column; a file that has none is for "
-            "`spanbert predict`."
+            f"{survey.name}: no label{f' ({label})' if label else ''} among the columns {listing}. "
+            "Name its column with --config.classification.label_column, or use `spanbert predict` "
+            "for a file without labels."
         )
     return texts, label
 
 
-def _label_column(survey: Survey, config: LabelOptions, columns: list[str]) -> str | None:
-    if config.label_column:
-        return config.label_column.lower()
+def _label_column(survey: Survey, options: LabelOptions, columns: list[str]) -> str | None:
+    if options.label_column:
+        return options.label_column.lower()
     if usual := next((name for name in _USUAL_LABELS if name in columns), None):
         return usual
-    found = [name for name in columns if name in _OTHER_LABELS.split()]
-    if len(found) > 1 and survey.file.needs_labels:
+    found = [name for name in columns if name in _OTHER_LABELS]
+    if len(found) > 1 and survey.needs_labels:
         raise UserError(
-            f"{survey.file.name}: the label could be {' or '.join(found)}. Say which, with "
-            f"--config.classification.label_column."
+            f"{survey.name}: the label could be {' or '.join(found)}. Name its column with "
+            "--config.classification.label_column."
         )
-    return found[0] if found and set(survey.columns) - {found[0], *USUAL_IDS} else None
+    # A file's only column is its text, whatever its name.
+    return found[0] if found and set(survey.columns) - {found[0], *ID_COLUMNS} else None
 
 
-def _cells(line: str) -> set[str]:
+def _names_in(line: str) -> set[str]:
+    """Return a line's cells in lower case, whichever separator it has."""
     return {cell.strip(' "') for cell in re.split("[,;|\t]", line.lower())}

@@ -1,201 +1,210 @@
-"""Reads GLUE's TSV files, `tfds:glue`, and a user's own tables and records."""
+"""Reads the files of text classification and of GLUE, and writes and reads their predictions."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
 
-from spanbert_jax.config.formats import LabelOptions
 from spanbert_jax.data import records, tables
-from spanbert_jax.data.json_files import check_unicode, field
-from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.answers import read_answer_table, write_answer_table
-from spanbert_jax.formats.entities import label_studio
-from spanbert_jax.formats.files import RECORDS, DataFile, Format, at_most, examples_in, format_of
-from spanbert_jax.formats.labels.cells import LabelScheme, label_reader, with_columns_joined
-from spanbert_jax.formats.labels.columns import (
-    Survey,
-    benchmark_columns,
-    check_header_comes_first,
-    identify,
-    is_header,
-    may_be_label,
-    own_columns,
-)
-from spanbert_jax.formats.labels.glue import BENCHMARKS, COLA_COLUMNS, meanings
+from spanbert_jax.document import CorpusInfo, Document, Documents
+from spanbert_jax.formats import native, writing
+from spanbert_jax.formats.answers import read_answers, write_answers
+from spanbert_jax.formats.base import Kind, Source
+from spanbert_jax.formats.detection import detect_format
+from spanbert_jax.formats.files import DataFile
+from spanbert_jax.formats.labels import columns
+from spanbert_jax.formats.labels.cells import LabelReader, LabelScheme, join_label_columns
+from spanbert_jax.formats.labels.columns import Survey
+from spanbert_jax.formats.labels.glue import BENCHMARKS, official_label
 from spanbert_jax.formats.labels.lines import LabelledFiles, predicted_labels
-from spanbert_jax.formats.labels.spelling import as_text, known_label, same_label
-from spanbert_jax.runtime import storage
+from spanbert_jax.formats.labels.rows import Rows, read_rows
+from spanbert_jax.formats.labels.spelling import known_label
+from spanbert_jax.formats.report import METADATA_FIELDS, Report
+from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
-Cells = Iterator[tuple[str, dict[str, str]]]  # Each record with its location, as text.
-
-FORMATS = {**RECORDS, "csv": Format("a table", "", is_distinctive=False), "tsv": Format("a table")}
-
-_MOST_SURVEYED_LABELS = 10_000
+_MAX_SURVEYED_LABELS = 10_000
 
 
 class TextFiles(LabelledFiles):
-    formats = FORMATS
+    """The files of the classification task."""
+
+    kind = Kind.LABELS
     state: LabelScheme
 
     def from_text(self, texts: tuple[str, ...], location: str) -> Document:
-        return Document(id=location, location=location, **_named(texts))
+        """Return the unlabelled document of one text or of a pair of texts."""
+        pair = texts[1] if len(texts) > 1 else None
+        return Document(id=location, location=location, text=texts[0], pair=pair)
 
     def is_header(self, line: str) -> bool:
-        return super().is_header(line) or is_header(line, self.config.classification)
+        """Return whether a file that starts with this line is a table, rather than plain text."""
+        return super().is_header(line) or columns.is_header(line, self.config.classification)
 
-    def parse(self, file: DataFile) -> Iterable[Document]:
-        options, scheme = self.config.classification, self.state
-        if (survey := _survey(file, options)) is None:
-            return []
-        if self.config.task == "glue":
-            name = self.config.glue.name
-            return _read_benchmark(survey, scheme.benchmark if name == "auto" else name)
-        # A model from elsewhere may be one of GLUE's, unless the user says how to read the file.
-        is_imported = scheme.is_known and scheme.benchmark is None
-        is_described = options.text_column or options.pair_column or options.label_column
-        if is_imported and not (is_described or scheme.multi_label) and identify(survey):
-            return _read_benchmark(survey, None)
-        texts, label = own_columns(survey, options, scheme.texts)
-        meaning = label_reader(survey, label, options, scheme, lambda: _has_semicolons(file))
-        if ignored := survey.first.keys() - {*texts, label, survey.id_column, ""}:
-            log.warning(
-                f"{file.name}: using {' and '.join(texts)} as the text, and ignoring "
-                f"{', '.join(sorted(ignored))}. See classification.text_column and pair_column."
-            )
-        return _documents(survey, options, texts, label, meaning, "custom")
+    def parse(self, file: DataFile) -> list[Document]:
+        """Return a document for each row."""
+        source = Source(file.path, self.config, file.needs_labels)
+        found = None if file.is_tfds else detect_format(source, Kind.LABELS)
+        if found is native.FORMAT:
+            return self.with_only_labels(self.read_file(file))
+        self.format_titles.add(found.title if found else "TFDS")
+        table = _Table(file, source)
+        survey = table.survey()
+        return [] if survey is None else self._read_table(table, survey)
+
+    def check_output(self, path: storage.Path, documents: Documents) -> None:
+        """Refuse a suffix that promises neither a table nor JSON."""
+        is_honoured = tables.is_table(path) or writing.asks_for_json(path)
+        outputs.check_file(path, None if is_honoured else "tsv")
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        write_answer_table(path, ((document.id, document.label) for document in predicted))
+        """Write each document's id and predicted label."""
+        write_answers(path, ((document.id, document.label) for document in predicted))
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        rows = read_answer_table(path)
-        official = gold[0].benchmark in BENCHMARKS and BENCHMARKS[gold[0].benchmark].labels
+        """Return each gold document with its predicted label."""
+        rows, benchmark = read_answers(path), BENCHMARKS.get(gold[0].corpus.benchmark)
         for line, _, answer in rows:
-            if official and not known_label(answer, official):
+            if benchmark and benchmark.labels and not known_label(answer, benchmark.labels):
                 raise UserError(
-                    f"{path}, line {line}: {answer!r} is not a label. Use {', '.join(official)}."
+                    f"{path}, line {line}: {answer!r} is not a label. Use one of "
+                    f"{', '.join(benchmark.labels)}."
                 )
         return predicted_labels(path, (row[1:] for row in rows), gold)
 
-
-def _named(texts: Iterable[str]) -> dict[str, Any]:
-    return dict(zip(("text", "pair"), texts, strict=False))
-
-
-def _read_benchmark(survey: Survey, name: str | None) -> Iterator[Document]:
-    """Without a name, the file must show which of GLUE's tasks it is of."""
-    if (name := name or identify(survey)) is None:
-        raise UserError(
-            f"{survey.file.name} is not one of GLUE's files. For your own labels, use "
-            "finetune/classification; or else name the task, as in finetune/glue:rte."
-        )
-    meaning = functools.partial(_official_label, name=name)
-    return _documents(survey, LabelOptions(), *benchmark_columns(survey, name), meaning, name)
-
-
-def _documents(
-    survey: Survey,
-    config: LabelOptions,
-    texts: tuple[str, ...],
-    label: str | None,
-    meaning: Callable[..., str | None],
-    name: str,
-) -> Iterator[Document]:
-    file, id_column, blank = survey.file, survey.id_column, []
-    for number, (location, record) in enumerate(_read_cells(file, config)):
-        if missing := [column for column in (*texts, id_column) if column and column not in record]:
-            raise UserError(
-                f"{location}: no field {missing[0]!r}. Its fields are {', '.join(record)}; add it."
+    def _read_table(self, table: "_Table", survey: Survey) -> list[Document]:
+        options, scheme = self.config.classification, self.state
+        # A model from elsewhere may be one of GLUE's, unless the user says how to read the file.
+        is_imported = scheme.is_known and scheme.benchmark is None and not scheme.multi_label
+        is_described = options.text_column or options.pair_column or options.label_column
+        if is_imported and not is_described and (name := columns.identify_benchmark(survey)):
+            return table.benchmark_documents(survey, name)
+        texts, label = columns.custom_columns(survey, options, scheme.texts)
+        read_label = LabelReader(survey, label, options, scheme, table.has_semicolons)
+        unused = [name for name in survey.columns if name not in (*texts, label, survey.id_column)]
+        documents = table.documents(survey, texts, label, read_label, "custom", unused)
+        if unused := [name for name in unused if name not in METADATA_FIELDS]:
+            counts = (sum(name in document.metadata for document in documents) for name in unused)
+            listing = ", ".join(
+                f"{name} ({count:,} of {len(documents):,} rows)"
+                for name, count in sorted(zip(unused[:30], counts, strict=False))
             )
-        blank += [location] * (not any(record[column].strip() for column in texts))
-        yield Document(
-            id=record[id_column].strip() if id_column else str(number),
-            location=location,
-            **_named(record[column] for column in texts),
-            label=meaning(record.get(label or "", "").strip() or None, location=location),
-            benchmark=name,
+            log.warning(
+                f"{survey.name}: using {' and '.join(texts)} as the text, and ignoring {listing}. "
+                "To choose other columns, set classification.text_column, pair_column or "
+                "label_column."
+            )
+        return documents
+
+
+class GlueFiles(TextFiles):
+    """The files of GLUE, whose columns and labels are fixed."""
+
+    def _read_table(self, table: "_Table", survey: Survey) -> list[Document]:
+        named = self.state.benchmark if self.config.glue.name == "auto" else self.config.glue.name
+        if (name := named or columns.identify_benchmark(survey)) is None:
+            raise UserError(
+                f"{survey.name} is not one of GLUE's files. For your own labels, use "
+                "finetune/classification; or else name the task, as in finetune/glue:rte."
+            )
+        return table.benchmark_documents(survey, name)
+
+
+class _Table:
+    """A file of rows, which is streamed twice: to survey its columns, and to read its documents."""
+
+    def __init__(self, file: DataFile, source: Source) -> None:
+        self._file, self._source, self._options = file, source, source.config.classification
+
+    def survey(self) -> Survey | None:
+        """Return the columns and their possible labels, or None if the file has no rows."""
+        first_row = None
+        is_label: dict[str, bool] = {}
+        values: dict[str, set[str]] = {}
+        for _, row in self._rows(Report()):
+            first_row = first_row or row
+            for name, cell in row.items():
+                if name not in is_label:
+                    is_label[name] = columns.may_be_label(name, self._options)
+                if is_label[name] and len(values.setdefault(name, set())) < _MAX_SURVEYED_LABELS:
+                    values[name].add(cell.strip())
+        if first_row is None:
+            return None
+        file, names = self._file, list(filter(None, is_label))
+        tfds_path = str(file.path) if file.is_tfds else None
+        return Survey(file.name, file.needs_labels, names, first_row, values, tfds_path)
+
+    def has_semicolons(self) -> bool:
+        """Return whether semicolons separate the columns."""
+        if self._file.is_tfds or self._source.is_binary or self._source.container in records.JSON:
+            return False
+        return tables.separator_of(self._source.file) == ";"
+
+    def benchmark_documents(self, survey: Survey, name: str) -> list[Document]:
+        """Return the documents of a file of the GLUE task `name`."""
+        texts, label = columns.benchmark_columns(survey, name)
+        return self.documents(
+            survey, texts, label, functools.partial(official_label, name), name, []
         )
-    if blank:
-        log.warning(f"{blank[0]}: a row without text ({len(blank):,} in all). It is used as it is.")
 
+    def documents(
+        self,
+        survey: Survey,
+        texts: tuple[str, ...],
+        label: str | None,
+        read_label: Callable[[str | None, str], str | None],
+        benchmark: str,
+        metadata: list[str],
+    ) -> list[Document]:
+        """Return a document for each row.
 
-def _survey(file: DataFile, config: LabelOptions) -> Survey | None:
-    first, columns = None, {}
-    values: dict[str, set[str]] = {}
-    for _, record in _read_cells(file, config):
-        first = first or record
-        for name, cell in record.items():
-            if name not in columns:
-                columns[name] = may_be_label(name, config)
-            if (
-                columns[name]
-                and len(seen := values.setdefault(name, set())) < _MOST_SURVEYED_LABELS
-            ):
-                seen.add(cell.strip())
-    return None if first is None else Survey(file, list(filter(None, columns)), first, values)
+        Args:
+          survey: The result of the first pass.
+          texts: The columns of the text and of any second text.
+          label: The column of the label, if there is one.
+          read_label: Returns the label that a cell means, given the cell and its location.
+          benchmark: The name of the GLUE task, or "custom".
+          metadata: The columns to keep as metadata.
+        """
+        id_column, corpus, report, documents = survey.id_column, CorpusInfo(benchmark), Report(), []
+        required = {*texts, id_column} - {None}
+        for number, (location, row) in enumerate(self._rows(report)):
+            if missing := required - row.keys():
+                raise UserError(
+                    f"{location}: no field {min(map(str, missing))!r}. Its fields are "
+                    f"{', '.join(row)}. Add the missing one."
+                )
+            text, pair = row[texts[0]], row[texts[1]] if len(texts) > 1 else None
+            if not text.strip() and not (pair or "").strip():
+                report.add(location, "a row without text is used as it is")
+            documents.append(
+                Document(
+                    id=row[id_column].strip() if id_column else str(number),
+                    location=location,
+                    text=text,
+                    pair=pair,
+                    label=read_label(row.get(label or "", "").strip() or None, location),
+                    metadata={name: row[name] for name in metadata if row.get(name)},
+                    corpus=corpus,
+                )
+            )
+        report.log()
+        return documents
 
+    def _rows(self, report: Report) -> Rows:
+        rows = (
+            self._tfds_rows()
+            if self._file.is_tfds
+            else read_rows(self._source, self._options, report)
+        )
+        names = (self._options.label_column or "").lower()
+        if "," not in names:
+            return rows
+        return ((location, join_label_columns(row, names, location)) for location, row in rows)
 
-def _has_semicolons(file: DataFile) -> bool:
-    is_table = not file.is_tfds and format_of(file.path, FORMATS) in records.TABLES
-    return is_table and tables.separator_of(file.path) == ";"
-
-
-def _read_cells(file: DataFile, config: LabelOptions) -> Cells:
-    column, cells = (config.label_column or "").lower(), _cells_as_stored(file, config)
-    if "," not in column:
-        return cells
-    return ((at, with_columns_joined(record, column, at)) for at, record in cells)
-
-
-def _cells_as_stored(file: DataFile, config: LabelOptions) -> Cells:
-    if file.is_tfds:
-        found = [(at, {k: str(v[0]) for k, v in x.items() if v}) for at, x in file.tfds_records()]
-        return iter(sorted(found, key=lambda pair: int(pair[1].get("idx", 0))))  # TFDS shuffles.
-    if (container := format_of(file.path, FORMATS)) in RECORDS:
-        return itertools.starmap(_as_cells, examples_in(file.path, container))
-    rows = tables.read_rows(file.path)
-    beginning = list(itertools.islice(rows, 10))
-    check_header_comes_first(file, beginning, config)
-    first = beginning[0][1]
-    is_cola = (
-        len(first) == len(COLA_COLUMNS) and same_label(first[1]) in ("0", "1") and len(first[2]) < 4
-    )
-    header = COLA_COLUMNS if is_cola else beginning.pop(0)[1]
-    return at_most(
-        records.named_rows(file.path, header, itertools.chain(beginning, rows)), file.path
-    )
-
-
-def _as_cells(location: str, record: dict[str, Any]) -> tuple[str, dict[str, str]]:
-    if label_studio.is_task(record):
-        results = label_studio.results_of(record, location) or ()
-        values = (field(x, "value", dict, location) for x in results if x["type"] == "choices")
-        choices = [x for value in values for x in field(value, "choices", list, location)]
-        record = record["data"] | {"label": choices or None}
-    elif isinstance(record.get("accept"), list) and "answer" in record:  # Prodigy's choices.
-        is_accepted = record["answer"] == "accept"
-        record = {"text": record.get("text"), "label": record["accept"] if is_accepted else None}
-    cells = {name.strip().lower(): as_text(x) for name, x in record.items() if x is not None}
-    return location, {name: check_unicode(text, location) for name, text in cells.items()}
-
-
-def _official_label(value: str | None, location: str, name: str) -> str | None:
-    labels = BENCHMARKS[name].labels
-    if value is None or value in ("-1", "-1.0", "-"):  # A test set, or no consensus.
-        return None
-    if labels is None:
-        return value
-    numbers = [str(index) for index in range(len(labels))]
-    if known := known_label(value, labels):
-        return known
-    if number := known_label(value, numbers):
-        return labels[int(number)]
-    if meant := meanings(name).get(value.lower()):  # As Hugging Face datasets names them.
-        return meant
-    raise UserError(
-        f"{location}: the label {value!r} is not one of {BENCHMARKS[name].title}'s "
-        f"({', '.join(labels)}). Correct it, or use finetune/classification for your own labels."
-    )
+    def _tfds_rows(self) -> Rows:
+        """Return the rows of a TFDS split in their original order, which TFDS has shuffled."""
+        rows = [
+            (location, {name: str(values[0]) for name, values in features.items() if values})
+            for location, features in self._file.tfds_records()
+        ]
+        return iter(sorted(rows, key=lambda item: int(item[1].get("idx", 0))))

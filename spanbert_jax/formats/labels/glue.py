@@ -5,17 +5,20 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
 
 class Benchmark(NamedTuple):
+    """One of GLUE's tasks."""
+
     title: str
     columns: tuple[str, ...]  # The texts and then the label, in the original TSV files.
     features: tuple[str, ...]  # The texts, in TFDS and Hugging Face datasets.
     labels: tuple[str, ...] | None  # In the order of those datasets' label numbers.
     metrics: tuple[str, ...]
-    telltales: tuple[str, ...] = ()  # Columns that set its files apart from others'.
+    distinctive_columns: tuple[str, ...] = ()  # They set its files apart from the other tasks'.
 
 
 _BINARY = ("0", "1")
@@ -67,7 +70,7 @@ BENCHMARKS = {
 }
 # CoLA's labelled files have no header.
 COLA_COLUMNS = ["source", "label", "mark", "sentence"]
-# What heads from elsewhere call the labels "0" and "1", and RTE's and QNLI's second one.
+# What published models call the labels "0" and "1", and the second label of RTE and QNLI.
 _SYNONYMS = {
     "0": ("negative", "unacceptable", "not_equivalent", "not_duplicate", "not_entailment"),
     "1": ("positive", "acceptable", "equivalent", "duplicate", "entailment"),
@@ -75,22 +78,42 @@ _SYNONYMS = {
 }
 
 
-@functools.cache
-def meanings(name: str) -> dict[str, str]:
-    """Which of a benchmark's labels each usual word stands for."""
-    labels = BENCHMARKS[name].labels or ()
-    return {word: label for label in labels for word in (label, *_SYNONYMS.get(label, ()))}
+def official_label(name: str, cell: str | None, location: str) -> str | None:
+    """Return the label of the task `name` that a cell spells, or None if the row is unlabelled."""
+    labels = BENCHMARKS[name].labels
+    if cell is None or cell in ("-1", "-1.0", "-"):  # It is a test set, or there is no consensus.
+        return None
+    if labels is None:
+        return cell
+    if known := known_label(cell, labels):
+        return known
+    if number := known_label(cell, [str(index) for index in range(len(labels))]):
+        return labels[int(number)]
+    if label := _labels_by_synonym(name).get(cell.lower()):  # As Hugging Face datasets names them.
+        return label
+    raise UserError(
+        f"{location}: the label {cell!r} is not one of {BENCHMARKS[name].title}'s "
+        f"({', '.join(labels)}). Correct it, or use finetune/classification for your own labels."
+    )
 
 
 def official_names(name: str, labels: Sequence[str] | None) -> dict[str, str]:
-    """Maps a head's labels to a benchmark's, one to one. A user's own labels have no others."""
+    """Map a model's labels one to one to those of the task `name`. It is empty outside GLUE."""
     return _official_names(name, tuple(labels or ())) if name in BENCHMARKS else {}
+
+
+@functools.cache
+def _labels_by_synonym(name: str) -> dict[str, str]:
+    """Return the label of the task `name` that each usual word stands for."""
+    labels = BENCHMARKS[name].labels or ()
+    return {word: label for label in labels for word in (label, *_SYNONYMS.get(label, ()))}
 
 
 @functools.cache
 def _official_names(name: str, labels: tuple[str, ...]) -> dict[str, str]:
     title, official = BENCHMARKS[name].title, BENCHMARKS[name].labels or ()
-    names = {label: meanings(name).get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
+    synonyms = _labels_by_synonym(name)
+    names = {label: synonyms.get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
     if sorted(names.values()) == sorted(official):
         return names
     if [label.removeprefix("LABEL_") for label in labels] != list(map(str, range(len(official)))):

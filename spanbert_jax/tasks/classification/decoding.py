@@ -66,12 +66,12 @@ def decode_label(
         return select_labels(prediction, _threshold(context), labels or [])
     logits = np.mean(window_logits, axis=0)
     if labels:
-        official = official_names(document.benchmark, labels)
+        official = official_names(document.corpus.benchmark, labels)
         names = [official.get(label, label) for label in labels]
         return predict_most_likely(document, logits, names, targets)
     value = float(logits[0])
     loss = (value - targets[0]) ** 2 if targets else 0
-    if document.benchmark == "stsb":  # GLUE's server refuses a score that is out of range.
+    if document.corpus.benchmark == "stsb":  # GLUE's server refuses a score that is out of range.
         value = float(np.clip(value, *_STSB_RANGE))
     return Prediction(document.replace(label=repr(value)), loss, 1, logits)
 

@@ -43,7 +43,7 @@ def predict_files(
     count = sum(1 for _ in texts)  # This first pass also finds a bad line before the model runs.
     predictions = predictor.stream(predictor.files.plain_documents(source) or (), count)
     records = (
-        {"text": p.document.source, **vars(to_classification(p, predictor.context))}
+        {"text": p.document.metadata["text"], **vars(to_classification(p, predictor.context))}
         for p in predictions
     )
     write_predictions(output, records, count)

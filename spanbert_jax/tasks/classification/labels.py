@@ -35,12 +35,15 @@ def learn_state(documents: Documents, options: ClassificationConfig) -> Classifi
     """Return the labels and class weights that follow from the training documents."""
     first = documents[0]
     for document in documents:
-        if document.benchmark != first.benchmark:
+        if document.corpus.benchmark != first.corpus.benchmark:
             raise UserError(
                 f"{document.location} belongs to another GLUE task than {first.location}. Name the "
                 "files of just one task in data.train."
             )
-    benchmark, multi_label = BENCHMARKS.get(first.benchmark), is_multi_label(documents, options)
+    benchmark, multi_label = (
+        BENCHMARKS.get(first.corpus.benchmark),
+        is_multi_label(documents, options),
+    )
     if benchmark:
         labels = list(benchmark.labels) if benchmark.labels else None
     elif not multi_label and is_regression([document.label for document in documents], options):
@@ -66,7 +69,7 @@ def learn_state(documents: Documents, options: ClassificationConfig) -> Classifi
         labels=labels,
         multi_label=multi_label,
         texts=len(first.texts),
-        benchmark=first.benchmark,
+        benchmark=first.corpus.benchmark,
         class_weights=class_weights,
     )
 
@@ -77,7 +80,7 @@ def targets_of(document: Document, state: ClassifierState) -> tuple[float, ...]:
         return (as_number(document.label, document.location),)
     if state.multi_label:
         return tuple(_label_indicators(document, state.labels).tolist())
-    official = official_names(document.benchmark, state.labels)
+    official = official_names(document.corpus.benchmark, state.labels)
     model_labels = {official_name: label for label, official_name in official.items()}
     label = model_labels.get(document.label, document.label)
     return (class_index(label, state.labels, document.location),)

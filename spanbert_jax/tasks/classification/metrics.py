@@ -29,7 +29,11 @@ def classification_metrics(
     gold: Documents, predicted: Documents, context: Context[ClassifierState]
 ) -> Metrics:
     """Return the metrics that suit the kind of label. With a model, add tables by class."""
-    state, options, benchmark = context.state, context.config.classification, gold[0].benchmark
+    state, options, benchmark = (
+        context.state,
+        context.config.classification,
+        gold[0].corpus.benchmark,
+    )
     gold_labels = [document.label for document in gold]
     predicted_labels = [document.label for document in predicted]
     if state.is_known:
@@ -88,7 +92,7 @@ def multi_label_metrics(gold: LabelSets, predicted: LabelSets) -> Metrics:
 
 def gold_label(document: Document, labels: list[str]) -> str:
     """Return a document's gold label in the spelling that the model's predictions have."""
-    if document.benchmark in BENCHMARKS:
+    if document.corpus.benchmark in BENCHMARKS:
         return document.label
     return known_label(document.label, labels) or document.label
 

@@ -60,7 +60,8 @@ def predict_files(
         predicted = [result.document for result in predictor(documents)]
     resolutions = {document.id: Resolution.from_document(document) for document in predicted}
     if not keeps_format:
-        write_resolutions(resolutions, output, "replace" in flags)
+        metadata = {document.id: document.metadata for document in predicted}
+        write_resolutions(resolutions, metadata, output, "replace" in flags)
     if page:
         sections = {name: resolution._repr_html_() for name, resolution in resolutions.items()}
         write_page(page, "Coreference", sections)

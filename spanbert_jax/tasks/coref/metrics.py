@@ -5,7 +5,6 @@ passages are scored by GAP's own F1.
 """
 
 import collections
-import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from spanbert_jax.formats.clusters import gap
 from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.coref.pieces import mention_confidences, with_predictions, word_clusters
 from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
 
 Sizes = Float[np.ndarray, " clusters"]
@@ -51,7 +49,7 @@ def score_documents(gold: Documents, predicted: Documents) -> Metrics:
     Raises:
         UserError: None of the gold documents has a cluster.
     """
-    if not any(map(word_clusters, gold)):
+    if not any(document.clusters for document in gold):
         where = f", from {gold[0].location} on," if gold else ""
         raise UserError(
             f"The gold documents{where} have no coreference cluster, so there is nothing to "
@@ -61,9 +59,7 @@ def score_documents(gold: Documents, predicted: Documents) -> Metrics:
     pairs = list(zip(gold, predicted, strict=True))
     gap_pairs = [pair for pair in pairs if is_partial(pair[0])]
     cluster_pairs = [
-        [word_clusters(document) or [] for document in pair]
-        for pair in pairs
-        if not is_partial(pair[0])
+        [document.clusters or [] for document in pair] for pair in pairs if not is_partial(pair[0])
     ]
     has_clusters = any(gold_clusters for gold_clusters, _ in cluster_pairs)
     result = coreference_metrics(*zip(*cluster_pairs, strict=True)) if has_clusters else {}
@@ -93,7 +89,7 @@ def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
 
 def baseline_predictions(gold: Documents) -> dict[str, list[Document]]:
     """Return the trivial predictions that a trained model must beat: no clusters at all."""
-    return {"finding nothing": [with_predictions(document, [], {}) for document in gold]}
+    return {"finding nothing": [document.replace(clusters=[]) for document in gold]}
 
 
 def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
@@ -105,28 +101,18 @@ def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> It
     if is_partial(gold):
         yield from _compare_gap_names(gold, predicted)
         return
-    text = " ".join(gold.words)
-    word_starts = list(itertools.accumulate((len(word) + 1 for word in gold.words), initial=0))
-
-    def characters(span: Edges) -> Edges:
-        return word_starts[span[0]], word_starts[span[1]] - 1
-
     gold_firsts, predicted_firsts = _first_mentions(gold), _first_mentions(predicted)
-    confidences = mention_confidences(predicted)
-    is_labelled = word_clusters(gold) is not None
     for span in sorted(gold_firsts | predicted_firsts):
         firsts = gold_firsts.get(span), predicted_firsts.get(span)
-        gold_answer, answer = (
-            text[slice(*characters(first))] if first else None for first in firsts
-        )
-        correct = firsts[0] == firsts[1] if is_labelled else None
-        texts = {"text": in_context(text, *characters(span))}
-        yield Comparison(texts, gold_answer, answer, confidences.get(span), correct)
+        gold_answer, answer = (gold.text[slice(*first)] if first else None for first in firsts)
+        correct = None if gold.clusters is None else firsts[0] == firsts[1]
+        texts = {"text": in_context(gold.text, *span)}
+        yield Comparison(texts, gold_answer, answer, predicted.scores.get(span), correct)
 
 
 def _first_mentions(document: Document) -> dict[Edges, Edges]:
     """Map each mention of a document to the first mention of its cluster."""
-    return {span: cluster[0] for cluster in word_clusters(document) or [] for span in cluster}
+    return {span: cluster[0] for cluster in document.clusters or [] for span in cluster}
 
 
 def _compare_gap_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
@@ -136,7 +122,7 @@ def _compare_gap_names(gold: Document, predicted: Document) -> Iterator[Comparis
     rows = zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True)
     for name, gold_answer, answer in rows:
         texts = {"text": context, "name": gold.text[name.start : name.end]}
-        if word_clusters(gold) is None:
+        if gold.clusters is None:
             yield Comparison(texts, None, answer, None, None)
         else:
             yield Comparison(texts, gold_answer, answer, None, gold_answer == answer)

@@ -1,15 +1,18 @@
 """Converts the arguments of `resolve` into documents: strings, sentences of words or spaCy Docs."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spanbert_jax.data.json_files import check_unicode
-from spanbert_jax.document import Document
-from spanbert_jax.formats.clusters.mentions import as_document
+from spanbert_jax.document import Document, Words
+from spanbert_jax.formats.clusters.mentions import document_of_text, document_of_words
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.arguments import refuse_table
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
+
+# The metadata field that holds the index of each word among the tokens of a spaCy `Doc`.
+_SPACY_INDICES = "spacy_token_indices"
 
 
 def to_documents(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
@@ -45,6 +48,11 @@ def to_documents(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
     return documents, is_single
 
 
+def word_numbers(document: Document) -> Sequence[int]:
+    """Return each word's index as the user counts, which for a spaCy `Doc` includes white space."""
+    return document.metadata.get(_SPACY_INDICES) or range(len(document.word_offsets))
+
+
 def _to_document(text: Any, speakers: Any, location: str) -> Document:
     """Convert one text and its speakers into a document. `location` names it in messages."""
     if isinstance(text, str):
@@ -53,14 +61,14 @@ def _to_document(text: Any, speakers: Any, location: str) -> Document:
                 f"{location} is a string, but speakers go with sentences. Give the text as a list "
                 "of sentences that are lists of words, or leave out the speakers argument."
             )
-        return as_document(check_unicode(text, location), location)
+        return document_of_text(check_unicode(text, location), location)
     if _is_spacy_doc(text):
         document, sentence_lengths = _from_spacy(text, location)
     elif _are_sentences(text):
         sentence_lengths = list(map(len, text))
         words = [check_unicode(word, location) for sentence in text for word in sentence]
-        starts = sorted(set(itertools.accumulate(sentence_lengths, initial=0)) - {len(words)})
-        document = Document(id=location, location=location, words=words, sentence_starts=starts)
+        starts = itertools.accumulate(sentence_lengths, initial=0)
+        document = document_of_words(location, location, words, starts)
     else:
         raise UserError(
             f"{location} is {type(text).__name__}, which cannot be resolved. Give a string, a list "
@@ -69,8 +77,9 @@ def _to_document(text: Any, speakers: Any, location: str) -> Document:
     if speakers is None:
         return document
     word_speakers = _speaker_of_each_word(speakers, sentence_lengths, location)
-    numbers = document.word_numbers or range(len(document.words))
-    return document.replace(speakers=[word_speakers[number] for number in numbers])
+    assert document.words
+    word_speakers = [word_speakers[number] for number in word_numbers(document)]
+    return document.replace(words=document.words._replace(speakers=word_speakers))
 
 
 def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
@@ -96,12 +105,14 @@ def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
         id=location,
         location=location,
         text=text,
-        words=words,
-        offsets=offsets,
-        word_numbers=[token.i for token in tokens],
-        sentence_starts=starts,
-        spaces=list(map(bool, gaps)),
-        paragraph_starts=frozenset(n for n, gap in enumerate(gaps) if n and gap.count("\n") > 1),
+        words=Words(
+            offsets,
+            sentence_starts=[offsets[index][0] for index in starts],
+            paragraph_starts=[
+                offsets[n][0] for n, gap in enumerate(gaps) if n and gap.count("\n") > 1
+            ],
+        ),
+        metadata={_SPACY_INDICES: [token.i for token in tokens]},
     )
     return document, sentence_lengths
 

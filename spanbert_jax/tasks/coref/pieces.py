@@ -1,14 +1,16 @@
 """Presents a `Document` to the coreference models as a list of words, and takes their clusters.
 
-Both models count in words. This module is the only place where they read a document's fields or
-write their predictions into one.
+Both models count in words, while a document counts in characters. This module is the only place
+where they read a document's fields or write their predictions into one.
 """
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from spanbert_jax.document import Clusters, Document, Edges
+from spanbert_jax.document import Clusters, Document, Edges, Words
 from spanbert_jax.formats.clusters.conventions import is_partial
+from spanbert_jax.formats.clusters.mentions import clusters_in_characters, clusters_in_words
+from spanbert_jax.formats.entities.spans import WordIndex, running_text
 from spanbert_jax.tokenizers.sentences import find_sentence_starts
 
 _TREEBANK_ESCAPES = {
@@ -58,37 +60,39 @@ class SplitText:
 
 def split_text(document: Document) -> SplitText:
     """Return the words, sentences, speakers and gold clusters of a document."""
-    sentence_starts = document.sentence_starts
-    if len(sentence_starts) == 1:  # Some corpora, such as OntoGUM, mark no sentences.
-        sentence_starts = find_sentence_starts(document.words)
+    words, index = document.words or Words(()), WordIndex(document)
+    raw_words = document.word_texts
+    sentence_starts = list(map(index.word_at, words.sentence_starts))
+    has_sentences = len(sentence_starts) > 1
+    if not has_sentences:  # Some corpora, such as OntoGUM, mark no sentences.
+        sentence_starts = find_sentence_starts(raw_words)
+    paragraph_starts, spaces = None, None
+    if words.paragraph_starts is not None:  # The text has its original white space.
+        paragraph_starts = frozenset(map(index.word_at, words.paragraph_starts))
+        spaces = [document.text[start - 1 : start].isspace() for start, _ in words.offsets]
     return SplitText(
-        words=spelled(document),
-        raw_words=document.words,
-        sentence_edges=[*sentence_starts, len(document.words)],
-        has_gold_sentences=len(document.sentence_starts) > 1 and not document.spaces,
-        paragraph_starts=document.paragraph_starts,
-        spaces=document.spaces,
-        speakers=document.speakers,
-        genre=document.genre,
-        convention=document.convention,
-        clusters=word_clusters(document),
+        words=[_TREEBANK_ESCAPES.get(word, word) for word in raw_words],
+        raw_words=raw_words,
+        sentence_edges=[*sentence_starts, len(raw_words)],
+        has_gold_sentences=has_sentences and not spaces,
+        paragraph_starts=paragraph_starts,
+        spaces=spaces,
+        speakers=words.speakers,
+        genre=document.corpus.genre,
+        convention=document.corpus.convention,
+        clusters=None if document.clusters is None else clusters_in_words(document),
         is_partial=is_partial(document),
     )
 
 
-def spelled(document: Document) -> list[str]:
-    """Return a document's words, with the Penn Treebank's escapes such as "-LRB-" decoded."""
-    return [_TREEBANK_ESCAPES.get(word, word) for word in document.words]
+def readable_text(document: Document) -> tuple[str, Sequence[Edges]]:
+    """Return a document's text as a writer would space it, and the offsets of its words there.
 
-
-def word_clusters(document: Document) -> Clusters | None:
-    """Return a document's clusters as `[start, end)` spans of words, or None if it has none."""
-    return document.clusters
-
-
-def mention_confidences(document: Document) -> Mapping[Edges, float]:
-    """Return the confidence of each predicted mention, keyed by its span of words."""
-    return document.scores
+    That is the document's own text, unless the text was rebuilt from a corpus's list of words.
+    """
+    if document.words is None or document.words.paragraph_starts is not None:
+        return document.text, document.word_offsets
+    return running_text([_TREEBANK_ESCAPES.get(word, word) for word in document.word_texts])
 
 
 def with_predictions(
@@ -101,4 +105,7 @@ def with_predictions(
         clusters: The predicted clusters, as `[start, end)` spans of words.
         confidences: The confidence of each mention, keyed by its span of words.
     """
-    return document.replace(clusters=clusters, scores=confidences)
+    offsets = document.word_offsets
+    (mentions,) = clusters_in_characters([list(confidences)], offsets)
+    scores = dict(zip(mentions, confidences.values(), strict=True))
+    return document.replace(clusters=clusters_in_characters(clusters, offsets), scores=scores)

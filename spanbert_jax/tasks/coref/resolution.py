@@ -1,16 +1,19 @@
 """The result of `resolve`: a text with its clusters of mentions, and the ways to write it."""
 
 import dataclasses
-from typing import Self
+import json
+from collections.abc import Mapping
+from typing import Any, Self
 
 from spanbert_jax.data import tables
 from spanbert_jax.document import Clusters, Document, Edges
-from spanbert_jax.formats.entities.spans import running_text
+from spanbert_jax.formats.entities.spans import WordIndex
 from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.tasks import page
-from spanbert_jax.tasks.coref.pieces import mention_confidences, spelled, word_clusters
+from spanbert_jax.tasks.coref.passages import word_numbers
+from spanbert_jax.tasks.coref.pieces import readable_text
 from spanbert_jax.tasks.coref.replacing import Mention, cluster_name, replace_mentions
 
 _COLUMNS = ("source", "cluster", "start", "end", "mention", "confidence")
@@ -34,20 +37,16 @@ class Resolution:
 
         If the document has only words, they are joined into a text with natural spacing.
         """
-        text, offsets = predicted.text, predicted.offsets
-        if offsets is None:
-            text, offsets = running_text(spelled(predicted))
-        word_numbers = predicted.word_numbers or range(len(offsets))
-        confidences = mention_confidences(predicted)
+        text, offsets = readable_text(predicted)
+        index, numbers = WordIndex(predicted), word_numbers(predicted)
 
-        def to_mention(span: Edges) -> Mention:
-            first, last = span[0], span[1] - 1
-            start, end = offsets[first][0], offsets[last][1]
-            words = word_numbers[first], word_numbers[last] + 1
-            return Mention(text[start:end], start, end, round(confidences[span], 4), words)
+        def to_mention(edges: Edges) -> Mention:
+            first, stop = index.words_of(*edges)
+            start, end = offsets[first][0], offsets[stop - 1][1]
+            words = numbers[first], numbers[stop - 1] + 1
+            return Mention(text[start:end], start, end, round(predicted.scores[edges], 4), words)
 
-        clusters = word_clusters(predicted) or []
-        return cls(text, [[to_mention(span) for span in cluster] for cluster in clusters])
+        return cls(text, [list(map(to_mention, cluster)) for cluster in predicted.clusters or []])
 
     def word_clusters(self) -> Clusters:
         """Return the clusters with each mention as a `[start, end)` span of words."""
@@ -87,12 +86,16 @@ class Resolution:
 
 
 def write_resolutions(
-    resolutions: dict[str, Resolution], output: storage.Path, replace: bool
+    resolutions: dict[str, Resolution],
+    metadata: Mapping[str, Mapping[str, Any]],
+    output: storage.Path,
+    replace: bool,
 ) -> None:
     """Write resolutions as a table with a row for each mention, or as a JSON record for each text.
 
     Args:
         resolutions: The resolutions, keyed by where their texts came from.
+        metadata: The other fields of each text's record, such as its id, by the same keys.
         output: The file to write. Its suffix decides between a table and JSON.
         replace: Whether each JSON record also gets the text with its mentions replaced.
     """
@@ -108,7 +111,9 @@ def write_resolutions(
         return
     records = []
     for source, resolution in resolutions.items():
-        record = {"source": source, **dataclasses.asdict(resolution)}
+        # A Parquet file's fields may be dates or other values that JSON lacks.
+        fields = json.loads(json.dumps(metadata[source], default=str))
+        record = {"source": source, **fields, **dataclasses.asdict(resolution)}
         if replace:
             record["replaced"] = resolution.replaced()
         records.append(record)

@@ -16,7 +16,7 @@ from spanbert_jax.tasks.coref.metrics import (
     compare_mentions,
     score_documents,
 )
-from spanbert_jax.tasks.coref.pieces import with_predictions, word_clusters
+from spanbert_jax.tasks.coref.pieces import with_predictions
 from spanbert_jax.tasks.coref.state import CorefState
 from spanbert_jax.tasks.custom import CustomBatches, CustomPrograms
 from spanbert_jax.tasks.features import Prediction
@@ -71,11 +71,11 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
         )
         if self.metadata:  # A run that resumes keeps what it began with.
             return
-        conventions = sorted({document.convention for document in fully_labelled} - {""})
+        conventions = sorted({document.corpus.convention for document in fully_labelled} - {""})
         if len(conventions) > 1:
             log.info(f"Mentions are learnt separately for {', and for '.join(conventions)}.")
         state = CorefState(
-            genres=sorted({document.genre for document in examples if document.genre}),
+            genres=sorted(filter(None, {document.corpus.genre for document in examples})),
             singletons=not all(map(omits_singletons, conventions)),
             conventions=conventions,
             word_lists=self.initial_word_lists(),
@@ -85,7 +85,7 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
     def decode(self, example: Document, offsets: None, outputs: Iterator[Clustering]) -> Prediction:
         """Put the predicted clusters into a document, with singletons only if they are wanted."""
         clusters, loss, confidences = next(outputs)
-        if not self.predicts_singletons(example.convention):
+        if not self.predicts_singletons(example.corpus.convention):
             clusters = [cluster for cluster in clusters if len(cluster) > 1]
         return Prediction(with_predictions(example, clusters, confidences), loss)
 
@@ -124,4 +124,4 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
 
 def _cluster_sizes(documents: Documents) -> list[int]:
     """Return the number of mentions in each gold cluster of the documents."""
-    return [len(cluster) for document in documents for cluster in word_clusters(document) or []]
+    return [len(cluster) for document in documents for cluster in document.clusters or []]

@@ -76,7 +76,7 @@ def with_best_answer(prediction: Prediction, null_threshold: float | None) -> Pr
 
 def ranked_answers(prediction: Prediction, null_threshold: float | None) -> list[Answer]:
     """Return a prediction's answers, best first. Some data sets never allow the empty answer."""
-    may_decline = prediction.document.may_be_unanswerable
+    may_decline = prediction.document.corpus.may_be_unanswerable
     return prediction.details.ranked(null_threshold if may_decline else None)
 
 

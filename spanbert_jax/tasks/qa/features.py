@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int32
 
 from spanbert_jax.document import Document, Documents, Edges
-from spanbert_jax.formats.answers import some_of
+from spanbert_jax.formats.answers import list_ids
 from spanbert_jax.runtime.console import counted
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
@@ -102,7 +102,7 @@ def answer_span(question: Document) -> Edges | None:
     offset, or else exactly once in the whole passage.
     """
     passage = question.text
-    answers = [(start, text) for start, text in question.located if text.strip()]
+    answers = [(start, text) for start, text in question.located_answers if text.strip()]
     for start, text in answers:
         if start >= 0 and passage.startswith(text, start):
             return start, start + len(text)
@@ -184,7 +184,7 @@ def _warn_of_unusable_answers(
         elif not features.is_trainable:
             lost.append(question.id)
         elif span:
-            if span[0] not in [start for start, _ in question.located]:
+            if span[0] not in [start for start, _ in question.located_answers]:
                 moved.append(question.id)
             if len(_answer_tokens(passages[question.text], span)) > limit:
                 too_long.append(question.id)
@@ -199,4 +199,4 @@ def _warn_of_unusable_answers(
     for message, ids in messages.items():
         if ids:
             count = counted(len(ids), "question")
-            context.warn(f"{message.format(count)}: {some_of(ids, _MAX_IDS_SHOWN)}.")
+            context.warn(f"{message.format(count)}: {list_ids(ids, _MAX_IDS_SHOWN)}.")

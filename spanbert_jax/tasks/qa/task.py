@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.questions import QuestionFiles
+from spanbert_jax.formats.questions.files import QuestionFiles
 from spanbert_jax.models.weights import Metadata, Weights
 from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction

@@ -10,7 +10,7 @@ from flax import nnx
 
 from spanbert_jax.config.coref import LinkingConfig
 from spanbert_jax.config.files import read_config
-from spanbert_jax.formats.clusters.mentions import as_document
+from spanbert_jax.formats.clusters.mentions import document_of_text
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.linking import rows
 from spanbert_jax.tasks.coref.linking.cues import compute_cues, mention_features
@@ -38,9 +38,9 @@ CONFIG = read_config(
 
 def parse(markup):
     """Return a text and the word spans of the mentions that square brackets mark in it."""
-    document = as_document(re.sub(r"[][]", "", markup), "")
-    starts = {start: word for word, (start, _) in enumerate(document.offsets)}
-    stops = {end: word + 1 for word, (_, end) in enumerate(document.offsets)}
+    document = document_of_text(re.sub(r"[][]", "", markup), "")
+    starts = {start: word for word, (start, _) in enumerate(document.word_offsets)}
+    stops = {end: word + 1 for word, (_, end) in enumerate(document.word_offsets)}
     spans = [
         (starts[match.start() - 2 * number], stops[match.end() - 2 * number - 2])
         for number, match in enumerate(re.finditer(r"\[(.*?)\]", markup))

@@ -5,8 +5,9 @@ import re
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.formats.clusters.mentions import as_document
+from spanbert_jax.formats.clusters.mentions import document_of_text
 from spanbert_jax.tasks.coref.passages import to_documents
+from spanbert_jax.tasks.coref.pieces import split_text, with_predictions
 from spanbert_jax.tasks.coref.replacing import Mention
 from spanbert_jax.tasks.coref.resolution import Resolution
 
@@ -45,11 +46,10 @@ def marked(text):
     ],
 )
 def test_plain_text_is_split_into_words_and_sentences(text, expected):
-    document = as_document(text, "")
-    offsets = document.offsets
-    assert [text[start:end] for start, end in offsets] == document.words
-    assert "".join(document.words) == "".join(text.split())
-    shown = ["/ " * (n in document.sentence_starts[1:]) + x for n, x in enumerate(document.words)]
+    document = document_of_text(text, "")
+    assert "".join(document.word_texts) == "".join(text.split())
+    later_sentences = document.words.sentence_starts[1:]
+    shown = ["/ " * (a in later_sentences) + text[a:b] for a, b in document.word_offsets]
     assert " ".join(shown) == expected
 
 
@@ -157,12 +157,15 @@ def test_a_doubtful_mention_is_left_alone():
 def test_sentences_of_words_are_read_with_their_speakers():
     sentences = [["I", "ca", "n't", "."], [], ["Why", "?"]]
     (document,), is_single = to_documents(sentences, ["Ann", "", ["Bo", "Cy"]])
-    found = Resolution.from_document(document.replace(clusters=[[(1, 3)]], scores={(1, 3): 1.0}))
+    found = Resolution.from_document(with_predictions(document, [[(1, 3)]], {(1, 3): 1.0}))
     assert (is_single, found.text, found.clusters[0][0].text) == (True, "I can't. Why?", "can't")
-    assert document.sentence_starts == [0, 4]
-    assert document.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
+    assert split_text(document).sentence_edges == [0, 4, 6]
+    assert document.words.speakers == ["Ann"] * 4 + ["Bo", "Cy"]
     several, is_single = to_documents(iter(["a b", sentences]), None)
-    assert (is_single, [x.words for x in several]) == (False, [["a", "b"], document.words])
+    assert (is_single, [x.word_texts for x in several]) == (
+        False,
+        [["a", "b"], document.word_texts],
+    )
 
 
 @pytest.mark.parametrize(
@@ -189,12 +192,12 @@ def test_a_spacy_doc_keeps_its_own_offsets_and_indices():
 
     nlp = spacy.blank("en")
     text = "Ann  left.\n\nShe ran."
-    assert to_documents(nlp(text), None)[0][0].sentence_starts == [0, 3]
+    assert to_documents(nlp(text), None)[0][0].words.sentence_starts == [0, 12]
     nlp.add_pipe("sentencizer")
     (document,), is_single = to_documents(doc := nlp(text), ["A", "B"])
-    assert (is_single, document.speakers) == (True, list("AAABBB"))
-    assert document.paragraph_starts == {3}
+    assert (is_single, document.words.speakers) == (True, list("AAABBB"))
+    assert split_text(document).paragraph_starts == {3}
     ((mention,),) = Resolution.from_document(
-        document.replace(clusters=[[(3, 5)]], scores={(3, 5): 1})
+        with_predictions(document, [[(3, 5)]], {(3, 5): 1})
     ).clusters
     assert doc[slice(*mention.words)].text == text[mention.start : mention.end] == "She ran"

@@ -12,7 +12,7 @@ import pytest
 from flax import nnx
 from scipy.special import expit, logsumexp, softmax
 
-from spanbert_jax.document import Document
+from spanbert_jax.formats.clusters.mentions import clusters_in_words, document_of_words
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.ranking.inference import Choices, build_clusters
 from spanbert_jax.tasks.coref.ranking.model import prune
@@ -38,10 +38,10 @@ CONFIG = micro_config(
 METADATA = {"genres": ["bc", "nw"], "singletons": True, "running_text": False}
 WORDS = ["the", "name", "of", "quagga", "is", "in", "a", "class", "and", "zebu", "."] * 4
 SINGLE_WORDS = [[(n, n + 1) for n in range(first, 44, 3)] for first in (0, 1)]
-DOCUMENT = Document(
-    id="a",
-    location="",
-    words=WORDS,
+DOCUMENT = document_of_words(
+    "a",
+    "",
+    WORDS,
     sentence_starts=[0, 11, 22, 33],
     clusters=[*SINGLE_WORDS, [(0, 2), (11, 13), (22, 24)], [(4, 7)], [(1, 9), (9, 12)]],
     speakers=["Ann"] * 15 + ["Bo"] * 14 + ["Ann"] * 15,
@@ -116,7 +116,7 @@ def reference(w, x, tokens):
             refined.append(gate * expected + (1 - gate) * g[i])
         g = refined
 
-    gold = {span: n for n, cluster in enumerate(DOCUMENT.clusters) for span in cluster}
+    gold = {span: n for n, cluster in enumerate(clusters_in_words(DOCUMENT)) for span in cluster}
     cluster = {(a, b): gold.get((word[a], word[b] + 1)) for a, b in s_m}
     losses, linked = {"antecedent_loss": 0, "mention_loss": 0}, 0
     for span, own in zip(spans, links, strict=True):
@@ -164,7 +164,9 @@ def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(
     candidates, kept, antecedents, ours = jax.tree.map(lambda x: x[0], scores)
     assert batch["is_candidate"].sum() == len(s_m)
     reachable = {(tokens[a][0], tokens[b][0] + 1) for a, b in s_m}
-    assert document.unreachable == len({x for each in DOCUMENT.clusters for x in each} - reachable)
+    assert document.unreachable == len(
+        {x for each in clusters_in_words(DOCUMENT) for x in each} - reachable
+    )
     assert {(a, b): candidates[b - a, places[a]] for a, b in s_m} == pytest.approx(s_m, abs=1e-4)
     found = np.stack([kept.starts, kept.widths], axis=1)[kept.valid].tolist()
     assert found == [[places[a], b - a] for a, b in spans]
@@ -189,7 +191,7 @@ def test_pruning_is_greedy_on_random_scores():
 
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
-    document = Document(id="a", location="", words=["the"] * 5, sentence_starts=[0])
+    document = document_of_words("a", "", words=["the"] * 5, sentence_starts=[0])
     window = Window(segmented(document, tokenizer, CONFIG, [], False), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = np.arange(1, 6), np.zeros(5, int), np.ones(5, bool)
@@ -204,7 +206,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
-    document = Document(id="a", location="", words=words, sentence_starts=[0, 1], genre="unseen")
+    document = document_of_words("a", "", words=words, sentence_starts=[0, 1], genre="unseen")
     cut = segmented(document, tokenizer, CONFIG, ["bc"], False)
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)
@@ -215,7 +217,7 @@ def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
 
 def test_words_get_the_tokens_that_they_have_in_running_text(tokenizer):
     text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
-    document = Document(id="a", location="", words=re.findall(r"\w+|\S", text), sentence_starts=[0])
+    document = document_of_words("a", "", words=re.findall(r"\w+|\S", text), sentence_starts=[0])
 
     def ids(tokenizer, running_text):
         return segmented(document, tokenizer, CONFIG, [], running_text).ids.tolist()

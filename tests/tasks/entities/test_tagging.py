@@ -12,7 +12,7 @@ from flax import nnx
 from scipy.special import log_softmax
 
 import spanbert_jax
-from spanbert_jax.document import Document
+from spanbert_jax.document import Document, Words
 from spanbert_jax.formats.entities.spans import running_text
 from spanbert_jax.models.abstract import params_of
 from spanbert_jax.models.execution import Execution
@@ -144,7 +144,7 @@ def test_given_words_get_the_same_tokens_as_with_is_split_into_words():
 
     name, words = "FacebookAI/xlm-roberta-base", ["Ann", "'s", "(", "New", "-", "York", ")", "."]
     text, edges = running_text(words)
-    document = Document(id="0", location="", text=text, offsets=edges)
+    document = Document(id="0", location="", text=text, words=Words(edges))
     expected = AutoTokenizer.from_pretrained(name)(words, is_split_into_words=True)["input_ids"]
     assert tokenize_for_tagger(document, load_tokenizer(name)).ids.tolist() == expected[1:-1]
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from spanbert_jax.data.windows import Window
 from spanbert_jax.document import Document, Span
 from spanbert_jax.formats.entities.spans import in_layers
-from spanbert_jax.formats.entities.tags import TAG, chunks_of, tags_for
+from spanbert_jax.formats.entities.tags import chunks_of, is_tag, scheme_of, tags_for
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, NO_ENTITY, Classes
@@ -128,9 +128,9 @@ def _decode_tags(
     """Return the entities that a published token classifier's tags give, and the loss.
 
     A word has the tag of its first token, and an entity's score is the mean over its words. A tag
-    without a prefix such as "B-" continues an entity of the same type.
+    without a letter, as in B-PER or PER-B, continues an entity of the same type.
     """
-    tags = [name if TAG.fullmatch(name) else f"I-{name}" for name in tag_names]
+    tags = [name if is_tag(name) else f"I-{name}" for name in tag_names]
     starts, ends = tokens.starts, tokens.ends
     word_log_probs = log_probs[starts >= 0]
     words = list(zip(starts[starts >= 0].tolist(), ends[ends >= 0].tolist(), strict=True))
@@ -144,8 +144,7 @@ def _decode_tags(
 
     gold_spans = document.spans or ()
     on_word_edges = list(itertools.compress(gold_spans, tokens.locate(gold_spans)))
-    scheme = "BIES" if any(tag.startswith("S-") for tag in tags) else "BIIB"
-    gold_tags = tags_for(next(iter(in_layers(on_word_edges)), []), words, scheme)
+    gold_tags = tags_for(next(iter(in_layers(on_word_edges)), []), words, scheme_of(tags))
     losses = [
         -word_log_probs[word, tags.index(tag)] for word, tag in enumerate(gold_tags) if tag in tags
     ]

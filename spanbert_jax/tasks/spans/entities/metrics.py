@@ -36,7 +36,7 @@ def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
 
 def empty_predictions(gold: Documents) -> dict[str, list[Document]]:
     """Return the predictions of the baseline that finds no entity, relation or cluster."""
-    nothing = [document.replace(spans=(), relations=(), span_clusters=[]) for document in gold]
+    nothing = [document.replace(spans=(), relations=(), clusters=[]) for document in gold]
     return {"finding nothing": nothing}
 
 

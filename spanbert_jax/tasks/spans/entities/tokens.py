@@ -91,9 +91,9 @@ def tokenize_documents(
     first_words: list[int] = []  # Of every part, as indices into `words`.
     segmented = []
     for document in documents:
-        text, offsets = document.text, document.offsets
+        text, offsets = document.text, document.word_offsets
         part_starts, sentence_starts = [0], []
-        if offsets is None:
+        if document.words is None:
             offsets, first_words_of_sentences = _split_into_words(text)
             sentence_starts = [offsets[index][0] for index in first_words_of_sentences]
             if by_sentence:
@@ -122,8 +122,8 @@ def tokenize_for_tagger(document: Document, tokenizer: Tokenizer) -> DocumentTok
     Running text is split into the tokenizer's words, as in transformers' pipeline. If the document
     was read as a list of words, each is encoded by itself, as with `is_split_into_words`.
     """
-    if (word_offsets := document.offsets) is not None:
-        encoded = tokenizer.encode([document.text[start:end] for start, end in word_offsets])
+    if document.words is not None:
+        word_offsets, encoded = document.word_offsets, tokenizer.encode(document.word_texts)
         word_ids = [ids.tolist() or [tokenizer.special.unknown] for ids in encoded]
         return DocumentTokens.from_words(word_ids, word_offsets, [0] if word_offsets else [])
 
@@ -141,11 +141,12 @@ def tokenize_for_tagger(document: Document, tokenizer: Tokenizer) -> DocumentTok
 
 def sentence_offsets(document: Document) -> list[int]:
     """Return the character at which each of a document's sentences starts."""
-    if document.offsets is None:
+    if document.words is None:
         found = find_words(document.text)
         return [found.offsets[index][0] for index in found.sentence_starts]
-    first_words = document.sentence_starts or find_sentence_starts(document.words)
-    return [document.offsets[index][0] for index in first_words if index < len(document.offsets)]
+    if document.words.sentence_starts:
+        return list(document.words.sentence_starts)
+    return [document.word_offsets[index][0] for index in find_sentence_starts(document.word_texts)]
 
 
 def _split_into_words(text: str) -> tuple[list[Edges], list[int]]:

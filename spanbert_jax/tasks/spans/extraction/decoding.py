@@ -57,7 +57,7 @@ def decode_extraction(
     predicted = found.document.replace(
         spans=tuple(span for span in mentions.spans if span.label != UNTYPED),
         relations=tuple(relations),
-        span_clusters=clusters,
+        clusters=clusters,
         scores={**found.document.scores, **relations},
     )
     return found._replace(document=predicted, details=None)

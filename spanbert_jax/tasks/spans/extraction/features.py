@@ -87,7 +87,7 @@ def learn_extraction_state(
         symmetric=[label for label in labels if known_label(label, symmetric)],
         signatures=sorted([str(name) for name in signature] for signature in signatures),
         sentences_apart=_usual_sentence_distance(documents),
-        has_clusters=any(document.span_clusters for document in documents),
+        has_clusters=any(document.clusters for document in documents),
     )
     shown = (f"{label} (symmetric)" if label in state.symmetric else label for label in labels)
     log.info(
@@ -174,7 +174,7 @@ def _usual_sentence_distance(documents: Documents) -> int:
 def _with_untyped_mentions(document: Document) -> Document:
     """Return the document with an UNTYPED span for each cluster mention that is no entity."""
     spans = document.spans or ()
-    in_clusters = {mention for cluster in document.span_clusters or () for mention in cluster}
+    in_clusters = {mention for cluster in document.clusters or () for mention in cluster}
     untyped = in_clusters - {span[:2] for span in spans}
     if not untyped:
         return document
@@ -206,7 +206,7 @@ def _gold_pair_labels(
         if source > target or name in state.symmetric:
             labels[pair, num_relations + output] = 1
 
-    if state.has_clusters and (clusters := document.span_clusters) is not None:
+    if state.has_clusters and (clusters := document.clusters) is not None:
         cluster_at = {edges: index for index, cluster in enumerate(clusters) for edges in cluster}
         # A mention outside all clusters gets a negative id that no other mention has.
         cluster_ids = np.array(

@@ -32,7 +32,7 @@ def extraction_metrics(gold: Documents, predicted: Documents, context: Context[A
     if any(document.relations for document in gold):
         metrics |= _relation_metrics(gold, predicted, symmetric_labels(gold, context))
         tables["by_relation"] = metrics.pop("by_relation")
-    if any(document.span_clusters for document in gold):
+    if any(document.clusters for document in gold):
         metrics["conll_f1"] = _conll_f1(gold, predicted)
     return metrics | tables
 
@@ -95,7 +95,7 @@ def compare_extractions(
     first_links, second_links = (
         {
             mention: previous
-            for cluster in document.span_clusters or ()
+            for cluster in document.clusters or ()
             for previous, mention in itertools.pairwise(cluster)
         }
         for document in (first, second)
@@ -138,9 +138,9 @@ def _conll_f1(gold: Documents, predicted: Documents) -> float:
     """Return the CoNLL F1 over the documents whose gold clusters were annotated."""
     gold_clusters, predicted_clusters = [], []
     for gold_document, predicted_document in zip(gold, predicted, strict=True):
-        if gold_document.span_clusters is not None:
-            gold_clusters.append(gold_document.span_clusters)
-            predicted_clusters.append(predicted_document.span_clusters or [])
+        if gold_document.clusters is not None:
+            gold_clusters.append(gold_document.clusters)
+            predicted_clusters.append(predicted_document.clusters or [])
     return coreference_metrics(gold_clusters, predicted_clusters)["conll_f1"]
 
 

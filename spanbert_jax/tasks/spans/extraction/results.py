@@ -68,7 +68,7 @@ class Extraction:
             for relation in sorted(predicted.relations)
         ]
         clusters = [
-            [mention_at[edges] for edges in cluster] for cluster in predicted.span_clusters or ()
+            [mention_at[edges] for edges in cluster] for cluster in predicted.clusters or ()
         ]
         return cls(Entities(predicted), relations, clusters, frozenset(symmetric))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.entities.extractions import ExtractionFiles
+from spanbert_jax.formats.entities.files import ExtractionFiles
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomPrograms
 from spanbert_jax.tasks.defaults import DefaultRules

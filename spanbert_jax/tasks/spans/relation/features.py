@@ -11,8 +11,8 @@ import numpy as np
 
 from spanbert_jax.document import Document, Documents, Span
 from spanbert_jax.formats.labels.cells import LabelScheme
-from spanbert_jax.formats.labels.relation_sets import LABELS, TACRED_PLACEHOLDERS
 from spanbert_jax.formats.labels.spelling import known_label
+from spanbert_jax.formats.relations.label_sets import LABELS, TACRED_PLACEHOLDERS
 from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.labels import class_index
@@ -52,7 +52,7 @@ def learn_relation_state(
     If the data fits a known benchmark, it gets all of that benchmark's labels and placeholders.
     """
     labels = sorted({document.label for document in documents})
-    official_labels = LABELS.get(documents[0].benchmark, [])
+    official_labels = LABELS.get(documents[0].corpus.benchmark, [])
     if all(known_label(label, official_labels) for label in labels):
         labels = official_labels
     if len(labels) < 2:
@@ -133,7 +133,7 @@ def _split_at_entities(document: Document, running_text: bool) -> list[str]:
     if not running_text:
         return [text[start:end] for start, end in itertools.pairwise([0, *edges, None])]
     characters = list(text)
-    if document.benchmark == "tacred":
+    if document.corpus.benchmark == "tacred":
         # TACRED has a space between any two words. Remove those that ordinary text would lack.
         words = text.split(" ")
         starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)

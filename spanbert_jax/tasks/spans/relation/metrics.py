@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from spanbert_jax.document import Documents
-from spanbert_jax.formats.labels.relation_sets import LABELS
 from spanbert_jax.formats.labels.spelling import known_label
+from spanbert_jax.formats.relations.label_sets import LABELS
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.metrics import class_tables
 from spanbert_jax.tasks.context import Context
@@ -23,7 +23,7 @@ _USUAL_NEGATIVES = (
 
 def score_documents(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
     """Return the relation metrics for predicted documents, whatever their labels' spelling."""
-    benchmark, model_labels = gold[0].benchmark, context.state.labels
+    benchmark, model_labels = gold[0].corpus.benchmark, context.state.labels
     spellings = model_labels or [
         *LABELS.get(benchmark, []),
         *sorted({document.label for document in gold}),

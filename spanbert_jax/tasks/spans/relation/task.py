@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.relations import RelationFiles
+from spanbert_jax.formats.relations.files import RelationFiles
 from spanbert_jax.tasks.creation import update_context
 from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction

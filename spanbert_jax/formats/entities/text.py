@@ -1,0 +1,29 @@
+"""Plain text without labels, which `predict` tags."""
+
+from spanbert_jax.document import Document
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.plain_text import texts_in
+
+
+def matches(source: Source) -> bool:
+    """Return whether a file is text that needs no labels, or is blank and so lacks none."""
+    if source.is_binary:
+        return False
+    if source.needs_labels:
+        return not source.beginning.strip()
+    return not source.container and not source.match(r"\s*<\?xml")
+
+
+def read(source: Source) -> Parsed:
+    """Read the file as one text or, with `--lines`, each line as a text."""
+    texts = enumerate(texts_in(source.file, source.config.data))
+    return Parsed(
+        [
+            Document(id=str(number), location=location, text=text, metadata={"source": location})
+            for number, (location, text) in texts
+            if text.strip() or not source.needs_labels
+        ]
+    )
+
+
+FORMAT = Format("text", "plain text, for predict", Kind.ENTITIES, matches, read)

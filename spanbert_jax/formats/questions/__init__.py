@@ -1,0 +1,1 @@
+"""The formats of questions about a passage, with their answers."""

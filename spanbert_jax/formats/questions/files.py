@@ -1,0 +1,81 @@
+"""Reads the files of question answering, and writes and reads its predictions."""
+
+import json
+from collections.abc import Iterator
+
+from spanbert_jax.data import tables
+from spanbert_jax.data.json_files import field, read_json
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats import writing
+from spanbert_jax.formats.answers import (
+    has_answer_records,
+    match_answers,
+    read_answers,
+    write_answers,
+)
+from spanbert_jax.formats.base import Kind
+from spanbert_jax.formats.files import DataFile, Files
+from spanbert_jax.formats.questions import flat
+from spanbert_jax.runtime import outputs, storage
+from spanbert_jax.runtime.errors import UserError
+
+
+class QuestionFiles(Files):
+    """The files of the question-answering task."""
+
+    kind = Kind.QUESTIONS
+    skips_unlabelled = False
+
+    def parse(self, file: DataFile) -> list[Document]:
+        """Return a document for each question."""
+        if file.is_tfds:
+            self.format_titles.add("TFDS")
+            return list(_read_tfds(file))
+        documents = self.read_file(file)
+        if self.is_native(documents):
+            if lacking := next((doc for doc in documents if not doc.question), None):
+                raise UserError(f"{lacking.location}: no field 'question'. Add it.")
+            return [
+                doc.replace(label=None, spans=None, relations=(), clusters=None)
+                for doc in documents
+            ]
+        return documents
+
+    def check_output(self, path: storage.Path, documents: Documents) -> None:
+        """Refuse a suffix that promises neither JSON nor a table."""
+        outputs.check_file(path, None if _has_rows(path) else "json")
+
+    def write(self, path: storage.Path, predicted: Documents) -> None:
+        """Write one JSON object from id to answer or, if the name asks for it, a row for each."""
+        by_id = {document.id: "".join(document.answers or ()) for document in predicted}
+        if _has_rows(path):
+            write_answers(path, by_id.items())
+        else:
+            outputs.write_file(path, (json.dumps(by_id, indent=1) + "\n").encode(), "json")
+
+    def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
+        """Return each gold question with its predicted answer."""
+        if tables.is_table(path) or has_answer_records(path):
+            pairs = [(key, answer) for _, key, answer in read_answers(path)]
+        elif isinstance(by_id := read_json(path), dict) and {*map(type, by_id.values())} <= {str}:
+            pairs = list(by_id.items())
+        else:
+            raise UserError(
+                f"{path} must be one JSON object that maps each id to its answer's text."
+            )
+        answers = zip(gold, match_answers(path, pairs, gold), strict=True)
+        return [document.replace(answers=(answer,)) for document, answer in answers]
+
+
+def _has_rows(output: storage.Path) -> bool:
+    """Return whether an output's name asks for a table or for JSON Lines."""
+    return tables.is_table(output) or writing.json_type(output, prefers_array=True) == "jsonl"
+
+
+def _read_tfds(file: DataFile) -> Iterator[Document]:
+    for location, features in file.tfds_records():
+        record = {name: values[0] for name, values in features.items() if values}
+        lists = {name: features.get(f"answers/{name}", []) for name in ("text", "answer_start")}
+        key, answers = field(record, "id", str, location), flat.parse_answers(lists, location)
+        is_version_2 = "is_impossible" in features
+        yield flat.new_question(key, location, record, record, answers, is_version_2, {})

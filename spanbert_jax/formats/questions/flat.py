@@ -1,0 +1,76 @@
+"""Flat records with a `question`, a `context` and `answers`, as Hugging Face datasets has them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spanbert_jax.data.json_files import field
+from spanbert_jax.document import CorpusInfo, Document
+from spanbert_jax.formats.base import NESTED_CONTAINERS, Format, Kind, Parsed, Source
+from spanbert_jax.formats.report import FieldAudit
+from spanbert_jax.runtime.errors import UserError
+
+LocatedAnswers = list[tuple[int, str]]  # The start and the text of each answer.
+
+# SQuAD 2.0's plausible answers are wrong on purpose, so they are no labels.
+FIELDS = frozenset({"id", "question", "context", "answers", "is_impossible", "plausible_answers"})
+
+
+def read(source: Source) -> Parsed:
+    """Read each record as a question."""
+    audit, documents = FieldAudit(source.report, source.needs_labels, FIELDS, {"title"}), []
+    for number, (location, record) in enumerate(source.objects()):
+        key, answers = str(record.get("id", number)), parse_answers(record.get("answers"), location)
+        metadata = audit.metadata(record, location)
+        documents.append(new_question(key, location, record, record, answers, True, metadata))
+    return Parsed(documents)
+
+
+def parse_answers(answers: Any, location: str) -> LocatedAnswers | None:
+    """Parse a list of answers, or one object with a list of texts and a list of starts."""
+    if answers is None:
+        return None
+    if not isinstance(answers, list):
+        texts, starts = (field(answers, name, list, location) for name in ("text", "answer_start"))
+        if len(texts) != len(starts):
+            raise UserError(
+                f"{location}: the answers' text and answer_start differ in length. Give each "
+                "answer one text and one start."
+            )
+        pairs = zip(texts, starts, strict=True)
+        answers = [{"text": text, "answer_start": start} for text, start in pairs]
+    return [
+        (field(answer, "answer_start", int, location), field(answer, "text", str, location))
+        for answer in answers
+    ]
+
+
+def new_question(
+    key: str,
+    location: str,
+    entry: Any,
+    paragraph: Any,
+    answers: LocatedAnswers | None,
+    may_be_unanswerable: bool,
+    metadata: Mapping[str, Any],
+) -> Document:
+    """Return the document for the `question` of `entry` about the `context` of `paragraph`."""
+    return Document(
+        id=key,
+        location=location,
+        question=field(entry, "question", str, location),
+        text=field(paragraph, "context", str, location),
+        answers=None if answers is None else tuple(text for _, text in answers),
+        located_answers=tuple(answers or ()),
+        metadata=metadata,
+        corpus=CorpusInfo(may_be_unanswerable=may_be_unanswerable),
+    )
+
+
+FORMAT = Format(
+    "questions",
+    "records with a question and a context",
+    Kind.QUESTIONS,
+    matches=lambda source: "question" in source.sample_fields,
+    read=read,
+    containers=NESTED_CONTAINERS,
+)

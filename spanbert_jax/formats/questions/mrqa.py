@@ -1,0 +1,66 @@
+"""MRQA: JSON Lines with a header, and then a passage with its questions on each line."""
+
+from typing import Any
+
+from spanbert_jax.data.json_files import field, is_number_pair
+from spanbert_jax.document import CorpusInfo, Document
+from spanbert_jax.formats.base import Format, Kind, Parsed, Source
+from spanbert_jax.formats.report import FieldAudit
+from spanbert_jax.runtime.errors import UserError
+
+_FIELDS = {"id", "context", "context_tokens", "qas"}
+_FIELDS |= {"qid", "question", "question_tokens", "answers", "detected_answers"}
+_CORPUS = CorpusInfo(may_be_unanswerable=False)
+
+
+def read(source: Source) -> Parsed:
+    """Read each question as a document."""
+    ignored = set(source.config.data.ignored_fields)
+    audit, documents = FieldAudit(source.report, source.needs_labels, _FIELDS | ignored), []
+    for line, record in source.stream_records():  # Their lists of tokens are too large to hold.
+        if isinstance(record, dict) and "header" in record:
+            continue
+        context, metadata = field(record, "context", str, line), audit.metadata(record, line)
+        for entry in field(record, "qas", list, line):
+            key = str(field(entry, "qid", str | int, line))
+            location = f"{line}, id {key}"
+            answers = field(entry, "answers", list, location) if entry.get("answers") else None
+            documents.append(
+                Document(
+                    id=key,
+                    location=location,
+                    question=field(entry, "question", str, location),
+                    text=context,
+                    answers=None if answers is None else tuple(map(str, answers)),
+                    located_answers=_located_answers(entry, context, location),
+                    metadata=metadata | audit.metadata(entry, location),
+                    corpus=_CORPUS,
+                )
+            )
+    return Parsed(documents)
+
+
+def _located_answers(
+    entry: dict[str, Any], context: str, location: str
+) -> tuple[tuple[int, str], ...]:
+    """Return the occurrences of the answers. The earliest comes first, as it is trained on."""
+    detected = field({"detected_answers": [], **entry}, "detected_answers", list, location)
+    spans = [span for answer in detected for span in field(answer, "char_spans", list, location)]
+    for span in spans:
+        if not is_number_pair(span):
+            raise UserError(
+                f"{location}: char_spans holds {str(span)[:40]}. Give [start, end] pairs of "
+                "integers."
+            )
+    return tuple((start, context[start : last + 1]) for start, last in sorted(spans))
+
+
+FORMAT = Format(
+    "mrqa",
+    "MRQA",
+    Kind.QUESTIONS,
+    matches=lambda source: source.match(r'\s*\{\s*"header"\s*:|\s*\{.*"qas"\s*:'),
+    read=read,
+    is_distinctive=True,
+    containers=("json",),
+)

@@ -1,0 +1,87 @@
+"""Reads a task's files into documents, and checks that they are labelled and have unique ids."""
+
+from collections.abc import Iterable, Mapping
+
+from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats.base import Source
+from spanbert_jax.formats.datasets import check_unique_ids, split_off
+from spanbert_jax.formats.detection import hint_at_other_task
+from spanbert_jax.formats.files import DataFile, Files
+from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.errors import UserError
+
+
+def read_files(
+    files: Files, names: Iterable[str], key: str, labelled: bool = True, keep_all: bool = False
+) -> dict[str, list[Document]]:
+    """Return the documents of each source, by the source's name.
+
+    Args:
+      files: The reader for the task's kind of annotation.
+      names: The files, folders or globs to read.
+      key: The config key or flag that named them, for messages and for choosing a folder's split.
+      labelled: Whether labels are required. Unlabelled documents are then left out or refused.
+      keep_all: Whether to return the unlabelled documents of a labelled file too.
+    """
+    documents_by_name = {}
+    for file in files.find(names, key):
+        documents = parse_file(files, file._replace(needs_labels=labelled))
+        if labelled and _has_unlabelled(files, file, documents) and not keep_all:
+            documents = [document for document in documents if document.annotation is not None]
+        check_unique_ids(documents)
+        if file.half:
+            dev, test = split_off(documents, 0.5, lambda document: document.id)
+            documents = dev if file.half == "dev" else test
+        if not documents:
+            raise UserError(f"{file.name} is empty. Name a file with examples.")
+        documents_by_name[file.name + (f"@{file.half}" if file.half else "")] = documents
+    return documents_by_name
+
+
+def read_one(files: Files, name: str, key: str, labelled: bool) -> list[Document]:
+    """Return all the documents of a single source, which one file of predictions belongs to."""
+    documents_by_name = read_files(files, [name], key, labelled, keep_all=True)
+    if len(documents_by_name) > 1:
+        raise UserError(
+            f"{key} names {len(documents_by_name)} files, but predictions are for one file. Name "
+            "one at a time."
+        )
+    return next(iter(documents_by_name.values()))
+
+
+def all_documents(documents_by_file: Mapping[str, list[Document]]) -> list[Document]:
+    """Return the documents of all the files as one list."""
+    return [document for documents in documents_by_file.values() for document in documents]
+
+
+def parse_file(files: Files, file: DataFile) -> list[Document]:
+    """Return all the documents of a source. An error names the task that the file suits."""
+    try:
+        return list(files.parse(file))
+    except UserError as error:
+        error.args = (f"{error}{_hint(files, file)}",)
+        raise
+
+
+def _has_unlabelled(files: Files, file: DataFile, documents: Documents) -> bool:
+    """Warn of unlabelled documents, or refuse them if the task cannot leave them out."""
+    unlabelled = [document for document in documents if document.annotation is None]
+    if not unlabelled:
+        return False
+    if not files.skips_unlabelled or len(unlabelled) == len(documents):
+        raise UserError(
+            f"{unlabelled[0].location}: no label or answer was found. Add one, or use "
+            f"`spanbert predict` for a file without labels.{_hint(files, file)}"
+        )
+    log.warning(
+        f"Left out {len(unlabelled):,} of {counted(len(documents), 'row')}, which are unlabelled "
+        f"or without consensus. The first is {unlabelled[0].location}."
+    )
+    return True
+
+
+def _hint(files: Files, file: DataFile) -> str:
+    """Return a sentence that names the task that the file seems to be meant for, if any."""
+    if file.is_tfds or not files.kind:
+        return ""
+    return hint_at_other_task(Source(file.path, files.config), files.kind)
