@@ -227,5 +227,13 @@ def _resolution_of_macro_average(score: float, metrics: Mapping[str, Any]) -> fl
             columns = classes[0].keys() - {"gold"}
             means = [statistics.fmean(row[column] for row in classes) for column in columns]
             if any(math.isclose(score, mean) for mean in means):
-                return math.hypot(*(100 / len(classes) / (row["gold"] + 1) for row in classes))
+                return math.hypot(*map(_effect_of_one_example_on_f1, classes)) / len(classes)
     return 0.0
+
+
+def _effect_of_one_example_on_f1(row: Mapping[str, float]) -> float:
+    """Return roughly how far one example can move a class's F1, given the class's table row.
+
+    The effect is twice as large for a class that is never found as for one that always is.
+    """
+    return (200 - row["f1"]) / (row["gold"] + 1)

@@ -121,7 +121,7 @@ def test_intervals_cover_the_true_score_and_the_true_difference_93_times_in_100(
     # One population's few trials are noisy: a true coverage of 95% often shows as 91%.
     assert coverage.min() >= 0.9, coverage
     if size == 1000:  # The coverage must not come from needlessly wide intervals.
-        assert excess_width.max() < 1.4
+        assert np.median(excess_width) < 1.2 and excess_width.max() < 1.6
 
 
 @pytest.mark.learning
