@@ -60,22 +60,37 @@ def covers_type(coverage: Coverage | None, label: str) -> bool:
     return same_label(label) in map(same_label, coverage.types)
 
 
-def judged_spans(gold: Document, predicted: Document) -> list[Span]:
-    """Return the predicted entities of which the gold document says whether they are right."""
-    coverage, spans = gold.coverage, list(predicted.spans or ())
-    if coverage is None:
-        return spans
+def is_in_range(coverage: Coverage, span: Span) -> bool:
+    """Return whether a span lies within one of the annotated stretches of the text."""
+    if coverage.ranges is None:
+        return True
+    return any(start <= span.start and span.end <= end for start, end in coverage.ranges)
+
+
+def judged_part(gold: Document, predicted: Document) -> Document:
+    """Return a prediction without what a partly annotated gold can neither confirm nor refute."""
+    if (coverage := gold.coverage) is None:
+        return predicted
     gold_edges = {span[:2] for span in gold.spans or ()}
+    gold_pairs = {frozenset((a[:2], b[:2])) for a, b, _ in gold.relations}
     rejected = {(span.start, span.end, same_label(span.label)) for span in coverage.rejected}
-    ranges = [(0, len(gold.text))] if coverage.ranges is None else coverage.ranges
 
     def is_judged(span: Span) -> bool:
         if span[:2] in gold_edges or (span.start, span.end, same_label(span.label)) in rejected:
             return True
-        is_in_range = any(start <= span.start and span.end <= end for start, end in ranges)
-        return is_in_range and covers_type(coverage, span.label)
+        return is_in_range(coverage, span) and covers_type(coverage, span.label)
 
-    return list(filter(is_judged, spans))
+    def is_judged_pair(first: Span, second: Span) -> bool:
+        is_annotated = all(is_judged(s) and is_in_range(coverage, s) for s in (first, second))
+        return is_annotated or frozenset((first[:2], second[:2])) in gold_pairs
+
+    unjudged = {span[:2] for span in predicted.spans or () if not is_judged(span)}
+    clusters = ([m for m in cluster if m not in unjudged] for cluster in predicted.clusters or ())
+    return predicted.replace(
+        spans=tuple(filter(is_judged, predicted.spans or ())),
+        relations=tuple(link for link in predicted.relations if is_judged_pair(*link[:2])),
+        clusters=predicted.clusters and [cluster for cluster in clusters if len(cluster) > 1],
+    )
 
 
 def annotated_types_by_batch(

@@ -2,11 +2,13 @@
 
 import collections
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-from spanbert_jax.document import Document
+from spanbert_jax.document import Coverage, Document
+from spanbert_jax.formats.entities.coverage import covers_type
 from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens
 
@@ -14,8 +16,28 @@ from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens
 Classes = Int[np.ndarray, "tokens widths"]
 NO_CANDIDATE = -1  # The span is left out of the loss, and is never predicted.
 NO_ENTITY = 0  # The classes of the entity types follow this one.
+# These two occur only with partial labels. Such spans may be predicted like any other candidate.
+UNKNOWN = -2  # Nothing is known about the span, so it is left out of the loss.
+REJECTED = -2  # A span that is only known not to have the class `c` is marked `REJECTED - c`.
+# Which classes a document was not annotated for. Its spans without an entity may have any of them.
+OpenClasses = Bool[np.ndarray, " classes"]
 
 _MAX_QUOTED_CHARACTERS = 40
+
+
+def possible_classes(classes: Any, open_classes: Any) -> Any:
+    """Return, for each span and each class, whether the annotation allows the span that class.
+
+    The loss is the negative log of the total probability of the allowed classes. With complete
+    labels only the gold class is allowed, so that is the usual cross-entropy.
+
+    Args:
+      classes: The spans' gold classes, as a NumPy or JAX array of any shape.
+      open_classes: `OpenClasses`, with leading axes that broadcast against those of `classes`.
+    """
+    indices, gold = np.arange(open_classes.shape[-1]), classes[..., None]
+    is_undecided = (gold < NO_ENTITY) & ((gold >= REJECTED) | (gold != REJECTED - indices))
+    return (gold == indices) | ((gold == NO_ENTITY) & open_classes) | is_undecided
 
 
 class CandidateLabeller:
@@ -59,7 +81,16 @@ class CandidateLabeller:
                 continue
             quoted = document.text[span.start : span.end][:_MAX_QUOTED_CHARACTERS]
             self._missed[problem].append(f"{document.location}: the entity {quoted!r}")
+        if document.coverage:
+            self._mark_unannotated(classes, document.coverage, tokens)
         return classes
+
+    def open_classes(self, document: Document) -> OpenClasses:
+        """Return, for each class, whether it is a type that the document was not annotated for."""
+        if document.coverage is None:
+            return np.zeros(1 + len(self._labels), bool)
+        is_open = (not covers_type(document.coverage, label) for label in self._labels)
+        return np.array([False, *is_open])
 
     def warnings(self) -> Iterator[str]:
         """Yield one warning for each reason why some gold entities cannot be found."""
@@ -68,6 +99,27 @@ class CandidateLabeller:
                 f"{places[0]} {cause} ({len(places):,} in all). The model cannot find such an "
                 f"entity, so it counts against recall. {remedy}."
             )
+
+    def _mark_unannotated(
+        self, classes: Classes, coverage: Coverage, tokens: DocumentTokens
+    ) -> None:
+        """Mark the candidates outside the annotated ranges, and the rejected ones, in place."""
+        if coverage.ranges is not None:
+            # The end of the farthest range in which each token starts.
+            reach = np.full(len(tokens.ids), -1)
+            for start, end in coverage.ranges:
+                reach[tokens.starts >= start] = np.maximum(reach[tokens.starts >= start], end)
+            lasts = np.arange(len(tokens.ids))[:, None] + np.arange(self._num_widths)
+            is_outside = tokens.ends[np.minimum(lasts, len(tokens.ids) - 1)] > reach[:, None]
+            classes[is_outside & (classes == NO_ENTITY)] = UNKNOWN
+        for span, place in zip(coverage.rejected, tokens.locate(coverage.rejected), strict=True):
+            label = known_label(span.label, self._labels)
+            if place and label and (width := place[1] - place[0]) < self._num_widths:
+                current = classes[place[0], width]
+                if current == UNKNOWN or (
+                    current == NO_ENTITY and not covers_type(coverage, label)
+                ):
+                    classes[place[0], width] = REJECTED - (1 + self._labels.index(label))
 
     def _unlabelled_candidates(self, tokens: DocumentTokens) -> Classes:
         """Return NO_ENTITY for the runs of whole words within one part, else NO_CANDIDATE."""

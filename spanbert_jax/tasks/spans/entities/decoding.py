@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from spanbert_jax.data.windows import Window
 from spanbert_jax.document import Document, Span
@@ -13,7 +13,13 @@ from spanbert_jax.formats.entities.spans import in_layers
 from spanbert_jax.formats.entities.tags import chunks_of, is_tag, scheme_of, tags_for
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Prediction
-from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, NO_ENTITY, Classes
+from spanbert_jax.tasks.spans.entities.candidates import (
+    NO_CANDIDATE,
+    NO_ENTITY,
+    UNKNOWN,
+    OpenClasses,
+    possible_classes,
+)
 from spanbert_jax.tasks.spans.entities.features import EntityLayout, EntityState, may_nest
 from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens
 from spanbert_jax.tasks.spans.nesting import fitting
@@ -52,13 +58,12 @@ def decode_entities(
         log_probs = np.concatenate([np.zeros((0, len(state.tags))), *cores])
         return _decode_tags(document, tokens, log_probs, state.tags)
 
-    assert layout.classes is not None
     threshold = context.config.entities.threshold or state.threshold
     candidates: list[Candidate] = []
     loss = 0.0
     for window, output in window_outputs:
         likely, window_loss = _likely_candidates(
-            output, layout.classes, window, min(threshold, MIN_THRESHOLD)
+            output, layout, window, min(threshold, MIN_THRESHOLD)
         )
         candidates += likely
         loss += window_loss
@@ -77,7 +82,7 @@ def choose_entities(
     for candidate in compatible_candidates(likely, len(tokens.ids), may_nest(context)):
         start, end = int(tokens.starts[candidate.first]), int(tokens.ends[candidate.last])
         scores[Span(start, end, context.state.labels[candidate.type])] = candidate.probability
-    document = prediction.document.replace(spans=tuple(scores), scores=scores)
+    document = prediction.document.replace(spans=tuple(scores), scores=scores, coverage=None)
     return prediction._replace(document=document)
 
 
@@ -95,14 +100,15 @@ def compatible_candidates(
 
 def _likely_candidates(
     log_probs: Float[np.ndarray, "tokens widths classes"],
-    classes: Classes,
+    layout: EntityLayout,
     window: Window,
     threshold: float,
 ) -> tuple[list[Candidate], float]:
     """Return a window's candidates whose entity probability exceeds the threshold, and its loss."""
-    gold, core = classes[window.own], log_probs[window.own_tokens]
+    assert layout.classes is not None
+    gold, core = layout.classes[window.own], log_probs[window.own_tokens]
     starts, widths = np.nonzero(gold != NO_CANDIDATE)
-    loss = -core[starts, widths, gold[starts, widths]].sum(dtype=float)
+    loss = _loss(core, starts, widths, gold[starts, widths], layout.open_classes)
 
     entity_probabilities = -np.expm1(core[starts, widths, NO_ENTITY])
     is_likely = entity_probabilities > threshold
@@ -117,6 +123,20 @@ def _likely_candidates(
         entity_probabilities[is_likely],
     )
     return list(map(Candidate, *(field.tolist() for field in fields))), float(loss)
+
+
+def _loss(
+    log_probs: Float[np.ndarray, "tokens widths classes"],
+    starts: Int[np.ndarray, " spans"],
+    widths: Int[np.ndarray, " spans"],
+    gold: Int[np.ndarray, " spans"],
+    open_classes: OpenClasses,
+) -> float:
+    """Return the training loss, summed over the candidates with these starts and widths."""
+    if not open_classes.any() and (gold >= NO_ENTITY).all():
+        return -log_probs[starts, widths, gold].sum(dtype=float)
+    allowed = np.where(possible_classes(gold, open_classes), log_probs[starts, widths], -np.inf)
+    return -np.logaddexp.reduce(allowed[gold != UNKNOWN], axis=-1).sum(dtype=float)
 
 
 def _decode_tags(
@@ -148,5 +168,5 @@ def _decode_tags(
     losses = [
         -word_log_probs[word, tags.index(tag)] for word, tag in enumerate(gold_tags) if tag in tags
     ]
-    predicted = document.replace(spans=tuple(scores), scores=scores)
+    predicted = document.replace(spans=tuple(scores), scores=scores, coverage=None)
     return Prediction(predicted, float(sum(losses)), len(losses))

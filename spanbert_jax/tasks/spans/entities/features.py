@@ -14,7 +14,12 @@ from spanbert_jax.runtime.console import counted, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
-from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, CandidateLabeller, Classes
+from spanbert_jax.tasks.spans.entities.candidates import (
+    NO_CANDIDATE,
+    CandidateLabeller,
+    Classes,
+    OpenClasses,
+)
 from spanbert_jax.tasks.spans.entities.tokens import (
     DocumentTokens,
     tokenize_documents,
@@ -58,11 +63,13 @@ class EntityLayout(NamedTuple):
       tokens: The document's tokens.
       windows: The window that each input holds.
       classes: The gold class of each span. It is None for a published token classifier.
+      open_classes: The types that the document was not annotated for.
     """
 
     tokens: DocumentTokens
     windows: list[Window]
     classes: Classes | None
+    open_classes: OpenClasses
 
 
 def learn_entity_state(documents: Documents, context: Context[EntityState]) -> EntityState:
@@ -104,6 +111,7 @@ def encode_entities(
     """Return an input for each window of each document, and warn of entities that can't be found.
 
     With `with_targets`, each input has the target `classes`: the gold class of each of its spans.
+    If any document is only partly annotated, all inputs also have the target `open_classes`.
     """
     state, tokenizer, template = context.state, context.tokenizer, context.template
     if state.tags:
@@ -113,18 +121,21 @@ def encode_entities(
     max_tokens = template.room(context.config.data.max_length)
     num_widths = max_span_length(context)
     labeller = CandidateLabeller(state.labels, num_widths)
+    has_partial_labels = any(document.coverage for document in documents)
 
     features = []
     for document, tokens in zip(documents, tokenized, strict=True):
         windows = list(tokens.windows(max_tokens, reach=num_widths - 1))
         inputs = [template.frame(tokens.ids[window.pieces]) for window in windows]
         classes = None if state.tags else labeller.gold_classes(document, tokens)
+        open_classes = labeller.open_classes(document)
         if with_targets and classes is not None:
-            inputs = [
-                model_input._replace(token_targets={"classes": _window_classes(classes, window)})
-                for model_input, window in zip(inputs, windows, strict=True)
-            ]
-        features.append(Features(inputs, EntityLayout(tokens, windows, classes)))
+            for index, window in enumerate(windows):
+                targets: dict[str, np.ndarray] = {"classes": _window_classes(classes, window)}
+                if has_partial_labels:
+                    targets["open_classes"] = np.tile(open_classes, (len(targets["classes"]), 1))
+                inputs[index] = inputs[index]._replace(token_targets=targets)
+        features.append(Features(inputs, EntityLayout(tokens, windows, classes, open_classes)))
     for warning in labeller.warnings():
         context.warn(warning)
     return features

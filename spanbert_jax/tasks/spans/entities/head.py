@@ -1,17 +1,18 @@
 """The entity head, which classifies every span up to a maximum length, and its loss."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE
+from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, UNKNOWN, possible_classes
 from spanbert_jax.tasks.spans.entities.features import EntityState, max_span_length
 from spanbert_jax.tasks.spans.scan import scan_span_widths
 
@@ -96,8 +97,19 @@ def entity_heads(
 
 
 def entity_losses(
-    log_probs: LogProbs, classes: Int[Array, "batch length widths"]
+    log_probs: LogProbs, targets: Mapping[str, Array]
 ) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
-    """Return each token's summed loss over the spans that it starts, and whether it starts any."""
-    is_gold = classes[..., None] == jnp.arange(log_probs.shape[-1])
-    return -log_probs.sum(axis=(2, 3), where=is_gold), (classes != NO_CANDIDATE).any(axis=-1)
+    """Return each token's summed loss over the spans that it starts, and whether it starts any.
+
+    Args:
+      log_probs: The span head's outputs.
+      targets: The spans' gold `classes` and, with partial labels, each token's `open_classes`.
+    """
+    classes = targets["classes"]
+    if "open_classes" not in targets:
+        is_gold = classes[..., None] == jnp.arange(log_probs.shape[-1])
+        return -log_probs.sum(axis=(2, 3), where=is_gold), (classes != NO_CANDIDATE).any(axis=-1)
+    is_possible = possible_classes(classes, targets["open_classes"][:, :, None].astype(bool))
+    losses = -jax.nn.logsumexp(jnp.where(is_possible, log_probs, -jnp.inf), axis=-1)
+    is_counted = (classes != NO_CANDIDATE) & (classes != UNKNOWN)
+    return losses.sum(axis=-1, where=is_counted), is_counted.any(axis=-1)

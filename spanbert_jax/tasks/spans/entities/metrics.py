@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.entities.coverage import judged_part
 from spanbert_jax.formats.entities.spans import inner_spans
 from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.context import Context
@@ -13,7 +14,8 @@ from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context
 def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
     """Return F1, precision and recall, overall and by type.
 
-    If gold entities nest, `nested_recall` is the recall of those that lie within another.
+    If gold entities nest, `nested_recall` is the recall of those that lie within another. With
+    partial labels, a prediction that the gold can neither confirm nor refute is left out.
     """
     spellings: dict[str, str] = {}  # Types that differ only in spelling are one type.
 
@@ -25,7 +27,7 @@ def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
         }
 
     gold_spans = as_set(document.spans or () for document in gold)
-    predicted_spans = as_set(document.spans or () for document in predicted)
+    predicted_spans = as_set(document.spans or () for document in map(judged_part, gold, predicted))
     correct = gold_spans & predicted_spans
     metrics: Metrics = scores(len(correct), len(predicted_spans), len(gold_spans))
     if inner := as_set(inner_spans(document.spans or ()) for document in gold):
@@ -46,6 +48,7 @@ def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> It
         {(span.start, span.end, span.gaps): span for span in document.spans or ()}
         for document in (gold, predicted)
     )
+    judged = set(judged_part(gold, predicted).spans or ())
     for place in sorted(gold_at | predicted_at):
         gold_type = gold_at[place].label if place in gold_at else None
         predicted_type = predicted_at[place].label if place in predicted_at else None
@@ -53,5 +56,6 @@ def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> It
         texts = {"text": in_context(gold.text, start, end), "start": start, "end": end}
         score = predicted.scores[predicted_at[place]] if predicted_type else None
         is_same = same_label(gold_type or "") == same_label(predicted_type or "")
-        is_correct = None if gold.spans is None else is_same
+        is_known = gold.spans is not None and (gold_type or predicted_at[place] in judged)
+        is_correct = is_same if is_known else None
         yield Comparison(texts, gold_type, predicted_type, score, is_correct)

@@ -85,7 +85,7 @@ class EntityRecognition(ThresholdTask[EntityState]):
         """Return, for each word, the summed cross-entropy of the candidates that it starts."""
         from spanbert_jax.tasks.spans.entities.head import entity_losses
 
-        return entity_losses(outputs, targets["classes"])
+        return entity_losses(outputs, targets)
 
     def decode(
         self, example: Document, offsets: EntityLayout, outputs: Iterator[Any]

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int
 
 from spanbert_jax.data.windows import Window
 from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.formats.entities.coverage import is_in_range
 from spanbert_jax.formats.entities.spans import outer_first
 from spanbert_jax.formats.labels.spelling import distinct_labels, known_label
 from spanbert_jax.runtime.console import counted, log
@@ -213,6 +214,11 @@ def _gold_pair_labels(
             [cluster_at.get(span[:2], -1 - index) for index, span in enumerate(mentions.spans)], int
         )
         labels[:, -1] = cluster_ids[pairs[:, 0]] == cluster_ids[pairs[:, 1]]
+    if document.coverage:  # Outside the annotated ranges, a missing link proves nothing.
+        is_covered = np.array(
+            [is_in_range(document.coverage, span) for span in mentions.spans], bool
+        )
+        labels[~is_covered[pairs].all(axis=1)[:, None] & (labels == 0)] = NOT_COUNTED
     return labels, num_missed
 
 

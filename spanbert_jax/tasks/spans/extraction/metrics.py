@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from spanbert_jax.document import Document, Documents, Relation
+from spanbert_jax.formats.entities.coverage import judged_part
 from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
@@ -23,6 +24,7 @@ def extraction_metrics(gold: Documents, predicted: Documents, context: Context[A
     If the gold documents have no annotation of one kind, its metrics are left out. They would be
     zero whatever the model predicted.
     """
+    predicted = list(map(judged_part, gold, predicted))
     metrics: Metrics = {}
     tables: Metrics = {}
     if any(document.spans for document in gold):

@@ -82,7 +82,7 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
         from spanbert_jax.tasks.spans.extraction.head import pair_losses
 
         return {
-            "entities": entity_losses(outputs["entities"], targets["classes"]),
+            "entities": entity_losses(outputs["entities"], targets),
             "pairs": (pair_losses(outputs["pairs"], targets["pair_labels"]), True),
         }
 
