@@ -221,7 +221,8 @@ def compare(shape: str, corpus: str, peers: dict[str, str], rounds: int, precisi
         f"  {rate / 1e9:.0f} model GFLOP/s, {rate / limit:.0%} of the {limit / 1e9:.0f} of matrix "
         f"products alone\n"
         f"  {ours['compilations']} compilation, input and masking "
-        f"{median('ours', 'input_wait'):.2%} of the time, {ours['real_positions']:.1%} real positions"
+        f"{median('ours', 'input_wait'):.2%} of the time, "
+        f"{ours['real_positions']:.1%} real positions"
     )
     for name in peers:
         ratios = [result[name]["seconds"] / result["ours"]["seconds"] for result in results]

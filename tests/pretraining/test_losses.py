@@ -120,3 +120,27 @@ def test_a_large_sample_of_negatives_gives_the_loss_of_the_whole_vocabulary():
     batch = masked_batch(sampled, random_rows(6, 64))
     expected = summed_measures(exact, model, batch._replace(negatives=None)).metrics()
     assert summed_measures(sampled, model, batch).metrics() == pytest.approx(expected, abs=0.03)
+
+
+def test_a_users_loss_gets_dropout_in_training_and_none_in_validation():
+    @spanbert_jax.pretraining_loss
+    class Dropped(nnx.Module):
+        def __init__(self, config, vocab_size, *, rngs):
+            self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+        def __call__(self, batch):
+            scores = batch.vectors @ batch.embeddings.T
+            return self.dropout(scores) == 0, batch.segment_ids[..., None] > 0
+
+    objective = SpanObjective(micro_config({"objective.losses": "dropped"}), vocabulary())
+    model = nnx.jit(lambda: objective.build_model(Execution(), nnx.Rngs(0)))()
+    batch = masked_batch(objective, random_rows(6, 64))
+
+    @nnx.jit
+    def dropped_fraction(model, keys):
+        mean = objective.measure(model, batch, keys).losses["dropped_loss"]
+        return mean.total.sum() / mean.count.sum()
+
+    keys = np.arange(12, dtype=np.uint32).reshape(6, 2)
+    assert dropped_fraction(model, keys) == pytest.approx(0.5, abs=0.01)
+    assert dropped_fraction(model, None) == 0
