@@ -51,7 +51,7 @@ class _GuardedJit:
         if signature not in self._chosen:
             # JAX keeps this compilation, so the call below does not repeat it.
             program = self._fused.lower(*arguments).compile().as_text() or ""
-            is_faulty = _fuses_product_with_reduction(program)
+            is_faulty = _reduces_fused_product(program)
             self._chosen[signature] = self._unfused if is_faulty else self._fused
         return self._chosen[signature](*arguments)
 
@@ -60,8 +60,12 @@ class _GuardedJit:
         return getattr(self._fused, name)
 
 
-def _fuses_product_with_reduction(program: str) -> bool:
-    """Return whether a YNNPACK call in a compiled program has both a product and a reduction."""
+def _reduces_fused_product(program: str) -> bool:
+    """Return whether a YNNPACK call in a compiled program has a product and then a reduction.
+
+    The opposite order, as in attention's softmax and its product with the values, is not affected.
+    """
     bodies = dict(_COMPUTATION.findall(program))
     fusions = (bodies[name] for name in _YNNPACK_CALL.findall(program))
-    return any(" dot(" in body and " reduce" in body for body in fusions)
+    # An instruction is always listed after its operands.
+    return any(" reduce" in body.partition(" dot(")[2] for body in fusions)

@@ -39,8 +39,9 @@ def test_a_models_program_with_a_reduced_product_is_right():
 
 
 def test_a_sound_program_is_compiled_only_once(caplog):
-    function = safe_jit(lambda values: values @ values + 1, donate_argnums=0)
-    values = jax.device_put(MATRIX)
+    """As in attention, its reductions come before its product."""
+    function = safe_jit(lambda scores: jax.nn.softmax(scores) @ scores, donate_argnums=0)
+    values = jax.device_put(np.ones((64, 64, 64), np.float32))
     with jax.log_compiles():
         function(function(values))
     assert caplog.text.count("Finished XLA compilation") == 1
