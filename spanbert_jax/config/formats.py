@@ -33,4 +33,4 @@ class TagOptions:
         "auto", may_change_on_resume=True, may_change_after_training=True
     )
     tag_names: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
-    annotated_types: str = key("auto", may_change_after_training=True)
+    annotated_types: str = key("auto", may_change_on_resume=True, may_change_after_training=True)
