@@ -79,7 +79,13 @@ def _find_difference(
     settings["data.max_length"] = settings["model.max_positions"]
     reference = architecture_of(keys.to_config(settings, stored=True).model)
     inputs = _sample_inputs(model)
-    pooled_head = head if head and head != "MaskedLM" else "SequenceClassification"
+    # A pooler that the exported head does not use is checked as part of the first head that does.
+    pooled_heads = [
+        candidate
+        for candidate, head_names in reference_class.head_tensors.items()
+        if "pooler" in map(module_of, head_names)
+    ]
+    pooled_head = str(head) if head in pooled_heads else pooled_heads[0]
     run = functools.partial(_run, modules=modules, head=pooled_head, inputs=inputs)
     expected = run(architecture_of(model.config.model), model.weights)
     for ours, exported in zip(expected, run(reference, weights), strict=True):
