@@ -9,16 +9,16 @@ from itertools import chain
 
 from spanbert_jax.document import Document, Edges
 from spanbert_jax.formats.clusters.mentions import clusters_of
+from spanbert_jax.formats.reading import all_documents, read_files
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.tasks.coref.pieces import mention_confidences, with_predictions, word_clusters
 from spanbert_jax.tasks.creation import compute_metrics
 from spanbert_jax.tasks.loading import load_predictor
-from spanbert_jax.tasks.reading import all_documents, read_files
 
 
 def cluster_by_string(document: Document, spans: Iterable[Edges], singletons: bool) -> Document:
     """Return the document with the spans of equal words as clusters, and singletons if wanted."""
-    mentions = [(" ".join(document.words[slice(*span)]).lower(), span) for span in spans]
+    mentions = [(document.text[slice(*span)].lower(), span) for span in spans]
     clusters = [cluster for cluster in clusters_of(mentions, "") if singletons or len(cluster) > 1]
     return with_predictions(document, clusters, {})
 

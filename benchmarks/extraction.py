@@ -14,7 +14,7 @@ from typing import Any
 import spanbert_jax
 from spanbert_jax.config import keys
 from spanbert_jax.formats.entities.files import EntityFiles
-from spanbert_jax.tasks.reading import read_one
+from spanbert_jax.formats.reading import read_one
 
 
 def seconds_of(method: Callable[[Any], Any], texts: Any, rounds: int) -> float:

@@ -174,7 +174,7 @@ def _add_conversion_commands(commands: _Commands) -> None:
     convert.add_argument("--output", required=True, help="the file to write, or a folder for brat")
     _add_overwrite_flag(convert)
     convert.add_argument(
-        "--format", required=True, help="the new format, such as conll, brat, doccano or dygie"
+        "--format", required=True, help="the new format, such as conll, brat, doccano or spanbert"
     )
 
     summary = "Export a model as a folder for transformers or for ONNX Runtime."

@@ -2,8 +2,8 @@
 
 import contextlib
 import errno
+import functools
 import json
-import re
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jaxtyping import Array, UInt32
 
+from spanbert_jax.migrations import checkpoint_version_1
 from spanbert_jax.models.weights import Weights, by_name
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, status_of, system_error_in
@@ -31,7 +32,6 @@ _UNREACHABLE_STATUSES = (
     "UNAUTHENTICATED",
 )
 _MISSING_FILE_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
-_VERSION_1_MOMENT_NAMES = {"mu": "first_moments", "nu": "second_moments"}
 
 
 class Best(NamedTuple):
@@ -104,12 +104,10 @@ def read_state(folder: storage.Path, step: int, template: TrainState) -> TrainSt
     """
     optimizer_shapes = _name_optimizer_arrays(template.optimizer)
     if hosts.on_leader(lambda: _read_format_version(folder, step)) == 1:
-        moments = dict.fromkeys(_VERSION_1_MOMENT_NAMES.values(), template.params)
-        parts = {"step": template.step, "params": template.params, **moments}
-        saved = read_checkpoint(folder, step, parts)
-        saved["optimizer"] = {
-            name: _optimizer_array_from_version_1(name, saved) for name in optimizer_shapes
-        }
+        read = functools.partial(read_checkpoint, folder, step)
+        saved = checkpoint_version_1.read_upgraded(
+            read, template.step, template.params, optimizer_shapes
+        )
     else:
         saved = read_checkpoint(folder, step, to_checkpoint_tree(template))
 
@@ -273,17 +271,6 @@ def _read_format_version(folder: storage.Path, step: int) -> int:
         return read_record(folder, step).version
     except DamagedCheckpoint:
         return FORMAT_VERSION  # All hosts will then find the damage together.
-
-
-def _optimizer_array_from_version_1(name: str, saved: dict[str, Any]) -> Array:
-    """Return the named array of the optimiser's state from a checkpoint of format version 1.
-
-    That format stores only AdamW's two moments. Every other array is a counter equal to the step.
-    """
-    moment = re.search(r"(?:^|\.)(mu|nu)\.(.+)", name)
-    if not moment:
-        return saved["step"].copy()
-    return by_name(saved[_VERSION_1_MOMENT_NAMES[moment[1]]])[moment[2]]
 
 
 def _name_optimizer_arrays(optimizer_state: Any) -> dict[str, Any]:
