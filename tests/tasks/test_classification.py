@@ -241,7 +241,7 @@ def test_a_folders_splits_are_never_mixed(tmp_path):
 def test_an_empty_text_keeps_its_row_with_a_warning(tmp_path, capsys):
     (tmp_path / "a.csv").write_text('text\na\n""\n\nb\n')
     assert [x.texts for x in read(tmp_path / "a.csv", labelled=False)] == [("a",), ("",), ("b",)]
-    assert "line 3: a row without text (1 in all)" in capsys.readouterr().err
+    assert "line 3: a row without text is used as it is (1 in all)" in capsys.readouterr().err
 
 
 def test_scores_against_whole_numbers_are_a_regression(tmp_path):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.config.tasks import ClassificationConfig
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.formats.labels.files import TextFiles
+from spanbert_jax.formats.labels.files import GlueFiles, TextFiles
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification import decoding, features, interface, labels, metrics
 from spanbert_jax.tasks.classification.hub_mapping import ClassifierMapping
@@ -86,6 +86,8 @@ class TextClassification(ThresholdTask[ClassifierState]):
 
 class Glue(TextClassification):
     """The tasks of the GLUE benchmark (section 4.1). As in the paper, a long pair is truncated."""
+
+    file_formats = GlueFiles
 
     # The length must hold almost every pair, since one that does not fit loses text.
     default_rules = DefaultRules(
