@@ -26,19 +26,19 @@ def measure_ours(config: Config) -> dict[str, Any]:
     """Time our training step, and return its throughput and its utilisation of the chip."""
     import jax
 
-    from spanbert_jax.pretraining.corpus import open_corpus
+    from spanbert_jax.pretraining.inputs.corpus import open_corpus
     from spanbert_jax.pretraining.objective import SpanObjective
     from spanbert_jax.runtime import storage
     from spanbert_jax.training import hardware
-    from spanbert_jax.training.memory import with_largest_passes
+    from spanbert_jax.training.memory import with_largest_microbatch
     from spanbert_jax.training.mesh import build_mesh
-    from spanbert_jax.training.step import Trainer, count_microbatches
+    from spanbert_jax.training.sharded_step import Trainer, count_microbatches
 
     mesh = build_mesh(config.mesh, jax.devices()[:1])
     # The model has the full vocabulary, although so small a corpus uses only part of it.
     objective = SpanObjective.without_data(config, config.data.vocab_size)
     corpus, rows = open_corpus(config, storage.local_cache()), config.train.batch_size
-    trainer = with_largest_passes(Trainer(objective, config, mesh), objective.row_shapes())
+    trainer = with_largest_microbatch(Trainer(objective, config, mesh), objective.sequence_shapes())
     state = trainer.initial_state(0)
     batches = enumerate(corpus.batches(config, range(2**31), mesh))
 
@@ -58,7 +58,7 @@ def measure_ours(config: Config) -> dict[str, Any]:
         "attention": hardware.choose_attention(config, mesh)[1],
         "rows_per_pass": rows // count_microbatches(rows, trainer.config, mesh),
         "tokens_per_second": rows * config.data.max_length / seconds,
-        "utilisation": chip and objective.flops_per_row() * rows / seconds / chip.peak_flops,
+        "utilisation": chip and objective.flops_per_sequence() * rows / seconds / chip.peak_flops,
     }
 
 

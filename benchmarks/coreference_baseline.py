@@ -11,7 +11,7 @@ from spanbert_jax.document import Document, Edges
 from spanbert_jax.formats.clusters.mentions import clusters_of
 from spanbert_jax.formats.reading import all_documents, read_files
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.tasks.coref.pieces import mention_confidences, with_predictions, word_clusters
+from spanbert_jax.tasks.coref.words import mention_confidences, with_predictions, word_clusters
 from spanbert_jax.tasks.creation import compute_metrics
 from spanbert_jax.tasks.loading import load_predictor
 

@@ -22,12 +22,13 @@ _IGNORED = -100
 
 
 def sentences_in(path: str) -> list[list[list[str]]]:
+    """Return a CoNLL file's sentences, each a list of rows of columns."""
     blocks = Path(path).read_text().strip().split("\n\n")
     return [[line.split("\t") for line in block.strip().splitlines()] for block in blocks]
 
 
 def peer_inputs(path: str, tokenizer: Any, tags: list[str]) -> list[dict[str, list[int]]]:
-    """The first piece of a word carries its tag."""
+    """Encode a CoNLL file for transformers. The first token of each word carries its tag."""
     sentences, inputs = sentences_in(path), []
     encoded = tokenizer([[row[0] for row in own] for own in sentences], is_split_into_words=True)
     for index, rows in enumerate(sentences):
@@ -41,6 +42,7 @@ def peer_inputs(path: str, tokenizer: Any, tags: list[str]) -> list[dict[str, li
 
 
 def run_peer(options: argparse.Namespace) -> None:
+    """Fine-tune a transformers token classifier, and score it on the dev file."""
     import torch
     import transformers
     from seqeval.metrics import f1_score
@@ -83,6 +85,7 @@ def run_peer(options: argparse.Namespace) -> None:
 
 
 def tag_book(options: argparse.Namespace) -> None:
+    """Time our tagger on the text of a book."""
     import spanbert_jax
 
     model, book = spanbert_jax.load(options.tagger), Path(options.book).read_text()
@@ -96,6 +99,7 @@ def tag_book(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--train", "--dev", "--book"):
         parser.add_argument(name, required=True)

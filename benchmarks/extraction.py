@@ -18,11 +18,12 @@ from spanbert_jax.formats.reading import read_one
 
 
 def seconds_of(method: Callable[[Any], Any], texts: Any, rounds: int) -> float:
-    """The median, after a call that compiles."""
+    """Return the median seconds of a method's calls, after a first call that compiles."""
     return statistics.median(timeit.repeat(lambda: method(texts), number=1, repeat=1 + rounds)[1:])
 
 
 def main() -> None:
+    """Run the benchmark that the command line describes, and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--extractor", "--tagger", "--data"):
         parser.add_argument(name, required=True)

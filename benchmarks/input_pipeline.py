@@ -13,11 +13,11 @@ import numpy as np
 
 from spanbert_jax.config import keys
 from spanbert_jax.data.batches import training_batches
-from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
+from spanbert_jax.pretraining.inputs.corpus import masking_vocabulary, open_corpus
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import storage
-from spanbert_jax.training.mesh import build_mesh, row_sharding
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.mesh import batch_sharding, build_mesh
+from spanbert_jax.training.sharded_step import Trainer
 
 
 def measure(corpus_name: str, cache: storage.Path) -> None:
@@ -28,7 +28,9 @@ def measure(corpus_name: str, cache: storage.Path) -> None:
     trainer = Trainer(SpanObjective(config, masking_vocabulary(sequences)), config, mesh)
 
     def first_batch(step: int) -> dict[str, jax.Array]:
-        return next(training_batches(sequences, 0, size, range(step, step + 1), row_sharding(mesh)))
+        return next(
+            training_batches(sequences, 0, size, range(step, step + 1), batch_sharding(mesh))
+        )
 
     batch = first_batch(0)
     masking = timeit.repeat(
@@ -38,7 +40,7 @@ def measure(corpus_name: str, cache: storage.Path) -> None:
         np.median(timeit.repeat(lambda step=step: first_batch(step), number=1, repeat=30))
         for step in (10, 2_000_000)
     )
-    counts = sequences.store.piece_counts
+    counts = sequences.store.token_counts
     print(
         f"{corpus_name}\n"
         f"  masking: {5 * size / np.median(masking):,.0f} sequences of 512 a second on one core\n"

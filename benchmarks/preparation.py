@@ -16,7 +16,7 @@ from benchmarks.processes import measure_apart, peak_memory
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data.preparation import prepare_store
 from spanbert_jax.data.sources import find_sources
-from spanbert_jax.data.store import Layout
+from spanbert_jax.data.store import StoreLayout
 from spanbert_jax.data.tokenizer_training import train_sentencepiece
 from spanbert_jax.runtime import storage
 from spanbert_jax.tokenizers.files import load_tokenizer
@@ -29,7 +29,7 @@ def prepare(scratch: Path) -> dict[str, float]:
     tokenizer = load_tokenizer(scratch / "tokenizer.model")
     started = time.perf_counter()
     sources = find_sources([str(scratch / "corpus.txt")], DataConfig(), "data.train")
-    prepare_store(sources, tokenizer, Layout(512), storage.as_path(scratch))
+    prepare_store(sources, tokenizer, StoreLayout(512), storage.as_path(scratch))
     return {"seconds": time.perf_counter() - started, "memory": peak_memory()}
 
 

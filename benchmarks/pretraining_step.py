@@ -48,11 +48,11 @@ def time_ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
     import numpy as np
 
     from spanbert_jax.config import keys
-    from spanbert_jax.pretraining.corpus import open_corpus
+    from spanbert_jax.pretraining.inputs.corpus import open_corpus
     from spanbert_jax.pretraining.objective import SpanObjective
     from spanbert_jax.runtime import storage
     from spanbert_jax.training.mesh import build_mesh
-    from spanbert_jax.training.step import Trainer
+    from spanbert_jax.training.sharded_step import Trainer
 
     config = keys.to_config(
         {
@@ -91,7 +91,7 @@ def time_ours(shape: dict[str, Any], corpus_name: str) -> dict[str, Any]:
         "input_wait": statistics.mean(waits[WARM_UP_STEPS:]) / seconds,
         "compilations": trainer.update._cache_size(),
         "real_positions": float(np.mean(fills)),
-        "flops": trainer.objective.flops_per_row() * shape["batch"],
+        "flops": trainer.objective.flops_per_sequence() * shape["batch"],
         "device": mesh.devices.flat[0].device_kind,
     }
 

@@ -25,11 +25,11 @@ from spanbert_jax import runs
 from spanbert_jax.config.files import read_config
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
-from spanbert_jax.pretraining.corpus import open_corpus
+from spanbert_jax.pretraining.inputs.corpus import open_corpus
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.mesh import local_mesh
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
 Curve = list[tuple[int, float]]
@@ -107,7 +107,7 @@ class Peer(Ours):
         torch.manual_seed(0)
         tokenizer = self.corpus.tokenizer
         sizes = architecture_of(self.config.model).write_config(tokenizer)
-        sizes |= {"vocab_size": len(tokenizer.pieces), "pad_token_id": tokenizer.special.pad}
+        sizes |= {"vocab_size": len(tokenizer.vocabulary), "pad_token_id": tokenizer.special.pad}
         config = transformers.ModernBertConfig(**sizes, sparse_prediction=True)
         return transformers.ModernBertForMaskedLM(config)
 

@@ -14,8 +14,8 @@ from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS, task_names
 from spanbert_jax.hub.reading import read_pretrained, report
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.pretraining.fill import Blank
-from spanbert_jax.pretraining.trained import PretrainedEncoder
+from spanbert_jax.pretraining.inference.fill import Blank
+from spanbert_jax.pretraining.inference.pretrained_encoder import PretrainedEncoder
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
@@ -132,7 +132,7 @@ class Model:
         all_vectors = self._encoder.encode_inputs(inputs)
         results = [
             Encoded(
-                tokens=[tokenizer.pieces[token_id] for token_id in model_input.ids],
+                tokens=[tokenizer.vocabulary[token_id] for token_id in model_input.ids],
                 ids=model_input.ids.tolist(),
                 offsets=[(0, 0), *map(tuple, offsets.tolist()), (0, 0)],
                 vectors=vectors,
@@ -147,7 +147,7 @@ class Model:
     def encoder(self) -> "nnx.Module":
         """The encoder as a Flax module, with its own copy of the model's weights."""
         self._model.check_has_weights("its Flax module")
-        from spanbert_jax.pretraining.programs import encoder_of
+        from spanbert_jax.pretraining.inference.programs import encoder_of
 
         return encoder_of(self._model)
 
@@ -319,7 +319,7 @@ class Model:
         if self._predictor and name in (methods := _methods_of(type(self._predictor.task))):
             return functools.partial(methods[name], self._predictor)
         tasks = [task for task in task_names() if name in _methods_of(TASKS[task])]
-        is_shipped = bool(tasks) and tasks[0] in TASKS.our_names()
+        is_shipped = bool(tasks) and tasks[0] in TASKS.built_in_names()
         config = f"finetune/{tasks[0]}" if is_shipped else "FILE_OF_YOUR_TASK"
         raise UserError(
             f"{self._model.name} has no head for {name}(). Fine-tune it first: spanbert train "

@@ -19,12 +19,12 @@ from spanbert_jax.hub.reading import read_pretrained, starting_weights
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.models.weights import Origin, Pretrained, Weights, by_name
+from spanbert_jax.models.weights import Origin, Pretrained, Weights, flatten_params
+from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining import job as pretraining
-from spanbert_jax.pretraining import recipe
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.runtime.errors import RunError, UserError, status_of
+from spanbert_jax.runtime.errors import RunError, UserError, status_code_of
 from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks import train as finetuning
 from spanbert_jax.tokenizers.files import load_tokenizer
@@ -32,7 +32,11 @@ from spanbert_jax.training import hardware
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job
 from spanbert_jax.training.loop import fit
-from spanbert_jax.training.memory import check_model_fits, ways_to_save_memory, with_largest_passes
+from spanbert_jax.training.memory import (
+    check_model_fits,
+    ways_to_save_memory,
+    with_largest_microbatch,
+)
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.provenance import (
     InputDigests,
@@ -40,7 +44,7 @@ from spanbert_jax.training.provenance import (
     digest_data_files,
     digest_model,
 )
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
 # A collective operation fails with one of these statuses when another host is gone.
@@ -83,15 +87,15 @@ def run(
     OPTIMIZERS.entry(config.train.optimizer)  # These raise if the name is unknown.
     SCHEDULES.entry(config.train.schedule)
     if config.is_pretraining:
-        pretraining.check_batches(keys.settled(config), config.unset, mesh)
-        pretraining.check_settings(keys.settled(config))
+        pretraining.check_batch_size(keys.with_defaults(config), config.unset, mesh)
+        pretraining.check_settings(keys.with_defaults(config))
     else:
         finetuning.check_config(config)
     provenance = describe_provenance(code | code_of_registered_parts(config))
     with workdir.locked():
         unset = config.unset
-        config, source = _load_starting_model(workdir.resuming(config), workdir)
-        hosts.together(lambda: workdir.check_belongs_to(config, amend))
+        config, source = _load_starting_model(workdir.config_for_resuming(config), workdir)
+        hosts.on_all_hosts(lambda: workdir.check_belongs_to(config, amend))
         if config.init_from and source is None:
             _check_starting_model_is_unchanged(config, workdir, amend)
         encoder = functools.partial(architecture_of(config.model).encoder, 1, Execution())
@@ -100,11 +104,11 @@ def run(
         data_files_digest = hosts.on_leader(lambda: digest_data_files(config.data))
         job, chosen = _create_job(config, workdir, source)
         unset |= chosen.keys()
-        config = keys.changed(keys.settled(config), chosen)
+        config = keys.with_changes(keys.with_defaults(config), chosen)
         config = _convert_epochs_to_steps(config, job, "train.steps" not in unset)
         if source:
             _warn_of_untrained_positions(config, source)
-        trainer = with_largest_passes(Trainer(job.objective, config, mesh), job.row_shapes)
+        trainer = with_largest_microbatch(Trainer(job.objective, config, mesh), job.sequence_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
 
         origin = _describe_origin(config, source, unset) if source else Origin()
@@ -112,8 +116,8 @@ def run(
         hosts.on_leader(lambda: workdir.claim(config, job, origin, unset, digests, provenance))
         log.info(f"Work directory: {workdir.path}")
 
-        hardware.keep_compilations(hosts.cache_folder(config.cache_dir, workdir.path))
-        shapes = by_name(trainer.abstract_state.params)
+        hardware.enable_compilation_cache(hosts.cache_folder(config.cache_dir, workdir.path))
+        shapes = flatten_params(trainer.abstract_state.params)
         weights: Weights
         if source:
             weights = starting_weights(source, config, job, shapes)
@@ -129,7 +133,7 @@ def run(
 def changed_settings(config: Config, workdir: Workdir) -> list[str]:
     """Describe each setting that makes `config` a different experiment from the stored run."""
     stored = workdir.config()
-    return keys.differences(stored, _as_resumed(config, workdir)) if stored else []
+    return keys.describe_differences(stored, _as_resumed(config, workdir)) if stored else []
 
 
 def verify_data(config: Config, workdir: Workdir) -> bool:
@@ -166,7 +170,7 @@ def with_architecture(config: Config, source: Pretrained) -> Config:
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
     choices = dropout | _choose_from_model(config, source)
-    config = keys.with_choices(_inherit_sizes(config, source.config, source.has), choices)
+    config = keys.with_choices(_inherit_sizes(config, source.config, source.has_module), choices)
     if "data.max_length" not in config.unset:
         return config
     # The task may still choose the length, up to the one that the model was trained on.
@@ -184,13 +188,13 @@ def _create_job(
         metadata = workdir.metadata()
         tokenizer = tokenizer or workdir.tokenizer()
     if config.is_pretraining:
-        return pretraining.job_for(keys.settled(config), config.unset, tokenizer, cache)
+        return pretraining.create_job(keys.with_defaults(config), config.unset, tokenizer, cache)
     return finetuning.create_job(config, metadata, tokenizer, cache)
 
 
 def _as_resumed(config: Config, workdir: Workdir) -> Config:
     """Return the config with the values that a resumed run takes from its stored config."""
-    config, stored = workdir.resuming(config), workdir.config()
+    config, stored = workdir.config_for_resuming(config), workdir.config()
     return _inherit_sizes(config, stored) if stored and config.init_from else config
 
 
@@ -198,7 +202,7 @@ def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
     """Return the values for unset keys that follow from the starting model."""
     if not config.is_pretraining:
         return defaults.choose_from_model(TASKS[config.task].default_rules, config, source)
-    return recipe.choices_for(source) if config.train.auto else {}
+    return adapting.choose_from_model(source) if config.train.auto else {}
 
 
 def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pretrained | None]:
@@ -248,7 +252,7 @@ def _check_starting_model_is_unchanged(config: Config, workdir: Workdir, amend: 
 
     def stored_digest_if_checkable() -> str | None:
         path = str(config.init_from)
-        with storage.failures("open", path):
+        with storage.explain_failures("open", path):
             exists = not path.startswith("hf://") and storage.as_path(path).exists()
         return workdir.input_digests().starting_model if exists else None
 
@@ -300,9 +304,9 @@ def _inherit_sizes(
       has_module: Says whether that model has a module. The keys of other modules are not taken.
     """
     settings = keys.to_settings(donor)
-    module_by_key = keys.keys_where("fixed_by")
+    module_by_key = keys.keys_with_rule("fixed_by")
     inherited = {key: settings[key] for key, module in module_by_key.items() if has_module(module)}
-    return keys.changed(config, inherited)
+    return keys.with_changes(config, inherited)
 
 
 def _convert_epochs_to_steps(config: Config, job: Job, user_set_steps: bool) -> Config:
@@ -322,12 +326,12 @@ def _explain_device_errors(trainer: Trainer) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if status_of(error) == "RESOURCE_EXHAUSTED":
+        if status_code_of(error) == "RESOURCE_EXHAUSTED":
             suggestions = " or ".join(ways_to_save_memory(trainer.config, trainer.mesh))
             raise UserError(
                 f"The training step does not fit in the device's memory. Try {suggestions}."
             ) from error
-        if hosts.count() > 1 and status_of(error) in _LOST_CONNECTION_STATUSES:
+        if hosts.count() > 1 and status_code_of(error) in _LOST_CONNECTION_STATUSES:
             raise RunError(
                 f"Lost the connection to another host ({str(error)[:200]}). Start the job again "
                 "to resume from the last checkpoint."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.pretraining.trained import PretrainedEncoder
+from spanbert_jax.pretraining.inference.pretrained_encoder import PretrainedEncoder
 from spanbert_jax.runtime import storage
 from spanbert_jax.tasks import commands
 from spanbert_jax.tasks.commands import Agreement

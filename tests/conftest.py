@@ -81,10 +81,10 @@ def real_data():
 def tokenizer():
     """A small SentencePiece model of the built-in corpus."""
     from spanbert_jax.data.sources import find_sources
-    from spanbert_jax.data.tokenizer_training import trained_tokenizer
+    from spanbert_jax.data.tokenizer_training import load_or_train_tokenizer
 
     sources = find_sources(["builtin:pydoc"], DataConfig(), "data.train")
-    return trained_tokenizer(sources, 1000, storage.local_cache())
+    return load_or_train_tokenizer(sources, 1000, storage.local_cache())
 
 
 @pytest.fixture(scope="session")

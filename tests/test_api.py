@@ -14,7 +14,7 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.pretraining.fill import best_candidates
+from spanbert_jax.pretraining.inference.fill import best_candidates
 from spanbert_jax.pretraining.loss import MaskedBatch
 from spanbert_jax.pretraining.model import PretrainingModel
 from tests.harness import printed, refusal, run_apart
@@ -59,14 +59,14 @@ def test_fill_agrees_with_the_training_model(model, pretrained):
     assert (text[first.start : first.end], second.end) == ("[MASK] [MASK]", len(text))
 
     source = read_pretrained(pretrained)
-    pieces = source.tokenizer.pieces
+    pieces = source.tokenizer.vocabulary
     shown = ["[CLS]", "▁the", "[MASK]", "[MASK]", ",", "▁of", "▁a", "[MASK]", "[SEP]"]
     ids, two = jnp.array([[pieces.index(piece) for piece in shown]]), jnp.ones((1, 2), int)
     spans = MaskedSpans(ids, jnp.array([[2, 3]]), two, 2 * two, 4 * two, two > 0)
     abstract_model = AbstractModel(
         lambda rngs: PretrainingModel(source.config, 600, Execution(), rngs)
     )
-    whole = abstract_model.bind(jax.device_put(abstract_model.pick(source.weights)))
+    whole = abstract_model.bind(jax.device_put(abstract_model.select_params(source.weights)))
     logits = nnx.jit(PretrainingModel.__call__)(whole, MaskedBatch(spans, jnp.ones_like(ids)))
     chances = np.asarray(jax.nn.softmax(logits))[0, :, :, 5:]
     for (left, right), candidates in zip(chances, (first.mlm, first.sbo), strict=True):

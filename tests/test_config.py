@@ -6,7 +6,7 @@ import pytest
 import spanbert_jax
 from spanbert_jax import UserError, load_config
 from spanbert_jax.config import keys
-from spanbert_jax.config.keys import differences, to_config
+from spanbert_jax.config.keys import describe_differences, to_config
 from spanbert_jax.config.registry import TASKS, USER_SECTIONS, task_names
 from tests.harness import ROOT
 
@@ -73,13 +73,13 @@ def test_a_broken_config_file_is_explained(tmp_path, source, message):
 
 def test_only_keys_that_change_the_results_make_two_configs_differ():
     other = to_config({"seed": 1, "train.log_every": 7, "mesh.fsdp": 2, "train.remat": True})
-    assert differences(to_config({}), other) == ["seed (was 0, now 1)"]
+    assert describe_differences(to_config({}), other) == ["seed (was 0, now 1)"]
 
 
 def test_a_section_that_a_run_does_not_use_makes_no_difference():
     changes = {"coref.rounds": 1, "masking.rate": 0.3, "qa.stride": 5}
     for task, expected in [("pretrain", ["masking.rate"]), ("qa", ["qa.stride"]), ("relation", [])]:
-        found = differences(to_config({"task": task}), to_config({"task": task} | changes))
+        found = describe_differences(to_config({"task": task}), to_config({"task": task} | changes))
         assert [line.split()[0] for line in found] == expected
 
 

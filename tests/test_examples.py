@@ -95,7 +95,7 @@ def test_a_users_loss_falls_and_survives_a_kill(tmp_path):
     )
     program = "main(['evaluate', '--model', sys.argv[1], '--data=builtin:pydoc'])"
     assert "sbo_accuracy" in without_the_code(run, program)
-    assert read_pretrained(f"{run}-hf").has("span_length")
+    assert read_pretrained(f"{run}-hf").has_module("span_length")
 
 
 @pytest.mark.slow

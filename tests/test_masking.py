@@ -9,7 +9,7 @@ from scipy import stats
 from spanbert_jax import MaskingConfig, mask_spans
 from spanbert_jax.config.schema import Config, DataConfig
 from spanbert_jax.masking.schemes import draw_span_lengths
-from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
+from spanbert_jax.pretraining.inputs.corpus import masking_vocabulary, open_corpus
 from spanbert_jax.runtime import storage
 from tests.examples import MASK, VOCAB_SIZE, make_row, random_rows, vocabulary
 

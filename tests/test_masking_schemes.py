@@ -13,7 +13,7 @@ from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.data import phrases
 from spanbert_jax.masking.masker import describe_sequence
-from spanbert_jax.pretraining.corpus import masking_vocabulary, open_corpus
+from spanbert_jax.pretraining.inputs.corpus import masking_vocabulary, open_corpus
 from spanbert_jax.runtime import storage
 
 TEXT = "On Monday, Ann  Lee’s firm sold 3 boats to the United Nations."

@@ -48,9 +48,11 @@ def test_the_experiment_on_spans_gives_each_variant_the_same_compute(tmp_path):
     flops = {}
     for run, *_ in plan_runs(read_settings("sweeps/spans"), {}, tmp_path):
         if run.task is None and run.variant != "adapt":
-            config = keys.changed(run.config, keys.flatten({"model": bert_tiny}))
+            config = keys.with_changes(run.config, keys.flatten({"model": bert_tiny}))
             rows = config.train.steps * config.train.batch_size
-            flops[run.variant] = rows * SpanObjective.without_data(config, 30_522).flops_per_row()
+            flops[run.variant] = (
+                rows * SpanObjective.without_data(config, 30_522).flops_per_sequence()
+            )
     assert flops == pytest.approx(
         dict.fromkeys(["subword", "spans", "spans_sbo"], flops["spans"]), rel=0.005
     )

@@ -74,7 +74,11 @@ def write_story(path):
         ends = [n for n, word in enumerate(words) if word in last_words]
         return [[n - (words[n] not in ("it", "that")), n] for n in ends]
 
-    clusters = [phrases("name", "it"), phrases("value", "that"), *([phrase] for phrase in phrases("class"))]
+    clusters = [
+        phrases("name", "it"),
+        phrases("value", "that"),
+        *([phrase] for phrase in phrases("class")),
+    ]
     path.write_text(json.dumps({"sentences": [words], "clusters": clusters}))
     return path
 

@@ -4,7 +4,7 @@ import argparse
 
 from spanbert_jax.runtime import cache as cache_folders
 from spanbert_jax.runtime import ledger, storage
-from spanbert_jax.runtime.console import printable
+from spanbert_jax.runtime.console import escape_control_characters
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -22,6 +22,14 @@ def cache(arguments: argparse.Namespace) -> None:
     else:
         usages = cache_folders.usage(folder)
     for usage in usages:
-        print(printable(f"{usage.bytes / 1e6:12,.1f} MB  {usage.path}  {usage.description}"))
+        print(
+            escape_control_characters(
+                f"{usage.bytes / 1e6:12,.1f} MB  {usage.path}  {usage.description}"
+            )
+        )
     total = sum(usage.bytes for usage in usages) / 1e6
-    print(printable(f"{total:12,.1f} MB  {'freed' if arguments.clear else 'in all,'} in {folder}"))
+    print(
+        escape_control_characters(
+            f"{total:12,.1f} MB  {'freed' if arguments.clear else 'in all,'} in {folder}"
+        )
+    )

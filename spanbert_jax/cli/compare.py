@@ -10,7 +10,7 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.files import code_behind, read_settings
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import outputs, storage
-from spanbert_jax.runtime.console import log, printable
+from spanbert_jax.runtime.console import escape_control_characters, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.sweep import comparison
 from spanbert_jax.sweep.comparison import Side
@@ -62,7 +62,7 @@ def compare(arguments: argparse.Namespace) -> None:
     score_rows = [
         [metric, *_format_cells(difference)] for metric, difference in differences.items()
     ]
-    setting_rows = [[key, *map(keys.spelled, values)] for key, values in settings.items()]
+    setting_rows = [[key, *map(keys.format_value, values)] for key, values in settings.items()]
     paragraphs = [
         f"A: {names[0]}\nB: {names[1]}",
         _align_columns([["Metric", "A", "B", "B - A", "95% interval"], *score_rows]),
@@ -71,7 +71,7 @@ def compare(arguments: argparse.Namespace) -> None:
         else "The settings are the same.",
         verdict.text,
     ]
-    print(printable("\n\n".join(paragraphs)))
+    print(escape_control_characters("\n\n".join(paragraphs)))
 
 
 def _fine_tune_both(arguments: argparse.Namespace, folder: storage.Path) -> list[list[Workdir]]:
@@ -81,7 +81,7 @@ def _fine_tune_both(arguments: argparse.Namespace, folder: storage.Path) -> list
             f"compare sets {reserved[0]} itself, so leave out --config.{reserved[0]}. Name the two "
             "models as arguments, and the number of seeds with --seeds."
         )
-    settings = keys.overlaid(read_settings(arguments.config), arguments.overrides)
+    settings = keys.overlay_settings(read_settings(arguments.config), arguments.overrides)
     config = keys.to_config(settings)
     if config.is_pretraining:
         raise UserError("compare takes a fine-tuning config. Use --config=finetune/TASK.")

@@ -19,7 +19,7 @@ from spanbert_jax.config.schema import TRIAL_STEPS, Config
 from spanbert_jax.data.sources import BUILTIN_CORPUS
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.pretraining import job as pretraining
-from spanbert_jax.pretraining.inspection import shown_rows
+from spanbert_jax.pretraining.inputs.inspection import format_masked_sequences
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
@@ -27,11 +27,11 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.inspection import inspect_files
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
-from spanbert_jax.training import planning
+from spanbert_jax.training import tpu_planning
 from spanbert_jax.training.hardware import GIB, choose_attention
-from spanbert_jax.training.memory import with_largest_passes
+from spanbert_jax.training.memory import with_largest_microbatch
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir
 
 _MIN_TRIAL_BATCH_SIZE = 2
@@ -81,7 +81,7 @@ def prepare(arguments: argparse.Namespace) -> None:
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
     _check_is_pretraining(arguments)
     config, tokenizer = _config_and_tokenizer(arguments.settings)
-    summary = pretraining.prepare(keys.settled(config), tokenizer)
+    summary = pretraining.prepare_corpus(keys.with_defaults(config), tokenizer)
     if hosts.is_leader():
         print(json.dumps(summary))
 
@@ -92,7 +92,8 @@ def inspect(arguments: argparse.Namespace) -> None:
     lines: Iterable[str]
     if config.is_pretraining:
         lines = itertools.islice(
-            shown_rows(keys.settled(config), tokenizer, arguments.json), arguments.count
+            format_masked_sequences(keys.with_defaults(config), tokenizer, arguments.json),
+            arguments.count,
         )
     else:
         lines = inspect_files(config, tokenizer, arguments.count, arguments.json)
@@ -104,17 +105,19 @@ def plan(arguments: argparse.Namespace) -> None:
     """Run `spanbert plan`: compile the training step for a TPU slice, and print its memory use."""
     _check_is_pretraining(arguments)
     config, tokenizer = _config_and_tokenizer(arguments.settings)
-    config = keys.settled(config)
+    config = keys.with_defaults(config)
     objective = SpanObjective.without_data(
-        config, len(tokenizer.pieces) if tokenizer else config.data.vocab_size
+        config, len(tokenizer.vocabulary) if tokenizer else config.data.vocab_size
     )
-    shapes = objective.row_shapes()
+    shapes = objective.sequence_shapes()
     mesh = build_mesh(
-        config.mesh, planning.topology_devices(arguments.topology, config.mesh.slices)
+        config.mesh, tpu_planning.topology_devices(arguments.topology, config.mesh.slices)
     )
     check_batch_divides(config.train.batch_size, mesh)
     log.info(f"Compiling the training step for {arguments.topology}. This takes a minute or two.")
-    plan = planning.plan(with_largest_passes(Trainer(objective, config, mesh), shapes), shapes)
+    plan = tpu_planning.plan(
+        with_largest_microbatch(Trainer(objective, config, mesh), shapes), shapes
+    )
 
     if arguments.json:
         print(json.dumps({"topology": arguments.topology, **dataclasses.asdict(plan)}))

@@ -5,7 +5,7 @@ import argparse
 from spanbert_jax.cli.models import open_model_from_flags
 from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.hub import export as exporting
-from spanbert_jax.inference.onnx_graphs import from_onnx_extra
+from spanbert_jax.inference.onnx_graphs import import_from_onnx_extra
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -28,8 +28,8 @@ def export(arguments: argparse.Namespace) -> None:
     if arguments.data:
         files_of(arguments.data, key="--data")
     if arguments.format == "onnx":
-        from_onnx_extra("onnx")
-        from_onnx_extra("onnxruntime")
+        import_from_onnx_extra("onnx")
+        import_from_onnx_extra("onnxruntime")
     model = open_model_from_flags(arguments)
     model.check_has_weights("an export")
     if arguments.format == "onnx":

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from spanbert_jax.cli.arguments import parse_arguments
-from spanbert_jax.runtime.console import printable
+from spanbert_jax.runtime.console import escape_control_characters
 from spanbert_jax.runtime.errors import RunError, UserError
 
 # These commands stay on the CPU, because a training run may be using the accelerator.
@@ -34,14 +34,14 @@ def main(argv: Sequence[str] | None = None, program: str | None = None) -> None:
         _run_command(arguments)
         sys.stdout.flush()
     except (UserError, RunError) as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
+        print(escape_control_characters(f"error: {error}"), file=sys.stderr)
         _exit(2 if isinstance(error, UserError) else 1)
     except KeyboardInterrupt:
         _exit(130)
     except BrokenPipeError:  # A reader such as `head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception:
-        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        print(escape_control_characters(traceback.format_exc()), end="", file=sys.stderr)
         _exit(1)
 
 

@@ -14,7 +14,7 @@ from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS, task_flags, task_names
 from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.pretraining.trained import EVALUATION_SETTINGS
+from spanbert_jax.pretraining.inference.pretrained_encoder import EVALUATION_SETTINGS
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -35,7 +35,7 @@ def predict(arguments: argparse.Namespace) -> None:
     """Run `spanbert predict`: write a model's predictions for the input files."""
     files_of(arguments.input)  # Opening a model can be slow, so wrong paths are reported first.
     output = storage.as_path(arguments.output)
-    with storage.failures("open", output):
+    with storage.explain_failures("open", output):
         is_folder = output.is_dir()
     if is_folder:
         outputs.check_folder(output)
@@ -95,7 +95,7 @@ def score(arguments: argparse.Namespace) -> None:
 def open_model_from_flags(arguments: argparse.Namespace) -> Pretrained:
     """Open the model that `--model` names, and apply the `--config.KEY` flags to its config."""
     overrides = arguments.overrides
-    adjustable = keys.keys_where("may_change_after_training")
+    adjustable = keys.keys_with_rule("may_change_after_training")
     if fixed := (overrides.keys() & keys.all_keys().keys()) - adjustable.keys():
         raise UserError(
             f"{min(fixed)} cannot be changed for a trained model, so leave it out. These keys can "
@@ -116,7 +116,7 @@ def open_model_from_flags(arguments: argparse.Namespace) -> Pretrained:
     settings["data.document_break"] = "line" if getattr(arguments, "lines", False) else "auto"
     if arguments.command == "evaluate" and model.config.is_pretraining:
         settings |= EVALUATION_SETTINGS
-    return dataclasses.replace(model, config=keys.changed(model.config, settings | overrides))
+    return dataclasses.replace(model, config=keys.with_changes(model.config, settings | overrides))
 
 
 def _print_metrics(metrics: dict[str, Any], with_intervals: bool) -> None:

@@ -5,7 +5,7 @@ import argparse
 from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config.files import code_behind, read_settings, short_name
 from spanbert_jax.runtime import hosts, outputs, storage
-from spanbert_jax.runtime.console import counted, log, printable
+from spanbert_jax.runtime.console import escape_control_characters, format_count, log
 from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.cells import group_into_cells
 from spanbert_jax.sweep.grid import Run, find_control, plan_runs
@@ -22,7 +22,7 @@ def sweep(arguments: argparse.Namespace) -> None:
     control = find_control(settings | arguments.overrides, jobs)
     if arguments.list:
         for index, job in enumerate(jobs):
-            print(index, *(printable(run.name) for run in job))
+            print(index, *(escape_control_characters(run.name) for run in job))
         return
     if arguments.index is not None and not 0 <= arguments.index < len(jobs):
         raise UserError(f"--index must be from 0 to {len(jobs) - 1}, not {arguments.index}.")
@@ -36,12 +36,13 @@ def sweep(arguments: argparse.Namespace) -> None:
     done = _find_reportable_runs(jobs, checker)
     if hosts.is_leader():
         cells = group_into_cells([run for job in jobs for run in job], done)
-        print(printable(write_report(cells, control, folder)), end="", flush=True)
+        print(escape_control_characters(write_report(cells, control, folder)), end="", flush=True)
         log.info(f"Wrote the tables and plot.png to {folder}")
     if failures:
         details = "".join(f"\n  {name}: {message}" for name, message in failures.items())
         raise RunError(
-            f"{counted(len(failures), 'run')} failed. Fix the causes below and repeat the command, "
+            f"{format_count(len(failures), 'run')} failed. Fix the causes below and repeat the "
+            "command, "
             f"which skips the finished runs.{details}"
         )
 
@@ -57,7 +58,8 @@ def _find_reportable_runs(jobs: list[list[Run]], checker: StalenessChecker) -> s
                 stale.append(f"{run.name}, because {status.stale_because}")
     if stale:
         log.warning(
-            f"The table leaves out {counted(len(stale), 'outdated run')}, such as {stale[0]}. Run "
+            f"The table leaves out {format_count(len(stale), 'outdated run')}, such as {stale[0]}. "
+            "Run "
             "the sweep without --index to repeat them."
         )
     return done

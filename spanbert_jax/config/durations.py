@@ -26,7 +26,7 @@ def with_durations_in_steps(config: Config, epoch_size: int) -> Config:
     if train.warmup_share is not None:
         warmup_steps = math.ceil(train.warmup_share * steps)
     valid_every = train.valid_every or steps_for_epochs(1, epoch_size, train.batch_size)
-    return keys.changed(
+    return keys.with_changes(
         config,
         {
             "train.steps": steps,

@@ -53,7 +53,7 @@ def read_config(
       flags: The values of the `--config.KEY` flags, which override everything else.
       under_flags: Settings that override the file but not the flags, such as those of `--trial`.
     """
-    return keys.to_config(keys.overlaid(read_settings(name) | (under_flags or {}), flags))
+    return keys.to_config(keys.overlay_settings(read_settings(name) | (under_flags or {}), flags))
 
 
 def read_settings(name: str) -> keys.Settings:
@@ -135,7 +135,7 @@ def _locate(name: str) -> tuple[Path, list[str]]:
 def _download(url: str) -> Path:
     """Copy a remote config file into the local cache, and return the path of the copy."""
     remote = storage.source_path(url)
-    with storage.failures("read", remote):
+    with storage.explain_failures("read", remote):
         content = remote.read_bytes()
     digest = hashlib.sha256(content).hexdigest()[:24]
     local = folder_for("configs", storage.local_cache()) / digest / remote.name

@@ -57,7 +57,7 @@ def all_keys() -> dict[str, dataclasses.Field[Any]]:
     }
 
 
-def keys_where(rule: str) -> dict[str, Any]:
+def keys_with_rule(rule: str) -> dict[str, Any]:
     """Return the keys that are declared with a rule such as `fixed_by`, and its value for each."""
     rules = {key: field.metadata.get(rule) for key, field in all_keys().items()}
     return {key: value for key, value in rules.items() if value}
@@ -105,7 +105,7 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
             "one of its runs as in --config=FILE:NAME."
         )
     section_types, known_keys = _BUILT_IN_SECTIONS | USER_SECTIONS, all_keys()
-    unset = frozenset(key for key in keys_where("automatic") if means_unset(settings.get(key)))
+    unset = frozenset(key for key in keys_with_rule("automatic") if means_unset(settings.get(key)))
     values: dict[str, dict[str, Any]] = {name: {} for name in ("", *_BUILT_IN_SECTIONS)}
     for key, value in settings.items():
         if key in unset:
@@ -113,7 +113,7 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
         section, _, name = key.rpartition(".")
         is_unloaded = stored and section and section not in section_types
         values.setdefault(section, {})[name] = (
-            value if is_unloaded else checked(key, value, known_keys)
+            value if is_unloaded else check_value(key, value, known_keys)
         )
 
     top_level = values.pop("")
@@ -128,9 +128,9 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
     return Config(**top_level, **built_in, user_sections=sections, unset=unset)
 
 
-def changed(config: Config, settings: Settings) -> Config:
+def with_changes(config: Config, settings: Settings) -> Config:
     """Return a copy of the config with some keys set to new values, which are checked."""
-    changes = {key: checked(key, value) for key, value in settings.items()}
+    changes = {key: check_value(key, value) for key, value in settings.items()}
     config = to_config(to_settings(config) | changes, stored=True)
     config.check_length()
     return config
@@ -138,10 +138,12 @@ def changed(config: Config, settings: Settings) -> Config:
 
 def with_choices(config: Config, choices: Settings) -> Config:
     """Return the config with the chosen values filled in for those keys that are still unset."""
-    return changed(config, {key: value for key, value in choices.items() if key in config.unset})
+    return with_changes(
+        config, {key: value for key, value in choices.items() if key in config.unset}
+    )
 
 
-def settled(config: Config) -> Config:
+def with_defaults(config: Config) -> Config:
     """Return the config with every automatic key that is still unset fixed at its default."""
     if not config.unset:
         return config
@@ -150,7 +152,7 @@ def settled(config: Config) -> Config:
     return with_choices(config, defaults | {"data.max_length": length})
 
 
-def overlaid(settings: Settings, changes: Settings) -> Settings:
+def overlay_settings(settings: Settings, changes: Settings) -> Settings:
     """Return the settings with some changes applied on top.
 
     A change that gives a number of steps also unsets the epochs or the fraction from which that
@@ -165,32 +167,34 @@ def overlaid(settings: Settings, changes: Settings) -> Settings:
     return settings | unset | changes
 
 
-def differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> list[str]:
+def describe_differences(stored: Config, wanted: Config, but: Collection[str] = ()) -> list[str]:
     """Describe each key whose value makes `wanted` a different experiment from `stored`.
 
     Keys that may change when a run resumes are ignored, and so are those in `but`.
     """
     old, new = used_settings(stored), used_settings(wanted)
-    ignored = {*keys_where("may_change_on_resume"), *but}
+    ignored = {*keys_with_rule("may_change_on_resume"), *but}
     ignored |= {derived for derived, source in DERIVED_FROM.items() if new[source] is not None}
     for key in ("init_from", "data.tokenizer"):
         if old[key] and new[key] and _real_path(old[key]) == _real_path(new[key]):
             ignored.add(key)
     return [
-        f"{key} (was {spelled(old[key])}, now {spelled(new[key])})"
+        f"{key} (was {format_value(old[key])}, now {format_value(new[key])})"
         for key in new
         if key in old and old[key] != new[key] and key not in ignored
     ]
 
 
-def spelled(value: Any) -> str:
+def format_value(value: Any) -> str:
     """Return a key's value as text for a message, in the form that a flag would give it."""
     if value is None or value == ():
         return "unset"
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def checked(key: str, value: Any, known: Mapping[str, dataclasses.Field[Any]] | None = None) -> Any:
+def check_value(
+    key: str, value: Any, known: Mapping[str, dataclasses.Field[Any]] | None = None
+) -> Any:
     """Return a value converted to its key's type, after checking the key and the value's range.
 
     Args:

@@ -106,7 +106,7 @@ class Registry:
         if is_default:
             self._default = name
 
-    def add_own(self, source: Any, has_keys: bool = True) -> None:
+    def add_decorated(self, source: Any, has_keys: bool = True) -> None:
         """Register a decorated function or class under its own name.
 
         Args:
@@ -119,9 +119,9 @@ class Registry:
         name = name_of(source)
         earlier = self.entries.get(name)
         section = _section_from_arguments(source) if has_keys else None
-        reserved = {*_RESERVED_NAMES, *TASKS.our_names(), *ARCHITECTURES.our_names()}
+        reserved = {*_RESERVED_NAMES, *TASKS.built_in_names(), *ARCHITECTURES.built_in_names()}
         needs_free_name = section is not None or inspect.isclass(source)
-        if name in self.our_names() or (needs_free_name and name in reserved):
+        if name in self.built_in_names() or (needs_free_name and name in reserved):
             raise UserError(
                 f"The name {name} is the package's own. Rename your function or class "
                 f"{source.__name__}."
@@ -149,7 +149,7 @@ class Registry:
         """The name of the part that a config gets if it names none."""
         return self._default if self.entries else ""
 
-    def our_names(self) -> set[str]:
+    def built_in_names(self) -> set[str]:
         """Return the names of the built-in parts and of their config sections."""
         built_in = {name: entry for name, entry in self.entries.items() if not entry.is_users}
         return {*built_in, *(section for entry in built_in.values() for section in entry.sections)}

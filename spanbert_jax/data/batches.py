@@ -17,7 +17,7 @@ _PREFETCHED_BATCHES = 4
 Indices = Integer[np.ndarray, " rows"]
 
 
-class Rows(Protocol):
+class SequenceDataset(Protocol):
     """A data set of fixed-length sequences that can be read by index."""
 
     def __len__(self) -> int: ...
@@ -47,7 +47,7 @@ def shuffled_order(row_count: int, seed: int) -> grain.MapDataset[int]:
 
 
 def training_batches(
-    rows: Rows,
+    rows: SequenceDataset,
     seed: int,
     batch_size: int,
     updates: range,
@@ -67,26 +67,30 @@ def training_batches(
     order = shuffled_order(len(rows), seed) if order is None else order
 
     def read(number: int) -> dict[str, np.ndarray]:
-        positions = number * batch_size + own_rows(sharding, batch_size)
+        positions = number * batch_size + local_batch_indices(sharding, batch_size)
         indices = np.array([order[position] for position in positions.tolist()])
         return rows.take(indices, [f"{seed}/{position}" for position in positions])
 
-    return serve(read, updates, sharding)
+    return prefetch_batches(read, updates, sharding)
 
 
-def each_row_once(rows: Rows, batch_size: int, sharding: NamedSharding) -> Generator[PaddedBatch]:
+def validation_batches(
+    rows: SequenceDataset, batch_size: int, sharding: NamedSharding
+) -> Generator[PaddedBatch]:
     """Yield a data set once, in order, as sharded batches. The last is padded to full size."""
 
     def read(number: int) -> PaddedBatch:
-        positions = number * batch_size + own_rows(sharding, batch_size)
+        positions = number * batch_size + local_batch_indices(sharding, batch_size)
         real = positions < len(rows)
         columns = rows.take(np.where(real, positions, 0), list(map(str, positions)))
         return PaddedBatch(columns, positions.astype(np.int32), real)
 
-    return serve(read, range(math.ceil(len(rows) / batch_size)), sharding)
+    return prefetch_batches(read, range(math.ceil(len(rows) / batch_size)), sharding)
 
 
-def serve(read: Callable[[int], Any], numbers: range, sharding: NamedSharding) -> Generator[Any]:
+def prefetch_batches(
+    read: Callable[[int], Any], numbers: range, sharding: NamedSharding
+) -> Generator[Any]:
     """Yield the batches with these numbers as sharded arrays, reading ahead in a thread.
 
     Args:
@@ -107,7 +111,7 @@ def serve(read: Callable[[int], Any], numbers: range, sharding: NamedSharding) -
 
 
 @functools.cache
-def own_rows(sharding: NamedSharding, batch_size: int) -> Indices:
+def local_batch_indices(sharding: NamedSharding, batch_size: int) -> Indices:
     """Return the indices within a batch of the sequences that this host's devices hold."""
     slices = sharding.addressable_devices_indices_map((batch_size,)).values()
     return np.unique(np.concatenate([np.arange(batch_size)[index] for index in slices]))

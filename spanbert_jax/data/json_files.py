@@ -11,11 +11,11 @@ from spanbert_jax.runtime.text_files import (
     CHUNK_BYTES,
     MAX_RECORD_CHARACTERS,
     File,
-    plain_suffix,
     read_chunks,
     read_fragments,
     read_lines,
     read_text,
+    uncompressed_suffix,
 )
 
 _FIRST_ITEM = re.compile(r"\s*\[\s*(?P<end>\]\s*\Z)?")
@@ -30,7 +30,7 @@ def read_json(path: File) -> Any:
 
 def is_json_lines(path: File) -> bool:
     """Return whether a file's suffix or its first line suggests JSON records."""
-    if plain_suffix(path) in _JSON_SUFFIXES:
+    if uncompressed_suffix(path) in _JSON_SUFFIXES:
         return True
     first = next((line for line in read_fragments(path) if line.strip()), "")
     return first.lstrip().startswith('{"') and '":' in first
@@ -124,7 +124,7 @@ def check_unicode(text: str, location: str) -> str:
     return text
 
 
-def field(record: Any, name: str, expected_type: Any, location: str) -> Any:
+def required_field(record: Any, name: str, expected_type: Any, location: str) -> Any:
     """Return a required field of a record, or raise a `UserError` if it is missing or mistyped.
 
     Args:

@@ -46,7 +46,7 @@ def list_files(name: str, key: str) -> list[ListedFile]:
             split of a data set that Hugging Face's `save_to_disk` wrote.
     """
     path = storage.source_path(name)
-    with storage.failures("list", path):
+    with storage.explain_failures("list", path):
         files = list(_list_remote(str(path)) if storage.is_remote(path) else _list_local(str(path)))
         if not files and not path.is_dir():
             problem = "matches no file" if glob.has_magic(name) else "does not exist"

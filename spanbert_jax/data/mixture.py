@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import grain
 import numpy as np
 
-from spanbert_jax.data.batches import Indices, Rows, shuffled_order
+from spanbert_jax.data.batches import Indices, SequenceDataset, shuffled_order
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Mixture:
         weights: The relative number of sequences to draw from each.
     """
 
-    parts: Sequence[Rows]
+    parts: Sequence[SequenceDataset]
     weights: Sequence[float] = ()
 
     def __len__(self) -> int:

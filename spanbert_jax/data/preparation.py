@@ -29,7 +29,7 @@ _PASSAGES_PER_CALL = 128
 
 
 def prepare_store(
-    sources: list[Source], tokenizer: Tokenizer, layout: store.Layout, cache: storage.Path
+    sources: list[Source], tokenizer: Tokenizer, layout: store.StoreLayout, cache: storage.Path
 ) -> store.TokenStore:
     """Return the tokenised and packed corpus of these sources, preparing it unless it is cached."""
     key = fingerprint(
@@ -38,10 +38,10 @@ def prepare_store(
     folder = folder_for("corpora", cache) / hosts.on_leader(lambda: key)
     if not hosts.on_leader(lambda: store.is_complete(folder)):
         document_breaks = hosts.on_leader(lambda: _count_document_breaks(sources))
-        hosts.together(lambda: _check_spacy_is_available(sources, layout))
+        hosts.on_all_hosts(lambda: _check_spacy_is_available(sources, layout))
         log.info(f"Tokenising {sum(source.size for source in sources) / 1e6:,.1f} MB into {folder}")
-        hosts.together(lambda: _write_shards(sources, tokenizer, layout, folder))
-        vocab_size = len(tokenizer.pieces)
+        hosts.on_all_hosts(lambda: _write_shards(sources, tokenizer, layout, folder))
+        vocab_size = len(tokenizer.vocabulary)
         hosts.on_leader(lambda: store.write_manifest(folder, layout, vocab_size, document_breaks))
     return store.TokenStore(folder)
 
@@ -55,7 +55,7 @@ def _count_document_breaks(sources: list[Source]) -> dict[str, int]:
         return collections.Counter(pool.map(lambda source: source.describe_documents(), sources))
 
 
-def _check_spacy_is_available(sources: list[Source], layout: store.Layout) -> None:
+def _check_spacy_is_available(sources: list[Source], layout: store.StoreLayout) -> None:
     """Raise a `UserError` now if spaCy will be needed to find phrases and is not installed."""
     if layout.phrases:
         first_passages = (next(source.passages(layout.phrases), None) for source in sources)
@@ -64,7 +64,7 @@ def _check_spacy_is_available(sources: list[Source], layout: store.Layout) -> No
 
 
 def _write_shards(
-    sources: list[Source], tokenizer: Tokenizer, layout: store.Layout, folder: storage.Path
+    sources: list[Source], tokenizer: Tokenizer, layout: store.StoreLayout, folder: storage.Path
 ) -> None:
     """Tokenise, pack and write those of this host's shards that are not finished yet."""
     finished = set(store.finished_shards(folder))
@@ -74,7 +74,7 @@ def _write_shards(
     def write(name: str, passages: list[Passage]) -> None:
         columns = _tokenise_and_pack(passages, tokenizer, layout)
         documents = sum(passage.starts_document for passage in passages)
-        store.write_shard(folder, name, columns, documents, layout, len(tokenizer.pieces))
+        store.write_shard(folder, name, columns, documents, layout, len(tokenizer.vocabulary))
 
     cores = processor.usable_cores()
     running: collections.deque[concurrent.futures.Future[None]] = collections.deque()
@@ -137,7 +137,7 @@ def _split_into_shards(sources: list[Source], phrase_field: str | None) -> Itera
 
 
 def _tokenise_and_pack(
-    passages: list[Passage], tokenizer: Tokenizer, layout: store.Layout
+    passages: list[Passage], tokenizer: Tokenizer, layout: store.StoreLayout
 ) -> dict[str, np.ndarray]:
     """Return the packed sequences of one shard, with the columns that the layout asks for."""
     encoded, lengths = [], []
@@ -160,7 +160,9 @@ def _tokenise_and_pack(
     columns = {}
     word_starts = tokenizer.word_starts(tokens)
     if layout.for_pairs:
-        room = Template(tokenizer.special, layout.separators).room(layout.length, texts=2)
+        room = Template(tokenizer.special, layout.separators).max_text_tokens(
+            layout.length, texts=2
+        )
         blocks = list(cut_blocks(word_starts, [0, *starts], room))
         sequences = [[block] for block in blocks]
         columns["document"] = np.searchsorted(starts, [start for start, _ in blocks], side="right")

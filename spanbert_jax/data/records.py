@@ -36,7 +36,7 @@ def columnar_format(file: InputFile) -> str | None:
     """Return "parquet" or "arrow" if a file has one of those formats, and otherwise None."""
     if file.format:
         return file.format if file.format in COLUMNAR else None
-    with storage.failures("read", file.path), file.path.open("rb") as raw:
+    with storage.explain_failures("read", file.path), file.path.open("rb") as raw:
         head = raw.read(8)
     by_content = (name for signature, name in _SIGNATURES.items() if head.startswith(signature))
     return next(by_content, _SUFFIXES.get(file.path.suffix.lower()))
@@ -50,7 +50,7 @@ def container_of(file: InputFile) -> str | None:
         return columnar
     if _ARRAY_OF_OBJECTS.match(text_files.read_beginning(file)):
         return "json"
-    if (suffix := text_files.plain_suffix(file)[1:]) in TABLES:
+    if (suffix := text_files.uncompressed_suffix(file)[1:]) in TABLES:
         return suffix
     return "jsonl" if is_json_lines(file) else None
 
@@ -71,7 +71,7 @@ def read_records(
         yield from _read_columnar(file, container, only, held)
     elif container in TABLES:
         rows = tables.read_rows(file)
-        yield from named_rows(file, next(rows)[1], rows)
+        yield from rows_as_records(file, next(rows)[1], rows)
     elif text_files.read_beginning(file).lstrip().startswith("[") and container == "json":
         for number, item in read_json_array(file):
             if not isinstance(item, dict):
@@ -85,7 +85,9 @@ def read_records(
         yield from ((f"{name}, line {line}", record) for line, record in read_json_lines(file))
 
 
-def named_rows(file: InputFile, header: list[str], rows: Iterable[tables.Row]) -> Iterator[Record]:
+def rows_as_records(
+    file: InputFile, header: list[str], rows: Iterable[tables.Row]
+) -> Iterator[Record]:
     """Return a table's rows as records, whose field names are the header's cells in lower case."""
     name = str(file)
     header = [cell.strip().lower() for cell in header]
@@ -103,7 +105,7 @@ def _read_columnar(
     import pyarrow.parquet
 
     name = str(file)
-    with storage.failures("read", file.path), file.path.open("rb") as raw:
+    with storage.explain_failures("read", file.path), file.path.open("rb") as raw:
         try:
             if container == "parquet":
                 reader = pyarrow.parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
@@ -159,7 +161,7 @@ def _rows_in_batches(batches: Iterable[Any], name: str, is_held: bool) -> Iterat
                 f"{text_files.MAX_RECORD_CHARACTERS:,} characters. Split the record."
             )
         if is_held and (total := total + batch.nbytes) > text_files.MAX_FILE_CHARACTERS:
-            raise text_files.too_large(name)
+            raise text_files.too_large_error(name)
         for first in range(0, len(batch), _ROWS_PER_READ):
             for row in batch.slice(first, _ROWS_PER_READ).to_pylist():
                 yield {column: _as_json_value(value) for column, value in row.items()}

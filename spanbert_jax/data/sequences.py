@@ -11,7 +11,7 @@ from spanbert_jax.data.packing import Pool
 from spanbert_jax.tokenizers.template import Input
 
 
-def arrange(inputs: Sequence[Input], length: int) -> list[list[int]]:
+def pack_inputs(inputs: Sequence[Input], length: int) -> list[list[int]]:
     """Pack inputs into sequences of `length` tokens, and return the indices of each one's inputs.
 
     Each sequence repeatedly takes the longest input that still fits.
@@ -57,7 +57,7 @@ def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable
     return lambda position: int(order_of_epoch(position // len(sizes))[position % len(sizes)])
 
 
-def fill_rows(
+def packed_arrays(
     inputs: Sequence[Input], arrangement: list[list[int]], rows: int, length: int
 ) -> dict[str, Any]:
     """Return the model's input arrays, of shape `[rows, length]`, for packed inputs.
@@ -67,7 +67,7 @@ def fill_rows(
 
     Args:
         inputs: The tokenised examples.
-        arrangement: The indices of each sequence's inputs, as `arrange` returns them.
+        arrangement: The indices of each sequence's inputs, as `pack_inputs` returns them.
         rows: The number of sequences. Any beyond the arrangement are all padding.
         length: The length of a sequence.
     """

@@ -20,9 +20,9 @@ from spanbert_jax.data.documents import (
 from spanbert_jax.data.json_files import check_unicode
 from spanbert_jax.data.listing import ListedFile, list_files, split_names
 from spanbert_jax.data.phrases import phrases_in_record
-from spanbert_jax.data.splits import of_one_split
+from spanbert_jax.data.splits import select_split
 from spanbert_jax.runtime import hub, storage, text_files
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
 
@@ -71,7 +71,7 @@ def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Sou
         else:
             files = list_files(name, key)
             if config.splits == "one":
-                files = of_one_split(files, name, key, is_corpus=True)
+                files = select_split(files, name, key, is_corpus=True)
             sources += [TextFile(file, config) for file in files]
     return sources
 
@@ -199,7 +199,9 @@ class TextFile(_FileSource):
             )
             yield from passages_of(check_unicode(text, location), phrases)
         if empty:
-            self._warn_once(f"{self.file.path}: skipped {counted(empty, 'record')} without text.")
+            self._warn_once(
+                f"{self.file.path}: skipped {format_count(empty, 'record')} without text."
+            )
 
     @functools.cached_property
     def _warn_once(self) -> Callable[[str], None]:

@@ -14,7 +14,7 @@ _SPLIT_OF = {"train": "train", "training": "train", "test": "test"} | dict.fromk
 _MAX_NAMES_SHOWN = 5
 
 
-def of_one_split(
+def select_split(
     files: list[ListedFile], name: str, key: str, is_corpus: bool = False
 ) -> list[ListedFile]:
     """Return the files of the training or validation split, or all files if there are no splits.
@@ -27,7 +27,7 @@ def of_one_split(
         is_corpus: Whether the files are unlabelled text, whose names may be any titles.
     """
     folder = storage.source_path(name)
-    with storage.failures("open", folder):
+    with storage.explain_failures("open", folder):
         is_folder = folder.is_dir()
     if is_corpus and not is_folder and glob.has_magic(name):
         _check_glob(files, name, key)

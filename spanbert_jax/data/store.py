@@ -20,7 +20,7 @@ _MANIFEST = "manifest.json"
 _TRANSFER_THREADS = 16
 
 
-class Layout(NamedTuple):
+class StoreLayout(NamedTuple):
     """What each stored sequence of a prepared corpus holds.
 
     Attributes:
@@ -60,10 +60,10 @@ class TokenStore:
     def __init__(self, folder: storage.Path) -> None:
         manifest = storage.read_versioned(folder / _MANIFEST, FORMAT_VERSION)
         self.folder = folder
-        self.layout = Layout(**manifest["layout"])
+        self.layout = StoreLayout(**manifest["layout"])
         self.document_breaks: dict[str, int] = manifest["document_breaks"]
-        self.piece_counts = np.array(manifest["piece_counts"], np.int64)
-        self._dtype = self.layout.row_dtype(len(self.piece_counts))
+        self.token_counts = np.array(manifest["piece_counts"], np.int64)
+        self._dtype = self.layout.row_dtype(len(self.token_counts))
         self._shards: list[dict[str, Any]] = manifest["shards"]
         self._first_rows = np.cumsum([0, *(shard["rows"] for shard in self._shards)])
         self._earlier_documents = np.cumsum([0, *(shard["documents"] for shard in self._shards)])
@@ -86,7 +86,7 @@ class TokenStore:
             self.fetch()
         content = np.empty((len(rows), self._dtype.itemsize), np.uint8)
         shards = np.searchsorted(self._first_rows, rows, side="right") - 1
-        with storage.failures("read", self._files[0], RunError):
+        with storage.explain_failures("read", self._files[0], RunError):
             for buffer, row, shard in zip(content, rows, shards, strict=True):
                 # Keeping thousands of shards open or mapped would use up the file handles.
                 with open(self._files[shard], "rb", buffering=0) as file:
@@ -102,7 +102,7 @@ class TokenStore:
         """Return the local path of a verified shard, copying it from the bucket if needed."""
 
         def is_intact(path: storage.Path) -> bool:
-            with storage.failures("read", path):
+            with storage.explain_failures("read", path):
                 return path.exists() and storage.file_digest(path) == shard["sha256"]
 
         path = local = self.folder / f"{shard['name']}.rows"
@@ -110,7 +110,7 @@ class TokenStore:
             local = folder_for("copies", storage.local_cache()) / self.digest[:24] / path.name
             if is_intact(local):
                 return str(local)
-            with storage.failures("read", path):
+            with storage.explain_failures("read", path):
                 storage.write_bytes(local, path.read_bytes())
         if not is_intact(local):
             raise UserError(
@@ -121,7 +121,7 @@ class TokenStore:
 
 
 @dataclasses.dataclass(frozen=True)
-class StoreRows:
+class StoredSequences:
     """A subset of a prepared corpus, such as its training part, as a data set for batching.
 
     Attributes:
@@ -160,7 +160,7 @@ def write_shard(
     name: str,
     columns: dict[str, np.ndarray],
     documents: int,
-    layout: Layout,
+    layout: StoreLayout,
     vocab_size: int,
 ) -> None:
     """Write one shard's packed sequences, and then a summary that marks the shard as finished.
@@ -189,7 +189,7 @@ def write_shard(
 
 
 def write_manifest(
-    folder: storage.Path, layout: Layout, vocab_size: int, document_breaks: dict[str, int]
+    folder: storage.Path, layout: StoreLayout, vocab_size: int, document_breaks: dict[str, int]
 ) -> None:
     """Write the manifest that lists all finished shards, which marks the corpus as complete."""
     shards = []

@@ -65,7 +65,7 @@ def separator_of(path: File) -> str:
         return "\t"
     if candidates:
         return max(candidates, key=unquoted.count)
-    return "," if user_format == "csv" or text_files.plain_suffix(path) == ".csv" else "\t"
+    return "," if user_format == "csv" or text_files.uncompressed_suffix(path) == ".csv" else "\t"
 
 
 def is_table(path: storage.Path) -> bool:
@@ -90,16 +90,16 @@ def encode_rows(rows: Iterable[Sequence[str]], separator: str) -> Iterator[bytes
         line = io.StringIO()
         # The writer quotes a line break only if it is part of the line terminator.
         writer = csv.writer(line, delimiter=separator, lineterminator="\r\n")
-        writer.writerow(map(guarded, row))
+        writer.writerow(map(escape_formula, row))
         yield line.getvalue().removesuffix("\r\n").encode() + b"\n"
 
 
-def guarded(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def unguarded(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 

@@ -51,7 +51,7 @@ def read_examples(path: storage.Path) -> Iterator[tuple[int, dict[str, list[Any]
             "file_format='array_record'."
         )
     reader = _read_array_record if ".array_record" in path.name else _read_tfrecord
-    with storage.failures("read", path):
+    with storage.explain_failures("read", path):
         for number, record in enumerate(reader(path), 1):
             features = tf_example_pb2.Example.FromString(record).features.feature
             yield (

@@ -9,7 +9,7 @@ from typing import IO
 import google_crc32c
 
 
-def framed_record(content: bytes) -> bytes:
+def frame_record(content: bytes) -> bytes:
     """Return the bytes of one TFRecord record with this content."""
     length = len(content).to_bytes(8, "little")
     return length + _checksum(length) + content + _checksum(content)

@@ -15,7 +15,7 @@ from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer, parse_model
-from spanbert_jax.tokenizers.words import SPACE_MARK, stands_alone
+from spanbert_jax.tokenizers.words import SPACE_MARK, is_word_by_itself
 
 _SAMPLE_CHARACTERS = 50_000_000
 _SAMPLE_SOURCES = 1000
@@ -24,7 +24,7 @@ _MAX_WORD_CHARACTERS = 64
 _RECIPE_VERSION = 1
 
 
-def trained_tokenizer(
+def load_or_train_tokenizer(
     sources: list[Source], vocab_size: int, cache: storage.Path
 ) -> SentencePieceTokenizer:
     """Return a SentencePiece tokenizer for a corpus, training it if it is not in the cache."""
@@ -90,8 +90,8 @@ def _count_words(sources: list[Source], max_alphabet_size: int) -> collections.C
     most_common = (character for character, _ in characters.most_common(max_alphabet_size))
     alphabet = [character for character in most_common if character not in "\0" + SPACE_MARK]
     # The hyphen and the letter keep the character classes from being empty.
-    alone = re.escape("-" + "".join(filter(stands_alone, alphabet)))
-    joining = re.escape("a" + "".join(itertools.filterfalse(stands_alone, alphabet)))
+    alone = re.escape("-" + "".join(filter(is_word_by_itself, alphabet)))
+    joining = re.escape("a" + "".join(itertools.filterfalse(is_word_by_itself, alphabet)))
     word_pattern = re.compile(f"{SPACE_MARK}?(?:[{alone}]|[{joining}]{{1,{_MAX_WORD_CHARACTERS}}})")
 
     words = collections.Counter({SPACE_MARK + "a": 1})

@@ -12,18 +12,20 @@ class Window(NamedTuple):
     """One window over the tokens of a long text.
 
     Attributes:
-        pieces: The text's tokens that the model sees in this window.
-        own: The window's core: the tokens whose outputs are taken from it. The cores of all
+        tokens: The text's tokens that the model sees in this window.
+        core: The window's core: the tokens whose outputs are taken from it. The cores of all
             windows cover the text exactly once.
     """
 
-    pieces: slice
-    own: slice
+    tokens: slice
+    core: slice
 
     @property
-    def own_tokens(self) -> slice:
+    def core_positions(self) -> slice:
         """The positions of the core in the window's input, which begins with a special token."""
-        return slice(1 + self.own.start - self.pieces.start, 1 + self.own.stop - self.pieces.start)
+        return slice(
+            1 + self.core.start - self.tokens.start, 1 + self.core.stop - self.tokens.start
+        )
 
 
 def windows_over(count: int, room: int, reach: int = 0) -> list[Window]:
@@ -46,7 +48,7 @@ def windows_over(count: int, room: int, reach: int = 0) -> list[Window]:
     return windows
 
 
-def stitched(windows: Sequence[Window], outputs: Sequence[np.ndarray]) -> np.ndarray:
+def stitch_windows(windows: Sequence[Window], outputs: Sequence[np.ndarray]) -> np.ndarray:
     """Join the outputs for all windows into one array, with each token's output from its core."""
     pairs = zip(windows, outputs, strict=True)
-    return np.concatenate([output[window.own_tokens] for window, output in pairs])
+    return np.concatenate([output[window.core_positions] for window, output in pairs])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spanbert_jax.data import tables
-from spanbert_jax.data.json_files import field, read_json_lines
+from spanbert_jax.data.json_files import read_json_lines, required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats import writing
 from spanbert_jax.formats.outputs import write_records
@@ -67,7 +67,7 @@ def read_answers(path: storage.Path) -> list[tuple[int, str, str]]:
         answers = []
         for line, record in read_json_lines(path):
             key, answer = (
-                field(record, name, str | int, f"{path}, line {line}") for name in _COLUMNS
+                required_field(record, name, str | int, f"{path}, line {line}") for name in _COLUMNS
             )
             answers.append((line, str(key), str(answer)))
         return answers
@@ -78,6 +78,6 @@ def read_answers(path: storage.Path) -> list[tuple[int, str, str]]:
     if header[0].strip().lower() in ("index", "id", "idx"):
         del rows[0]
     return [
-        (line, tables.unguarded(key.strip()), tables.unguarded(answer.strip()))
+        (line, tables.unescape_formula(key.strip()), tables.unescape_formula(answer.strip()))
         for line, (key, answer, *_) in rows
     ]

@@ -62,7 +62,7 @@ class Source:
     @functools.cached_property
     def suffix(self) -> str:
         """The file's suffix in lower case, without that of any compression."""
-        return text_files.plain_suffix(self.file)
+        return text_files.uncompressed_suffix(self.file)
 
     @functools.cached_property
     def beginning(self) -> str:
@@ -72,7 +72,7 @@ class Source:
     @functools.cached_property
     def first_bytes(self) -> bytes:
         """The first bytes of the file as it is stored."""
-        with storage.failures("read", self.file.path), self.file.path.open("rb") as file:
+        with storage.explain_failures("read", self.file.path), self.file.path.open("rb") as file:
             return file.read(256)
 
     @property

@@ -22,7 +22,7 @@ from spanbert_jax.formats.relations.files import RelationFiles
 from spanbert_jax.formats.report import Report
 from spanbert_jax.formats.table import writable_formats
 from spanbert_jax.runtime import outputs, storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.suffixes import ContentType
 from spanbert_jax.runtime.text_files import InputFile
@@ -58,7 +58,7 @@ def convert_files(source: str, output: storage.Path, name: str, config: Config) 
     documents = _select_documents(read_for_converting(source, config), target, source)
     for loss in write_as(target, output, documents):
         log.warning(f"{name} cannot hold {loss}.")
-    log.info(f"Wrote {counted(len(documents), 'document')} to {output}")
+    log.info(f"Wrote {format_count(len(documents), 'document')} to {output}")
 
 
 def read_for_converting(source: str, config: Config) -> list[Document]:

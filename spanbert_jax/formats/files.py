@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from spanbert_jax.config.schema import Config, DataConfig
 from spanbert_jax.data import records, tfds
 from spanbert_jax.data.listing import list_files, split_half, split_names
-from spanbert_jax.data.splits import of_one_split
+from spanbert_jax.data.splits import select_split
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats import base, native
 from spanbert_jax.formats.base import Format, Kind, Parsed, Source
@@ -78,7 +78,7 @@ def find_files(names: Iterable[str], key: str, config: DataConfig) -> list[DataF
         name, half = split_half(name)
         listed = list_files(name, key)
         if config.splits == "one":
-            listed = of_one_split(listed, name, key)
+            listed = select_split(listed, name, key)
         files += [
             DataFile(str(file.path), [records.input_file(file.path, config)], half, key=key)
             for file in listed

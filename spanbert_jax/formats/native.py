@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field
+from spanbert_jax.data.json_files import check_unicode, required_field
 from spanbert_jax.document import (
     CorpusInfo,
     Document,
@@ -32,7 +32,7 @@ def read(source: Source) -> Parsed:
     part_audit = FieldAudit(source.report, source.needs_labels, _PART_FIELDS)
     documents = []
     for number, (location, record) in enumerate(source.objects()):
-        if field(record, _VERSION_FIELD, int, location) > _VERSION:
+        if required_field(record, _VERSION_FIELD, int, location) > _VERSION:
             raise UserError(f"{location} was written by a later release. Upgrade spanbert-jax.")
         document = _RecordReader(record, location, part_audit).document(number)
         metadata = {**document.metadata, **audit.metadata(record, location)}
@@ -104,7 +104,7 @@ class _RecordReader:
 
     def __init__(self, record: dict[str, Any], location: str, part_audit: FieldAudit) -> None:
         self._record, self._location, self._part_audit = record, location, part_audit
-        self._text = field(record, "text", str, location)
+        self._text = required_field(record, "text", str, location)
         self._scores: dict[Any, float] = {}
 
     def document(self, number: int) -> Document:
@@ -139,7 +139,9 @@ class _RecordReader:
 
     def _optional(self, name: str, kind: Any, within: dict[str, Any] | None = None) -> Any:
         record = self._record if within is None else within
-        return None if record.get(name) is None else field(record, name, kind, self._location)
+        return (
+            None if record.get(name) is None else required_field(record, name, kind, self._location)
+        )
 
     def _items(self, name: str, parse: Callable[[Any], Any]) -> tuple[Any, ...] | None:
         """Return the parsed items of an optional list."""
@@ -167,16 +169,18 @@ class _RecordReader:
 
     def _span(self, item: Any, default_label: str = "") -> Span:
         """Parse an entity or, with a default label, an argument, which may have no type."""
-        start, end = (field(item, name, int, self._location) for name in ("start", "end"))
-        label = field(item, "label", str, self._location)
+        start, end = (required_field(item, name, int, self._location) for name in ("start", "end"))
+        label = required_field(item, "label", str, self._location)
         checked_span(self._text, start, end, label or default_label, self._location)
         span = Span(start, end, label, tuple(self._edges(item.get("gaps", []))))
         self._finish_part(item, span, "an entity")
         return span
 
     def _relation(self, item: Any, spans: tuple[Span, ...]) -> Relation:
-        subject, target = (field(item, name, int, self._location) for name in ("subject", "object"))
-        link = subject, target, field(item, "label", str, self._location)
+        subject, target = (
+            required_field(item, name, int, self._location) for name in ("subject", "object")
+        )
+        link = subject, target, required_field(item, "label", str, self._location)
         known = {index: spans[index] for index in (subject, target) if 0 <= index < len(spans)}
         (relation,) = resolve_relations([link], known, self._location)
         self._finish_part(item, relation, "a relation")

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data import records, tfds
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.data.listing import list_files, split_half, split_names
 from spanbert_jax.formats.outputs import write_records
 from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.runtime.console import counted, log, progress_bar
+from spanbert_jax.runtime.console import format_count, log, progress_bar
 from spanbert_jax.runtime.text_files import InputFile
 
 Item = TypeVar("Item")
@@ -42,7 +42,7 @@ def read_plain_records(
                 file, container, name if only_text else None
             ):
                 others = {key: value for key, value in record.items() if key != name}
-                yield location, field(record, name, str, location), others
+                yield location, required_field(record, name, str, location), others
         else:
             yield from ((location, text, {}) for location, text in texts_in(file, config))
 
@@ -97,4 +97,4 @@ def in_groups(items: Iterable[Item], size: int = _ITEMS_AT_A_TIME) -> Iterator[l
 def write_predictions(output: storage.Path, lines: Iterable[dict[str, Any]], count: int) -> None:
     """Write records as JSON Lines or as a table, and log that there were `count` predictions."""
     write_records(output, lines)
-    log.info(f"Wrote {counted(count, 'prediction')} to {output}")
+    log.info(f"Wrote {format_count(count, 'prediction')} to {output}")

@@ -7,7 +7,7 @@ from spanbert_jax.formats.base import Source
 from spanbert_jax.formats.datasets import check_unique_ids, split_off
 from spanbert_jax.formats.detection import hint_at_other_task
 from spanbert_jax.formats.files import DataFile, Files
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -74,7 +74,8 @@ def _has_unlabelled(files: Files, file: DataFile, documents: Documents) -> bool:
             f"`spanbert predict` for a file without labels.{_hint(files, file)}"
         )
     log.warning(
-        f"Left out {len(unlabelled):,} of {counted(len(documents), 'row')}, which are unlabelled "
+        f"Left out {len(unlabelled):,} of {format_count(len(documents), 'row')}, which are "
+        "unlabelled "
         f"or without consensus. The first is {unlabelled[0].location}."
     )
     return True

@@ -56,7 +56,7 @@ def model_card(model: Pretrained, title: str, note: str, auto_class: str | None)
         auto_class: The class that opens the export in transformers, or None if none does.
     """
     base = model.origin.get("base_model")
-    is_built_in = model.config.task in TASKS.our_names()
+    is_built_in = model.config.task in TASKS.built_in_names()
     mapping = mapping_of(model.config.task) if is_built_in else HubMapping()
     state = state_of(model) if is_built_in else None
     is_encoder_only = auto_class == "AutoModel"
@@ -81,7 +81,7 @@ def model_card(model: Pretrained, title: str, note: str, auto_class: str | None)
         title=title,
         unfinished=_UNFINISHED_RUN.format(*model.unfinished) if model.unfinished else "",
         model=model.config.model,
-        vocab_size=len(model.tokenizer.pieces),
+        vocab_size=len(model.tokenizer.vocabulary),
         based_on=f", based on `{base}`" if base else "",
         note=note,
         config="" if is_built_in else ", config=THE_FILE_OF_ITS_TASK",

@@ -49,7 +49,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
     hf_config = {
         "architectures": [class_name],
         "model_type": architecture.model_type,
-        "vocab_size": len(tokenizer.pieces),
+        "vocab_size": len(tokenizer.vocabulary),
         "pad_token_id": tokenizer.special.pad,
         **architecture.write_config(tokenizer),
         **architecture.write_shared_keys(),
@@ -59,7 +59,7 @@ def export(model: Pretrained, folder: storage.Path) -> None:
 
     # The tensors of these modules keep our names, as transformers has none for them.
     modules = sorted({module_of(name) for name in model.weights.keys() - names.keys()})
-    ignored = sorted({*modules, *filter(model.has, map(module_of, HEAD_TENSORS))})
+    ignored = sorted({*modules, *filter(model.has_module, map(module_of, HEAD_TENSORS))})
     if not mapping and not model.config.is_pretraining:
         tensors |= _empty_heads(architecture)
         missing = f"transformers has no class for the head of this {model.config.task} model"
@@ -123,10 +123,14 @@ def _head_mapping(model: Pretrained) -> HubMapping | None:
 
     The head of a user's task never does, so such a model can be exported without the task's code.
     """
-    if model.config.task not in TASKS.our_names():
+    if model.config.task not in TASKS.built_in_names():
         return None
     mapping = mapping_of(model.config.task)
-    return mapping if mapping.transformers_head and model.has(str(mapping.output_module)) else None
+    return (
+        mapping
+        if mapping.transformers_head and model.has_module(str(mapping.output_module))
+        else None
+    )
 
 
 def _empty_heads(architecture: Architecture) -> Weights:
@@ -153,7 +157,7 @@ def _tokenizer_files(model: Pretrained) -> Files:
     template = architecture_of(model.config.model).template(tokenizer)
     framing = Framing(template.separators, template.token_types)
     roles = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
-    special_tokens = [tokenizer.pieces[index] for index in tokenizer.special]
+    special_tokens = [tokenizer.vocabulary[index] for index in tokenizer.special]
     type_inputs = ["token_type_ids"] if framing.token_types else []
     settings = {
         # The generic class takes tokenizer.json as it is. BERT's would rebuild it as WordPiece.

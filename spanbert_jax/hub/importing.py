@@ -22,7 +22,7 @@ from spanbert_jax.hub.mapping import (
 )
 from spanbert_jax.hub.origin import origin_of
 from spanbert_jax.inference.onnx_graphs import OnnxGraphs
-from spanbert_jax.migrations import FORMAT_VERSION, migrated_export
+from spanbert_jax.migrations import FORMAT_VERSION, upgrade_export
 from spanbert_jax.models.tensor_names import from_tensors
 from spanbert_jax.models.weights import EMBEDDINGS, Metadata, Pretrained, Weights, module_of
 from spanbert_jax.pretraining.hub_mapping import TIED_TENSORS, infer_sbo_settings
@@ -86,9 +86,9 @@ def import_model(
 
     origin = origin_of(folder, hf_config)
     bundled = _bundled_tokenizer(folder, tokenizer, has_head=bool(head or origin.get("files")))
-    default_name = architecture.usual_tokenizers.get(len(weights[EMBEDDINGS]))
+    default_name = architecture.default_tokenizers.get(len(weights[EMBEDDINGS]))
     tokenizer = tokenizer or bundled or _default_tokenizer(folder, default_name)
-    _trim_embeddings(weights, len(tokenizer.pieces), bundled is not None, name)
+    _trim_embeddings(weights, len(tokenizer.vocabulary), bundled is not None, name)
 
     model_settings: Settings = {"model.architecture": architecture_name}
     model_settings |= _read_model_settings(architecture, hf_config, weights, name)
@@ -119,7 +119,7 @@ def _import_onnx_export(
     extras = hf_config[EXTRAS_KEY]
     tokenizer = _bundled_tokenizer(folder, requested, has_head=True) or requested
     if tokenizer is None:
-        raise folder.lacks("its tokenizer")
+        raise folder.missing_file_error("its tokenizer")
     return Pretrained(
         name=folder.name,
         config=keys.to_config(extras["settings"], stored=True),
@@ -165,12 +165,12 @@ def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
         path = next(filter(None, map(folder.find, other_names)), None)
     if path is None:
         if required and not folder.find(tensor_files.AUTHORS_FILE):
-            raise folder.lacks("a config.json")
+            raise folder.missing_file_error("a config.json")
         return {}
     hf_config = storage.read_json(path)
     if EXTRAS_KEY in hf_config:
         storage.check_version(hf_config[EXTRAS_KEY], FORMAT_VERSION, path)
-        hf_config[EXTRAS_KEY] = migrated_export(hf_config[EXTRAS_KEY])
+        hf_config[EXTRAS_KEY] = upgrade_export(hf_config[EXTRAS_KEY])
     return hf_config
 
 
@@ -305,7 +305,7 @@ def _bundled_tokenizer(
         if requested is None:
             raise
         return None  # The user's tokenizer replaces one that cannot be used.
-    if bundled and requested and bundled.pieces != requested.pieces:
+    if bundled and requested and bundled.vocabulary != requested.vocabulary:
         raise UserError(
             f"The vocabulary of the tokenizer that you named does not match that of {folder.name}. "
             "Leave data.tokenizer unset, since the model comes with its own tokenizer."
@@ -355,9 +355,9 @@ def _check_shapes(model: Pretrained) -> None:
     # The objective is reset, because it may name a user's loss whose code is not loaded.
     config = dataclasses.replace(model.config, objective=ObjectiveConfig())
     builders: list[Any] = [
-        functools.partial(PretrainingModel, config, len(model.tokenizer.pieces), Execution())
+        functools.partial(PretrainingModel, config, len(model.tokenizer.vocabulary), Execution())
     ]
-    if not config.is_pretraining and config.task in TASKS.our_names():
+    if not config.is_pretraining and config.task in TASKS.built_in_names():
         task = create_task(config, model.metadata, model.tokenizer)
         builders.append(functools.partial(EncoderWithHeads, task, Execution()))
     for build in builders:

@@ -9,7 +9,7 @@ from typing import Any
 
 import safetensors.numpy
 
-from spanbert_jax.data.json_files import field, read_json
+from spanbert_jax.data.json_files import read_json, required_field
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.mapping import EXTRAS_KEY
 from spanbert_jax.models.weights import Origin
@@ -44,7 +44,9 @@ def _read_embedding_files(folder: ModelFolder) -> Origin:
     names = list(_TOP_LEVEL_FILES)
     weights: dict[str, bytes] = {}
     for module in read_json(path):
-        module_type, subfolder = (field(module, name, str, str(path)) for name in ("type", "path"))
+        module_type, subfolder = (
+            required_field(module, name, str, str(path)) for name in ("type", "path")
+        )
         if is_embedding_file(f"{subfolder}/config.json"):
             names.append(f"{subfolder}/config.json")
             if not module_type.endswith(("Transformer", "Pooling", "Normalize")):

@@ -32,10 +32,10 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
     tokenizer = load_tokenizer(tokenizer_name) if tokenizer_name else None
     is_checkpoint = path.name.isdigit() and path.parent.name == "checkpoints"
     workdir = path.parent.parent if is_checkpoint else path
-    with storage.failures("open", path):
+    with storage.explain_failures("open", path):
         is_file = path.is_file()
     if is_file and path.name.lower().endswith(tensor_files.ARCHIVES):
-        with tensor_files.unpacked(path) as folder:
+        with tensor_files.unpack_archive(path) as folder:
             model = import_model(ModelFolder(folder), None, tokenizer)
         if model.graphs:  # Its files are opened only when they are needed, and are gone by then.
             raise UserError(
@@ -50,7 +50,7 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
     from spanbert_jax.hub.trained import read_run  # It needs JAX, which an ONNX export does not.
 
     model = read_run(workdir, int(path.name) if is_checkpoint else None)
-    if tokenizer and tokenizer.pieces != model.tokenizer.pieces:
+    if tokenizer and tokenizer.vocabulary != model.tokenizer.vocabulary:
         raise UserError(
             f"The vocabulary of the tokenizer {tokenizer_name} does not match that of the model "
             f"{name}. Do not name a tokenizer, since the model has its own."
@@ -86,7 +86,7 @@ def starting_weights(
     for module, key in label_lists.items():
         if source.metadata.get(key, ()) != job.metadata.get(key):
             unfit_prefixes.append(f"{module}.")
-    if config.task not in TASKS.our_names() and source.metadata != job.metadata:
+    if config.task not in TASKS.built_in_names() and source.metadata != job.metadata:
         unfit_prefixes.append(
             f"{config.task}."
         )  # A user's head may depend on any part of its metadata.
@@ -107,7 +107,7 @@ def starting_weights(
     has_task_head = not config.is_pretraining or config.objective.selection_weight
     weights = job.new_weights | loaded
     if has_task_head:
-        weights |= architecture_of(config.model).for_finetuning(source.weights)
+        weights |= architecture_of(config.model).initial_finetuning_weights(source.weights)
     return {name: weight for name, weight in weights.items() if name in shapes}
 
 

@@ -34,10 +34,10 @@ _FAIRSEQ_CLASSES = (
 
 
 @contextlib.contextmanager
-def unpacked(archive: storage.Path) -> Iterator[str]:
+def unpack_archive(archive: storage.Path) -> Iterator[str]:
     """Yield a temporary folder that holds a tar archive's regular files, without subfolders."""
     with temporary.scratch_folder() as folder:
-        with storage.failures("unpack", archive), archive.open("rb") as file:
+        with storage.explain_failures("unpack", archive), archive.open("rb") as file:
             try:
                 with tarfile.open(fileobj=file, mode="r|*") as tar:
                     _unpack(tar, folder, archive)
@@ -72,10 +72,10 @@ def read_folder(folder: ModelFolder) -> Weights:
             tensors = {}
             for shard in sorted(set(storage.read_json(index).get("weight_map", {}).values())):
                 if (path := folder.find(shard)) is None:
-                    raise folder.lacks(f"the shard {shard}")
+                    raise folder.missing_file_error(f"the shard {shard}")
                 tensors.update(read_file(path))
             return tensors
-    raise folder.lacks(f"weights ({', '.join(_FILE_NAMES)})")
+    raise folder.missing_file_error(f"weights ({', '.join(_FILE_NAMES)})")
 
 
 def read_file(path: storage.Path) -> Weights:
@@ -83,7 +83,7 @@ def read_file(path: storage.Path) -> Weights:
 
     Other tensors are left out, since they are index buffers such as `position_ids`.
     """
-    with storage.failures("read", path):
+    with storage.explain_failures("read", path):
         return _read_safetensors(path) if path.suffix == ".safetensors" else _read_pytorch(path)
 
 

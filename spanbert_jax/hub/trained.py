@@ -85,7 +85,7 @@ def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretraine
     weights, origin = read_weights(folder, step), workdir.origin()
     return Pretrained(
         name=str(folder / str(step)),
-        config=keys.changed(config, origin.pop("settings", {})),
+        config=keys.with_changes(config, origin.pop("settings", {})),
         tokenizer=tokenizer,
         metadata=metadata,
         origin=origin,
@@ -100,10 +100,10 @@ def _metadata_at(workdir: Workdir, step: int) -> Metadata:
     Those values are stored among the step's validation metrics.
     """
     metadata, best = workdir.metadata(), read_record(workdir.checkpoints, step).best
-    tuned_keys = [key for key in metadata if best and key in best.figures]
+    tuned_keys = [key for key in metadata if best and key in best.metrics]
     if not tuned_keys:
         return metadata
-    metrics = best.figures if best and best.step == step else workdir.validation(step)
+    metrics = best.metrics if best and best.step == step else workdir.validation(step)
     if not metrics:
         log.warning(
             f"Step {step:,} was not validated, so its {tuned_keys[0]} is not tuned. Load the work "

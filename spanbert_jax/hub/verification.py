@@ -135,7 +135,7 @@ def _run(
     )
     forward = safe_jit(lambda params, *arrays: model.bind(params)(*arrays))
     with execution.precision():
-        outputs = [forward(model.pick(weights), *arrays) for arrays in inputs]
+        outputs = [forward(model.select_params(weights), *arrays) for arrays in inputs]
     return [np.asarray(array) for arrays in outputs for array in arrays]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spanbert_jax.inference.runner import Arrays, Runner
-from spanbert_jax.models.weights import nested
+from spanbert_jax.models.weights import nest_params
 from spanbert_jax.runtime import processor, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
@@ -57,7 +57,7 @@ class OnnxGraphs:
 
         The `onnx` extra requires a later version, but an older one may have been installed apart.
         """
-        version = from_onnx_extra("onnxruntime").__version__
+        version = import_from_onnx_extra("onnxruntime").__version__
         is_old = tuple(map(int, version.split(".")[:2])) < _MIN_VERSION_WITHOUT_VNNI
         if is_old and not _has_vnni():
             raise UserError(
@@ -69,7 +69,7 @@ class OnnxGraphs:
     def _find(self, name: str) -> storage.Path:
         """Return the path of one of the export's files, or raise a `UserError` if it is missing."""
         if (path := self._folder.find(name)) is None:
-            raise self._folder.lacks(name)
+            raise self._folder.missing_file_error(name)
         return path
 
 
@@ -88,10 +88,10 @@ class OnnxRunner(Runner):
         """Run the graph on one batch, and return an array or a dict of arrays."""
         typed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._input_types.items()}
         outputs = dict(zip(self._output_names, self._session.run(None, typed), strict=True))
-        return nested(outputs)[OUTPUTS]
+        return nest_params(outputs)[OUTPUTS]
 
 
-def from_onnx_extra(module: str) -> Any:
+def import_from_onnx_extra(module: str) -> Any:
     """Import a module of the optional `onnx` extra, or tell the user how to install it."""
     try:
         return importlib.import_module(module)
@@ -103,7 +103,7 @@ def from_onnx_extra(module: str) -> Any:
 
 def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
     """Create an ONNX Runtime session from a graph's file and the file of its weights."""
-    runtime = from_onnx_extra("onnxruntime")
+    runtime = import_from_onnx_extra("onnxruntime")
     settings = runtime.SessionOptions()
     settings.log_severity_level = _LOG_ERRORS_ONLY
     # By default it starts a thread for every core of the machine, even those that we may not use.
@@ -116,7 +116,7 @@ def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
     # graph's folder, as in the hub's cache when it links large files to a shared store.
     real_folders = {os.path.dirname(storage.real_path(path)) for path in (graph, weights)}
     if storage.is_remote(graph) or len(real_folders) > 1:
-        with storage.failures("read", graph):
+        with storage.explain_failures("read", graph):
             source, content = graph.read_bytes(), weights.read_bytes()
         settings.add_external_initializers_from_files_in_memory(
             [WEIGHTS_FILE], [content], [len(content)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spanbert_jax.data.sequences import arrange, fill_rows
+from spanbert_jax.data.sequences import pack_inputs, packed_arrays
 from spanbert_jax.inference.runner import Arrays, Forward, Runner, map_arrays
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -61,7 +61,7 @@ class PackedForward(Forward):
         order = sorted(range(len(inputs)), key=lambda index: inputs[index].ids.tobytes())
         ordered = [inputs[index]._replace(targets=(), token_targets={}) for index in order]
         length = self._sequence_length([len(item.ids) for item in inputs])
-        sequences = arrange(ordered, length)  # Each is a list of indices into `ordered`.
+        sequences = pack_inputs(ordered, length)  # Each is a list of indices into `ordered`.
         batch_size = self._max_batch_size(length)
         if self._runner.compiles and len(sequences) < batch_size:
             batch_size = self._runner.devices
@@ -71,11 +71,11 @@ class PackedForward(Forward):
 
         def build_batch(group: list[list[int]]) -> Arrays:
             padded_size = batch_size if self._runner.compiles else len(group)
-            batch = fill_rows(ordered, group, padded_size, length)
+            batch = packed_arrays(ordered, group, padded_size, length)
             return {name: batch[name] for name in PACKED_INPUTS}
 
         outputs = {}
-        results = self._runner.on_batches(map(build_batch, groups), len(groups))
+        results = self._runner.map_batches(map(build_batch, groups), len(groups))
         for group, result in zip(groups, results, strict=True):
             for sequence, indices in enumerate(group):
                 start = 0

@@ -29,10 +29,10 @@ class Runner(abc.ABC):
     def __call__(self, inputs: Arrays) -> Any:
         """Run the program on one batch, and return an array or a dict of arrays."""
 
-    def on_batches(self, batches: Iterable[Arrays], count: int) -> Iterator[Any]:
+    def map_batches(self, batches: Iterable[Arrays], count: int) -> Iterator[Any]:
         """Yield the program's outputs for each of `count` batches, and show a progress bar."""
         with progress_bar(total=count, desc="Predicting", leave=False, delay=2) as bar:
-            for outputs in self._each(self.interruptible(batches)):
+            for outputs in self._run_batches(self.interruptible(batches)):
                 yield outputs
                 bar.update()
 
@@ -46,7 +46,7 @@ class Runner(abc.ABC):
         """
         return iter(items)
 
-    def _each(self, batches: Iterable[Arrays]) -> Iterator[Any]:
+    def _run_batches(self, batches: Iterable[Arrays]) -> Iterator[Any]:
         """Run the program on each batch in turn. A subclass may overlap consecutive batches."""
         return map(self, batches)
 

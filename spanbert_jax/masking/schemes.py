@@ -70,7 +70,7 @@ def masking_scheme(scheme: Scheme) -> Scheme:
       scheme: A function of a random key, a sequence and the `MaskingConfig`. It returns the starts
         and the exclusive ends of `sequence.draws` spans, in the order in which to take them.
     """
-    SCHEMES.add_own(scheme, has_keys=False)
+    SCHEMES.add_decorated(scheme, has_keys=False)
     return scheme
 
 

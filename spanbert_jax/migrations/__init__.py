@@ -10,7 +10,7 @@ from typing import Any
 from spanbert_jax.migrations import version_1, version_2, version_3
 from spanbert_jax.migrations.stored import Stored
 
-__all__ = ["FORMAT_VERSION", "Stored", "migrated", "migrated_export"]
+__all__ = ["FORMAT_VERSION", "Stored", "upgrade_export", "upgrade_stored"]
 
 FORMAT_VERSION = 4  # The version of work directories and exports.
 # Each step upgrades its version to the next one.
@@ -21,17 +21,17 @@ _STEPS: tuple[Callable[[Stored], None], ...] = (
 )
 
 
-def migrated(stored: Stored, version: int) -> Stored:
+def upgrade_stored(stored: Stored, version: int) -> Stored:
     """Upgrade settings and metadata in place from a format version to today's, and return them."""
     for upgrade in _STEPS[version - 1 :]:
         upgrade(stored)
     return stored
 
 
-def migrated_export(extras: dict[str, Any]) -> dict[str, Any]:
+def upgrade_export(extras: dict[str, Any]) -> dict[str, Any]:
     """Return the `spanbert_jax` part of an export's config.json in today's format."""
     version = extras["format_version"]
     if version == 1:
         extras = extras | version_1.missing_export_fields(extras["settings"]["task"])
-    model = migrated(Stored(extras["settings"], extras["head"]), version)
+    model = upgrade_stored(Stored(extras["settings"], extras["head"]), version)
     return extras | {"settings": model.settings, "head": model.metadata}

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from spanbert_jax.models.weights import Params, by_name, nested
+from spanbert_jax.models.weights import Params, flatten_params, nest_params
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -34,21 +34,21 @@ class AbstractModel:
 
     def bind(self, params: Params) -> Any:
         """Return a callable Flax module that has this structure and the given parameters."""
-        named = by_name(params)
+        named = flatten_params(params)
         leaves = [named[name] for name in self.shapes]
         state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
         # These zeros are placeholders for the layers' random state, which `call_with_dropout` sets.
         random = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), self._random)
         return nnx.merge(self._structure, random, state)
 
-    def pick(self, weights: dict[str, Any]) -> Params:
+    def select_params(self, weights: dict[str, Any]) -> Params:
         """Select from a flat dict the weights that this model uses, and return them nested."""
-        return nested({name: weights[name] for name in self.shapes})
+        return nest_params({name: weights[name] for name in self.shapes})
 
 
 def params_of(model: nnx.Module) -> Params:
     """Return a Flax module's parameters as nested dicts of arrays."""
-    return nested(_leaves_by_name(nnx.state(model, nnx.Param)))
+    return nest_params(_leaves_by_name(nnx.state(model, nnx.Param)))
 
 
 def _leaves_by_name(state: nnx.State) -> dict[str, Any]:

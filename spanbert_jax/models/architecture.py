@@ -66,7 +66,7 @@ class Architecture(abc.ABC):
     head_tensors: ClassVar[dict[str, TensorNames]]
     tied_tensors: ClassVar[dict[str, str]]
     config_files: ClassVar[tuple[str, ...]] = ()
-    usual_tokenizers: ClassVar[dict[int, str]] = {}
+    default_tokenizers: ClassVar[dict[int, str]] = {}
     pickled_classes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: ModelConfig) -> None:
@@ -106,7 +106,7 @@ class Architecture(abc.ABC):
         separators, token_types = tokenizer.framing or self.framing
         return Template(tokenizer.special, separators, token_types and self.framing.token_types)
 
-    def for_finetuning(self, weights: Weights) -> Weights:
+    def initial_finetuning_weights(self, weights: Weights) -> Weights:
         """Return initial values for the weights that pre-training left untrained or absent."""
         return {}
 

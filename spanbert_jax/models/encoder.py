@@ -68,7 +68,7 @@ class BaseEncoder(nnx.Module):
         segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
         x, context = self.embed(tokens, segments, token_types, fork(dropout_keys, 0))
         x = self._run_layers(x, fork(dropout_keys, 1), context)
-        return self.execution.shard_rows(self.finish(x))
+        return self.execution.shard_batch(self.finish(x))
 
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
@@ -130,17 +130,17 @@ def _run_unrolled(step: Any, x: Hidden, layers: Any, count: int) -> list[Hidden]
     return outputs
 
 
-def stacked(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.Rngs) -> Any:
+def stack_layers(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.Rngs) -> Any:
     """Build `count` independently initialised layers, as one module with stacked weights."""
     return nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
 
 
-def keep(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def save_for_backward(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Mark an activation as one that `remat_cheap_parts` stores for the backward pass."""
     return checkpoint_name(x, _SAVED_FOR_BACKWARD)
 
 
-def positions_in_blocks(segment_ids: Ids) -> Ids:
+def positions_in_segments(segment_ids: Ids) -> Ids:
     """Return each token's position within its segment, counted from 0."""
     index = jnp.arange(segment_ids.shape[1])
     starts_segment = segment_ids != jnp.roll(segment_ids, 1, axis=1)

@@ -46,7 +46,7 @@ class Execution:
     scan_layers: bool = True
     cpu_products: Precision | None = None
     vocab_multiple: int = 1
-    row_sharding: jax.sharding.NamedSharding | None = None
+    batch_sharding: jax.sharding.NamedSharding | None = None
 
     def precision(self) -> contextlib.AbstractContextManager[None]:
         """Return a context in which float32 matrices are multiplied at their full precision.
@@ -62,11 +62,11 @@ class Execution:
         """
         return Execution(cpu_products=self.cpu_products and "float32")
 
-    def shard_rows(self, x: Shaped[Array, "batch *rest"]) -> Shaped[Array, "batch *rest"]:
+    def shard_batch(self, x: Shaped[Array, "batch *rest"]) -> Shaped[Array, "batch *rest"]:
         """Keep each sequence's activations on its device, so that XLA moves the weights instead."""
-        if self.row_sharding is None:
+        if self.batch_sharding is None:
             return x
-        return jax.lax.with_sharding_constraint(x, self.row_sharding)
+        return jax.lax.with_sharding_constraint(x, self.batch_sharding)
 
 
 Left = Float[Array, "*batch rows inner"]

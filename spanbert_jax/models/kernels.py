@@ -89,7 +89,7 @@ def cudnn_attention(
 
 def _on_each_device(kernel: Callable[..., Array], execution: Execution) -> Callable[..., Array]:
     """Wrap a kernel so that each device runs it on its own sequences, as XLA cannot split it."""
-    if (sharding := execution.row_sharding) is None:
+    if (sharding := execution.batch_sharding) is None:
         return kernel
     spec = sharding.spec
     return jax.shard_map(kernel, mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)

@@ -15,17 +15,17 @@ TensorNames = dict[str, tuple[str, ...]]
 _ALIGNMENT_BYTES = 64
 
 
-def linear(module: str, *hf_modules: str, bias: bool = True) -> TensorNames:
+def dense_names(module: str, *hf_modules: str, bias: bool = True) -> TensorNames:
     """Return the table for a dense layer of ours that joins one or more of transformers'."""
     return _module_names(module, "kernel", hf_modules, bias)
 
 
-def norm(module: str, hf_module: str, bias: bool = True) -> TensorNames:
+def norm_names(module: str, hf_module: str, bias: bool = True) -> TensorNames:
     """Return the table for a layer normalisation, given our name for it and transformers'."""
     return _module_names(module, "scale", (hf_module,), bias)
 
 
-def table(module: str, hf_module: str) -> TensorNames:
+def embedding_names(module: str, hf_module: str) -> TensorNames:
     """Return the table for an embedding layer, given our name for it and transformers'."""
     return _module_names(module, "embedding", (hf_module,), bias=False)
 

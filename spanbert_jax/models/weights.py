@@ -71,7 +71,7 @@ class Pretrained:
         tokenizer = self.tokenizer.with_special_tokens(self.config.data.special_tokens)
         object.__setattr__(self, "tokenizer", tokenizer)
 
-    def has(self, module: str) -> bool:
+    def has_module(self, module: str) -> bool:
         """Return whether the model has weights for a top-level module, such as "mlm"."""
         if self.graphs:
             return module in self.graphs.modules
@@ -86,19 +86,19 @@ class Pretrained:
             )
 
 
-def by_name(params: Params) -> dict[str, Any]:
+def flatten_params(params: Params) -> dict[str, Any]:
     """Flatten nested dicts into one dict whose keys are the paths, joined by dots."""
     flat: dict[str, Any] = {}
     for name, value in params.items():
         if type(value) is dict:
-            flat |= {f"{name}.{path}": leaf for path, leaf in by_name(value).items()}
+            flat |= {f"{name}.{path}": leaf for path, leaf in flatten_params(value).items()}
         else:
             flat[name] = value
     return flat
 
 
-def nested(flat: dict[str, Any]) -> Params:
-    """Turn a dict with dotted keys into nested dicts, which undoes `by_name`."""
+def nest_params(flat: dict[str, Any]) -> Params:
+    """Turn a dict with dotted keys into nested dicts, which undoes `flatten_params`."""
     params: Params = {}
     for name, value in flat.items():
         *path, leaf = name.split(".")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spanbert_jax.config.keys import Settings
-from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
+from spanbert_jax.models.tensor_names import TensorNames, dense_names, embedding_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.tasks.hub_mapping import HubMapping
 
@@ -12,13 +12,13 @@ _SBO = "cls.pair_target_predictions"
 
 # The heads whose names are the same for every architecture.
 HEAD_TENSORS: TensorNames = {
-    **table("sbo.positions", f"{_SBO}.position_embeddings"),
-    **linear("sbo.first_dense", f"{_SBO}.mlp_layer_norm.linear1"),
-    **norm("sbo.first_norm", f"{_SBO}.mlp_layer_norm.layer_norm1"),
-    **linear("sbo.second_dense", f"{_SBO}.mlp_layer_norm.linear2"),
-    **norm("sbo.second_norm", f"{_SBO}.mlp_layer_norm.layer_norm2"),
+    **embedding_names("sbo.positions", f"{_SBO}.position_embeddings"),
+    **dense_names("sbo.first_dense", f"{_SBO}.mlp_layer_norm.linear1"),
+    **norm_names("sbo.first_norm", f"{_SBO}.mlp_layer_norm.layer_norm1"),
+    **dense_names("sbo.second_dense", f"{_SBO}.mlp_layer_norm.linear2"),
+    **norm_names("sbo.second_norm", f"{_SBO}.mlp_layer_norm.layer_norm2"),
     "sbo.bias": (f"{_SBO}.bias",),
-    **linear("nsp", "cls.seq_relationship"),
+    **dense_names("nsp", "cls.seq_relationship"),
 }
 TIED_TENSORS = {f"{_SBO}.decoder.weight": EMBEDDINGS}
 

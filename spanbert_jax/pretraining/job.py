@@ -16,11 +16,11 @@ from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.sources import Source
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.weights import Params, Weights
-from spanbert_jax.pretraining import recipe
-from spanbert_jax.pretraining.corpus import NO_CORPUS_MESSAGE, open_corpus
+from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining.inference.evaluation import measure_dataset
+from spanbert_jax.pretraining.inputs.corpus import NO_CORPUS_MESSAGE, open_corpus
+from spanbert_jax.pretraining.inputs.labelled import task_of_source
 from spanbert_jax.pretraining.inputs.queries import MIN_SEQUENCE_LENGTH
-from spanbert_jax.pretraining.labelled import task_of_source
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -29,13 +29,13 @@ from spanbert_jax.training.job import Job, Metrics
 from spanbert_jax.training.memory import check_fits
 from spanbert_jax.training.mesh import check_batch_divides
 from spanbert_jax.training.metric_direction import Metric, metric_with_direction
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 
 _NEW_HEAD_SCALE = 0.3
 _MIN_BYTES_PER_TOKEN = 16  # The memory of a batch and its masks.
 
 
-def check_batches(config: Config, unset: Collection[str], mesh: Mesh) -> None:
+def check_batch_size(config: Config, unset: Collection[str], mesh: Mesh) -> None:
     """Refuse a batch size that does not divide among the devices, or does not fit in memory.
 
     Args:
@@ -88,7 +88,7 @@ def _check_span_selection(config: Config) -> None:
         )
 
 
-def job_for(
+def create_job(
     config: Config, unset: Collection[str], tokenizer: Tokenizer | None, cache: storage.Path
 ) -> tuple[Job, Settings]:
     """Open the corpus, and assemble the job that the training loop runs to pre-train on it.
@@ -104,12 +104,12 @@ def job_for(
     """
     corpus = open_corpus(config, cache, tokenizer)
     log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
-    hosts.together(corpus.fetch)
-    train, valid = corpus.examples()
-    chosen = recipe.choose_from_corpus(config, unset, len(train)) if config.train.auto else {}
-    config = keys.changed(config, chosen)
+    hosts.on_all_hosts(corpus.fetch)
+    train, valid = corpus.datasets()
+    chosen = adapting.choose_from_corpus(config, unset, len(train)) if config.train.auto else {}
+    config = keys.with_changes(config, chosen)
     if config.train.auto:
-        log.info(recipe.describe_run(config, len(train)))
+        log.info(adapting.describe_run(config, len(train)))
     corpus.log_mixture(config)
     objective = corpus.objective(config)
     new_weights: Weights = {}
@@ -137,7 +137,7 @@ def job_for(
         data_digest="-".join(part.digest for part in (corpus, objective.lexicon) if part),
         epoch_size=len(train),
         batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
-        row_shapes=objective.row_shapes(),
+        sequence_shapes=objective.sequence_shapes(),
         validate=validate,
         new_weights=new_weights,
         main_metric=Metric("loss", higher_is_better=False),
@@ -148,7 +148,7 @@ def job_for(
     return job, chosen
 
 
-def prepare(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
+def prepare_corpus(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
     """Tokenise and pack a config's corpus into the cache, and return a summary of the result."""
     corpus = open_corpus(config, hosts.cache_folder(config.cache_dir), tokenizer)
     stores = [part.store for part in corpus.train]
@@ -157,7 +157,7 @@ def prepare(config: Config, tokenizer: Tokenizer | None) -> dict[str, Any]:
         "documents": sum(store.documents for store in stores),
         "train_rows": sum(map(len, corpus.train)),
         "valid_rows": sum(map(len, corpus.valid)),
-        "vocab_size": len(corpus.tokenizer.pieces),
+        "vocab_size": len(corpus.tokenizer.vocabulary),
         "unigram_entropy": corpus.unigram_entropy(),
     }
 

@@ -116,7 +116,7 @@ def pretraining_loss(head: type[nnx.Module]) -> type[nnx.Module]:
         the encoded batch, and returns losses of shape `[batch, any]` and booleans that say which of
         them count. Its other keyword-only arguments become keys of a config section with its name.
     """
-    LOSSES.add_own(head)
+    LOSSES.add_decorated(head)
     return head
 
 

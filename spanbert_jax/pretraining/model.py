@@ -86,7 +86,7 @@ class PretrainingModel(nnx.Module):
             execution=self.execution,
         )
 
-    def piece_logits(self, hidden: Hidden, spans: MaskedSpans) -> TokenLogits:
+    def token_logits(self, hidden: Hidden, spans: MaskedSpans) -> TokenLogits:
         """Return MLM's logits for each masked token, followed by SBO's if the model has it."""
         inputs = MaskedBatch(spans, segment_ids=jnp.ones_like(spans.inputs))
         batch = EncodedBatch(self.encoder.tokens.embedding[...], inputs, hidden, hidden)
@@ -95,7 +95,7 @@ class PretrainingModel(nnx.Module):
 
     def __call__(self, batch: MaskedBatch) -> TokenLogits:
         """Encode masked sequences without dropout, and return the logits of MLM and SBO."""
-        return self.piece_logits(self.encode(batch), batch.spans)
+        return self.token_logits(self.encode(batch), batch.spans)
 
 
 class _LossWithEmbeddings(nnx.Module):

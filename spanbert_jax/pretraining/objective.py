@@ -166,7 +166,7 @@ class SpanObjective:
         """The number of tokens in the vocabulary."""
         return len(self.vocabulary.cumulative_counts)
 
-    def row_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+    def sequence_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """Return the shape and dtype of each array of one sequence, before it is masked."""
         shape = (self.config.data.max_length,)
         return {
@@ -176,7 +176,7 @@ class SpanObjective:
             "is_next": jax.ShapeDtypeStruct((), bool),
         }
 
-    def flops_per_row(self) -> int:
+    def flops_per_sequence(self) -> int:
         """Count the FLOPs of one sequence's forward and backward pass, with MLM and SBO."""
         model, objective = self.config.model, self.config.objective
         width, length = model.hidden_size, self.config.data.max_length

@@ -44,7 +44,7 @@ class TiedSoftmax(NamedTuple):
             biases = jnp.pad(biases, [(0, 0), (0, padding)], constant_values=IMPOSSIBLE)
         scores = similarities(vectors.reshape(-1, embeddings.shape[1]), embeddings, execution)
         scores = scores.reshape(*vectors.shape[:-1], -1)
-        return add_biases(execution.shard_rows(scores), biases, execution)
+        return add_biases(execution.shard_batch(scores), biases, execution)
 
     def cross_entropy(self, labels: Int[Array, "batch targets"]) -> TokenLosses:
         """Return each head's cross-entropy for each masked token, over the whole vocabulary."""

@@ -54,7 +54,7 @@ def folder_for(kind: str, cache: storage.Path) -> storage.Path:
     folder = cache / kind
     if storage.is_remote(folder):
         return folder
-    with storage.failures("write to", folder):
+    with storage.explain_failures("write to", folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)
         status = os.stat(folder)
         is_open_to_others = status.st_mode & 0o077 and status.st_uid == os.getuid()
@@ -71,7 +71,7 @@ def write_checked(path: storage.Path, content: bytes) -> None:
 
 def read_checked(path: storage.Path) -> bytes | None:
     """Return what `write_checked` wrote, or None if the entry is missing or damaged."""
-    with storage.failures("read", path, RunError):
+    with storage.explain_failures("read", path, RunError):
         stored = path.read_bytes() if path.exists() else b""
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
     return content if hashlib.sha256(content).digest() == digest else None
@@ -111,7 +111,7 @@ def _remove_emptied_folders(folder: storage.Path, removed_names: list[str]) -> N
 
 def _our_file_sizes(cache: storage.Path, kind: str) -> dict[str, int]:
     """Return the size of each of our files in one of the cache's folders, by relative path."""
-    with storage.failures("list", cache):
+    with storage.explain_failures("list", cache):
         sizes = _file_sizes(cache / kind)
     return {name: size for name, size in sizes.items() if _is_ours(kind, name)}
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 _CONTROL_CHARACTERS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def printable(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Escape control characters, so that labels and paths from files cannot steer a terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
@@ -23,7 +23,7 @@ class _AboveProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """Print one message, with its control characters escaped."""
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(printable(prefix + record.getMessage()), file=sys.stderr)
+        tqdm.write(escape_control_characters(prefix + record.getMessage()), file=sys.stderr)
 
 
 class _LazyLogger(logging.LoggerAdapter):
@@ -60,6 +60,6 @@ def progress_bar(**options: Any) -> "tqdm[Any]":
     return tqdm(file=sys.stderr, disable=not is_interactive(), dynamic_ncols=True, **options)
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     """Format a count with its noun in the singular or plural, as in "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

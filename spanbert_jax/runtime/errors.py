@@ -63,7 +63,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
-def status_of(error: BaseException) -> str | None:
+def status_code_of(error: BaseException) -> str | None:
     """Return the status code of an XLA or TensorStore error, such as "NOT_FOUND", or None.
 
     These libraries raise one type for every failure, and begin its message with the code.
@@ -74,7 +74,7 @@ def status_of(error: BaseException) -> str | None:
     return match[1] if match else None
 
 
-def system_error_in(error: BaseException) -> int | None:
+def errno_of(error: BaseException) -> int | None:
     """Return an error's `errno`, also when TensorStore has only put it in the message, or None."""
     match = re.search(r"os_error_code='(\d+)'", str(error))
     return int(match[1]) if match else getattr(error, "errno", None)

@@ -107,7 +107,7 @@ def is_leader() -> bool:
     return index() == 0
 
 
-def together(work: Callable[[], Any]) -> list[Any]:
+def on_all_hosts(work: Callable[[], Any]) -> list[Any]:
     """Call `work` on every host, and return the results of all hosts in order.
 
     The results must be JSON values. If any host raises a `UserError` or `RunError`, all hosts do.
@@ -127,7 +127,7 @@ def together(work: Callable[[], Any]) -> list[Any]:
 
 def on_leader(work: Callable[[], Any]) -> Any:
     """Call `work` on host 0 only, and return its result or raise its error on every host."""
-    return together(lambda: work() if is_leader() else None)[0]
+    return on_all_hosts(lambda: work() if is_leader() else None)[0]
 
 
 def check_shared(folder: storage.Path, remedy: str) -> None:
@@ -137,13 +137,13 @@ def check_shared(folder: storage.Path, remedy: str) -> None:
         folder: The folder, which is created if it is missing.
         remedy: How the error's advice begins, such as "Set cache_dir to".
     """
-    together(lambda: storage.check_writable(folder))
+    on_all_hosts(lambda: storage.check_writable(folder))
     if count() == 1:
         return
     probe = folder / on_leader(temporary.new_name)
     try:
         on_leader(lambda: storage.write_bytes(probe, b"shared"))
-        seen = together(probe.exists)
+        seen = on_all_hosts(probe.exists)
     finally:
         if is_leader():
             storage.remove(probe)

@@ -18,7 +18,7 @@ _MISSED_BEATS = 3  # After this many missed heartbeats, another run may take the
 
 
 @contextlib.contextmanager
-def exclusive(folder: storage.Path) -> Iterator[Callable[[], None]]:
+def lock_workdir(folder: storage.Path) -> Iterator[Callable[[], None]]:
     """Lock a work directory for the block, or raise a `UserError` if another run is using it.
 
     Yields:
@@ -54,7 +54,7 @@ class _Lease(contextlib.AbstractContextManager):
         self._renewed_at = 0.0
 
     def __enter__(self) -> "_Lease":
-        with storage.failures("lock", self._path):
+        with storage.explain_failures("lock", self._path):
             generation, content = self._read()
             if generation:
                 seconds = _MISSED_BEATS * HEARTBEAT_SECONDS
@@ -98,7 +98,7 @@ class _Lease(contextlib.AbstractContextManager):
 
     def _renew(self) -> None:
         """Rewrite the lease file, or raise a `RunError` if it now belongs to another run."""
-        with self._renewing, storage.failures("renew", self._path, RunError):
+        with self._renewing, storage.explain_failures("renew", self._path, RunError):
             generation, content = self._read()
             if not (content.startswith(self._holder) and self._write(generation)):
                 raise RunError(

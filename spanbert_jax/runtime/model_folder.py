@@ -30,7 +30,7 @@ class ModelFolder:
         self.name = os.fspath(name)
         self._hub = HubModel(self.name)
         path = storage.source_path(name)
-        with storage.failures("open", path):
+        with storage.explain_failures("open", path):
             self.path = path if path.is_dir() else None
         could_be_on_hub = HUB_NAME.fullmatch(self.name) and not self.name.endswith(_FILE_SUFFIXES)
         if self.path is None and not could_be_on_hub:
@@ -41,10 +41,10 @@ class ModelFolder:
         if self.path is None:
             downloaded = self._hub.find(file_name)
             return storage.Path(downloaded) if downloaded else None
-        with storage.failures("open", self.path):
+        with storage.explain_failures("open", self.path):
             return self.path / file_name if (self.path / file_name).exists() else None
 
-    def lacks(self, missing: str) -> UserError:
+    def missing_file_error(self, missing: str) -> UserError:
         """Return the error to raise when the model lacks something, such as "a config.json"."""
         if self.path is None:
             return UserError(
@@ -56,7 +56,7 @@ class ModelFolder:
 
 def holds_a_run(folder: storage.Path) -> bool:
     """Return whether a folder is a training run's work directory, not a Hugging Face folder."""
-    with storage.failures("open", folder):
+    with storage.explain_failures("open", folder):
         record = folder / "config.json"
         return record.exists() and "data_digest" in storage.read_json(record)
 

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 
 from spanbert_jax.runtime import ledger, storage, suffixes
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import model_containing
 from spanbert_jax.runtime.suffixes import ContentType
@@ -65,7 +65,7 @@ def guard(
 
 def check_file(path: storage.Path, content_type: ContentType | None = None) -> None:
     """Raise a `UserError` now if `write_file` would refuse this path or could not write to it."""
-    with storage.failures("write to", path):
+    with storage.explain_failures("write to", path):
         _check_replaceable(path)
     suffixes.check_suffix(path, content_type)
     storage.check_can_create(path)
@@ -80,7 +80,7 @@ def write_file(path: storage.Path, content: Content, content_type: ContentType) 
         content_type: The format of the content, which the path's suffix must not contradict.
     """
     suffixes.check_suffix(path, content_type)
-    with storage.failures("write to", path):
+    with storage.explain_failures("write to", path):
         _check_replaceable(path)
 
     def chunks_then_check() -> Iterator[bytes]:
@@ -97,7 +97,7 @@ def check_folder(folder: storage.Path, is_model: bool = False) -> None:
         folder: The folder that the user named.
         is_model: Whether the output is itself a model, which may replace an earlier export.
     """
-    with storage.failures("write to", folder):
+    with storage.explain_failures("write to", folder):
         _check_existing_files(folder, is_model)
     storage.check_can_create(folder / UNFINISHED)
 
@@ -117,7 +117,7 @@ def write_folder(
         is_model: Whether the output is itself a model, which may replace an earlier export.
     """
     marker = folder / UNFINISHED
-    with storage.failures("write to", folder):
+    with storage.explain_failures("write to", folder):
         earlier, foreign = _check_existing_files(folder, is_model)
         for name in sorted(files.keys() - earlier):
             _check_replaceable(folder / name, protect_models=not is_model)
@@ -130,7 +130,8 @@ def write_folder(
     storage.remove(marker)
     if kept := sorted(foreign - files.keys() - {UNFINISHED}):
         log.warning(
-            f"{folder} still holds {counted(len(kept), 'other file')}, such as {kept[0]}. Move "
+            f"{folder} still holds {format_count(len(kept), 'other file')}, such as {kept[0]}. "
+            "Move "
             "them away if they should not be read together with this output."
         )
 
@@ -139,7 +140,7 @@ def check_reports(workdir: storage.Path, names: Iterable[str]) -> None:
     """Raise a `UserError` now if `write_report` would refuse a file with one of these names."""
     for name in names:
         path = workdir / name
-        with storage.failures("write to", path):
+        with storage.explain_failures("write to", path):
             _check_not_protected(path)
             if path.exists() and not _report_record(path, storage.file_digest(path)).exists():
                 _require_overwrite(path, "choose another --workdir")
@@ -153,7 +154,7 @@ def write_report(path: storage.Path, content: bytes) -> None:
     """
     check_reports(path.parent, [path.name])
     record = _report_record(path, hashlib.sha256(content).hexdigest())
-    with storage.failures("write to", path.parent):
+    with storage.explain_failures("write to", path.parent):
         if not record.exists():
             storage.write_bytes(record, b"")
     storage.write_bytes(path, content)

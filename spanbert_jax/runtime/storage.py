@@ -21,10 +21,10 @@ from spanbert_jax.runtime import hub, temporary
 from spanbert_jax.runtime.errors import (
     RunError,
     UserError,
+    errno_of,
     first_line,
     is_io_error,
     is_transient,
-    system_error_in,
 )
 
 Path: TypeAlias = epath.Path
@@ -93,7 +93,7 @@ def write_bytes(path: Path, content: bytes | Iterable[bytes]) -> None:
         content: Its bytes, whole or as a stream of chunks.
     """
     chunks = [content] if isinstance(content, bytes) else content
-    with failures("write", path, RunError):
+    with explain_failures("write", path, RunError):
         if not is_remote(path):
             _write_local_file(path, chunks)
         elif isinstance(content, bytes):  # An object appears only once its upload is complete.
@@ -126,7 +126,7 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Return the JSON object in a file, and raise a `UserError` if it holds anything else."""
-    with failures("read", path):
+    with explain_failures("read", path):
         content = path.read_bytes()
     remedy = "Restore the file from a backup, or remove it."
     try:
@@ -160,7 +160,7 @@ def check_version(record: dict[str, Any], newest_version: int, path: Path) -> No
 
 def remove(path: Path) -> None:
     """Delete a file if it exists."""
-    with failures("remove", path, RunError):
+    with explain_failures("remove", path, RunError):
         path.unlink(missing_ok=True)
 
 
@@ -178,7 +178,7 @@ def move_folder(source: Path, target: Path) -> None:
 
 def check_writable(folder: Path) -> None:
     """Create a folder and write a trial file to it, to find now what would fail after hours."""
-    with failures("write to", folder):
+    with explain_failures("write to", folder):
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
         _write_probe(folder)
@@ -186,7 +186,7 @@ def check_writable(folder: Path) -> None:
 
 def check_can_create(path: Path) -> None:
     """Check that a file could be written, without creating it or its missing parent folders."""
-    with failures("write to", path.parent):
+    with explain_failures("write to", path.parent):
         if is_remote(path):
             _write_probe(path.parent)
         else:
@@ -206,7 +206,9 @@ def _write_probe(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def failures(verb: str, path: PathLike, error_type: type[Exception] = UserError) -> Iterator[None]:
+def explain_failures(
+    verb: str, path: PathLike, error_type: type[Exception] = UserError
+) -> Iterator[None]:
     """Turn a storage or network error in the block into a message with its cause and a remedy.
 
     Args:
@@ -220,13 +222,15 @@ def failures(verb: str, path: PathLike, error_type: type[Exception] = UserError)
         if not is_io_error(error):
             raise
         error_type = RunError if is_transient(error) else error_type
-        raise error_type(f"Cannot {verb} {path}: {explain(error, is_remote(path))}") from error
+        raise error_type(
+            f"Cannot {verb} {path}: {describe_storage_error(error, is_remote(path))}"
+        ) from error
 
 
-def explain(error: BaseException, remote: bool) -> str:
+def describe_storage_error(error: BaseException, remote: bool) -> str:
     """Return the cause of a storage error and its remedy, for a bucket if `remote` is true."""
     detail = first_line(error)
-    if system_error_in(error) in (errno.ENOSPC, errno.EDQUOT):
+    if errno_of(error) in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Free some space and run the same command again."
     if not remote:
         return f"{detail}. Check the path and its permissions."

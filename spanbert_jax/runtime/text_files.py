@@ -64,7 +64,7 @@ class InputFile:
 File = storage.Path | InputFile
 
 
-def plain_suffix(path: File) -> str:
+def uncompressed_suffix(path: File) -> str:
     """Return a file's lower-case suffix, ignoring compression: `.jsonl` for `a.JSONL.gz`."""
     return format_suffix(path.name)
 
@@ -137,7 +137,7 @@ def read_chunks(source: File, keeps_line_ends: bool = False) -> Iterator[str]:
     Windows and old Mac line ends become line feeds, unless `keeps_line_ends` is true.
     """
     path = source if isinstance(source, InputFile) else InputFile(source)
-    with storage.failures("read", path.path), _open_decompressed(path.path) as file:
+    with storage.explain_failures("read", path.path), _open_decompressed(path.path) as file:
         chunk = file.read(CHUNK_BYTES)
         for signature, description in _BINARY_SIGNATURES.items():
             if chunk.startswith(signature) and not path.format:
@@ -219,11 +219,11 @@ def _read_chunks_within_limit(path: File, keeps_line_ends: bool = False) -> Iter
     size = 0
     for text in read_chunks(path, keeps_line_ends):
         if (size := size + len(text)) > MAX_FILE_CHARACTERS:
-            raise too_large(str(path))
+            raise too_large_error(str(path))
         yield text
 
 
-def too_large(name: str) -> UserError:
+def too_large_error(name: str) -> UserError:
     """Return the error for a file that is too large to hold in memory."""
     return UserError(
         f"{name} has more than the limit of {MAX_FILE_CHARACTERS:,} characters for a file that is "

@@ -84,7 +84,7 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
         path_parts, key = [variant, f"seed{seed}"], f"variants.{variant}"
         if key in sweep:  # The variant names an existing model.
             pretraining = None
-            starting_model = keys.checked("init_from", sweep[key])
+            starting_model = keys.check_value("init_from", sweep[key])
             if not starting_model:
                 continue
         else:
@@ -94,7 +94,8 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
         finetuning = [
             make_run(
                 [*path_parts, task, setting],
-                keys.overlaid(tasks[task], point) | {"seed": seed, "init_from": starting_model},
+                keys.overlay_settings(tasks[task], point)
+                | {"seed": seed, "init_from": starting_model},
                 variant=variant,
                 task=task,
                 setting=setting,
@@ -139,7 +140,7 @@ def _check_keys(settings: Settings) -> None:
                 "sweep's seeds, variants or tasks."
             )
         if section == "tasks" and "." in subkey:
-            keys.checked(subkey.partition(".")[2], value)
+            keys.check_value(subkey.partition(".")[2], value)
 
 
 def _check_flags(settings: Settings, flags: Settings) -> None:
@@ -166,7 +167,7 @@ def _check_run_config(config: Config, is_pretraining: bool) -> None:
     if not config.data.train:
         raise UserError("no corpus is named. Set --config.pretrain.data.train=PATH.")
     if is_pretraining:
-        check_settings(keys.settled(config))
+        check_settings(keys.with_defaults(config))
 
 
 def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: str) -> Settings:
@@ -180,7 +181,7 @@ def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: 
     """
     merged = _subsection(specific, settings)
     for prefix, source in [(shared, settings), (shared, flags), (specific, flags)]:
-        merged = keys.overlaid(merged, _subsection(prefix, source))
+        merged = keys.overlay_settings(merged, _subsection(prefix, source))
     return merged
 
 
@@ -206,7 +207,9 @@ def _names_in(section: str, settings: Settings) -> list[str]:
 
 def _expand_grid(axes: Settings) -> dict[str, Settings]:
     """Return every combination of the grid's values, by a folder name such as "batch_size=16"."""
-    values = [[keys.checked(key, value) for value in _parse_list(axes[key], key)] for key in axes]
+    values = [
+        [keys.check_value(key, value) for value in _parse_list(axes[key], key)] for key in axes
+    ]
     points = {}
     for combination in itertools.islice(itertools.product(*values), MAX_RUNS + 1):
         point = dict(zip(axes, combination, strict=True))

@@ -7,7 +7,7 @@ import jax
 
 from spanbert_jax import runs
 from spanbert_jax.runtime import hosts, storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.grid import Run
 from spanbert_jax.sweep.staleness import RunStatus, StalenessChecker
@@ -72,7 +72,7 @@ def _move_aside(run: Run, reason: str) -> None:
 
     def move() -> str:
         candidates = (path.with_name(f"{path.name}.superseded-{n}") for n in itertools.count(1))
-        with storage.failures("move", path, RunError):
+        with storage.explain_failures("move", path, RunError):
             target = next(candidate for candidate in candidates if not candidate.exists())
             storage.move_folder(path, target)
         return str(target)
@@ -86,13 +86,13 @@ def _move_aside(run: Run, reason: str) -> None:
 def _report_skipped_runs(done: list[Run]) -> None:
     """Log how many runs are skipped, and how many of them could be checked only in part."""
     if done:
-        log.info(f"Skipping {counted(len(done), 'finished run')}.")
+        log.info(f"Skipping {format_count(len(done), 'finished run')}.")
     untraceable = [
         run for run in done if not run.workdir.provenance_history() or _lacks_model_digest(run)
     ]
     if untraceable:
         log.warning(
-            f"An earlier release started {counted(len(untraceable), 'finished run')}, such as "
+            f"An earlier release started {format_count(len(untraceable), 'finished run')}, such as "
             f"{untraceable[0].workdir.path}, and recorded no digest of the starting weights or of "
             "the config's code. If those have changed, move such a run away to have it repeated."
         )

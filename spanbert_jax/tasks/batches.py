@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from spanbert_jax.data.batches import own_rows, serve, shuffled_order
-from spanbert_jax.data.sequences import arrange, balanced_order, fill_rows
+from spanbert_jax.data.batches import local_batch_indices, prefetch_batches, shuffled_order
+from spanbert_jax.data.sequences import balanced_order, pack_inputs, packed_arrays
 from spanbert_jax.tasks.custom import TrainingSet
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.hardware import flops_of_compiling
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.mesh import row_sharding
-from spanbert_jax.training.step import Trainer, padded_rows
+from spanbert_jax.training.mesh import batch_sharding
+from spanbert_jax.training.sharded_step import Trainer, round_up_batch_size
 
 # The batch shapes are chosen from the first steps, up to these limits.
 _MAX_SURVEYED_STEPS = 1000
@@ -41,7 +41,7 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
     More devices only add empty sequences at the end of a batch. So the packing, and with it the
     dropout, is the same on any number of devices.
     """
-    config, sharding = trainer.config, row_sharding(trainer.mesh)
+    config, sharding = trainer.config, batch_sharding(trainer.mesh)
     batch_size, length = config.train.batch_size, config.data.max_length
     input_at: Callable[[int], Any]
     if config.train.balance_lengths:
@@ -53,7 +53,7 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
     def pack(step: int) -> tuple[list[Input], list[list[int]]]:
         positions = range(step * batch_size, (step + 1) * batch_size)
         chosen = [inputs[input_at(position)] for position in positions]
-        return chosen, arrange(chosen, length)
+        return chosen, pack_inputs(chosen, length)
 
     surveyed_steps = min(
         config.train.steps, _MAX_SURVEYED_STEPS, math.ceil(_MAX_SURVEYED_INPUTS / batch_size)
@@ -66,11 +66,11 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
         # compilation, so its shape leaves room to spare.
         oversize = max(len(arrangement), sizes[-1] + sizes[-1] // 4)
         size = next((size for size in sizes if size >= len(arrangement)), oversize)
-        sequences = padded_rows(size, config, trainer.mesh)
-        batch = fill_rows(chosen, arrangement, sequences, length)
-        return jax.tree.map(lambda array: array[own_rows(sharding, sequences)], batch)
+        sequences = round_up_batch_size(size, config, trainer.mesh)
+        batch = packed_arrays(chosen, arrangement, sequences, length)
+        return jax.tree.map(lambda array: array[local_batch_indices(sharding, sequences)], batch)
 
-    return serve(read, steps, sharding)
+    return prefetch_batches(read, steps, sharding)
 
 
 def _choose_batch_sizes(sequence_counts: list[int], trainer: Trainer) -> list[int]:
@@ -82,6 +82,8 @@ def _choose_batch_sizes(sequence_counts: list[int], trainer: Trainer) -> list[in
     config, mesh = trainer.config, trainer.mesh
     largest = max(sequence_counts)
     usual = int(np.quantile(sequence_counts, _FRACTION_IN_SMALL_SHAPE, method="higher"))
-    saved_sequences = padded_rows(largest, config, mesh) - padded_rows(usual, config, mesh)
-    saved_flops = saved_sequences * trainer.objective.flops_per_row() * config.train.steps
+    saved_sequences = round_up_batch_size(largest, config, mesh) - round_up_batch_size(
+        usual, config, mesh
+    )
+    saved_flops = saved_sequences * trainer.objective.flops_per_sequence() * config.train.steps
     return [usual, largest] if saved_flops > flops_of_compiling(mesh) else [largest]

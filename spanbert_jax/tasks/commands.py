@@ -11,7 +11,7 @@ from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.formats.reading import all_documents, read_files, read_one
 from spanbert_jax.runtime import storage, text_files
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.creation import compute_metrics, files_of, learn_metadata
 from spanbert_jax.tasks.metrics import Metrics
@@ -103,7 +103,7 @@ def predict_in_input_format(
     files.check_output(output, documents)
     predicted = [prediction.document for prediction in predictor.stream(documents, len(documents))]
     files.write(output, predicted)
-    log.info(f"Wrote {counted(len(predicted), 'prediction')} to {output}")
+    log.info(f"Wrote {format_count(len(predicted), 'prediction')} to {output}")
     return predicted
 
 

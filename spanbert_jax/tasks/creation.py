@@ -46,7 +46,7 @@ def create_task(
 
     task = TASKS.configured(config.task, config)()
     task.context = Context(
-        keys.settled(config), None, make_template or architecture_template, tokenizer
+        keys.with_defaults(config), None, make_template or architecture_template, tokenizer
     )
     _set_metadata(task, metadata or {})
     return task

@@ -17,7 +17,7 @@ from spanbert_jax.training.job import Batch
 if TYPE_CHECKING:
     from spanbert_jax.models.dropout import DropoutKeys
     from spanbert_jax.training.programs import Program
-    from spanbert_jax.training.step import Trainer
+    from spanbert_jax.training.sharded_step import Trainer
 
 MAIN_PROGRAM = "heads"  # The name of the program that runs the encoder and then the heads.
 

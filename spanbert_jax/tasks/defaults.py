@@ -93,7 +93,7 @@ def head_learning_rate(encoder_rate: float) -> float:
 
 def choose_from_model(rules: DefaultRules, config: Config, source: Pretrained) -> Settings:
     """Return the values for unset keys that follow from the starting model alone."""
-    trained_heads = tuple(head for head in rules.reusable_heads if source.has(head))
+    trained_heads = tuple(head for head in rules.reusable_heads if source.has_module(head))
     return {"train.trained_heads": trained_heads} if config.train.auto and trained_heads else {}
 
 

@@ -79,7 +79,7 @@ def encode_whole_text(
     template, max_length = context.template, context.config.data.max_length
     ids, text_offsets = zip(*context.tokenizer.encode_with_offsets(document.texts), strict=True)
     model_input = template.frame(*ids)
-    offsets = template.around((0, 0), (0, 0), *text_offsets)
+    offsets = template.frame_values((0, 0), (0, 0), *text_offsets)
     if len(offsets) > max_length:
         raise UserError(
             f"{document.location} has {len(offsets):,} tokens, but data.max_length is "

@@ -9,7 +9,7 @@ from spanbert_jax.document import Document, Documents, Span
 from spanbert_jax.formats.labels.cells import members
 from spanbert_jax.formats.labels.spelling import as_text
 from spanbert_jax.formats.reading import all_documents, read_files
-from spanbert_jax.runtime.console import counted, printable
+from spanbert_jax.runtime.console import escape_control_characters, format_count
 from spanbert_jax.tasks.creation import create_task, files_of
 from spanbert_jax.tasks.train import fit_to_data, training_inputs
 from spanbert_jax.tokenizers.base import Tokenizer
@@ -58,13 +58,13 @@ def _describe(
         summary = {"key": key, "formats": formats, "documents": len(documents), **counts}
         yield json.dumps(summary | {"examples": examples})
         return
-    yield f"{key}: {counted(len(documents), 'example')}, read as {' and '.join(formats)}."
+    yield f"{key}: {format_count(len(documents), 'example')}, read as {' and '.join(formats)}."
     for kind, by_label in counts.items():
         listing = ", ".join(f"{label} {n:,}" for label, n in by_label.most_common(_MAX_LABELS))
         more = f" and {len(by_label) - _MAX_LABELS:,} more" if len(by_label) > _MAX_LABELS else ""
-        yield printable(f"  {by_label.total():,} {kind}: {listing}{more}")
+        yield escape_control_characters(f"  {by_label.total():,} {kind}: {listing}{more}")
     for example in examples:
-        yield printable(f"  {example['location']}: {example['shown']}")
+        yield escape_control_characters(f"  {example['location']}: {example['shown']}")
 
 
 def _labels(documents: Documents) -> dict[str, list[str]]:

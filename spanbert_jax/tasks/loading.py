@@ -62,10 +62,10 @@ def runners_of(model: Pretrained, build_programs: Callable[[], dict[str, Program
     programs = functools.cache(build_programs)
 
     def runner(name: str) -> Runner:
-        from spanbert_jax.training.hardware import keep_compilations
-        from spanbert_jax.training.programs import Compiled
+        from spanbert_jax.training.hardware import enable_compilation_cache
+        from spanbert_jax.training.programs import JaxRunner
 
-        keep_compilations(storage.local_cache())
-        return Compiled(programs()[name], precision=model.precision).with_weights(model.weights)
+        enable_compilation_cache(storage.local_cache())
+        return JaxRunner(programs()[name], precision=model.precision).with_weights(model.weights)
 
     return runner

@@ -30,14 +30,14 @@ class Comparison(NamedTuple):
     correct: bool | None
 
 
-def in_context(text: str, start: int, end: int) -> str:
+def span_in_context(text: str, start: int, end: int) -> str:
     """Return a span of a text in square brackets, on one line with some text on each side."""
     before = text[max(start - _CONTEXT_CHARACTERS, 0) : start]
     after = text[end : end + _CONTEXT_CHARACTERS]
     return " ".join(f"{before}[{text[start:end]}]{after}".split())
 
 
-def scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
+def f1_scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
     """Return F1, precision and recall in percent, from the three counts of items."""
     return {
         "f1": 200 * correct / max(predicted + gold, 1),
@@ -46,7 +46,7 @@ def scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
     }
 
 
-def by_class(
+def scores_by_class(
     correct: Iterable[str], predicted: Iterable[str], gold: Iterable[str]
 ) -> dict[str, dict[str, float]]:
     """Return each class's F1, precision, recall and number of gold items.
@@ -60,7 +60,7 @@ def by_class(
     predicted_counts = collections.Counter(predicted)
     gold_counts = collections.Counter(gold)
     return {
-        name: scores(correct_counts[name], predicted_counts[name], gold_counts[name])
+        name: f1_scores(correct_counts[name], predicted_counts[name], gold_counts[name])
         | {"gold": gold_counts[name]}
         for name in sorted(gold_counts | predicted_counts)
     }

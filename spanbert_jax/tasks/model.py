@@ -27,7 +27,7 @@ class EncoderWithHeads(EncoderModel):
 
     def __init__(self, task: Task[Any], execution: Execution, rngs: nnx.Rngs) -> None:
         architecture = architecture_of(task.context.config.model)
-        super().__init__(architecture, len(task.context.tokenizer.pieces), execution, rngs)
+        super().__init__(architecture, len(task.context.tokenizer.vocabulary), execution, rngs)
         pooler = task.head_input.pooler
         self.pooler = architecture.pooler(pooler, execution, rngs) if pooler else None
         heads = build_heads(task, execution, rngs)

@@ -42,7 +42,7 @@ class TaskObjective:
         token_counts = (batch["segment_ids"] > 0).sum(axis=1)
         return Measures(token_counts, count_losses(task, outputs, batch))
 
-    def flops_per_row(self) -> int:
+    def flops_per_sequence(self) -> int:
         """Return the operations of the encoder's forward and backward pass on one sequence."""
         config = self.task.context.config
         return architecture_of(config.model).flops(config.data.max_length)

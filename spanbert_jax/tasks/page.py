@@ -76,7 +76,7 @@ class Group(NamedTuple):
     size: int
 
 
-def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
+def render_marks(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
     """Return a text as a block of HTML, with its marks highlighted.
 
     Args:
@@ -90,7 +90,7 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
         opening, closing = "<u>", "</u>"
         if mark.colour is not None:
             attributes = f'data-{note}="{escape(mark.note)}" title="{escape(mark.tooltip)}"'
-            opening, closing = f'<mark style="{hue(mark.colour)}" {attributes}>', "</mark>"
+            opening, closing = f'<mark style="{hue_style(mark.colour)}" {attributes}>', "</mark>"
         # At one offset, marks close from the inside out, and then open from the outside in.
         tags += [(mark.start, 1, -mark.end, opening), (mark.end, 0, -mark.start, closing)]
     parts, done = [], 0
@@ -100,13 +100,13 @@ def marked(text: str, marks: Iterable[Mark], kind: str, note: str) -> str:
     return _BLOCK.format(text="".join(parts) + escape(text[done:]), kind=kind, note=note)
 
 
-def with_index(block: str, groups: Iterable[Group], note: str) -> str:
+def add_group_buttons(block: str, groups: Iterable[Group], note: str) -> str:
     """Return a block of HTML with a button beside it for each group of marks, the largest first.
 
     A click on a button highlights its group. `note` is the attribute name that the block uses.
     """
     buttons = (
-        f'<button style="{hue(number)}" data-{note}="{number}">'
+        f'<button style="{hue_style(number)}" data-{note}="{number}">'
         f"{escape(_shorten(name))} ({size})</button>"
         for number, name, size in sorted(groups, key=lambda group: -group.size)
     )
@@ -120,7 +120,7 @@ def _shorten(name: str) -> str:
     return name if len(name) <= _MAX_BUTTON_CHARACTERS else name[:_MAX_BUTTON_CHARACTERS] + "…"
 
 
-def whole_page(title: str, blocks: Mapping[str, str]) -> str:
+def render_page(title: str, blocks: Mapping[str, str]) -> str:
     """Return a complete HTML page of blocks, which are keyed by their texts' locations.
 
     If there are several blocks, each gets its file's name as a heading.
@@ -133,7 +133,9 @@ def whole_page(title: str, blocks: Mapping[str, str]) -> str:
     return _PAGE.format(title, "\n".join(parts))
 
 
-def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> storage.Path | None:
+def check_page_flag(
+    flags: dict[str, Any], source: str, output: storage.Path
+) -> storage.Path | None:
     """Return the path that `--html` names, or None, after checking that it may be written."""
     if "html" not in flags:
         return None
@@ -150,10 +152,10 @@ def checked_page(flags: dict[str, Any], source: str, output: storage.Path) -> st
 
 def write_page(path: storage.Path, title: str, blocks: Mapping[str, str]) -> None:
     """Write blocks of HTML, keyed by their texts' locations, to an output file as one page."""
-    outputs.write_file(path, whole_page(title, blocks).encode(), "html")
+    outputs.write_file(path, render_page(title, blocks).encode(), "html")
     log.info(f"Wrote {path}")
 
 
-def hue(number: int) -> str:
+def hue_style(number: int) -> str:
     """Return the CSS that gives the marks with this number their colour."""
     return f"--hue:{round(number * _GOLDEN_ANGLE) % 360}"

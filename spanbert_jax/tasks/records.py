@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records, tables
-from spanbert_jax.data.json_files import field, read_json_lines
+from spanbert_jax.data.json_files import read_json_lines, required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.answers import with_labels
 from spanbert_jax.formats.files import DataFile, Files, examples_in
@@ -32,8 +32,8 @@ def document_of(record: Record, number: int, location: str) -> Document:
     return Document(
         id=str(record.get("id", number)),
         location=location,
-        text=field(record, "text", str, location),
-        pair=field(record, "text_pair", str, location) if has_pair else None,
+        text=required_field(record, "text", str, location),
+        pair=required_field(record, "text_pair", str, location) if has_pair else None,
         label=None if is_empty_cell else label,
         metadata=record,
     )
@@ -76,6 +76,8 @@ class RecordFiles(Files):
         labels_by_id = []
         for line, record in read_json_lines(path):
             location = f"{path}, line {line}"
-            document_id = str(field(record, "id", object, location))
-            labels_by_id.append((document_id, field(record, "prediction", object, location)))
+            document_id = str(required_field(record, "id", object, location))
+            labels_by_id.append(
+                (document_id, required_field(record, "prediction", object, location))
+            )
         return with_labels(path, labels_by_id, gold)

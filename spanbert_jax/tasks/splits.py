@@ -6,7 +6,7 @@ from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.datasets import split_off
 from spanbert_jax.formats.reading import all_documents
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 _HELD_OUT_FRACTION = 0.1
@@ -37,7 +37,7 @@ def split_data(
 
     held_out, train = split_off(train, _HELD_OUT_FRACTION, lambda document: document.group)
     reason = "no example of data.valid is left" if config.valid else "data.valid is not set"
-    log.info(f"Holding out {counted(len(held_out), 'example')} for validation, as {reason}.")
+    log.info(f"Holding out {format_count(len(held_out), 'example')} for validation, as {reason}.")
     valid_by_file = {"held out": held_out}
     if config.valid_overlap == "drop":
         valid_by_file = _without_training_examples(valid_by_file, train)
@@ -58,7 +58,8 @@ def _without_training_examples(
         return valid_by_file
     first_valid, first_train = overlap[0]
     log.warning(
-        f"Left out {len(overlap):,} of {counted(len(valid), 'validation example')} that also occur "
+        f"Left out {len(overlap):,} of {format_count(len(valid), 'validation example')} that also "
+        "occur "
         f"in data.train, since they would inflate the score. The first is {first_valid.location}, "
         f"which is the same as {first_train.location}."
     )
@@ -74,7 +75,7 @@ def _warn_of_overlap(valid: Documents, train: Documents) -> None:
     """Warn if the scores will include examples that the model is trained on."""
     if overlap := _find_overlap(valid, train):
         log.warning(
-            f"{len(overlap):,} of {counted(len(valid), 'validation example')} also occur in "
+            f"{len(overlap):,} of {format_count(len(valid), 'validation example')} also occur in "
             "data.train, which inflates the score. They are kept, because data.valid_overlap is "
             f"keep. The first is {overlap[0][0].location}."
         )

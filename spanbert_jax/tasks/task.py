@@ -186,5 +186,5 @@ def task(task_class: type[Task[Any]]) -> type[Task[Any]]:
         missing.append("best_metric")
     if missing:
         raise UserError(f"The task {name} is incomplete. It must define {', '.join(missing)}.")
-    TASKS.add_own(task_class)
+    TASKS.add_decorated(task_class)
     return task_class

@@ -14,7 +14,7 @@ from spanbert_jax.formats.datasets import digest_of
 from spanbert_jax.formats.reading import all_documents, read_files
 from spanbert_jax.models.weights import Metadata
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks.batches import packed_training_set
@@ -88,7 +88,7 @@ def create_job(
         chosen |= defaults.choose_from_data(
             task.default_rules, task.context.config, config.unset, len(inputs), len(valid)
         )
-        update_context(task, config=keys.changed(task.context.config, chosen))
+        update_context(task, config=keys.with_changes(task.context.config, chosen))
 
     if isinstance(task, CustomBatches):
         training_set = task.training_set(inputs)
@@ -100,8 +100,9 @@ def create_job(
             "validation examples in data.valid so that none are held out."
         )
     log.info(
-        f"data.train: {counted(len(train), 'example')} in {counted(training_set.size, 'input')}; "
-        f"validation: {counted(len(valid), 'example')}."
+        f"data.train: {format_count(len(train), 'example')} in "
+        f"{format_count(training_set.size, 'input')}; "
+        f"validation: {format_count(len(valid), 'example')}."
     )
     if chosen:
         shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
@@ -142,7 +143,7 @@ def fit_to_data(task: Task[Any], documents: Documents, config: Config) -> Settin
     chosen = {
         "data.max_length": rules.sequence_length(_survey_lengths(task, documents, limit), limit)
     }
-    update_context(task, config=keys.changed(task.context.config, chosen))
+    update_context(task, config=keys.with_changes(task.context.config, chosen))
     return chosen
 
 
@@ -174,7 +175,7 @@ def _check_validation_data(task: Task[Any], valid_by_file: dict[str, list[Docume
 def _survey_lengths(task: Task[Any], documents: Documents, limit: int) -> list[int]:
     """Return the lengths of a sample of the documents' inputs, if each may have `limit` tokens."""
     surveyor = copy.copy(task)
-    config = keys.changed(task.context.config, {"data.max_length": limit})
+    config = keys.with_changes(task.context.config, {"data.max_length": limit})
     update_context(surveyor, config=config, warn=lambda message: None)
     sample = documents[:: math.ceil(len(documents) / _MAX_SURVEYED_DOCUMENTS)]
     return [

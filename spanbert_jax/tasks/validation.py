@@ -23,8 +23,8 @@ from spanbert_jax.tasks.scoring import resample_scores, score_files
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.thresholds import tune_threshold
 from spanbert_jax.training.job import without_tables
-from spanbert_jax.training.programs import Compiled
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.programs import JaxRunner
+from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
 # The early check of a run's progress reads about this many characters of the validation data.
@@ -50,7 +50,7 @@ class Validator:
         self._task, self._cache = task, cache
         self._gold_by_file, self._gold = gold_by_file, all_documents(gold_by_file)
         self._training_input_count = training_input_count
-        self._compiled: dict[tuple[str, Mesh], Compiled] = {}
+        self._compiled: dict[tuple[str, Mesh], JaxRunner] = {}
         self._caching_runners: dict[str, Runner] = {}
 
     def begin(self, trainer: Trainer, params: Params) -> None:
@@ -118,5 +118,5 @@ class Validator:
         if program in self._caching_runners:
             return self._caching_runners[program]
         if (program, mesh) not in self._compiled:
-            self._compiled[program, mesh] = Compiled(programs_of(self._task)[program], mesh)
+            self._compiled[program, mesh] = JaxRunner(programs_of(self._task)[program], mesh)
         return self._compiled[program, mesh].with_params(params)

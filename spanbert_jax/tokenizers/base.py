@@ -16,7 +16,7 @@ from spanbert_jax.tokenizers.words import (
     ByteWordRules,
     Style,
     WordRules,
-    join_pieces,
+    join_tokens,
 )
 
 Ids = Int32[np.ndarray, " tokens"]
@@ -67,7 +67,7 @@ class Tokenizer(abc.ABC):
 
     Args:
         serialized: The content of the tokenizer's file.
-        pieces: The vocabulary: each token's text, in the order of the ids.
+        vocabulary: The vocabulary: each token's text, in the order of the ids.
         style: How the vocabulary marks where words start.
         known_roles: The ids of those special tokens that need not be looked up by their names.
 
@@ -87,7 +87,7 @@ class Tokenizer(abc.ABC):
         self, serialized: bytes, pieces: list[str], style: Style, known_roles: Mapping[str, int]
     ) -> None:
         self.serialized = serialized
-        self.pieces = pieces
+        self.vocabulary = pieces
         self.style = style
         self._ids = {token: index for index, token in enumerate(pieces)}
         self.special = SpecialIds(
@@ -161,7 +161,7 @@ class Tokenizer(abc.ABC):
 
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text that the token ids spell, without surrounding spaces."""
-        return join_pieces([self.pieces[index] for index in ids], self.style).strip()
+        return join_tokens([self.vocabulary[index] for index in ids], self.style).strip()
 
     def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
         """Return whether each token starts a word. The ids are read as one run of text."""
@@ -169,11 +169,11 @@ class Tokenizer(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def controls(self) -> list[int]:
+    def all_special_ids(self) -> list[int]:
         """The ids of all the special tokens, including any that a model or a task has added."""
 
     @abc.abstractmethod
-    def with_controls(self, names: Sequence[str]) -> "Tokenizer":
+    def with_added_special_tokens(self, names: Sequence[str]) -> "Tokenizer":
         """Return a copy that also has these special tokens, appending those that are new."""
 
     @abc.abstractmethod
@@ -188,16 +188,16 @@ class Tokenizer(abc.ABC):
     def _word_rules(self) -> WordRules | ByteWordRules:
         """The tables that `word_starts` uses, which are built on first use."""
         if self.style == "bytelevel":
-            return ByteWordRules(self.pieces, self._reserved)
-        return WordRules(self.pieces, self.style, self._reserved, self.special.unknown)
+            return ByteWordRules(self.vocabulary, self._reserved)
+        return WordRules(self.vocabulary, self.style, self._reserved, self.special.unknown)
 
     def _find_or_append(self, names: tuple[str, ...]) -> int:
         """Return the id of the first of these names in the vocabulary, or append the first name."""
         for name in names:
             if name in self._ids:
                 return self._ids[name]
-        self.pieces.append(names[0])
-        return len(self.pieces) - 1
+        self.vocabulary.append(names[0])
+        return len(self.vocabulary) - 1
 
     def _spell_out_reserved(self, ids: Ids) -> tuple[Ids, Ids]:
         """Replace each special token by its characters, if special tokens are to be spelled out.
@@ -211,7 +211,9 @@ class Tokenizer(abc.ABC):
         if self.special_tokens == "read" or not (ids[:, None] == self._reserved).any():
             return ids, sources
         spellings = {
-            index: [self._ids.get(letter, self.special.unknown) for letter in self.pieces[index]]
+            index: [
+                self._ids.get(letter, self.special.unknown) for letter in self.vocabulary[index]
+            ]
             for index in self._reserved
         }
         spelled = [spellings.get(index, [index]) for index in ids.tolist()]
@@ -240,7 +242,7 @@ def _visible_span(text: str, start: int, end: int) -> tuple[int, int]:
 
 def check_no_token_spans_words(tokenizer: Tokenizer, origin: str) -> None:
     """Refuse a tokenizer, named `origin` in the message, that has a token with a space inside."""
-    for token in tokenizer.pieces:
+    for token in tokenizer.vocabulary:
         if SPACE_MARK in token.lstrip(SPACE_MARK):
             raise unusable_tokenizer_error(origin, f"its token {token!r} spans several words")
 

@@ -30,9 +30,9 @@ def to_tokenizers(
         backend = tokenizers.Tokenizer.from_buffer(tokenizer.serialized)
     backend.no_padding()
     backend.no_truncation()
-    special, vocabulary = tokenizer.special, tokenizer.pieces
+    special, vocabulary = tokenizer.special, tokenizer.vocabulary
     # Adding a token again would reset its options, such as whether it absorbs a space before it.
-    unmarked = {*special, *tokenizer.controls} - backend.get_added_tokens_decoder().keys()
+    unmarked = {*special, *tokenizer.all_special_ids} - backend.get_added_tokens_decoder().keys()
     backend.add_special_tokens([vocabulary[index] for index in sorted(unmarked)])
     cls, sep = vocabulary[special.cls], vocabulary[special.sep]
     second_type = int(framing.token_types)
@@ -47,7 +47,7 @@ def to_tokenizers(
 
     converted = HuggingFaceTokenizer(backend.to_str().encode(), "the exported tokenizer")
     ids = backend.encode(_TEST_TEXT, add_special_tokens=False).ids
-    if converted.pieces != vocabulary or ids != tokenizer.encode([_TEST_TEXT])[0].tolist():
+    if converted.vocabulary != vocabulary or ids != tokenizer.encode([_TEST_TEXT])[0].tolist():
         raise UserError(
             "The model's tokenizer has settings that transformers cannot reproduce, so an export "
             "would give other token ids. Use the model through spanbert_jax.load instead."

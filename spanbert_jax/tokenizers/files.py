@@ -21,15 +21,15 @@ _FILE_NAMES = (
 def load_tokenizer(name: storage.PathLike) -> Tokenizer:
     """Open the tokenizer in a file, in a model's folder, or of a model on the Hugging Face hub."""
     path = storage.source_path(name)
-    with storage.failures("open", path):
+    with storage.explain_failures("open", path):
         is_file = path.is_file()
-    if is_file and text_files.plain_suffix(path) == ".txt":
+    if is_file and text_files.uncompressed_suffix(path) == ".txt":
         return published_tokenizer(ModelFolder(path.parent), path, has_head=False)
     if is_file:
         return _read_file(path)
     folder = ModelFolder(name)
     if (tokenizer := find_tokenizer(folder)) is None:
-        raise folder.lacks(f"a tokenizer ({', '.join(_FILE_NAMES)})")
+        raise folder.missing_file_error(f"a tokenizer ({', '.join(_FILE_NAMES)})")
     return tokenizer
 
 
@@ -56,7 +56,7 @@ def find_tokenizer(folder: ModelFolder, has_head: bool = False) -> Tokenizer | N
 
 def _read_file(path: storage.Path) -> Tokenizer:
     """Open a tokenizer.json or a SentencePiece model as it is, ignoring any files beside it."""
-    if text_files.plain_suffix(path) == ".json":
+    if text_files.uncompressed_suffix(path) == ".json":
         return HuggingFaceTokenizer(text_files.read_text(path).encode(), str(path))
-    with storage.failures("read", path):
+    with storage.explain_failures("read", path):
         return SentencePieceTokenizer(path.read_bytes(), str(path))

@@ -59,7 +59,7 @@ class HuggingFaceTokenizer(Tokenizer):
         super().__init__(serialized, vocabulary, _detect_style(description, origin), roles)
         if special_tokens == "read":  # A plain vocabulary does not mark its special tokens.
             unmarked = sorted(set(self.special) - self._backend.get_added_tokens_decoder().keys())
-            self._backend.add_special_tokens([self.pieces[index] for index in unmarked])
+            self._backend.add_special_tokens([self.vocabulary[index] for index in unmarked])
         # A published model gets its text unchanged. Other models were trained on text in which
         # every run of white space was one space.
         self._collapses_spaces = self.style == "sentencepiece" and not roles
@@ -67,18 +67,18 @@ class HuggingFaceTokenizer(Tokenizer):
             check_no_token_spans_words(self, origin)
 
     @property
-    def controls(self) -> list[int]:
+    def all_special_ids(self) -> list[int]:
         """The ids of all the special tokens, including any that a model or a task has added."""
         added = self._backend.get_added_tokens_decoder()
         return [index for index, token in added.items() if token.special]
 
-    def with_controls(self, names: Sequence[str]) -> Tokenizer:
+    def with_added_special_tokens(self, names: Sequence[str]) -> Tokenizer:
         """Return a copy that also has these special tokens, appending those that are new."""
         backend = tokenizers.Tokenizer.from_buffer(self.serialized)
-        backend.add_special_tokens([*self.pieces[backend.get_vocab_size() :], *names])
+        backend.add_special_tokens([*self.vocabulary[backend.get_vocab_size() :], *names])
         return HuggingFaceTokenizer(backend.to_str().encode(), self.file_name, self.special_tokens)
 
-    def lowercased(self) -> Tokenizer:
+    def with_lowercasing(self) -> Tokenizer:
         """Return a copy that converts text to lower case before it tokenises it."""
         backend = tokenizers.Tokenizer.from_buffer(self.serialized)
         steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]

@@ -46,7 +46,7 @@ def published_tokenizer(folder: ModelFolder, path: storage.Path, has_head: bool)
         settings |= _read_optional_json(folder, "special_tokens_map.json")
     kind = _detect_kind(settings, _read_optional_json(folder, "config.json"), path)
     if path.suffix == ".model" and kind != "unigram":
-        with storage.failures("read", path):
+        with storage.explain_failures("read", path):
             return SentencePieceTokenizer(path.read_bytes(), str(path))
     backend = _open_vocabulary(folder, path, settings)
     original = backend.to_str()
@@ -125,13 +125,13 @@ def _open_vocabulary(
     folder: ModelFolder, path: storage.Path, settings: Json
 ) -> tokenizers.Tokenizer:
     """Open a vocab.txt, a vocab.json with its merges, an XLM-R .model or a tokenizer.json."""
-    if text_files.plain_suffix(path) == ".txt":
+    if text_files.uncompressed_suffix(path) == ".txt":
         return _from_vocab_txt(path, _token_text(settings.get("unk_token")) or "[UNK]")
     if path.suffix == ".model":
         return _from_fairseq(SentencePieceTokenizer(path.read_bytes(), str(path)))
     merges = folder.find("merges.txt") if path.name == "vocab.json" else None
     if path.name == "vocab.json" and merges is None:
-        raise folder.lacks("the merges.txt of its vocab.json")
+        raise folder.missing_file_error("the merges.txt of its vocab.json")
     text = text_files.read_text(path)
     try:
         if merges is None:

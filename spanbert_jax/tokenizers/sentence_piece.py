@@ -47,19 +47,21 @@ class SentencePieceTokenizer(Tokenizer):
             ) from error
         super().__init__(serialized, vocabulary, "sentencepiece", {"unknown": unknown})
         check_no_token_spans_words(self, origin)
-        self._special_ids = {self.pieces[index]: index for index in (*self.special, *self.controls)}
+        self._special_ids = {
+            self.vocabulary[index]: index for index in (*self.special, *self.all_special_ids)
+        }
         names = "|".join(map(re.escape, sorted(self._special_ids, key=len, reverse=True)))
         self._special_pattern = re.compile(f"({names})")
 
     @property
-    def controls(self) -> list[int]:
+    def all_special_ids(self) -> list[int]:
         """The ids of all the special tokens, including any that a model or a task has added."""
         return list(filter(self._processor.is_control, range(self._processor.vocab_size())))
 
-    def with_controls(self, names: Sequence[str]) -> Tokenizer:
+    def with_added_special_tokens(self, names: Sequence[str]) -> Tokenizer:
         """Return a copy that also has these special tokens, appending those that are new."""
         proto = parse_model(self.serialized)
-        appended = self.pieces[len(proto.pieces) :]
+        appended = self.vocabulary[len(proto.pieces) :]
         for name in [*appended, *(name for name in names if name not in self._ids)]:
             proto.pieces.add(piece=name, type="CONTROL")
         return SentencePieceTokenizer(

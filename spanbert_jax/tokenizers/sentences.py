@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from spanbert_jax.tokenizers.words import stands_alone
+from spanbert_jax.tokenizers.words import is_word_by_itself
 
 _TITLES = "Mr|Mrs|Ms|Mme|Mlle|Dr|St|Prof|Rev|Gen|Col|Capt|Lt|Sen|Rep|Gov|Jr|Mt|Inc|Corp|Co|Ltd|vs"
 # This pattern is matched against a simplified copy of the text, in which \x01 replaces every
@@ -100,6 +100,6 @@ def _simplify_character(character: str) -> str:
     category = unicodedata.category(character)
     if category[0] == "M" or character in _SOFT_HYPHEN_AND_SKIN_TONES:
         return "\x01"
-    if category[0] == "L" and stands_alone(character):
+    if category[0] == "L" and is_word_by_itself(character):
         return "\x02"
     return "'" if character == "’" else character

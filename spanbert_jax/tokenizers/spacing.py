@@ -32,7 +32,7 @@ def spaces_before(words: Sequence[str]) -> list[bool]:
     return spaces
 
 
-def pieces_of_words(
+def tokenize_words(
     words: Sequence[str], spaces: Sequence[bool], tokenizer: Tokenizer, firsts: Sequence[int] = (0,)
 ) -> list[list[int]]:
     """Return the token ids of each word, as it would be tokenised in running text.

@@ -41,11 +41,11 @@ class Template(NamedTuple):
 
     def frame(self, first: Ids, second: Ids | None = None) -> Input:
         """Return the input for the token ids of one text or two, with the special tokens added."""
-        ids = self.around(self.special.cls, self.special.sep, first, second)
+        ids = self.frame_values(self.special.cls, self.special.sep, first, second)
         start = None if second is None else self.second_start(first)
         return Input(ids.astype(np.int32), start, has_types=self.token_types)
 
-    def around(
+    def frame_values(
         self, opening: Any, closing: Any, first: np.ndarray, second: np.ndarray | None = None
     ) -> np.ndarray:
         """Lay out per-token values, such as offsets, in the same way as `frame` lays out the ids.
@@ -63,6 +63,6 @@ class Template(NamedTuple):
         """Return the position at which the second text begins, given the first text's ids."""
         return 1 + len(first) + self.separators
 
-    def room(self, length: int, texts: int = 1) -> int:
+    def max_text_tokens(self, length: int, texts: int = 1) -> int:
         """Return how many tokens of text fit into an input of `length` with this many texts."""
         return length - 2 - self.separators * (texts - 1)

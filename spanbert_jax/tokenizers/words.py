@@ -40,7 +40,7 @@ _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
 }
 
 
-def stands_alone(character: str) -> bool:
+def is_word_by_itself(character: str) -> bool:
     """Return whether a character is a word by itself: a punctuation mark or a Chinese character."""
     return (
         character in string.punctuation
@@ -49,7 +49,7 @@ def stands_alone(character: str) -> bool:
     )
 
 
-def join_pieces(tokens: list[str], style: Style) -> str:
+def join_tokens(tokens: list[str], style: Style) -> str:
     """Return the text that a list of tokens spells, with a leading space if the first has one."""
     if style == "wordpiece":
         return "".join(f" {token}" for token in tokens).replace(f" {CONTINUATION_MARK}", "")
@@ -82,14 +82,14 @@ class WordRules:
         for index, token in enumerate(vocabulary):
             if style == "wordpiece":
                 rest = token.removeprefix(CONTINUATION_MARK) or token
-                self._opens[index] = rest == token or stands_alone(rest[0])
-                self._closes[index] = bool(rest) and stands_alone(rest[-1])
+                self._opens[index] = rest == token or is_word_by_itself(rest[0])
+                self._closes[index] = bool(rest) and is_word_by_itself(rest[-1])
             elif token and index != unknown:
                 if byte := _BYTE_TOKEN.fullmatch(token):
                     self._bytes[index] = int(byte[1], 16)
                     token = chr(int(byte[1], 16)) if self._bytes[index] < 0x80 else "x"
-                self._opens[index] = token[0] in SPACE_MARK + "\n\t" or stands_alone(token[0])
-                self._closes[index] = token[-1] in "\n\t" or stands_alone(token[-1])
+                self._opens[index] = token[0] in SPACE_MARK + "\n\t" or is_word_by_itself(token[0])
+                self._closes[index] = token[-1] in "\n\t" or is_word_by_itself(token[-1])
         separators = list(separators)
         self._opens[separators] = self._closes[separators] = True
 
@@ -128,7 +128,7 @@ class ByteWordRules:
         self._offsets = np.cumsum(self._sizes) - self._sizes
         self._bytes = np.frombuffer(b"".join(spelled), np.uint8)
         self._is_boundary = np.array(
-            [n < 128 and (chr(n).isspace() or stands_alone(chr(n))) for n in range(256)]
+            [n < 128 and (chr(n).isspace() or is_word_by_itself(chr(n))) for n in range(256)]
         )
 
     def word_starts(self, ids: Integer[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
@@ -169,5 +169,5 @@ def _find_multibyte_characters(values: np.ndarray) -> tuple[np.ndarray, np.ndarr
     following = values.take(leads[:, None] + np.arange(4), mode="clip")
     spellings = np.where(np.arange(4) < sizes[:, None], following, 0).astype(np.uint8)
     distinct, which = np.unique(spellings.view("S4").ravel(), return_inverse=True)
-    alone = [stands_alone(spelling.decode(errors="replace")[0]) for spelling in distinct]
+    alone = [is_word_by_itself(spelling.decode(errors="replace")[0]) for spelling in distinct]
     return leads, sizes, np.array(alone, bool)[which]

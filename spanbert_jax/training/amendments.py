@@ -50,7 +50,7 @@ def describe_amendment(stored: Config, requested: Config, step: int) -> dict[str
     Raises:
       UserError: The new number of steps is not greater than the number already done.
     """
-    changes = keys.differences(stored, requested)
+    changes = keys.describe_differences(stored, requested)
     if not changes:
         return None
     if requested.train.steps <= step and requested.train.steps != stored.train.steps:

@@ -15,10 +15,10 @@ import orbax.checkpoint as ocp
 from jaxtyping import Array, UInt32
 
 from spanbert_jax.migrations import checkpoint_version_1
-from spanbert_jax.models.weights import Weights, by_name
+from spanbert_jax.models.weights import Weights, flatten_params
 from spanbert_jax.runtime import hosts, storage
-from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, status_of, system_error_in
-from spanbert_jax.training.step import TrainState
+from spanbert_jax.runtime.errors import RunError, UserError, errno_of, is_io_error, status_code_of
+from spanbert_jax.training.sharded_step import TrainState
 
 FORMAT_VERSION = 2
 RETRY_SECONDS = 1.0
@@ -34,11 +34,11 @@ _UNREACHABLE_STATUSES = (
 _MISSING_FILE_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 
-class Best(NamedTuple):
+class BestCheckpoint(NamedTuple):
     """The step of a run's best checkpoint so far, and that checkpoint's validation metrics."""
 
     step: int
-    figures: dict[str, Any]
+    metrics: dict[str, Any]
 
 
 class Record(NamedTuple):
@@ -51,12 +51,12 @@ class Record(NamedTuple):
     """
 
     checksums: dict[str, int]
-    best: Best | None
+    best: BestCheckpoint | None
     version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
         """Return the record in the form in which it is stored."""
-        best = {"step": self.best.step, "figures": self.best.figures} if self.best else None
+        best = {"step": self.best.step, "figures": self.best.metrics} if self.best else None
         return {"format_version": self.version, "sums": self.checksums, "best": best}
 
 
@@ -66,7 +66,7 @@ class DamagedCheckpoint(UserError):
 
 def finished_steps(folder: storage.Path) -> list[int]:
     """Return the steps of the completely written checkpoints in a folder, in ascending order."""
-    with storage.failures("list", folder):
+    with storage.explain_failures("list", folder):
         if not folder.exists():
             return []
         numbered = [path for path in folder.iterdir() if path.name.isdigit()]
@@ -150,7 +150,11 @@ def read_record(folder: storage.Path, step: int) -> Record:
         version = int(record["format_version"])
     storage.check_version({"format_version": version}, FORMAT_VERSION, path)
     with _report_errors_as_damage(path):
-        best = Best(record["best"]["step"], record["best"]["figures"]) if record["best"] else None
+        best = (
+            BestCheckpoint(record["best"]["step"], record["best"]["figures"])
+            if record["best"]
+            else None
+        )
         return Record(dict(record["sums"]), best, version)
 
 
@@ -160,7 +164,7 @@ def read_weights(folder: storage.Path, step: int) -> Weights:
     with _report_errors_as_damage(path):
         shapes = array_handler().metadata(path / "state").tree["params"]
         template = jax.tree.map(lambda shape: np.empty(shape.shape, shape.dtype), shapes)
-    return by_name(read_checkpoint(folder, step, {"params": template})["params"])
+    return flatten_params(read_checkpoint(folder, step, {"params": template})["params"])
 
 
 def array_handler() -> ocp.PyTreeCheckpointHandler:
@@ -203,7 +207,7 @@ def _read_and_verify(folder: storage.Path, step: int, template: dict[str, Any]) 
             return str(error)
         return None
 
-    if problems := [problem for problem in hosts.together(read_and_describe_damage) if problem]:
+    if problems := [problem for problem in hosts.on_all_hosts(read_and_describe_damage) if problem]:
         raise DamagedCheckpoint(problems[0])
     if any(int(checksum(restored[part])) != checksums.get(part) for part in template):
         raise DamagedCheckpoint(f"The checkpoint {path} is damaged (its checksum does not match).")
@@ -222,9 +226,9 @@ def _report_errors_as_damage(path: storage.Path) -> Iterator[None]:
         if isinstance(error, UserError):
             raise
         if cause := _find_storage_failure(error):
-            explanation = storage.explain(cause, storage.is_remote(path))
+            explanation = storage.describe_storage_error(cause, storage.is_remote(path))
             raise RunError(f"Cannot read {path}: {explanation}") from error
-        if isinstance(error, MemoryError) or status_of(error) == "RESOURCE_EXHAUSTED":
+        if isinstance(error, MemoryError) or status_code_of(error) == "RESOURCE_EXHAUSTED":
             raise
         finished_steps(path.parent)  # This raises if the storage as a whole has failed.
         problem = f"{type(error).__name__}: {str(error).strip()[:200]}"
@@ -237,9 +241,9 @@ def _find_storage_failure(error: BaseException | None) -> BaseException | None:
         return None
     if cause := _find_storage_failure(error.__cause__):
         return cause
-    code = system_error_in(error)
+    code = errno_of(error)
     is_missing = code in _MISSING_FILE_ERRNOS or isinstance(error, FileNotFoundError)
-    has_failed = code or is_io_error(error) or status_of(error) in _UNREACHABLE_STATUSES
+    has_failed = code or is_io_error(error) or status_code_of(error) in _UNREACHABLE_STATUSES
     return error if has_failed and not is_missing else None
 
 
@@ -252,7 +256,7 @@ def _check_same_shapes(
     """
 
     def shapes_in(tree: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-        arrays = by_name({part: tree.get(part, {}) for part in template})
+        arrays = flatten_params({part: tree.get(part, {}) for part in template})
         return {name: tuple(array.shape) for name, array in arrays.items()}
 
     old, new = shapes_in(stored), shapes_in(template)

@@ -13,9 +13,9 @@ import orbax.checkpoint as ocp
 from spanbert_jax.config.schema import CheckpointConfig
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
-from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, status_of
+from spanbert_jax.runtime.errors import RunError, UserError, is_io_error, status_code_of
 from spanbert_jax.training.checkpoint_files import (
-    Best,
+    BestCheckpoint,
     DamagedCheckpoint,
     Record,
     array_handler,
@@ -25,7 +25,7 @@ from spanbert_jax.training.checkpoint_files import (
     read_state,
     to_checkpoint_tree,
 )
-from spanbert_jax.training.step import TrainState
+from spanbert_jax.training.sharded_step import TrainState
 
 _IRRELEVANT_ORBAX_WARNINGS = ("Skipping merge of OCDBT", "non-zonal, non-HNS")
 
@@ -41,7 +41,7 @@ class Checkpoints:
     """
 
     def __init__(self, folder: storage.Path, config: CheckpointConfig) -> None:
-        self.best: Best | None = None
+        self.best: BestCheckpoint | None = None
         self.lost_best = False
         self._folder = folder
         self._step_being_saved: int | None = None
@@ -131,7 +131,7 @@ class Checkpoints:
             hosts.on_leader(functools.partial(self._move_to_damaged, step, str(error)))
             return None
 
-    def mark_best(self, best: Best) -> None:
+    def mark_best(self, best: BestCheckpoint) -> None:
         """Record which checkpoint is the best, so that it is kept and can be found later.
 
         The newest checkpoint's record names the best one. If the best step is already saved, that
@@ -180,9 +180,9 @@ class Checkpoints:
         try:
             yield
         except Exception as error:
-            if not (is_io_error(error) or status_of(error)):
+            if not (is_io_error(error) or status_code_of(error)):
                 raise
-            explanation = storage.explain(error, storage.is_remote(self._folder))
+            explanation = storage.describe_storage_error(error, storage.is_remote(self._folder))
             raise RunError(
                 f"Cannot save step {self._step_being_saved} in {self._folder} (earlier checkpoints "
                 f"are intact): {explanation}"
@@ -191,7 +191,7 @@ class Checkpoints:
     def _move_to_damaged(self, step: int, damage: str) -> None:
         """Move a checkpoint to the work directory's `damaged/` folder, and warn of the damage."""
         candidates = (self._folder.parent / "damaged" / f"{step}-{n}" for n in itertools.count(1))
-        with storage.failures(f"move step {step} out of", self._folder, RunError):
+        with storage.explain_failures(f"move step {step} out of", self._folder, RunError):
             target = next(path for path in candidates if not path.exists())
             storage.move_folder(self._folder / str(step), target)
         log.warning(f"{damage} It was moved to {target}, and the run continues without it.")

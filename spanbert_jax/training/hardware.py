@@ -18,7 +18,7 @@ from spanbert_jax.models.compilation import safe_jit
 from spanbert_jax.models.execution import AttentionPath, Execution, Precision
 from spanbert_jax.models.kernels import SPLASH_LENGTH_MULTIPLE
 from spanbert_jax.runtime import processor, storage
-from spanbert_jax.training.mesh import one_device, row_sharding
+from spanbert_jax.training.mesh import batch_sharding, single_device_mesh
 
 GIB = 2**30
 # A CPU is fastest when a microbatch is small enough for its activations to stay in the cache.
@@ -108,7 +108,7 @@ def jit_for(mesh: Mesh, function: Callable[..., Any], **jit_options: Any) -> Any
     return safe_jit(function, **jit_options)
 
 
-def keep_compilations(cache: storage.Path) -> None:
+def enable_compilation_cache(cache: storage.Path) -> None:
     """Make JAX store compiled programs under `cache`, unless the user has given it a cache."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
@@ -126,20 +126,20 @@ def choose_execution(config: Config, mesh: Mesh) -> Execution:
         scan_layers=config.train.scan_layers,
         cpu_products=precision if is_cpu else None,
         vocab_multiple=1 if is_cpu else _VOCAB_MULTIPLE,
-        row_sharding=row_sharding(mesh),
+        batch_sharding=batch_sharding(mesh),
     )
 
 
 def inference_execution(mesh: Mesh, precision: Precision) -> Execution:
     """Choose the attention kernel and other options for predicting on these devices."""
     if _platform(mesh) != "cpu":
-        return Execution(dtype=precision, row_sharding=row_sharding(mesh))
+        return Execution(dtype=precision, batch_sharding=batch_sharding(mesh))
     return Execution(
         attention="xla_by_head",
         # A scan would copy each layer's weights, which takes as long as encoding a short text.
         scan_layers=False,
         cpu_products=None if precision == "float32" else precision,
-        row_sharding=row_sharding(mesh),
+        batch_sharding=batch_sharding(mesh),
     )
 
 
@@ -179,13 +179,15 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
         return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
-    if fault := fault_of("cudnn", config.data.max_length, head_size, reach):
+    if fault := find_kernel_fault("cudnn", config.data.max_length, head_size, reach):
         return "xla", f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 
 @functools.cache
-def fault_of(kernel: AttentionPath, length: int, head_size: int, reach: int | None) -> str | None:
+def find_kernel_fault(
+    kernel: AttentionPath, length: int, head_size: int, reach: int | None
+) -> str | None:
     """Check an attention kernel's outputs and gradients against XLA's, on packed random inputs.
 
     What cuDNN supports depends on the machine and on the compiler's options, so it must be tried.
@@ -213,8 +215,8 @@ def fault_of(kernel: AttentionPath, length: int, head_size: int, reach: int | No
         output, backward = jax.vjp(attention, *inputs)
         return jnp.stack([output, *backward(inputs[2])]).astype(jnp.float32)
 
-    candidate = jit_for(one_device(), functools.partial(output_and_gradients, kernel))
-    reference = jit_for(one_device(), functools.partial(output_and_gradients, "xla"))
+    candidate = jit_for(single_device_mesh(), functools.partial(output_and_gradients, kernel))
+    reference = jit_for(single_device_mesh(), functools.partial(output_and_gradients, "xla"))
     for is_global in jnp.array([True] if reach is None else [False, True]):
         try:
             actual = jax.block_until_ready(candidate(is_global, inputs))

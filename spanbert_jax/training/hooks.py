@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable
 
 from spanbert_jax.config.schema import Config, TrainConfig
-from spanbert_jax.training.checkpoint_files import Best
+from spanbert_jax.training.checkpoint_files import BestCheckpoint
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.metric_direction import Metric
 from spanbert_jax.training.monitor import Monitor, check_finite
-from spanbert_jax.training.step import Trainer, TrainState
+from spanbert_jax.training.sharded_step import Trainer, TrainState
 from spanbert_jax.training.stopping import Interrupted, StopRequests
 
 _MIN_STEPS_BEFORE_PROGRESS_CHECK = 30
@@ -68,7 +68,7 @@ class Validation:
         check_finite(step, without_tables(metrics), train)
         best, is_last = self.checkpoints.best, step == train.steps
         if step and is_best(metrics, best, self.job.best_metric, is_last):  # Step 0 is never saved.
-            self.checkpoints.mark_best(Best(step, metrics))
+            self.checkpoints.mark_best(BestCheckpoint(step, metrics))
             progress.must_save = True
         self.monitor.validated(step, without_tables(metrics))
 
@@ -119,7 +119,9 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
     return hook
 
 
-def is_best(metrics: Metrics, best: Best | None, metric: Metric | None, is_last: bool) -> bool:
+def is_best(
+    metrics: Metrics, best: BestCheckpoint | None, metric: Metric | None, is_last: bool
+) -> bool:
     """Return whether the checkpoint with these validation metrics should become the run's model.
 
     Args:
@@ -130,4 +132,4 @@ def is_best(metrics: Metrics, best: Best | None, metric: Metric | None, is_last:
     """
     if metric is None:
         return is_last
-    return best is None or metric.is_better(metrics[metric.name], best.figures[metric.name])
+    return best is None or metric.is_better(metrics[metric.name], best.metrics[metric.name])

@@ -72,7 +72,7 @@ class Objective(Protocol):
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         """Run the model on an augmented batch, and return each sequence's losses and metrics."""
 
-    def flops_per_row(self) -> int:
+    def flops_per_sequence(self) -> int:
         """Return the FLOPs of one sequence's forward and backward pass, without recomputation."""
 
 
@@ -98,7 +98,7 @@ class Job:
       best_metric: The metric that chooses the checkpoint to keep. With None, the last one is kept.
       main_metric: The metric by which sweeps and `compare` judge the run.
       validates_at_start: Whether to validate before the first step.
-      row_shapes: The shapes of one sequence's arrays, if all sequences have the same. They allow
+      sequence_shapes: The shapes of one sequence's arrays, if all have the same. They allow
         the microbatch size to be fitted to the memory.
     """
 
@@ -119,7 +119,7 @@ class Job:
     best_metric: Metric | None = None
     main_metric: Metric
     validates_at_start: bool = False
-    row_shapes: Batch = None
+    sequence_shapes: Batch = None
 
 
 def without_tables(metrics: Metrics) -> Metrics:

@@ -3,18 +3,18 @@
 import jax
 
 from spanbert_jax.config.schema import LAST_STEP
-from spanbert_jax.models.weights import Weights, by_name, nested
+from spanbert_jax.models.weights import Weights, flatten_params, nest_params
 from spanbert_jax.runtime import hosts, storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hooks
-from spanbert_jax.training.checkpoint_files import Best
+from spanbert_jax.training.checkpoint_files import BestCheckpoint
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.intervals import summarize_intervals
 from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, Profiler
-from spanbert_jax.training.step import Trainer, TrainState
+from spanbert_jax.training.sharded_step import Trainer, TrainState
 from spanbert_jax.training.stopping import StopRequests, exit_for_signal
 from spanbert_jax.training.workdir import Workdir
 
@@ -81,7 +81,9 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) 
             f"Stopped early at step {step:,}, because the last {config.train.patience} validations "
             "(train.patience) brought no improvement."
         )
-    best = checkpoints.best or Best(last_step, job.validate(trainer, progress.state.params))
+    best = checkpoints.best or BestCheckpoint(
+        last_step, job.validate(trainer, progress.state.params)
+    )
     if best.step != last_step and job.best_metric:
         log.info(
             f"The run's model is the checkpoint of step {best.step:,}, which was the first to "
@@ -90,10 +92,10 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) 
     return _write_results(best, workdir)
 
 
-def _write_results(best: Best, workdir: Workdir) -> Metrics:
+def _write_results(best: BestCheckpoint, workdir: Workdir) -> Metrics:
     """Log and write the best checkpoint's results and intervals, and return the results."""
-    results = {"step": best.step, **without_tables(best.figures)}
-    intervals = summarize_intervals(best.figures)
+    results = {"step": best.step, **without_tables(best.metrics)}
+    intervals = summarize_intervals(best.metrics)
     for name, interval in intervals.items():
         low, high = interval["low"], interval["high"]
         log.info(f"{name}: {results[name]:.4g} (95% interval {low:.3g} to {high:.3g})")
@@ -144,7 +146,7 @@ def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> 
         if state := checkpoints.read(step, trainer.abstract_state):
             metrics = job.validate(trainer, state.params)
             if hooks.is_best(metrics, best, job.best_metric, is_last=True):
-                best = Best(step, metrics)
+                best = BestCheckpoint(step, metrics)
     assert best and state, "The newest checkpoint was intact a moment ago."
     checkpoints.mark_best(best)
     log.warning(
@@ -157,13 +159,13 @@ def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> 
 def _initialize(trainer: Trainer, weights: Weights) -> TrainState:
     """Return the state at step 0, moving `weights` onto the devices in place of random values."""
     state = trainer.initial_state(trainer.config.seed)
-    params = by_name(state.params)
+    params = flatten_params(state.params)
     while weights:
         name, value = weights.popitem()
         params[name] = jax.make_array_from_callback(
             value.shape, params[name].sharding, value.__getitem__
         )
-    return state._replace(params=nested(params))
+    return state._replace(params=nest_params(params))
 
 
 def _log_setup(trainer: Trainer) -> None:
@@ -173,8 +175,9 @@ def _log_setup(trainer: Trainer) -> None:
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     precision = trainer.execution.cpu_products or trainer.execution.dtype
     log.info(
-        f"Training {weights / 1e6:,.1f}M parameters for {counted(config.train.steps, 'step')} of "
+        f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')} "
+        "of "
         f"{config.train.batch_size} x {config.data.max_length}, in {precision}, on "
-        f"{mesh.size} x {device.device_kind} ({counted(hosts.count(), 'host')}{sharding})."
+        f"{mesh.size} x {device.device_kind} ({format_count(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, mesh)[1]}.")

@@ -12,14 +12,14 @@ from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 
 _USABLE_FRACTION = 0.85
 # A microbatch needs this many times the memory of the activations kept for its backward pass.
 _PEAK_TO_ACTIVATIONS = 1.3
 
 
-def with_largest_passes(trainer: Trainer, sequence_shapes: Batch) -> Trainer:
+def with_largest_microbatch(trainer: Trainer, sequence_shapes: Batch) -> Trainer:
     """Return a trainer with the largest microbatch that should fit in the accelerator's memory.
 
     The trainer is returned unchanged on a CPU, if `train.microbatch_size` is set, or if
@@ -34,10 +34,10 @@ def with_largest_passes(trainer: Trainer, sequence_shapes: Batch) -> Trainer:
         return trainer
     chip = hardware.chip_of(trainer.mesh) if device.platform == "tpu" else None
     memory = chip.memory_bytes if chip else hosts.on_leader(lambda: hardware.memory_bytes(device))
-    return with_passes_within(trainer, sequence_shapes, memory) if memory else trainer
+    return with_microbatch_within(trainer, sequence_shapes, memory) if memory else trainer
 
 
-def with_passes_within(trainer: Trainer, sequence_shapes: Batch, memory_bytes: int) -> Trainer:
+def with_microbatch_within(trainer: Trainer, sequence_shapes: Batch, memory_bytes: int) -> Trainer:
     """Return a trainer with the largest microbatch that should fit in `memory_bytes` per device."""
     config = trainer.config
     _, params, optimizer = trainer.abstract_state

@@ -57,14 +57,14 @@ def local_mesh() -> Mesh:
     return build_mesh(MeshConfig(), jax.local_devices())
 
 
-def one_device() -> Mesh:
+def single_device_mesh() -> Mesh:
     """Return a mesh that holds only this host's first device."""
     return build_mesh(MeshConfig(), jax.local_devices()[:1])
 
 
-def gathered(arrays: Any, mesh: Mesh) -> Any:
+def gather_to_host(arrays: Any, mesh: Mesh) -> Any:
     """Gather a tree of sharded arrays into complete NumPy arrays, on every host."""
-    complete = jax.jit(_identity, out_shardings=replicated(mesh))(arrays)
+    complete = jax.jit(_identity, out_shardings=replicated_sharding(mesh))(arrays)
     return jax.tree.map(lambda array: np.array(array.addressable_data(0)), complete)
 
 
@@ -78,12 +78,12 @@ def check_batch_divides(batch_size: int, mesh: Mesh) -> None:
         )
 
 
-def row_sharding(mesh: Mesh) -> NamedSharding:
+def batch_sharding(mesh: Mesh) -> NamedSharding:
     """Return the sharding that splits an array's first (batch) axis over all devices."""
     return NamedSharding(mesh, PartitionSpec(_AXES))
 
 
-def replicated(mesh: Mesh) -> NamedSharding:
+def replicated_sharding(mesh: Mesh) -> NamedSharding:
     """Return the sharding that puts a complete copy of an array on every device."""
     return NamedSharding(mesh, PartitionSpec())
 
@@ -98,7 +98,7 @@ def weight_sharding(mesh: Mesh, shape: tuple[int, ...]) -> NamedSharding:
     divisible_axes = [axis for axis, size in enumerate(shape) if size % shards == 0]
     is_large_matrix = len(shape) >= 2 and math.prod(shape) >= _MIN_SHARDED_SIZE
     if shards == 1 or not divisible_axes or not is_large_matrix:
-        return replicated(mesh)
+        return replicated_sharding(mesh)
     longest_axis = max(divisible_axes, key=lambda axis: shape[axis])
     return NamedSharding(mesh, PartitionSpec(*[None] * longest_axis, "fsdp"))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-from spanbert_jax.data.tfrecord import framed_record
+from spanbert_jax.data.tfrecord import frame_record
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.workdir import Workdir, logged_lines
@@ -74,13 +74,19 @@ class _AppendOnlyFile:
             if time.monotonic() - self._uploaded_at > _UPLOAD_INTERVAL_SECONDS:
                 self.sync()
             return
-        with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
+        with (
+            storage.explain_failures("write", self._path, RunError),
+            open(self._path, "ab") as file,
+        ):
             file.write(content)
 
     def sync(self) -> None:
         """Flush a local file to the disk, or upload a remote file if it has grown."""
         if not storage.is_remote(self._path):
-            with storage.failures("write", self._path, RunError), open(self._path, "ab") as file:
+            with (
+                storage.explain_failures("write", self._path, RunError),
+                open(self._path, "ab") as file,
+            ):
                 os.fsync(file.fileno())
             return
         self._confirm_lock()
@@ -96,4 +102,4 @@ def _encode_event(**fields: Any) -> bytes:
     TensorBoard's own writer is not used because it writes in a thread, where a full disk would go
     unnoticed.
     """
-    return framed_record(Event(wall_time=time.time(), **fields).SerializeToString())
+    return frame_record(Event(wall_time=time.time(), **fields).SerializeToString())

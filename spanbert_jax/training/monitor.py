@@ -16,7 +16,7 @@ from spanbert_jax.runtime.errors import RunError
 from spanbert_jax.training.hardware import chip_of
 from spanbert_jax.training.job import Metrics
 from spanbert_jax.training.metric_log import MetricLog
-from spanbert_jax.training.step import StepReport, Trainer
+from spanbert_jax.training.sharded_step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
 # The speed counts as steady once the slowest step took no more than this fraction of the time.
@@ -41,7 +41,7 @@ class Monitor:
             bar_format="{percentage:3.0f}%|{bar}| {n}/{total} [{desc}]",
         )
         chip = chip_of(trainer.mesh)
-        flops_per_token = trainer.objective.flops_per_row() / trainer.config.data.max_length
+        flops_per_token = trainer.objective.flops_per_sequence() / trainer.config.data.max_length
         self._peak_tokens_per_second = (
             chip.peak_flops * trainer.mesh.size / flops_per_token if chip else None
         )
@@ -201,7 +201,7 @@ def _format_metrics(metrics: Metrics, names: Iterable[str]) -> str:
 def _format_duration(seconds: float) -> str:
     """Round a duration to whole days, hours or minutes, as in "5 hours"."""
     unit = next((unit for unit, size in _SECONDS_PER_UNIT.items() if seconds >= 3 * size), "minute")
-    return console.counted(round(seconds / _SECONDS_PER_UNIT[unit]), unit)
+    return console.format_count(round(seconds / _SECONDS_PER_UNIT[unit]), unit)
 
 
 def _format_speed(metrics: Metrics) -> str:

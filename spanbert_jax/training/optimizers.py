@@ -26,7 +26,7 @@ def optimizer(build: Optimizer) -> Optimizer:
         It returns any Optax optimiser, which receives gradients that are already clipped. Its
         keyword-only arguments become the keys of a config section with the function's name.
     """
-    OPTIMIZERS.add_own(build)
+    OPTIMIZERS.add_decorated(build)
     return build
 
 
@@ -39,7 +39,7 @@ def schedule(build: Schedule) -> Schedule:
         learning rate. Its keyword-only arguments become the keys of a config section with the
         function's name.
     """
-    SCHEDULES.add_own(build)
+    SCHEDULES.add_decorated(build)
     return build
 
 

@@ -12,13 +12,19 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from spanbert_jax.data.batches import own_rows
+from spanbert_jax.data.batches import local_batch_indices
 from spanbert_jax.inference.runner import Arrays, Item, Runner
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.execution import Execution, Precision
-from spanbert_jax.models.weights import LAYERS, Params, Weights, by_name
+from spanbert_jax.models.weights import LAYERS, Params, Weights, flatten_params
 from spanbert_jax.training.hardware import inference_execution, jit_for
-from spanbert_jax.training.mesh import gathered, local_mesh, one_device, replicated, row_sharding
+from spanbert_jax.training.mesh import (
+    batch_sharding,
+    gather_to_host,
+    local_mesh,
+    replicated_sharding,
+    single_device_mesh,
+)
 from spanbert_jax.training.stopping import interruptible
 
 
@@ -30,7 +36,7 @@ class Program(NamedTuple):
       inputs: The dtype and shape of each input, such as "int32[batch, length]". An axis with a name
         may have any size.
       apply: Computes the outputs from the model and a dict of the inputs.
-      has_rows: Whether the first axis of every input is a batch axis, which can be split over
+      has_batch_axis: Whether the first axis of every input is a batch axis, which can be split over
         devices. If not, each host runs the program by itself on one device.
       options: JSON data that tells the caller how to use the program.
     """
@@ -38,7 +44,7 @@ class Program(NamedTuple):
     build: Callable[[Execution, nnx.Rngs], nnx.Module]
     inputs: Mapping[str, str]
     apply: Callable[[Any, dict[str, Any]], Any] = lambda model, inputs: model(inputs)
-    has_rows: bool = True
+    has_batch_axis: bool = True
     options: Mapping[str, Any] = {}
 
     def input_shapes(self, size_of: Callable[[str], Any]) -> dict[str, jax.ShapeDtypeStruct]:
@@ -51,7 +57,7 @@ class Program(NamedTuple):
         return shapes
 
 
-class Compiled(Runner):
+class JaxRunner(Runner):
     """A runner that compiles a program with JAX. Every host gets all of the outputs.
 
     Call `with_weights` or `with_params` to get a copy that can be run.
@@ -71,7 +77,7 @@ class Compiled(Runner):
         self._program = program
         self._precision = precision
         self._full_mesh = mesh or local_mesh()
-        self._mesh = self._full_mesh if program.has_rows else one_device()
+        self._mesh = self._full_mesh if program.has_batch_axis else single_device_mesh()
         self.options = program.options
         self.devices = self._mesh.size
         execution = inference_execution(self._mesh, precision)
@@ -82,32 +88,32 @@ class Compiled(Runner):
             # The compiler removes this stacking, because the encoder takes the layers apart again.
             weights = {
                 name: jnp.stack(value) if type(value) is list else value
-                for name, value in by_name(params).items()
+                for name, value in flatten_params(params).items()
             }
             with execution.precision():
                 return program.apply(model.bind(weights), inputs)
 
-        self._compiled = jit_for(self._mesh, apply, out_shardings=replicated(self._mesh))
+        self._compiled = jit_for(self._mesh, apply, out_shardings=replicated_sharding(self._mesh))
 
     def with_weights(self, weights: Weights) -> Self:
         """Return a copy of this runner that uses these NumPy weights, copied to the devices."""
-        used = by_name(self._model.pick(weights))
+        used = flatten_params(self._model.select_params(weights))
         for name in [name for name in used if name.startswith(LAYERS)]:
             layers = used[name]
             if layers.ndim == 3:  # Only matrices are stored in the lower precision.
                 layers = layers.astype(self._precision, copy=False)
             used[name] = list(layers) if self._unstacks_layers else layers
-        return self._copy_with(jax.device_put(used, replicated(self._mesh)))
+        return self._copy_with(jax.device_put(used, replicated_sharding(self._mesh)))
 
     def with_params(self, params: Params) -> Self:
         """Return a copy of this runner that uses a training run's parameters on the devices.
 
         The copy shares this runner's compiled code.
         """
-        used = self._model.pick(by_name(params))
-        if self._program.has_rows:
+        used = self._model.select_params(flatten_params(params))
+        if self._program.has_batch_axis:
             return self._copy_with(used)
-        return self.with_weights(by_name(gathered(used, self._full_mesh)))
+        return self.with_weights(flatten_params(gather_to_host(used, self._full_mesh)))
 
     def __call__(self, inputs: Arrays) -> Any:
         """Run the program on one batch, and return its outputs as NumPy arrays."""
@@ -122,7 +128,7 @@ class Compiled(Runner):
         """Yield the items, but raise `Interrupted` if the surrounding training run has to stop."""
         return interruptible(items)
 
-    def _each(self, batches: Iterable[Arrays]) -> Iterator[Any]:
+    def _run_batches(self, batches: Iterable[Arrays]) -> Iterator[Any]:
         """Yield each batch's outputs, while the devices already work on the next batch."""
         in_flight: list[Any] = []
         for batch in batches:
@@ -134,8 +140,11 @@ class Compiled(Runner):
     def _dispatch(self, inputs: Arrays) -> Any:
         """Start the program on one batch, and return its outputs without waiting for them."""
         if self.devices > 1:
-            sharding = row_sharding(self._mesh)
-            local = {name: array[own_rows(sharding, len(array))] for name, array in inputs.items()}
+            sharding = batch_sharding(self._mesh)
+            local = {
+                name: array[local_batch_indices(sharding, len(array))]
+                for name, array in inputs.items()
+            }
             inputs = jax.make_array_from_process_local_data(sharding, local)
         return self._compiled(self._params, inputs)
 

@@ -76,7 +76,7 @@ def changed_config_files(earlier: Provenance, current: Provenance) -> list[str]:
 
 def digest_model(tokenizer: Tokenizer, weights: Weights) -> str:
     """Return a digest of a model's vocabulary and weights, wherever and however it is stored."""
-    digest = hashlib.sha256(json.dumps(list(tokenizer.pieces)).encode())
+    digest = hashlib.sha256(json.dumps(list(tokenizer.vocabulary)).encode())
     for name, array in sorted(weights.items()):
         digest.update(f"{name} {array.shape}".encode())
         digest.update(np.ascontiguousarray(array, np.float32).data)
@@ -106,7 +106,7 @@ def digest_data_files(data: DataConfig) -> str | None:
     def identify(file: ListedFile) -> str:
         if not reads_contents:
             return f"{file.size} {file.version}"
-        with storage.failures("read", file.path):
+        with storage.explain_failures("read", file.path):
             return storage.file_digest(file.path)
 
     description = [

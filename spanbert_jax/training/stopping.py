@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from spanbert_jax.runtime import hosts
-from spanbert_jax.training.mesh import replicated, row_sharding
+from spanbert_jax.training.mesh import batch_sharding, replicated_sharding
 
 Item = TypeVar("Item")
 
@@ -35,7 +35,7 @@ class StopRequests:
         self._mesh = mesh
         self._received_signal = 0
         self._previous_handlers: dict[int, Any] = {}
-        self._max_over_devices = jax.jit(jnp.max, out_shardings=replicated(mesh))
+        self._max_over_devices = jax.jit(jnp.max, out_shardings=replicated_sharding(mesh))
         self._last_vote: Any = 0
 
     def __enter__(self) -> Self:
@@ -58,7 +58,7 @@ class StopRequests:
         # Each vote is read at the next call, when it is long finished, so the devices never wait.
         self.agreed = int(self._last_vote)
         votes = np.full(len(self._mesh.local_devices), self._received_signal, np.int32)
-        all_votes = jax.make_array_from_process_local_data(row_sharding(self._mesh), votes)
+        all_votes = jax.make_array_from_process_local_data(batch_sharding(self._mesh), votes)
         self._last_vote = self._max_over_devices(all_votes)
         return self.agreed
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.schema import Config
-from spanbert_jax.migrations import FORMAT_VERSION, Stored, migrated
+from spanbert_jax.migrations import FORMAT_VERSION, Stored, upgrade_stored
 from spanbert_jax.models.weights import Metadata, Origin
 from spanbert_jax.runtime import hosts, lock, storage
 from spanbert_jax.runtime.console import log
@@ -61,7 +61,7 @@ class Workdir:
         """Create the directory, and keep other runs out of it. All hosts must call this."""
 
         def acquire() -> None:
-            self.confirm_lock = held_locks.enter_context(lock.exclusive(self.path))
+            self.confirm_lock = held_locks.enter_context(lock.lock_workdir(self.path))
 
         hosts.check_shared(self.path, "Give --workdir")
         with contextlib.ExitStack() as held_locks:
@@ -107,7 +107,7 @@ class Workdir:
     def origin(self) -> Origin:
         """Return what the run keeps from the published model that it started from."""
         origin = self._read_record().get("origin", {})
-        with storage.failures("read", self._origin_folder):
+        with storage.explain_failures("read", self._origin_folder):
             weights = {
                 name: (self._origin_folder / name).read_bytes()
                 for name in origin.get("weights", ())
@@ -128,7 +128,7 @@ class Workdir:
                 return record
         return None
 
-    def resuming(self, config: Config) -> Config:
+    def config_for_resuming(self, config: Config) -> Config:
         """Return the command's config, with the stored run's values for the keys it leaves open.
 
         A resumed run thus keeps what it once chose automatically, and the defaults of the release
@@ -148,7 +148,7 @@ class Workdir:
         if "task" in kept:  # The command has no values for the section of the stored task.
             section = f"{kept['task']}."
             kept |= {key: value for key, value in stored.items() if key.startswith(section)}
-        return keys.changed(config, kept)
+        return keys.with_changes(config, kept)
 
     def check_belongs_to(self, config: Config, amend: bool = False) -> None:
         """Raise a `UserError` if running this config here would overwrite other work.
@@ -161,8 +161,10 @@ class Workdir:
         if stored is None:
             self._check_has_no_run_files()
         elif self.has_progress():
-            unamendable = keys.differences(stored, config, but=amendable_keys(stored, config))
-            if differences := unamendable if amend else keys.differences(stored, config):
+            unamendable = keys.describe_differences(
+                stored, config, but=amendable_keys(stored, config)
+            )
+            if differences := unamendable if amend else keys.describe_differences(stored, config):
                 amend_hint = "" if unamendable else "add --amend to continue with the new ones, "
                 raise UserError(
                     f"{self.path} belongs to a run with a different config: "
@@ -301,7 +303,7 @@ class Workdir:
 
         The config's keys are returned as flat settings, under `settings`.
         """
-        with storage.failures("open", self.path):
+        with storage.explain_failures("open", self.path):
             if not self._config_file.exists():
                 return {}
             is_finished = self.results.exists()
@@ -310,7 +312,7 @@ class Workdir:
         version = content.pop("format_version")
         record = {name: content.pop(name) for name in _RECORD_FIELDS if name in content}
         parts = keys.flatten(content), record["head"], record.get("placeholders", {})
-        run = migrated(Stored(*parts, is_finished, record.get("valid_digest")), version)
+        run = upgrade_stored(Stored(*parts, is_finished, record.get("valid_digest")), version)
         return record | {
             "settings": run.settings,
             "head": run.metadata,
@@ -321,7 +323,7 @@ class Workdir:
 
 def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Yield each line of a `metrics.jsonl` with its parsed record, skipping incomplete lines."""
-    with storage.failures("read", path):
+    with storage.explain_failures("read", path):
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for line in lines:
         if line.endswith(b"\n"):

@@ -9,12 +9,12 @@ import pytest
 from spanbert_jax import UserError
 from spanbert_jax.config.schema import Config, DataConfig, MeshConfig
 from spanbert_jax.data import preparation
-from spanbert_jax.data.batches import each_row_once, training_batches
+from spanbert_jax.data.batches import training_batches, validation_batches
 from spanbert_jax.data.sources import find_sources
-from spanbert_jax.data.store import Layout
-from spanbert_jax.pretraining.corpus import open_corpus, open_rows
+from spanbert_jax.data.store import StoreLayout
+from spanbert_jax.pretraining.inputs.corpus import open_corpus, open_sequences
 from spanbert_jax.runtime import storage
-from spanbert_jax.training.mesh import build_mesh, row_sharding
+from spanbert_jax.training.mesh import batch_sharding, build_mesh
 from tests.harness import run_apart
 
 
@@ -69,7 +69,9 @@ def test_a_store_of_the_first_release_keeps_its_place_in_the_cache(tmp_path, tok
     identity = [str(path), 7, str(path.stat().st_mtime_ns), "auto", "text"]
     described = json.dumps([[identity], [tokenizer.digest, [64, False, None, ""], 1]])
     sources = find_sources([str(path)], DataConfig(), "data.train")
-    store = preparation.prepare_store(sources, tokenizer, Layout(64), storage.as_path(tmp_path))
+    store = preparation.prepare_store(
+        sources, tokenizer, StoreLayout(64), storage.as_path(tmp_path)
+    )
     assert store.folder.name == hashlib.sha256(described.encode()).hexdigest()[:24]
 
 
@@ -119,7 +121,9 @@ def test_short_real_passages_are_packed_with_little_padding(real_data, tmp_path,
     passages = [{"text": p["context"]} for article in squad for p in article["paragraphs"]]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, passages)))
     sources = find_sources([str(tmp_path / "a.jsonl")], DataConfig(), "data.train")
-    rows = open_rows(sources, tokenizer, Layout(512), storage.as_path(tmp_path), "data.train")
+    rows = open_sequences(
+        sources, tokenizer, StoreLayout(512), storage.as_path(tmp_path), "data.train"
+    )
     assert np.mean(all_tokens(rows) != tokenizer.special.pad) > 0.97
 
 
@@ -145,7 +149,7 @@ class Numbers:
 
 
 def served(updates, seed=0):
-    rows = row_sharding(build_mesh(MeshConfig(), jax.devices()))
+    rows = batch_sharding(build_mesh(MeshConfig(), jax.devices()))
     return [
         n for b in training_batches(Numbers(), seed, 4, updates, rows) for n in b["row"].tolist()
     ]
@@ -162,6 +166,6 @@ def test_each_epoch_is_a_new_permutation_that_depends_only_on_seed_and_step():
 
 
 def test_validation_serves_each_sequence_once():
-    rows = row_sharding(build_mesh(MeshConfig(), jax.devices()))
-    batches = jax.device_get(list(each_row_once(Numbers(), 4, rows)))
+    rows = batch_sharding(build_mesh(MeshConfig(), jax.devices()))
+    batches = jax.device_get(list(validation_batches(Numbers(), 4, rows)))
     assert np.concatenate([b.rows["row"][b.real] for b in batches]).tolist() == list(range(10))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spanbert_jax import UserError
-from spanbert_jax.pretraining.corpus import open_corpus
+from spanbert_jax.pretraining.inputs.corpus import open_corpus
 from spanbert_jax.runtime import storage
 from tests.harness import micro_config, printed, train_command
 
@@ -14,7 +14,7 @@ NSP = {"objective.nsp": True, "objective.sbo": False}
 def test_next_sentence_labels_are_balanced_and_correct(real_data, tokenizer):
     books = sorted((real_data / "text/books/valid").iterdir())
     config = micro_config(NSP | {"data.train": books, "data.valid": "builtin:pydoc"})
-    train, _ = open_corpus(config, storage.local_cache(), tokenizer).examples()
+    train, _ = open_corpus(config, storage.local_cache(), tokenizer).datasets()
     indices = np.arange(0, len(train), 6)
     rows = train.take(indices, list(map(str, indices)))
     assert rows["is_next"].mean() == pytest.approx(0.5, abs=0.04)
@@ -38,7 +38,7 @@ def test_in_short_documents_the_last_token_does_not_give_the_label_away(tmp_path
     texts = ("".join("of " * n + "it. " for n in rng.integers(1, 5, 9)) for _ in range(300))
     (tmp_path / "a.txt").write_text("\n\n".join(texts))
     config = micro_config(NSP | {"data.train": tmp_path / "a.txt"})
-    train, _ = open_corpus(config, storage.local_cache(), tokenizer).examples()
+    train, _ = open_corpus(config, storage.local_cache(), tokenizer).datasets()
     rows = train.take(np.arange(290), list(map(str, range(290))))
     has_stop = [tokenizer.decode(row[row > 4]).endswith(".") for row in rows["tokens"]]
     assert np.mean(has_stop == rows["is_next"]) < 0.6
@@ -48,7 +48,7 @@ def test_next_sentence_prediction_refuses_a_corpus_of_one_document(tmp_path, tok
     (tmp_path / "a.txt").write_text("A sentence. " * 200)
     config = micro_config(NSP | {"data.train": tmp_path / "a.txt", "data.document_break": "file"})
     with pytest.raises(UserError, match="has only one"):
-        open_corpus(config, storage.local_cache(), tokenizer).examples()
+        open_corpus(config, storage.local_cache(), tokenizer).datasets()
 
 
 @pytest.mark.slow

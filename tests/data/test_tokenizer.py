@@ -19,7 +19,7 @@ from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.train import training_inputs
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.tokenizers.sentence_piece import SentencePieceTokenizer
-from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before
+from spanbert_jax.tokenizers.spacing import spaces_before, tokenize_words
 from tests import parts
 
 TEXT = "“Zoë's well-known naïveté,” (he said)—北京大学在海淀。 It costs $5.50… 🙂 ok"
@@ -37,7 +37,7 @@ def our_words(tokenizer, text):
     (ids,) = tokenizer.encode([text])
     words = []
     for index, starts in zip(ids, tokenizer.word_starts(ids), strict=True):
-        token = tokenizer.pieces[index]
+        token = tokenizer.vocabulary[index]
         words += [b""] * int(starts)
         is_byte = token.startswith("<0x")
         words[-1] += bytes.fromhex(token[3:5]) if is_byte else token.removeprefix("##").encode()
@@ -65,7 +65,7 @@ def foreign_sentencepiece(path, **options):
 
 
 def test_words_are_berts_even_when_spelled_in_bytes(tokenizer):
-    assert "北" not in tokenizer.pieces
+    assert "北" not in tokenizer.vocabulary
     assert our_words(tokenizer, TEXT) == berts_words(TEXT)
 
 
@@ -79,15 +79,15 @@ def test_words_are_berts_on_real_text(real_data, file):
 def test_a_small_corpus_gets_a_small_cased_vocabulary(tmp_path):
     (tmp_path / "a.txt").write_text("The the")
     small = trained_on(tmp_path, 28_996)
-    assert len(small.pieces) < 300
-    assert [small.pieces[index] for index in small.encode(["The\n the"])[0]] == ["▁The", "▁the"]
+    assert len(small.vocabulary) < 300
+    assert [small.vocabulary[index] for index in small.encode(["The\n the"])[0]] == ["▁The", "▁the"]
     assert small.serialized == trained_on(tmp_path, 28_996).serialized
 
 
 def test_a_foreign_sentencepiece_model_gains_special_tokens(tmp_path):
     loaded = load_tokenizer(foreign_sentencepiece(tmp_path / "a.model", model_type="char"))
     assert len(set(loaded.special)) == 5
-    assert loaded.pieces[loaded.special.mask] == "[MASK]"
+    assert loaded.vocabulary[loaded.special.mask] == "[MASK]"
     assert our_words(loaded, TEXT) == berts_words(TEXT)
 
 
@@ -153,7 +153,7 @@ def test_a_list_of_words_gets_the_tokens_of_running_text(kind, request, tmp_path
     text = 'The name, said "Ann" (of it), is a well-known class: 5%.'
     words = re.findall(r"\w+|\S", text)
     expected = tokenizer.encode([text])[0].tolist()
-    ids = list(itertools.chain(*pieces_of_words(words, spaces_before(words), tokenizer)))
+    ids = list(itertools.chain(*tokenize_words(words, spaces_before(words), tokenizer)))
     assert tokenizer.decode(ids) == text
     assert ids == expected or kind == "byte_level"  # One of its tokens may cover two marks.
 
@@ -199,6 +199,6 @@ def test_a_broken_tokenizer_file_gives_a_clear_error(tmp_path, name, content, me
 @pytest.mark.slow
 def test_a_tokenizer_opens_by_its_hub_name():
     loaded = load_tokenizer("google-bert/bert-base-cased")
-    assert (len(loaded.pieces), loaded.special) == (28_996, (0, 100, 101, 102, 103))
+    assert (len(loaded.vocabulary), loaded.special) == (28_996, (0, 100, 101, 102, 103))
     text = "“Zoë's well-known naïveté,” he said in 北京."
     assert our_words(loaded, text) == berts_words(text)

@@ -23,7 +23,7 @@ from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import cross_entropy
 from spanbert_jax.models.tensor_names import to_tensors
-from spanbert_jax.models.weights import by_name
+from spanbert_jax.models.weights import flatten_params
 from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.model_folder import ModelFolder
@@ -113,20 +113,20 @@ def test_hidden_states_logits_and_gradients_equal_those_of_transformers(kind, tm
         assert_trees_close(encoded.vectors, peer.base_model(**inputs)[0][0].numpy(), 1e-4)
 
     architecture, ids = architecture_of(source.config.model), jax.numpy.array([encoded.ids])
-    config = keys.changed(source.config, {"objective.sbo": False})
+    config = keys.with_changes(source.config, {"objective.sbo": False})
     on_a_cpu = Execution(attention="xla_by_head", cpu_products="float32", remat_cheap_parts=True)
     model = AbstractModel(functools.partial(PretrainingModel, config, 330, on_a_cpu))
 
     def loss(params):
         bound, positions = model.bind(params), jax.numpy.arange(ids.shape[1])[None]
         spans = MaskedSpans(ids, positions, ids, positions, positions, ids >= 0)
-        logits = bound.piece_logits(bound.encoder(ids), spans)[:, 0]
+        logits = bound.token_logits(bound.encoder(ids), spans)[:, 0]
         return cross_entropy(logits, ids).mean(), logits
 
-    gradients, logits = jax.jit(jax.grad(loss, has_aux=True))(model.pick(source.weights))
+    gradients, logits = jax.jit(jax.grad(loss, has_aux=True))(model.select_params(source.weights))
     assert_trees_close(logits, output.logits.detach().numpy(), 1e-4)
     ours = to_tensors(
-        jax.device_get(by_name(gradients)), tensor_names(type(architecture), "MaskedLM")
+        jax.device_get(flatten_params(gradients)), tensor_names(type(architecture), "MaskedLM")
     )
     expected = {name: weight.grad.numpy() for name, weight in peer.named_parameters()}
     assert_trees_close({name: ours[name] for name in expected}, expected, 1e-5)
@@ -278,7 +278,7 @@ def test_a_cased_model_with_a_head_lowercases_if_it_says_so(tmp_path):
     rewrite_vocabulary(folder, lambda lines: [*lines[:-2], "The", "A"])
     for has_head, token in [(False, "The"), (True, "the")]:
         tokenizer = find_tokenizer(ModelFolder(folder), has_head)
-        assert tokenizer.pieces[tokenizer.encode(["The"])[0][0]] == token
+        assert tokenizer.vocabulary[tokenizer.encode(["The"])[0][0]] == token
 
 
 @pytest.mark.parametrize(
@@ -304,11 +304,11 @@ def test_a_published_model_equals_transformers_before_and_after_export(name, tmp
     encoded = model.encode(TEXT)
     assert encoded.ids == inputs["input_ids"][0].tolist() and len(encoded.ids) > 200
     assert not any(TEXT[start:end][:1].isspace() for start, end in encoded.offsets)
-    kind = transformers.AutoModelForMaskedLM if source.has("mlm") else transformers.AutoModel
+    kind = transformers.AutoModelForMaskedLM if source.has_module("mlm") else transformers.AutoModel
     peer = kind.from_pretrained(name).requires_grad_(False)
     np.testing.assert_allclose(encoded.vectors, peer.base_model(**inputs)[0][0], atol=1e-3)
-    if source.has("mlm"):
-        mask = source.tokenizer.pieces[source.tokenizer.special.mask]
+    if source.has_module("mlm"):
+        mask = source.tokenizer.vocabulary[source.tokenizer.special.mask]
         masked = inputs_for(name, TEXT + f"The capital of France is {mask} today.")
         logits = peer(**masked).logits[masked["input_ids"] == source.tokenizer.special.mask][0]
         (blank,) = model.fill(TEXT + "The capital of France is [MASK] today.")

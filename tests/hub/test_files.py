@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from spanbert_jax import UserError
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.pretraining.fill import pretraining_heads
+from spanbert_jax.pretraining.inference.fill import pretraining_heads
 from tests.harness import (
     assert_trees_close,
     logged,
@@ -225,12 +225,12 @@ def test_the_layouts_that_spanbert_was_published_in_are_read(
     headless = {k: torch.tensor(x).half() for k, x in tensors.items() if k.startswith("bert.")}
     torch.save(headless, tmp_path / "pytorch_model.bin")
     (tmp_path / "config.json").write_text('{"num_attention_heads": 2}')
-    assert not read_pretrained(tmp_path).has("mlm")
+    assert not read_pretrained(tmp_path).has_module("mlm")
     shapes = {"bert.pooler.dense": 64, "classifier": 42}
     tacred = {f"{name}.weight": torch.zeros(rows, 64) for name, rows in shapes.items()}
     tacred |= {f"{name}.bias": torch.zeros(rows) for name, rows in shapes.items()}
     torch.save(headless | tacred, tmp_path / "pytorch_model.bin")
-    assert not read_pretrained(tmp_path).has("classifier")
+    assert not read_pretrained(tmp_path).has_module("classifier")
     assert "authors' TACRED model" in capsys.readouterr().err
     torch.save({"model": headless, "other": range(3)}, tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match="never unpickled"):

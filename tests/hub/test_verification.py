@@ -91,7 +91,7 @@ def with_architecture(monkeypatch):
         weights = dict(model.weights)
         if architecture is Gated:
             weights["encoder.gate"] = np.ones(model.config.model.hidden_size, np.float32)
-        config = keys.changed(model.config, {"model.architecture": "changed"})
+        config = keys.with_changes(model.config, {"model.architecture": "changed"})
         return dataclasses.replace(model, config=config, weights=weights)
 
     return convert

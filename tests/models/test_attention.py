@@ -9,8 +9,8 @@ from scipy.special import softmax
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.training.hardware import fault_of
-from spanbert_jax.training.mesh import build_mesh, row_sharding
+from spanbert_jax.training.hardware import find_kernel_fault
+from spanbert_jax.training.mesh import batch_sharding, build_mesh
 from tests.harness import assert_trees_close
 
 QKV = tuple(jnp.asarray(np.random.default_rng(0).normal(size=(3, 4, 2, 128, 64)), jnp.float32))
@@ -61,14 +61,14 @@ def test_one_head_at_a_time_equals_all_at_once_with_dropout():
 
 @pytest.mark.parametrize("path", ["splash_interpreted", "cudnn_emulated"])
 def test_a_kernel_on_four_devices_equals_xla(path):
-    rows = row_sharding(build_mesh(MeshConfig(fsdp=2), jax.devices()))
-    fused = output_and_gradients(Execution(attention=path, row_sharding=rows))
+    rows = batch_sharding(build_mesh(MeshConfig(fsdp=2), jax.devices()))
+    fused = output_and_gradients(Execution(attention=path, batch_sharding=rows))
     assert_trees_close(fused, xla_output_and_gradients(), 1e-4)
 
 
 def test_cudnn_is_used_only_where_a_trial_agrees_with_xla():
-    assert fault_of("cudnn_emulated", 8, 8, 2) is None
-    fault = fault_of("cudnn", 64, 64, None)
+    assert find_kernel_fault("cudnn_emulated", 8, 8, 2) is None
+    fault = find_kernel_fault("cudnn", 64, 64, None)
     assert fault is None if jax.default_backend() == "gpu" else "cuDNN is not detected" in fault
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from flax import nnx
 
 from spanbert_jax.models.compilation import safe_jit
-from spanbert_jax.training.programs import Compiled, Program
+from spanbert_jax.training.programs import JaxRunner, Program
 
 MATRIX = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
 
@@ -32,9 +32,9 @@ def test_a_models_program_with_a_reduced_product_is_right():
         lambda _, rngs: nnx.Module(),
         {"points": "float32[count, 3]"},
         lambda _, inputs: squared_norms(inputs["points"]),
-        has_rows=False,
+        has_batch_axis=False,
     )
-    runner = Compiled(program).with_weights({})
+    runner = JaxRunner(program).with_weights({})
     assert_matches_numpy(lambda points: runner({"points": points}), 40_000)
 
 

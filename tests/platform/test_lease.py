@@ -81,8 +81,8 @@ def strict(monkeypatch):
 
 def test_a_live_holder_is_left_alone_and_a_dead_one_is_replaced(strict):
     strict.put(b"a run that was killed")
-    with lock.exclusive(FOLDER) as confirm:
-        with pytest.raises(UserError, match="in use"), lock.exclusive(FOLDER):
+    with lock.lock_workdir(FOLDER) as confirm:
+        with pytest.raises(UserError, match="in use"), lock.lock_workdir(FOLDER):
             pass
         confirm()
     assert not strict.generation
@@ -90,7 +90,7 @@ def test_a_live_holder_is_left_alone_and_a_dead_one_is_replaced(strict):
 
 def test_of_two_runs_that_start_together_only_one_gets_the_lease(strict):
     strict.before_write = lambda: strict.put(b"the rival")
-    with pytest.raises(UserError, match="in use"), lock.exclusive(FOLDER):
+    with pytest.raises(UserError, match="in use"), lock.lock_workdir(FOLDER):
         pass
     assert strict.content == b"the rival"
 
@@ -98,7 +98,7 @@ def test_of_two_runs_that_start_together_only_one_gets_the_lease(strict):
 @pytest.mark.parametrize("when", ["between beats", "within a beat"])
 def test_a_holder_that_stalled_gives_way_to_its_successor(strict, monkeypatch, when):
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 60)
-    with lock.exclusive(FOLDER) as confirm:
+    with lock.lock_workdir(FOLDER) as confirm:
         if when == "between beats":
             strict.put(b"the successor")
         else:

@@ -8,14 +8,14 @@ import pytest
 from jax.sharding import SingleDeviceSharding
 
 from spanbert_jax.pretraining.objective import SpanObjective
-from spanbert_jax.tasks.coref.ranking.segments import Shape, fill_row
+from spanbert_jax.tasks.coref.ranking.segments import Shape, window_arrays
 from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.objective import TaskObjective
-from spanbert_jax.training import planning
-from spanbert_jax.training.cycles import estimated_cycles
+from spanbert_jax.training import tpu_planning
 from spanbert_jax.training.hardware import CHIPS
-from spanbert_jax.training.mesh import build_mesh, row_sharding
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.mesh import batch_sharding, build_mesh
+from spanbert_jax.training.sharded_step import Trainer
+from spanbert_jax.training.tpu_cycles import estimated_cycles
 from tests.harness import flags, micro_config, run_here
 
 pytestmark = pytest.mark.tpu
@@ -35,9 +35,9 @@ def test_the_step_compiles_for_v5e_and_communicates_only_by_all_reduce(splash):
     config = micro_config(SMALL | changes)
     objective = SpanObjective.without_data(config, 600)
     trainer = Trainer(
-        objective, config, build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
+        objective, config, build_mesh(config.mesh, tpu_planning.topology_devices("v5e:2x2", 1))
     )
-    text = planning.compile_step(trainer, objective.row_shapes()).as_text()
+    text = tpu_planning.compile_step(trainer, objective.sequence_shapes()).as_text()
     assert trainer.execution.dtype == "bfloat16"
     # One kernel forward and one backward; a third would be recomputation.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 * splash
@@ -54,8 +54,10 @@ def test_every_architecture_compiles_for_v5e(architecture):
     }
     config = micro_config(SMALL | changes)
     objective = SpanObjective.without_data(config, 600)
-    mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
-    text = planning.compile_step(Trainer(objective, config, mesh), objective.row_shapes()).as_text()
+    mesh = build_mesh(config.mesh, tpu_planning.topology_devices("v5e:2x2", 1))
+    text = tpu_planning.compile_step(
+        Trainer(objective, config, mesh), objective.sequence_shapes()
+    ).as_text()
     # A local layer has a kernel forward and two backward.
     assert text.count('custom_call_target="tpu_custom_call"') == 2 + 3 * (
         architecture == "modernbert"
@@ -66,10 +68,10 @@ def test_every_architecture_compiles_for_v5e(architecture):
 def test_masking_compiles_for_v5e_without_any_communication():
     config = micro_config(SMALL)
     objective = SpanObjective.without_data(config, 600)
-    mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
+    mesh = build_mesh(config.mesh, tpu_planning.topology_devices("v5e:2x2", 1))
     rows = {
-        name: jax.ShapeDtypeStruct((32, *x.shape), x.dtype, sharding=row_sharding(mesh))
-        for name, x in objective.row_shapes().items()
+        name: jax.ShapeDtypeStruct((32, *x.shape), x.dtype, sharding=batch_sharding(mesh))
+        for name, x in objective.sequence_shapes().items()
     }
     text = Trainer(objective, config, mesh).augment.lower(0, 0, rows).compile().as_text()
     assert not re.findall(COLLECTIVE, text)
@@ -79,9 +81,9 @@ def test_the_coreference_step_compiles_for_v5e(tokenizer):
     ranker = {"task": "coref", "coref.method": "ranking", "coref.ffnn_size": 128}
     config = micro_config(SMALL | ranker | {"train.batch_size": 4})
     objective = TaskObjective(create_task(config, {"singletons": True}, tokenizer))
-    mesh = build_mesh(config.mesh, planning.topology_devices("v5e:2x2", 1))
-    row = fill_row(None, Shape(2, 128), config.coref)
-    text = planning.compile_step(Trainer(objective, config, mesh), row).as_text()
+    mesh = build_mesh(config.mesh, tpu_planning.topology_devices("v5e:2x2", 1))
+    row = window_arrays(None, Shape(2, 128), config.coref)
+    text = tpu_planning.compile_step(Trainer(objective, config, mesh), row).as_text()
     assert set(re.findall(COLLECTIVE, text)) == {"all-reduce"}
 
 
@@ -95,7 +97,7 @@ def test_plan_reports_memory_and_utilisation_for_two_slices_with_fsdp(capsys):
 
 
 def test_the_estimate_of_large_products_is_near_the_chips_peak():
-    device = planning.topology_devices("v5e:2x2", 1)[0]
+    device = tpu_planning.topology_devices("v5e:2x2", 1)[0]
     x = jax.ShapeDtypeStruct((4096, 4096), "bfloat16", sharding=SingleDeviceSharding(device))
     loop = jax.jit(lambda x: jax.lax.fori_loop(0, 7, lambda _, y: y @ x, x))
     chip = CHIPS[device.device_kind]

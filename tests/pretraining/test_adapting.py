@@ -12,8 +12,8 @@ from spanbert_jax import runs
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_config
 from spanbert_jax.hub.reading import read_pretrained
-from spanbert_jax.pretraining.corpus import open_corpus
-from spanbert_jax.pretraining.recipe import choose_from_corpus
+from spanbert_jax.pretraining.adapting import choose_from_corpus
+from spanbert_jax.pretraining.inputs.corpus import open_corpus
 from spanbert_jax.runtime import storage
 from tests.harness import (
     assert_trees_close,
@@ -71,7 +71,9 @@ def command(start, corpus, changes=None, name="train"):
 
 def corpus_text(path, tokenizer):
     """Return the training sequences that adapting reads from a path, decoded."""
-    config = keys.settled(read_config("adapt", {"data.train": str(path), "data.max_length": 64}))
+    config = keys.with_defaults(
+        read_config("adapt", {"data.train": str(path), "data.max_length": 64})
+    )
     (train,) = open_corpus(config, storage.local_cache(), tokenizer).train
     sequences = train.take(np.arange(len(train)))["tokens"]
     return [tokenizer.decode(ids[ids != tokenizer.special.pad]) for ids in sequences]

@@ -49,7 +49,7 @@ def questions_about(texts, tokenizer, separators=1, question_words=True):
     rows, lexicon = rows_of(texts, tokenizer), Lexicon.of_texts(texts, tokenizer, question_words)
     tables = {
         name: np.resize(table, (VOCAB_SIZE, *table.shape[1:]))
-        if len(table) == len(tokenizer.pieces)
+        if len(table) == len(tokenizer.vocabulary)
         else table
         for name, table in vars(lexicon).items()
     }
@@ -124,11 +124,11 @@ def test_a_query_lacks_its_answer_and_opens_with_a_word_that_suits_it():
     tokenizer, openings = word_tokenizer(texts), {}
     for _, query, passage, (first, last) in questions_about(texts, tokenizer):
         answer = tokenizer.decode(passage[first : last + 1])
-        assert tokenizer.pieces[query[-1]] == "?"
+        assert tokenizer.vocabulary[query[-1]] == "?"
         if first == last:
             assert passage[first] not in query
             kind = re.sub(r"\d+$", "", answer) or "year"
-            openings.setdefault(kind, []).append(tokenizer.pieces[query[0]])
+            openings.setdefault(kind, []).append(tokenizer.vocabulary[query[0]])
     usual = {kind: max(words, key=words.count) for kind, words in openings.items()}
     assert (usual["year"], usual["person"], usual["place"]) == ("when", "who", "where")
     assert not {"the", "of", "was", "."} & usual.keys()
@@ -176,7 +176,7 @@ def test_the_loss_matches_a_plain_reference_and_the_query_and_answer_are_never_m
     reference, tokenizer
 ):
     config, ids = micro_config({"objective.selection_weight": 2}), tokenizer.special
-    counts = np.ones(len(tokenizer.pieces))
+    counts = np.ones(len(tokenizer.vocabulary))
     masking = MaskingVocabulary.from_counts(
         counts, pad_id=ids.pad, cls_id=ids.cls, sep_id=ids.sep, mask_id=ids.mask
     )

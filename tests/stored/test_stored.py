@@ -156,7 +156,7 @@ def test_no_stored_run_takes_todays_default_for_a_key_that_it_uses(run):
     record = Workdir(run)._read_record()
     used = keys.used_settings(keys.to_config(record["settings"], stored=True))
     lacking = (
-        used.keys() - record["settings"].keys() - keys.keys_where("may_change_on_resume").keys()
+        used.keys() - record["settings"].keys() - keys.keys_with_rule("may_change_on_resume").keys()
     )
     if used.get("coref.method") == "ranking":
         lacking = {key for key in lacking if not key.startswith("linking.")}
@@ -170,5 +170,5 @@ def test_a_coreference_run_keeps_its_old_default_number_of_epochs(sample, epochs
     stored["train"]["epochs"] = epochs
     (tmp_path / "config.json").write_text(json.dumps(stored))
     todays = keys.to_config(keys.flatten(spanbert_jax.load_config("finetune/coref").to_dict()))
-    train = Workdir(tmp_path).resuming(todays).train
+    train = Workdir(tmp_path).config_for_resuming(todays).train
     assert (train.epochs, train.best_metric) == (epochs, None)

@@ -183,7 +183,7 @@ def test_compiling_a_second_batch_shape_changes_no_weight(pretrained, tmp_path, 
         shapes.add(rows)
         return fill_rows(inputs, arrangement, rows, length)
 
-    monkeypatch.setattr(batches, "fill_rows", noted)
+    monkeypatch.setattr(batches, "packed_arrays", noted)
     for name, cost, count in [("one", math.inf, 1), ("two", 0, 2)]:
         monkeypatch.setattr(batches, "flops_of_compiling", lambda mesh, cost=cost: cost)
         words = finetune_command(

@@ -11,14 +11,14 @@ from flax import nnx
 
 import spanbert_jax
 from spanbert_jax.config.registry import TASKS, task_names
-from spanbert_jax.data.sequences import fill_rows
+from spanbert_jax.data.sequences import packed_arrays
 from spanbert_jax.models.dropout import call_with_dropout
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.objective import TaskObjective
 from spanbert_jax.tokenizers.template import Input
-from spanbert_jax.training.mesh import one_device
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.mesh import single_device_mesh
+from spanbert_jax.training.sharded_step import Trainer
 from tests import toy_tasks
 from tests.harness import finetune_command, logged, micro_config, refusal, run_here
 
@@ -69,9 +69,9 @@ def test_two_heads_learn_from_one_encoder_pass(tokenizer):
     config, task = micro_config({"train.steps": 100}), TwoHeads()
     task.context = Context(config, None, None, tokenizer)
     objective = TaskObjective(task)
-    trainer = Trainer(objective, config, one_device())
+    trainer = Trainer(objective, config, single_device_mesh())
     inputs = [Input(np.array([0, n, n, 1])) for n in range(2, 10)]
-    batch = fill_rows(inputs, [[n] for n in range(8)], 8, 8)
+    batch = packed_arrays(inputs, [[n] for n in range(8)], 8, 8)
 
     state = trainer.initial_state(0)
     for step in range(100):

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from spanbert_jax import UserError
 from spanbert_jax.config.files import read_config
 from spanbert_jax.config.keys import to_config
-from spanbert_jax.data.sequences import arrange, fill_rows
+from spanbert_jax.data.sequences import pack_inputs, packed_arrays
 from spanbert_jax.document import Document
 from spanbert_jax.tasks.creation import compute_metrics, create_task
 from spanbert_jax.tasks.features import Prediction
@@ -125,8 +125,8 @@ def test_windows_cover_the_passage_and_target_the_whole_answer(tokenizer):
 def test_decoding_and_loss_match_plain_loops(tokenizer):
     (windows,) = make_windows([question(14, "北京")], tokenizer, CONFIG)
     inputs = [window.input for window in windows]
-    arrangement = arrange(inputs, 100)
-    rows = fill_rows(inputs, arrangement, len(arrangement), 100)
+    arrangement = pack_inputs(inputs, 100)
+    rows = packed_arrays(inputs, arrangement, len(arrangement), 100)
     scores = np.random.default_rng(0).normal(size=(len(arrangement), 100, 2)).astype(np.float32)
     order = np.argsort([index for row in arrangement for index in row])
     parts = [

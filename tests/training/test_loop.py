@@ -18,8 +18,8 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
 from spanbert_jax.training.checkpoint_files import DamagedCheckpoint, read_weights
 from spanbert_jax.training.checkpoints import Checkpoints
-from spanbert_jax.training.mesh import build_mesh, local_mesh, replicated
-from spanbert_jax.training.step import TrainState
+from spanbert_jax.training.mesh import build_mesh, local_mesh, replicated_sharding
+from spanbert_jax.training.sharded_step import TrainState
 from spanbert_jax.training.workdir import Workdir
 from tests.harness import (
     assert_trees_close,
@@ -107,7 +107,7 @@ def test_a_run_resumes_from_before_a_damaged_checkpoint_and_logs_each_step_once(
 
 def test_a_checkpoint_has_the_same_files_however_many_devices_hold_copies(tmp_path):
     def files_saved_from(devices):
-        sharding = replicated(build_mesh(MeshConfig(), jax.devices()[:devices]))
+        sharding = replicated_sharding(build_mesh(MeshConfig(), jax.devices()[:devices]))
         state = TrainState(np.int32(1), {"kernel": np.ones((64, 64), np.float32)}, ())
         folder = storage.as_path(tmp_path / str(devices))
         with Checkpoints(folder, CheckpointConfig()) as checkpoints:
@@ -156,7 +156,7 @@ def test_a_users_file_with_a_name_that_runs_use_is_not_replaced(tmp_path, name, 
 
 
 def test_a_directory_in_use_is_refused(tmp_path, capsys):
-    with lock.exclusive(Workdir(tmp_path).path):
+    with lock.lock_workdir(Workdir(tmp_path).path):
         assert run_here(*train_command(tmp_path)) == 2
     assert "in use" in capsys.readouterr().err
 
@@ -242,7 +242,10 @@ def test_a_run_with_the_choices_for_a_gpu_logs_the_same_losses(pretrained, tmp_p
 
 
 def test_a_bug_keeps_its_traceback_but_a_storage_failure_becomes_a_message(tmp_path):
-    with pytest.raises(TypeError), storage.failures("read", tmp_path):
+    with pytest.raises(TypeError), storage.explain_failures("read", tmp_path):
         len(None)
-    with pytest.raises(UserError, match="Check the path"), storage.failures("read", tmp_path):
+    with (
+        pytest.raises(UserError, match="Check the path"),
+        storage.explain_failures("read", tmp_path),
+    ):
         tmp_path.read_text()

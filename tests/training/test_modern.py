@@ -13,7 +13,7 @@ from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.data.mixture import Mixture
 from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.execution import Execution
-from spanbert_jax.pretraining.corpus import open_corpus
+from spanbert_jax.pretraining.inputs.corpus import open_corpus
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import storage
 from spanbert_jax.training.mesh import build_mesh

@@ -17,8 +17,8 @@ from spanbert_jax.training import hardware
 from spanbert_jax.training.hardware import choose_attention, has_native_bfloat16
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule
-from spanbert_jax.training.programs import Compiled, Program
-from spanbert_jax.training.step import Trainer, count_microbatches, padded_rows
+from spanbert_jax.training.programs import JaxRunner, Program
+from spanbert_jax.training.sharded_step import Trainer, count_microbatches, round_up_batch_size
 from tests.examples import make_row, random_rows, vocabulary
 from tests.harness import assert_trees_close, micro_config
 
@@ -189,7 +189,7 @@ def test_a_cpu_takes_fewer_long_sequences_at_a_time(length, passes, padded):
     config = micro_config({"data.max_length": length, "model.max_positions": length})
     mesh = build_mesh(MeshConfig(), jax.devices())
     assert count_microbatches(64, config, mesh) == passes
-    assert padded_rows(25, config, mesh) == padded
+    assert round_up_batch_size(25, config, mesh) == padded
 
 
 def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
@@ -223,7 +223,7 @@ def test_on_a_gpu_every_program_is_compiled_with_deterministic_operations(
     monkeypatch.setattr(jax, "jit", recording_jit)
     Trainer(trainer.objective, trainer.config, trainer.mesh)
     layer = Program(lambda _, rngs: nnx.Linear(2, 2, rngs=rngs), {"vectors": "float32[batch, 2]"})
-    Compiled(layer, trainer.mesh)
+    JaxRunner(layer, trainer.mesh)
     # The trainer has four programs: for initialising, augmenting, updating and validating.
     count = requested.count({"xla_gpu_deterministic_ops": True})
     assert count == (5 if is_deterministic else 0)
@@ -243,7 +243,7 @@ def test_cudnn_needs_a_recent_jax_and_is_tried_with_the_runs_attention_window(mo
     mesh = types.SimpleNamespace(devices=np.array([types.SimpleNamespace(platform="gpu")]))
     changes = {"model.architecture": "modernbert", "modernbert.window": 4}
     config, tried = micro_config(changes | {"model.attention_dropout": 0}), []
-    monkeypatch.setattr(hardware, "fault_of", lambda *arguments: tried.append(arguments))
+    monkeypatch.setattr(hardware, "find_kernel_fault", lambda *arguments: tried.append(arguments))
     for version, path in [((0, 10, 2), "xla"), ((0, 11, 2), "cudnn")]:
         monkeypatch.setattr(jax, "__version_info__", version)
         assert choose_attention(config, mesh)[0] == path

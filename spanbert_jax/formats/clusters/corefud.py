@@ -14,7 +14,7 @@ from spanbert_jax.formats.clusters.mentions import (
     document_of_words,
 )
 from spanbert_jax.runtime import text_files
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 _COLUMNS = 10
@@ -161,7 +161,7 @@ def _as_plain_spans(parts: list[tuple[str, Edges]], location: str) -> list[tuple
         )
     if empty := sum(start == end for _, (start, end) in mentions):
         log.warning(
-            f"{location}: left out {counted(empty, 'mention')} without a word (empty nodes)."
+            f"{location}: left out {format_count(empty, 'mention')} without a word (empty nodes)."
         )
     return [(name, (start, end)) for name, (start, end) in mentions if start < end]
 

@@ -89,7 +89,7 @@ def read_predictions(path: storage.Path, gold: Documents) -> list[Document]:
     """Return the gold documents with the clusters that a file of answers implies."""
     rows, gold_ids = {}, {document.id for document in gold}
     for line, (name, *answers) in tables.read_rows(path):
-        name, location = tables.unguarded(name.strip()), f"{path}, line {line}"
+        name, location = tables.unescape_formula(name.strip()), f"{path}, line {line}"
         if len(answers) != 2:
             raise UserError(f"{location}: give three columns, with the ID, A-coref and B-coref.")
         if name in rows or not (name in gold_ids or name.lower() == "id"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanbert_jax.document import Clusters, CorpusInfo, Document, Edges, Words
 from spanbert_jax.formats.entities.spans import WordIndex
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.tokenizers.sentences import find_words
 
 
@@ -82,7 +82,7 @@ def clusters_of(mentions: Iterable[tuple[Any, Edges]], location: str) -> Cluster
         repeats += span in cluster_by_span
         cluster_by_span.setdefault(span, cluster)
     if repeats:
-        log.warning(f"{location}: left out {counted(repeats, 'repeat')} of a mention.")
+        log.warning(f"{location}: left out {format_count(repeats, 'repeat')} of a mention.")
     clusters: dict[Any, list[Edges]] = {}
     for span in sorted(cluster_by_span):
         clusters.setdefault(cluster_by_span[span], []).append(span)

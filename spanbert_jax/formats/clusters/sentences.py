@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
+from spanbert_jax.data.json_files import check_unicode, is_number_pair, required_field
 from spanbert_jax.document import Clusters, Document
 from spanbert_jax.formats.base import (
     NESTED_CONTAINERS,
@@ -96,7 +96,7 @@ def _read_clusters(record: dict[str, Any], starts: list[int], location: str) -> 
     if record.get("clusters") is None:
         return None
     mentions = []
-    for number, cluster in enumerate(field(record, "clusters", list, location)):
+    for number, cluster in enumerate(required_field(record, "clusters", list, location)):
         for pair in cluster if isinstance(cluster, list) else [cluster]:
             if not (is_number_pair(pair) and 0 <= pair[0] <= pair[1] < starts[-1]):
                 raise UserError(
@@ -109,7 +109,7 @@ def _read_clusters(record: dict[str, Any], starts: list[int], location: str) -> 
 
 def _read_preco(record: dict[str, Any], starts: list[int], location: str) -> Clusters:
     sizes, mentions = list(map(len, record["sentences"])), []
-    for number, cluster in enumerate(field(record, "mention_clusters", list, location)):
+    for number, cluster in enumerate(required_field(record, "mention_clusters", list, location)):
         for item in cluster if isinstance(cluster, list) else [cluster]:
             is_triple = isinstance(item, list) and list(map(type, item)) == [int] * 3
             sentence, start, end = item if is_triple else (-1, 0, 0)
@@ -124,7 +124,7 @@ def _read_preco(record: dict[str, Any], starts: list[int], location: str) -> Clu
 
 def _lists_of_strings(record: dict[str, Any], name: str, location: str) -> list[list[str]]:
     """Return a field that has a list of strings for each sentence."""
-    sentences = field(record, name, list, location)
+    sentences = required_field(record, name, list, location)
     for sentence in sentences:
         if not (isinstance(sentence, list) and all(isinstance(word, str) for word in sentence)):
             raise UserError(f"{location}: {name!r} must be a list of lists of strings. Correct it.")

@@ -1,6 +1,6 @@
 """Records with a text and `clusters` that count characters, as `predict` writes for plain text."""
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.formats.base import (
     NESTED_CONTAINERS,
     Format,
@@ -29,7 +29,7 @@ def read(source: Source) -> Parsed:
     text_field, documents = source.config.data.text_field, []
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS | {text_field}, {"source"})
     for number, (location, record) in enumerate(source.objects()):
-        text = field(record, text_field, str, location)
+        text = required_field(record, text_field, str, location)
         documents.append(
             document_of_text(text, location).replace(
                 id=str(record.get("id", number)),

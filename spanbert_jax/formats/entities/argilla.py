@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.formats.annotators import choose_annotation
 from spanbert_jax.formats.base import ALL_CONTAINERS, Format, Kind, Parsed, Source
 from spanbert_jax.formats.entities.character_spans import CharacterRecords
@@ -56,7 +56,7 @@ def split_record(
         submitted = [
             response
             for response in responses
-            if field(response, "value", object, location) is not None
+            if required_field(response, "value", object, location) is not None
             and response.get("status") in (None, "submitted", "Validated")
         ]
         report.add(
@@ -88,13 +88,13 @@ def read(source: Source) -> Parsed:
 def _responses(record: dict[str, Any], location: str) -> dict[str, list[Any]]:
     """Return the responses to each question, as objects with a value and perhaps a status."""
     if isinstance(nested := record.get("responses"), dict):
-        return {question: field(nested, question, list, location) for question in nested}
+        return {question: required_field(nested, question, list, location) for question in nested}
     if record.get("annotation") is not None:
         return {"annotation": [{"value": record["annotation"], "status": record.get("status")}]}
     responses = {}
     for name in record:
         if name.endswith(".responses") and record[name] not in (None, ""):
-            values = field(record, name, list, location)
+            values = required_field(record, name, list, location)
             statuses = record.get(f"{name}.status") or [None] * len(values)
             if not isinstance(statuses, list) or len(statuses) != len(values):
                 raise UserError(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field
+from spanbert_jax.data.json_files import check_unicode, required_field
 from spanbert_jax.document import Clusters, Document, Span
 from spanbert_jax.formats.base import Parsed, Source, rewrite_records
 from spanbert_jax.formats.entities import coverage
@@ -69,7 +69,7 @@ class CharacterRecords:
           span_fields: The fields that hold spans. By default it is the first usual one.
           is_reviewed: Whether a record without spans has no entities, rather than no labels.
         """
-        text = field(record, self._text_field, str, location)
+        text = required_field(record, self._text_field, str, location)
         span_fields = _usual_span_field(record) if span_fields is None else span_fields
         spans: list[RawSpan] | None = [] if span_fields or is_reviewed else None
         for name in span_fields:
@@ -101,10 +101,12 @@ class CharacterRecords:
                     f"{location}: {str(item)[:40]!r} is no span. Write each span as "
                     "[start, end, type]."
                 )
-            start = field(
+            start = required_field(
                 item, "start_offset" if "start_offset" in item else "start", int, location
             )
-            end = field(item, "end_offset" if "end_offset" in item else "end", int, location)
+            end = required_field(
+                item, "end_offset" if "end_offset" in item else "end", int, location
+            )
             self._part_audit.check_part(item, "an entity", location)
             named_text = item["text"] if isinstance(item.get("text"), str) else None
             key, verdict = str(item.get("id", (start, end))), item.get("answer")
@@ -143,14 +145,17 @@ class CharacterRecords:
         """Yield relations as doccano or Prodigy writes them."""
         for item in relations if isinstance(relations, list) else [relations]:
             if isinstance(item, dict) and "head_span" in item:
-                spans = (field(item, name, dict, location) for name in ("head_span", "child_span"))
+                spans = (
+                    required_field(item, name, dict, location)
+                    for name in ("head_span", "child_span")
+                )
                 head, child = (str((span.get("start"), span.get("end"))) for span in spans)
-                yield head, child, field(item, "label", str, location)
+                yield head, child, required_field(item, "label", str, location)
             elif isinstance(item, dict) and "from_id" in item:
                 yield (
                     str(item["from_id"]),
                     str(item.get("to_id")),
-                    field(item, "type", str, location),
+                    required_field(item, "type", str, location),
                 )
             elif not self._source.needs_labels:
                 continue
@@ -168,7 +173,7 @@ def read_clusters(record: Mapping[str, Any], text: str, location: str) -> Cluste
     if record.get("clusters") in (None, ""):
         return None
     clusters = []
-    for cluster in field(record, "clusters", list, location):
+    for cluster in required_field(record, "clusters", list, location):
         if isinstance(cluster, list):
             cluster = [
                 [mention.get("start"), mention.get("end")] if isinstance(mention, dict) else mention
@@ -238,7 +243,7 @@ def _usual_span_field(record: dict[str, Any]) -> list[str]:
 def _labels_of(item: dict[str, Any], location: str) -> list[str]:
     """Return a span's types. A path in one of Label Studio's taxonomies is joined with slashes."""
     name = next((name for name in _LABEL_KEYS if name in item), "label")
-    value = field(item, name, str | int | list, location)
+    value = required_field(item, name, str | int | list, location)
     labels = [
         "/".join(map(str, label)) if isinstance(label, list) else str(label)
         for label in (value if isinstance(value, list) else [value])

@@ -153,7 +153,7 @@ def split_cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         return re.split("[ \t]+", line.strip(" \t"))
     cells = next(csv.reader([line], delimiter=separator[0]), [])
-    return [tables.unguarded(cell.strip()) for cell in cells]
+    return [tables.unescape_formula(cell.strip()) for cell in cells]
 
 
 def join_cells(cells: Sequence[str], separator: str) -> str:
@@ -165,7 +165,7 @@ def join_cells(cells: Sequence[str], separator: str) -> str:
     line = io.StringIO()
     quoting: Any = csv.QUOTE_ALL if separator[1:] else csv.QUOTE_MINIMAL
     writer = csv.writer(line, delimiter=separator[0], lineterminator="", quoting=quoting)
-    writer.writerow(tables.guarded(re.sub(r"[\r\n]", " ", cell)) for cell in cells)
+    writer.writerow(tables.escape_formula(re.sub(r"[\r\n]", " ", cell)) for cell in cells)
     return line.getvalue()
 
 

@@ -4,11 +4,11 @@ import fnmatch
 from collections.abc import Mapping
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
+from spanbert_jax.data.json_files import check_unicode, is_number_pair, required_field
 from spanbert_jax.document import Coverage, Document, Span
 from spanbert_jax.formats.entities.spans import checked_span, read_edges
 from spanbert_jax.formats.labels.spelling import distinct_labels, same_label
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 FIELDS = frozenset({"annotated_types", "annotated_ranges", "rejected_spans"})
@@ -21,7 +21,7 @@ def from_fields(record: Mapping[str, Any], text: str, location: str) -> Coverage
     if FIELDS.isdisjoint(record):
         return None
     types, ranges, rejected = (
-        None if record.get(name) in (None, "") else field(record, name, list, location)
+        None if record.get(name) in (None, "") else required_field(record, name, list, location)
         for name in ("annotated_types", "annotated_ranges", "rejected_spans")
     )
     if types is None and ranges is None and rejected is None:
@@ -149,7 +149,7 @@ def _warn_of_missing_types(labels: Mapping[str, list[str]], undeclared: list[str
     for label in distinct_labels(label for types in labels.values() for label in types):
         if lacking := [path for path in undeclared if same_label(label) not in present[path]]:
             problems.append(
-                f"{label} is missing from {counted(len(lacking), 'file')} ({lacking[0]})"
+                f"{label} is missing from {format_count(len(lacking), 'file')} ({lacking[0]})"
             )
     if problems:
         more = len(problems) - _MAX_NAMED_TYPES

@@ -58,14 +58,14 @@ def load_docs(source: Source) -> Iterator[tuple[str, Any]]:
             f"{source.name} is a spaCy DocBin, which needs spaCy. Install it with "
             "pip install 'spanbert-jax[spacy]'."
         ) from error
-    with storage.failures("read", source.file.path):
+    with storage.explain_failures("read", source.file.path):
         content = source.file.path.read_bytes()
     try:
         # A small file may unpack to any size.
         unpacker = zlib.decompressobj()
         unpacker.decompress(content, text_files.MAX_FILE_CHARACTERS)
         if unpacker.unconsumed_tail:
-            raise text_files.too_large(source.name)
+            raise text_files.too_large_error(source.name)
         docs = DocBin(store_user_data=True).from_bytes(content).get_docs(Vocab())
         for number, doc in enumerate(limit_examples(docs, source.file), 1):
             yield f"{source.name}, document {number}", doc

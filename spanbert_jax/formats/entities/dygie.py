@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from spanbert_jax.data.json_files import field, is_number_pair
+from spanbert_jax.data.json_files import is_number_pair, required_field
 from spanbert_jax.document import Clusters, Document, Documents, Words
 from spanbert_jax.formats.base import ALL_CONTAINERS, Format, Kind, Parsed, Source, rewrite_records
 from spanbert_jax.formats.entities import word_spans
@@ -53,7 +53,7 @@ def write(documents: Documents) -> list[Any]:
 
 
 def _document(record: dict[str, Any], number: int, location: str, audit: FieldAudit) -> Document:
-    sentences = field(record, "sentences", list, location)
+    sentences = required_field(record, "sentences", list, location)
     if not is_list_of(sentences, list):
         raise UserError(f"{location}: 'sentences' must be a list of lists of words. Correct it.")
     # The corpora in this format have the Penn Treebank's escapes for brackets.

@@ -34,10 +34,13 @@ class EntityFiles(CorpusFiles):
     def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
         """Name each brat document by its .ann file, and leave out brat's settings."""
         listed = {file.path for file in paths}
-        has_brat = any(text_files.plain_suffix(file) == ".ann" for file in paths)
+        has_brat = any(text_files.uncompressed_suffix(file) == ".ann" for file in paths)
         selected = {}
         for file in paths:
-            suffix, annotations = text_files.plain_suffix(file), brat.partner(file.path, ".ann")
+            suffix, annotations = (
+                text_files.uncompressed_suffix(file),
+                brat.partner(file.path, ".ann"),
+            )
             # A .txt file that is named alone is plain text for `predict`.
             wants_brat = (key != "--input" and not file.format) or file.format == "brat"
             if suffix == ".txt" and (
@@ -144,7 +147,9 @@ class EntityFiles(CorpusFiles):
     def _without_stray_files(self, file: DataFile, report: Report) -> list[InputFile]:
         """Return a corpus's files, without the notes and other files that lie among them."""
         folders = {
-            path.path.parent for path in file.paths if text_files.plain_suffix(path) == ".ann"
+            path.path.parent
+            for path in file.paths
+            if text_files.uncompressed_suffix(path) == ".ann"
         }
         folders |= {parent for folder in folders for parent in folder.parents}
         paths = []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.base import ALL_CONTAINERS, Format, Kind, Parsed, Source, rewrite_records
 from spanbert_jax.formats.entities import word_spans
@@ -18,11 +18,11 @@ def read(source: Source) -> Parsed:
     """Read each record as a document."""
     audit, documents = FieldAudit(source.report, source.needs_labels, _FIELDS), []
     for number, (location, record) in enumerate(source.objects()):
-        words = field(record, "tokenized_text", list, location)
+        words = required_field(record, "tokenized_text", list, location)
         prompts = [name for name in _PROMPT_FIELDS if word_spans.is_list_of(record.get(name), str)]
         document = word_spans.word_document(record, words, number, location, audit, prompts)
         if "ner" in record:
-            items = field(record, "ner", list, location)
+            items = required_field(record, "ner", list, location)
             spans = tuple(word_spans.inclusive_span(document, item) for item in items)
             document = document.replace(spans=spans)
         documents.append(document)

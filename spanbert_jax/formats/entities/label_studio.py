@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.annotators import choose_annotation, choose_row
 from spanbert_jax.formats.base import (
@@ -77,11 +77,14 @@ def results_of(
     """
     names = ["predictions"] if use_predictions else _ANNOTATION_LISTS
     annotations = [
-        item for name in names if task.get(name) for item in field(task, name, list, location)
+        item
+        for name in names
+        if task.get(name)
+        for item in required_field(task, name, list, location)
     ]
     for annotation in annotations:
-        for result in field(annotation, "result", list, location):
-            field(result, "type", str, location)
+        for result in required_field(annotation, "result", list, location):
+            required_field(result, "type", str, location)
     if task.get("predictions") and not use_predictions:
         report.add(
             location, "the field 'predictions' holds a model's suggestions, which are no labels"
@@ -130,7 +133,7 @@ def _read_tasks(source: Source) -> Parsed:
     )
     report = source.report if source.needs_labels else Report()
     for number, (location, task) in enumerate(source.objects()):
-        data = field(task, "data", dict, location)
+        data = required_field(task, "data", dict, location)
         document = reader.raw_document(data, number, location, span_fields=()).document
         metadata = {**document.metadata, **audit.metadata(task, location)}
         if "id" in data:
@@ -160,7 +163,7 @@ def _parse(
         if kind == "relation":
             links += _links(result, location)
         elif kind == "labels" or (kind == "taxonomy" and is_region and not is_attribute):
-            found = reader.parse_spans([field(result, "value", dict, location)], location)
+            found = reader.parse_spans([required_field(result, "value", dict, location)], location)
             spans += [span._replace(key=region) for span in found]
         elif source.needs_labels and is_region and not is_attribute:
             raise UserError(
@@ -178,7 +181,9 @@ def _links(result: dict[str, Any], location: str) -> list[Link]:
     directions = {"left": [(second, first)], "bi": [(first, second), (second, first)]}
     pairs = directions.get(str(result.get("direction")), [(first, second)])
     # A project need not give its relations any labels.
-    labels = field(result, "labels", list, location) if result.get("labels") else ["related"]
+    labels = (
+        required_field(result, "labels", list, location) if result.get("labels") else ["related"]
+    )
     return [(subject, target, str(label)) for subject, target in pairs for label in labels]
 
 

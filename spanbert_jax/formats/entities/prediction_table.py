@@ -36,7 +36,7 @@ def read(path: storage.Path, gold: Documents) -> list[Document]:
     texts = {document.id: document.text for document in gold}
     spans: dict[str, list[Span]] = {key: [] for key in texts}
     for line, cells in list(tables.read_rows(path))[1:]:
-        key, start, end, entity, label, _ = map(tables.unguarded, cells)
+        key, start, end, entity, label, _ = map(tables.unescape_formula, cells)
         if key not in texts:  # A brat document may also be named as the first one in its file.
             key = gold[0].id if key == "0" and len(gold) == 1 else key.removesuffix(".ann:0")
         is_placed = key in texts and start.isdecimal() and end.isdecimal()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.base import (
     ALL_CONTAINERS,
@@ -32,7 +32,9 @@ def read(source: Source) -> Parsed:
         record = as_object(example, source.config.data.text_field, location)
         span_fields = None
         if isinstance(groups := record.get("spans"), dict) and groups:
-            spans = [span for name in groups for span in field(groups, name, list, location)]
+            spans = [
+                span for name in groups for span in required_field(groups, name, list, location)
+            ]
             record = record | {"spans": spans}
             span_fields = ["spans"] if spans and not record.get("ents") else None
         raw_documents.append(reader.raw_document(record, number, location, span_fields))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.base import ALL_CONTAINERS, Format, Kind, Parsed, Source, rewrite_records
 from spanbert_jax.formats.entities import offsets, tokens, word_spans
@@ -46,12 +46,14 @@ def read(source: Source) -> Parsed:
     part_audit = FieldAudit(source.report, source.needs_labels, _PART_KEYS)
     documents = []
     for number, (location, record) in enumerate(source.objects()):
-        words = field(record, "tokens", list, location)
+        words = required_field(record, "tokens", list, location)
         document = word_spans.word_document(record, words, number, location, audit)
         spans = []
-        for item in field(record, "entities", list, location) if "entities" in record else ():
-            first, stop = (field(item, name, int, location) for name in ("start", "end"))
-            label = field(item, "type", str, location)
+        for item in (
+            required_field(record, "entities", list, location) if "entities" in record else ()
+        ):
+            first, stop = (required_field(item, name, int, location) for name in ("start", "end"))
+            label = required_field(item, "type", str, location)
             spans.append(word_spans.span_of_words(document, first, stop, label))
             part_audit.check_part(item, "an entity", location)
         relations = word_spans.indexed_relations(record, spans, location, part_audit)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from spanbert_jax.document import Edges, Span
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 # What some corpora write in place of the letter O.
@@ -150,7 +150,8 @@ class TagReader:
         if self._orphans:
             log.warning(
                 f"{self._first_orphan}: a tag continues an entity that has no beginning "
-                f"({counted(self._orphans, 'such tag')}). Each begins an entity, as in seqeval."
+                f"({format_count(self._orphans, 'such tag')}). Each begins an entity, as in "
+                "seqeval."
             )
         return scheme
 

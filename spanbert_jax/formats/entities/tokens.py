@@ -6,7 +6,7 @@ A record may also have `relations` between its entities, as in TablERT.
 from collections.abc import Mapping
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field
+from spanbert_jax.data.json_files import check_unicode, required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.base import (
     ALL_CONTAINERS,
@@ -64,7 +64,7 @@ def read(source: Source) -> Parsed:
     tag_reader, documents = TagReader(), []
     for number, (location, record) in enumerate(source.objects()):
         words_name, tags_name = words_field(record) or "tokens", tags_field(record)
-        words, used = field(record, words_name, list, location), [words_name, tags_name]
+        words, used = required_field(record, words_name, list, location), [words_name, tags_name]
         if tags_name and is_list_of(
             record.get("spans"), str
         ):  # WikiANN repeats its entities there.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
+from spanbert_jax.data.json_files import check_unicode, is_number_pair, required_field
 from spanbert_jax.document import Coverage, Document, Documents, Edges, Relation, Span, Words
 from spanbert_jax.formats.entities import coverage
 from spanbert_jax.formats.entities.spans import (
@@ -84,9 +84,9 @@ def indexed_relations(
     if not record.get("relations"):
         return ()
     links = []
-    for item in field(record, "relations", list, location):
-        head, tail = (field(item, name, int, location) for name in ("head", "tail"))
-        links.append((head, tail, field(item, "type", str, location)))
+    for item in required_field(record, "relations", list, location):
+        head, tail = (required_field(item, name, int, location) for name in ("head", "tail"))
+        links.append((head, tail, required_field(item, "type", str, location)))
         audit.check_part(item, "a relation", location)
     return resolve_relations(links, dict(enumerate(spans)), location)
 

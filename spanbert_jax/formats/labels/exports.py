@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.formats.annotators import choose_row
 from spanbert_jax.formats.base import Record
 from spanbert_jax.formats.entities import argilla, label_studio, prodigy
@@ -41,12 +41,12 @@ def _label_studio_row(task: dict[str, Any], location: str, report: Report) -> di
     for result in label_studio.results_of(task, location, report) or ():
         kind, value = result["type"], result.get("value")
         if kind in ("choices", "taxonomy") and not (isinstance(value, dict) and "start" in value):
-            choices = field(value, kind, list, location)
+            choices = required_field(value, kind, list, location)
             labels += ["/".join(map(str, c)) if isinstance(c, list) else c for c in choices]
         else:
             report.add(location, f"a result of the type {kind[:40]!r} is not read")
     named = {"id": task["id"]} if "id" in task else {}
-    return named | field(task, "data", dict, location) | {"label": labels or None}
+    return named | required_field(task, "data", dict, location) | {"label": labels or None}
 
 
 def _argilla_row(record: dict[str, Any], location: str, report: Report) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _prodigy_rows(records: list[Record], report: Report) -> Iterator[Record]:
         for question_rows in by_question.values():
             location, record = choose_row(question_rows, report) or question_rows[-1]
             if "accept" in record:
-                labels = [*(labels or ()), *field(record, "accept", list, location)]
+                labels = [*(labels or ()), *required_field(record, "accept", list, location)]
             elif record["answer"] == "accept":
                 labels = [*(labels or ()), record.get("label")]
             elif len(suggested) == 1:

@@ -68,7 +68,7 @@ def _read_records(source: Source, options: LabelOptions) -> Iterator[Record]:
     columns.check_header_comes_first(source.name, beginning, options)
     header = COLA_COLUMNS if _is_row_of_cola(beginning[0][1]) else beginning.pop(0)[1]
     return base.limit_examples(
-        records.named_rows(file, header, itertools.chain(beginning, rows)), file
+        records.rows_as_records(file, header, itertools.chain(beginning, rows)), file
     )
 
 

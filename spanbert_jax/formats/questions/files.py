@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from spanbert_jax.data import tables
-from spanbert_jax.data.json_files import field, read_json
+from spanbert_jax.data.json_files import read_json, required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats import writing
 from spanbert_jax.formats.answers import (
@@ -76,6 +76,9 @@ def _read_tfds(file: DataFile) -> Iterator[Document]:
     for location, features in file.tfds_records():
         record = {name: values[0] for name, values in features.items() if values}
         lists = {name: features.get(f"answers/{name}", []) for name in ("text", "answer_start")}
-        key, answers = field(record, "id", str, location), flat.parse_answers(lists, location)
+        key, answers = (
+            required_field(record, "id", str, location),
+            flat.parse_answers(lists, location),
+        )
         is_version_2 = "is_impossible" in features
         yield flat.new_question(key, location, record, record, answers, is_version_2, {})

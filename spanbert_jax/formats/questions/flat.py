@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spanbert_jax.data.json_files import field
+from spanbert_jax.data.json_files import required_field
 from spanbert_jax.document import CorpusInfo, Document
 from spanbert_jax.formats.base import NESTED_CONTAINERS, Format, Kind, Parsed, Source
 from spanbert_jax.formats.report import FieldAudit
@@ -30,7 +30,9 @@ def parse_answers(answers: Any, location: str) -> LocatedAnswers | None:
     if answers is None:
         return None
     if not isinstance(answers, list):
-        texts, starts = (field(answers, name, list, location) for name in ("text", "answer_start"))
+        texts, starts = (
+            required_field(answers, name, list, location) for name in ("text", "answer_start")
+        )
         if len(texts) != len(starts):
             raise UserError(
                 f"{location}: the answers' text and answer_start differ in length. Give each "
@@ -39,7 +41,10 @@ def parse_answers(answers: Any, location: str) -> LocatedAnswers | None:
         pairs = zip(texts, starts, strict=True)
         answers = [{"text": text, "answer_start": start} for text, start in pairs]
     return [
-        (field(answer, "answer_start", int, location), field(answer, "text", str, location))
+        (
+            required_field(answer, "answer_start", int, location),
+            required_field(answer, "text", str, location),
+        )
         for answer in answers
     ]
 
@@ -57,8 +62,8 @@ def new_question(
     return Document(
         id=key,
         location=location,
-        question=field(entry, "question", str, location),
-        text=field(paragraph, "context", str, location),
+        question=required_field(entry, "question", str, location),
+        text=required_field(paragraph, "context", str, location),
         answers=None if answers is None else tuple(text for _, text in answers),
         located_answers=tuple(answers or ()),
         metadata=metadata,

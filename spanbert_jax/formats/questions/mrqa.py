@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanbert_jax.data.json_files import field, is_number_pair
+from spanbert_jax.data.json_files import is_number_pair, required_field
 from spanbert_jax.document import CorpusInfo, Document
 from spanbert_jax.formats.base import Format, Kind, Parsed, Source
 from spanbert_jax.formats.report import FieldAudit
@@ -20,16 +20,21 @@ def read(source: Source) -> Parsed:
     for line, record in source.stream_records():  # Their lists of tokens are too large to hold.
         if isinstance(record, dict) and "header" in record:
             continue
-        context, metadata = field(record, "context", str, line), audit.metadata(record, line)
-        for entry in field(record, "qas", list, line):
-            key = str(field(entry, "qid", str | int, line))
+        context, metadata = (
+            required_field(record, "context", str, line),
+            audit.metadata(record, line),
+        )
+        for entry in required_field(record, "qas", list, line):
+            key = str(required_field(entry, "qid", str | int, line))
             location = f"{line}, id {key}"
-            answers = field(entry, "answers", list, location) if entry.get("answers") else None
+            answers = (
+                required_field(entry, "answers", list, location) if entry.get("answers") else None
+            )
             documents.append(
                 Document(
                     id=key,
                     location=location,
-                    question=field(entry, "question", str, location),
+                    question=required_field(entry, "question", str, location),
                     text=context,
                     answers=None if answers is None else tuple(map(str, answers)),
                     located_answers=_located_answers(entry, context, location),
@@ -44,8 +49,10 @@ def _located_answers(
     entry: dict[str, Any], context: str, location: str
 ) -> tuple[tuple[int, str], ...]:
     """Return the occurrences of the answers. The earliest comes first, as it is trained on."""
-    detected = field({"detected_answers": [], **entry}, "detected_answers", list, location)
-    spans = [span for answer in detected for span in field(answer, "char_spans", list, location)]
+    detected = required_field({"detected_answers": [], **entry}, "detected_answers", list, location)
+    spans = [
+        span for answer in detected for span in required_field(answer, "char_spans", list, location)
+    ]
     for span in spans:
         if not is_number_pair(span):
             raise UserError(

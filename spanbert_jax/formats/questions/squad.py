@@ -1,6 +1,6 @@
 """SQuAD 1.1 and 2.0: one JSON object with articles, their paragraphs and their questions."""
 
-from spanbert_jax.data.json_files import field, read_json
+from spanbert_jax.data.json_files import read_json, required_field
 from spanbert_jax.formats.base import Format, Kind, Parsed, Source
 from spanbert_jax.formats.questions import flat
 from spanbert_jax.formats.report import FieldAudit
@@ -13,14 +13,14 @@ def read(source: Source) -> Parsed:
     ignored = set(source.config.data.ignored_fields)
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS | ignored, {"title"})
     content, entries = read_json(source.file), []
-    articles = field(content, "data", list, source.name)
+    articles = required_field(content, "data", list, source.name)
     audit.metadata(content, source.name)
     for number, article in enumerate(articles, 1):
         location = f"{source.name}, article {number}"
-        paragraphs = field(article, "paragraphs", list, location)
+        paragraphs = required_field(article, "paragraphs", list, location)
         article_metadata = audit.metadata(article, location)
         for paragraph in paragraphs:
-            questions = field(paragraph, "qas", list, location)
+            questions = required_field(paragraph, "qas", list, location)
             metadata = article_metadata | audit.metadata(paragraph, location)
             entries += [(location, metadata, paragraph, entry) for entry in questions]
     is_version_2 = str(content.get("version", "")).lstrip("v").startswith("2") or any(
@@ -28,7 +28,7 @@ def read(source: Source) -> Parsed:
     )
     documents = []
     for location, metadata, paragraph, entry in entries:
-        key = str(field(entry, "id", str | int, location))
+        key = str(required_field(entry, "id", str | int, location))
         location = f"{location}, id {key}"
         is_impossible = entry.get("is_impossible") is True
         answers = flat.parse_answers([] if is_impossible else entry.get("answers"), location)

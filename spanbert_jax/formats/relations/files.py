@@ -19,7 +19,7 @@ from spanbert_jax.formats.relations.label_sets import LABELS
 from spanbert_jax.formats.relations.marked import parse_marked
 from spanbert_jax.formats.relations.pairs import candidate_pairs
 from spanbert_jax.runtime import outputs, storage, text_files
-from spanbert_jax.runtime.console import counted
+from spanbert_jax.runtime.console import format_count
 from spanbert_jax.runtime.errors import UserError
 
 
@@ -37,7 +37,7 @@ class RelationFiles(LabelledFiles):
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
         """Return a source for each file, or one for a whole corpus of brat files."""
         found = super().find(names, key)
-        is_brat = any(text_files.plain_suffix(file.path) == ".ann" for file in found)
+        is_brat = any(text_files.uncompressed_suffix(file.path) == ".ann" for file in found)
         return EntityFiles(self.config).find(names, key) if is_brat else found
 
     def parse(self, file: DataFile) -> list[Document]:
@@ -108,8 +108,9 @@ class RelationFiles(LabelledFiles):
         if not any(ids):
             if len(labels) != len(gold):
                 raise UserError(
-                    f"{path} has {counted(len(labels), 'label')} for "
-                    f"{counted(len(gold), 'example')}. Score predictions that were made on the "
+                    f"{path} has {format_count(len(labels), 'label')} for "
+                    f"{format_count(len(gold), 'example')}. Score predictions that were made on "
+                    "the "
                     "gold file itself."
                 )
             ids = [document.id for document in gold]

@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 from spanbert_jax.data import records
-from spanbert_jax.data.json_files import check_unicode, field, is_number_pair
+from spanbert_jax.data.json_files import check_unicode, is_number_pair, required_field
 from spanbert_jax.document import Document, Span
 from spanbert_jax.formats.base import ALL_CONTAINERS, Format, Kind, Parsed, Source
 from spanbert_jax.formats.entities.spans import BRACKETS
@@ -42,11 +42,13 @@ def read(source: Source) -> Parsed:
     for number, (location, record) in enumerate(entries):
         key = str(number)
         if "id" in record:
-            key = str(field(record, "id", str | int, location))
+            key = str(required_field(record, "id", str | int, location))
             location += f" (id {key})"
         label = _label_of(record, location)
         if name := _marked_field(record):
-            document = parse_marked(field(record, name, str, location), key, location, label)
+            document = parse_marked(
+                required_field(record, name, str, location), key, location, label
+            )
         else:
             document = parse_words(record, key, location, label, bool(exclusive_ends))
         metadata = audit.metadata(record, location)
@@ -59,19 +61,19 @@ def parse_words(
 ) -> Document:
     """Return the document of a record whose two entities count words."""
     words_field = "tokens" if "tokens" in record and "token" not in record else "token"
-    words = [str(word) for word in field(record, words_field, list, location)]
+    words = [str(word) for word in required_field(record, words_field, list, location)]
     words = [BRACKETS.get(word.upper(), word) for word in words]
     starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
 
     def entity(role: str, open_nre_name: str) -> Span:
         if "subj_start" not in record and open_nre_name in record:
-            pair = field(record[open_nre_name], "pos", list, location)
+            pair = required_field(record[open_nre_name], "pos", list, location)
             first, stop = pair if is_number_pair(pair) else (-1, -1)
             entity_type = record[open_nre_name].get("type")
             subject_of_message = f"{open_nre_name}.pos {str(pair)[:40]} is"
         else:
             first, last = (
-                field(record, f"{role}_{end}", int, location) for end in ("start", "end")
+                required_field(record, f"{role}_{end}", int, location) for end in ("start", "end")
             )
             stop, entity_type = last if exclusive_ends else last + 1, record.get(f"{role}_type")
             subject_of_message = f"{role}_start {first} and {role}_end {last} are"

@@ -14,7 +14,7 @@ from spanbert_jax.hub.onnx.writing import write_graphs
 from spanbert_jax.inference.onnx_graphs import OnnxGraphs
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime import storage, temporary
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.model_folder import ModelFolder
 from spanbert_jax.tasks.creation import metric_of
@@ -47,7 +47,7 @@ def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: st
             at most one point worse. Default predictions, such as "no relation", are not counted.
     """
     with temporary.scratch_folder() as scratch:
-        with storage.failures("write to", scratch):
+        with storage.explain_failures("write to", scratch):
             manifest = write_graphs(model, scratch, in_int8)
         note = f"It runs in ONNX Runtime, in {manifest['precision']}, and needs no JAX."
         if data:
@@ -84,7 +84,7 @@ def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: 
 def _compare_predictions(original: ReadyModel, exported: ReadyModel, data: str) -> _Finding:
     """Measure how often an export makes the same prediction as the original model."""
     matches, unit = measure_agreement(original, exported, data)
-    count = counted(len(matches), unit)
+    count = format_count(len(matches), unit)
     if len(matches) < _MIN_RESULTS:
         raise UserError(
             f"{data} gives only {count} on which to compare the export with the model. Default "
@@ -110,7 +110,7 @@ def _compare_metric(original: ReadyModel, exported: ReadyModel, data: str) -> _F
     if before is None:  # It lacks the kind of label that this metric needs.
         return None
     after = evaluate(exported, data)[metric.name]
-    is_built_in = original.task.context.config.task in TASKS.our_names()
+    is_built_in = original.task.context.config.task in TASKS.built_in_names()
     tolerance = _MAX_POINTS_LOST if is_built_in else _MAX_FRACTION_LOST * abs(before)
     sentence = f"On the labels, its {metric.name} is {after:.4g} and the original's {before:.4g}"
     if metric.higher_is_better and abs(before) <= tolerance:

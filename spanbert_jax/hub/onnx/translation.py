@@ -49,7 +49,7 @@ def translate(program: Program, weights: Weights, graph: Graph) -> Any:
     model = AbstractModel(functools.partial(program.build, Execution()))
     scope = jax.export.SymbolicScope()
     inputs = program.input_shapes(lambda name: jax.export.symbolic_shape(name, scope=scope)[0])
-    params = model.pick(weights)
+    params = model.select_params(weights)
     param_shapes = jax.tree.map(
         lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), params
     )

@@ -21,13 +21,13 @@ from spanbert_jax.models.encoder import (
     BaseEncoder,
     Hidden,
     Ids,
-    keep,
-    positions_in_blocks,
-    stacked,
+    positions_in_segments,
+    save_for_backward,
+    stack_layers,
 )
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import ACTIVATIONS, dense, embedding, layer_norm
-from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
+from spanbert_jax.models.tensor_names import TensorNames, dense_names, embedding_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tokenizers.base import Tokenizer
@@ -56,17 +56,19 @@ class EncoderLayer(nnx.Module):
     def __call__(self, x: Hidden, _: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
         """Apply the layer. The second argument is the layer's index, which BERT does not need."""
         config = self.config
-        x = self.execution.shard_rows(x)
+        x = self.execution.shard_batch(x)
         projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
-        query, key, value = jnp.unstack(keep(projected.transpose(2, 0, 3, 1, 4)))
+        query, key, value = jnp.unstack(save_for_backward(projected.transpose(2, 0, 3, 1, 4)))
         attended = attend(
             query, key, value, segment_ids, config.attention_dropout, fork(keys, 0), self.execution
         )
-        update = self.attention_output(keep(attended.swapaxes(1, 2).reshape(x.shape)))
-        x = self.attention_norm(keep(x + dropout(update, config.dropout, fork(keys, 1))))
-        widened = keep(self.execution.shard_rows(self.mlp_input(x)))
+        update = self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
+        x = self.attention_norm(
+            save_for_backward(x + dropout(update, config.dropout, fork(keys, 1)))
+        )
+        widened = save_for_backward(self.execution.shard_batch(self.mlp_input(x)))
         update = self.mlp_output(ACTIVATIONS[config.activation](widened))
-        return self.mlp_norm(keep(x + dropout(update, config.dropout, fork(keys, 2))))
+        return self.mlp_norm(save_for_backward(x + dropout(update, config.dropout, fork(keys, 2))))
 
 
 class Encoder(BaseEncoder):
@@ -105,7 +107,7 @@ class Encoder(BaseEncoder):
             # The second type starts at zero, so that fine-tuning can tell if it was ever trained.
             self.token_types.embedding[...] = self.token_types.embedding[...].at[1:].set(0)
         self.embedding_norm = layer_norm(hidden, execution, rngs, architecture.epsilon)
-        self.layers = stacked(
+        self.layers = stack_layers(
             functools.partial(EncoderLayer, config, execution), config.num_layers, rngs
         )
 
@@ -113,7 +115,7 @@ class Encoder(BaseEncoder):
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
         """Return the normalised sum of all the embeddings, and the segment ids for the layers."""
-        positions = self.first_position + positions_in_blocks(segment_ids)
+        positions = self.first_position + positions_in_segments(segment_ids)
         x = self.tokens(tokens) + self.positions(positions)
         if self.type_count > 1 and token_types is not None:
             x += self.token_types(token_types)
@@ -136,20 +138,20 @@ def encoder_tensors(prefix: str) -> TensorNames:
     """Return transformers' names for the weights of a BERT whose tensors start with `prefix`."""
     layer = prefix + ".encoder.layer.{}"
     return {
-        **table("encoder.tokens", f"{prefix}.embeddings.word_embeddings"),
-        **table("encoder.positions", f"{prefix}.embeddings.position_embeddings"),
-        **table("encoder.token_types", f"{prefix}.embeddings.token_type_embeddings"),
-        **norm("encoder.embedding_norm", f"{prefix}.embeddings.LayerNorm"),
-        **linear(
+        **embedding_names("encoder.tokens", f"{prefix}.embeddings.word_embeddings"),
+        **embedding_names("encoder.positions", f"{prefix}.embeddings.position_embeddings"),
+        **embedding_names("encoder.token_types", f"{prefix}.embeddings.token_type_embeddings"),
+        **norm_names("encoder.embedding_norm", f"{prefix}.embeddings.LayerNorm"),
+        **dense_names(
             "encoder.layers.query_key_value",
             *(f"{layer}.attention.self.{part}" for part in ("query", "key", "value")),
         ),
-        **linear("encoder.layers.attention_output", f"{layer}.attention.output.dense"),
-        **norm("encoder.layers.attention_norm", f"{layer}.attention.output.LayerNorm"),
-        **linear("encoder.layers.mlp_input", f"{layer}.intermediate.dense"),
-        **linear("encoder.layers.mlp_output", f"{layer}.output.dense"),
-        **norm("encoder.layers.mlp_norm", f"{layer}.output.LayerNorm"),
-        **linear("pooler", f"{prefix}.pooler.dense"),
+        **dense_names("encoder.layers.attention_output", f"{layer}.attention.output.dense"),
+        **norm_names("encoder.layers.attention_norm", f"{layer}.attention.output.LayerNorm"),
+        **dense_names("encoder.layers.mlp_input", f"{layer}.intermediate.dense"),
+        **dense_names("encoder.layers.mlp_output", f"{layer}.output.dense"),
+        **norm_names("encoder.layers.mlp_norm", f"{layer}.output.LayerNorm"),
+        **dense_names("pooler", f"{prefix}.pooler.dense"),
     }
 
 
@@ -175,21 +177,21 @@ class Bert(Architecture):
     tensors = encoder_tensors(prefix)
     head_tensors: ClassVar = {
         "MaskedLM": {
-            **linear("mlm.dense", "cls.predictions.transform.dense"),
-            **norm("mlm.norm", "cls.predictions.transform.LayerNorm"),
+            **dense_names("mlm.dense", "cls.predictions.transform.dense"),
+            **norm_names("mlm.norm", "cls.predictions.transform.LayerNorm"),
             "mlm.bias": ("cls.predictions.bias",),
         },
-        "QuestionAnswering": linear("output", "qa_outputs"),
-        "SequenceClassification": linear("pooler", "bert.pooler.dense")
-        | linear("output", "classifier"),
-        "TokenClassification": linear("output", "classifier"),
+        "QuestionAnswering": dense_names("output", "qa_outputs"),
+        "SequenceClassification": dense_names("pooler", "bert.pooler.dense")
+        | dense_names("output", "classifier"),
+        "TokenClassification": dense_names("output", "classifier"),
     }
     tied_tensors: ClassVar = {
         "cls.predictions.decoder.weight": EMBEDDINGS,
         "cls.predictions.decoder.bias": "mlm.bias",
     }
     config_files = ("bert_config.json",)
-    usual_tokenizers: ClassVar = {28_996: "google-bert/bert-base-cased"}  # SpanBERT uses it.
+    default_tokenizers: ClassVar = {28_996: "google-bert/bert-base-cased"}  # SpanBERT uses it.
     pickled_classes = ("fairseq.models.pair_bert.BertConfig",)
 
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> nnx.Linear | None:
@@ -209,7 +211,7 @@ class Bert(Architecture):
         layer = 4 * hidden**2 + 2 * hidden * self.config.mlp_size + 2 * length * hidden
         return 6 * length * self.config.num_layers * layer
 
-    def for_finetuning(self, weights: Weights) -> Weights:
+    def initial_finetuning_weights(self, weights: Weights) -> Weights:
         """Return initial values for a missing pooler and for an untrained second token type."""
         initial = {}
         if "pooler.kernel" not in weights:  # The identity passes the [CLS] vector on unchanged.

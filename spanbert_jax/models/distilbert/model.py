@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import jax
 
 from spanbert_jax.models.bert.model import Bert, Pooler
-from spanbert_jax.models.tensor_names import linear, norm, table
+from spanbert_jax.models.tensor_names import dense_names, embedding_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS
 from spanbert_jax.tokenizers.base import Framing, Tokenizer
 
@@ -29,26 +29,28 @@ class DistilBert(Bert):
     pooler_class = ReluPooler
     config_names = "activation", "dropout", "attention_dropout"
     tensors: ClassVar = {
-        **table("encoder.tokens", "distilbert.embeddings.word_embeddings"),
-        **table("encoder.positions", "distilbert.embeddings.position_embeddings"),
-        **norm("encoder.embedding_norm", "distilbert.embeddings.LayerNorm"),
-        **linear("encoder.layers.query_key_value", *(f"{_LAYER}.attention.{x}_lin" for x in "qkv")),
-        **linear("encoder.layers.attention_output", f"{_LAYER}.attention.out_lin"),
-        **norm("encoder.layers.attention_norm", f"{_LAYER}.sa_layer_norm"),
-        **linear("encoder.layers.mlp_input", f"{_LAYER}.ffn.lin1"),
-        **linear("encoder.layers.mlp_output", f"{_LAYER}.ffn.lin2"),
-        **norm("encoder.layers.mlp_norm", f"{_LAYER}.output_layer_norm"),
+        **embedding_names("encoder.tokens", "distilbert.embeddings.word_embeddings"),
+        **embedding_names("encoder.positions", "distilbert.embeddings.position_embeddings"),
+        **norm_names("encoder.embedding_norm", "distilbert.embeddings.LayerNorm"),
+        **dense_names(
+            "encoder.layers.query_key_value", *(f"{_LAYER}.attention.{x}_lin" for x in "qkv")
+        ),
+        **dense_names("encoder.layers.attention_output", f"{_LAYER}.attention.out_lin"),
+        **norm_names("encoder.layers.attention_norm", f"{_LAYER}.sa_layer_norm"),
+        **dense_names("encoder.layers.mlp_input", f"{_LAYER}.ffn.lin1"),
+        **dense_names("encoder.layers.mlp_output", f"{_LAYER}.ffn.lin2"),
+        **norm_names("encoder.layers.mlp_norm", f"{_LAYER}.output_layer_norm"),
     }
     head_tensors: ClassVar = {
         "MaskedLM": {
-            **linear("mlm.dense", "vocab_transform"),
-            **norm("mlm.norm", "vocab_layer_norm"),
+            **dense_names("mlm.dense", "vocab_transform"),
+            **norm_names("mlm.norm", "vocab_layer_norm"),
             "mlm.bias": ("vocab_projector.bias",),
         },
-        "QuestionAnswering": linear("output", "qa_outputs"),
-        "SequenceClassification": linear("pooler", "pre_classifier")
-        | linear("output", "classifier"),
-        "TokenClassification": linear("output", "classifier"),
+        "QuestionAnswering": dense_names("output", "qa_outputs"),
+        "SequenceClassification": dense_names("pooler", "pre_classifier")
+        | dense_names("output", "classifier"),
+        "TokenClassification": dense_names("output", "classifier"),
     }
     tied_tensors: ClassVar = {"vocab_projector.weight": EMBEDDINGS}
 

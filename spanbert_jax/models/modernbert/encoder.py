@@ -20,9 +20,9 @@ from spanbert_jax.models.encoder import (
     BaseEncoder,
     Hidden,
     Ids,
-    keep,
-    positions_in_blocks,
-    stacked,
+    positions_in_segments,
+    save_for_backward,
+    stack_layers,
 )
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.kernels import AllHeads
@@ -64,7 +64,7 @@ class ModernLayer(nnx.Module):
     ) -> Hidden:
         """Apply the layer with this index, given the rotations for global and for local layers."""
         config, options = self.config, options_of(self.config)
-        x = self.execution.shard_rows(x)
+        x = self.execution.shard_batch(x)
         normed = jnp.where(index == 0, x.astype(self.execution.dtype), self.attention_norm(x))
         projected = self.query_key_value(normed).reshape(
             *segment_ids.shape, 3, config.num_heads, -1
@@ -73,18 +73,18 @@ class ModernLayer(nnx.Module):
         is_global = index % options.global_every == 0
         query, key = (_rotate(heads, jnp.where(is_global, *rotations)) for heads in (query, key))
         attended = attend(
-            keep(query),
-            keep(key),
-            keep(value),
+            save_for_backward(query),
+            save_for_backward(key),
+            save_for_backward(value),
             segment_ids,
             config.attention_dropout,
             fork(keys, 0),
             self.execution,
             Window(options.window, is_global),
         )
-        update = self.attention_output(keep(attended.swapaxes(1, 2).reshape(x.shape)))
-        x = keep(x + dropout(update, config.dropout, fork(keys, 1)))
-        widened = keep(self.execution.shard_rows(self.mlp_input(self.mlp_norm(x))))
+        update = self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
+        x = save_for_backward(x + dropout(update, config.dropout, fork(keys, 1)))
+        widened = save_for_backward(self.execution.shard_batch(self.mlp_input(self.mlp_norm(x))))
         gate, values = jnp.split(widened, 2, axis=-1)
         update = self.mlp_output(ACTIVATIONS[config.activation](gate) * values)
         return x + dropout(update, config.dropout, fork(keys, 2))
@@ -110,7 +110,7 @@ class ModernEncoder(BaseEncoder):
                 "model.num_heads."
             )
         self.embedding_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
-        self.layers = stacked(
+        self.layers = stack_layers(
             functools.partial(ModernLayer, config, execution), config.num_layers, rngs
         )
         self.final_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
@@ -121,7 +121,7 @@ class ModernEncoder(BaseEncoder):
         """Return the normalised token embeddings, and the layers' segment ids and rotations."""
         config, options = self.config, options_of(self.config)
         x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, keys)
-        positions = positions_in_blocks(segment_ids)
+        positions = positions_in_segments(segment_ids)
         head_size = config.hidden_size // config.num_heads
         thetas = options.global_theta, options.local_theta
         rotations = tuple(_rotations(positions, head_size, theta) for theta in thetas)

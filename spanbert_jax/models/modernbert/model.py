@@ -10,11 +10,11 @@ from flax import nnx
 
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.models.architecture import Architecture
-from spanbert_jax.models.encoder import Hidden, Ids, positions_in_blocks
+from spanbert_jax.models.encoder import Hidden, Ids, positions_in_segments
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, gelu, layer_norm
 from spanbert_jax.models.modernbert.encoder import ModernEncoder, options_of
-from spanbert_jax.models.tensor_names import TensorNames, linear, norm, table
+from spanbert_jax.models.tensor_names import TensorNames, dense_names, embedding_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -36,8 +36,8 @@ _SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
 def _transform_tensors(module: str) -> TensorNames:
     """Return transformers' names for the dense layer and the norm at the start of a head."""
     return {
-        **linear(f"{module}.dense", "head.dense", bias=False),
-        **norm(f"{module}.norm", "head.norm", bias=False),
+        **dense_names(f"{module}.dense", "head.dense", bias=False),
+        **norm_names(f"{module}.norm", "head.norm", bias=False),
     }
 
 
@@ -55,7 +55,7 @@ class Transform(nnx.Module):
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:
         """Transform the vectors. With `averages`, first put each segment's mean at its start."""
         if self.averages:
-            starts = jnp.arange(x.shape[1]) - positions_in_blocks(segment_ids)
+            starts = jnp.arange(x.shape[1]) - positions_in_segments(segment_ids)
             sum_segments = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=x.shape[1]))
             counts = sum_segments(jnp.ones(starts.shape), starts)
             x = sum_segments(x.astype(jnp.float32), starts) / jnp.maximum(counts, 1)[..., None]
@@ -74,21 +74,21 @@ class ModernBert(Architecture):
     has_biases = False
     config_names = "hidden_activation", "mlp_dropout", "attention_dropout"
     tensors: ClassVar = {
-        **table("encoder.tokens", "model.embeddings.tok_embeddings"),
-        **norm("encoder.embedding_norm", "model.embeddings.norm", bias=False),
-        **norm("encoder.layers.attention_norm", f"{_LAYER}.attn_norm", bias=False),
-        **linear("encoder.layers.query_key_value", f"{_LAYER}.attn.Wqkv", bias=False),
-        **linear("encoder.layers.attention_output", f"{_LAYER}.attn.Wo", bias=False),
-        **norm("encoder.layers.mlp_norm", f"{_LAYER}.mlp_norm", bias=False),
-        **linear("encoder.layers.mlp_input", f"{_LAYER}.mlp.Wi", bias=False),
-        **linear("encoder.layers.mlp_output", f"{_LAYER}.mlp.Wo", bias=False),
-        **norm("encoder.final_norm", "model.final_norm", bias=False),
+        **embedding_names("encoder.tokens", "model.embeddings.tok_embeddings"),
+        **norm_names("encoder.embedding_norm", "model.embeddings.norm", bias=False),
+        **norm_names("encoder.layers.attention_norm", f"{_LAYER}.attn_norm", bias=False),
+        **dense_names("encoder.layers.query_key_value", f"{_LAYER}.attn.Wqkv", bias=False),
+        **dense_names("encoder.layers.attention_output", f"{_LAYER}.attn.Wo", bias=False),
+        **norm_names("encoder.layers.mlp_norm", f"{_LAYER}.mlp_norm", bias=False),
+        **dense_names("encoder.layers.mlp_input", f"{_LAYER}.mlp.Wi", bias=False),
+        **dense_names("encoder.layers.mlp_output", f"{_LAYER}.mlp.Wo", bias=False),
+        **norm_names("encoder.final_norm", "model.final_norm", bias=False),
     }
     head_tensors: ClassVar = {
         "MaskedLM": _transform_tensors("mlm") | {"mlm.bias": ("decoder.bias",)},
         **dict.fromkeys(
             ("SequenceClassification", "QuestionAnswering", "TokenClassification"),
-            _transform_tensors("pooler") | linear("output", "classifier"),
+            _transform_tensors("pooler") | dense_names("output", "classifier"),
         ),
     }
     tied_tensors: ClassVar = {"decoder.weight": EMBEDDINGS}
@@ -112,7 +112,7 @@ class ModernBert(Architecture):
         products = config.num_layers * (4 * hidden**2 + 3 * hidden * config.mlp_size)
         return 6 * length * (products + 2 * keys_per_token * hidden)
 
-    def for_finetuning(self, weights: Weights) -> Weights:
+    def initial_finetuning_weights(self, weights: Weights) -> Weights:
         """Return initial values for a missing pooler, copied from the MLM head if there is one."""
         if "pooler.dense.kernel" in weights or "mlm.dense.kernel" not in weights:
             return {}

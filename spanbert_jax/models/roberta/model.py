@@ -8,7 +8,7 @@ from spanbert_jax.config.architectures import RobertaConfig
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.bert.model import Bert, encoder_tensors
-from spanbert_jax.models.tensor_names import linear, norm
+from spanbert_jax.models.tensor_names import dense_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.tokenizers.base import Framing, Tokenizer
 
@@ -28,20 +28,20 @@ class Roberta(Bert):
     tensors = encoder_tensors(prefix)
     head_tensors: ClassVar = {
         "MaskedLM": {
-            **linear("mlm.dense", "lm_head.dense"),
-            **norm("mlm.norm", "lm_head.layer_norm"),
+            **dense_names("mlm.dense", "lm_head.dense"),
+            **norm_names("mlm.norm", "lm_head.layer_norm"),
             "mlm.bias": ("lm_head.bias",),
         },
-        "QuestionAnswering": linear("output", "qa_outputs"),
-        "SequenceClassification": linear("pooler", "classifier.dense")
-        | linear("output", "classifier.out_proj"),
-        "TokenClassification": linear("output", "classifier"),
+        "QuestionAnswering": dense_names("output", "qa_outputs"),
+        "SequenceClassification": dense_names("pooler", "classifier.dense")
+        | dense_names("output", "classifier.out_proj"),
+        "TokenClassification": dense_names("output", "classifier"),
     }
     tied_tensors: ClassVar = {
         "lm_head.decoder.weight": EMBEDDINGS,
         "lm_head.decoder.bias": "mlm.bias",
     }
-    usual_tokenizers: ClassVar = {}
+    default_tokenizers: ClassVar = {}
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)

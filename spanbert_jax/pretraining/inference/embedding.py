@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spanbert_jax.data.windows import stitched, windows_over
+from spanbert_jax.data.windows import stitch_windows, windows_over
 from spanbert_jax.inference.runner import Forward
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.pretraining.inference.pooling import (
@@ -39,7 +39,7 @@ class Embedder:
         self._hidden_size = model.config.model.hidden_size
         self._tokenizer = model.tokenizer
         if self._settings.lowercases and isinstance(model.tokenizer, HuggingFaceTokenizer):
-            self._tokenizer = model.tokenizer.lowercased()
+            self._tokenizer = model.tokenizer.with_lowercasing()
 
     def embed_texts(self, texts: Sequence[str], pooling: str | None) -> np.ndarray:
         """Return a vector for each text. Without `pooling`, the model's usual pooling is used."""
@@ -89,7 +89,7 @@ class Embedder:
 
         A text that is too long for the model is read in windows, whose vectors are joined.
         """
-        capacity = self._template.room(self._settings.max_length)
+        capacity = self._template.max_text_tokens(self._settings.max_length)
         chunk_numbers = np.cumsum(list(map(len, texts))) // _CHARACTERS_PER_CHUNK
         numbered = zip(chunk_numbers, texts, strict=True)
         for _, chunk in itertools.groupby(numbered, operator.itemgetter(0)):
@@ -98,7 +98,7 @@ class Embedder:
             inputs = [
                 self._template.frame(window_ids)
                 for (ids, _), windows in zip(tokenized, windows_by_text, strict=True)
-                for window_ids in [ids[window.pieces] for window in windows] or [ids]
+                for window_ids in [ids[window.tokens] for window in windows] or [ids]
             ]
             outputs = iter(self._forward(inputs))
             for (_, offsets), windows in zip(tokenized, windows_by_text, strict=True):
@@ -108,7 +108,7 @@ class Embedder:
                 encoded = list(itertools.islice(outputs, len(windows)))
                 # [CLS] and [SEP] may stand for the whole text, so each is a mean over the windows.
                 cls, sep = np.mean([vectors[[0, -1], None] for vectors in encoded], axis=0)
-                yield np.concatenate([cls, stitched(windows, encoded), sep]), offsets
+                yield np.concatenate([cls, stitch_windows(windows, encoded), sep]), offsets
 
     def _apply_layers(self, pooled: list[np.ndarray], parts: int, fits_layers: bool) -> np.ndarray:
         """Stack pooled vectors, and apply the layers that the model has after its pooling.

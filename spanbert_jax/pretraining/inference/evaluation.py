@@ -11,21 +11,21 @@ import numpy as np
 
 from spanbert_jax.config.pretraining import ObjectiveConfig
 from spanbert_jax.config.schema import MeshConfig, TrainConfig
-from spanbert_jax.data.batches import Rows, each_row_once
+from spanbert_jax.data.batches import SequenceDataset, validation_batches
 from spanbert_jax.data.sources import find_sources
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.layers import cross_entropy
-from spanbert_jax.models.weights import Params, Pretrained, by_name, nested
-from spanbert_jax.pretraining.corpus import layout_for, masking_vocabulary, open_rows
-from spanbert_jax.pretraining.fill import pretraining_heads
-from spanbert_jax.pretraining.labelled import without_labels
+from spanbert_jax.models.weights import Params, Pretrained, flatten_params, nest_params
+from spanbert_jax.pretraining.inference.fill import pretraining_heads
+from spanbert_jax.pretraining.inputs.corpus import layout_for, masking_vocabulary, open_sequences
+from spanbert_jax.pretraining.inputs.labelled import without_labels
 from spanbert_jax.pretraining.loss import MaskedBatch
 from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import hosts
 from spanbert_jax.training.job import Mean, Measures
-from spanbert_jax.training.mesh import local_mesh, replicated, row_sharding
-from spanbert_jax.training.step import Trainer, count_microbatches
+from spanbert_jax.training.mesh import batch_sharding, local_mesh, replicated_sharding
+from spanbert_jax.training.sharded_step import Trainer, count_microbatches
 from spanbert_jax.training.stopping import interruptible
 
 _MAX_SPAN_LENGTH = 10  # In tokens. Longer spans are reported together with those of this length.
@@ -58,14 +58,14 @@ class _MetricsBySpanLength(SpanObjective):
         return Measures((batch.segment_ids > 0).sum(axis=1), {}, means)
 
 
-def measure_dataset(trainer: Trainer, params: Params, dataset: Rows) -> Measures:
+def measure_dataset(trainer: Trainer, params: Params, dataset: SequenceDataset) -> Measures:
     """Sum the trainer's losses and metrics over a data set, with masks that never change.
 
     Every sequence counts exactly once, on any number of devices.
     """
     batch_size = trainer.config.train.batch_size
     batch_size //= count_microbatches(batch_size, trainer.config, trainer.mesh)
-    batches = each_row_once(dataset, batch_size, row_sharding(trainer.mesh))
+    batches = validation_batches(dataset, batch_size, batch_sharding(trainer.mesh))
     return _sum_trees(
         jax.tree.map(np.float64, jax.device_get(trainer.validate(params, *batch)))
         for batch in interruptible(batches)
@@ -83,15 +83,15 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     config = dataclasses.replace(model.config, train=train, mesh=MeshConfig(), objective=objective)
     sources = without_labels(find_sources([data], config.data, "--data"), config)
     cache, layout = hosts.cache_folder(config.cache_dir), layout_for(config, model.tokenizer)
-    sequences = open_rows(sources, model.tokenizer, layout, cache, "--data")
+    sequences = open_sequences(sources, model.tokenizer, layout, cache, "--data")
     trainer = Trainer(_MetricsBySpanLength(config, masking_vocabulary(sequences)), config, mesh)
 
     # If the model has no MLM head, one is computed with zeros and left out of the result.
     weights = {
         name: model.weights.get(name, np.zeros(shape.shape, shape.dtype))
-        for name, shape in by_name(trainer.abstract_state.params).items()
+        for name, shape in flatten_params(trainer.abstract_state.params).items()
     }
-    params = jax.device_put(nested(weights), replicated(mesh))
+    params = jax.device_put(nest_params(weights), replicated_sharding(mesh))
     means = measure_dataset(trainer, params, sequences).others
 
     by_span_length = {}

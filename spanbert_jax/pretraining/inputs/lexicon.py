@@ -105,7 +105,9 @@ class Lexicon:
           tokenizer: The model's tokenizer.
           question_words: Whether queries get question words, provided that the texts are English.
         """
-        spellings = [tokenizer.decode([index]).lower() for index in range(len(tokenizer.pieces))]
+        spellings = [
+            tokenizer.decode([index]).lower() for index in range(len(tokenizer.vocabulary))
+        ]
 
         def matches(pattern: str) -> TokenClass:
             regex = re.compile(pattern)
@@ -236,11 +238,11 @@ def _spell_with_space(
       tokenizer: The model's tokenizer.
       is_unspaced: The tokens of scripts such as Chinese, which have no spaces and get none.
     """
-    table = _unchanged_spellings(len(tokenizer.pieces))
+    table = _unchanged_spellings(len(tokenizer.vocabulary))
     if (space := _SPACE_BY_STYLE.get(tokenizer.style)) is None:
         return table
-    ids = {token: index for index, token in enumerate(tokenizer.pieces)}
-    for index, token in enumerate(tokenizer.pieces):
+    ids = {token: index for index, token in enumerate(tokenizer.vocabulary)}
+    for index, token in enumerate(tokenizer.vocabulary):
         if token.startswith(space) or is_unspaced[index] or index in tokenizer.special:
             continue
         if space + token in ids:

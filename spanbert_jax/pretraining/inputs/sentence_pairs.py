@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spanbert_jax.data.batches import Indices
-from spanbert_jax.data.store import StoreRows
+from spanbert_jax.data.store import StoredSequences
 from spanbert_jax.tokenizers.template import Template
 
 Arrays = dict[str, np.ndarray]  # The token ids, and other values with an entry for each token.
@@ -36,8 +36,8 @@ class SentencePairs:
       replacements: The sequences from which other text is drawn. They must span several documents.
     """
 
-    blocks: StoreRows
-    replacements: StoreRows
+    blocks: StoredSequences
+    replacements: StoredSequences
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -59,7 +59,7 @@ class SentencePairs:
             second = {name: values[split:] for name, values in block.arrays.items()}
         else:
             # A block that cannot be split is followed by as much other text as fits.
-            second_size = size - split or template.room(layout.length, texts=2) - size
+            second_size = size - split or template.max_text_tokens(layout.length, texts=2) - size
             second = self._draw_other_text(block, second_size, rng)
 
         # The values of each array at [CLS], at [SEP] and in the padding.
@@ -67,7 +67,7 @@ class SentencePairs:
         pair = {"is_next": np.array(is_next)}
         for name, values in block.arrays.items():
             opening, closing, padding = fillers.get(name, (0, 0, 0))
-            framed = template.around(opening, closing, values[:split], second[name])
+            framed = template.frame_values(opening, closing, values[:split], second[name])
             pair[name] = np.full(layout.length, padding, values.dtype)
             pair[name][: len(framed)] = framed
         return pair
@@ -109,15 +109,17 @@ class SentencePairs:
     @functools.cached_property
     def _ends_sentence(self) -> np.ndarray:
         """Whether each token of the vocabulary ends with the punctuation that ends a sentence."""
-        return np.array([token.endswith(_SENTENCE_ENDS) for token in self.blocks.tokenizer.pieces])
+        return np.array(
+            [token.endswith(_SENTENCE_ENDS) for token in self.blocks.tokenizer.vocabulary]
+        )
 
 
-def has_several_documents(blocks: StoreRows) -> bool:
+def has_several_documents(blocks: StoredSequences) -> bool:
     """Return whether these stored sequences come from more than one document."""
     return _read_block(blocks, 0).document != _read_block(blocks, len(blocks) - 1).document
 
 
-def _read_block(blocks: StoreRows, index: int) -> _Block:
+def _read_block(blocks: StoredSequences, index: int) -> _Block:
     """Read one stored sequence, and remove its special tokens and its padding."""
     arrays = {name: values[0] for name, values in blocks.take(np.array([index])).items()}
     document = int(arrays.pop("document"))

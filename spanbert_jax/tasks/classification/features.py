@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.runtime.console import counted
+from spanbert_jax.runtime.console import format_count
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.labels import ClassifierState, targets_of
 from spanbert_jax.tasks.context import Context
@@ -32,7 +32,7 @@ def encode_texts(
     for document in documents:
         _check_number_of_texts(document, context.state)
         texts = [next(all_ids) for _ in document.texts]
-        capacity = template.room(max_length, len(texts))
+        capacity = template.max_text_tokens(max_length, len(texts))
         if truncate and sum(map(len, texts)) > capacity:
             cut_count += 1
             texts = _truncate_longest_first(texts, capacity)
@@ -44,7 +44,8 @@ def encode_texts(
         all_features.append(Features(inputs, targets))
     if cut_count:
         context.warn(
-            f"Cut {cut_count:,} of {counted(len(documents), 'example')} to {max_length} tokens. "
+            f"Cut {cut_count:,} of {format_count(len(documents), 'example')} to {max_length} "
+            "tokens. "
             "Raise data.max_length to keep more of them."
         )
     return all_features

@@ -12,7 +12,7 @@ from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.labels.cells import LabelScheme, LabelSet, members
 from spanbert_jax.formats.labels.glue import BENCHMARKS, official_names
 from spanbert_jax.formats.labels.spelling import as_number, distinct_labels, known_label, number_in
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
 _MAX_LABELS = 1000
@@ -126,7 +126,8 @@ def _collect_classes(documents: Documents, options: LabelOptions) -> list[str]:
     labels = distinct_labels(label for document in documents for label in members(document.label))
     if not 2 <= len(labels) <= _MAX_LABELS:
         raise UserError(
-            f"data.train has {counted(len(labels), 'label')}, but a classifier needs from 2 to "
+            f"data.train has {format_count(len(labels), 'label')}, but a classifier needs from 2 "
+            "to "
             f"{_MAX_LABELS:,}. Check that classification.label_column names the right column or, "
             "if the labels are scores, set classification.regression=true."
         )

@@ -13,7 +13,7 @@ from spanbert_jax.formats.labels.glue import BENCHMARKS
 from spanbert_jax.formats.labels.spelling import as_number, known_label, labels_in, same_label
 from spanbert_jax.tasks.classification.labels import ClassifierState, is_multi_label, is_regression
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.metrics import Metrics, by_class, scores
+from spanbert_jax.tasks.metrics import Metrics, f1_scores, scores_by_class
 
 LabelSets = Iterable[Iterable[str]]
 
@@ -72,7 +72,10 @@ def class_tables(gold: Documents, predicted: Documents, labels: list[str] | None
     correct = [label for label, other in pairs if label == other]
     counts, names = collections.Counter(pairs), sorted({*gold_labels, *predicted_labels})
     confusion = {row: {column: counts[row, column] for column in names} for row in names}
-    return {"by_class": by_class(correct, predicted_labels, gold_labels), "confusion": confusion}
+    return {
+        "by_class": scores_by_class(correct, predicted_labels, gold_labels),
+        "confusion": confusion,
+    }
 
 
 def multi_label_metrics(gold: LabelSets, predicted: LabelSets) -> Metrics:
@@ -81,7 +84,7 @@ def multi_label_metrics(gold: LabelSets, predicted: LabelSets) -> Metrics:
     predicted_sets = [set(map(same_label, labels)) for labels in predicted]
     pairs = list(zip(gold_sets, predicted_sets, strict=True))
     correct_count = sum(len(labels & others) for labels, others in pairs)
-    micro = scores(correct_count, sum(map(len, predicted_sets)), sum(map(len, gold_sets)))
+    micro = f1_scores(correct_count, sum(map(len, predicted_sets)), sum(map(len, gold_sets)))
     label_f1s = [row["f1"] for row in _scores_by_label(gold_sets, predicted_sets).values()]
     return {
         "macro_f1": statistics.fmean(label_f1s or [0]),
@@ -140,7 +143,7 @@ def _scores_by_label(gold: LabelSets, predicted: LabelSets) -> dict[str, dict[st
     gold_sets, predicted_sets = list(map(set, gold)), list(map(set, predicted))
     correct_sets = map(set.intersection, gold_sets, predicted_sets)
     flatten = itertools.chain.from_iterable
-    return by_class(flatten(correct_sets), flatten(predicted_sets), flatten(gold_sets))
+    return scores_by_class(flatten(correct_sets), flatten(predicted_sets), flatten(gold_sets))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

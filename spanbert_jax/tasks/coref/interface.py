@@ -10,7 +10,7 @@ from spanbert_jax.tasks.commands import predict_in_input_format, read_input
 from spanbert_jax.tasks.coref.passages import to_documents
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
 from spanbert_jax.tasks.coref.state import CorefState
-from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
 
 
@@ -44,7 +44,7 @@ def predict_files(
         output: The file to write.
         flags: The values of `--replace` and `--html`, if the user gave them.
     """
-    page = checked_page(flags, source, output)
+    page = check_page_flag(flags, source, output)
     plain_texts = predictor.files.plain_documents(source)
     if "replace" in flags and (plain_texts is None or tables.is_table(output)):
         raise UserError(

@@ -17,7 +17,7 @@ from spanbert_jax.formats.clusters import gap
 from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.metrics import Comparison, Metrics, in_context, scores
+from spanbert_jax.tasks.metrics import Comparison, Metrics, f1_scores, span_in_context
 
 Sizes = Float[np.ndarray, " clusters"]
 
@@ -78,10 +78,10 @@ def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
         pronoun = gold.arguments[0]
         gender = _PRONOUN_GENDERS.get(gold.text[pronoun.start : pronoun.end].lower(), "other")
         counts[gender] += [(is_gold & is_predicted).sum(), is_predicted.sum(), is_gold.sum()]
-    overall = scores(*np.sum(list(counts.values()), axis=0).tolist())
+    overall = f1_scores(*np.sum(list(counts.values()), axis=0).tolist())
     result = {f"gap_{name}": overall[name] for name in ("f1", "precision", "recall")}
     for gender in sorted(counts):
-        result[f"gap_{gender}_f1"] = scores(*counts[gender].tolist())["f1"]
+        result[f"gap_{gender}_f1"] = f1_scores(*counts[gender].tolist())["f1"]
     if result.get("gap_masculine_f1") and "feminine" in counts:
         result["gap_bias"] = result["gap_feminine_f1"] / result["gap_masculine_f1"]
     return result
@@ -106,7 +106,7 @@ def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> It
         firsts = gold_firsts.get(span), predicted_firsts.get(span)
         gold_answer, answer = (gold.text[slice(*first)] if first else None for first in firsts)
         correct = None if gold.clusters is None else firsts[0] == firsts[1]
-        texts = {"text": in_context(gold.text, *span)}
+        texts = {"text": span_in_context(gold.text, *span)}
         yield Comparison(texts, gold_answer, answer, predicted.scores.get(span), correct)
 
 
@@ -118,7 +118,7 @@ def _first_mentions(document: Document) -> dict[Edges, Edges]:
 def _compare_gap_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
     """Yield a row for each of a GAP passage's names, on whether the pronoun refers to it."""
     pronoun, *names = gold.arguments
-    context = in_context(gold.text, pronoun.start, pronoun.end)
+    context = span_in_context(gold.text, pronoun.start, pronoun.end)
     rows = zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True)
     for name, gold_answer, answer in rows:
         texts = {"text": context, "name": gold.text[name.start : name.end]}

@@ -10,11 +10,11 @@ from spanbert_jax.document import Clusters, Document, Edges
 from spanbert_jax.formats.entities.spans import WordIndex
 from spanbert_jax.formats.plain_text import write_predictions
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.tasks import page
 from spanbert_jax.tasks.coref.passages import word_numbers
-from spanbert_jax.tasks.coref.pieces import readable_text
 from spanbert_jax.tasks.coref.replacing import Mention, cluster_name, replace_mentions
+from spanbert_jax.tasks.coref.words import readable_text
 
 _COLUMNS = ("source", "cluster", "start", "end", "mention", "confidence")
 
@@ -68,7 +68,7 @@ class Resolution:
 
     def html(self) -> str:
         """Return a self-contained HTML page with the clusters in colour, and an index of them."""
-        return page.whole_page("Coreference", {"": self._repr_html_()})
+        return page.render_page("Coreference", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
         """Return the HTML that notebooks show. Clusters are coloured, and singletons underlined."""
@@ -82,7 +82,9 @@ class Resolution:
             for mention in cluster:
                 title = f"{name} ({mention.confidence:.0%})"
                 marks.append(page.Mark(mention.start, mention.end, number, str(number), title))
-        return page.with_index(page.marked(self.text, marks, "coref", "cluster"), groups, "cluster")
+        return page.add_group_buttons(
+            page.render_marks(self.text, marks, "coref", "cluster"), groups, "cluster"
+        )
 
 
 def write_resolutions(
@@ -107,7 +109,7 @@ def write_resolutions(
             for m in cluster
         ]
         tables.write_rows(output, [_COLUMNS, *rows])
-        log.info(f"Wrote {counted(len(rows), 'mention')} to {output}")
+        log.info(f"Wrote {format_count(len(rows), 'mention')} to {output}")
         return
     records = []
     for source, resolution in resolutions.items():

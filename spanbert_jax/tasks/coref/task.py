@@ -7,7 +7,7 @@ from typing import ClassVar
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.clusters.conventions import is_partial, omits_singletons
 from spanbert_jax.formats.clusters.files import ClusterFiles
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.clustering import Clustering
 from spanbert_jax.tasks.coref.interface import predict_files, resolve
@@ -16,8 +16,8 @@ from spanbert_jax.tasks.coref.metrics import (
     compare_mentions,
     score_documents,
 )
-from spanbert_jax.tasks.coref.pieces import with_predictions
 from spanbert_jax.tasks.coref.state import CorefState
+from spanbert_jax.tasks.coref.words import with_predictions
 from spanbert_jax.tasks.custom import CustomBatches, CustomPrograms
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.hub_mapping import HubMapping
@@ -66,8 +66,9 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
         if not sizes:
             raise UserError("data.train has no mention at all. Name a labelled corpus in it.")
         log.info(
-            f"data.train: {counted(sum(sizes), 'mention')} in {counted(len(sizes), 'cluster')}, "
-            f"with {counted(sizes.count(1), 'singleton')}."
+            f"data.train: {format_count(sum(sizes), 'mention')} in "
+            f"{format_count(len(sizes), 'cluster')}, "
+            f"with {format_count(sizes.count(1), 'singleton')}."
         )
         if self.metadata:  # A run that resumes keeps what it began with.
             return
@@ -113,7 +114,7 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
             unit: What `coref.max_span_length` counts for this model, such as "words".
         """
         if count:
-            total = counted(sum(_cluster_sizes(documents)), "gold mention")
+            total = format_count(sum(_cluster_sizes(documents)), "gold mention")
             self.context.warn(
                 f"{count:,} of {total} cannot be candidates, and so count against recall. They "
                 "cross a sentence or a segment, or are longer than coref.max_span_length "

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Integer
 
-from spanbert_jax.tasks.coref.pieces import SplitText
+from spanbert_jax.tasks.coref.words import SplitText
 from spanbert_jax.tokenizers.base import Tokenizer
-from spanbert_jax.tokenizers.spacing import pieces_of_words, spaces_before
+from spanbert_jax.tokenizers.spacing import spaces_before, tokenize_words
 
 
 def tokens_by_word(text: SplitText, tokenizer: Tokenizer, running_text: bool) -> list[list[int]]:
@@ -20,7 +20,7 @@ def tokens_by_word(text: SplitText, tokenizer: Tokenizer, running_text: bool) ->
             may precede it. If false, each word is tokenised as if it began a text.
     """
     if running_text:
-        return pieces_of_words(text.words, text.spaces or spaces_before(text.words), tokenizer)
+        return tokenize_words(text.words, text.spaces or spaces_before(text.words), tokenizer)
     return [ids.tolist() or [tokenizer.special.unknown] for ids in tokenizer.encode(text.words)]
 
 

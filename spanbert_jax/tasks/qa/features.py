@@ -9,7 +9,7 @@ from jaxtyping import Int32
 
 from spanbert_jax.document import Document, Documents, Edges
 from spanbert_jax.formats.answers import list_ids
-from spanbert_jax.runtime.console import counted
+from spanbert_jax.runtime.console import format_count
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
 from spanbert_jax.tokenizers.base import Ids, Tokenized, Tokenizer
@@ -129,13 +129,14 @@ def _tokenize_passages(questions: Documents, tokenizer: Tokenizer) -> dict[str, 
 def _tokenize_questions(questions: Documents, context: Context[QaState]) -> list[Ids]:
     """Return each question's token ids. A question is cut if it fills over half an input."""
     config = context.config
-    half = max(context.template.room(config.data.max_length, texts=2) // 2, 1)
+    half = max(context.template.max_text_tokens(config.data.max_length, texts=2) // 2, 1)
     limit = min(config.qa.max_question_length or half, half)
     all_ids = context.tokenizer.encode([question.question for question in questions])
     if cut_count := sum(len(ids) > limit for ids in all_ids):
         key = "data.max_length" if limit == half else "qa.max_question_length"
         context.warn(
-            f"Cut {counted(cut_count, 'question')} to {limit} tokens. Raise {key} to keep more."
+            f"Cut {format_count(cut_count, 'question')} to {limit} tokens. Raise {key} to keep "
+            "more."
         )
     return [ids[:limit] for ids in all_ids]
 
@@ -154,7 +155,7 @@ def _windows(
         return
     config, template = context.config, context.template
     answer = _answer_tokens(passage, span)
-    size = template.room(config.data.max_length, texts=2) - len(question_ids)
+    size = template.max_text_tokens(config.data.max_length, texts=2) - len(question_ids)
     # Windows that did not overlap would cut some answers in two.
     stride = config.qa.stride if config.qa.stride < size else max(size // 2, 1)
     for first in range(0, max(len(passage.ids) - size, 0) + stride, stride):
@@ -198,5 +199,5 @@ def _warn_of_unusable_answers(
     }
     for message, ids in messages.items():
         if ids:
-            count = counted(len(ids), "question")
+            count = format_count(len(ids), "question")
             context.warn(f"{message.format(count)}: {list_ids(ids, _MAX_IDS_SHOWN)}.")

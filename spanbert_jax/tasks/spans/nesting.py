@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 
-def fitting(spans: Iterable[tuple[int, int]], length: int, may_nest: bool) -> Iterator[bool]:
+def keep_compatible_spans(
+    spans: Iterable[tuple[int, int]], length: int, may_nest: bool
+) -> Iterator[bool]:
     """Yield whether each span is kept, which it is unless it clashes with a span kept before it.
 
     Args:

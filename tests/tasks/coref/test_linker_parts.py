@@ -20,7 +20,7 @@ from spanbert_jax.tasks.coref.linking.memory import Memory
 from spanbert_jax.tasks.coref.linking.model import Linker, PairScores
 from spanbert_jax.tasks.coref.linking.pairs import name_agreement, pair_features
 from spanbert_jax.tasks.coref.linking.programs import link_in_order
-from spanbert_jax.tasks.coref.pieces import split_text
+from spanbert_jax.tasks.coref.words import split_text
 from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.train import training_inputs
 from tests import toy_tasks

@@ -7,9 +7,9 @@ import pytest
 from spanbert_jax import UserError
 from spanbert_jax.formats.clusters.mentions import document_of_text
 from spanbert_jax.tasks.coref.passages import to_documents
-from spanbert_jax.tasks.coref.pieces import split_text, with_predictions
 from spanbert_jax.tasks.coref.replacing import Mention
 from spanbert_jax.tasks.coref.resolution import Resolution
+from spanbert_jax.tasks.coref.words import split_text, with_predictions
 
 
 def marked(text):

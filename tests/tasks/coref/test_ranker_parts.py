@@ -16,7 +16,7 @@ from spanbert_jax.formats.clusters.mentions import clusters_in_words, document_o
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.coref.ranking.inference import Choices, build_clusters
 from spanbert_jax.tasks.coref.ranking.model import prune
-from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, batch_windows, segmented
+from spanbert_jax.tasks.coref.ranking.segments import Shape, Window, batch_windows, segment_document
 from spanbert_jax.tasks.creation import create_task
 from spanbert_jax.tasks.model import EncoderWithHeads
 from spanbert_jax.tokenizers.files import load_tokenizer
@@ -143,7 +143,7 @@ def model(task):
 def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(
     task, model, tokenizer, shape, rows
 ):
-    document = segmented(DOCUMENT, tokenizer, CONFIG, METADATA["genres"], False)
+    document = segment_document(DOCUMENT, tokenizer, CONFIG, METADATA["genres"], False)
     assert document.segment_count == 4
     batch = batch_windows([Window(document, range(4))], np.arange(rows), shape, CONFIG.coref)
 
@@ -192,7 +192,7 @@ def test_pruning_is_greedy_on_random_scores():
 
 def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenizer):
     document = document_of_words("a", "", words=["the"] * 5, sentence_starts=[0])
-    window = Window(segmented(document, tokenizer, CONFIG, [], False), range(1))
+    window = Window(segment_document(document, tokenizer, CONFIG, [], False), range(1))
     chances = np.array([[1, 0, 0], [0.1, 0.9, 0], [0.4, 0.3, 0.3], [0.6, 0.2, 0.2], [1, 0, 0]])
     kept = np.arange(1, 6), np.zeros(5, int), np.ones(5, bool)
     choices = Choices(
@@ -207,7 +207,7 @@ def test_a_span_joins_the_cluster_whose_mentions_are_likeliest_together(tokenize
 def test_long_sentences_and_words_are_cut_and_nothing_is_lost(tokenizer):
     words = ["the", *["quagga"] * 9, "q" * 50, "", "of"]
     document = document_of_words("a", "", words=words, sentence_starts=[0, 1], genre="unseen")
-    cut = segmented(document, tokenizer, CONFIG, ["bc"], False)
+    cut = segment_document(document, tokenizer, CONFIG, ["bc"], False)
     assert cut.ids.tolist() == [n for x in tokenizer.encode(words) for n in x.tolist() or [1]]
     assert cut.segment_starts[-1] == len(cut.ids)
     assert np.diff(cut.segment_starts).max() == 22
@@ -220,7 +220,7 @@ def test_words_get_the_tokens_that_they_have_in_running_text(tokenizer):
     document = document_of_words("a", "", words=re.findall(r"\w+|\S", text), sentence_starts=[0])
 
     def ids(tokenizer, running_text):
-        return segmented(document, tokenizer, CONFIG, [], running_text).ids.tolist()
+        return segment_document(document, tokenizer, CONFIG, [], running_text).ids.tolist()
 
     assert ids(tokenizer, True) == tokenizer.encode([text])[0].tolist()
     # A byte-level token may cover two marks, so only the decoded text can be compared.

@@ -13,7 +13,7 @@ from spanbert_jax.config.coref import LinkingConfig
 from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.dialogue import attribute_quotations, is_vocative
 from spanbert_jax.tasks.coref.linking.lexicon import Gender, Kind, Lexicon, normalize
-from spanbert_jax.tasks.coref.pieces import SplitText
+from spanbert_jax.tasks.coref.words import SplitText
 
 # A NumPy record array with `_FIELDS`, which no type annotation can express. It has one record for
 # each mention, in the order in which the mentions are linked.

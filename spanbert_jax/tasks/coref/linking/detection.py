@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.texts import EncodedText
-from spanbert_jax.tasks.spans.nesting import fitting
+from spanbert_jax.tasks.spans.nesting import keep_compatible_spans
 
 
 class Detection(NamedTuple):
@@ -95,4 +95,4 @@ def _drop_crossing_spans(spans: Collection[Edges]) -> Iterable[Edges]:
     offset = min((start for start, _ in spans), default=0)
     first_and_last = [(start - offset, stop - offset - 1) for start, stop in spans]
     length = max((last + 1 for _, last in first_and_last), default=0)
-    return itertools.compress(spans, fitting(first_and_last, length, may_nest=True))
+    return itertools.compress(spans, keep_compatible_spans(first_and_last, length, may_nest=True))

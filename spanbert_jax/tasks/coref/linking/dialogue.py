@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from spanbert_jax.document import Edges
 from spanbert_jax.tasks.coref.linking.lexicon import Lexicon
-from spanbert_jax.tasks.coref.pieces import SplitText
+from spanbert_jax.tasks.coref.words import SplitText
 
 # Each opening quotation mark, with the mark that closes it.
 _CLOSING_MARKS = {"“": "”", "‘": "’", "«": "»", '"': '"', "'": "'", "`": "'"}

@@ -89,7 +89,7 @@ def linker_programs(config: Config, conventions: int, vocab_size: int) -> dict[s
 
     build_encoder = functools.partial(EncoderModel, architecture_of(config.model), vocab_size)
     encode = functools.partial(_word_vectors, encoder_layers(config))
-    program = functools.partial(Program, has_rows=False)
+    program = functools.partial(Program, has_batch_axis=False)
     return {
         "vectors": program(build_encoder, SEGMENT_INPUTS, encode),
         "read": program(build_linker, read_inputs, read),

@@ -26,7 +26,7 @@ from spanbert_jax.tasks.coref.linking.model import Example, Linker
 from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors
 from spanbert_jax.training.hardware import jit_for
-from spanbert_jax.training.mesh import one_device
+from spanbert_jax.training.mesh import single_device_mesh
 
 # Training is short, because a detector that overfits would propose only the gold mentions.
 _EPOCHS = 3
@@ -42,7 +42,7 @@ def propose_distractors(
     structure, params = nnx.split(linker)
     params = _train_detector(structure, params, texts, vectors, config)
 
-    @functools.partial(jit_for, one_device())
+    @functools.partial(jit_for, single_device_mesh())
     def detect(params: nnx.State, example: Example) -> Array:
         model = nnx.merge(structure, params)
         return model.detector(model.encode_words(example), 0)
@@ -83,7 +83,7 @@ def _train_detector(
         total = model.detection_loss(model.encode_words(example, keys), example)
         return total / example["is_word"].sum()
 
-    @functools.partial(jit_for, one_device(), donate_argnums=(0, 1))
+    @functools.partial(jit_for, single_device_mesh(), donate_argnums=(0, 1))
     def update(
         params: nnx.State, state: optax.OptState, example: Example, step: Array
     ) -> tuple[nnx.State, optax.OptState]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from spanbert_jax.models.dropout import DropoutKeys
     from spanbert_jax.tasks.coref.linking.training import TrainingData
     from spanbert_jax.training.programs import Program
-    from spanbert_jax.training.step import Trainer
+    from spanbert_jax.training.sharded_step import Trainer
 
 
 class LinkingTask(Coreference):
@@ -98,7 +98,7 @@ class LinkingTask(Coreference):
         """Return the programs that encode words, detect mentions, encode them and link them."""
         from spanbert_jax.tasks.coref.linking.programs import linker_programs
 
-        vocab_size = len(self.context.tokenizer.pieces)
+        vocab_size = len(self.context.tokenizer.vocabulary)
         return linker_programs(self.context.config, self._convention_count, vocab_size)
 
     def forward(self, runners: Runners) -> Forward:

@@ -11,8 +11,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Document, Edges
 from spanbert_jax.tasks.coref.linking.dialogue import find_quotations
 from spanbert_jax.tasks.coref.linking.lexicon import Lexicon, normalize
-from spanbert_jax.tasks.coref.pieces import SplitText, split_text
 from spanbert_jax.tasks.coref.tokens import segment_boundaries, tokens_by_word
+from spanbert_jax.tasks.coref.words import SplitText, split_text
 from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
@@ -87,7 +87,9 @@ def encode_text(
     A word that is longer than a whole segment is represented by its first tokens.
     """
     source = split_text(document)
-    max_tokens = min(Template(tokenizer.special).room(config.data.max_length), config.linking.words)
+    max_tokens = min(
+        Template(tokenizer.special).max_text_tokens(config.data.max_length), config.linking.words
+    )
     tokens = [ids[:max_tokens] for ids in tokens_by_word(source, tokenizer, running_text=True)]
     word_starts = np.cumsum([0, *map(len, tokens)])
     boundaries = segment_boundaries(word_starts[source.sentence_edges], word_starts, max_tokens)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from spanbert_jax.config.schema import Config
-from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.data.batches import local_batch_indices, prefetch_batches, shuffled_order
 from spanbert_jax.formats.clusters.conventions import omits_singletons
 from spanbert_jax.inference.runner import Arrays, Runner
 from spanbert_jax.models.weights import Params
@@ -20,10 +20,10 @@ from spanbert_jax.tasks.coref.linking import rows
 from spanbert_jax.tasks.coref.linking.proposals import propose_distractors
 from spanbert_jax.tasks.coref.linking.texts import EncodedText
 from spanbert_jax.tasks.coref.linking.vectors import WordVectors, encoder_layers
-from spanbert_jax.training.frozen import CachedRunner
+from spanbert_jax.training.encoder_cache import CachedRunner
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.mesh import gathered, row_sharding
-from spanbert_jax.training.step import Trainer, padded_rows
+from spanbert_jax.training.mesh import batch_sharding, gather_to_host
+from spanbert_jax.training.sharded_step import Trainer, round_up_batch_size
 
 
 class TrainingData:
@@ -62,7 +62,7 @@ class TrainingData:
         self, encoder: Runner, cache: storage.Path, trainer: Trainer, params: Params
     ) -> Runner:
         """Wrap the encoder's runner in a disk cache, use that for all batches, and return it."""
-        weights = gathered(params["encoder"], trainer.mesh)
+        weights = gather_to_host(params["encoder"], trainer.mesh)
         settings = repr((self._config.model, encoder_layers(self._config)))
         cached = CachedRunner(encoder, cache, settings, weights)
         self._vectors = WordVectors(self._config, cached)
@@ -73,11 +73,13 @@ class TrainingData:
         """Yield the batch of each step. It depends only on the seed and the step's number."""
         if not steps:
             return
-        config, sharding = trainer.config, row_sharding(trainer.mesh)
+        config, sharding = trainer.config, batch_sharding(trainer.mesh)
         labelled = self._label_texts(trainer)
         examples = [[labelled[index] for index in example] for example in self._examples]
         batch_size, order = config.train.batch_size, shuffled_order(len(examples), config.seed)
-        local_indices = own_rows(sharding, padded_rows(batch_size, config, trainer.mesh)).tolist()
+        local_indices = local_batch_indices(
+            sharding, round_up_batch_size(batch_size, config, trainer.mesh)
+        ).tolist()
 
         def build_example(step: int, index: int, divisor: int) -> Arrays:
             position = step * batch_size + min(index, batch_size - 1)
@@ -93,7 +95,7 @@ class TrainingData:
             local_examples = [build_example(step, index, divisor) for index in local_indices]
             return jax.tree.map(lambda *arrays: np.stack(arrays), *local_examples)
 
-        yield from serve(build_batch, steps, sharding)
+        yield from prefetch_batches(build_batch, steps, sharding)
 
     def _plan_epoch(self) -> list[list[int]]:
         """Return, for each example of an epoch, the indices of the texts that it is drawn from."""

@@ -66,7 +66,7 @@ class RankingForward(Forward):
             groups = [windows[n : n + batch_size] for n in range(0, len(windows), batch_size)]
             indices = np.arange(batch_size)
             batches = (batch_windows(group, indices, shape, options) for group in groups)
-            outputs = self._runner.on_batches(batches, len(groups))
+            outputs = self._runner.map_batches(batches, len(groups))
             for group, output in zip(groups, outputs, strict=True):
                 for index, window in enumerate(group):
                     choices = Choices(**{name: array[index] for name, array in output.items()})

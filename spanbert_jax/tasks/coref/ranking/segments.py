@@ -13,8 +13,8 @@ from spanbert_jax.config.coref import CorefConfig
 from spanbert_jax.config.schema import Config
 from spanbert_jax.document import Document
 from spanbert_jax.inference.runner import Arrays
-from spanbert_jax.tasks.coref.pieces import split_text
 from spanbert_jax.tasks.coref.tokens import segment_boundaries, tokens_by_word
+from spanbert_jax.tasks.coref.words import split_text
 from spanbert_jax.tokenizers.base import Ids, SpecialIds, Tokenizer
 from spanbert_jax.tokenizers.template import Template
 
@@ -82,7 +82,7 @@ class Shape(NamedTuple):
         return count_kept_spans(self.segments * (self.length - 2), config)
 
 
-def segmented(
+def segment_document(
     document: Document, tokenizer: Tokenizer, config: Config, genres: list[str], running_text: bool
 ) -> SegmentedDocument:
     """Tokenise a document for the ranker, and cut it into segments of `data.max_length` tokens.
@@ -99,7 +99,7 @@ def segmented(
     word_lengths = np.array(list(map(len, tokens)), int)
     word_starts = np.concatenate([[0], np.cumsum(word_lengths)])
 
-    max_tokens = Template(tokenizer.special).room(config.data.max_length)
+    max_tokens = Template(tokenizer.special).max_text_tokens(config.data.max_length)
     sentence_starts = word_starts[text.sentence_edges]
     segment_starts = np.array(list(segment_boundaries(sentence_starts, word_starts, max_tokens)))
     sentence_starts = np.union1d(sentence_starts, segment_starts)
@@ -151,7 +151,7 @@ def count_kept_spans(tokens: int, config: CorefConfig) -> int:
     return max(math.floor(round(config.spans_per_piece * tokens, 6)), _MIN_KEPT_SPANS)
 
 
-def fill_row(window: Window | None, shape: Shape, config: CorefConfig) -> Arrays:
+def window_arrays(window: Window | None, shape: Shape, config: CorefConfig) -> Arrays:
     """Return the model's inputs and targets for one window, or pure padding for None.
 
     The arrays of spans are indexed by segment, by first token, and by length minus one.
@@ -197,7 +197,7 @@ def batch_windows(
 ) -> Arrays:
     """Stack the inputs of the windows at `indices`. An index past the last one gives padding."""
     examples = [
-        fill_row(windows[index] if index < len(windows) else None, shape, config)
+        window_arrays(windows[index] if index < len(windows) else None, shape, config)
         for index in indices
     ]
     return {name: np.stack([example[name] for example in examples]) for name in examples[0]}

@@ -14,7 +14,7 @@ from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.ranking.inference import RankingForward
-from spanbert_jax.tasks.coref.ranking.segments import SegmentedDocument, segmented
+from spanbert_jax.tasks.coref.ranking.segments import SegmentedDocument, segment_document
 from spanbert_jax.tasks.coref.task import GAP_TOO_SPARSE, Coreference
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, TrainingSet
 from spanbert_jax.tasks.features import Features
@@ -41,7 +41,9 @@ class RankingTask(Coreference):
         """Turn each document into one `SegmentedDocument`, however long it is."""
         context, state = self.context, self.context.state
         inputs = [
-            segmented(document, context.tokenizer, context.config, state.genres, state.running_text)
+            segment_document(
+                document, context.tokenizer, context.config, state.genres, state.running_text
+            )
             for document in documents
         ]
         unreachable = sum(document.unreachable for document in inputs)

@@ -5,7 +5,7 @@ import hashlib
 import random
 from collections.abc import Iterator, Sequence
 
-from spanbert_jax.data.batches import own_rows, serve, shuffled_order
+from spanbert_jax.data.batches import local_batch_indices, prefetch_batches, shuffled_order
 from spanbert_jax.inference.runner import Arrays
 from spanbert_jax.tasks.coref.ranking.segments import (
     SegmentedDocument,
@@ -15,8 +15,8 @@ from spanbert_jax.tasks.coref.ranking.segments import (
 )
 from spanbert_jax.tasks.custom import TrainingSet
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.mesh import row_sharding
-from spanbert_jax.training.step import Trainer, padded_rows
+from spanbert_jax.training.mesh import batch_sharding
+from spanbert_jax.training.sharded_step import Trainer, round_up_batch_size
 
 
 def training_set(documents: Sequence[SegmentedDocument]) -> TrainingSet:
@@ -33,10 +33,12 @@ def _batches(
     documents: Sequence[SegmentedDocument], trainer: Trainer, steps: range
 ) -> Iterator[Batch]:
     """Return the batch of each step, with a random window of each of the step's documents."""
-    config, sharding = trainer.config, row_sharding(trainer.mesh)
+    config, sharding = trainer.config, batch_sharding(trainer.mesh)
     batch_size, max_segments = config.train.batch_size, config.coref.training_segments
     order = shuffled_order(len(documents), config.seed)
-    local_indices = own_rows(sharding, padded_rows(batch_size, config, trainer.mesh))
+    local_indices = local_batch_indices(
+        sharding, round_up_batch_size(batch_size, config, trainer.mesh)
+    )
 
     def draw_window(position: int) -> Window:
         document = documents[order[position]]
@@ -50,4 +52,4 @@ def _batches(
         shape = choose_shape(windows, max_segments, config.data.max_length)
         return batch_windows(windows, local_indices, shape, config.coref)
 
-    return serve(build_batch, steps, sharding)
+    return prefetch_batches(build_batch, steps, sharding)

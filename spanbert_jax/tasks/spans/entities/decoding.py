@@ -22,7 +22,7 @@ from spanbert_jax.tasks.spans.entities.candidates import (
 )
 from spanbert_jax.tasks.spans.entities.features import EntityLayout, EntityState, may_nest
 from spanbert_jax.tasks.spans.entities.tokens import DocumentTokens
-from spanbert_jax.tasks.spans.nesting import fitting
+from spanbert_jax.tasks.spans.nesting import keep_compatible_spans
 from spanbert_jax.tasks.thresholds import MIN_THRESHOLD
 
 
@@ -54,7 +54,7 @@ def decode_entities(
     tokens, state = layout.tokens, context.state
     window_outputs = zip(layout.windows, outputs, strict=True)
     if state.tags:
-        cores = [output[window.own_tokens] for window, output in window_outputs]
+        cores = [output[window.core_positions] for window, output in window_outputs]
         log_probs = np.concatenate([np.zeros((0, len(state.tags))), *cores])
         return _decode_tags(document, tokens, log_probs, state.tags)
 
@@ -95,7 +95,7 @@ def compatible_candidates(
     """
     ranked = sorted(candidates, reverse=True)
     edges = ((candidate.first, candidate.last) for candidate in ranked)
-    return itertools.compress(ranked, fitting(edges, num_tokens, nested))
+    return itertools.compress(ranked, keep_compatible_spans(edges, num_tokens, nested))
 
 
 def _likely_candidates(
@@ -106,7 +106,7 @@ def _likely_candidates(
 ) -> tuple[list[Candidate], float]:
     """Return a window's candidates whose entity probability exceeds the threshold, and its loss."""
     assert layout.classes is not None
-    gold, core = layout.classes[window.own], log_probs[window.own_tokens]
+    gold, core = layout.classes[window.core], log_probs[window.core_positions]
     starts, widths = np.nonzero(gold != NO_CANDIDATE)
     loss = _loss(core, starts, widths, gold[starts, widths], layout.open_classes)
 
@@ -114,7 +114,7 @@ def _likely_candidates(
     is_likely = entity_probabilities > threshold
     starts, widths = starts[is_likely], widths[is_likely]
     type_probabilities = np.exp(core[starts, widths, NO_ENTITY + 1 :])
-    firsts = window.own.start + starts
+    firsts = window.core.start + starts
     fields = (
         type_probabilities.max(axis=1),
         firsts,

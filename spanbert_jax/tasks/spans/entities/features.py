@@ -10,7 +10,7 @@ from spanbert_jax.data.windows import Window
 from spanbert_jax.document import Documents
 from spanbert_jax.formats.entities.spans import has_nesting
 from spanbert_jax.formats.labels.spelling import distinct_labels
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
@@ -78,7 +78,8 @@ def learn_entity_state(documents: Documents, context: Context[EntityState]) -> E
     labels = distinct_labels(span.label for spans in spans_by_document for span in spans)
     if not 1 <= len(labels) <= _MAX_TYPES:
         raise UserError(
-            f"data.train has {counted(len(labels), 'type')} of entity, but training needs from 1 "
+            f"data.train has {format_count(len(labels), 'type')} of entity, but training needs "
+            "from 1 "
             f"to {_MAX_TYPES:,}. Check how the labels are read with `spanbert inspect`. If the "
             "files have several columns, name those with the tags in entities.tag_columns."
         )
@@ -118,7 +119,7 @@ def encode_entities(
         tokenized = [tokenize_for_tagger(document, tokenizer) for document in documents]
     else:
         tokenized = tokenize_documents(documents, tokenizer, state.by_sentence)
-    max_tokens = template.room(context.config.data.max_length)
+    max_tokens = template.max_text_tokens(context.config.data.max_length)
     num_widths = max_span_length(context)
     labeller = CandidateLabeller(state.labels, num_widths)
     has_partial_labels = any(document.coverage for document in documents)
@@ -126,7 +127,7 @@ def encode_entities(
     features = []
     for document, tokens in zip(documents, tokenized, strict=True):
         windows = list(tokens.windows(max_tokens, reach=num_widths - 1))
-        inputs = [template.frame(tokens.ids[window.pieces]) for window in windows]
+        inputs = [template.frame(tokens.ids[window.tokens]) for window in windows]
         classes = None if state.tags else labeller.gold_classes(document, tokens)
         open_classes = labeller.open_classes(document)
         if with_targets and classes is not None:
@@ -158,7 +159,7 @@ def max_span_length(context: Context[EntityState]) -> int:
 
 def _window_classes(classes: Classes, window: Window) -> Classes:
     """Return the classes for a window's input, where only tokens of the core start a candidate."""
-    length = window.pieces.stop - window.pieces.start + 2  # With the two special tokens.
+    length = window.tokens.stop - window.tokens.start + 2  # With the two special tokens.
     in_window = np.full((length, classes.shape[1]), NO_CANDIDATE, classes.dtype)
-    in_window[window.own_tokens] = classes[window.own]
+    in_window[window.core_positions] = classes[window.core]
     return in_window

@@ -7,7 +7,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
 from spanbert_jax.tasks.commands import predict_in_input_format, read_input
 from spanbert_jax.tasks.interface import Interface
-from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.tasks.spans.entities.metrics import compare_entities, empty_predictions
 from spanbert_jax.tasks.spans.entities.results import Entities
@@ -32,7 +32,7 @@ def predict_files(
     predictor: Predictor[Any], source: str, output: storage.Path, flags: dict[str, Any]
 ) -> None:
     """Write predictions in the input's format and, with `--html`, a page that shows them."""
-    page = checked_page(flags, source, output)
+    page = check_page_flag(flags, source, output)
     predicted = predict_in_input_format(predictor, read_input(predictor, source), output)
     if page:
         blocks = {document.location: Entities(document)._repr_html_() for document in predicted}

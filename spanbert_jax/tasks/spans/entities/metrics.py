@@ -8,7 +8,13 @@ from spanbert_jax.formats.entities.coverage import judged_part
 from spanbert_jax.formats.entities.spans import inner_spans
 from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
+from spanbert_jax.tasks.metrics import (
+    Comparison,
+    Metrics,
+    f1_scores,
+    scores_by_class,
+    span_in_context,
+)
 
 
 def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
@@ -29,11 +35,11 @@ def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
     gold_spans = as_set(document.spans or () for document in gold)
     predicted_spans = as_set(document.spans or () for document in map(judged_part, gold, predicted))
     correct = gold_spans & predicted_spans
-    metrics: Metrics = scores(len(correct), len(predicted_spans), len(gold_spans))
+    metrics: Metrics = f1_scores(len(correct), len(predicted_spans), len(gold_spans))
     if inner := as_set(inner_spans(document.spans or ()) for document in gold):
         metrics["nested_recall"] = 100 * len(inner & predicted_spans) / len(inner)
     types = ([span.label for _, span in spans] for spans in (correct, predicted_spans, gold_spans))
-    return metrics | {"by_type": by_class(*types)}
+    return metrics | {"by_type": scores_by_class(*types)}
 
 
 def empty_predictions(gold: Documents) -> dict[str, list[Document]]:
@@ -53,7 +59,7 @@ def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> It
         gold_type = gold_at[place].label if place in gold_at else None
         predicted_type = predicted_at[place].label if place in predicted_at else None
         start, end = place[:2]
-        texts = {"text": in_context(gold.text, start, end), "start": start, "end": end}
+        texts = {"text": span_in_context(gold.text, start, end), "start": start, "end": end}
         score = predicted.scores[predicted_at[place]] if predicted_type else None
         is_same = same_label(gold_type or "") == same_label(predicted_type or "")
         is_known = gold.spans is not None and (gold_type or predicted_at[place] in judged)

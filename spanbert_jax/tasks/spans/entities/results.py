@@ -45,7 +45,7 @@ class Entities(list[Entity]):
 
     def html(self) -> str:
         """Return a self-contained HTML page with the entities coloured by type."""
-        return page.whole_page("Entities", {"": self._repr_html_()})
+        return page.render_page("Entities", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
         """Return the text with its entities marked, as the HTML that a notebook shows."""
@@ -55,7 +55,7 @@ class Entities(list[Entity]):
             )
             for entity in self
         )
-        return page.marked(self.text, marks, "entities", "label")
+        return page.render_marks(self.text, marks, "entities", "label")
 
 
 def colour_of(entity: Entity) -> int:

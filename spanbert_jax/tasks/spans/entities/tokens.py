@@ -10,7 +10,7 @@ from spanbert_jax.data.windows import Window, windows_over
 from spanbert_jax.document import Document, Documents, Edges, Span
 from spanbert_jax.tokenizers.base import Ids, Tokenizer
 from spanbert_jax.tokenizers.sentences import find_sentence_starts, find_words
-from spanbert_jax.tokenizers.spacing import pieces_of_words
+from spanbert_jax.tokenizers.spacing import tokenize_words
 from spanbert_jax.tokenizers.words import CONTINUATION_MARK
 
 
@@ -107,7 +107,7 @@ def tokenize_documents(
     for index in first_words:
         has_space_before[index] = False
 
-    word_ids = iter(pieces_of_words(words, has_space_before, tokenizer, first_words))
+    word_ids = iter(tokenize_words(words, has_space_before, tokenizer, first_words))
     return [
         DocumentTokens.from_words(
             list(itertools.islice(word_ids, len(offsets))), offsets, part_starts
@@ -129,7 +129,9 @@ def tokenize_for_tagger(document: Document, tokenizer: Tokenizer) -> DocumentTok
 
     ((ids, offsets),) = tokenizer.encode_with_offsets([document.text])
     if tokenizer.style == "wordpiece":
-        continues_word = [tokenizer.pieces[token].startswith(CONTINUATION_MARK) for token in ids]
+        continues_word = [
+            tokenizer.vocabulary[token].startswith(CONTINUATION_MARK) for token in ids
+        ]
         starts_word = ~np.array(continues_word, bool)
     else:
         starts_word = tokenizer.word_starts(ids)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-from spanbert_jax.tasks.page import hue
+from spanbert_jax.tasks.page import hue_style
 from spanbert_jax.tasks.spans.entities.results import Entity, colour_of
 
 # These three are in pixels.
@@ -71,7 +71,8 @@ def _draw_group(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
     words, x_of = _draw_words(text, entities, baseline=height - 7)
     boxes = [
         f'<rect x="{x_of[entity.start] - 1}" y="{box_top}" rx="3" height="18" '
-        f'width="{x_of[entity.end] - x_of[entity.start] + 2}" style="{hue(colour_of(entity))}">'
+        f'width="{x_of[entity.end] - x_of[entity.start] + 2}" '
+        f'style="{hue_style(colour_of(entity))}">'
         f"<title>{escape(f'{entity.label}: {names.get(entity, entity.text)}')}</title></rect>"
         for entity in entities
     ]

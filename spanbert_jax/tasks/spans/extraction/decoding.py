@@ -38,7 +38,7 @@ def decode_extraction(
 
     def entity_output(window: Window, output: Any) -> Any:
         # The outputs are streamed, so keep what the pairs need as each window goes by.
-        vectors[window.own] = output["pairs"][window.own_tokens]
+        vectors[window.core] = output["pairs"][window.core_positions]
         weights.update(output["weights"])
         return output["entities"]
 

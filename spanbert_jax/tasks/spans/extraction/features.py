@@ -11,7 +11,7 @@ from spanbert_jax.document import Document, Documents, Span
 from spanbert_jax.formats.entities.coverage import is_in_range
 from spanbert_jax.formats.entities.spans import outer_first
 from spanbert_jax.formats.labels.spelling import distinct_labels, known_label
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
@@ -92,7 +92,8 @@ def learn_extraction_state(
     )
     shown = (f"{label} (symmetric)" if label in state.symmetric else label for label in labels)
     log.info(
-        f"With {counted(len(labels), 'relation')}, and {'with' if state.has_clusters else 'no'} "
+        f"With {format_count(len(labels), 'relation')}, and "
+        f"{'with' if state.has_clusters else 'no'} "
         f"coreference{': ' if labels else ''}{', '.join(shown)[:300]}."
     )
     return state
@@ -231,14 +232,14 @@ def _window_targets(
     token that stores them, so they stay valid when inputs are packed into one sequence. If there
     are too many pairs, the unrelated ones that lie farthest apart are left out.
     """
-    start, stop = window.pieces.start, window.pieces.stop
+    start, stop = window.tokens.start, window.tokens.stop
     length = stop - start + 2  # With the two special tokens.
     max_pairs = _PAIRS_PER_TOKEN * length
 
     inside = np.flatnonzero((start <= mentions.firsts) & (mentions.lasts < stop))[:length]
     slots = np.full(len(mentions.spans), -1)  # The token that stores each mention.
     slots[inside] = np.arange(len(inside))
-    starts_in_core = (window.own.start <= mentions.firsts) & (mentions.firsts < window.own.stop)
+    starts_in_core = (window.core.start <= mentions.firsts) & (mentions.firsts < window.core.stop)
     chosen = np.flatnonzero((slots[pairs] >= 0).all(axis=1) & starts_in_core[pairs[:, 1]])
     is_unrelated = ~(labels[chosen] == 1).any(axis=1)
     chosen = chosen[np.lexsort([np.ptp(pairs[chosen], axis=1), is_unrelated])[:max_pairs]]

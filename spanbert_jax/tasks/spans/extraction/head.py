@@ -77,7 +77,7 @@ def pair_weights_program(context: Context[ExtractionState]) -> Program:
     def build(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
         return nnx.Dict(pairs=pair_head(context, rngs))
 
-    return Program(build, {}, lambda model, _: params_of(model.pairs), has_rows=False)
+    return Program(build, {}, lambda model, _: params_of(model.pairs), has_batch_axis=False)
 
 
 def pair_losses(

@@ -6,10 +6,10 @@ from typing import Any
 from spanbert_jax.data import tables
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.tasks.arguments import Text, unwrap_if_single
 from spanbert_jax.tasks.commands import predict_in_input_format, read_input
-from spanbert_jax.tasks.page import checked_page, write_page
+from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.tasks.spans.entities import interface as entities
 from spanbert_jax.tasks.spans.extraction.features import ExtractionState
@@ -29,7 +29,7 @@ def predict_files(
     predictor: Predictor[ExtractionState], source: str, output: storage.Path, flags: dict[str, Any]
 ) -> None:
     """Write predictions as a table of triples or in the input's format, and any `--html` page."""
-    page = checked_page(flags, source, output)
+    page = check_page_flag(flags, source, output)
     write = _write_triples if tables.is_table(output) else predict_in_input_format
     predicted = write(predictor, read_input(predictor, source), output)
     if page:
@@ -52,7 +52,7 @@ def _write_triples(
         for triple, score in _to_result(predictor, document).scored_triples().items()
     ]
     tables.write_rows(output, [_TRIPLE_COLUMNS, *rows])
-    log.info(f"Wrote {counted(len(rows), 'triple')} to {output}")
+    log.info(f"Wrote {format_count(len(rows), 'triple')} to {output}")
     return predicted
 
 

@@ -10,7 +10,13 @@ from spanbert_jax.formats.entities.coverage import judged_part
 from spanbert_jax.formats.labels.spelling import same_label
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.metrics import coreference_metrics
-from spanbert_jax.tasks.metrics import Comparison, Metrics, by_class, in_context, scores
+from spanbert_jax.tasks.metrics import (
+    Comparison,
+    Metrics,
+    f1_scores,
+    scores_by_class,
+    span_in_context,
+)
 from spanbert_jax.tasks.spans.entities.metrics import compare_entities, entity_metrics
 
 _SYMMETRIC_IN_SCIERC = ("compare", "conjunction")
@@ -75,8 +81,8 @@ def compare_relations(
         is_gold, is_predicted = key in in_gold, key in in_predicted
         yield Comparison(
             texts={
-                "subject": in_context(gold.text, subject.start, subject.end),
-                "object": in_context(gold.text, target.start, target.end),
+                "subject": span_in_context(gold.text, subject.start, subject.end),
+                "object": span_in_context(gold.text, target.start, target.end),
             },
             gold=label if is_gold else None,
             prediction=label if is_predicted else None,
@@ -104,7 +110,7 @@ def compare_extractions(
     )
     for mention in sorted(first_links | second_links):
         antecedent, other = first_links.get(mention), second_links.get(mention)
-        texts = {"text": in_context(first.text, *mention)}
+        texts = {"text": span_in_context(first.text, *mention)}
         yield Comparison(texts, antecedent, other, None, antecedent == other)
 
 
@@ -124,16 +130,16 @@ def _relation_metrics(gold: Documents, predicted: Documents, symmetric: Collecti
 
     matched = match(with_types=False)
     metrics: Metrics = {
-        f"relation_{name}": value for name, value in scores(*map(len, matched)).items()
+        f"relation_{name}": value for name, value in f1_scores(*map(len, matched)).items()
     }
-    metrics["strict_relation_f1"] = scores(*map(len, match(with_types=True)))["f1"]
+    metrics["strict_relation_f1"] = f1_scores(*map(len, match(with_types=True)))["f1"]
     spellings = {
         same_label(relation.label): relation.label
         for document in (*predicted, *gold)
         for relation in document.relations
     }
     labels = ([spellings[label] for label, *_ in keys] for keys in matched)
-    return metrics | {"by_relation": by_class(*labels)}
+    return metrics | {"by_relation": scores_by_class(*labels)}
 
 
 def _conll_f1(gold: Documents, predicted: Documents) -> float:

@@ -96,7 +96,7 @@ class Extraction:
 
     def html(self) -> str:
         """Return a self-contained HTML page with coloured entities and an arc for each relation."""
-        return page.whole_page("Extraction", {"": self._repr_html_()})
+        return page.render_page("Extraction", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
         """Return the marked text and the arcs, as the HTML that a notebook shows."""

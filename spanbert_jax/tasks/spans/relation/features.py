@@ -13,7 +13,7 @@ from spanbert_jax.document import Document, Documents, Span
 from spanbert_jax.formats.labels.cells import LabelScheme
 from spanbert_jax.formats.labels.spelling import known_label
 from spanbert_jax.formats.relations.label_sets import LABELS, TACRED_PLACEHOLDERS
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.labels import class_index
 from spanbert_jax.tasks.context import Context
@@ -73,8 +73,8 @@ def learn_relation_state(
     }
     if names <= set(TACRED_PLACEHOLDERS):
         names = set(TACRED_PLACEHOLDERS)
-    tokenizer = context.tokenizer.with_controls(sorted(names))
-    placeholders = {name: tokenizer.pieces.index(name) for name in sorted(names)}
+    tokenizer = context.tokenizer.with_added_special_tokens(sorted(names))
+    placeholders = {name: tokenizer.vocabulary.index(name) for name in sorted(names)}
     return dataclasses.replace(context.state, labels=labels, placeholders=placeholders), tokenizer
 
 
@@ -84,7 +84,7 @@ def encode_marked_sentences(
     """Return one input for each sentence, and warn if any had to be shortened to fit."""
     state, template = context.state, context.template
     max_length = context.config.data.max_length
-    max_tokens = template.room(max_length)
+    max_tokens = template.max_text_tokens(max_length)
     tokenized = _tokenize_parts(documents, context.tokenizer, state.running_text)
 
     features, num_cut = [], 0
@@ -105,7 +105,7 @@ def encode_marked_sentences(
         features.append(Features([model_input._replace(targets=targets)], targets))
     if num_cut:
         context.warn(
-            f"Cut {num_cut:,} of {counted(len(documents), 'sentence')} to data.max_length "
+            f"Cut {num_cut:,} of {format_count(len(documents), 'sentence')} to data.max_length "
             f"({max_length} tokens), keeping the words nearest the entities. Raise that key to "
             "keep the sentences whole."
         )

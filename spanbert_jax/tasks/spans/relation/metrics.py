@@ -11,7 +11,7 @@ from spanbert_jax.formats.relations.label_sets import LABELS
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification.metrics import class_tables
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.metrics import Metrics, by_class, scores
+from spanbert_jax.tasks.metrics import Metrics, f1_scores, scores_by_class
 
 # The usual names for "no relation", in lower case and with only their letters and digits.
 _USUAL_NEGATIVES = (
@@ -91,8 +91,8 @@ def relation_metrics(
 
     matches = [label for label, other in zip(gold, predicted, strict=True) if label == other]
     correct, found, expected = map(relations_among, (matches, predicted, gold))
-    table = by_class(correct, found, expected)
-    overall = scores(len(correct), len(found), len(expected))
+    table = scores_by_class(correct, found, expected)
+    overall = f1_scores(len(correct), len(found), len(expected))
     if benchmark == "semeval" and expected:
         overall = {
             name: statistics.mean(table[relation][name] for relation in set(expected))

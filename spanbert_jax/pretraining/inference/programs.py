@@ -24,11 +24,11 @@ class FillingHeads(nnx.Module):
 
     def __init__(self, model: Pretrained, execution: Execution, rngs: nnx.Rngs) -> None:
         # The heads ignore `execution`: they are small enough to run in float32 everywhere.
-        config, vocab_size = model.config.model, len(model.tokenizer.pieces)
+        config, vocab_size = model.config.model, len(model.tokenizer.vocabulary)
         self.encoder = nnx.Dict(tokens=embedding(vocab_size, config.hidden_size, rngs))
-        if model.has("mlm"):
+        if model.has_module("mlm"):
             self.mlm = MaskedLanguageLoss(config, vocab_size, rngs=rngs)
-        if model.has("sbo"):
+        if model.has_module("sbo"):
             self.sbo = SpanBoundaryHead(config, vocab_size, rngs=rngs)
 
     def __call__(self, blank: dict[str, Any]) -> dict[str, Float[Array, "tokens vocab"]]:
@@ -55,19 +55,23 @@ class FillingHeads(nnx.Module):
 def programs_of(model: Pretrained) -> dict[str, Program]:
     """Return the program "encoder" of a model, and "fill" if it has an MLM or an SBO head."""
     config = model.config.model
-    encoder = functools.partial(EncoderModel, architecture_of(config), len(model.tokenizer.pieces))
+    encoder = functools.partial(
+        EncoderModel, architecture_of(config), len(model.tokenizer.vocabulary)
+    )
     programs = {"encoder": Program(encoder, PACKED_INPUTS)}
-    if model.has("mlm") or model.has("sbo"):
+    if model.has_module("mlm") or model.has_module("sbo"):
         inputs = {
             "inside": f"float32[pieces, {config.hidden_size}]",
             "boundaries": f"float32[2, {config.hidden_size}]",
             "offsets": "int32[pieces]",
         }
-        programs["fill"] = Program(functools.partial(FillingHeads, model), inputs, has_rows=False)
+        programs["fill"] = Program(
+            functools.partial(FillingHeads, model), inputs, has_batch_axis=False
+        )
     return programs
 
 
 def encoder_of(model: Pretrained) -> nnx.Module:
     """Return a model's encoder as a Flax module that has a separate copy of the weights."""
     abstract = AbstractModel(functools.partial(programs_of(model)["encoder"].build, Execution()))
-    return abstract.bind(jax.tree.map(jnp.array, abstract.pick(model.weights))).encoder
+    return abstract.bind(jax.tree.map(jnp.array, abstract.select_params(model.weights))).encoder

@@ -9,27 +9,27 @@ from jax.sharding import Mesh
 
 from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.config.schema import Config, DataConfig
-from spanbert_jax.data.batches import Rows, training_batches
+from spanbert_jax.data.batches import SequenceDataset, training_batches
 from spanbert_jax.data.listing import split_names
 from spanbert_jax.data.mixture import Mixture
 from spanbert_jax.data.preparation import prepare_store
 from spanbert_jax.data.sources import Source, find_sources
-from spanbert_jax.data.store import Layout, StoreRows
-from spanbert_jax.data.tokenizer_training import trained_tokenizer
+from spanbert_jax.data.store import StoredSequences, StoreLayout
+from spanbert_jax.data.tokenizer_training import load_or_train_tokenizer
 from spanbert_jax.masking.masker import MaskingVocabulary
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.pretraining.inputs.labelled import without_labels
 from spanbert_jax.pretraining.inputs.lexicon import Lexicon, sample_texts
 from spanbert_jax.pretraining.inputs.sentence_pairs import SentencePairs, has_several_documents
-from spanbert_jax.pretraining.labelled import without_labels
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import hosts, storage
-from spanbert_jax.runtime.console import counted, log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.mesh import row_sharding
+from spanbert_jax.training.mesh import batch_sharding
 
 NO_CORPUS_MESSAGE = "data.train names no corpus. Set it with --config.data.train=PATH."
 
@@ -54,8 +54,8 @@ class Corpus:
     """
 
     tokenizer: Tokenizer
-    train: Sequence[StoreRows]
-    valid: Sequence[StoreRows]
+    train: Sequence[StoredSequences]
+    valid: Sequence[StoredSequences]
     weights: Sequence[float] = ()
     sources: Sequence[Source] = ()
 
@@ -69,7 +69,7 @@ class Corpus:
         for part in (*self.train, *self.valid):
             part.store.fetch()
 
-    def examples(self) -> tuple[Mixture, Mixture]:
+    def datasets(self) -> tuple[Mixture, Mixture]:
         """Return the training and the validation set. With NSP, they hold pairs of texts."""
         if not self.train[0].store.layout.for_pairs:
             return Mixture(self.train, self.weights), Mixture(self.valid)
@@ -79,8 +79,8 @@ class Corpus:
                 f"objective.nsp draws text from a second document, but {culprit} has only one. "
                 "Add more documents, or set data.document_break to say where documents end."
             )
-        train: list[Rows] = [SentencePairs(part, part) for part in self.train]
-        valid: list[Rows] = [
+        train: list[SequenceDataset] = [SentencePairs(part, part) for part in self.train]
+        valid: list[SequenceDataset] = [
             SentencePairs(part, part if has_several_documents(part) else train_part)
             for part, train_part in zip(self.valid, self.train, strict=False)
         ]
@@ -88,9 +88,9 @@ class Corpus:
 
     def batches(self, config: Config, updates: range, mesh: Mesh) -> Generator[Batch]:
         """Yield the unmasked training batch of each of these steps, sharded over the mesh."""
-        train, _ = self.examples()
+        train, _ = self.datasets()
         seed, batch_size = config.seed, config.train.batch_size
-        sharding = row_sharding(mesh)
+        sharding = batch_sharding(mesh)
         return training_batches(train, seed, batch_size, updates, sharding, train.order(seed))
 
     def log_mixture(self, config: Config) -> None:
@@ -154,13 +154,13 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     if tokenizer is None and data.tokenizer:
         tokenizer = load_tokenizer(data.tokenizer)
     if tokenizer is None:
-        tokenizer = trained_tokenizer(train_sources, data.vocab_size, cache)
-    log.info(f"Tokenizer: {len(tokenizer.pieces):,} tokens.")
+        tokenizer = load_or_train_tokenizer(train_sources, data.vocab_size, cache)
+    log.info(f"Tokenizer: {len(tokenizer.vocabulary):,} tokens.")
     layout = layout_for(config, tokenizer)
 
     # The validation text is prepared first, so that a mistake in it is reported early.
-    valid = valid_sources and open_rows(valid_sources, tokenizer, layout, cache, "data.valid")
-    train = [open_rows(part, tokenizer, layout, cache, label) for label, part in parts.items()]
+    valid = valid_sources and open_sequences(valid_sources, tokenizer, layout, cache, "data.valid")
+    train = [open_sequences(part, tokenizer, layout, cache, label) for label, part in parts.items()]
     if valid:
         return Corpus(tokenizer, train, [valid], data.weights, train_sources)
     kept, held_out = zip(*(_hold_out(part, config.train.auto) for part in train), strict=True)
@@ -174,8 +174,8 @@ def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
     names = split_names(data.train)
     if len(names) != len(data.weights):
         raise UserError(
-            f"data.weights has {counted(len(data.weights), 'weight')}, and data.train "
-            f"{counted(len(names), 'source')}. Give one weight for each path, folder or glob."
+            f"data.weights has {format_count(len(data.weights), 'weight')}, and data.train "
+            f"{format_count(len(names), 'source')}. Give one weight for each path, folder or glob."
         )
     return {f"data.train, source {n} ({name})": (name,) for n, name in enumerate(names, 1)}
 
@@ -190,13 +190,15 @@ def _warn_of_shared_sources(train: Sequence[Source], valid: Sequence[Source]) ->
         )
 
 
-def layout_for(config: Config, tokenizer: Tokenizer) -> Layout:
+def layout_for(config: Config, tokenizer: Tokenizer) -> StoreLayout:
     """Return how a config needs its corpus stored: the length, and any phrases or text pairs."""
     phrases = PHRASE_FIELDS.get(config.masking.scheme)
     spacy_model = config.data.spacy_model if phrases else ""
     template = architecture_of(config.model).template(tokenizer)
     separators = template.separators if config.objective.nsp else 1
-    return Layout(config.data.max_length, config.objective.nsp, phrases, spacy_model, separators)
+    return StoreLayout(
+        config.data.max_length, config.objective.nsp, phrases, spacy_model, separators
+    )
 
 
 def _find_sources_on_every_host(names: tuple[str, ...], config: Config, key: str) -> list[Source]:
@@ -209,16 +211,20 @@ def _find_sources_on_every_host(names: tuple[str, ...], config: Config, key: str
         return [len(sources), sum(source.size for source in sources)]
 
     hosts.on_leader(count_and_size)  # It goes first, as finding a TFDS dataset may download it.
-    if len(set(map(tuple, hosts.together(count_and_size)))) > 1:
+    if len(set(map(tuple, hosts.on_all_hosts(count_and_size)))) > 1:
         raise UserError(
             f"The hosts see different files as {key}. Put the corpus in a bucket that all can read."
         )
     return without_labels(sources, config) if config.train.auto else sources
 
 
-def open_rows(
-    sources: list[Source], tokenizer: Tokenizer, layout: Layout, cache: storage.Path, label: str
-) -> StoreRows:
+def open_sequences(
+    sources: list[Source],
+    tokenizer: Tokenizer,
+    layout: StoreLayout,
+    cache: storage.Path,
+    label: str,
+) -> StoredSequences:
     """Return the packed sequences of some sources, preparing them if necessary, and log their size.
 
     Args:
@@ -231,9 +237,9 @@ def open_rows(
     # Special tokens in a corpus are spelled out as ordinary text. Otherwise a [SEP] would end a
     # block, and a [MASK] would hide nothing.
     store = prepare_store(sources, tokenizer.with_special_tokens("spell"), layout, cache)
-    sequences = StoreRows(store, tokenizer, len(store))
+    sequences = StoredSequences(store, tokenizer, len(store))
     known = count_text_tokens(sequences).sum()
-    unknown = store.piece_counts[tokenizer.special.unknown]
+    unknown = store.token_counts[tokenizer.special.unknown]
     if not known + unknown:
         raise UserError(f"{label} is empty: its files hold no text. Name a corpus with text.")
     if not known:
@@ -241,13 +247,13 @@ def open_rows(
             f"The tokenizer turns all the text of {label} into unknown tokens. Set data.tokenizer "
             "to one that suits this text, or start from a model whose tokenizer does."
         )
-    filled = 1 - store.piece_counts[tokenizer.special.pad] / store.piece_counts.sum()
+    filled = 1 - store.token_counts[tokenizer.special.pad] / store.token_counts.sum()
     log.info(
-        f"{label}: {counted(store.documents, 'document')}, {known + unknown:,} tokens, "
-        f"{counted(len(store), 'sequence')} of {layout.length} ({filled:.1%} full)."
+        f"{label}: {format_count(store.documents, 'document')}, {known + unknown:,} tokens, "
+        f"{format_count(len(store), 'sequence')} of {layout.length} ({filled:.1%} full)."
     )
     for description, files in store.document_breaks.items():
-        log.info(f"  {counted(files, 'source')}: {description}")
+        log.info(f"  {format_count(files, 'source')}: {description}")
     if (fraction := unknown / (known + unknown)) > _MAX_UNKNOWN_FRACTION:
         log.warning(
             f"{fraction:.1%} of the tokens of {label} are unknown to the tokenizer. Consider a "
@@ -256,7 +262,9 @@ def open_rows(
     return sequences
 
 
-def _hold_out(sequences: StoreRows, for_early_stopping: bool) -> tuple[StoreRows, StoreRows]:
+def _hold_out(
+    sequences: StoredSequences, for_early_stopping: bool
+) -> tuple[StoredSequences, StoredSequences]:
     """Split sequences into a training set and an evenly spaced validation set, for any seed."""
     total = len(sequences)
     if total == 1:
@@ -270,7 +278,9 @@ def _hold_out(sequences: StoreRows, for_early_stopping: bool) -> tuple[StoreRows
     else:
         count = min(max(1, round(_HELD_OUT_FRACTION * total)), _MAX_HELD_OUT_SEQUENCES)
     stride = total // count
-    log.info(f"Holding out {counted(count, 'sequence')} for validation, as data.valid is not set.")
+    log.info(
+        f"Holding out {format_count(count, 'sequence')} for validation, as data.valid is not set."
+    )
     train = dataclasses.replace(
         sequences, count=total - count, locate=lambda i: i + np.minimum(i // (stride - 1), count)
     )
@@ -278,14 +288,16 @@ def _hold_out(sequences: StoreRows, for_early_stopping: bool) -> tuple[StoreRows
     return train, valid
 
 
-def count_text_tokens(sequences: StoreRows) -> np.ndarray:
+def count_text_tokens(sequences: StoredSequences) -> np.ndarray:
     """Return how often each token occurs in the sequences' store, with 0 for the special tokens."""
-    counts = sequences.store.piece_counts.copy()
+    counts = sequences.store.token_counts.copy()
     counts[list(sequences.tokenizer.special)] = 0
     return counts
 
 
-def masking_vocabulary(sequences: StoreRows, counts: np.ndarray | None = None) -> MaskingVocabulary:
+def masking_vocabulary(
+    sequences: StoredSequences, counts: np.ndarray | None = None
+) -> MaskingVocabulary:
     """Return the vocabulary for masking these sequences, with `counts` or else their own counts."""
     if counts is None:
         counts = count_text_tokens(sequences)

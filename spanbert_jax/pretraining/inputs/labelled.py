@@ -16,7 +16,7 @@ from spanbert_jax.formats.entities import brat
 from spanbert_jax.formats.files import DataFile
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
-from spanbert_jax.tasks.coref.pieces import readable_text
+from spanbert_jax.tasks.coref.words import readable_text
 from spanbert_jax.tasks.creation import create_task, files_of
 
 # The tasks whose readers are tried on a file. Those that demand most of a record come first.

@@ -21,10 +21,10 @@ from spanbert_jax.formats.plain_text import (
 )
 from spanbert_jax.inference.packed import EncoderForward
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.pretraining.fill import Filler, pretraining_heads
 from spanbert_jax.pretraining.inference.embedding import Embedder
+from spanbert_jax.pretraining.inference.fill import Filler, pretraining_heads
 from spanbert_jax.pretraining.inference.pooling import normalize
-from spanbert_jax.pretraining.labelled import has_questions
+from spanbert_jax.pretraining.inputs.labelled import has_questions
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
@@ -48,15 +48,15 @@ class PretrainedEncoder:
     """
 
     def __init__(self, model: Pretrained) -> None:
-        self.model, self.config = model, keys.settled(model.config)
+        self.model, self.config = model, keys.with_defaults(model.config)
         self.runner = runners_of(model, self.programs)
 
     @functools.cached_property
     def question_answerer(self) -> Predictor[Any] | None:
         """The predictor that uses the head which span selection trained, if the model has one."""
-        if not self.model.has("qa"):
+        if not self.model.has_module("qa"):
             return None
-        config = keys.changed(self.model.config, {"task": "qa"})
+        config = keys.with_changes(self.model.config, {"task": "qa"})
         # The head has seen no longer answer, and would make one from the ends of two short ones.
         metadata = {"max_answer_length": MAX_ANSWER_TOKENS}
         return load_predictor(dataclasses.replace(self.model, config=config, metadata=metadata))
@@ -68,7 +68,7 @@ class PretrainedEncoder:
 
     def programs(self) -> dict[str, Program]:
         """Return the computations behind `encode_inputs`, `embed` and `fill`, by name."""
-        from spanbert_jax.pretraining.programs import programs_of
+        from spanbert_jax.pretraining.inference.programs import programs_of
 
         return programs_of(self.model)
 

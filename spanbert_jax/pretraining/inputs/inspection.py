@@ -11,13 +11,13 @@ import jax
 
 from spanbert_jax.config.schema import Config, MeshConfig
 from spanbert_jax.data.sources import BUILTIN_CORPUS
-from spanbert_jax.pretraining.corpus import Corpus, open_corpus
+from spanbert_jax.pretraining.inputs.corpus import Corpus, open_corpus
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.tokenizers.base import Tokenizer
-from spanbert_jax.tokenizers.words import Style, join_pieces
+from spanbert_jax.tokenizers.words import Style, join_tokens
 from spanbert_jax.training.mesh import build_mesh
-from spanbert_jax.training.step import Trainer
+from spanbert_jax.training.sharded_step import Trainer
 
 # For each kind of span: its ANSI background colour, and its brackets where there is no colour.
 _HIGHLIGHTS = {
@@ -28,7 +28,9 @@ _HIGHLIGHTS = {
 }
 
 
-def shown_rows(config: Config, tokenizer: Tokenizer | None, as_json: bool) -> Iterator[str]:
+def format_masked_sequences(
+    config: Config, tokenizer: Tokenizer | None, as_json: bool
+) -> Iterator[str]:
     """Yield a run's masked training sequences without end, as highlighted text or as JSON."""
     if not config.data.train:
         log.info(f"No corpus is named, so this shows {BUILTIN_CORPUS}.")
@@ -50,7 +52,7 @@ def _masked_examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]
     """Yield each training sequence's tokens before and after masking, its spans and any answer."""
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
     trainer = Trainer(corpus.objective(config), config, mesh)
-    vocabulary = corpus.tokenizer.pieces
+    vocabulary = corpus.tokenizer.vocabulary
     for step, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
         masked, _ = jax.device_get(trainer.augment(config.seed, step, batch))
         spans, question = masked.spans, masked.question
@@ -78,7 +80,7 @@ def _render(example: dict[str, Any], tokenizer: Tokenizer, colour: bool) -> str:
         text = _printable_text(tokens[start:end], style)
         if (start, end) in answers:
             kind = "answer"
-        elif inputs[start] == tokenizer.pieces[tokenizer.special.mask]:
+        elif inputs[start] == tokenizer.vocabulary[tokenizer.special.mask]:
             kind = "masked"
         elif inputs[start:end] == tokens[start:end]:
             kind = "unchanged"
@@ -94,7 +96,7 @@ def _render(example: dict[str, Any], tokenizer: Tokenizer, colour: bool) -> str:
 
 def _printable_text(tokens: list[str], style: Style) -> str:
     """Join tokens into text, and escape its control characters so that a terminal ignores them."""
-    text = join_pieces(tokens, style)
+    text = join_tokens(tokens, style)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -13,7 +13,7 @@ from spanbert_jax.config.durations import planned_steps, steps_for_epochs
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Pretrained
-from spanbert_jax.runtime.console import counted
+from spanbert_jax.runtime.console import format_count
 from spanbert_jax.tasks.defaults import head_learning_rate, size_factor
 
 _SEQUENCE_LENGTH = 128
@@ -31,7 +31,7 @@ _LOG_LINES = 40
 _MAX_LOG_INTERVAL = 100
 
 
-def choices_for(source: Pretrained) -> Settings:
+def choose_from_model(source: Pretrained) -> Settings:
     """Return the default settings for adapting that follow from the starting model alone."""
     model, devices = source.config.model, jax.device_count()
     rate = min(_BASE_LEARNING_RATE * size_factor(model), _MAX_LEARNING_RATE)
@@ -41,7 +41,7 @@ def choices_for(source: Pretrained) -> Settings:
         "model.attention_dropout": 0.0,
         "train.learning_rate": _round_to_two_digits(rate),
         "train.batch_size": math.ceil(_BATCH_SIZE / devices) * devices,
-        "train.trained_heads": tuple(filter(source.has, ("mlm", "sbo", "qa"))),
+        "train.trained_heads": tuple(filter(source.has_module, ("mlm", "sbo", "qa"))),
     }
 
 
@@ -75,7 +75,7 @@ def describe_run(config: Config, epoch_size: int) -> str:
     train = config.train
     steps = planned_steps(train, epoch_size)
     return (
-        f"Adapting for {counted(steps, 'step')}, which read the text "
+        f"Adapting for {format_count(steps, 'step')}, which read the text "
         f"{steps * train.batch_size / epoch_size:.1f} times, at train.learning_rate="
         f"{train.learning_rate} and train.head_learning_rate={train.head_learning_rate}."
     )

@@ -23,9 +23,9 @@ from spanbert_jax.models.weights import Params
 from spanbert_jax.training.hardware import choose_execution, jit_for, max_microbatch_size
 from spanbert_jax.training.job import Batch, Mean, Measures, Objective
 from spanbert_jax.training.mesh import (
+    batch_sharding,
     check_batch_divides,
-    replicated,
-    row_sharding,
+    replicated_sharding,
     weight_sharding,
 )
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule, is_frozen
@@ -75,11 +75,14 @@ class Trainer:
         )
         state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
         self.initial_state = jit_for(mesh, self._initial_state, out_shardings=state_shardings)
-        self.augment = jit_for(mesh, self._augment, out_shardings=row_sharding(mesh))
+        self.augment = jit_for(mesh, self._augment, out_shardings=batch_sharding(mesh))
         self.update = jit_for(
-            mesh, self._update, donate_argnums=0, out_shardings=(state_shardings, replicated(mesh))
+            mesh,
+            self._update,
+            donate_argnums=0,
+            out_shardings=(state_shardings, replicated_sharding(mesh)),
         )
-        self.validate = jit_for(mesh, self._validate, out_shardings=replicated(mesh))
+        self.validate = jit_for(mesh, self._validate, out_shardings=replicated_sharding(mesh))
 
     def _initial_state(self, seed: int) -> TrainState:
         """Return the state at step 0, with random weights."""
@@ -166,7 +169,7 @@ class Trainer:
             lambda leaf: jax.ShapeDtypeStruct((batch_size, *leaf.shape), leaf.dtype),
             sequence_shapes,
         )
-        sharding = row_sharding(self.mesh)
+        sharding = batch_sharding(self.mesh)
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             jax.eval_shape(self._augment, 0, 0, batch),
@@ -230,7 +233,7 @@ def count_microbatches(batch_size: int, config: Config, mesh: Mesh) -> int:
     return per_device // largest_divisor
 
 
-def padded_rows(batch_size: int, config: Config, mesh: Mesh) -> int:
+def round_up_batch_size(batch_size: int, config: Config, mesh: Mesh) -> int:
     """Round a batch size up so that it divides into equal microbatches on every device."""
     microbatches = math.ceil(batch_size / (mesh.size * max_microbatch_size(config, mesh)))
     multiple = mesh.size * microbatches

@@ -45,7 +45,7 @@ class Blank:
 
 def pretraining_heads(model: Pretrained) -> list[str]:
     """Return which of the heads "mlm" and "sbo" a model has, and refuse one that has neither."""
-    heads = [head for head in ("mlm", "sbo") if model.has(head)]
+    heads = [head for head in ("mlm", "sbo") if model.has_module(head)]
     if not heads:
         raise UserError(
             f"{model.name} has neither an MLM nor an SBO head, so it cannot predict masked tokens. "

@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from spanbert_jax.inference.runner import Arrays, Runner
-from spanbert_jax.models.weights import Params, by_name
+from spanbert_jax.models.weights import Params, flatten_params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.cache import folder_for, read_checked, write_checked
 
@@ -28,7 +28,7 @@ class CachedRunner(Runner):
         self._runner = runner
         self._folder = folder_for("word_vectors", cache)
         self._model_digest = hashlib.sha256(settings.encode())
-        for _, array in sorted(by_name(weights).items()):
+        for _, array in sorted(flatten_params(weights).items()):
             self._model_digest.update(np.ascontiguousarray(array).data)
 
     def __call__(self, inputs: Arrays) -> np.ndarray:

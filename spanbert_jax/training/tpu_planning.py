@@ -8,11 +8,11 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from spanbert_jax.runtime.errors import UserError, status_of
-from spanbert_jax.training.cycles import estimated_cycles
+from spanbert_jax.runtime.errors import UserError, status_code_of
 from spanbert_jax.training.hardware import chip_of
 from spanbert_jax.training.memory import ways_to_save_memory
-from spanbert_jax.training.step import Trainer, count_microbatches
+from spanbert_jax.training.sharded_step import Trainer, count_microbatches
+from spanbert_jax.training.tpu_cycles import estimated_cycles
 
 _TOPOLOGY = re.compile(r"(v5e|v6e):\d+x\d+|(v4|v5p):\d+x\d+x\d+")
 _USED_MEMORY = re.compile(r"(?:Used|required for HLO temporaries) \(?([\d.]+)([KMGT])")
@@ -74,7 +74,7 @@ def plan(trainer: Trainer, sequence_shapes: dict[str, jax.ShapeDtypeStruct]) -> 
     mesh, batch_size = trainer.mesh, trainer.config.train.batch_size
     chip = chip_of(mesh)
     assert chip, "Every topology that is accepted has a known chip."
-    flops = trainer.objective.flops_per_row() * batch_size
+    flops = trainer.objective.flops_per_sequence() * batch_size
     peak_bytes: int | None
     seconds = None
     try:
@@ -83,7 +83,7 @@ def plan(trainer: Trainer, sequence_shapes: dict[str, jax.ShapeDtypeStruct]) -> 
         seconds = estimated_cycles(step.as_text()) / chip.cycles_per_second
         fits = peak_bytes is not None and peak_bytes <= chip.memory_bytes
     except jax.errors.JaxRuntimeError as error:
-        if status_of(error) != "RESOURCE_EXHAUSTED":
+        if status_code_of(error) != "RESOURCE_EXHAUSTED":
             raise
         peak_bytes = _parse_needed_bytes(str(error))
         fits = False
