@@ -102,6 +102,7 @@ class Model:
     """
 
     def __init__(self, pretrained: Pretrained, config_file: str | None = None) -> None:
+        """Wrap weights that were read, and the path of the file that defines a user's task."""
         self._model, self._config_file = pretrained, config_file
 
     def __repr__(self) -> str:
@@ -298,17 +299,19 @@ class Model:
         return self._method("predict")(texts, pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Make the model picklable, so that it can be sent to another process."""
         # A section's class may be defined in the user's file, so the config travels as settings.
         fields = vars(self._model) | {"config": keys.to_settings(self._model.config)}
         return _restore_model, (fields, self._config_file)
 
     @functools.cached_property
     def _encoder(self) -> PretrainedEncoder:
+        """The object behind `encode`, `embed` and `fill`, which need no fine-tuned head."""
         return PretrainedEncoder(self._model)
 
     @functools.cached_property
     def _predictor(self) -> Predictor[Any] | None:
-        """The model's fine-tuned head, or the one that span selection has trained, if any."""
+        """Runs the model's fine-tuned head, or an adapted model's question answering head."""
         if self._model.config.is_pretraining:
             return self._encoder.question_answerer
         return load_predictor(self._model)

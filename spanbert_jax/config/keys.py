@@ -70,7 +70,7 @@ def value_of(config: Config, key: str) -> Any:
 
 
 def to_settings(config: Config) -> Settings:
-    """Return the value of every key. Automatic keys that are still unset have the value None."""
+    """Return the value of every key. A key that the run has yet to choose has the value None."""
     settings = {key: value_of(config, key) for key in all_keys()}
     unloaded_sections = {
         name: section for name, section in config.user_sections.items() if isinstance(section, dict)
@@ -79,7 +79,7 @@ def to_settings(config: Config) -> Settings:
 
 
 def used_settings(config: Config) -> Settings:
-    """Return the config's settings, without the sections of parts that the run does not use."""
+    """Return the config's settings, without the sections of other tasks and architectures."""
     names = {config.task, config.model.architecture, config.train.optimizer, config.train.schedule}
     for registry in (TASKS, ARCHITECTURES):
         for name in names & registry.entries.keys():
@@ -144,7 +144,7 @@ def with_choices(config: Config, choices: Settings) -> Config:
 
 
 def with_defaults(config: Config) -> Config:
-    """Return the config with every automatic key that is still unset fixed at its default."""
+    """Give defaults to the keys that a run may choose but that nothing has set or chosen yet."""
     if not config.unset:
         return config
     defaults = {key: value_of(config, key) for key in config.unset}
@@ -218,6 +218,7 @@ def check_value(
 
 
 def _real_path(name: str) -> str:
+    """Return a path with `~` and symbolic links resolved."""
     return os.path.realpath(os.path.expanduser(name))
 
 
@@ -226,6 +227,7 @@ def _suggest_key(key: str, known: Collection[str]) -> str:
     section, _, name = key.lower().rpartition(".")
 
     def similarity(other: str) -> tuple[float, bool]:
+        """Return how alike a known key's name is to the unknown one, and if the section matches."""
         other_section, _, other_name = other.rpartition(".")
         return difflib.SequenceMatcher(None, name, other_name).ratio(), section == other_section
 

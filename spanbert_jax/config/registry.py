@@ -101,7 +101,10 @@ class Registry:
         is_default: bool = False,
         selected_by: str | None = None,
     ) -> None:
-        """Register a built-in part. The arguments are described in `Entry`."""
+        """Register one of this package's own tasks, architectures or other parts under a name.
+
+        The other arguments are described in `Entry`.
+        """
         self._entries[name] = Entry(implementation, tuple(sections), flags, False, selected_by)
         if is_default:
             self._default = name
@@ -139,18 +142,18 @@ class Registry:
 
     @property
     def entries(self) -> dict[str, Entry]:
-        """All the registered parts, by name."""
+        """Everything that is registered, such as all tasks or all optimisers, by name."""
         if self._home:
             _import_built_in_parts(self._home)
         return self._entries
 
     @property
     def default(self) -> str:
-        """The name of the part that a config gets if it names none."""
+        """The name of the entry, such as an architecture, that a config gets if it names none."""
         return self._default if self.entries else ""
 
     def built_in_names(self) -> set[str]:
-        """Return the names of the built-in parts and of their config sections."""
+        """Return the names of this package's own entries, and of their config sections."""
         built_in = {name: entry for name, entry in self.entries.items() if not entry.is_users}
         return {*built_in, *(section for entry in built_in.values() for section in entry.sections)}
 
@@ -170,7 +173,11 @@ class Registry:
         raise UserError(message)
 
     def __getitem__(self, name: str) -> Any:
-        """Return a part's function or class. If it has several, return the first."""
+        """Return the function or class that is registered under a name.
+
+        If a config key selects among several classes, this is the first of them. They must have
+        the same class attributes. Use `configured` to get the one that a config selects.
+        """
         implementation = self.entry(name).implementation
         if isinstance(implementation, dict):
             implementation = next(iter(implementation.values()))
@@ -179,7 +186,7 @@ class Registry:
         return implementation
 
     def configured(self, name: str, config: Any) -> Callable[..., Any]:
-        """Return the function or class that a config selects, with a user's keys bound to it."""
+        """Return the named function or class, with its config keys bound as arguments."""
         entry = self.entry(name)
         if entry.selected_by:
             choice = operator.attrgetter(entry.selected_by)(config)
@@ -219,7 +226,7 @@ def name_of(source: Any) -> str:
 
 @functools.cache
 def _import_built_in_parts(home: str) -> None:
-    """Import a module, or a package and the packages within it, so that their parts register."""
+    """Import a module and any packages in it, so that their tasks or models get registered."""
     for module in pkgutil.iter_modules(getattr(importlib.import_module(home), "__path__", [])):
         if module.ispkg:
             importlib.import_module(f"{home}.{module.name}")
@@ -238,7 +245,7 @@ def _section_from_arguments(source: Any) -> type | None:
 
 
 def _fingerprint(source: Any) -> list[Any]:
-    """Return a value that is equal for two definitions of a part if they have the same code."""
+    """Return a value that is equal for two functions or classes if they have the same code."""
     members = vars(source).values() if inspect.isclass(source) else [source]
     return [
         (function.__code__, [repr(cell.cell_contents) for cell in function.__closure__ or ()])

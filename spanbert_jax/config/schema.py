@@ -50,6 +50,7 @@ class ModelConfig:
     options: RobertaConfig | ModernBertConfig | None = None
 
     def __post_init__(self) -> None:
+        """Refuse values that contradict each other or cannot be used."""
         if self.hidden_size % self.num_heads:
             raise UserError(
                 f"model.hidden_size ({self.hidden_size}) does not divide by model.num_heads "
@@ -84,6 +85,7 @@ class DataConfig:
     tfds_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
 
     def __post_init__(self) -> None:
+        """Refuse values that contradict each other or cannot be used."""
         if self.weights and not 0 < max(self.weights) <= _MAX_WEIGHT_RATIO * min(self.weights):
             raise UserError(
                 f"data.weights must be above 0, and within a factor of {_MAX_WEIGHT_RATIO:,} of "
@@ -136,6 +138,7 @@ class TrainConfig:
     preempted_status: int = key(143, minimum=0, maximum=255, may_change_on_resume=True)
 
     def __post_init__(self) -> None:
+        """Refuse values that contradict each other or cannot be used."""
         if self.patience and self.best_metric == LAST_STEP:
             raise UserError(
                 "train.patience needs a metric to watch, but train.best_metric is last. Unset one "
@@ -210,6 +213,7 @@ class Config:
         return getattr(self, name)
 
     def __post_init__(self) -> None:
+        """Refuse values that contradict each other or cannot be used."""
         if not self.init_from:  # Otherwise the starting model will set model.max_positions.
             self.check_length()
 

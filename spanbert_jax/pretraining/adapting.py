@@ -9,12 +9,18 @@ from collections.abc import Collection
 
 import jax
 
+from spanbert_jax.config.automatic import (
+    head_learning_rate,
+    is_left_to_choose,
+    log_interval,
+    round_rate,
+    size_factor,
+)
 from spanbert_jax.config.durations import planned_steps, steps_for_epochs
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.console import format_count
-from spanbert_jax.tasks.defaults import head_learning_rate, size_factor
 
 _SEQUENCE_LENGTH = 128
 _BATCH_SIZE = 8
@@ -28,25 +34,24 @@ _MAX_EPOCHS = 8
 _MIN_STEPS = 20
 _VALIDATIONS = 8
 _LOG_LINES = 40
-_MAX_LOG_INTERVAL = 100
 
 
 def choose_from_model(source: Pretrained) -> Settings:
-    """Return the default settings for adapting that follow from the starting model alone."""
+    """Return the default settings for continued pre-training that follow from the model."""
     model, devices = source.config.model, jax.device_count()
     rate = min(_BASE_LEARNING_RATE * size_factor(model), _MAX_LEARNING_RATE)
     return {
         "data.max_length": min(_SEQUENCE_LENGTH, model.max_positions),
         "model.dropout": 0.0,
         "model.attention_dropout": 0.0,
-        "train.learning_rate": _round_to_two_digits(rate),
+        "train.learning_rate": round_rate(rate),
         "train.batch_size": math.ceil(_BATCH_SIZE / devices) * devices,
         "train.trained_heads": tuple(filter(source.has_module, ("mlm", "sbo", "qa"))),
     }
 
 
 def choose_from_corpus(config: Config, unset: Collection[str], epoch_size: int) -> Settings:
-    """Return the default settings for adapting that depend on the size of the corpus.
+    """Return the default settings for continued pre-training that depend on the corpus's size.
 
     Args:
       config: The config, with the choices that follow from the starting model.
@@ -60,12 +65,12 @@ def choose_from_corpus(config: Config, unset: Collection[str], epoch_size: int) 
     else:
         steps = planned_steps(train, epoch_size)
     defaults = {
-        "head_learning_rate": _round_to_two_digits(head_learning_rate(train.learning_rate)),
-        "log_every": min(math.ceil(steps / _LOG_LINES), _MAX_LOG_INTERVAL),
+        "head_learning_rate": round_rate(head_learning_rate(train.learning_rate)),
+        "log_every": log_interval(steps, _LOG_LINES),
         "valid_every": math.ceil(steps / _VALIDATIONS),
     }
     for name, value in defaults.items():
-        if getattr(train, name) is None or f"train.{name}" in unset:
+        if is_left_to_choose(name, train, unset):
             chosen[f"train.{name}"] = value
     return chosen
 
@@ -82,15 +87,10 @@ def describe_run(config: Config, epoch_size: int) -> str:
 
 
 def _default_steps(config: Config, epoch_size: int) -> int:
-    """Return the steps that the encoder's size and the hardware allow, up to a limit in epochs."""
+    """Return the default number of steps: more for a small encoder, but at most eight epochs."""
     tokens = _BASE_TOKENS * size_factor(config.model) ** _TOKENS_EXPONENT
     if jax.default_backend() != "cpu":
         tokens *= _ACCELERATOR_FACTOR
     batch_size = config.train.batch_size
     steps = round(tokens / config.data.max_length / batch_size)
     return max(min(steps, steps_for_epochs(_MAX_EPOCHS, epoch_size, batch_size)), _MIN_STEPS)
-
-
-def _round_to_two_digits(rate: float) -> float:
-    """Round a learning rate to two significant digits, so that it is easy to read and to type."""
-    return float(f"{rate:.1e}")

@@ -36,7 +36,7 @@ def packed_training_set(inputs: Sequence[Input]) -> TrainingSet:
 
 
 def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterator[Batch]:
-    """Yield the batch of each step.
+    """Yield each training step's batch, with several inputs packed into each sequence.
 
     More devices only add empty sequences at the end of a batch. So the packing, and with it the
     dropout, is the same on any number of devices.
@@ -51,6 +51,7 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
         input_at = shuffled_order(len(inputs), config.seed).__getitem__
 
     def pack(step: int) -> tuple[list[Input], list[list[int]]]:
+        """Return a step's inputs, and for each packed sequence the indices of those in it."""
         positions = range(step * batch_size, (step + 1) * batch_size)
         chosen = [inputs[input_at(position)] for position in positions]
         return chosen, pack_inputs(chosen, length)
@@ -61,6 +62,7 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
     sizes = _choose_batch_sizes([len(pack(step)[1]) for step in range(surveyed_steps)], trainer)
 
     def read(step: int) -> dict[str, np.ndarray]:
+        """Return this host's part of a step's batch, padded to one of the compiled shapes."""
         chosen, arrangement = pack(step)
         # A later batch may need more sequences than any in the survey. That costs one more
         # compilation, so its shape leaves room to spare.

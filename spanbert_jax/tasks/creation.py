@@ -42,9 +42,15 @@ def create_task(
     """
 
     def architecture_template(tokenizer: Tokenizer) -> Template:
+        """Return the architecture's layout of special tokens, such as [CLS] text [SEP]."""
         return ARCHITECTURES[config.model.architecture](config.model).template(tokenizer)
 
     task = TASKS.configured(config.task, config)()
+    if hasattr(task, "context"):
+        raise UserError(
+            f"The task {config.task} sets an attribute named context, which Task uses for the "
+            "run's config and tokenizer. Rename your attribute."
+        )
     task.context = Context(
         keys.with_defaults(config), None, make_template or architecture_template, tokenizer
     )
@@ -53,7 +59,7 @@ def create_task(
 
 
 def update_context(task: Task[Any], **changes: Any) -> None:
-    """Replace some fields of a task's context."""
+    """Replace some fields, such as the config or the tokenizer, in a task's `context`."""
     task.context = dataclasses.replace(task.context, **changes)
 
 
@@ -65,7 +71,7 @@ def files_of(task: Task[Any]) -> Files:
 
 
 def example_of(task: Task[Any], document: Document) -> Any:
-    """Return a document in the form that the task's methods take as an example."""
+    """Return what the task's methods take as an example: the document, or its original dict."""
     return record_of(document) if task.file_formats is None else document
 
 
@@ -104,7 +110,7 @@ def metric_of(task: Task[Any], name: str | None = None) -> Metric:
 
 
 def _set_metadata(task: Task[Any], metadata: Metadata) -> None:
-    """Give the task its metadata, and the typed view of it in `context.state`."""
+    """Set the task's JSON metadata, and also store it as a dataclass in `context.state`."""
     task.metadata = metadata
     if (state_type := type(task).state_type) is not None:
         # A head that is imported from another task's export may bring keys that this one lacks.

@@ -41,7 +41,7 @@ class CustomBatches(abc.ABC):
 
     @abc.abstractmethod
     def training_set(self, inputs: Sequence[Any]) -> TrainingSet:
-        """Return the training set for the inputs that `encode_documents` gave."""
+        """Return the size, digest and batch generator of the encoded training documents."""
 
     @abc.abstractmethod
     def apply_model(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Any:
@@ -53,7 +53,7 @@ class CustomBatches(abc.ABC):
     def cache_programs(
         self, runners: Runners, cache: storage.Path, trainer: Trainer, params: Params
     ) -> dict[str, Runner]:
-        """Return caching runners for the programs whose weights are frozen, by name.
+        """Return versions of the frozen encoder's computations that cache their outputs, by name.
 
         This is called with the parameters when a run starts or resumes. Validation then uses the
         returned runners in place of the usual ones.
@@ -70,4 +70,4 @@ class CustomPrograms(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, runners: Runners) -> Forward:
-        """Return the function that runs those programs to get an output for each input."""
+        """Return the function that maps a list of inputs to the model's output for each one."""

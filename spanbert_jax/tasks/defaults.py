@@ -7,6 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from spanbert_jax.config.automatic import (
+    head_learning_rate,
+    is_left_to_choose,
+    log_interval,
+    round_rate,
+    size_factor,
+)
 from spanbert_jax.config.durations import planned_steps, steps_for_epochs
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config, ModelConfig
@@ -18,10 +25,6 @@ MIN_EXAMPLES_TO_SELECT_CHECKPOINT = 500
 # The learning rate and the minimum number of steps for a base-size encoder.
 _BASE_LEARNING_RATE = 3.5e-5
 _BASE_MIN_STEPS = 250
-_MAX_SIZE_FACTOR = 60
-# A new head learns faster than the encoder, within these two limits.
-_MAX_HEAD_LEARNING_RATE = 3e-3
-_MAX_HEAD_RATE_FACTOR = 30
 # A training set with at least this many inputs counts as large.
 _LARGE_TRAINING_SET = 4000
 _MAX_VALIDATIONS = 10
@@ -55,7 +58,7 @@ class DefaultRules:
     def learning_rate(self, model: ModelConfig, input_count: int) -> float:
         """Return the peak learning rate, which is lower for a wider or deeper encoder."""
         rate = _BASE_LEARNING_RATE * size_factor(model) * self._data_factor(input_count)
-        return float(f"{rate:.1e}")
+        return round_rate(rate)
 
     def steps(self, config: Config, input_count: int, batch_size: int) -> int:
         """Return the number of training steps.
@@ -73,12 +76,8 @@ class DefaultRules:
         return min(math.ceil(needed / _SEQUENCE_LENGTH_STEP) * _SEQUENCE_LENGTH_STEP, limit)
 
     def _data_factor(self, input_count: int) -> float:
+        """Return the factor on the learning rate and epochs: 1 unless the training set is large."""
         return 1 if input_count < _LARGE_TRAINING_SET else self.large_data_factor
-
-
-def size_factor(model: ModelConfig) -> float:
-    """Return how much smaller an encoder is than a base one: 2.8 for MiniLM, 15 for BERT-tiny."""
-    return min(768 / model.hidden_size * math.sqrt(12 / model.num_layers), _MAX_SIZE_FACTOR)
 
 
 def minimum_steps(model: ModelConfig) -> int:
@@ -86,13 +85,8 @@ def minimum_steps(model: ModelConfig) -> int:
     return round(_BASE_MIN_STEPS * size_factor(model) ** 0.25)
 
 
-def head_learning_rate(encoder_rate: float) -> float:
-    """Return the learning rate for new heads, given that of the encoder."""
-    return min(_MAX_HEAD_RATE_FACTOR * encoder_rate, _MAX_HEAD_LEARNING_RATE)
-
-
 def choose_from_model(rules: DefaultRules, config: Config, source: Pretrained) -> Settings:
-    """Return the values for unset keys that follow from the starting model alone."""
+    """Return `train.trained_heads` if the starting model has a head that the task can reuse."""
     trained_heads = tuple(head for head in rules.reusable_heads if source.has_module(head))
     return {"train.trained_heads": trained_heads} if config.train.auto and trained_heads else {}
 
@@ -112,8 +106,8 @@ def choose_from_data(
     train, chosen = config.train, Settings()
 
     def choose(name: str, value: Any) -> Any:
-        """Use `value` for a key if it is unset. Return the value that the key ends up with."""
-        if getattr(train, name) is None or f"train.{name}" in unset:
+        """Choose `value` for `train.NAME` if it is unset, and return that key's final value."""
+        if is_left_to_choose(name, train, unset):
             chosen[f"train.{name}"] = value
             return value
         return getattr(train, name)
@@ -121,7 +115,7 @@ def choose_from_data(
     rate = rules.learning_rate(config.model, input_count)
     is_small = input_count < _LARGE_TRAINING_SET
     choose("learning_rate", rate)
-    choose("head_learning_rate", float(f"{head_learning_rate(rate):.0e}"))
+    choose("head_learning_rate", round_rate(head_learning_rate(rate), digits=1))
     choose("freeze_embeddings", rules.freeze_embeddings and is_small)
     choose("balance_lengths", True)
     choose("tune_threshold", True)
@@ -136,7 +130,7 @@ def choose_from_data(
     # examples as the run trains on adds at most a sixth to its time.
     validations = min(max(steps * batch_size // (2 * valid_count), 1), _MAX_VALIDATIONS)
     valid_every = choose("valid_every", math.ceil(steps / validations))
-    choose("log_every", min(math.ceil(steps / 20), 100))
+    choose("log_every", log_interval(steps, lines=20))
     if valid_count < MIN_EXAMPLES_TO_SELECT_CHECKPOINT and train.patience is None:
         # The learning rate has decayed to 0 by then, so the last step is seldom far from the best.
         choose("best_metric", LAST_STEP)

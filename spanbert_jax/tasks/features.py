@@ -67,7 +67,7 @@ def encode_whole_text(
     targets_for: Callable[[Offsets], Mapping[str, Any]],
     has_token_targets: bool,
 ) -> Features:
-    """Encode a document as a single input, whose layout is the character offsets of its tokens.
+    """Encode a document as a single input, and keep its tokens' character offsets for decoding.
 
     Args:
       document: The document. It must fit into `data.max_length` tokens.

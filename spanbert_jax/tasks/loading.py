@@ -32,10 +32,11 @@ def task_of(model: Pretrained) -> Task[Any]:
 
 
 def load_predictor(model: Pretrained) -> Predictor[Any]:
-    """Return the predictor of a fine-tuned model."""
+    """Return the object that runs a fine-tuned model on documents, in JAX or ONNX Runtime."""
     task = task_of(model)
 
     def programs() -> dict[str, Program]:
+        """Return the computations that the task needs in order to predict, importing JAX."""
         from spanbert_jax.tasks.model import programs_of
 
         return programs_of(task)
@@ -50,7 +51,7 @@ def template_of(model: Pretrained) -> Template:
 
 
 def runners_of(model: Pretrained, build_programs: Callable[[], dict[str, Program]]) -> Runners:
-    """Return a function that gives any of a model's programs, ready to run, by its name.
+    """Return a function that gives any of a model's computations by name, ready to run.
 
     Args:
       model: The model.
@@ -62,6 +63,7 @@ def runners_of(model: Pretrained, build_programs: Callable[[], dict[str, Program
     programs = functools.cache(build_programs)
 
     def runner(name: str) -> Runner:
+        """Return the named computation as a JAX function with the model's weights."""
         from spanbert_jax.training.hardware import enable_compilation_cache
         from spanbert_jax.training.programs import JaxRunner
 

@@ -26,6 +26,7 @@ class EncoderWithHeads(EncoderModel):
     """An encoder with a task's heads. Each head is an attribute, named as the task names it."""
 
     def __init__(self, task: Task[Any], execution: Execution, rngs: nnx.Rngs) -> None:
+        """Build the encoder and the task's heads with random weights."""
         architecture = architecture_of(task.context.config.model)
         super().__init__(architecture, len(task.context.tokenizer.vocabulary), execution, rngs)
         pooler = task.head_input.pooler
@@ -87,7 +88,7 @@ def programs_of(task: Task[Any]) -> dict[str, Program]:
 
 
 def packed_program(task: Task[Any]) -> Program:
-    """Return the program that runs the encoder and a task's heads on packed sequences."""
+    """Describe the forward pass of the encoder and a task's heads, for compiling or export."""
     values_per_token = _count_outputs_per_token(task)
     values_per_input = task.context.config.data.max_length * sum(values_per_token.values())
     options = {
@@ -103,6 +104,7 @@ def _count_outputs_per_token(task: Task[Any]) -> dict[str, int]:
     length = config.data.max_length
 
     def run_heads() -> dict[str, Any]:
+        """Build the heads and apply them to one dummy sequence."""
         vectors = jnp.zeros((1, length, config.model.hidden_size))
         batch = dict.fromkeys(PACKED_INPUTS, jnp.ones((1, length), jnp.int32))
         return {

@@ -1,5 +1,6 @@
 """Runs a task's model on documents: encode them, run the encoder and heads, and decode."""
 
+import collections
 import functools
 import itertools
 import json
@@ -17,7 +18,7 @@ from spanbert_jax.tasks.arguments import Text, pair_texts, unwrap_if_single
 from spanbert_jax.tasks.context import Context, State
 from spanbert_jax.tasks.creation import example_of, files_of
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomPrograms
-from spanbert_jax.tasks.features import Prediction
+from spanbert_jax.tasks.features import Features, Prediction
 from spanbert_jax.tasks.records import document_of
 from spanbert_jax.tasks.task import Task
 
@@ -28,7 +29,13 @@ class Predictor(Generic[State]):
     """A task together with trained weights, which JAX or ONNX Runtime runs."""
 
     def __init__(self, task: Task[State], runners: Runners) -> None:
-        """Create a predictor. `runners` returns each of the task's programs with its weights."""
+        """Create a predictor for a task.
+
+        Args:
+          task: The task.
+          runners: Given the name of one of the task's computations, returns a callable that runs
+            it with the trained weights.
+        """
         self.task, self._runners = task, runners
 
     @property
@@ -67,17 +74,10 @@ class Predictor(Generic[State]):
             self._select_outputs, itertools.chain.from_iterable(map(self.forward, groups))
         )
         for document, features in zip(documents, all_features, strict=True):
-            if isinstance(features.inputs, list):
-                its_outputs = itertools.islice(outputs, len(features.inputs))
-            else:
-                its_outputs = next(outputs)
-            example = example_of(self.task, document)
-            result = (decode or self.task.decode)(example, features.layout, its_outputs)
-            if not isinstance(result, Prediction):
-                # After a round trip through JSON, the label is the same as the one `score` reads.
-                label = json.loads(json.dumps(result, default=lambda array: array.tolist()))
-                result = Prediction(document.replace(label=label), details=(features, its_outputs))
-            yield result
+            document_outputs = itertools.islice(outputs, len(features.input_list))
+            yield self._decode(decode or self.task.decode, document, features, document_outputs)
+            # `decode` may not have read them all, and the rest must not go to the next document.
+            collections.deque(document_outputs, maxlen=0)
 
     def stream(
         self, documents: Iterable[Document], total: int, decode: Decode | None = None
@@ -85,8 +85,27 @@ class Predictor(Generic[State]):
         """Yield predictions for `total` documents, a few thousand at a time, showing progress."""
         return in_parts(functools.partial(self, decode=decode), documents, total)
 
+    def _decode(
+        self, decode: Decode, document: Document, features: Features, outputs: Iterator[Any]
+    ) -> Prediction:
+        """Turn the outputs for one document's inputs into a `Prediction`, by calling `decode`."""
+        example, has_several = example_of(self.task, document), isinstance(features.inputs, list)
+        if self.task.file_formats is not None:
+            return decode(example, features.layout, outputs if has_several else next(outputs))
+        # Such a task returns only a label, so its outputs are kept for the validation loss.
+        kept = list(outputs)
+        label = decode(example, features.layout, iter(kept) if has_several else kept[0])
+        # After a round trip through JSON, the label is the same as the one that `score` reads.
+        label = json.loads(json.dumps(label, default=lambda array: array.tolist()))
+        details = list(zip(features.input_list, kept, strict=True))
+        return Prediction(document.replace(label=label), details=details)
+
     def _select_outputs(self, outputs: Any) -> Any:
-        """Return one input's outputs in the form that `Task.decode` takes."""
+        """Return one input's outputs as `Task.decode` takes them.
+
+        A single head's outputs are taken out of their dict. If the task predicts once for each
+        text, the token axis is removed.
+        """
         if not isinstance(outputs, dict):
             return outputs
         if self.task.unit != "token":
@@ -113,7 +132,7 @@ def predict_texts(predictor: Predictor[Any], texts: Text, pairs: Text | None = N
 
 
 def _loss_from_outputs(task: Task[Any], predictions: list[Prediction]) -> float:
-    """Apply the task's `loss` to the outputs that the predictions have kept.
+    """Return the mean of the task's `loss` on the head outputs kept in the predictions.
 
     All texts are joined into one sequence, since JAX would compile the loss anew for each length.
     """
@@ -122,12 +141,11 @@ def _loss_from_outputs(task: Task[Any], predictions: list[Prediction]) -> float:
     from spanbert_jax.tasks.objective import count_losses
 
     sequences = []
-    for number, prediction in enumerate(predictions, 1):
-        features, outputs = prediction.details
+    pairs = itertools.chain.from_iterable(prediction.details for prediction in predictions)
+    for number, (model_input, outputs) in enumerate(pairs, 1):
         if task.unit != "token":
             outputs = jax.tree.map(lambda array: array[None], outputs)
         length = len(jax.tree.leaves(outputs)[0])
-        model_input = features.inputs
         batch = {
             "tokens": model_input.ids[:length],
             "segment_ids": np.full(length, number),

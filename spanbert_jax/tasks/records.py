@@ -40,7 +40,7 @@ def document_of(record: Record, number: int, location: str) -> Document:
 
 
 def record_of(document: Document) -> Record:
-    """Return the record that `document_of` wrapped."""
+    """Return the example, as the dict that the task read, from which a document was made."""
     return cast(Record, document.metadata)
 
 
@@ -50,6 +50,7 @@ class RecordFiles(Files):
     skips_unlabelled = False
 
     def __init__(self, config: Config, read: Callable[[InputFile], Iterable[Record]]) -> None:
+        """Create the reader and writer of files whose examples the function `read` yields."""
         super().__init__(config, state=None)
         self._read = read
 

@@ -33,9 +33,10 @@ def score_files(
 
 
 def resample_scores(task: Task[Any], gold: Documents, predicted: Documents) -> Metrics:
-    """Score subsets of the examples, and return the entries from which intervals are computed."""
+    """Return the jackknife scores on subsets of the examples, for confidence intervals."""
 
     def score_subset(indices: Sequence[int]) -> Metrics:
+        """Return the metrics on the examples at the indices, or nothing if they have none."""
         # A subset may lack what the metrics need, such as a label that the config names.
         with contextlib.suppress(UserError, ArithmeticError, ValueError):
             return compute_metrics(

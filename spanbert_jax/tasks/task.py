@@ -93,8 +93,9 @@ class Task(abc.ABC, Generic[State]):
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
         """Turn documents into inputs for the encoder.
 
-        By default, each document becomes one input, and `targets` provides its targets. Override
-        this method in place of `targets` to split long texts into windows or to insert markers.
+        By default, each document becomes one input, and `targets` provides its targets. The shipped
+        tasks override this method in place of `targets`, to split long texts into windows or to
+        insert markers. The types that it uses are internal, and may change between releases.
 
         Args:
           documents: The examples, each wrapped with its id and its place in the file.
@@ -102,7 +103,10 @@ class Task(abc.ABC, Generic[State]):
         """
 
         def encode(document: Document) -> Features:
+            """Tokenise one document, and attach the targets that the task gives for it."""
+
             def targets(offsets: Offsets) -> Mapping[str, Any]:
+                """Return the document's training targets, given its tokens' character offsets."""
                 return self.targets(records.record_of(document), offsets) if with_targets else {}
 
             return encode_whole_text(document, self.context, targets, self.unit == "token")
@@ -147,7 +151,7 @@ class Task(abc.ABC, Generic[State]):
         """
 
     @abc.abstractmethod
-    def decode(self, example: Any, offsets: Any, outputs: Any) -> Any:
+    def decode(self, example: Any, offsets: Any, outputs: Any, /) -> Any:
         """Turn the head's outputs for one example into a prediction, which is any JSON value.
 
         Args:

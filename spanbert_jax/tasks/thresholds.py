@@ -53,12 +53,15 @@ class ThresholdTask(Task[State]):
 
         @functools.cache
         def predicted_at(threshold: float) -> list[Document]:
+            """Return every example's predicted document at one probability threshold."""
             return [self.apply_threshold(p, threshold).document for p in predictions]
 
         def search(indices: Sequence[int]) -> float:
+            """Return the candidate threshold that scores best on the examples at the indices."""
             gold_subset = [gold[index] for index in indices]
 
             def score(threshold: float) -> float:
+                """Return the main metric on the chosen examples at one threshold."""
                 predicted = predicted_at(threshold)
                 subset = [predicted[index] for index in indices]
                 return compute_metrics(self, gold_subset, subset)[metric.name]
@@ -98,7 +101,7 @@ def tune_threshold(
 
 
 def _assign_folds(documents: Documents) -> list[int]:
-    """Return each document's fold. Related documents share a fold, if there are enough groups."""
+    """Return each document's cross-validation fold. Documents on the same text share one."""
     groups = dict.fromkeys(document.group for document in documents)
     if len(groups) < _FOLDS:
         return [index % _FOLDS for index in range(len(documents))]

@@ -173,7 +173,7 @@ def _check_validation_data(task: Task[Any], valid_by_file: dict[str, list[Docume
 
 
 def _survey_lengths(task: Task[Any], documents: Documents, limit: int) -> list[int]:
-    """Return the lengths of a sample of the documents' inputs, if each may have `limit` tokens."""
+    """Encode a sample of the documents into inputs of up to `limit` tokens; return the lengths."""
     surveyor = copy.copy(task)
     config = keys.with_changes(task.context.config, {"data.max_length": limit})
     update_context(surveyor, config=config, warn=lambda message: None)

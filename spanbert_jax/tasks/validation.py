@@ -47,6 +47,14 @@ class Validator:
         cache: storage.Path,
         training_input_count: int,
     ) -> None:
+        """Set up the validation of a run.
+
+        Args:
+          task: The task.
+          gold_by_file: The validation documents, by the name of their file.
+          cache: The folder in which a task may cache the outputs of a frozen encoder.
+          training_input_count: The size of the training set, on which the advice depends.
+        """
         self._task, self._cache = task, cache
         self._gold_by_file, self._gold = gold_by_file, all_documents(gold_by_file)
         self._training_input_count = training_input_count
@@ -54,13 +62,13 @@ class Validator:
         self._caching_runners: dict[str, Runner] = {}
 
     def begin(self, trainer: Trainer, params: Params) -> None:
-        """Set up any caches of frozen weights' outputs, when the run starts or resumes."""
+        """Let the task set up a cache of its frozen encoder's outputs, when a run starts."""
         if isinstance(self._task, CustomBatches):
             runners = functools.partial(self._runner, trainer.mesh, params)
             self._caching_runners = self._task.cache_programs(runners, self._cache, trainer, params)
 
     def validate(self, trainer: Trainer, params: Params) -> Metrics:
-        """Return the validation metrics, any tuned threshold, and the replicates for intervals."""
+        """Return the validation metrics, any tuned threshold, and the data for intervals."""
         task, gold = self._task, self._gold
         predictions = list(self._predictor(trainer, params)(gold, with_loss=True))
         predictions, tuned = tune_threshold(task, gold, predictions)
@@ -111,10 +119,11 @@ class Validator:
         )
 
     def _predictor(self, trainer: Trainer, params: Params) -> Predictor[Any]:
+        """Return a predictor that runs the task with the run's current parameters."""
         return Predictor(self._task, functools.partial(self._runner, trainer.mesh, params))
 
     def _runner(self, mesh: Mesh, params: Params, program: str) -> Runner:
-        """Return one of the task's programs with the run's weights. It is compiled only once."""
+        """Return the named computation of the task with the run's weights, compiled only once."""
         if program in self._caching_runners:
             return self._caching_runners[program]
         if (program, mesh) not in self._compiled:

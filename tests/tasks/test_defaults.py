@@ -114,7 +114,7 @@ def test_a_run_prints_and_stores_its_choices_and_resumes_under_them(
     whole = saved_state(run, results["step"])
     shutil.rmtree(run / f"checkpoints/{results['step']}")
     # A later release may have another rule.
-    monkeypatch.setattr("spanbert_jax.tasks.defaults._MAX_HEAD_LEARNING_RATE", 1.0)
+    monkeypatch.setattr("spanbert_jax.config.automatic._MAX_HEAD_LEARNING_RATE", 1.0)
     assert printed(capsys, *command) == results
     assert_trees_close(saved_state(run, results["step"]), whole)
     assert "different config" in refusal(capsys, *command, "--config.train.batch_size=4")

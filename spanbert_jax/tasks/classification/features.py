@@ -16,7 +16,7 @@ from spanbert_jax.tokenizers.base import Ids
 def encode_texts(
     documents: Documents, context: Context[ClassifierState], with_targets: bool, *, truncate: bool
 ) -> list[Features]:
-    """Return each document's inputs, with its targets as the layout.
+    """Return each document's inputs, and its targets again for `decode` to use.
 
     Args:
       documents: The texts or pairs of texts.
@@ -79,8 +79,9 @@ def _check_number_of_texts(document: Document, state: ClassifierState) -> None:
         )
     if state.texts == 2 and len(document.texts) == 1:
         raise UserError(
-            f"{document.location}: this model takes pairs of texts. Give it a table with both "
-            "columns or, in Python, pass the argument `pairs`."
+            f"{document.location}: this model takes pairs of texts. Name the second "
+            "column of your table with classification.pair_column or, in Python, pass the argument "
+            "`pairs`."
         )
 
 

@@ -75,7 +75,7 @@ def compare_labels(
 def compare_given_labels(
     first: Document, second: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
-    """Compare two models' labels for a text, unless both give it the empty set of labels."""
+    """Yield whether two models' labels for a text match, unless both predict no label at all."""
     for row in compare_labels(first, second, context):
         if row.gold != [] or row.prediction != []:
             yield row

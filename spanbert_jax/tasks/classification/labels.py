@@ -111,6 +111,7 @@ def is_regression(labels: list[str], options: LabelOptions) -> bool:
 
 
 def _has_fractional_number(numbers: Iterable[float | None]) -> bool:
+    """Return whether any of the numbers is not a whole number."""
     return any(number % 1 for number in numbers if number)
 
 

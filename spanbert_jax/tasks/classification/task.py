@@ -65,10 +65,10 @@ class TextClassification(ThresholdTask[ClassifierState]):
         return classification_losses(outputs, targets["of_input"], self.context.state), True
 
     def decode(
-        self, example: Document, offsets: tuple[float, ...], outputs: Iterator[Any]
+        self, example: Document, targets: tuple[float, ...], outputs: Iterator[Any]
     ) -> Prediction:
-        """Return the label, the set of labels or the score. The layout is the text's targets."""
-        return decoding.decode_label(example, list(outputs), offsets, self.context)
+        """Predict a text's label, set of labels or score, with its loss against `targets`."""
+        return decoding.decode_label(example, list(outputs), targets, self.context)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
         """Return accuracy and F1, or correlations for scores, and tables by class."""

@@ -75,7 +75,7 @@ def max_answer_length(context: Context[QaState]) -> int:
 def encode_questions(
     questions: Documents, context: Context[QaState], with_targets: bool
 ) -> list[Features]:
-    """Return each question's inputs, with its list of `PassageWindow`s as the layout.
+    """Return each question's inputs, and the passage windows that `decode` needs.
 
     An empty question or passage has no windows. With `with_targets`, this also warns of the
     questions that cannot be learnt from or answered correctly.

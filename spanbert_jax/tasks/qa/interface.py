@@ -64,7 +64,7 @@ def compare_answers(gold: Document, predicted: Document, _: Context[Any]) -> Ite
 def compare_given_answers(
     first: Document, second: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
-    """Compare two models' answers to a question, unless both of them decline to answer."""
+    """Yield whether two models' answers to a question match, unless both decline to answer."""
     if any([*(first.answers or ()), *(second.answers or ())]):
         yield from compare_answers(first, second, context)
 
@@ -86,6 +86,7 @@ def _best_answers(
     context = predictor.context
 
     def decode(question: Document, windows: Any, outputs: Iterator[Any]) -> Prediction:
+        """Decode one question as the task does, but keep the `count` best answer spans."""
         return decode_answer(question, windows, list(outputs), context, count)
 
     predictions = predictor.stream(questions, len(questions), decode)

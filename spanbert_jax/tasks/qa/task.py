@@ -35,7 +35,7 @@ class QaMapping(HubMapping):
         return {"null_threshold": 0.0}
 
     def example_texts(self, state: QaState) -> tuple[str, ...]:
-        """Return a question and its passage."""
+        """Return the question and the passage that the exported model's card uses as an example."""
         return "Who left Warsaw?", EXAMPLE_TEXT
 
 
@@ -79,16 +79,16 @@ class QuestionAnswering(ThresholdTask[QaState]):
     def loss(
         self, outputs: Any, targets: dict[str, Any], segment_ids: Any = None, is_first: Any = None
     ) -> Any:
-        """Return one loss for each window, at its first token."""
+        """Return each passage window's cross-entropy for the answer's start and end."""
         from spanbert_jax.tasks.qa.head import answer_losses
 
         return answer_losses(outputs, targets["of_input"], segment_ids), is_first
 
     def decode(
-        self, example: Document, offsets: list[PassageWindow], outputs: Iterator[Any]
+        self, example: Document, windows: list[PassageWindow], outputs: Iterator[Any]
     ) -> Prediction:
-        """Return the best answer over all windows. The details hold the runners-up."""
-        return decoding.decode_answer(example, offsets, list(outputs), self.context)
+        """Return the question with the best answer span from all windows of its passage."""
+        return decoding.decode_answer(example, windows, list(outputs), self.context)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
         """Return SQuAD's exact match and F1."""
@@ -99,13 +99,16 @@ class QuestionAnswering(ThresholdTask[QaState]):
         return self.context.state.null_threshold is not None
 
     def apply_threshold(self, prediction: Prediction, threshold: float) -> Prediction:
-        """Choose anew between the best span and no answer."""
+        """Choose between the best span and no answer again, with another no-answer threshold."""
         return decoding.with_best_answer(prediction, threshold)
 
     def threshold_search(
         self, gold: Documents, predictions: list[Prediction]
     ) -> ThresholdSearch | None:
-        """Return the exact search for the best F1, unless every gold question has an answer."""
+        """Return a function that finds the no-answer threshold with the best F1 on some examples.
+
+        The result is None if every gold question has an answer, since there is nothing to tune.
+        """
         if all(question.answers for question in gold):
             return None
         candidates = [prediction.details for prediction in predictions]
@@ -115,6 +118,7 @@ class QuestionAnswering(ThresholdTask[QaState]):
         ]
 
         def search(indices: Sequence[int]) -> float:
+            """Return the no-answer threshold with the best F1 on the questions at the indices."""
             null_scores = [candidates[index].null_score for index in indices]
             return metrics.best_threshold(null_scores, [gains[index] for index in indices])
 
