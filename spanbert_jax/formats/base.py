@@ -99,11 +99,13 @@ class Source:
             return self.columnar_format
         if pairs := self.match(r'\s*(\[\s*)?\[\s*"(?:[^"\\]|\\.)*+"\s*,\s*\{'):
             return "json" if pairs[1] else "jsonl"  # spaCy's examples are pairs, not objects.
+        if not self._file_for_containers.format and self.match(r'\s*\{\s*"'):
+            return "jsonl"  # Whatever its suffix says.
         if container := records.container_of(self._file_for_containers):
             # A suffix such as .json is no evidence if the content does not begin like JSON.
             is_misnamed = container in records.JSON and self.match(r"\s*[^\s\[{]")
             return None if is_misnamed and not self.file.format else container
-        return "jsonl" if self.match(r'\s*\{\s*"') else None
+        return None
 
     @functools.cached_property
     def sample(self) -> list[Record]:

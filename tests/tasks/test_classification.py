@@ -142,7 +142,7 @@ def test_labels_never_become_formulas(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na,=1+1\nb,-2\nc,'=x\n")
     examples, path = read(tmp_path / "a.csv"), storage.as_path(tmp_path / "out.tsv")
     labels = [x.label for x in examples]
-    write(classifier(), path, examples)
+    files_of(classifier()).write(storage.as_path(path), examples)
     assert path.read_text() == "index\tprediction\n0\t'=1+1\n1\t-2\n2\t''=x\n"
     assert [x.label for x in files_of(classifier()).read_predictions(path, examples)] == labels
     with pytest.raises(UserError, match="no gold example for id 2"):
@@ -161,7 +161,11 @@ def test_tfds_glue_is_downloaded_and_unpacked(tmp_path):
             "tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "auto"}, "data.train"
         )
     assert [x.label for x in examples] == ["entailment", "neutral", "contradiction"]
-    assert (examples[2].id, examples[2].texts, examples[2].benchmark) == ("2", ("a", "b2"), "mnli")
+    assert (examples[2].id, examples[2].texts, examples[2].corpus.benchmark) == (
+        "2",
+        ("a", "b2"),
+        "mnli",
+    )
     assert len(read("tfds:glue/mnli", {"data.tfds_dir": tmp_path, "glue.name": "mnli"})) == 1
 
 

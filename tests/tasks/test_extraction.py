@@ -182,8 +182,8 @@ def test_predictions_keep_the_inputs_format_and_score_as_evaluate_does(
     scored = printed(capsys, "score", "--task=extraction", *files)
     assert scored.items() <= evaluated.items()
     assert scored["strict_relation_f1"] > 90
-    # The model predicts clusters, but only DyGIE's format has gold ones to score them against.
-    assert scored["conll_f1"] > 90 if name == "dygie" else "conll_f1" not in evaluated
+    # The model predicts clusters, but SpERT's format has no gold ones to score them against.
+    assert "conll_f1" not in evaluated if name == "spert" else scored["conll_f1"] > 90
 
 
 @pytest.mark.parametrize(

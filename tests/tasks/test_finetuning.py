@@ -231,12 +231,15 @@ def test_classify_takes_plain_strings(trained):
         relations.classify("<e1 type=PERSON>name</e1> of the <e2>value</e2>")
 
 
-def test_resuming_is_exact_and_needs_no_init_from(trained, tmp_path, monkeypatch):
+def test_resuming_is_exact_and_needs_no_init_from(trained, pretrained, tmp_path):
     run = trained("classification")
     copy = shutil.copytree(run.workdir, tmp_path / "run")
     shutil.rmtree(copy / "checkpoints/150")
-    monkeypatch.setattr(runs, "read_pretrained", None)
-    assert run_here(*run.command(copy)) == 0
+    away = pretrained.rename(pretrained.with_name("moved away"))
+    try:
+        assert run_here(*run.command(copy)) == 0
+    finally:
+        away.rename(pretrained)
     assert_trees_close(saved_state(copy, 150), saved_state(run.workdir, 150))
     assert (copy / "results.json").read_text() == (run.workdir / "results.json").read_text()
 

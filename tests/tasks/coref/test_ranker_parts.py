@@ -38,11 +38,12 @@ CONFIG = micro_config(
 METADATA = {"genres": ["bc", "nw"], "singletons": True, "running_text": False}
 WORDS = ["the", "name", "of", "quagga", "is", "in", "a", "class", "and", "zebu", "."] * 4
 SINGLE_WORDS = [[(n, n + 1) for n in range(first, 44, 3)] for first in (0, 1)]
+SENTENCE_STARTS = [0, 11, 22, 33]
 DOCUMENT = document_of_words(
     "a",
     "",
     WORDS,
-    sentence_starts=[0, 11, 22, 33],
+    sentence_starts=SENTENCE_STARTS,
     clusters=[*SINGLE_WORDS, [(0, 2), (11, 13), (22, 24)], [(4, 7)], [(1, 9), (9, 12)]],
     speakers=["Ann"] * 15 + ["Bo"] * 14 + ["Ann"] * 15,
     genre="nw",
@@ -100,7 +101,10 @@ def reference(w, x, tokens):
     def fine(i, j):
         a, b = spans[i][0], spans[j][0]
         phi = [
-            row("same_speaker", int(DOCUMENT.speakers[word[a]] == DOCUMENT.speakers[word[b]])),
+            row(
+                "same_speaker",
+                int(DOCUMENT.words.speakers[word[a]] == DOCUMENT.words.speakers[word[b]]),
+            ),
             row("genres", 1),
             row("segment_distances", min(segment[a] - segment[b], 2)),
             row("distances", bucket(i - j)),
@@ -154,7 +158,7 @@ def test_scores_pruning_and_loss_match_plain_loops_with_any_padding(
         return scores, task.loss(scores, batch), encoded
 
     scores, means, encoded = jax.device_get(run(model, batch))
-    sentences = [bisect.bisect(DOCUMENT.sentence_starts, n) - 1 for n in range(len(WORDS))]
+    sentences = [bisect.bisect(SENTENCE_STARTS, n) - 1 for n in range(len(WORDS))]
     tokens = [(n, s, s) for n, s in enumerate(sentences) for _ in tokenizer.encode([WORDS[n]])[0]]
     size = len(tokens) // 4
     places = [segment * shape.length + 1 + n for segment in range(4) for n in range(size)]
