@@ -91,7 +91,7 @@ def write_export(
     hf_config: dict[str, Any],
     extras: dict[str, Any],
 ) -> None:
-    """Write one format's files, together with the tokenizer and config that every export has.
+    """Write an export folder: the given files, plus the tokenizer's files and a config.json.
 
     Args:
         model: The model that is being exported.
@@ -119,9 +119,10 @@ def write_export(
 
 
 def _head_mapping(model: Pretrained) -> HubMapping | None:
-    """Return how the model's head corresponds to one in transformers, or None if it does not.
+    """Return how the model's task head maps to a head class of transformers, or None if none fits.
 
-    The head of a user's task never does, so such a model can be exported without the task's code.
+    None fits the head of a task that a user has defined, so such a model can be exported without
+    the task's code.
     """
     if model.config.task not in TASKS.built_in_names():
         return None
@@ -134,9 +135,10 @@ def _head_mapping(model: Pretrained) -> HubMapping | None:
 
 
 def _empty_heads(architecture: Architecture) -> Weights:
-    """Return an empty tensor for the last layer of each of transformers' task heads.
+    """Return a tensor with no rows for the last layer of each of transformers' task heads, by name.
 
-    An Auto class would fill a missing head with random weights, but it refuses an empty one.
+    These go into the export of a model whose head transformers cannot run. An Auto class would
+    silently fill a missing head with random weights, but it refuses an empty one.
     """
     heads = architecture.head_tensors.values()
     names = [name for tensors in heads for name in tensors.get("output.kernel", ())]

@@ -56,7 +56,7 @@ class _TaskDescription(NamedTuple):
 def import_model(
     folder: ModelFolder, file: storage.Path | None, tokenizer: Tokenizer | None
 ) -> Pretrained:
-    """Read a model that transformers, the paper's authors or `spanbert export` saved.
+    """Read a model that was saved by transformers, by SpanBERT's authors or by `spanbert export`.
 
     Args:
         folder: The local folder, bucket folder or hub repository with the model's files.
@@ -112,9 +112,10 @@ def import_model(
 def _import_onnx_export(
     folder: ModelFolder, hf_config: dict[str, Any], requested: Tokenizer | None
 ) -> Pretrained:
-    """Open an ONNX export, which has graphs in place of weights.
+    """Open a model that was exported to ONNX, and so has ONNX graphs in place of weights.
 
-    `requested` is the tokenizer that the user named, if any.
+    `hf_config` is the content of the folder's config.json, and `requested` is the tokenizer that
+    the user named, if any.
     """
     extras = hf_config[EXTRAS_KEY]
     tokenizer = _bundled_tokenizer(folder, requested, has_head=True) or requested
@@ -134,7 +135,11 @@ def _import_onnx_export(
 def _convert_tensors(
     tensors: Weights, architecture: type[Architecture], head: str | None, model_name: str
 ) -> tuple[Weights, list[str]]:
-    """Convert transformers' tensors into our weights, and also name those that are left over."""
+    """Rename and reshape a transformers checkpoint's tensors into this package's weights.
+
+    `head` is transformers' name for a task head, such as "QuestionAnswering", or None if the
+    checkpoint has none. Returns the weights, and the names of the tensors that were not used.
+    """
     names = tensor_names(architecture, head)
     tied = architecture.tied_tensors | TIED_TENSORS
     # Of two tied tensors, a file may hold either one or both.
@@ -149,16 +154,17 @@ def _convert_tensors(
     if EMBEDDINGS not in weights:
         raise UserError(
             f"{model_name} is not a {architecture.class_prefix.upper()}: its tensors have names "
-            f"such as {min(tensors, default='')}. Check the model_type in its config.json."
+            f"such as {min(tensors, default='')}, which that architecture does not use. Check that "
+            "the model_type in its config.json names the model's true architecture."
         )
     return weights, unused
 
 
 def _read_config(folder: ModelFolder, required: bool) -> dict[str, Any]:
-    """Return a model's config.json, with our part of it upgraded to today's format.
+    """Return a model's config.json, with any `spanbert_jax` section upgraded to the current format.
 
-    The result is empty if there is no such file and none is `required`. The paper's authors'
-    checkpoints need none either.
+    A missing file is an error if it is `required`, unless the folder holds the original SpanBERT
+    checkpoint, which has no config. Otherwise a missing file gives an empty dict.
     """
     if (path := folder.find("config.json")) is None:
         other_names = ARCHITECTURES[ARCHITECTURES.default].config_files
@@ -195,10 +201,10 @@ def _find_architecture(hf_config: dict[str, Any], model_name: str) -> str:
 def _find_head(
     architecture: type[Architecture], tensors: Weights, hf_config: dict[str, Any]
 ) -> str | None:
-    """Return the name of the transformers head that the tensors hold, such as "QuestionAnswering".
+    """Return transformers' name for the task head in a checkpoint, or None if it has no task head.
 
-    Several heads may give their last layer the same name. Then the class that config.json names
-    decides between them.
+    An example is "QuestionAnswering". Several heads may give their last layer the same tensor name.
+    Then the class that config.json names decides between them.
     """
     class_name = (hf_config.get("architectures") or [""])[0]
     last_layers = [names.get("output.kernel") for names in architecture.head_tensors.values()]
@@ -265,7 +271,11 @@ def _merge_stored_task(
     mappings: dict[str, HubMapping],
     weights: Weights,
 ) -> _TaskDescription:
-    """Return as much of the task that an export states as is still true of its head.
+    """Return the task, settings and metadata of an export that may since have been retrained.
+
+    Our exports record their task in config.json. That record is used whole if the head's weights
+    are unchanged. If the head was trained further, only the metadata that still holds is kept, and
+    if it has another kind or other labels, the result is `inferred`.
 
     Args:
         inferred: The task as transformers' own part of config.json describes it.
@@ -325,10 +335,11 @@ def _default_tokenizer(folder: ModelFolder, name: str | None) -> Tokenizer:
 
 
 def _trim_embeddings(weights: Weights, vocab_size: int, is_bundled: bool, model_name: str) -> None:
-    """Remove, in place, the spare embedding rows beyond the vocabulary, or refuse a mismatch.
+    """Cut the token embeddings and output biases in `weights` to `vocab_size` rows, in place.
 
-    Models often have spare rows. If the tokenizer did not come with the model (`is_bundled`), more
-    than a few of them are a sign that it is the wrong tokenizer.
+    Models often have spare rows, but too few rows or far too many raise a `UserError`. `is_bundled`
+    says that the tokenizer came with the model. If it did not, fewer spare rows are accepted, since
+    they may mean that it is the wrong tokenizer.
     """
     rows = len(weights[EMBEDDINGS])
     if rows == vocab_size:
@@ -346,7 +357,7 @@ def _trim_embeddings(weights: Weights, vocab_size: int, is_bundled: bool, model_
 
 
 def _check_shapes(model: Pretrained) -> None:
-    """Check that the encoder and any shipped heads have the shapes that the config implies."""
+    """Raise a `UserError` if a weight's shape is not the one that the model's config implies."""
     from spanbert_jax.models.abstract import AbstractModel
     from spanbert_jax.models.execution import Execution
     from spanbert_jax.pretraining.model import PretrainingModel

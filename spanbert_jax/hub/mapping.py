@@ -20,17 +20,27 @@ ONNX_KEY = "onnx"  # Under that one, this key holds the manifest of an ONNX expo
 
 
 def mapping_of(task: str) -> HubMapping:
-    """Return how the head of a task, or of pre-training, corresponds to one in transformers."""
+    """Return how a task's head and labels are stored in a Hugging Face transformers model.
+
+    `task` is the name of a fine-tuning task, or that of pre-training.
+    """
     return PretrainingMapping() if task == PRETRAIN else TASKS[task].hub_mapping
 
 
 def state_of(model: Pretrained) -> Any:
-    """Return the typed metadata of a model of one of our tasks, or None for a pre-trained model."""
+    """Return what a fine-tuned model's task stored beside its weights, such as its labels.
+
+    The result is an object of the task's own type. It is None for a model that is only pre-trained.
+    """
     return None if model.config.is_pretraining else task_of(model).context.state
 
 
 def tasks_with(head: str | None) -> dict[str, HubMapping]:
-    """Return the mapping of each task, by name, whose head is the named one of transformers."""
+    """Return the tasks that can use a given transformers head, each with its `HubMapping`.
+
+    `head` is transformers' name for a task head, such as "QuestionAnswering". None gives an empty
+    dict. A `HubMapping` says how a task's head and labels are stored in transformers.
+    """
     if not head:
         return {}
     mappings = {name: mapping_of(name) for name in TASKS.entries}
@@ -40,7 +50,11 @@ def tasks_with(head: str | None) -> dict[str, HubMapping]:
 
 
 def tensor_names(architecture: "type[Architecture]", head: str | None) -> TensorNames:
-    """Return transformers' names for the encoder, the pre-training heads and one further head."""
+    """Map each of our weight names to the names of its tensors in a transformers checkpoint.
+
+    This covers the encoder and the pre-training heads. `head` is transformers' name for a task
+    head, such as "QuestionAnswering", to be covered as well, or None.
+    """
     head_names = architecture.head_tensors.get(str(head), {})
     task_names = {}
     for mapping in tasks_with(head).values():

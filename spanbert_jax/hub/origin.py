@@ -22,9 +22,11 @@ _TOP_LEVEL_FILES = ("modules.json", _EMBEDDING_SETTINGS, "config_sentence_transf
 
 
 def origin_of(folder: ModelFolder, hf_config: dict[str, Any]) -> Origin:
-    """Return a model's hub name and its sentence-transformers files, given its config.json.
+    """Return what must be passed on from a published model to the models trained from it.
 
-    A local path is private, so it is never kept as the name of the base model.
+    This is its name on the Hugging Face hub, and any sentence-transformers files that say how it
+    embeds a text. `hf_config` is the content of its config.json. A local path is private, so it is
+    never kept as the name.
     """
     extras = hf_config.get(EXTRAS_KEY, {})
     base = folder.name if folder.path is None else extras.get("base_model")

@@ -112,7 +112,7 @@ def starting_weights(
 
 
 def report(source: Pretrained, loaded: Iterable[str], new: Collection[str] = ()) -> None:
-    """Log which modules were loaded from `source`, which are new, and which of its own are unused.
+    """Log which modules were loaded from a trained model, which are new, and which were not used.
 
     Args:
         source: The trained model.

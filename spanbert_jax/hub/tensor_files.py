@@ -91,6 +91,7 @@ def _read_safetensors(path: storage.Path) -> Weights:
     """Read the floating-point tensors of a safetensors file, which may be in a bucket."""
 
     def read(name: str) -> np.ndarray:
+        """Read one tensor, by its name, from the local safetensors file."""
         # The pages of an open file count as memory, so it is opened again for each tensor.
         with safetensors.safe_open(path, "numpy") as file:
             return file.get_tensor(name)

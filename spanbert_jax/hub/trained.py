@@ -17,7 +17,7 @@ _MAX_ATTEMPTS = 10
 
 
 def read_run(path: storage.Path, step: int | None) -> Pretrained:
-    """Return the model in a work directory.
+    """Load the trained model from a checkpoint in a training run's work directory.
 
     A run that is still training may delete a checkpoint while it is being read. The run then has a
     newer one, so the read is repeated.
@@ -41,7 +41,7 @@ def read_run(path: storage.Path, step: int | None) -> Pretrained:
                 ) from error
     raise RunError(
         f"The run in {workdir.path} deletes its checkpoints faster than they can be read. Wait "
-        "until it has finished, or raise its checkpoint.keep."
+        "until it has finished, or restart it with a larger --config.checkpoint.keep."
     )
 
 
@@ -79,7 +79,8 @@ def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretraine
         )
     if config is None or tokenizer is None:
         raise UserError(
-            f"The work directory {workdir.path} lacks its tokenizer. Copy all of it again."
+            f"The work directory {workdir.path} lacks its tokenizer or its config, so its model "
+            "cannot be loaded. Copy the whole directory again from where the run wrote it."
         )
     metadata = _metadata_at(workdir, step)
     weights, origin = read_weights(folder, step), workdir.origin()
@@ -95,9 +96,10 @@ def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretraine
 
 
 def _metadata_at(workdir: Workdir, step: int) -> Metadata:
-    """Return a run's metadata with the values, such as a threshold, that were tuned at a step.
+    """Return the task metadata, such as the labels, that goes with a run's checkpoint at `step`.
 
-    Those values are stored among the step's validation metrics.
+    Values that are tuned during validation, such as a decision threshold, are taken from that
+    step's validation results.
     """
     metadata, best = workdir.metadata(), read_record(workdir.checkpoints, step).best
     tuned_keys = [key for key in metadata if best and key in best.metrics]

@@ -56,7 +56,12 @@ def check_same_function(
 def _find_difference(
     model: Pretrained, tensors: Weights, hf_config: dict[str, Any], head: str | None
 ) -> str | None:
-    """Return a phrase that says how the model differs from its export, or None if it does not."""
+    """Check that transformers would compute the same vectors from an export as the model does.
+
+    `tensors` and `hf_config` are the export's weights and config.json, and `head` is transformers'
+    name for a task head, such as "QuestionAnswering", if it has one. Returns a phrase for an error
+    message that describes the difference, or None if there is none.
+    """
     built_in = {
         model_type: name
         for name in ARCHITECTURES.entries
@@ -127,7 +132,12 @@ def _run(
     head: str,
     inputs: list[tuple[np.ndarray, np.ndarray]],
 ) -> list[np.ndarray]:
-    """Return the outputs of an architecture's `modules` for each of the inputs, in float32."""
+    """Run an encoder on each pair of token ids and token types, and return a flat list of outputs.
+
+    For each input there are the encoder's vectors, followed by those of the pooler and of the MLM
+    head if `modules` has "pooler" and "mlm". `head` is transformers' name for a task head, such as
+    "QuestionAnswering", whose pooler is meant.
+    """
     execution = Execution(attention="xla_by_head")
     vocab_size = len(weights[EMBEDDINGS])
     model = AbstractModel(
@@ -151,6 +161,11 @@ class _ExportedModules(nnx.Module):
         execution: Execution,
         rngs: nnx.Rngs,
     ) -> None:
+        """Build an encoder, and also its pooler and MLM head if `modules` has "pooler" and "mlm".
+
+        `head` is transformers' name for a task head, such as "QuestionAnswering", whose pooler is
+        meant.
+        """
         self.encoder = architecture.encoder(vocab_size, execution, rngs)
         self.pooler = architecture.pooler(head, execution, rngs) if "pooler" in modules else None
         self.mlm = (
@@ -160,7 +175,7 @@ class _ExportedModules(nnx.Module):
         )
 
     def __call__(self, tokens: Array, token_types: Array) -> list[Array]:
-        """Return the output of each module for one sequence that holds a single input."""
+        """Return the encoder's token vectors, followed by those of any pooler and MLM head."""
         segment_ids = jnp.ones_like(tokens)
         hidden = self.encoder(tokens, token_types=token_types)
         outputs = [hidden]

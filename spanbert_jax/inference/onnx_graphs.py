@@ -33,6 +33,7 @@ class OnnxGraphs:
     """
 
     def __init__(self, folder: ModelFolder, manifest: Mapping[str, Any]) -> None:
+        """Store an ONNX export's folder and the description of its graphs, opening nothing."""
         self._folder = folder
         self._manifest = manifest
         self.modules = manifest["modules"]
@@ -46,7 +47,7 @@ class OnnxGraphs:
         return Template(tokenizer.special, **self._manifest["framing"])
 
     def runner(self, program: str) -> Runner:
-        """Open the graph of the named program in ONNX Runtime."""
+        """Open the export's graph `<program>.onnx` in ONNX Runtime, as a callable."""
         if self._manifest["precision"] == "int8":
             self._check_runtime_supports_int8()
         graph, weights = self._find(f"{program}.onnx"), self._find(WEIGHTS_FILE)
@@ -79,13 +80,17 @@ class OnnxRunner(Runner):
     def __init__(
         self, graph: storage.Path, weights: storage.Path, options: Mapping[str, Any]
     ) -> None:
+        """Open an ONNX graph and its weights file in ONNX Runtime.
+
+        `options` are settings that the export stored to tell callers how to use the graph.
+        """
         self.options = options
         self._session = _open_session(graph, weights)
         self._input_types = {arg.name: _numpy_type(arg.type) for arg in self._session.get_inputs()}
         self._output_names = [arg.name for arg in self._session.get_outputs()]
 
     def __call__(self, inputs: Arrays) -> Any:
-        """Run the graph on one batch, and return an array or a dict of arrays."""
+        """Run the ONNX graph on a batch of named arrays, and return an array or a dict of them."""
         typed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._input_types.items()}
         outputs = dict(zip(self._output_names, self._session.run(None, typed), strict=True))
         return nest_params(outputs)[OUTPUTS]
@@ -137,7 +142,10 @@ def _has_vnni() -> bool:
 
 
 def _reopen(location: str, manifest: Mapping[str, Any]) -> OnnxGraphs:
-    """Rebuild pickled `OnnxGraphs` from the export's folder or hub name."""
+    """Recreate the handle to an ONNX export's graphs when it is unpickled in another process.
+
+    `location` is the export's folder or hub name, and `manifest` describes its graphs.
+    """
     return OnnxGraphs(ModelFolder(location), manifest)
 
 

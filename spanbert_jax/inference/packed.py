@@ -30,13 +30,18 @@ class PackedForward(Forward):
     """
 
     def __init__(self, runner: Runner, max_length: int) -> None:
+        """Wrap a model that takes fixed-shape batches, so that it takes inputs of any lengths.
+
+        `runner` runs the model on one batch. The inputs are packed into sequences of at most
+        `max_length` tokens.
+        """
         self._runner = runner
         self._max_length = max_length
         self._per_input = runner.options.get("per_input", ())
         self.inputs_at_a_time = runner.options.get("inputs_at_a_time", self.inputs_at_a_time)
 
     def __call__(self, inputs: Sequence[Input]) -> list[Any]:
-        """Return the program's output for each input, in the order of the inputs."""
+        """Run the model on tokenised inputs of any lengths, and return their outputs in order."""
         # Short inputs are run separately, so that they do not pay for long sequences.
         short = [item for item in inputs if not _is_long(item)]
         long = [item for item in inputs if _is_long(item)]
@@ -44,7 +49,7 @@ class PackedForward(Forward):
         return [next(long_outputs if _is_long(item) else short_outputs) for item in inputs]
 
     def warm_up(self) -> None:
-        """Compile the program for every batch shape that inputs of up to 512 tokens can lead to."""
+        """Compile the model for every batch shape that inputs of up to 512 tokens can lead to."""
         longest = min(self._max_length, _USUAL_MAX_LENGTH)
         lengths = range(_LENGTH_STEP, longest + _LENGTH_STEP, _LENGTH_STEP)
         shapes = {(self._runner.devices, length) for length in (*_SHORT_LENGTHS, *lengths)}
@@ -70,6 +75,10 @@ class PackedForward(Forward):
         ]
 
         def build_batch(group: list[list[int]]) -> Arrays:
+            """Return the model's input arrays for one batch of packed sequences.
+
+            `group` lists, for each sequence, the indices of the inputs that are packed into it.
+            """
             padded_size = batch_size if self._runner.compiles else len(group)
             batch = packed_arrays(ordered, group, padded_size, length)
             return {name: batch[name] for name in PACKED_INPUTS}
@@ -86,9 +95,14 @@ class PackedForward(Forward):
         return [outputs[index] for index in range(len(inputs))]
 
     def _unpack(self, outputs: Any, sequence: int, start: int, size: int) -> Any:
-        """Copy from a batch's outputs the part for the `size` tokens at `start` in one sequence."""
+        """Copy one input's part out of the model's outputs for a batch of packed sequences.
+
+        The input has `size` tokens, from position `start` of the sequence with index `sequence`. An
+        output that describes a whole input is taken at its first token only.
+        """
 
         def copy_tokens(array: np.ndarray, count: int) -> np.ndarray:
+            """Copy the values at the current input's first `count` tokens from a batch."""
             return array[sequence, start : start + count].copy()
 
         if not isinstance(outputs, dict):
@@ -117,6 +131,11 @@ class EncoderForward(PackedForward):
     """The forward pass of a trained model's encoder alone, which never splits a text."""
 
     def __init__(self, runner: Runner, max_positions: int, trained_length: int) -> None:
+        """Wrap an encoder's `runner`, so that it returns token vectors for inputs of any lengths.
+
+        An input with more than `max_positions` tokens will be refused, and one with more than
+        `trained_length` will cause a warning.
+        """
         super().__init__(runner, max_positions)
         self._trained_length = trained_length
 
@@ -137,4 +156,5 @@ class EncoderForward(PackedForward):
 
 
 def _is_long(item: Input) -> bool:
+    """Return whether an input has over 512 tokens, and so is batched apart from shorter ones."""
     return len(item.ids) > _USUAL_MAX_LENGTH

@@ -27,17 +27,17 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, inputs: Arrays) -> Any:
-        """Run the program on one batch, and return an array or a dict of arrays."""
+        """Run the model on one batch of named arrays, and return an array or a dict of arrays."""
 
     def map_batches(self, batches: Iterable[Arrays], count: int) -> Iterator[Any]:
-        """Yield the program's outputs for each of `count` batches, and show a progress bar."""
+        """Yield the model's outputs for each of `count` batches, and show a progress bar."""
         with progress_bar(total=count, desc="Predicting", leave=False, delay=2) as bar:
             for outputs in self._run_batches(self.interruptible(batches)):
                 yield outputs
                 bar.update()
 
     def warm_up(self, **sizes: int) -> None:
-        """Compile the program ahead of time for inputs whose named axes have these sizes."""
+        """Compile the model in advance for inputs with these axis sizes, like `length=128`."""
 
     def interruptible(self, items: Iterable[Item]) -> Iterator[Item]:
         """Iterate over `items` so that a run that is asked to stop can do so between two items.
@@ -47,7 +47,7 @@ class Runner(abc.ABC):
         return iter(items)
 
     def _run_batches(self, batches: Iterable[Arrays]) -> Iterator[Any]:
-        """Run the program on each batch in turn. A subclass may overlap consecutive batches."""
+        """Yield the model's outputs for each batch in turn. A subclass may overlap the batches."""
         return map(self, batches)
 
 

@@ -22,6 +22,7 @@ class AbstractModel:
     """
 
     def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
+        """Record the structure and weight shapes of `build`'s module, without allocating it."""
         model = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
         self._structure, *states = nnx.split(model, nnx.RngState, ...)
         self._random, self._state = states

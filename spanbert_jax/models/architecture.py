@@ -48,8 +48,8 @@ class Architecture(abc.ABC):
         tied_tensors: The tensors that some files hold although they repeat one of our weights,
             each with the name of that weight.
         config_files: Other names that a model's config.json may have.
-        usual_tokenizers: The hub name of the tokenizer for a model that comes without one, by the
-            size of its vocabulary.
+        default_tokenizers: The hub name of the tokenizer for a model that comes without one, by
+            the size of its vocabulary.
         pickled_classes: The classes whose instances a PyTorch file may hold beside the weights.
     """
 
@@ -70,6 +70,7 @@ class Architecture(abc.ABC):
     pickled_classes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: ModelConfig) -> None:
+        """Describe an encoder of this architecture by `config`'s sizes, without building it."""
         self.config = config
         self.model_type = self.model_types[0]
 
@@ -79,15 +80,19 @@ class Architecture(abc.ABC):
         return self.config.norm_epsilon or self.default_epsilon
 
     def encoder(self, vocab_size: int, execution: Execution, rngs: nnx.Rngs) -> BaseEncoder:
-        """Build the encoder, with random weights."""
+        """Build the encoder, with random weights.
+
+        `execution` sets the dtype and the kernels that the layers compute with.
+        """
         return self.encoder_class(self.config, vocab_size, rngs=rngs, execution=execution)
 
     @abc.abstractmethod
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Any:
-        """Build the module between the encoder and the named head's last layer, or return None.
+        """Build the layers between the encoder and a head's last layer, or return None if none.
 
-        The module takes the token vectors and the segment ids. Its result for a whole input is at
-        the position of that input's first token.
+        `head` is transformers' name for a task head, such as "QuestionAnswering". The module takes
+        the token vectors and the segment ids, which tell packed inputs apart. Its result for a
+        whole input is at the position of that input's first token.
         """
 
     @abc.abstractmethod
@@ -107,21 +112,24 @@ class Architecture(abc.ABC):
         return Template(tokenizer.special, separators, token_types and self.framing.token_types)
 
     def initial_finetuning_weights(self, weights: Weights) -> Weights:
-        """Return initial values for the weights that pre-training left untrained or absent."""
+        """Return initial values for weights that fine-tuning needs but pre-training did not train.
+
+        An example is BERT's pooler. `weights` are those of the pre-trained model.
+        """
         return {}
 
     @classmethod
     @abc.abstractmethod
     def standard_name(cls, tensor: str) -> str:
-        """Convert a tensor's name, as some file spells it, to the name that `tensors` lists."""
+        """Convert a tensor's name in a checkpoint to the name that transformers now uses for it."""
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
-        """Adjust a file's tensors so that they have the names and shapes that `tensors` expects."""
+        """Adjust a checkpoint's tensors to the names and shapes that this architecture needs."""
         return tensors
 
     def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
-        """Adjust an export's tensors to what transformers expects, undoing `read_tensors`."""
+        """Adjust the tensors of a model that is being exported to what transformers expects."""
         return tensors
 
     @classmethod
@@ -143,7 +151,10 @@ class Architecture(abc.ABC):
 
     @classmethod
     def read_shared_keys(cls, hf_config: dict[str, Any], origin: str) -> Settings:
-        """Return our settings for the activation and the dropout rates in a config.json."""
+        """Convert the activation and dropout rates of a Hugging Face config.json to our settings.
+
+        `origin` is the model's name, for error messages.
+        """
         activation, dropout, attention_dropout = cls.config_names
         cls.check_supported(hf_config, {activation: tuple(_ACTIVATIONS)}, origin)
         return {
@@ -184,6 +195,7 @@ class EncoderModel(nnx.Module):
     def __init__(
         self, architecture: Architecture, vocab_size: int, execution: Execution, rngs: nnx.Rngs
     ) -> None:
+        """Build a model that is only an encoder of the given architecture, with random weights."""
         self.encoder = architecture.encoder(vocab_size, execution, rngs)
 
     def __call__(

@@ -75,6 +75,11 @@ def attend(
         )
 
     def attend_within(reach: Any, is_banded: bool, *inputs: AllHeads) -> AllHeads:
+        """Compute attention from scaled queries, keys and values with the configured kernel.
+
+        A token sees at most `reach` tokens to either side, or its whole text if that is None. With
+        `is_banded`, only blocks of scores near the diagonal are computed.
+        """
         if uses_splash:
             return splash_attention(inputs[0], inputs[1], inputs[2], segment_ids, reach, execution)
         if uses_cudnn:
@@ -85,6 +90,7 @@ def attend(
             return fused(q, k, v, _attention_mask(segment_ids, reach)).swapaxes(1, 2)
 
         def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
+            """Compute the attention of one head, whose index `head` selects its dropout mask."""
             kernel = functools.partial(
                 _xla_kernel,
                 dropout_rate=dropout_rate,
@@ -149,7 +155,10 @@ def _xla_kernel(
 
 
 def _attention_mask(segment_ids: Segments, reach: Any) -> Bool[Array, "batch length length"]:
-    """Mark the pairs of tokens that are in one segment and, if it is given, within `reach`."""
+    """Return which pairs of tokens may attend to each other: those with the same segment id.
+
+    Unless `reach` is None, they must also be at most that many positions apart.
+    """
     mask = segment_ids[:, :, None] == segment_ids[:, None, :]
     positions = jnp.arange(segment_ids.shape[1])
     return mask if reach is None else mask & (abs(positions[:, None] - positions) <= reach)
@@ -162,10 +171,15 @@ def _attention_mask(segment_ids: Segments, reach: Any) -> Bool[Array, "batch len
 def _attend_at_once(
     kernel: Kernel, query: OneHead, key: OneHead, value: OneHead, segment_ids: Segments, reach: Any
 ) -> OneHead:
-    """Compute one head's attention with the whole matrix of scores in memory."""
+    """Compute one head's attention with the whole matrix of scores in memory.
+
+    `kernel` computes attention from queries, keys, values and a mask. Tokens attend to each other
+    only if they have the same segment id and, unless `reach` is None, are at most that far apart.
+    """
 
     @jax.checkpoint
     def run(query: Array, key: Array, value: Array) -> Array:
+        """Build the mask and compute attention. Both are recomputed in the backward pass."""
         return kernel(query, key, value, _attention_mask(segment_ids, reach))
 
     return run(query, key, value)
@@ -178,6 +192,7 @@ def _attend_in_chunks(
 
     @jax.checkpoint
     def run(chunk: tuple[Array, Array]) -> Array:
+        """Compute attention over all keys for one chunk of queries and their segment ids."""
         queries, query_segments = chunk
         return kernel(queries, key, value, query_segments[:, :, None] == segment_ids[:, None, :])
 
@@ -196,6 +211,7 @@ def _attend_in_bands(
     """
 
     def with_neighbours(array: Array) -> Array:
+        """Split the token axis into blocks, and extend each with the blocks before and after it."""
         blocks = _split_blocks(array, reach)
         padded = jnp.pad(
             blocks, [(0, 0), (1, 1), *[(0, 0)] * (blocks.ndim - 2)], constant_values=-1
@@ -204,6 +220,7 @@ def _attend_in_bands(
 
     @jax.checkpoint
     def run(query: Array, key: Array, value: Array) -> Array:
+        """Compute local attention for each block of queries, over it and the adjacent blocks."""
         is_near = abs(np.arange(reach)[:, None] + reach - np.arange(3 * reach)) <= reach
         query_segments = _split_blocks(segment_ids, reach)
         key_segments = with_neighbours(segment_ids)
@@ -223,5 +240,5 @@ def _split_blocks(array: Array, size: int) -> Array:
 
 
 def _join_blocks(blocks: Array, length: int) -> ByToken:
-    """Undo `_split_blocks`: merge the blocks into one axis, and cut it to `length`."""
+    """Merge `[batch, blocks, size, ...]` into `[batch, length, ...]`, dropping the padding."""
     return blocks.reshape(len(blocks), -1, *blocks.shape[3:])[:, :length]

@@ -39,11 +39,19 @@ class _GuardedJit:
     """A jitted function that inspects its compiled program once for each shape of its inputs."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        """Jit `function` with `options` twice: normally, and with XLA's fused CPU reductions off.
+
+        The second version is for shapes at which jaxlib 0.10.2 would give a wrong result.
+        """
         self._fused = jax.jit(function, **options)
         self._unfused = jax.jit(function, compiler_options=_WITHOUT_FUSED_REDUCTIONS, **options)
         self._chosen: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        """Call the jitted function, without fused reductions if jaxlib 0.10.2 would get them wrong.
+
+        The compiled code is checked for the faulty fusion once for each shape of the arguments.
+        """
         leaves, structure = jax.tree.flatten(arguments)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return self._fused(*arguments)  # The enclosing function is what gets compiled.
@@ -61,9 +69,11 @@ class _GuardedJit:
 
 
 def _reduces_fused_product(program: str) -> bool:
-    """Return whether a YNNPACK call in a compiled program has a product and then a reduction.
+    """Return whether compiled XLA code fuses a matrix product with a reduction of its result.
 
-    The opposite order, as in attention's softmax and its product with the values, is not affected.
+    `program` is the code's HLO text. Only fusions that run in the CPU library YNNPACK count, since
+    jaxlib 0.10.2 may compute those wrongly. A reduction followed by a product, as in attention, is
+    not affected.
     """
     bodies = dict(_COMPUTATION.findall(program))
     fusions = (bodies[name] for name in _YNNPACK_CALL.findall(program))

@@ -35,6 +35,7 @@ def dropout(
 
     @jax.checkpoint
     def drop(x: Array, keys: Array) -> Array:
+        """Apply dropout to `x`, with a mask that is hashed from each sequence's key."""
         counters = jax.lax.iota(jnp.uint32, math.prod(x.shape[1:])).reshape(x.shape[1:])
         keep = _hash(keys, counters) >= np.uint32(rate * 2**32)
         return jnp.where(keep, x.astype(jnp.float32) * (1 / (1 - rate)), 0).astype(x.dtype)
@@ -57,6 +58,7 @@ def call_with_dropout(module: Any, keys: DropoutKeys, *arrays: Any, **named_arra
         return module(*arrays, **named_arrays)
 
     def call_on_sequence(key: Array, *arguments: Any) -> Any:
+        """Call the module on one sequence, with its random number streams seeded from `key`."""
         streams, tree = jax.tree.flatten(random_state)
         seeds = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), len(streams))
         seeded = nnx.merge(structure, jax.tree.unflatten(tree, seeds), *weights, copy=True)

@@ -35,6 +35,7 @@ class BaseEncoder(nnx.Module):
     def __init__(
         self, config: ModelConfig, vocab_size: int, execution: Execution, rngs: nnx.Rngs
     ) -> None:
+        """Build the token embeddings that every encoder has. A subclass adds the other layers."""
         self.config = config
         self.execution = execution
         self.tokens = embedding(vocab_size, config.hidden_size, rngs)
@@ -73,11 +74,15 @@ class BaseEncoder(nnx.Module):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
-        """Return the first layer's input, and the context: further arguments for every layer."""
+        """Embed token ids as the first Transformer layer's input. A subclass must implement this.
+
+        The second result is a tuple of further arguments that every layer is called with, such as
+        the segment ids. `keys` are the dropout keys, or None for no dropout.
+        """
         raise TypeError(f"{type(self).__name__} must define the method embed of BaseEncoder.")
 
     def finish(self, x: Hidden) -> Hidden:
-        """Turn the last layer's output into the encoder's. By default the two are the same."""
+        """Apply any final step, such as a norm, to the last layer's output. Here there is none."""
         return x
 
     def first_layers(
@@ -90,24 +95,34 @@ class BaseEncoder(nnx.Module):
             return jnp.stack(_run_unrolled(step, x, layers, count))
 
         def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
+            """Apply the layer with this index, and return its output as scan carry and result."""
             x, _ = step(x, jax.tree.map(lambda stack: stack[index], layers))
             return x, x
 
         return jax.lax.scan(run_layer, x, jnp.arange(count))[1]
 
     def _scan_arguments(self, keys: DropoutKeys, context: tuple[Any, ...]) -> tuple[Any, Any]:
-        """Return the body of a scan over the layers, and the indices and weights that it scans."""
+        """Return the step function and the `xs` for a `jax.lax.scan` over the encoder's layers.
+
+        The `xs` are the layers' indices and stacked weights. Each layer is also passed dropout keys
+        that derive from `keys`, and the arguments in `context`.
+        """
         structure, weights = nnx.split(self.layers)
         indices = jnp.arange(len(jax.tree.leaves(weights)[0]))
 
         def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
+            """Apply one layer, given as its index and weights, as a step of `jax.lax.scan`."""
             index, layer_weights = layer
             return nnx.merge(structure, layer_weights)(x, index, fork(keys, index), *context), None
 
         return run_layer, (indices, weights)
 
     def _run_layers(self, x: Hidden, keys: DropoutKeys, context: tuple[Any, ...]) -> Hidden:
-        """Run all the layers, with the rematerialisation and unrolling that the execution asks."""
+        """Run all the Transformer layers on `x`, and return the last one's output.
+
+        The encoder's execution settings decide whether the loop is scanned or unrolled, and what
+        the backward pass recomputes. `context` holds further arguments for every layer.
+        """
         step, layers = self._scan_arguments(keys, context)
         if self.execution.remat:
             step = jax.checkpoint(step)
@@ -136,12 +151,16 @@ def stack_layers(build: Callable[[nnx.Rngs], nnx.Module], count: int, rngs: nnx.
 
 
 def save_for_backward(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Mark an activation as one that `remat_cheap_parts` stores for the backward pass."""
+    """Return `x`, tagged so that selective gradient checkpointing stores it, not recomputes it."""
     return checkpoint_name(x, _SAVED_FOR_BACKWARD)
 
 
 def positions_in_segments(segment_ids: Ids) -> Ids:
-    """Return each token's position within its segment, counted from 0."""
+    """Return each token's position within its segment, counted from 0.
+
+    A segment is one of the texts that are packed into a sequence. Its tokens are a run of equal
+    `segment_ids`.
+    """
     index = jnp.arange(segment_ids.shape[1])
     starts_segment = segment_ids != jnp.roll(segment_ids, 1, axis=1)
     return index - jax.lax.cummax(jnp.where(starts_segment, index, 0), axis=1)

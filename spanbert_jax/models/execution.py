@@ -36,7 +36,7 @@ class Execution:
         cpu_products: If set, matrix products use this module's fast versions for a CPU, with
             operands of this type. These support only reverse-mode autodiff.
         vocab_multiple: The vocabulary is padded to a multiple of this in matrix products.
-        row_sharding: How the sequences of a batch are divided among the devices.
+        batch_sharding: How the sequences of a batch are divided among the devices.
     """
 
     dtype: Precision = "float32"
@@ -56,14 +56,17 @@ class Execution:
         return jax.default_matmul_precision("highest" if self.dtype == "float32" else "default")
 
     def for_small_layers(self) -> "Execution":
-        """Return an execution that keeps small layers, such as a task's head, in float32.
+        """Return compute settings that keep small layers, such as a task's head, in float32.
 
         bfloat16 barely speeds them up, and would make their scores less accurate.
         """
         return Execution(cpu_products=self.cpu_products and "float32")
 
     def shard_batch(self, x: Shaped[Array, "batch *rest"]) -> Shaped[Array, "batch *rest"]:
-        """Keep each sequence's activations on its device, so that XLA moves the weights instead."""
+        """Constrain `x` to be sharded over the devices along its batch axis, if a sharding is set.
+
+        Each sequence's activations then stay on one device, and XLA moves the weights instead.
+        """
         if self.batch_sharding is None:
             return x
         return jax.lax.with_sharding_constraint(x, self.batch_sharding)
@@ -77,7 +80,7 @@ Biases = Float[Array, "heads vocab"]
 
 
 def multiply(left: Left, right: Right, execution: Execution) -> Product:
-    """Return the matrix product `left @ right`, computed as the execution asks."""
+    """Return `left @ right`, computed in a form that is fast on a CPU if `execution` says so."""
     if execution.cpu_products:
         return _multiply(execution.cpu_products, False, left, right)
     return jnp.einsum("...ri,...ic->...rc", left, right)
@@ -122,7 +125,11 @@ def _multiply(dtype: Precision, transposed: bool, left: Left, right: Array) -> P
 def _multiply_forward(
     dtype: Precision, transposed: bool, left: Left, right: Array
 ) -> tuple[Product, tuple[Left, Array]]:
-    """Return the result of `_multiply`, and the rounded operands for its backward pass."""
+    """Run the forward pass of a matrix product that has a custom gradient.
+
+    Returns `left @ right`, or `left @ right.T` if `transposed`, and the two operands cast to
+    `dtype`, which the backward pass needs.
+    """
     rounded = left.astype(dtype), right.astype(dtype)
     return _product(*rounded, transposed), rounded
 
@@ -130,7 +137,11 @@ def _multiply_forward(
 def _multiply_backward(
     dtype: Precision, transposed: bool, rounded: tuple[Left, Array], gradient: Product
 ) -> tuple[Left, Array]:
-    """Return the gradients of both operands of `_multiply`, given the gradient of its result."""
+    """Return the gradients of both operands of a matrix product, given that of its result.
+
+    `rounded` holds the operands in `dtype`. `transposed` says that the product was `left @
+    right.T`.
+    """
     left, right = rounded
     gradient = gradient.astype(dtype)
     if transposed:

@@ -57,6 +57,7 @@ def splash_attention(
 
     @jax.vmap
     def attend_sequences(query: Array, key: Array, value: Array, segment_ids: Array) -> Array:
+        """Run the TPU's splash attention kernel on each sequence, within each packed text."""
         return kernel(query, key, value, segment_ids=splash.SegmentIds(segment_ids, segment_ids))
 
     return _on_each_device(attend_sequences, execution)(query, key, value, segment_ids)
@@ -77,6 +78,7 @@ def cudnn_attention(
     backend: Literal["cudnn", "xla"] = "cudnn" if execution.attention == "cudnn" else "xla"
 
     def attend_sequences(query: Array, key: Array, value: Array, allowed: Array) -> Array:
+        """Run fused attention on one device's sequences, between the tokens `allowed` marks."""
         q, k, v = (array.reshape(-1, *array.shape[-3:]) for array in (query, key, value))
         mask = allowed.reshape(-1, 1, *allowed.shape[-2:])
         attended = jax.nn.dot_product_attention(

@@ -16,22 +16,30 @@ _ALIGNMENT_BYTES = 64
 
 
 def dense_names(module: str, *hf_modules: str, bias: bool = True) -> TensorNames:
-    """Return the table for a dense layer of ours that joins one or more of transformers'."""
+    """Map the kernel and bias of our dense layer `module` to their tensor names in transformers.
+
+    Several `hf_modules` mean that our layer concatenates them, as for query, key and value. With
+    `bias=False` the layer has only a kernel.
+    """
     return _module_names(module, "kernel", hf_modules, bias)
 
 
 def norm_names(module: str, hf_module: str, bias: bool = True) -> TensorNames:
-    """Return the table for a layer normalisation, given our name for it and transformers'."""
+    """Map the scale and any bias of our layer norm `module` to transformers' tensor names."""
     return _module_names(module, "scale", (hf_module,), bias)
 
 
 def embedding_names(module: str, hf_module: str) -> TensorNames:
-    """Return the table for an embedding layer, given our name for it and transformers'."""
+    """Map the weight of our embedding layer `module` to its tensor name in transformers."""
     return _module_names(module, "embedding", (hf_module,), bias=False)
 
 
 def to_tensors(weights: Weights, names: TensorNames) -> Weights:
-    """Convert our weights to transformers' tensors. A weight that `names` lacks is unchanged."""
+    """Rename, split and transpose our weights into the tensors of a transformers checkpoint.
+
+    `names` gives the tensor names for each weight. A weight that it does not list is kept
+    unchanged.
+    """
     tensors = {name: weight for name, weight in weights.items() if name not in names}
     for name in weights.keys() & names.keys():
         layers = weights[name] if _is_stacked(names[name]) else [weights[name]]
@@ -80,7 +88,8 @@ def from_tensors(tensors: Weights, names: TensorNames, origin: str) -> tuple[Wei
         weights[name] = stack if _is_stacked(patterns) else stack[0]
     if incomplete := missing_by_module.keys() & set(map(module_of, weights)):
         raise UserError(
-            f"{origin} lacks the tensor {missing_by_module[min(incomplete)]}. Copy the model again."
+            f"{origin} lacks the tensor {missing_by_module[min(incomplete)]}, so its weights are "
+            "incomplete. Copy or download the model again."
         )
     return weights, sorted(unused)
 
@@ -94,7 +103,7 @@ def _count_layers(tensors: Weights, names: TensorNames) -> int:
 
 
 def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
-    """Join arrays along their first axis, without copying a single one."""
+    """Concatenate arrays along their first axis. If there is only one, return it without a copy."""
     return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
@@ -107,7 +116,11 @@ def _empty_aligned(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _module_names(module: str, leaf: str, hf_modules: tuple[str, ...], bias: bool) -> TensorNames:
-    """Return the table for a module whose main weight is called `leaf` here and "weight" there."""
+    """Map the weight names of our layer `module` to the tensor names of transformers' `hf_modules`.
+
+    `leaf` is our name for the layer's main weight, such as "kernel", which transformers calls
+    "weight". With `bias`, the layer's bias is mapped too.
+    """
     leaves = {leaf: "weight"} | ({"bias": "bias"} if bias else {})
     return {
         f"{module}.{our_leaf}": tuple(f"{name}.{hf_leaf}" for name in hf_modules)
@@ -116,7 +129,7 @@ def _module_names(module: str, leaf: str, hf_modules: tuple[str, ...], bias: boo
 
 
 def _is_stacked(patterns: tuple[str, ...]) -> bool:
-    """Return whether these tensor names belong to a weight that every layer has."""
+    """Return whether these tensor names have a `{}` for a layer number, as per-layer ones do."""
     return "{}" in patterns[0]
 
 

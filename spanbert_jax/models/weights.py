@@ -68,6 +68,7 @@ class Pretrained:
     graphs: Any = None
 
     def __post_init__(self) -> None:
+        """Make the tokenizer treat strings such as "[SEP]" in a text as the model's config says."""
         tokenizer = self.tokenizer.with_special_tokens(self.config.data.special_tokens)
         object.__setattr__(self, "tokenizer", tokenizer)
 

@@ -63,7 +63,11 @@ def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: st
 
 
 def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: bool) -> str:
-    """Refuse an export that predicts worse than the model on `data`, or report how close it is."""
+    """Compare an ONNX export with its original model on the file `data`, and return a text report.
+
+    Raises a `UserError` unless they make nearly the same predictions, or score nearly the same on
+    the file's labels. `in_int8` says whether the export is quantised, for the advice in that error.
+    """
     original, copy = open_for_input(model, data), open_for_input(exported, data)
     findings = [_compare_predictions(original, copy, data)]
     if not findings[0].is_acceptable and (on_labels := _compare_metric(original, copy, data)):
@@ -78,18 +82,21 @@ def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: 
             " Or give labelled examples as --data: an export is also accepted if it scores at most "
             "one point worse on them."
         )
-    raise UserError(f"{report} It was not written. {remedy}")
+    raise UserError(f"{report} The export was not written. {remedy}")
 
 
 def _compare_predictions(original: ReadyModel, exported: ReadyModel, data: str) -> _Finding:
-    """Measure how often an export makes the same prediction as the original model."""
+    """Measure how often an export predicts the same as the original model on the file `data`.
+
+    Returns whether they agree often enough, and a sentence that reports the rate.
+    """
     matches, unit = measure_agreement(original, exported, data)
     count = format_count(len(matches), unit)
     if len(matches) < _MIN_RESULTS:
         raise UserError(
             f"{data} gives only {count} on which to compare the export with the model. Default "
             f"predictions, such as no entity, do not count. Give --data a file with at least "
-            f"{_MIN_RESULTS}."
+            f"{_MIN_RESULTS} other predictions."
         )
     fraction = sum(matches) / len(matches)
     sentence = f"The export agrees with the original model on {fraction:.1%} of {count}"
@@ -99,7 +106,11 @@ def _compare_predictions(original: ReadyModel, exported: ReadyModel, data: str) 
 
 
 def _compare_metric(original: ReadyModel, exported: ReadyModel, data: str) -> _Finding | None:
-    """Measure how much of the task's main metric an export loses, or return None without labels."""
+    """Compare the task's main metric for an export and its original model on the file `data`.
+
+    Returns whether the export's loss is small enough, and a sentence with both scores. Returns None
+    if the file has no labels to score against.
+    """
     if not isinstance(original, Predictor) or original.files.plain_documents(data):
         return None
     metric = metric_of(original.task)

@@ -37,6 +37,7 @@ class Graph:
     """
 
     def __init__(self) -> None:
+        """Start an empty ONNX graph, to which inputs and nodes can be added."""
         self.constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -72,7 +73,7 @@ class Graph:
         return self._outputs_by_node[key]
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
-        """Add a matrix product, and return the name of its result."""
+        """Add an ONNX node for the matrix product `left @ right`, and return its output's name."""
         return self.op("MatMul", left, right)
 
     def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
@@ -82,7 +83,11 @@ class Graph:
         return self.op("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def sizes(self, shape: Shape) -> Tensor:
-        """Return a shape as an int64 vector. Symbolic sizes are read from the inputs."""
+        """Return an ONNX int64 vector that holds the sizes in `shape`.
+
+        Fixed sizes give a constant. For a symbolic size, such as the batch size, nodes are added
+        that compute it from the shapes of the graph's inputs.
+        """
         if is_static(shape):
             return np.array(shape, np.int64)
         # JAX prints a symbolic size as a Python expression, except that it writes powers with ^.
@@ -90,7 +95,7 @@ class Graph:
         return self._root.op("Concat", *map(self._root._evaluate_size, expressions), axis=0)
 
     def scalar(self, size: Any) -> Tensor:
-        """Return one size, which may be symbolic, as an int64 scalar."""
+        """Return an ONNX int64 scalar for an axis size, which may be known only at run time."""
         return self.op("Squeeze", self.sizes([size]))
 
     def reshape(self, tensor: Tensor, shape: Shape) -> str:
@@ -106,7 +111,10 @@ class Graph:
         return self.op("Transpose", tensor, perm=list(axes))
 
     def iota(self, size: Any, axis: int, rank: int) -> str:
-        """Return `arange(size)` in int64, along `axis` of `rank` axes. The others have size 1."""
+        """Add ONNX nodes for `arange(size)` in int64, and return the name of the result.
+
+        The result has `rank` axes. The numbers run along `axis`, and all other axes have size 1.
+        """
         numbers = self.op("Range", np.array(0), self.scalar(size), np.array(1))
         return self.reshape(numbers, [-1 if index == axis else 1 for index in range(rank)])
 
@@ -115,7 +123,7 @@ class Graph:
         self._types.setdefault(name, _value_info(name, dtype, shape))
 
     def loop_body(self) -> Self:
-        """Start the graph of a loop's body, which can use all of this graph's tensors so far."""
+        """Return a new graph for the body of an ONNX `Loop`, which can use this graph's tensors."""
         body = copy.copy(self)
         body._nodes = []
         body._inputs = []
@@ -139,7 +147,10 @@ class Graph:
         return helper.make_graph(self._nodes, "graph", self._inputs, declared, value_info=types)
 
     def _evaluate_size(self, expression: Any) -> Tensor:
-        """Add the nodes that compute a symbolic size, given as a Python syntax tree."""
+        """Add ONNX nodes that compute an axis size at run time, as a vector of length 1.
+
+        `expression` is the Python syntax tree of a symbolic size, such as `2 * length + 1`.
+        """
         evaluate = self._evaluate_size
         match expression:
             case ast.Constant(value):
@@ -160,7 +171,11 @@ class Graph:
         return self.op(binary_operator, evaluate(expression.left), evaluate(expression.right))
 
     def _name_of(self, tensor: Tensor) -> str:
-        """Return a tensor's name. A constant is named by its digest, and added to `constants`."""
+        """Return the name by which ONNX nodes refer to a tensor.
+
+        A string already is such a name. A NumPy array is named by a hash of its content, and is
+        recorded among the graph's constants.
+        """
         if isinstance(tensor, str):
             return tensor
         digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}".encode())

@@ -12,7 +12,7 @@ _MAX_INDEX = np.iinfo(np.int64).max
 
 
 def static_slice(graph: Graph, equation: Any, operand: Tensor) -> Tensor:
-    """Translate `slice`, whose bounds depend only on shapes."""
+    """Add ONNX nodes for JAX's `slice`, whose bounds depend only on shapes."""
     starts, stops = equation.params["start_indices"], equation.params["limit_indices"]
     axes = range(len(starts))
     steps = equation.params["strides"] or [1] * len(axes)
@@ -20,7 +20,10 @@ def static_slice(graph: Graph, equation: Any, operand: Tensor) -> Tensor:
 
 
 def dynamic_slice(graph: Graph, equation: Any, operand: Tensor, *starts: Tensor) -> Tensor:
-    """Translate `dynamic_slice`. As in JAX, a slice that would cross an edge is moved inside."""
+    """Add ONNX nodes for JAX's `dynamic_slice`, and return the result.
+
+    As in JAX, a slice that would cross an edge of the operand is moved inside it.
+    """
     shape, sizes = equation.invars[0].aval.shape, equation.params["slice_sizes"]
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=False)):
         if size != shape[axis]:
@@ -32,14 +35,14 @@ def dynamic_slice(graph: Graph, equation: Any, operand: Tensor, *starts: Tensor)
 
 
 def reverse(graph: Graph, equation: Any, operand: Tensor) -> Tensor:
-    """Translate `rev`, which reverses some axes, as a slice with steps of -1."""
+    """Add an ONNX node for JAX's `rev`, which reverses some axes, and return the result."""
     axes = np.array(equation.params["dimensions"])
     minus_ones = np.full_like(axes, -1)
     return graph.op("Slice", operand, minus_ones, np.full_like(axes, -_MAX_INDEX), axes, minus_ones)
 
 
 def pad(graph: Graph, equation: Any, operand: Tensor, filler: Tensor) -> Tensor:
-    """Translate `pad`. Only padding at the ends of an axis is supported."""
+    """Add an ONNX node for JAX's `pad`. Padding between elements is not supported."""
     before, after, between = zip(*equation.params["padding_config"], strict=True)
     if any(between):
         raise NotImplementedError("padding between elements")
@@ -47,7 +50,7 @@ def pad(graph: Graph, equation: Any, operand: Tensor, filler: Tensor) -> Tensor:
 
 
 def gather(graph: Graph, equation: Any, operand: Tensor, indices: Tensor) -> Tensor:
-    """Translate `gather`. An index that is out of bounds reads the nearest edge."""
+    """Add ONNX nodes for JAX's `gather`. Indices that are out of bounds are clipped."""
     shape = equation.invars[0].aval.shape
     result_shape = equation.outvars[0].aval.shape
     windows = _Windows(equation, result_shape, *equation.params["dimension_numbers"])
@@ -60,7 +63,10 @@ def gather(graph: Graph, equation: Any, operand: Tensor, indices: Tensor) -> Ten
 def scatter(
     reduction: str, graph: Graph, equation: Any, operand: Tensor, indices: Tensor, updates: Tensor
 ) -> Tensor:
-    """Translate a `scatter` that combines its updates by `reduction`, such as "add" or "none".
+    """Add ONNX nodes for JAX's `scatter`, and return the updated operand.
+
+    `reduction` says how an update is combined with the old value: "add", "max", "min", or "none" to
+    replace it.
 
     Unless the equation asks for clipping, an update that is out of bounds is dropped, by writing
     it to a spare row.
@@ -107,6 +113,12 @@ class _Windows:
         batched: Sequence[int],
         batched_in_indices: Sequence[int],
     ) -> None:
+        """Work out how a JAX gather or scatter can be done on whole rows of a flattened operand.
+
+        A window is the slice of the operand that one index selects. `windows_shape` is the shape of
+        the gather's result or of the scatter's updates, and the further arguments are the fields of
+        the equation's dimension numbers.
+        """
         self._shape = equation.invars[0].aval.shape
         self._indexed = list(indexed)
         index_axes = [axis for axis in range(len(windows_shape)) if axis not in window_axes]
@@ -134,7 +146,12 @@ class _Windows:
         ]
 
     def find_rows(self, graph: Graph, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the numbers of the table's rows in each window, and whether it is in bounds."""
+        """Add ONNX nodes that turn the indices of a JAX gather or scatter into plain row numbers.
+
+        The operand is viewed as a table whose leading axes are flattened into rows. Returns the
+        rows to read or write, clipped to the table, and whether each index was in bounds before
+        clipping.
+        """
         rows: Tensor = np.array(0)
         is_inside: Tensor = np.array(True)
         for axis, size in enumerate(self._shape[: self.leading_axes]):

@@ -18,17 +18,19 @@ Rule = Callable[..., Any]
 
 
 def _operator_rule(operator: str, **attributes: Any) -> Rule:
-    """Return the rule for a primitive that is exactly one ONNX operator."""
+    """Return a function that translates a JAX primitive into the single ONNX node `operator`."""
     return lambda graph, _, *inputs: graph.op(operator, *inputs, **attributes)
 
 
 def _in_int32(rule: Rule, is_comparison: bool = False) -> Rule:
-    """Wrap a rule so that it computes booleans and bytes in int32, and converts its result back.
+    """Wrap a JAX-to-ONNX translation function so that it computes booleans and bytes in int32.
 
-    ONNX Runtime has little arithmetic for these types. A comparison's result is already boolean.
+    ONNX Runtime has little arithmetic for these types. The result is cast back to its own dtype,
+    unless `is_comparison` says that it is boolean already.
     """
 
     def widened_rule(graph: Graph, equation: Any, *inputs: Tensor) -> Tensor:
+        """Translate a JAX primitive to ONNX, with its boolean and one-byte inputs cast to int32."""
         widened = [
             graph.cast(tensor, "int32") if variable.aval.dtype.itemsize == 1 else tensor
             for tensor, variable in zip(inputs, equation.invars, strict=True)
@@ -41,7 +43,7 @@ def _in_int32(rule: Rule, is_comparison: bool = False) -> Rule:
 
 
 def _select(graph: Graph, equation: Any, which: Tensor, *cases: Tensor) -> Tensor:
-    """Translate `select_n`, which takes each element from the case that `which` names."""
+    """Add ONNX nodes for JAX's `select_n`, which takes each element from the case `which` names."""
     dtype = equation.outvars[0].aval.dtype
     is_boolean = equation.invars[0].aval.dtype == bool
     chosen, *others = (graph.cast(case, "int32") if dtype.itemsize == 1 else case for case in cases)
@@ -52,17 +54,17 @@ def _select(graph: Graph, equation: Any, which: Tensor, *cases: Tensor) -> Tenso
 
 
 def _integer_power(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    """Translate `integer_pow`, which raises `x` to a fixed power."""
+    """Add an ONNX node for JAX's `integer_pow`, which raises `x` to a fixed power."""
     return graph.op("Pow", x, np.array(equation.params["y"], equation.outvars[0].aval.dtype))
 
 
 def _is_finite(graph: Graph, _: Any, x: Tensor) -> Tensor:
-    """Translate `is_finite`, which is false for infinities and NaN."""
+    """Add ONNX nodes for JAX's `is_finite`, which is false for infinities and NaN."""
     return graph.op("Less", graph.op("Abs", x), np.array(np.inf, np.float32))
 
 
 def _convert(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    """Translate `convert_element_type`, which changes the dtype."""
+    """Translate JAX's `convert_element_type`, which changes the dtype, into an ONNX cast."""
     return graph.cast(x, equation.params["new_dtype"])
 
 
@@ -105,9 +107,10 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
 
 
 def _reduction_rule(operator: str) -> Rule:
-    """Return the rule for a primitive that reduces some axes, such as `reduce_sum`."""
+    """Return a function that translates a JAX reduction into the ONNX reduction `operator`."""
 
     def reduce(graph: Graph, equation: Any, x: Tensor) -> Tensor:
+        """Add an ONNX node that reduces `x` over the axes which a JAX reduction names."""
         axes = np.array(equation.params["axes"], np.int64)
         return graph.op(operator, x, axes, keepdims=0, noop_with_empty_axes=1)
 
@@ -115,9 +118,10 @@ def _reduction_rule(operator: str) -> Rule:
 
 
 def _arg_reduction_rule(operator: str) -> Rule:
-    """Return the rule for `argmax` or `argmin`, given the ONNX operator's name."""
+    """Return a function that translates JAX's `argmax` or `argmin` into the ONNX `operator`."""
 
     def find_index(graph: Graph, equation: Any, x: Tensor) -> Tensor:
+        """Add ONNX nodes that give the index of the largest or smallest value along an axis."""
         index = graph.op(operator, x, axis=equation.params["axes"][0], keepdims=0)
         return graph.cast(index, equation.params["index_dtype"])
 
@@ -125,7 +129,7 @@ def _arg_reduction_rule(operator: str) -> Rule:
 
 
 def _dot_general(graph: Graph, equation: Any, left: Tensor, right: Tensor) -> Tensor:
-    """Translate `dot_general` into a matrix product.
+    """Translate JAX's `dot_general` into an ONNX matrix product, and return the result.
 
     The operands are laid out as `[*batch, rows, inner]` and `[*batch, inner, columns]`.
     """
@@ -141,6 +145,10 @@ def _dot_general(graph: Graph, equation: Any, left: Tensor, right: Tensor) -> Te
     needs_no_reshape = len(inner[0]) == len(free[1]) == 1 and (len(free[0]) == 1 or not batch[0])
 
     def as_matrices(side: int, operand: Tensor, row_axes: Any, column_axes: Any) -> Tensor:
+        """Transpose and reshape an ONNX tensor to `[*batch, rows, columns]` for a matrix product.
+
+        `side` is 0 for the product's left operand, and 1 for its right one.
+        """
         operand = graph.transpose(operand, [*batch[side], *row_axes, *column_axes])
         if equation.invars[side].aval.dtype != result.dtype:
             operand = graph.cast(operand, result.dtype)
@@ -156,40 +164,43 @@ def _dot_general(graph: Graph, equation: Any, left: Tensor, right: Tensor) -> Te
 
 
 def _reshape(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    """Translate `reshape`, which may permute the axes first."""
+    """Add ONNX nodes for JAX's `reshape`, which may permute the axes first."""
     if axes := equation.params.get("dimensions"):
         x = graph.transpose(x, axes)
     return graph.reshape(x, equation.outvars[0].aval.shape)
 
 
 def _stack(graph: Graph, equation: Any, *parts: Tensor) -> Tensor:
-    """Translate `stack`, which joins tensors along a new axis."""
+    """Add ONNX nodes for JAX's `stack`, which joins tensors along a new axis."""
     axis = equation.params["axis"]
     slices = [graph.op("Unsqueeze", part, np.array([axis])) for part in parts]
     return graph.op("Concat", *slices, axis=axis)
 
 
 def _split(graph: Graph, equation: Any, x: Tensor) -> list[str]:
-    """Translate `split`, which cuts an axis into parts of given sizes."""
+    """Add an ONNX node for JAX's `split` along an axis, and return the names of the parts."""
     sizes, axis = equation.params["sizes"], int(equation.params["axis"])
     return graph.op_with_outputs(len(sizes), "Split", x, graph.sizes(sizes), axis=axis)
 
 
 def _unstack(graph: Graph, equation: Any, x: Tensor) -> list[str]:
-    """Translate `unstack`, which returns each slice along an axis."""
+    """Add ONNX nodes for JAX's `unstack`, and return the name of each slice along the axis."""
     indices = range(len(equation.outvars))
     return [graph.op("Gather", x, np.array(i), axis=equation.params["axis"]) for i in indices]
 
 
 def _iota(graph: Graph, equation: Any) -> Tensor:
-    """Translate `iota`, whose every element is its own index along one axis."""
+    """Add ONNX nodes for JAX's `iota`, whose every element is its own index along one axis."""
     shape, axis = equation.params["shape"], equation.params["dimension"]
     numbers = graph.cast(graph.iota(shape[axis], axis, len(shape)), equation.params["dtype"])
     return graph.op("Expand", numbers, graph.sizes(shape))
 
 
 def _cumulative_max(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    """Translate `cummax`, which ONNX lacks, by comparing each position with all those before it."""
+    """Add ONNX nodes for JAX's `cummax`, the running maximum along an axis.
+
+    ONNX has no such operator, so each position is compared with all those before it.
+    """
     aval, axis = equation.invars[0].aval, equation.params["axis"]
     position = graph.iota(aval.shape[axis], axis, aval.ndim + 1)
     other_position = graph.iota(aval.shape[axis], axis + 1, aval.ndim + 1)
@@ -202,25 +213,25 @@ def _cumulative_max(graph: Graph, equation: Any, x: Tensor) -> Tensor:
 
 
 def _cumulative_sum(graph: Graph, equation: Any, x: Tensor) -> Tensor:
-    """Translate `cumsum`, in either direction."""
+    """Add an ONNX node for JAX's `cumsum`, the running sum along an axis in either direction."""
     axis, reverse = equation.params["axis"], equation.params["reverse"]
     return graph.op("CumSum", x, np.array(axis), reverse=int(reverse))
 
 
 def _size_as_value(graph: Graph, equation: Any) -> Tensor:
-    """Translate `dim_as_value`, which turns a symbolic size into a scalar."""
+    """Add ONNX nodes for JAX's `dim_as_value`, which turns a symbolic axis size into a scalar."""
     return graph.cast(graph.scalar(equation.params["dim"]), equation.outvars[0].aval.dtype)
 
 
 def _top_k(graph: Graph, equation: Any, x: Tensor) -> list[Tensor]:
-    """Translate `top_k`, which returns the largest values and their indices."""
+    """Add an ONNX node for JAX's `top_k`, and return the largest values and their indices."""
     count, axis = graph.sizes([equation.params["k"]]), equation.params.get("axis", -1)
     values, indices = graph.op_with_outputs(2, "TopK", x, count, axis=axis)
     return [values, graph.cast(indices, "int32")]
 
 
 def _sort(graph: Graph, equation: Any, *operands: Tensor) -> list[str]:
-    """Translate `sort`, which orders all the operands by the first one."""
+    """Add ONNX nodes for JAX's `sort`, which orders all the operands by the first one."""
     if equation.params["num_keys"] != 1:
         raise NotImplementedError("sort by several keys")
     axis, shape = equation.params["dimension"], equation.invars[0].aval.shape

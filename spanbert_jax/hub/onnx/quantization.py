@@ -19,13 +19,21 @@ class Int8Graph(Graph):
     """
 
     def __init__(self, weights: Weights) -> None:
+        """Start an ONNX graph that quantises products with the encoder layers' matrices to int8.
+
+        `weights` are the model's weights, from which the shapes of those matrices are taken.
+        """
         super().__init__()
         self._layer_shapes = {
             stack.shape[1:] for name, stack in weights.items() if name.startswith(LAYERS)
         }
 
     def multiply(self, left: Tensor, right: Tensor) -> str:
-        """Add a matrix product, in int8 if `right` is a constant shaped like a layer's matrix."""
+        """Add ONNX nodes for the matrix product `left @ right`, and return its output's name.
+
+        It is quantised to int8 if `right` is a constant with the shape of a weight matrix in the
+        encoder's layers.
+        """
         if not (isinstance(right, np.ndarray) and right.shape in self._layer_shapes):
             return super().multiply(left, right)
         column_scales = np.maximum(np.abs(right).max(axis=0), _MIN_SCALE) / _MAX_LEVEL

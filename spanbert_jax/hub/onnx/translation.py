@@ -38,13 +38,11 @@ class Value(NamedTuple):
 
 
 def translate(program: Program, weights: Weights, graph: Graph) -> Any:
-    """Translate a program with its weights into `graph`, and return the finished ONNX graph.
+    """Trace a model's JAX computation, add it to `graph`, and return the finished ONNX graph.
 
-    Each output is named by its path in the program's nested dict of outputs.
-
-    Raises:
-        NotImplementedError: The program uses an operation that has no translation, which the
-            error names.
+    `program` describes the computation and its inputs, and `weights` become constants of the graph.
+    Each output is named by its path in the program's nested dict of outputs. An operation that has
+    no translation raises a `NotImplementedError` which names it.
     """
     model = AbstractModel(functools.partial(program.build, Execution()))
     scope = jax.export.SymbolicScope()
@@ -69,12 +67,13 @@ def translate(program: Program, weights: Weights, graph: Graph) -> Any:
 
 
 def _translate_trace(graph: Graph, trace: Any, inputs: Sequence[Value]) -> list[Value]:
-    """Add all the equations of a jaxpr to the graph, and return the values of its outputs."""
+    """Add all the equations of a jaxpr to an ONNX graph, and return the tensors of its outputs."""
     jaxpr, constants = getattr(trace, "jaxpr", trace), getattr(trace, "consts", ())
     arguments = [*map(_constant, constants), *inputs]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
     def read(variable: Any) -> Value:
+        """Return the ONNX tensor that stands for a variable or a literal of the jaxpr."""
         if hasattr(variable, "val"):  # It is a literal.
             return _constant(np.asarray(variable.val, variable.aval.dtype))
         return values[variable]
@@ -89,7 +88,10 @@ def _translate_trace(graph: Graph, trace: Any, inputs: Sequence[Value]) -> list[
 
 
 def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
-    """Add one equation to the graph, or compute it if it is constant, and return its outputs."""
+    """Add one equation of a jaxpr to an ONNX graph, and return the tensors of its outputs.
+
+    An equation whose inputs are all constants is usually computed at once, without adding nodes.
+    """
     name, params = equation.primitive.name, equation.params
     shapes = [variable.aval.shape for variable in equation.outvars]
     function_rule = None
@@ -122,7 +124,10 @@ def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> lis
 
 
 def _is_defined_in_models(trace: Any) -> bool:
-    """Return whether a traced function is one of ours, and not a user's with the same name."""
+    """Return whether the function behind a jaxpr is defined in the package `spanbert_jax.models`.
+
+    This tells our `gelu`, for example, from a user's function with the same name.
+    """
     return models.__path__[0] in trace.jaxpr.debug_info.func_src_info
 
 
@@ -145,6 +150,7 @@ def _translate_scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Va
     carry_avals, stacked_avals = avals[:carry_count], avals[carry_count:]
 
     def add_step(graph: Graph, carry: list[Value], index: Tensor) -> list[Value]:
+        """Add one iteration of a scan to an ONNX graph, and return its carry and outputs."""
         slices = [_index_stack(graph, stack, index) for stack in stacks]
         return _translate_trace(graph, trace, [*constants, *carry, *slices])
 
@@ -179,20 +185,24 @@ def _translate_scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[Va
 
 
 def _count_unstacked(variables: Sequence[Any], body_avals: Sequence[Any]) -> int:
-    """Count the variables of a scan that have as many axes as their counterparts in its body."""
+    """Count a `jax.lax.scan`'s constants and carries among its input or output `variables`.
+
+    These have as many axes as their counterparts `body_avals` in the loop's body, whereas an array
+    that is scanned over, or stacked from the steps, has one more.
+    """
     pairs = zip(variables, body_avals, strict=True)
     return sum(variable.aval.ndim == aval.ndim for variable, aval in pairs)
 
 
 def _index_stack(graph: Graph, stack: Value, index: Tensor) -> Value:
-    """Return `stack[index]`, which is a constant if both are constants."""
+    """Return the ONNX tensor for `stack[index]`, which is a constant if both are constants."""
     if isinstance(stack.tensor, np.ndarray) and isinstance(index, np.ndarray):
         return _constant(stack.tensor[int(index)])
     return Value(graph.op("Gather", stack.tensor, index), stack.shape[1:])
 
 
 def _constant(array: Any) -> Value:
-    """Wrap an array or a number as a constant `Value`."""
+    """Wrap an array or a number as a constant tensor for an ONNX graph, together with its shape."""
     return Value(np.asarray(array), np.shape(array))
 
 
@@ -208,7 +218,7 @@ def _add_axes(graph: Graph, value: Value, axes: Sequence[int], rank: int) -> Val
 
 
 def _expand(graph: Graph, value: Value, shape: Shape) -> Tensor:
-    """Return a value's tensor, broadcast to the full shape that it has in the trace."""
+    """Broadcast a value's ONNX tensor to `shape`, adding a node to the graph only if necessary."""
     if tuple(value.shape) == tuple(shape):
         return value.tensor
     if isinstance(value.tensor, np.ndarray) and is_static(shape):
@@ -222,10 +232,11 @@ def _expand_all(graph: Graph, values: Sequence[Value], avals: Sequence[Any]) -> 
 
 
 def _flatten_bias(value: Value, operands: list[Value]) -> Tensor:
-    """Return an operand's tensor, flattened if it is a constant with only one long axis, the last.
+    """Return the ONNX tensor of an elementwise operand, flattened to a vector if it is a bias.
 
-    ONNX Runtime fuses a bias with the product before it only if the bias is a vector. The leading
-    axes are dropped only if another of the `operands` still gives the result its rank.
+    A bias here is a constant whose axes all have size 1 except the last. ONNX Runtime fuses it with
+    the matrix product before it only if it is a vector. It is flattened only if another of the
+    operation's `operands` still gives the result its number of axes.
     """
     tensor = value.tensor
     keeps_rank = any(isinstance(other.tensor, str) and other.shape for other in operands)

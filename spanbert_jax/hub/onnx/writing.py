@@ -24,7 +24,11 @@ _ALIGNMENT_BYTES = 64
 
 
 def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, Any]:
-    """Write a model's ONNX graphs and weights, and return the manifest that `OnnxGraphs` needs."""
+    """Write an .onnx file for each of a model's computations, and one file of shared weights.
+
+    With `in_int8`, the matrices of the encoder's layers are quantised. Returns a JSON-compatible
+    description of the graphs, which is needed to load them.
+    """
     programs = all_programs(model)
     offsets: dict[str, int] = {}
     with open(folder / WEIGHTS_FILE, "wb") as weights:
@@ -62,7 +66,11 @@ def _serialize(graph: onnx.GraphProto) -> bytes:
 
 
 def _initializer(name: str, array: np.ndarray, offset: int | None) -> onnx.TensorProto:
-    """Describe a constant by its `offset` in the shared file, or by its values if that is None."""
+    """Return the ONNX initializer for a constant array.
+
+    It refers to the byte `offset` in the export's weights file, or holds the values itself if
+    `offset` is None.
+    """
     if offset is None:
         return numpy_helper.from_array(array, name)
     tensor = onnx.TensorProto(

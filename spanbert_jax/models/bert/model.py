@@ -43,6 +43,7 @@ class EncoderLayer(nnx.Module):
     """One Transformer layer: self-attention and an MLP, each with a residual and then a norm."""
 
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
+        """Build one BERT layer, with self-attention and an MLP, and random weights."""
         self.config = config
         self.execution = execution
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
@@ -54,7 +55,11 @@ class EncoderLayer(nnx.Module):
         self.mlp_norm = layer_norm(hidden, execution, rngs, epsilon)
 
     def __call__(self, x: Hidden, _: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
-        """Apply the layer. The second argument is the layer's index, which BERT does not need."""
+        """Apply one BERT layer to the token vectors `x`: self-attention, and then an MLP.
+
+        `keys` are the dropout keys, or None for no dropout. Tokens attend only to those with the
+        same segment id. The unused argument is the layer's index.
+        """
         config = self.config
         x = self.execution.shard_batch(x)
         projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
@@ -84,7 +89,11 @@ class Encoder(BaseEncoder):
     """
 
     def __new__(cls, config: ModelConfig | None = None, *_: Any, **__: Any) -> Any:
-        """Create the encoder of whichever architecture `config` names, as this class is public."""
+        """Create an instance of the encoder class for the architecture that `config` names.
+
+        So `spanbert_jax.Encoder(config, ...)` gives a ModernBERT encoder for a ModernBERT config,
+        although this class itself is BERT's.
+        """
         encoder_class = architecture_of(config).encoder_class if cls is Encoder and config else cls
         return super().__new__(encoder_class)
 
@@ -96,6 +105,10 @@ class Encoder(BaseEncoder):
         rngs: nnx.Rngs,
         execution: Execution = Execution(),
     ) -> None:
+        """Build a BERT encoder's embeddings and Transformer layers, with random weights.
+
+        `execution` sets the dtype and the kernels that the layers compute with.
+        """
         super().__init__(config, vocab_size, execution, rngs)
         architecture = cast(Bert, architecture_of(config))
         hidden = config.hidden_size
@@ -114,7 +127,10 @@ class Encoder(BaseEncoder):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
-        """Return the normalised sum of all the embeddings, and the segment ids for the layers."""
+        """Return the normalised sum of the token, position and type embeddings, after dropout.
+
+        The second result holds the further arguments of every layer, here only the segment ids.
+        """
         positions = self.first_position + positions_in_segments(segment_ids)
         x = self.tokens(tokens) + self.positions(positions)
         if self.type_count > 1 and token_types is not None:
@@ -130,7 +146,10 @@ class Pooler(nnx.Linear):
     activation = staticmethod(jnp.tanh)
 
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:  # type: ignore[override]
-        """Transform every token's vector. A classifier then reads that of a text's first token."""
+        """Apply the pooler's dense layer and activation to every token's vector.
+
+        A classifier then reads the result at a text's first token. `segment_ids` is not used.
+        """
         return self.activation(super().__call__(x))
 
 
@@ -195,7 +214,7 @@ class Bert(Architecture):
     pickled_classes = ("fairseq.models.pair_bert.BertConfig",)
 
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> nnx.Linear | None:
-        """Build BERT's pooler for a classifier of whole texts. Other heads have none."""
+        """Build BERT's pooler if `head` is "SequenceClassification", and otherwise return None."""
         if head != "SequenceClassification":
             return None
         return dense(
@@ -223,7 +242,11 @@ class Bert(Architecture):
 
     @classmethod
     def standard_name(cls, tensor: str) -> str:
-        """Remove fairseq's prefixes from a name, rename gamma and beta, and add BERT's prefix."""
+        """Convert a tensor's name in a BERT checkpoint to the name that transformers now uses.
+
+        This removes fairseq's prefixes, renames gamma and beta to weight and bias, and adds a
+        missing model prefix such as "bert.".
+        """
         name = re.sub(r"^(module\.)?(decoder\.)?", "", tensor)
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
         is_bare = name.startswith(("embeddings.", "encoder.", "transformer.", "pooler."))
@@ -231,9 +254,10 @@ class Bert(Architecture):
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
-        """Give the token type embeddings exactly `type_count` rows.
+        """Return a checkpoint's tensors with this architecture's number of token type embeddings.
 
-        Further rows are dropped, since no input uses them. A single row is used for both texts.
+        Further rows of that table are dropped, since no input uses them. A single row is repeated
+        if two are needed.
         """
         name = f"{cls.prefix}.embeddings.token_type_embeddings.weight"
         if name not in tensors or not cls.type_count:

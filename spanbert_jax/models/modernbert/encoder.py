@@ -36,11 +36,13 @@ class ModernLayer(nnx.Module):
     """One ModernBERT layer: self-attention and a gated MLP, each after a norm, with residuals."""
 
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
+        """Build one ModernBERT layer, with self-attention and a gated MLP, and random weights."""
         self.config = config
         self.execution = execution
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
 
         def matrix(inputs: int, outputs: int, scale: float = 1) -> nnx.Linear:
+            """Build a dense layer without bias, with initial deviation `scale / sqrt(inputs)`."""
             init = nnx.initializers.normal(scale * inputs**-0.5)
             return dense(inputs, outputs, execution, rngs, use_bias=False, kernel_init=init)
 
@@ -62,7 +64,11 @@ class ModernLayer(nnx.Module):
         segment_ids: Ids,
         rotations: tuple[Rotations, Rotations],
     ) -> Hidden:
-        """Apply the layer with this index, given the rotations for global and for local layers."""
+        """Apply one ModernBERT layer to the token vectors `x`: attention, and then a gated MLP.
+
+        The layer's `index` decides whether its attention is global or local. `rotations` holds the
+        rotary position embeddings for these two cases, and `keys` the dropout keys.
+        """
         config, options = self.config, options_of(self.config)
         x = self.execution.shard_batch(x)
         normed = jnp.where(index == 0, x.astype(self.execution.dtype), self.attention_norm(x))
@@ -101,6 +107,10 @@ class ModernEncoder(BaseEncoder):
         rngs: nnx.Rngs,
         execution: Execution = Execution(),
     ) -> None:
+        """Build a ModernBERT encoder's embeddings, layers and final norm, with random weights.
+
+        `execution` sets the dtype and the kernels that the layers compute with.
+        """
         super().__init__(config, vocab_size, execution, rngs)
         hidden, epsilon = config.hidden_size, architecture_of(config).epsilon
         if hidden // config.num_heads % 2:
@@ -118,7 +128,11 @@ class ModernEncoder(BaseEncoder):
     def embed(
         self, tokens: Ids, segment_ids: Ids, token_types: Ids | None, keys: DropoutKeys
     ) -> tuple[Hidden, tuple[Any, ...]]:
-        """Return the normalised token embeddings, and the layers' segment ids and rotations."""
+        """Return the normalised token embeddings after dropout, and the layers' further arguments.
+
+        Those are the segment ids, and the rotary position embeddings for global and for local
+        attention layers.
+        """
         config, options = self.config, options_of(self.config)
         x = dropout(self.embedding_norm(self.tokens(tokens)), config.dropout, keys)
         positions = positions_in_segments(segment_ids)
@@ -134,7 +148,7 @@ class ModernEncoder(BaseEncoder):
 
 
 def options_of(config: ModelConfig) -> ModernBertConfig:
-    """Return the `modernbert` settings that belong to a `model` section, or else their defaults."""
+    """Return the ModernBERT-specific settings of a model's config, or else their defaults."""
     return config.options if isinstance(config.options, ModernBertConfig) else ModernBertConfig()
 
 

@@ -34,7 +34,10 @@ _SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
 
 
 def _transform_tensors(module: str) -> TensorNames:
-    """Return transformers' names for the dense layer and the norm at the start of a head."""
+    """Map our weight names to transformers' for the dense layer and norm of a ModernBERT head.
+
+    `module` is the prefix of our names, such as "mlm" or "pooler".
+    """
     return {
         **dense_names(f"{module}.dense", "head.dense", bias=False),
         **norm_names(f"{module}.norm", "head.norm", bias=False),
@@ -47,13 +50,21 @@ class Transform(nnx.Module):
     def __init__(
         self, architecture: Architecture, averages: bool, execution: Execution, rngs: nnx.Rngs
     ) -> None:
+        """Build the dense layer and the norm that every ModernBERT head starts with.
+
+        With `averages`, the token vectors of each text will be mean-pooled first.
+        """
         hidden = architecture.config.hidden_size
         self.averages = averages
         self.dense = dense(hidden, hidden, execution, rngs, use_bias=False)
         self.norm = layer_norm(hidden, execution, rngs, architecture.epsilon, use_bias=False)
 
     def __call__(self, x: Hidden, segment_ids: Ids) -> Hidden:
-        """Transform the vectors. With `averages`, first put each segment's mean at its start."""
+        """Apply a ModernBERT head's dense layer, GELU and norm to the encoder's token vectors.
+
+        With mean pooling, the vectors of each packed text are first averaged, and that text's
+        result is at the position of its first token.
+        """
         if self.averages:
             starts = jnp.arange(x.shape[1]) - positions_in_segments(segment_ids)
             sum_segments = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=x.shape[1]))
@@ -94,7 +105,11 @@ class ModernBert(Architecture):
     tied_tensors: ClassVar = {"decoder.weight": EMBEDDINGS}
 
     def pooler(self, head: str, execution: Execution, rngs: nnx.Rngs) -> Transform:
-        """Build the transform before a head's last layer. For a classifier it may also average."""
+        """Build the dense layer, GELU and norm that come before a ModernBERT head's last layer.
+
+        If `head` is "SequenceClassification" and the config asks for mean pooling, the module first
+        averages each text's token vectors.
+        """
         averages = head == "SequenceClassification" and options_of(self.config).pooling == "mean"
         return Transform(self, averages, execution, rngs)
 
@@ -121,7 +136,10 @@ class ModernBert(Architecture):
 
     @classmethod
     def standard_name(cls, tensor: str) -> str:
-        """Remove the prefix that `torch.compile` adds to a name, and add transformers' prefix."""
+        """Convert a tensor's name in a ModernBERT checkpoint to the name that transformers uses.
+
+        This removes the prefix that `torch.compile` adds, and adds a missing "model." prefix.
+        """
         name = tensor.removeprefix("_orig_mod.")
         return (
             f"model.{name}" if name.startswith(("embeddings.", "layers.", "final_norm.")) else name
@@ -129,12 +147,16 @@ class ModernBert(Architecture):
 
     @classmethod
     def read_tensors(cls, tensors: Weights) -> Weights:
-        """Add an unused norm for the first layer, so that the weights of all layers can stack."""
+        """Return a checkpoint's tensors, with a dummy attention norm added for the first layer.
+
+        ModernBERT's first layer has no such norm, but all layers need the same weights to be
+        stacked into one array.
+        """
         scale = tensors.get("model.final_norm.weight")
         return tensors if scale is None else tensors | {_FIRST_NORM: np.ones_like(scale)}
 
     def write_tensors(self, tensors: Weights, tokenizer: Tokenizer) -> Weights:
-        """Drop the first layer's unused norm, which transformers does not have."""
+        """Return the tensors to export, less the first layer's dummy norm, which is only ours."""
         return {name: tensor for name, tensor in tensors.items() if name != _FIRST_NORM}
 
     @classmethod

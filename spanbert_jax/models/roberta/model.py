@@ -44,6 +44,7 @@ class Roberta(Bert):
     default_tokenizers: ClassVar = {}
 
     def __init__(self, config: ModelConfig) -> None:
+        """Describe a RoBERTa or XLM-R encoder with the sizes in `config`. No weights are made."""
         super().__init__(config)
         options = config.options if isinstance(config.options, RobertaConfig) else RobertaConfig()
         self.first_position = options.first_position
