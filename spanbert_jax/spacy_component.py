@@ -34,6 +34,10 @@ class Component:
     """
 
     def __init__(self, name: str, model: str) -> None:
+        """Load a fine-tuned model, by its path or hub name, as the spaCy component called `name`.
+
+        Raises a `UserError` unless the model predicts entities, coreference clusters or classes.
+        """
         self.name = name
         self._model = load(model)
         self._method = _METHODS.get(self._model.task, "")
@@ -57,7 +61,7 @@ class Component:
                 yield doc
 
     def _annotate(self, doc: Doc, result: Any) -> None:
-        """Copy the model's result for a document into that document's annotations."""
+        """Copy the predicted classes, entities or coreference clusters into a spaCy `Doc`."""
         if self._method == "classify":
             doc.cats.update(result.probabilities or {"score": result.score})
         if self._method in ("tag", "extract"):

@@ -32,6 +32,7 @@ class MaskingConfig:
     random_probability: float = key(0.1, minimum=0, maximum=1, may_change_after_training=True)
 
     def __post_init__(self) -> None:
+        """Refuse probabilities of [MASK] and of random replacement that add up to more than 1."""
         if self.mask_probability + self.random_probability > 1 + 1e-9:
             raise UserError(
                 "masking.mask_probability and masking.random_probability add up to more than 1. "
@@ -68,10 +69,16 @@ class ObjectiveConfig:
     losses: tuple[str, ...] = key(())
 
     def __post_init__(self) -> None:
+        """Refuse to combine next-sentence prediction with span selection.
+
+        Span selection is the pre-training task of finding the span of a passage that a generated
+        question, the query, asks about.
+        """
         if self.nsp and self.selection_weight:
             raise UserError(
-                "objective.nsp and span selection cannot be combined, because each needs a "
-                "sequence's second text. Set objective.nsp=false or objective.selection_weight=0."
+                "objective.nsp and span selection cannot be combined, because next-sentence "
+                "prediction needs a pair of texts in each sequence, and span selection a generated "
+                "question and a passage. Set objective.nsp=false or objective.selection_weight=0."
             )
 
     @property

@@ -77,14 +77,14 @@ class MaskingVocabulary:
         points = jax.random.randint(key, shape, 0, cumulative[-1])
         return jnp.searchsorted(cumulative, points, side="right")
 
-    def probability_of(self, pieces: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """Return the probability with which `draw` gives each of some tokens.
+    def probability_of(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """Return the probability that each of some tokens is drawn as a random replacement.
 
         Args:
-          pieces: The ids of the tokens.
+          tokens: The ids of the tokens.
         """
         cumulative = jnp.asarray(self.cumulative_counts)
-        return jnp.diff(cumulative, prepend=0)[pieces] / cumulative[-1]
+        return jnp.diff(cumulative, prepend=0)[tokens] / cumulative[-1]
 
 
 class MaskedSpans(NamedTuple):
@@ -160,7 +160,7 @@ def max_targets(length: int, config: MaskingConfig) -> int:
 
 
 def _masking_budget(token_count: Any, config: MaskingConfig) -> Any:
-    """Return how many of this many tokens to mask, which is the masking rate's part rounded up."""
+    """Return the number of tokens to mask: `token_count` times the masking rate, rounded up."""
     # This is done in integers because, in floating point, ceil(0.15 * 100) is 16.
     rate = Fraction(config.rate).limit_denominator(10_000)
     return -(-token_count * rate.numerator // rate.denominator)
@@ -173,7 +173,12 @@ def describe_sequence(
     config: MaskingConfig,
     phrase_lengths: Integer[Array, " length"] | None = None,
 ) -> MaskingSequence:
-    """Return what a masking scheme needs to know about a sequence: its words and its budget."""
+    """Return the facts about a sequence that are needed to draw spans to mask in it.
+
+    These are which tokens are text, where each token's word starts and ends, how many tokens to
+    mask and how many spans to draw. `phrase_lengths` gives the length of the entity or noun phrase
+    that starts at each position, if phrases are to be masked.
+    """
     length = len(tokens)
     markers = jnp.array([vocabulary.pad_id, vocabulary.cls_id, vocabulary.sep_id])
     is_text, starts, ends = find_word_bounds(tokens, word_starts, markers)
@@ -209,9 +214,10 @@ def find_word_bounds(
 
 
 def _spend_budget(sequence: MaskingSequence, starts: Draws, ends: Draws) -> Bool[Array, " length"]:
-    """Take the drawn spans in order until the budget is spent, and return which tokens they cover.
+    """Return which tokens to mask, by taking candidate spans in order until enough are covered.
 
-    The span that would exceed the budget stops at the last whole word that fits.
+    `starts` and the exclusive `ends` give the candidates, and `sequence.budget` is the most tokens
+    to mask. The span that would exceed it stops at the last whole word that fits.
     """
     index, draw_count = jnp.arange(len(sequence.tokens)), len(starts)
     ends = jnp.minimum(ends, next_true_index(~sequence.is_text)[starts])
@@ -219,6 +225,7 @@ def _spend_budget(sequence: MaskingSequence, starts: Draws, ends: Draws) -> Bool
     # Find the first draw that covers each token. Without a loop, a CPU would write out a whole
     # [draws, length] array before reducing it.
     def apply_draw(draw: Array, first_draw: Array) -> Array:
+        """Record span number `draw` for each token that it is the first span to cover."""
         is_covered = (starts[draw] <= index) & (index < ends[draw])
         return jnp.where(is_covered, jnp.minimum(first_draw, draw), first_draw)
 

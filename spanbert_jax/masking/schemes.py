@@ -43,7 +43,7 @@ class MaskingSequence:
 
     @property
     def fits_budget(self) -> Bool[Array, " length"]:
-        """Whether each token is in a word that can be masked: one no longer than the budget."""
+        """Whether each token is in a word that is no longer than the number of tokens to mask."""
         return self.is_text & (self.word_ends - self.word_starts <= self.budget)
 
     def draw(self, key: PRNGKeyArray, allowed: Bool[Array, " length"], count: int) -> Draws:
@@ -76,7 +76,10 @@ def masking_scheme(scheme: Scheme) -> Scheme:
 
 @masking_scheme
 def spans(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig) -> Spans:
-    """Draw spans of whole words whose lengths are geometrically distributed, as SpanBERT does."""
+    """Draw spans of whole words to mask, with geometrically distributed lengths as in SpanBERT.
+
+    Returns their starts and exclusive ends.
+    """
     start_key, length_key = jax.random.split(key)
     starts = sequence.word_starts[sequence.draw(start_key, sequence.fits_budget, sequence.draws)]
     lengths = draw_span_lengths(length_key, sequence.draws, config)
@@ -115,7 +118,11 @@ def noun_phrase(key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingCon
 def _draw_phrases_or_words(
     key: PRNGKeyArray, sequence: MaskingSequence, config: MaskingConfig
 ) -> Spans:
-    """Draw spans that are, with equal probability, one of the sequence's phrases or any word."""
+    """Draw spans to mask, each with equal probability a marked phrase or a single random word.
+
+    The phrases are the sequence's named entities or noun phrases. Returns the spans' starts and
+    exclusive ends.
+    """
     # A sequence's few phrases come up again and again, so twice as many draws are needed.
     sequence = dataclasses.replace(sequence, draws=2 * sequence.draws)
     word_key, phrase_key, coin_key = jax.random.split(key, 3)
@@ -129,7 +136,7 @@ def _draw_phrases_or_words(
 
 
 def draw_span_lengths(key: PRNGKeyArray, count: int, config: MaskingConfig) -> Int[Array, " count"]:
-    """Draw lengths in words from a geometric distribution that is truncated and renormalised."""
+    """Draw `count` lengths of masked spans, in words, from a truncated geometric distribution."""
     weights = (1 - config.geometric_p) ** np.arange(config.max_span_words)
     thresholds = np.cumsum(weights / weights.sum())[:-1]
     return 1 + (jax.random.uniform(key, (count, 1)) >= thresholds).sum(axis=1)

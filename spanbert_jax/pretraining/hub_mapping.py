@@ -32,6 +32,9 @@ class PretrainingMapping(HubMapping):
 
 
 def infer_sbo_settings(weights: Weights) -> Settings:
-    """Infer the SBO head's config values from the shape of its position table, if it has one."""
+    """Infer the number and size of the span boundary head's position embeddings from the weights.
+
+    They are returned as config values. The result is empty if the model has no such head.
+    """
     names = "model.sbo_positions", "model.sbo_position_size"
     return dict(zip(names, np.shape(weights.get("sbo.positions.embedding", 0)), strict=False))

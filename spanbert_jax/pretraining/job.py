@@ -57,8 +57,8 @@ def check_settings(config: Config) -> None:
         raise UserError(NO_CORPUS_MESSAGE)
     if config.train.auto and not config.init_from:
         raise UserError(
-            "Adapting needs an encoder to start from. Set --config.init_from to a work "
-            "directory, a Hugging Face folder or a hub name."
+            "Adapting needs an encoder to start from, since it continues a model's pre-training. "
+            "Set --config.init_from to a work directory, a Hugging Face folder or a hub name."
         )
     SCHEMES.entry(config.masking.scheme)
     if config.objective.selection_weight:
@@ -69,8 +69,15 @@ def check_settings(config: Config) -> None:
 
 
 def _check_span_selection(config: Config) -> None:
-    """Refuse the settings that cannot be combined with span selection."""
-    switch_off = "or switch span selection off with objective.selection_weight=0."
+    """Raise a `UserError` if the length, masking scheme or losses conflict with span selection.
+
+    Span selection is the pre-training task of finding the span of a passage that a generated
+    question, the query, asks about.
+    """
+    switch_off = (
+        "or set objective.selection_weight=0 to switch off span selection, the loss that trains "
+        "on generated questions."
+    )
     if config.data.max_length < MIN_SEQUENCE_LENGTH:
         raise UserError(
             f"Span selection needs sequences of at least {MIN_SEQUENCE_LENGTH} tokens. Raise "
@@ -78,8 +85,8 @@ def _check_span_selection(config: Config) -> None:
         )
     if config.masking.scheme in PHRASE_FIELDS:
         raise UserError(
-            f"Span selection needs a masking scheme without phrases, not {config.masking.scheme}. "
-            f"Set masking.scheme=spans, {switch_off}"
+            "Span selection needs a masking scheme without phrases (named entities or noun "
+            f"phrases), not {config.masking.scheme}. Set masking.scheme=spans, {switch_off}"
         )
     if "selection" in config.objective.losses:
         raise UserError(
@@ -118,14 +125,17 @@ def create_job(
 
     @functools.cache
     def validation_trainer(trainer: Trainer) -> Trainer:
+        """Return the trainer to validate with, which by default masks as SpanBERT's paper does."""
         if config.objective.validation == "as_trained" or config.masking == MaskingConfig():
             return trainer
         return Trainer(objective.with_paper_masking(), trainer.config, trainer.mesh)
 
     def validate(trainer: Trainer, params: Params) -> Metrics:
+        """Return the pre-training losses and metrics of `params` on the validation sequences."""
         return measure_dataset(validation_trainer(trainer), params, valid).metrics()
 
     def suggest_comparison(results: Metrics, config: Config, workdir: str) -> None:
+        """After adapting an encoder, log a command that tests whether it now fine-tunes better."""
         if config.train.auto:
             command = _compare_command(config, workdir, corpus.sources)
             log.info(f"To see whether this helped, fine-tune both models:\n  {command}")
@@ -190,9 +200,11 @@ def _compare_command(config: Config, workdir: str, sources: Sequence[Source]) ->
 
 
 def _unigram_head_weights(token_counts: np.ndarray, hidden_size: int) -> Weights:
-    """Return initial weights with which new MLM and SBO heads predict the tokens' frequencies.
+    """Return initial weights with which new masked-token heads predict the tokens' frequencies.
 
-    At full scale, a head's random scores would send large, meaningless gradients into the encoder.
+    The heads are those of masked language modelling and the span boundary objective. Their biases
+    are the log frequencies. Their last norms start small, since at full scale their random scores
+    would send large, meaningless gradients into the encoder.
     """
     smoothed = token_counts + 0.5
     bias = np.log(smoothed / smoothed.sum()).astype(np.float32)

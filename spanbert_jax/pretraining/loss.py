@@ -66,12 +66,12 @@ class EncodedBatch(NamedTuple):
 
     @property
     def spans(self) -> MaskedSpans:
-        """The position, label and span of each masked token."""
+        """The ids after masking, and each masked token's position, original id and span."""
         return self.inputs.spans
 
     @property
     def segment_ids(self) -> Int[Array, "batch length"]:
-        """The block of text that each token belongs to, counted from 1. Padding has 0."""
+        """The number, from 1, of the packed text that each token belongs to. Padding has 0."""
         return self.inputs.segment_ids
 
 

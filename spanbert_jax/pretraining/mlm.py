@@ -29,6 +29,7 @@ class MaskedLanguageLoss(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ) -> None:
+        """Build the masked language modelling head: a dense layer, a norm and a vocabulary bias."""
         architecture = architecture_of(config)
         width, use_bias = config.hidden_size, architecture.has_biases
         self.activation = config.activation if architecture.head_shares_activation else "gelu"
@@ -41,6 +42,9 @@ class MaskedLanguageLoss(nnx.Module):
         return self.norm(ACTIVATIONS[self.activation](self.dense(x)))
 
     def __call__(self, batch: EncodedBatch) -> TokenPredictions:
-        """Predict every masked token from the encoder's output at its position."""
+        """Return a vector for each masked token, from the encoder's output at its position.
+
+        The vectors are later scored against the input embeddings to predict the tokens.
+        """
         y = self.transform(vectors_at(batch.hidden, batch.spans.positions))
         return TokenPredictions(y, is_counted=batch.spans.valid)

@@ -33,6 +33,7 @@ class PretrainingModel(nnx.Module):
     def __init__(
         self, config: Config, vocab_size: int, execution: Execution, rngs: nnx.Rngs
     ) -> None:
+        """Build the encoder and the head of each pre-training loss that the config switches on."""
         self.execution, self.objective = execution, config.objective
         architecture = architecture_of(config.model)
         self.encoder = architecture.encoder(vocab_size, execution, rngs)
@@ -51,7 +52,7 @@ class PretrainingModel(nnx.Module):
             setattr(self, name, user_loss(config.model, vocab_size, rngs=rngs))
 
     def loss_module(self, name: str) -> Any:
-        """Return the module of the loss with this name."""
+        """Return the Flax module that computes the named pre-training loss, such as "mlm"."""
         is_span_selection = name == "selection" and self.objective.selection_weight
         return self.qa if is_span_selection else getattr(self, name)
 
@@ -78,7 +79,11 @@ class PretrainingModel(nnx.Module):
         return results
 
     def tied_softmax(self, predictions: Mapping[str, TokenPredictions]) -> TiedSoftmax:
-        """Return one softmax over the vocabulary for these losses' predictions, in their order."""
+        """Combine several heads' vectors for the masked tokens in one softmax over the vocabulary.
+
+        Its weights are the input embeddings. It has an axis for the heads, in the order of
+        `predictions`.
+        """
         return TiedSoftmax(
             vectors=jnp.stack([result.vectors for result in predictions.values()], axis=1),
             biases=jnp.stack([self.loss_module(name).bias[...] for name in predictions]),
@@ -87,14 +92,22 @@ class PretrainingModel(nnx.Module):
         )
 
     def token_logits(self, hidden: Hidden, spans: MaskedSpans) -> TokenLogits:
-        """Return MLM's logits for each masked token, followed by SBO's if the model has it."""
+        """Return the logits over the vocabulary for each masked token, given the encoder's output.
+
+        Their second axis has the masked language modelling head, and then the span boundary head if
+        the model has one.
+        """
         inputs = MaskedBatch(spans, segment_ids=jnp.ones_like(spans.inputs))
         batch = EncodedBatch(self.encoder.tokens.embedding[...], inputs, hidden, hidden)
         names = ("mlm", "sbo") if self.objective.sbo else ("mlm",)
         return self.tied_softmax({name: self.loss_module(name)(batch) for name in names}).logits()
 
     def __call__(self, batch: MaskedBatch) -> TokenLogits:
-        """Encode masked sequences without dropout, and return the logits of MLM and SBO."""
+        """Encode masked sequences without dropout, and return the logits for each masked token.
+
+        Their second axis has the masked language modelling head, and then the span boundary head if
+        the model has one.
+        """
         return self.token_logits(self.encode(batch), batch.spans)
 
 
@@ -105,8 +118,12 @@ class _LossWithEmbeddings(nnx.Module):
     """
 
     def __init__(self, loss: Any, embeddings: Array) -> None:
+        """Bind a pre-training loss to the token embeddings, its one input without a batch axis."""
         self.loss, self.embeddings = loss, embeddings
 
     def __call__(self, inputs: MaskedBatch, hidden: Hidden, pooled: Hidden) -> Any:
-        """Call the loss with the `EncodedBatch` of these arrays."""
+        """Call the wrapped pre-training loss on masked inputs and the encoder's outputs for them.
+
+        `pooled` is `hidden` after the model's pooler. The loss also gets the token embeddings.
+        """
         return self.loss(EncodedBatch(self.embeddings, inputs, hidden, pooled))

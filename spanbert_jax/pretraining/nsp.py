@@ -21,11 +21,15 @@ class NextSentenceLoss(nnx.Module):
     """The NSP loss and its head, which is one linear layer."""
 
     def __init__(self, config: ModelConfig, vocab_size: int, *, rngs: nnx.Rngs) -> None:
+        """Build the linear layer of next-sentence prediction. `vocab_size` is not used."""
         layer = dense(config.hidden_size, 2, Execution(), rngs)
         self.kernel, self.bias = layer.kernel, layer.bias
 
     def __call__(self, batch: EncodedBatch) -> LossValues:
-        """Classify each sequence's second text as the true continuation or as a random one."""
+        """Return each sequence's next-sentence prediction loss, and whether it was predicted right.
+
+        The prediction is whether the second text continues the first or is a random one.
+        """
         assert batch.inputs.is_next is not None and self.bias is not None
         logits = batch.pooled[:, 0] @ self.kernel[...] + self.bias[...]
         labels = jnp.where(batch.inputs.is_next, _IS_NEXT, _IS_RANDOM)

@@ -54,7 +54,11 @@ class SpanObjective:
         return PretrainingModel(self.config, self.vocab_size, execution, rngs)
 
     def augment(self, key: PRNGKeyArray, sequence: dict[str, Array]) -> MaskedBatch:
-        """Mask one sequence, and draw whatever else is random in the input of its losses."""
+        """Mask random spans of one sequence, and return it as the input of the pre-training model.
+
+        If the config asks for them, this also adds a generated question, the token types and label
+        of next-sentence prediction, and the negative tokens of a sampled softmax.
+        """
         objective = self.config.objective
         mask = self._mask_with_query if objective.selection_weight else self._mask
         masked = mask(key, sequence)
@@ -106,7 +110,10 @@ class SpanObjective:
         return MaskedBatch(spans, self._segment_ids(tokens))
 
     def _mask_with_query(self, key: PRNGKeyArray, sequence: dict[str, Array]) -> MaskedBatch:
-        """Put a query for span selection before the text, and mask all but it and its answer."""
+        """Put a generated question before a sequence's text, and mask random spans of the text.
+
+        The question and the span that answers it are never masked.
+        """
         assert self.lexicon and self.template
         query_key, mask_key = jax.random.split(key)
         question = add_query(
@@ -133,7 +140,11 @@ class SpanObjective:
     def _score_token_predictions(
         self, model: PretrainingModel, results: dict[str, Any], batch: MaskedBatch
     ) -> dict[str, LossValues]:
-        """Return the cross-entropies of those results that are `TokenPredictions`, by name."""
+        """Compute the cross-entropy at each masked token for the heads that predict those tokens.
+
+        `results` has each loss module's output by name. Only the outputs that are vectors to be
+        scored against the vocabulary, such as MLM's, appear in the result.
+        """
         predictions = {
             name: result for name, result in results.items() if isinstance(result, TokenPredictions)
         }
@@ -149,7 +160,10 @@ class SpanObjective:
 
     @classmethod
     def without_data(cls, config: Config, vocab_size: int) -> Self:
-        """Return an objective with no corpus, which compiles like any of this vocabulary size."""
+        """Return a pre-training objective with placeholder token statistics in place of a corpus's.
+
+        It has the array shapes of a real one, so a training step can be compiled without data.
+        """
         special = SpecialIds(pad=0, unknown=1, cls=2, sep=3, mask=4)
         vocabulary = MaskingVocabulary.from_counts(
             np.ones(vocab_size), pad_id=0, cls_id=2, sep_id=3, mask_id=4
@@ -157,7 +171,7 @@ class SpanObjective:
         return cls(config, vocabulary, Lexicon.without_data(vocab_size), Template(special))
 
     def with_paper_masking(self) -> Self:
-        """Return this objective with the paper's masking, which makes losses comparable."""
+        """Return a copy that masks as SpanBERT's paper does, so runs' losses can be compared."""
         config = dataclasses.replace(self.config, masking=MaskingConfig())
         return dataclasses.replace(self, config=config)
 
@@ -177,7 +191,10 @@ class SpanObjective:
         }
 
     def flops_per_sequence(self) -> int:
-        """Count the FLOPs of one sequence's forward and backward pass, with MLM and SBO."""
+        """Count the FLOPs of one sequence's forward and backward pass in pre-training.
+
+        This covers the encoder and the heads that predict masked tokens.
+        """
         model, objective = self.config.model, self.config.objective
         width, length = model.hidden_size, self.config.data.max_length
         softmax_weights = width * (objective.negatives or self.vocab_size)

@@ -48,6 +48,10 @@ class SpanBoundaryHead(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ) -> None:
+        """Build the span boundary head, which predicts a masked token from its span's neighbours.
+
+        It has embeddings of positions within a span, a two-layer MLP and a vocabulary bias.
+        """
         width = config.hidden_size
         self.positions = embedding(config.sbo_positions, config.sbo_position_size, rngs)
         self.first_dense = dense(2 * width + config.sbo_position_size, width, execution, rngs)
@@ -59,7 +63,9 @@ class SpanBoundaryHead(nnx.Module):
     def __call__(
         self, encoded: Hidden, positions: Positions, span_starts: Positions, span_ends: Positions
     ) -> TargetVectors:
-        """Return the vector y_i of each masked token, to be scored against the input embeddings.
+        """Compute a vector for each masked token from the two tokens just outside its span.
+
+        This is y_i in the paper, which is scored against the input embeddings to predict the token.
 
         Args:
           encoded: The encoder's output, x.
@@ -82,7 +88,10 @@ class SpanBoundaryLoss(SpanBoundaryHead):
     """The SBO loss, which applies the head to a batch."""
 
     def __call__(self, batch: EncodedBatch) -> TokenPredictions:  # type: ignore[override]
-        """Predict every masked token from the boundaries of its span."""
+        """Return a vector for each masked token, from the two tokens just outside its masked span.
+
+        The vectors are later scored against the input embeddings to predict the tokens.
+        """
         spans = batch.spans
         y = super().__call__(batch.hidden, spans.positions, spans.span_starts, spans.span_ends)
         # Spans that merge can outgrow the position embeddings. Their last tokens have only MLM.

@@ -22,11 +22,19 @@ class SpanSelectionLoss(nnx.Module):
     """The span selection loss and its head, which scores each token as a start and as an end."""
 
     def __init__(self, config: ModelConfig, vocab_size: int, *, rngs: nnx.Rngs) -> None:
+        """Build the linear layer that scores each token as the start and as the end of an answer.
+
+        `vocab_size` is not used.
+        """
         layer = dense(config.hidden_size, 2, Execution(), rngs)
         self.kernel, self.bias = layer.kernel, layer.bias
 
     def __call__(self, batch: EncodedBatch) -> LossValues:
-        """Return the mean cross-entropy of the answer's start and end, where there is a query."""
+        """Return each sequence's loss at finding the answer span of its generated question.
+
+        It is the mean cross-entropy of the answer's start and end. A sequence without a question is
+        not counted.
+        """
         question = batch.inputs.question
         assert question is not None and self.bias is not None
         scores = batch.pooled @ self.kernel[...] + self.bias[...]
@@ -39,13 +47,17 @@ class SpanSelectionLoss(nnx.Module):
 
 
 def is_query_or_answer(question: Question) -> Bool[Array, " length"]:
-    """Return which tokens belong to the query or to its answer, and so must not be masked."""
+    """Return which tokens are in a generated question or its answer, and must not be masked."""
     index = jnp.arange(len(question.tokens))
     first, last = question.answer
     return (index < question.passage_start) | ((first <= index) & (index <= last))
 
 
 def question_token_types(question: Question, has_types: bool) -> Int[Array, " length"]:
-    """Return token type 1 for a passage that follows a query, if the model has types, else 0."""
+    """Return the token types of a sequence `[CLS] question [SEP] passage [SEP]`: 1 for the passage.
+
+    All are 0 if the sequence has no question, or if the model uses no token types (`has_types` is
+    False).
+    """
     is_passage = jnp.arange(len(question.tokens)) >= question.passage_start
     return (is_passage & question.is_asked & has_types).astype(jnp.int32)

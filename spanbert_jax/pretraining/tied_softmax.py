@@ -36,7 +36,11 @@ class TiedSoftmax(NamedTuple):
     execution: Execution
 
     def logits(self) -> TokenLogits:
-        """Score every token of the vocabulary, which is padded if the platform prefers that."""
+        """Return each head's logits over the vocabulary for each masked token.
+
+        The vocabulary axis may be padded to a size that suits the hardware, with logits that get no
+        probability.
+        """
         vectors, biases, execution = self.vectors, self.biases, self.execution
         embeddings = self.embeddings.astype(vectors.dtype)
         if padding := -len(embeddings) % execution.vocab_multiple:
@@ -56,7 +60,9 @@ class TiedSoftmax(NamedTuple):
         negatives: Int[Array, "batch negatives"],
         vocabulary: MaskingVocabulary,
     ) -> TokenLosses:
-        """Estimate each cross-entropy from a sample of the vocabulary, by importance sampling.
+        """Estimate each masked token's cross-entropy from a sample of the vocabulary.
+
+        This is a sampled softmax, corrected by importance sampling.
 
         Args:
           labels: The ids of the masked tokens.

@@ -84,12 +84,18 @@ class Tokenizer(abc.ABC):
     framing: Framing | None = None
 
     def __init__(
-        self, serialized: bytes, pieces: list[str], style: Style, known_roles: Mapping[str, int]
+        self, serialized: bytes, vocabulary: list[str], style: Style, known_roles: Mapping[str, int]
     ) -> None:
+        """Store a tokenizer's file content and vocabulary, and find the ids of its special tokens.
+
+        `style` says how the vocabulary marks the starts of words. `known_roles` maps some of "pad",
+        "unknown", "cls", "sep" and "mask" to ids. The others are looked up by their usual
+        spellings, and appended to the vocabulary if they are missing.
+        """
         self.serialized = serialized
-        self.vocabulary = pieces
+        self.vocabulary = vocabulary
         self.style = style
-        self._ids = {token: index for index, token in enumerate(pieces)}
+        self._ids = {token: index for index, token in enumerate(vocabulary)}
         self.special = SpecialIds(
             **{
                 role: known_roles[role] if role in known_roles else self._find_or_append(names)
@@ -99,10 +105,15 @@ class Tokenizer(abc.ABC):
         self._reserved = [index for index in self.special if index != self.special.unknown]
 
     def __reduce__(self) -> tuple[Any, tuple[bytes, str, SpecialTokens]]:
+        """Pickle the tokenizer as the content of its file, from which it is opened again."""
         return type(self), (self.serialized, self.file_name, self.special_tokens)
 
     def with_special_tokens(self, mode: SpecialTokens) -> "Tokenizer":
-        """Return this tokenizer, set to read special tokens in a text or to spell them out."""
+        """Return this tokenizer, or a copy, that treats a string such as "[SEP]" as `mode` says.
+
+        With "read", such a string in a text becomes that special token. With "spell", it is
+        tokenised as ordinary text.
+        """
         if mode == self.special_tokens:
             return self
         tokenizer_class, (serialized, file_name, _) = self.__reduce__()
@@ -186,7 +197,7 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def _word_rules(self) -> WordRules | ByteWordRules:
-        """The tables that `word_starts` uses, which are built on first use."""
+        """The object that finds which tokens start words in this vocabulary, built on first use."""
         if self.style == "bytelevel":
             return ByteWordRules(self.vocabulary, self._reserved)
         return WordRules(self.vocabulary, self.style, self._reserved, self.special.unknown)
@@ -200,7 +211,9 @@ class Tokenizer(abc.ABC):
         return len(self.vocabulary) - 1
 
     def _spell_out_reserved(self, ids: Ids) -> tuple[Ids, Ids]:
-        """Replace each special token by its characters, if special tokens are to be spelled out.
+        """Replace the id of each special token, such as [SEP], by the ids of its characters.
+
+        Nothing is replaced unless the tokenizer is set to treat such strings as ordinary text.
 
         Some vocabularies hold special tokens as ordinary ones, which a text can then match.
 
@@ -231,9 +244,10 @@ def restore_offsets(text: str, spans: Spans) -> Spans:
 
 
 def _visible_span(text: str, start: int, end: int) -> tuple[int, int]:
-    """Remove leading white space from a token's span, and make it at least one character long.
+    """Return a token's character offsets in `text` without leading white space, and never empty.
 
-    So a lone space mark, or one byte of a character, gets the character that follows.
+    So a token that is only a space, or only one byte of a character, covers the character that
+    follows.
     """
     while start < end and text[start].isspace():
         start += 1
@@ -250,6 +264,6 @@ def check_no_token_spans_words(tokenizer: Tokenizer, origin: str) -> None:
 def unusable_tokenizer_error(origin: str, reason: str) -> UserError:
     """Return the error for a tokenizer whose tokens do not show where words start."""
     return UserError(
-        f"Word starts cannot be found with the tokenizer {origin}: {reason}. Use a WordPiece, "
-        "SentencePiece or byte-level tokenizer, or leave data.tokenizer unset to train one."
+        f"Word starts cannot be found with the tokenizer {origin}: {reason}. Set data.tokenizer "
+        "to a WordPiece, SentencePiece or byte-level tokenizer, or leave it unset to train one."
     )

@@ -19,7 +19,10 @@ _TEST_TEXT = " The  well-known café,\n“北京” (1984) 🙂 isn't ﬁne… "
 def to_tokenizers(
     tokenizer: Tokenizer, framing: Framing = Framing(1, True)
 ) -> tokenizers.Tokenizer:
-    """Return an equivalent tokenizer of the `tokenizers` library, which joins pairs by `framing`.
+    """Convert a tokenizer to an equivalent one of Hugging Face's `tokenizers` library.
+
+    `framing` gives the number of separators between a pair of texts, and whether the second text
+    has token type 1.
 
     Raises:
         UserError: The converted tokenizer has another vocabulary, or splits a test text otherwise.

@@ -41,6 +41,11 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(
         self, serialized: bytes, origin: str, special_tokens: SpecialTokens = "read"
     ) -> None:
+        """Open a tokenizer from the content of a tokenizer.json, which messages call `origin`.
+
+        `special_tokens` says whether a string such as "[SEP]" in a text becomes that special token
+        ("read") or is tokenised as ordinary text ("spell").
+        """
         self.special_tokens = special_tokens
         try:
             self._backend = tokenizers.Tokenizer.from_buffer(serialized)
@@ -103,9 +108,11 @@ class HuggingFaceTokenizer(Tokenizer):
 
 
 def declare_roles(backend: tokenizers.Tokenizer, special: SpecialIds, framing: Framing) -> None:
-    """Give a tokenizer a template that lists each special token under its role, such as "mask".
+    """Record in a tokenizer's post-processor which ids are its pad, unknown, cls, sep and mask.
 
-    Its tokenizer.json then says which token has which role, whatever the model calls them.
+    Its tokenizer.json then identifies these tokens, however the model spells them. `framing` gives
+    the number of separators between a pair of texts, and whether the second text has token type 1.
+    `backend` is changed in place.
     """
     second_type = int(framing.token_types)
     backend.post_processor = tokenizers.processors.TemplateProcessing(
@@ -119,9 +126,11 @@ def declare_roles(backend: tokenizers.Tokenizer, special: SpecialIds, framing: F
 
 
 def _read_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing | None]:
-    """Return the ids by role and the framing that `declare_roles` wrote into a tokenizer.json.
+    """Read the special token ids, and the layout of a text pair, from a parsed tokenizer.json.
 
-    For any other tokenizer.json, return no ids and None.
+    The ids are keyed by "pad", "unknown", "cls", "sep" and "mask". The layout is the number of
+    separators between two texts, and whether the second has token type 1. Only files that this
+    package wrote have this record. For any other, the result is `({}, None)`.
     """
     template = description.get("post_processor") or {}
     if set(template.get("special_tokens", ())) != set(SPECIAL_NAMES):
@@ -132,7 +141,11 @@ def _read_roles(description: dict[str, Any]) -> tuple[dict[str, int], Framing | 
 
 
 def _detect_style(description: dict[str, Any], origin: str) -> Style:
-    """Return how the vocabulary of a tokenizer.json marks words, or refuse it if it does not."""
+    """Return whether a parsed tokenizer.json is "bytelevel", "wordpiece" or "sentencepiece".
+
+    This says how its tokens mark the starts of words. Any other kind raises a `UserError`, which
+    calls the file `origin`.
+    """
     model = description["model"]
     steps = json.dumps([description.get("normalizer"), description.get("pre_tokenizer")])
     if '"ByteLevel"' in steps:

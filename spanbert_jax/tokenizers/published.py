@@ -87,10 +87,10 @@ def published_tokenizer(folder: ModelFolder, path: storage.Path, has_head: bool)
 def _special_ids(
     backend: tokenizers.Tokenizer, settings: Json, known: dict[str, int]
 ) -> SpecialIds:
-    """Return the ids of the special tokens, and add to `backend` any that it lacks.
+    """Return the ids of the pad, unknown, cls, sep and mask tokens, adding any that are missing.
 
-    A token whose role is not already `known` is looked up by the name that the settings give it,
-    and then by its usual names.
+    `known` has the ids that are already decided. Each other token is looked up by its spelling in
+    `settings`, the content of tokenizer_config.json, and then by its usual spellings.
     """
     for role, key in _ROLES.items():
         names = list(
@@ -105,7 +105,12 @@ def _special_ids(
 
 
 def _detect_kind(settings: Json, config: Json, path: storage.Path) -> str:
-    """Return the value of `_KINDS` for a tokenizer, given its settings and the model's config."""
+    """Return which kind of tokenizer a model has: "wordpiece", "bytes", "unigram" or "generic".
+
+    `settings` is its tokenizer_config.json, `config` its config.json, and `path` its vocabulary
+    file. "generic" means a tokenizer.json that is used as it is. An unsupported tokenizer class
+    raises a `UserError`.
+    """
     class_name = settings.get("tokenizer_class") or config.get("tokenizer_class")
     name = re.sub(
         r"tokenizer(fast)?$|-", "", str(class_name or config.get("model_type") or "").lower()
@@ -183,6 +188,9 @@ def _configure_wordpiece(
     backend: tokenizers.Tokenizer, settings: Json, has_head: bool, path: storage.Path
 ) -> None:
     """Give a WordPiece tokenizer BERT's normaliser and pre-tokenizer, as its settings ask.
+
+    `settings` is the content of tokenizer_config.json, and `has_head` says whether the model was
+    fine-tuned.
 
     Many cased models ask for lowercasing by mistake, or by leaving the default. So a cased
     vocabulary is lowercased only if the model has evidently been trained that way.
@@ -267,19 +275,25 @@ def _add_tokens(
 
 
 def _template_roles(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    """Return the ids that the template puts around a text, as the roles "cls" and "sep"."""
+    """Return the ids that a tokenizer adds before and after a text, keyed by "cls" and "sep".
+
+    The result is empty unless it adds exactly two tokens.
+    """
     ids = _copy_template(backend).encode("").ids
     return {"cls": ids[0], "sep": ids[1]} if len(ids) == 2 else {}
 
 
 def _template_framing(backend: tokenizers.Tokenizer) -> Framing:
-    """Return how the tokenizer's template joins a pair of texts."""
+    """Return how many separators a tokenizer puts between two texts, and if it uses token types."""
     pair = _copy_template(backend).encode("a", "a")
     return Framing(max(len(pair.ids) - 4, 1), bool(pair.type_ids[-1]))
 
 
 def _copy_template(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-    """Return a tokenizer that has the same template, and only the token "a"."""
+    """Return a tokenizer with `backend`'s post-processor, and only the token "a" as its vocabulary.
+
+    Encoding "a" with it shows which special tokens the post-processor adds.
+    """
     probe = tokenizers.Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))
     probe.post_processor = backend.post_processor
     return probe

@@ -35,6 +35,11 @@ class SentencePieceTokenizer(Tokenizer):
     def __init__(
         self, serialized: bytes, origin: str, special_tokens: SpecialTokens = "read"
     ) -> None:
+        """Open a tokenizer from the content of a SentencePiece file, which messages call `origin`.
+
+        `special_tokens` says whether a string such as "[SEP]" in a text becomes that special token
+        ("read") or is tokenised as ordinary text ("spell").
+        """
         self.special_tokens = special_tokens
         try:
             self._processor = sentencepiece.SentencePieceProcessor()
@@ -88,7 +93,11 @@ class SentencePieceTokenizer(Tokenizer):
                 yield result["ids"], restore_offsets(text, result["offsets"])
 
     def _encode_around_special_tokens(self, text: str) -> tuple[list[int], Spans]:
-        """Return the ids and offsets of a text with special tokens, which SentencePiece ignores."""
+        """Return the token ids and character offsets of a text that contains strings like "[SEP]".
+
+        Each becomes its special token. SentencePiece does not recognise them, so the text between
+        them is tokenised part by part.
+        """
         ids: list[int] = []
         spans: Spans = []
         start = 0

@@ -96,7 +96,11 @@ def find_sentence_starts(words: Sequence[str], known: Container[int] = ()) -> li
 
 @functools.lru_cache(4096)
 def _simplify_character(character: str) -> str:
-    """Return the character that represents this one when the pattern for words is matched."""
+    """Map a character to a stand-in for its class, to keep the word-splitting pattern simple.
+
+    Combining marks, soft hyphens and skin tones become U+0001, Chinese characters become U+0002,
+    and a curly apostrophe becomes a straight one. Any other character is unchanged.
+    """
     category = unicodedata.category(character)
     if category[0] == "M" or character in _SOFT_HYPHEN_AND_SKIN_TONES:
         return "\x01"

@@ -40,7 +40,7 @@ class Template(NamedTuple):
     token_types: bool = True
 
     def frame(self, first: Ids, second: Ids | None = None) -> Input:
-        """Return the input for the token ids of one text or two, with the special tokens added."""
+        """Add [CLS] and [SEP] to the ids of one text or two, and return the encoder's input."""
         ids = self.frame_values(self.special.cls, self.special.sep, first, second)
         start = None if second is None else self.second_start(first)
         return Input(ids.astype(np.int32), start, has_types=self.token_types)
@@ -48,7 +48,7 @@ class Template(NamedTuple):
     def frame_values(
         self, opening: Any, closing: Any, first: np.ndarray, second: np.ndarray | None = None
     ) -> np.ndarray:
-        """Lay out per-token values, such as offsets, in the same way as `frame` lays out the ids.
+        """Lay out per-token values, such as offsets, to match `[CLS] first [SEP] second [SEP]`.
 
         Args:
             opening: The value at the position of [CLS].
@@ -60,9 +60,12 @@ class Template(NamedTuple):
         return np.concatenate([[opening], first, *rest, [closing]])
 
     def second_start(self, first: Ids) -> int:
-        """Return the position at which the second text begins, given the first text's ids."""
+        """Return where `second` starts in `[CLS] first [SEP] second [SEP]`, given `first`."""
         return 1 + len(first) + self.separators
 
     def max_text_tokens(self, length: int, texts: int = 1) -> int:
-        """Return how many tokens of text fit into an input of `length` with this many texts."""
+        """Return how many text tokens fit into `length` positions beside [CLS] and the [SEP]s.
+
+        `texts` is the number of texts in the input, 1 or 2.
+        """
         return length - 2 - self.separators * (texts - 1)

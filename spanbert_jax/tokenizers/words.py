@@ -75,6 +75,11 @@ class WordRules:
     def __init__(
         self, vocabulary: list[str], style: Style, separators: Iterable[int], unknown: int
     ) -> None:
+        """Build tables of the tokens that start or end a word, for WordPiece or SentencePiece.
+
+        `separators` are the ids of the special tokens, which are never part of a word, and
+        `unknown` is the id of the unknown token.
+        """
         self._opens = np.zeros(len(vocabulary), bool)  # The token always starts a word.
         self._closes = np.zeros(len(vocabulary), bool)  # The next token starts a word.
         self._is_space = np.array([token == SPACE_MARK for token in vocabulary])
@@ -120,6 +125,10 @@ class ByteWordRules:
     """
 
     def __init__(self, vocabulary: list[str], separators: Iterable[int]) -> None:
+        """Build the tables of each token's bytes that are needed to find words in byte-level BPE.
+
+        `separators` are the ids of the special tokens, which are never part of a word.
+        """
         spelled = list(map(_token_bytes, vocabulary))
         for index in separators:
             spelled[index] = b"\n"

@@ -34,6 +34,10 @@ class Embedder:
     """
 
     def __init__(self, model: Pretrained, template: Template, forward: Forward) -> None:
+        """Prepare to compute embeddings of texts and spans, pooled as the model's own files say.
+
+        `template` adds the special tokens, such as [CLS] and [SEP], and `forward` runs the encoder.
+        """
         self._template, self._forward = template, forward
         self._settings = read_embedding_settings(model)
         self._hidden_size = model.config.model.hidden_size
@@ -111,7 +115,7 @@ class Embedder:
                 yield np.concatenate([cls, stitch_windows(windows, encoded), sep]), offsets
 
     def _apply_layers(self, pooled: list[np.ndarray], parts: int, fits_layers: bool) -> np.ndarray:
-        """Stack pooled vectors, and apply the layers that the model has after its pooling.
+        """Stack pooled embeddings, and apply any dense or norm layers that follow the pooling.
 
         Args:
           pooled: The vectors.
@@ -155,7 +159,7 @@ def _parse_spans(texts: Sequence[str], spans: Any) -> list[list[tuple[int, int]]
 
 
 def _character_offsets(span: Any) -> tuple[int, int]:
-    """Return the start and end of a pair of offsets, an entity, a mention or a spaCy span."""
+    """Return a span's start and end in characters, from a pair, entity, mention or spaCy span."""
     if hasattr(span, "start_char"):  # spaCy's `start` counts words.
         return span.start_char, span.end_char
     start, end = (span.start, span.end) if hasattr(span, "start") else span

@@ -59,7 +59,7 @@ class _MetricsBySpanLength(SpanObjective):
 
 
 def measure_dataset(trainer: Trainer, params: Params, dataset: SequenceDataset) -> Measures:
-    """Sum the trainer's losses and metrics over a data set, with masks that never change.
+    """Sum the pre-training losses and metrics over a data set, masking it the same way each time.
 
     Every sequence counts exactly once, on any number of devices.
     """
@@ -74,6 +74,8 @@ def measure_dataset(trainer: Trainer, params: Params, dataset: SequenceDataset) 
 
 def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     """Return the loss and accuracy of a model's MLM and SBO heads on the corpus at `data`.
+
+    SBO, the span boundary objective, predicts a masked token from the two tokens around its span.
 
     The result's `by_span_length` has the same metrics for each length of masked span.
     """
@@ -107,9 +109,14 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
 def _metrics_over_lengths(
     means: Mapping[str, Mean], heads: list[str], lengths: Sequence[int]
 ) -> dict[str, float]:
-    """Return each head's loss and accuracy, and the number of targets, for these span lengths."""
+    """Return each head's loss and accuracy over the masked spans that have one of these lengths.
+
+    `means` holds the totals and counts under keys such as "mlm_loss/3". The result also has the
+    number of masked tokens, as "targets".
+    """
 
     def combine(name: str) -> Mean:
+        """Add up the named metric's totals and counts over the chosen lengths of masked span."""
         return _sum_trees(means[f"{name}/{length}"] for length in lengths)
 
     names = [f"{head}_{metric}" for head in heads for metric in ("loss", "accuracy")]

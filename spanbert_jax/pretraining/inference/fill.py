@@ -44,11 +44,16 @@ class Blank:
 
 
 def pretraining_heads(model: Pretrained) -> list[str]:
-    """Return which of the heads "mlm" and "sbo" a model has, and refuse one that has neither."""
+    """Return which of the heads "mlm" and "sbo" a model has. Raise a `UserError` if it has neither.
+
+    Both predict masked tokens: "mlm" by masked language modelling, and "sbo" from the boundaries of
+    the masked span.
+    """
     heads = [head for head in ("mlm", "sbo") if model.has_module(head)]
     if not heads:
         raise UserError(
-            f"{model.name} has neither an MLM nor an SBO head, so it cannot predict masked tokens. "
+            f"{model.name} has neither an MLM nor an SBO head (masked language modelling or span "
+            "boundary objective), so it cannot predict masked tokens. "
             "Give it both by continuing its pre-training: "
             f"spanbert train --config=adapt --config.init_from={model.name} ..."
         )
@@ -68,10 +73,19 @@ class Filler:
     def __init__(
         self, model: Pretrained, template: Template, encode: Forward, score: Runner
     ) -> None:
+        """Prepare to predict the text that each run of [MASK] hides.
+
+        `template` adds the special tokens, such as [CLS] and [SEP], to a text. `encode` runs the
+        encoder, and `score` turns its vectors into each prediction head's log probabilities.
+        """
         self._model, self._template, self._encode, self._score = model, template, encode, score
 
     def __call__(self, texts: Sequence[str], top_k: int) -> list[list[Blank]]:
-        """Return the blanks of each text, with up to `top_k` candidates from each head."""
+        """Predict what each run of [MASK] hides, and return a list of these blanks for each text.
+
+        A blank has its character offsets, and the `top_k` most probable fillings from each of the
+        model's prediction heads.
+        """
         if not 1 <= top_k <= _MAX_CANDIDATES:
             raise UserError(f"top_k must be from 1 to {_MAX_CANDIDATES:,}, not {top_k}.")
         tokenizer, limit = self._model.tokenizer, self._model.config.model.max_positions
@@ -94,7 +108,12 @@ class Filler:
     def _candidates_by_head(
         self, vectors: np.ndarray, span: range, top_k: int
     ) -> dict[str, list[Candidate] | None]:
-        """Return each head's candidates for the tokens at `span`, given the encoder's vectors."""
+        """Return the `top_k` most probable texts for the masked positions `span`, from each head.
+
+        `vectors` is the encoder's output for the whole text. The keys are "mlm" and "sbo" (span
+        boundary objective). A value is None if the model lacks that head, or if the span is too
+        long for it.
+        """
         # The heads get the two boundaries and a fixed number of tokens, so they compile only once.
         boundaries = vectors[[span.start - 1, span.stop]]
         outputs = []
@@ -115,7 +134,10 @@ class Filler:
 def _tokenize_with_blanks(
     text: str, tokenizer: Tokenizer, template: Template
 ) -> tuple[Input, list[range]]:
-    """Return a text's input, with the model's mask token for [MASK], and each blank's positions."""
+    """Tokenise a text with [MASK] in it, and also return the token positions of each run of masks.
+
+    The first result is the encoder's input, in which each [MASK] is the model's own mask token.
+    """
     sizes = [blank.count("[MASK]") for blank in _BLANK.findall(text)]
     if not sizes:
         raise UserError(f"There is no [MASK] in {text[:60]!r}. Put one for each missing token.")
@@ -134,7 +156,9 @@ def _tokenize_with_blanks(
 def best_candidates(
     log_probabilities: Float[np.ndarray, "tokens vocab"], tokenizer: Tokenizer, top_k: int
 ) -> list[Candidate]:
-    """Return the `top_k` most probable texts for a blank, given a distribution for each token.
+    """Return the `top_k` most probable texts for a masked span, each with its probability.
+
+    `log_probabilities` has a distribution over the vocabulary for each token of the span.
 
     The heads score the tokens independently, so a beam search of that width is exact.
     """

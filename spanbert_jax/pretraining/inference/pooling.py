@@ -87,8 +87,9 @@ def read_embedding_settings(model: Pretrained) -> EmbeddingSettings:
     """
     if model.origin.get("never_fetched"):
         raise UserError(
-            f"{model.name} was fetched without the files that say how it pools a text. Load it, "
-            "or the model that it was trained from, once with a network connection."
+            f"{model.name} was fetched without the sentence-transformers files that say how it "
+            "pools token vectors, so embed() cannot use it. Load it, or the model that it was "
+            "trained from, once with a network connection."
         )
     files = {name: json.loads(text) for name, text in model.origin.get("files", {}).items()}
     if not files:
@@ -120,7 +121,7 @@ def read_embedding_settings(model: Pretrained) -> EmbeddingSettings:
 
 
 def _read_poolings(model: Pretrained, config: dict[str, Any]) -> tuple[str, ...]:
-    """Return the names of the poolings that the config of a Pooling module asks for."""
+    """Return the modes, such as "mean", in the config of a sentence-transformers Pooling module."""
     flagged = [pooling for flag, pooling in _POOLING_BY_FLAG.items() if config.get(flag)]
     poolings = np.atleast_1d(config.get("pooling_mode") or flagged or "mean").tolist()
     if unknown := set(poolings) - set(_POOLING_BY_FLAG.values()):
@@ -129,7 +130,11 @@ def _read_poolings(model: Pretrained, config: dict[str, Any]) -> tuple[str, ...]
 
 
 def _read_layer(model: Pretrained, kind: str, folder: str, config: dict[str, Any]) -> Layer:
-    """Return the function that a Normalize, LayerNorm or Dense module applies to pooled vectors."""
+    """Load a sentence-transformers module as a function that transforms pooled embeddings.
+
+    `kind` is "Normalize", "LayerNorm" or "Dense". `folder` is the module's subfolder in the model,
+    and `config` is its config.json.
+    """
     if kind == "Normalize":
         return normalize
     if kind not in ("Dense", "LayerNorm"):
@@ -165,7 +170,7 @@ def _layer_norm(weights: dict[str, Any], x: Vectors) -> Vectors:
 
 
 def _check_defaults(model: Pretrained, config: dict[str, Any], *names: str) -> None:
-    """Refuse a model whose config changes one of the named settings from its default."""
+    """Raise a `UserError` if a named sentence-transformers setting is not at its default."""
     for name in names:
         if config.get(name) not in (None, _DEFAULT_SETTINGS[name]):
             raise _unsupported_error(model, f"the {name} {config[name]!r}")
@@ -174,6 +179,7 @@ def _check_defaults(model: Pretrained, config: dict[str, Any], *names: str) -> N
 def _unsupported_error(model: Pretrained, feature: str) -> UserError:
     """Return the error for a model that uses a feature of sentence-transformers which we lack."""
     return UserError(
-        f"{model.name} has {feature}, so embed() cannot give its vectors. Use the "
-        "sentence-transformers library for that. encode() and fine-tuning still work here."
+        f"{model.name} has {feature}, so embed() cannot give its vectors: that part of "
+        "sentence-transformers is not implemented here. Use the sentence-transformers library to "
+        "embed with this model. encode() and fine-tuning still work here."
     )

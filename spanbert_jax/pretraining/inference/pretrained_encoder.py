@@ -48,12 +48,16 @@ class PretrainedEncoder:
     """
 
     def __init__(self, model: Pretrained) -> None:
+        """Wrap a loaded model so that it can encode texts, embed them and fill in their [MASK]s."""
         self.model, self.config = model, keys.with_defaults(model.config)
         self.runner = runners_of(model, self.programs)
 
     @functools.cached_property
     def question_answerer(self) -> Predictor[Any] | None:
-        """The predictor that uses the head which span selection trained, if the model has one."""
+        """A predictor for extractive question answering, or None if the model has no head for it.
+
+        A model gets that head without fine-tuning if it was pre-trained on generated questions.
+        """
         if not self.model.has_module("qa"):
             return None
         config = keys.with_changes(self.model.config, {"task": "qa"})
@@ -62,12 +66,19 @@ class PretrainedEncoder:
         return load_predictor(dataclasses.replace(self.model, config=config, metadata=metadata))
 
     def question_answerer_for(self, source: str) -> Predictor[Any] | None:
-        """Return the model's question answerer if it has one and `source` holds questions."""
+        """Return a question-answering predictor for the files at `source`, or None if none applies.
+
+        One applies if the files hold questions and the model has a question-answering head.
+        """
         answerer = self.question_answerer
         return answerer if answerer and has_questions(source, self.config) else None
 
     def programs(self) -> dict[str, Program]:
-        """Return the computations behind `encode_inputs`, `embed` and `fill`, by name."""
+        """Return the model's JAX computations by name, to be compiled or exported to ONNX.
+
+        "encoder" gives token vectors, and "fill" predicts masked tokens if the model has a head for
+        that.
+        """
         from spanbert_jax.pretraining.inference.programs import programs_of
 
         return programs_of(self.model)
@@ -85,14 +96,18 @@ class PretrainedEncoder:
         return EncoderForward(self.runner("encoder"), *lengths)
 
     def evaluate(self, data: str) -> Metrics:
-        """Return the loss and accuracy of the MLM and SBO heads on the corpus at `data`."""
+        """Return the loss and accuracy with which the model predicts masked tokens in a corpus.
+
+        `data` is the corpus's path. The masked language modelling head and the span boundary head
+        are reported separately.
+        """
         self.model.check_has_weights("its loss on a corpus")
         from spanbert_jax.pretraining.inference.evaluation import evaluate_on_corpus
 
         return evaluate_on_corpus(self.model, data)
 
     def fill(self, texts: Text, *, top_k: int = 5) -> Any:
-        """Return the candidates for each run of [MASK] in a string, or in each string of a list."""
+        """Return the `top_k` likeliest fillings of each run of [MASK] in one text or several."""
         return unwrap_if_single(self._filler(as_text_list(texts), top_k), texts)
 
     def embed(self, texts: Text, spans: Any = None, *, pooling: str | None = None) -> Any:
@@ -105,7 +120,7 @@ class PretrainedEncoder:
         return unwrap_if_single(embedder.embed_spans(text_list, spans_by_text, pooling), texts)
 
     def fill_files(self, source: str, output: storage.Path) -> None:
-        """Fill in the blanks of every text in the files at `source`, and write them to `output`."""
+        """Predict what each [MASK] hides in the files at `source`, and write that to `output`."""
         pretraining_heads(self.model)
         note_whole_files(source, self.config.data)
         read_texts = functools.partial(short_texts, source, self.config.data)
@@ -121,6 +136,7 @@ class PretrainedEncoder:
             raise UserError(f"{source} is empty. Put a text with [MASK] on each line.")
 
         def fill_texts(texts: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
+            """Yield a record of the predicted [MASK] fillings for each `(location, text)`."""
             for location, text in texts:
                 try:
                     yield {"text": text, "blanks": list(map(dataclasses.asdict, self.fill(text)))}
@@ -130,7 +146,11 @@ class PretrainedEncoder:
         write_predictions(output, in_parts(fill_texts, read_texts(), count), count)
 
     def measure_agreement(self, other: PretrainedEncoder, source: str) -> Agreement:
-        """Return which words in a sample of `source` get about the same vector from both models."""
+        """Compare this model's word vectors with `other`'s, on a sample of the texts at `source`.
+
+        The result says, for each word, whether the cosine between its two centred vectors is above
+        0.9.
+        """
         texts = take_sample((text for _, text in short_texts(source, self.config.data)), str)
         words = [[word.span() for word in re.finditer(r"\w+", text)] for text in texts]
         expected = np.concatenate(self.embed(texts, words))
@@ -142,7 +162,7 @@ class PretrainedEncoder:
 
     @functools.cached_property
     def _filler(self) -> Filler:
-        """The object behind `fill`. Creating it refuses a model without an MLM or SBO head."""
+        """The callable that predicts what [MASK] hides. It needs a head that predicts tokens."""
         pretraining_heads(self.model)
         template = template_of(self.model)
         return Filler(self.model, template, self.encode_inputs, self.runner("fill"))

@@ -23,6 +23,11 @@ class FillingHeads(nnx.Module):
     """A model's MLM and SBO heads, as far as it has them, with the embeddings they are tied to."""
 
     def __init__(self, model: Pretrained, execution: Execution, rngs: nnx.Rngs) -> None:
+        """Build the heads with which `model` predicts masked tokens, and their tied embeddings.
+
+        These are the masked language modelling head and the span boundary head, as far as the model
+        has them. Its trained weights are supplied later.
+        """
         # The heads ignore `execution`: they are small enough to run in float32 everywhere.
         config, vocab_size = model.config.model, len(model.tokenizer.vocabulary)
         self.encoder = nnx.Dict(tokens=embedding(vocab_size, config.hidden_size, rngs))
@@ -32,7 +37,7 @@ class FillingHeads(nnx.Module):
             self.sbo = SpanBoundaryHead(config, vocab_size, rngs=rngs)
 
     def __call__(self, blank: dict[str, Any]) -> dict[str, Float[Array, "tokens vocab"]]:
-        """Return each head's log probabilities over the vocabulary for some tokens of one blank.
+        """Return each head's log probabilities over the vocabulary for tokens of one masked span.
 
         Args:
           blank: `inside` has the encoder's vectors at those tokens, `offsets` their positions
@@ -53,7 +58,11 @@ class FillingHeads(nnx.Module):
 
 
 def programs_of(model: Pretrained) -> dict[str, Program]:
-    """Return the program "encoder" of a model, and "fill" if it has an MLM or an SBO head."""
+    """Return a model's JAX computations by name, for compiling them or exporting them to ONNX.
+
+    "encoder" gives token vectors, and "fill" predicts masked tokens if the model has a head for
+    that.
+    """
     config = model.config.model
     encoder = functools.partial(
         EncoderModel, architecture_of(config), len(model.tokenizer.vocabulary)

@@ -70,7 +70,10 @@ class Corpus:
             part.store.fetch()
 
     def datasets(self) -> tuple[Mixture, Mixture]:
-        """Return the training and the validation set. With NSP, they hold pairs of texts."""
+        """Return the training and the validation set of sequences.
+
+        For next-sentence prediction, each sequence is a pair of texts.
+        """
         if not self.train[0].store.layout.for_pairs:
             return Mixture(self.train, self.weights), Mixture(self.valid)
         if not all(map(has_several_documents, self.train)):
@@ -94,7 +97,7 @@ class Corpus:
         return training_batches(train, seed, batch_size, updates, sharding, train.order(seed))
 
     def log_mixture(self, config: Config) -> None:
-        """Log each weighted source's fraction of the sequences, and its number of epochs."""
+        """Log each weighted corpus source's fraction of the training sequences, and its epochs."""
         parts = zip(_weighted_parts(config.data), self.train, self.weights, strict=False)
         for label, part, weight in parts:
             fraction = weight / sum(self.weights)
@@ -118,7 +121,10 @@ class Corpus:
         return float(-(probabilities * np.log(probabilities)).sum())
 
     def objective(self, config: Config) -> SpanObjective:
-        """Return the config's pre-training objective, with the statistics of this corpus."""
+        """Return the object that masks sequences and computes the config's pre-training losses.
+
+        It is given the statistics of this corpus that it needs, such as the token frequencies.
+        """
         lexicon = None
         if config.objective.selection_weight:
             texts = sample_texts(self.sources)
@@ -168,7 +174,11 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
 
 
 def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
-    """Group the names in `data.train` by their weight, under the label that messages use."""
+    """Split the paths in `data.train` into the parts of the corpus that are sampled separately.
+
+    With `data.weights`, each path is a part. Without it, all paths form one part. The keys are the
+    parts' names for messages.
+    """
     if not data.weights:
         return {"data.train": data.train}
     names = split_names(data.train)
@@ -191,7 +201,11 @@ def _warn_of_shared_sources(train: Sequence[Source], valid: Sequence[Source]) ->
 
 
 def layout_for(config: Config, tokenizer: Tokenizer) -> StoreLayout:
-    """Return how a config needs its corpus stored: the length, and any phrases or text pairs."""
+    """Return the settings with which the tokenised corpus must be packed and cached for a config.
+
+    They are the sequence length, whether sequences will be split into pairs for next-sentence
+    prediction, and which phrases, such as named entities, must be marked for masking.
+    """
     phrases = PHRASE_FIELDS.get(config.masking.scheme)
     spacy_model = config.data.spacy_model if phrases else ""
     template = architecture_of(config.model).template(tokenizer)
@@ -202,10 +216,15 @@ def layout_for(config: Config, tokenizer: Tokenizer) -> StoreLayout:
 
 
 def _find_sources_on_every_host(names: tuple[str, ...], config: Config, key: str) -> list[Source]:
-    """Find the sources that the config key `key` names, and check that all hosts see the same."""
+    """Expand paths, globs and data set names into corpus sources, and check that all hosts agree.
+
+    `key` is the config key that `names` came from, for messages. When an encoder is being adapted,
+    labelled files are read as their texts alone.
+    """
     sources: list[Source] = []
 
     def count_and_size() -> list[int]:
+        """Find the corpus's files on this host, and return their number and their total size."""
         if not sources:
             sources.extend(find_sources(names, config.data, key))
         return [len(sources), sum(source.size for source in sources)]
@@ -265,7 +284,11 @@ def open_sequences(
 def _hold_out(
     sequences: StoredSequences, for_early_stopping: bool
 ) -> tuple[StoredSequences, StoredSequences]:
-    """Split sequences into a training set and an evenly spaced validation set, for any seed."""
+    """Split sequences into a training set and an evenly spaced validation set.
+
+    The split does not depend on the seed. It holds out 2% and at most 2,048 sequences, or with
+    `for_early_stopping` 10% and at most 96.
+    """
     total = len(sequences)
     if total == 1:
         log.warning(
@@ -289,7 +312,7 @@ def _hold_out(
 
 
 def count_text_tokens(sequences: StoredSequences) -> np.ndarray:
-    """Return how often each token occurs in the sequences' store, with 0 for the special tokens."""
+    """Return how often each token id occurs in the cached corpus, with 0 for the special tokens."""
     counts = sequences.store.token_counts.copy()
     counts[list(sequences.tokenizer.special)] = 0
     return counts
@@ -298,7 +321,10 @@ def count_text_tokens(sequences: StoredSequences) -> np.ndarray:
 def masking_vocabulary(
     sequences: StoredSequences, counts: np.ndarray | None = None
 ) -> MaskingVocabulary:
-    """Return the vocabulary for masking these sequences, with `counts` or else their own counts."""
+    """Return the special token ids, and the token frequencies for masking's random replacements.
+
+    The frequencies come from `counts`, or from the corpus of `sequences` if that is None.
+    """
     if counts is None:
         counts = count_text_tokens(sequences)
     special = sequences.tokenizer.special

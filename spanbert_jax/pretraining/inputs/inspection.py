@@ -31,7 +31,7 @@ _HIGHLIGHTS = {
 def format_masked_sequences(
     config: Config, tokenizer: Tokenizer | None, as_json: bool
 ) -> Iterator[str]:
-    """Yield a run's masked training sequences without end, as highlighted text or as JSON."""
+    """Yield a pre-training run's masked sequences endlessly, as highlighted text or as JSON."""
     if not config.data.train:
         log.info(f"No corpus is named, so this shows {BUILTIN_CORPUS}.")
         data = dataclasses.replace(config.data, train=(BUILTIN_CORPUS,))
@@ -49,7 +49,11 @@ def format_masked_sequences(
 
 
 def _masked_examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]:
-    """Yield each training sequence's tokens before and after masking, its spans and any answer."""
+    """Yield a dict for each training sequence, with its tokens before and after masking.
+
+    The dict also has the masked spans and, if a question was generated for the sequence, the span
+    of its answer.
+    """
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
     trainer = Trainer(corpus.objective(config), config, mesh)
     vocabulary = corpus.tokenizer.vocabulary
@@ -101,6 +105,9 @@ def _printable_text(tokens: list[str], style: Style) -> str:
 
 
 def _highlight(text: str, kind: str, colour: bool) -> str:
-    """Return a span's text in the colour of its kind, or else between that kind's brackets."""
+    """Mark a span's text for the terminal: with an ANSI colour if `colour`, or else with brackets.
+
+    `kind` selects the colour or the brackets. It is "masked", "random", "unchanged" or "answer".
+    """
     code, opening, closing = _HIGHLIGHTS[kind]
     return f"\x1b[97;{code}m{text}\x1b[0m" if colour else f"{opening}{text}{closing}"

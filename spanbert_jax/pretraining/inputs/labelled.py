@@ -47,7 +47,11 @@ class LabelledFile:
         return f"each text of a file for finetune/{self.task} is a document, without its labels"
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        """Yield the passages of every text. They bring no phrases, so `phrase_field` is ignored."""
+        """Yield the file's texts as passages of a pre-training corpus, without their labels.
+
+        `phrase_field` would name a field that marks phrases to mask. These texts have none, so it
+        is ignored.
+        """
         return (passage for text in self.texts for passage in passages_of(text))
 
 
@@ -92,13 +96,13 @@ def has_questions(name: str, config: Config) -> bool:
 
 
 def _task_of_format(file: InputFile, config: Config) -> str | None:
-    """Return the task that a file's format belongs to, if the file's beginning shows that."""
+    """Return the task, such as "qa", that a file's format is for, or None if that is unclear."""
     found = labelled_format(base.Source(file, config))
     return found.kind.value if found and found.kind else None
 
 
 def _strip_labels(source: TextFile, config: Config) -> Source:
-    """Return a source of the file's texts if a task can read the file, or else the file itself."""
+    """Turn a labelled file into a corpus source of its texts alone. Return any other unchanged."""
     if config.data.format == "text":
         return source
     if task := _task_of_format(source.input, config):
@@ -112,7 +116,10 @@ def _strip_labels(source: TextFile, config: Config) -> Source:
 
 
 def _read_texts(source: TextFile, task: str, config: Config, needs_labels: bool) -> LabelledFile:
-    """Read a file with a task's reader, and keep each distinct text of its documents once."""
+    """Read a file in a fine-tuning task's format, and return its distinct texts as a corpus source.
+
+    With `needs_labels`, a file that lacks the task's labels raises a `UserError`.
+    """
     file = records.input_file(source.file.path, config.data)
     reader = files_of(create_task(dataclasses.replace(config, task=task)))
     documents = reader.parse(DataFile(str(file), [file], None, needs_labels))

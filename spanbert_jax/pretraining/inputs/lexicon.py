@@ -98,7 +98,10 @@ class Lexicon:
 
     @classmethod
     def of_texts(cls, texts: Sequence[str], tokenizer: Tokenizer, question_words: bool) -> Self:
-        """Classify the tokens of a vocabulary by how they are used in some texts.
+        """Build tables of the tokens that are punctuation, function words, names or numbers.
+
+        Most are estimated from how the tokens are used in `texts`. Pre-training uses the tables to
+        generate questions, called queries, about unlabelled text.
 
         Args:
           texts: A sample of the corpus.
@@ -110,10 +113,12 @@ class Lexicon:
         ]
 
         def matches(pattern: str) -> TokenClass:
+            """Return whether each token's lower-cased text fully matches a regular expression."""
             regex = re.compile(pattern)
             return np.array([bool(regex.fullmatch(spelling)) for spelling in spellings])
 
         def count(ids: np.ndarray) -> Int[np.ndarray, " vocab"]:
+            """Return how often each token of the vocabulary occurs in `ids`."""
             return np.bincount(ids, minlength=len(spellings))
 
         encoded = tokenizer.encode_with_offsets(texts)
@@ -160,7 +165,10 @@ class Lexicon:
 
     @classmethod
     def without_data(cls, vocab_size: int) -> Self:
-        """Return an empty lexicon with the shapes of a real one, for compiling without a corpus."""
+        """Return empty tables of token classes, such as names and numbers, with the real shapes.
+
+        They let a training step be compiled without reading a corpus.
+        """
         classes = [field.name for field in dataclasses.fields(cls) if field.name.startswith("is_")]
         return cls(
             **dict.fromkeys(classes, np.zeros(vocab_size, bool)),
@@ -172,7 +180,10 @@ class Lexicon:
 
     @property
     def digest(self) -> str:
-        """A hash of the tables that decide which words a query has, to recognise a run's data."""
+        """A hash of the token tables from which training questions are generated.
+
+        It shows whether a resumed run would still see the same data.
+        """
         tables = [table for name, table in vars(self).items() if name != "with_space"]
         return hashlib.sha256(b"".join(table.tobytes() for table in tables)).hexdigest()
 
@@ -195,12 +206,15 @@ def _first_passages(source: Source, characters: int) -> Iterator[str]:
 
 
 def _is_punctuation(spelling: str) -> bool:
-    """Return whether a token's text is all punctuation. White space is spelled "", and counts."""
+    """Return whether a token's text is all punctuation or empty, as that of a space token is."""
     return all(unicodedata.category(character).startswith("P") for character in spelling)
 
 
 def _most_frequent(counts: Int[np.ndarray, " vocab"]) -> TokenClass:
-    """Return which tokens are the most frequent. They stand in for a list of function words."""
+    """Return a mask of the most frequent tokens, which stand in for a list of function words.
+
+    They are at most 100 tokens, and together make up at most 45% of the `counts`.
+    """
     ranked = np.argsort(-counts, kind="stable")[:_MAX_COMMON_TOKENS]
     is_common = np.zeros(len(counts), bool)
     is_common[ranked] = np.cumsum(counts[ranked]) <= _MAX_COMMON_FRACTION * counts.sum()
@@ -208,12 +222,18 @@ def _most_frequent(counts: Int[np.ndarray, " vocab"]) -> TokenClass:
 
 
 def _no_openings() -> Int32[np.ndarray, "kinds choices tokens"]:
-    """Return a table of question words in which every entry is empty."""
+    """Return a table for the token ids of question words, such as "When", with only padding in it.
+
+    With this table, generated questions get no question word, as for text that is not English.
+    """
     return np.full((*np.shape(_OPENINGS), _MAX_OPENING_TOKENS), NO_TOKEN, np.int32)
 
 
 def _encode_openings(tokenizer: Tokenizer) -> Int32[np.ndarray, "kinds choices tokens"]:
-    """Return the token ids of the English question words for each kind of answer."""
+    """Return the padded token ids of English question words, such as "When" and "How many".
+
+    There are several choices for each kind of answer: a thing, date, amount, place or person.
+    """
     openings = _no_openings()
     for kind, choices in enumerate(_OPENINGS):
         for choice, ids in enumerate(tokenizer.encode(choices)):
@@ -222,7 +242,11 @@ def _encode_openings(tokenizer: Tokenizer) -> Int32[np.ndarray, "kinds choices t
 
 
 def _unchanged_spellings(vocab_size: int) -> Int32[np.ndarray, "vocab 2"]:
-    """Return a `with_space` table that leaves every token as it is."""
+    """Return a table whose row `i` is `[NO_TOKEN, i]`, for a tokenizer that needs no space added.
+
+    A row holds the ids that spell token `i` after a space: an optional lone space token, and then a
+    token. Here there is no space token, and every token stays itself.
+    """
     return np.stack([np.full(vocab_size, NO_TOKEN), np.arange(vocab_size)], axis=1, dtype=np.int32)
 
 

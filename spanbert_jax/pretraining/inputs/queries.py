@@ -71,7 +71,11 @@ def add_query(
     lexicon: Lexicon,
     template: Template,
 ) -> Question:
-    """Draw an answer from a sequence's text, and put a query about it before that text.
+    """Turn a sequence of plain text into a synthetic example of extractive question answering.
+
+    A span of the text is drawn as the answer. The question, called the query, is made of words
+    around that span, and the result is `[CLS] query [SEP] passage [SEP]`. Some sequences are
+    returned unchanged, with `is_asked` False.
 
     This works under `jax.jit` and `jax.vmap`.
 
@@ -103,9 +107,11 @@ def add_query(
 def _add_spaces_between_blocks(
     tokens: TokenInts, lexicon: Lexicon, template: Template
 ) -> TokenInts:
-    """Make every block but the first begin with a space, since the blocks will become one passage.
+    """Add a space before each packed text but the first, so they can be joined into one passage.
 
-    A space that has to be a token by itself takes the place of the block's [CLS].
+    `tokens` holds several `[CLS] ... [SEP]` texts. A text's first token is swapped for its form
+    with a leading space. If the vocabulary has no such form, a lone space token replaces that
+    text's [CLS].
     """
     space, spaced_token = jnp.asarray(lexicon.with_space)[tokens].T
     is_later_cls = (tokens == template.special.cls).at[0].set(False)
@@ -117,13 +123,18 @@ def _add_spaces_between_blocks(
 def _describe_words(
     tokens: TokenInts, word_starts: TokenFlags, lexicon: Lexicon, template: Template
 ) -> _Words:
-    """Find the words and sentences of a sequence, and classify each word by its first token."""
+    """Return, for each token, its word's bounds, index and class, and its sentence's index.
+
+    The classes are content word, function word, name and number. They are looked up in `lexicon` by
+    the word's first token.
+    """
     special = template.special
     markers = jnp.array([special.pad, special.cls, special.sep])
     is_text, first_token, word_ends = find_word_bounds(tokens, word_starts, markers)
     last_token = word_ends - 1
 
     def look_up(table: Bool[Array, " vocab"]) -> TokenFlags:
+        """Return the table's entry for each token's word's first token, or False outside text."""
         return table[tokens[first_token]] & is_text
 
     is_punctuation, is_sentence_end, is_common, is_name, is_number = (
@@ -155,9 +166,11 @@ def _describe_words(
 def _draw_candidate_answers(
     key: PRNGKeyArray, tokens: TokenInts, words: _Words, lexicon: Lexicon
 ) -> tuple[TokenInts, Float[Array, " length"]]:
-    """Return, for each token, the start and the sampling weight of the answer that ends there.
+    """Propose spans of a sequence that could be the answer to a generated question.
 
-    An answer is a run of uncommon words. It may bridge a common one, as in "Bank of Italy".
+    Returns two arrays: for each token, the start of the candidate that ends at it, and that
+    candidate's sampling weight, which is 0 if none may end there. A candidate is a run of uncommon
+    words, and may at random include a common one, as in "Bank of Italy".
     """
     index = jnp.arange(len(tokens))
     bridge_key, split_key = jax.random.split(key)
@@ -183,7 +196,11 @@ def _draw_candidate_answers(
 def _draw_cloze(
     key: PRNGKeyArray, tokens: TokenInts, words: _Words, answer: Answer, lexicon: Lexicon
 ) -> Int[Array, " query"]:
-    """Draw some words around the answer, and return their tokens shuffled, with `NO_TOKEN` gaps."""
+    """Generate the body of a question about the span `answer`, from random words around that span.
+
+    Returns the token ids of those words, loosely shuffled. Unused places of the fixed-size result
+    hold `NO_TOKEN`.
+    """
     context_key, drop_key, swap_key, shift_key = jax.random.split(key, 4)
     word_index = words.word_index
     first, last = word_index[answer]
@@ -194,6 +211,7 @@ def _draw_cloze(
     is_eligible &= (word_index < first) | (word_index > last)
 
     def uniform_by_word(key: PRNGKeyArray) -> Float[Array, " length"]:
+        """Draw one uniform random number for each word, and repeat it for all of its tokens."""
         return jax.random.uniform(key, tokens.shape)[words.first_token]
 
     # A real question also names things from elsewhere in the passage.
@@ -221,7 +239,7 @@ def _draw_cloze(
 def _draw_question_word(
     key: PRNGKeyArray, tokens: TokenInts, words: _Words, answer: Answer, lexicon: Lexicon
 ) -> Int[Array, " tokens"]:
-    """Draw the tokens that open the query, such as "When" if the answer looks like a date."""
+    """Draw the ids of a question word that suits the span `answer`, such as "When" for a date."""
     index = jnp.arange(len(tokens))
     first, last = answer
     is_in_answer = (first <= index) & (index <= last)
@@ -247,8 +265,9 @@ def _join_query_and_passage(
 ) -> Question:
     """Lay out `[CLS] query [SEP] passage [SEP]` in a sequence of the original length.
 
-    The sequence's blocks become one passage. To make room for the query, it loses whole words at
-    its two ends, but never the answer.
+    `query` is a generated question, and the texts packed in `tokens` become one passage. To make
+    room for the query, the passage loses whole words at its two ends, but never the span `answer`.
+    The result also has the answer's new position.
     """
     length, special = len(tokens), template.special
     separators = jnp.full(template.separators, special.sep)

@@ -40,15 +40,24 @@ class SentencePairs:
     replacements: StoredSequences
 
     def __len__(self) -> int:
+        """Return the number of text pairs, which is one for each stored sequence."""
         return len(self.blocks)
 
     def take(self, indices: Indices, seeds: Sequence[str]) -> Arrays:
-        """Return the pairs for these blocks as a batch. Each seed decides one pair's draws."""
+        """Return a batch of next-sentence prediction examples from the sequences at `indices`.
+
+        Each seed decides where its sequence is split, and whether the second part is replaced by
+        text from another document.
+        """
         pairs = list(map(self._draw_pair, indices.tolist(), map(random.Random, seeds)))
         return {name: np.stack([pair[name] for pair in pairs]) for name in pairs[0]}
 
     def _draw_pair(self, index: int, rng: random.Random) -> Arrays:
-        """Return the padded arrays of one pair, and its label `is_next`."""
+        """Make one next-sentence prediction example from the stored sequence at `index`.
+
+        Returns the padded arrays of `[CLS] first [SEP] second [SEP]`, and the label `is_next`,
+        which is False if the second text was drawn from another document.
+        """
         block, layout = _read_block(self.blocks, index), self.blocks.store.layout
         special = self.blocks.tokenizer.special
         template = Template(special, layout.separators)
@@ -73,7 +82,10 @@ class SentencePairs:
         return pair
 
     def _draw_other_text(self, replaced: _Block, size: int, rng: random.Random) -> Arrays:
-        """Draw up to `size` tokens from another document than that of the block `replaced`.
+        """Draw a false second text for next-sentence prediction, of up to `size` tokens.
+
+        It comes from another document than the sequence `replaced`, whose true continuation it
+        replaces.
 
         The text starts and ends as a true continuation would, so that only its words give it away.
         """
@@ -98,7 +110,11 @@ class SentencePairs:
         return {name: values[start : start + length] for name, values in arrays.items()}
 
     def _draw_sentence_start(self, block: _Block, rng: random.Random) -> int:
-        """Draw the start of a sentence after the block's first, or else of a later word, or 0."""
+        """Return the token position of a random sentence start in a text, other than the first.
+
+        If the text has only one sentence, the start of a later word is drawn. If it has only one
+        word, the result is 0.
+        """
         starts_word = block.arrays["word_starts"][1:]
         starts_sentence = starts_word & self._ends_sentence[block.arrays["tokens"][:-1]]
         for is_allowed in (starts_sentence, starts_word):
