@@ -11,7 +11,8 @@ class CorefConfig:
     """The settings of both coreference models, and those of the paper's ranker.
 
     Attributes:
-        method: The model: "ranking" is the paper's, and "linking" is the linker.
+        method: The model. "ranking" is the paper's ranker, which ranks each span's antecedents.
+            "linking" is the linker, which detects mentions and links each to a whole cluster.
         max_span_length: The longest mention, in tokens for the ranker and in words for the linker.
         spans_per_piece: How many spans the ranker keeps for each token.
         max_antecedents: How many antecedents the ranker scores for each span.
@@ -41,10 +42,10 @@ class CorefConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LinkingConfig:
-    """The settings of the linker.
+    """The settings of the linker, the coreference model that links each mention to a cluster.
 
-    The keys from `word_flags` on describe the evidence that the linker reads. A linker must be
-    given the evidence that it was trained on, so one that is loaded with `init_from` sets them.
+    The keys from `word_flags` on describe the features that the linker reads. A linker must be
+    given the features that it was trained on, so one that is loaded with `init_from` sets them.
 
     Attributes:
         english: Whether the rules use English word lists.
@@ -55,8 +56,10 @@ class LinkingConfig:
         words: The maximum number of words in a training example.
         mentions: The maximum number of mentions in a training example. Prediction remembers as
             many recent mentions.
-        threshold: The probability that a mention must exceed, for corpora with singletons.
-        candidate_threshold: The same for corpora without singletons.
+        threshold: The probability that a span must exceed to be a mention, for corpora that mark
+            singletons, which are clusters of a single mention.
+        candidate_threshold: The same for corpora without singletons. There, a span is kept only if
+            it also gets linked.
         margin: The log odds by which joining a cluster must beat beginning a new one.
         name_weight: The log odds for a repeated name, and against a clashing one.
         word_flags: How many of the rule-based flags of a word to read, from the first.
@@ -67,7 +70,7 @@ class LinkingConfig:
         min_initials: The smallest number of letters that counts as an acronym or as initials.
         name_strength: The factor of `name_weight` for every name. If None, a name's factor grows
             with how often the text uses it.
-        title_strength: How much titles add to the agreement or the clash of two names.
+        title_strength: How much titles such as "Mr." add to the agreement or clash of two names.
     """
 
     english: bool = key(True)

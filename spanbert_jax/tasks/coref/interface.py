@@ -19,6 +19,9 @@ def resolve(
 ) -> Resolution | list[Resolution]:
     """Find the coreference clusters of one text, or of each of several.
 
+    The result is a `Resolution`, which holds the text and its clusters of mentions. Several texts
+    give a list of those.
+
     Args:
         predictor: The model.
         texts: A string, a list of sentences that are lists of words, or a spaCy `Doc`. It may also
@@ -33,10 +36,10 @@ def resolve(
 def predict_files(
     predictor: Predictor[CorefState], source: str, output: storage.Path, flags: dict[str, Any]
 ) -> None:
-    """Resolve the documents in `source`, and write their clusters.
+    """Find the coreference clusters of the documents in `source`, and write them to `output`.
 
     Plain text gives JSON with character offsets, and a corpus is written in its own format. Either
-    gives a table of mentions if `output` has the suffix of a table.
+    gives a table of mentions if `output` has the suffix of a table, such as .csv.
 
     Args:
         predictor: The model.
@@ -49,7 +52,7 @@ def predict_files(
     if "replace" in flags and (plain_texts is None or tables.is_table(output)):
         raise UserError(
             "--replace works only if --input is plain text and --output is a JSON file. Leave out "
-            "--replace, or change those files."
+            "--replace, or pass a plain text file as --input and a .json file as --output."
         )
     documents = list(plain_texts or read_input(predictor, source))
     # GAP's own format is a table, so it is kept whatever the output's suffix is.

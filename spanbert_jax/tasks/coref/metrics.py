@@ -44,7 +44,10 @@ class Overlaps(NamedTuple):
 
 
 def score_documents(gold: Documents, predicted: Documents) -> Metrics:
-    """Return the CoNLL metrics of the fully labelled documents, and GAP's of GAP's passages.
+    """Score predicted coreference clusters against the gold ones, in percent.
+
+    Fully labelled documents get the CoNLL metrics (MUC, B-cubed, CEAF-e and their mean). Passages
+    of the GAP data set, which label only a pronoun and two names, get GAP's F1.
 
     Raises:
         UserError: None of the gold documents has a cluster.
@@ -67,10 +70,11 @@ def score_documents(gold: Documents, predicted: Documents) -> Metrics:
 
 
 def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
-    """Return GAP's F1, overall and by the pronoun's gender, for (gold, predicted) passages.
+    """Return the F1 of the GAP pronoun benchmark, overall and by the pronoun's gender.
 
-    Each of a passage's two names is one decision. `gap_bias` is the feminine F1 divided by the
-    masculine F1.
+    `pairs` holds the gold and the predicted document of each passage. A passage has a pronoun and
+    two names, and whether the pronoun refers to a name is one decision. `gap_bias` is the feminine
+    F1 divided by the masculine F1.
     """
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
     for gold, predicted in pairs:
@@ -88,15 +92,15 @@ def gap_metrics(pairs: Sequence[tuple[Document, Document]]) -> dict[str, float]:
 
 
 def baseline_predictions(gold: Documents) -> dict[str, list[Document]]:
-    """Return the trivial predictions that a trained model must beat: no clusters at all."""
+    """Return a trivial coreference baseline, by its name: each document with no clusters."""
     return {"finding nothing": [document.replace(clusters=[]) for document in gold]}
 
 
 def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
-    """Yield a row of a side-by-side table for each gold or predicted mention of a document.
+    """Yield a table row for each mention, comparing its gold and its predicted cluster.
 
-    A mention's answer is the first mention of its cluster. For a passage of GAP, each of the two
-    names gets a row instead.
+    A cluster is shown as the text of its first mention. A passage of the GAP data set labels only a
+    pronoun and two names, so it gets a row for each name instead.
     """
     if is_partial(gold):
         yield from _compare_gap_names(gold, predicted)
@@ -111,12 +115,15 @@ def compare_mentions(gold: Document, predicted: Document, _: Context[Any]) -> It
 
 
 def _first_mentions(document: Document) -> dict[Edges, Edges]:
-    """Map each mention of a document to the first mention of its cluster."""
+    """Map each mention's character span to that of the first mention in its coreference cluster."""
     return {span: cluster[0] for cluster in document.clusters or [] for span in cluster}
 
 
 def _compare_gap_names(gold: Document, predicted: Document) -> Iterator[Comparison]:
-    """Yield a row for each of a GAP passage's names, on whether the pronoun refers to it."""
+    """Yield a table row for each of the two candidate names in a passage of the GAP data set.
+
+    A row has the gold and the predicted answer to whether the passage's pronoun refers to the name.
+    """
     pronoun, *names = gold.arguments
     context = span_in_context(gold.text, pronoun.start, pronoun.end)
     rows = zip(names, gap.answers_of(gold), gap.answers_of(predicted), strict=True)
@@ -163,7 +170,11 @@ def coreference_metrics(
 
 
 def _find_overlaps(key: Clusters, response: Clusters) -> Overlaps:
-    """Count the mentions that each key cluster has in common with each response cluster."""
+    """Count the mentions that each key cluster has in common with each response cluster.
+
+    "Key" and "response" are the CoNLL scorer's terms for the gold and the predicted coreference
+    clusters. Only the pairs of clusters that share a mention are listed.
+    """
     response_cluster = {span: number for number, cluster in enumerate(response) for span in cluster}
     counts = collections.Counter(
         (number, response_cluster[span])
@@ -176,19 +187,30 @@ def _find_overlaps(key: Clusters, response: Clusters) -> Overlaps:
 
 
 def _muc(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
-    """Return the numerator and the denominator of MUC recall, which counts links."""
+    """Return the numerator and the denominator of recall for MUC, a coreference metric on links.
+
+    `overlaps` counts the mentions that gold (key) and predicted (response) clusters share, and the
+    sizes count the mentions in each cluster.
+    """
     return (overlaps.counts - 1).sum(), (key_sizes - 1).sum()
 
 
 def _b_cubed(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
-    """Return the numerator and the denominator of B-cubed recall, which averages over mentions."""
+    """Return the numerator and the denominator of recall for B-cubed, a coreference metric.
+
+    It averages over mentions. `overlaps` counts the mentions that gold (key) and predicted
+    (response) clusters share, and the sizes count the mentions in each cluster.
+    """
     return (overlaps.counts**2 / key_sizes[overlaps.key]).sum(), key_sizes.sum()
 
 
 def _ceaf_e(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tuple[float, float]:
-    """Return the numerator and the denominator of CEAF-e recall.
+    """Return the numerator and the denominator of recall for CEAF-e, a coreference metric.
 
     The numerator is the total similarity of the best one-to-one matching of the clusters.
+
+    `overlaps` counts the mentions that gold (key) and predicted (response) clusters share, and the
+    sizes count the mentions in each cluster.
     """
     keys, responses = overlaps.key, overlaps.response
     similarities = 2 * overlaps.counts / (key_sizes[keys] + response_sizes[responses])
@@ -208,7 +230,11 @@ def _ceaf_e(overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes) -> tupl
 
 
 def _best_matching(keys: np.ndarray, responses: np.ndarray, similarities: np.ndarray) -> float:
-    """Return the highest total similarity of (key, response) pairs that share no cluster."""
+    """Return the total similarity of the best one-to-one matching of two sets of clusters.
+
+    Pair `n` would match the gold cluster `keys[n]` with the predicted cluster `responses[n]`, and
+    is worth `similarities[n]`.
+    """
     from scipy import sparse  # It is slow to import, and seldom needed.
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -227,5 +253,5 @@ def _best_matching(keys: np.ndarray, responses: np.ndarray, similarities: np.nda
 def _mention_recall(
     overlaps: Overlaps, key_sizes: Sizes, response_sizes: Sizes
 ) -> tuple[float, float]:
-    """Return the number of key mentions that the response has, and the number of all of them."""
+    """Return how many gold (key) mentions were predicted, and the number of all gold mentions."""
     return overlaps.counts.sum(), key_sizes.sum()

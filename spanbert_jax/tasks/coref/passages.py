@@ -16,7 +16,7 @@ _SPACY_INDICES = "spacy_token_indices"
 
 
 def to_documents(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
-    """Convert what a user passed to `resolve` into documents.
+    """Convert the texts and speakers that a user passed to `resolve` into `Document` objects.
 
     Args:
         texts: One text or an iterable of texts. A text is a string, a list of sentences that are
@@ -49,12 +49,20 @@ def to_documents(texts: Any, speakers: Any) -> tuple[list[Document], bool]:
 
 
 def word_numbers(document: Document) -> Sequence[int]:
-    """Return each word's index as the user counts, which for a spaCy `Doc` includes white space."""
+    """Return the index by which each word of a document is reported to the user.
+
+    That is 0, 1, 2 and so on. If the document came from a spaCy `Doc`, it is the word's index in
+    that `Doc`, which also counts tokens of white space.
+    """
     return document.metadata.get(_SPACY_INDICES) or range(len(document.word_offsets))
 
 
 def _to_document(text: Any, speakers: Any, location: str) -> Document:
-    """Convert one text and its speakers into a document. `location` names it in messages."""
+    """Convert a string, a list of tokenised sentences or a spaCy `Doc` into a `Document`.
+
+    `speakers` is None, or names the speaker of each sentence or word. `location` names the text in
+    error messages.
+    """
     if isinstance(text, str):
         if speakers is not None:
             raise UserError(
@@ -71,8 +79,9 @@ def _to_document(text: Any, speakers: Any, location: str) -> Document:
         document = document_of_words(location, location, words, starts)
     else:
         raise UserError(
-            f"{location} is {type(text).__name__}, which cannot be resolved. Give a string, a list "
-            "of sentences that are lists of strings, or a spaCy Doc."
+            f"{location} is {type(text).__name__}, which cannot be resolved into coreference "
+            "clusters. Pass each text as a string, a list of sentences that are lists of strings, "
+            "or a spaCy Doc."
         )
     if speakers is None:
         return document
@@ -83,7 +92,7 @@ def _to_document(text: Any, speakers: Any, location: str) -> Document:
 
 
 def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
-    """Convert a spaCy `Doc`, and also return the number of spaCy tokens in each sentence.
+    """Convert a spaCy `Doc` into a `Document`, and also return each sentence's number of tokens.
 
     Tokens of white space are left out, but each word keeps its index in the `Doc`.
     """
@@ -118,7 +127,11 @@ def _from_spacy(doc: Any, location: str) -> tuple[Document, list[int]]:
 
 
 def _speaker_of_each_word(speakers: Any, sentence_lengths: list[int], location: str) -> list[str]:
-    """Expand one entry of speakers for each sentence into one name for each word."""
+    """Return the speaker's name for each word of a text.
+
+    `speakers` has an entry for each sentence: one name, or a list with a name for each word.
+    Anything else raises a `UserError` that begins with `location`.
+    """
     if isinstance(speakers, list | tuple) and len(speakers) == len(sentence_lengths):
         by_sentence = [
             [entry] * length if isinstance(entry, str) else entry

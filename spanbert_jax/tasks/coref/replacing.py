@@ -65,9 +65,10 @@ class Mention:
 
 
 def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
-    """Return the text with each mention replaced by its cluster's name, where that reads correctly.
+    """Return the text with coreferent mentions replaced by a name, such as "she" by "Ann".
 
-    Of nested mentions, the outermost one that can be replaced is replaced.
+    Each cluster is named after its most informative mention. A mention stays if replacing it would
+    read wrongly. Of nested mentions, the outermost one that can be replaced is replaced.
     """
     clusters = [_keep_majority_gender(cluster) for cluster in clusters]
     ambiguous = _ambiguous_names(clusters)
@@ -103,7 +104,7 @@ def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:
 
 
 def cluster_name(cluster: Sequence[Mention], ambiguous: Container[str] = ()) -> str | None:
-    """Return the best name for a cluster, or None if it has only pronouns.
+    """Return the phrase that best names a coreference cluster, or None if it has only pronouns.
 
     A proper name is preferred, then the most frequent mention, and then the earliest.
 
@@ -118,7 +119,10 @@ def cluster_name(cluster: Sequence[Mention], ambiguous: Container[str] = ()) -> 
 
 
 def _ambiguous_names(clusters: Sequence[Sequence[Mention]]) -> set[str]:
-    """Return, in lower case, the names without a determiner that occur in several clusters."""
+    """Return the phrases that could name more than one coreference cluster, in lower case.
+
+    Phrases that begin with a determiner, such as "the company", are left out.
+    """
     counts: collections.Counter[str] = collections.Counter()
     for cluster in clusters:
         counts.update({name.casefold() for name in _candidate_names(cluster)})
@@ -126,7 +130,7 @@ def _ambiguous_names(clusters: Sequence[Sequence[Mention]]) -> set[str]:
 
 
 def _keep_majority_gender(cluster: Sequence[Mention]) -> list[Mention]:
-    """Drop the gendered pronouns of a cluster unless their gender has the majority.
+    """Return a coreference cluster without the gendered pronouns that disagree with its majority.
 
     If a cluster has both "he" and "she", the model has made a mistake with one of them.
     """
@@ -140,9 +144,11 @@ def _keep_majority_gender(cluster: Sequence[Mention]) -> list[Mention]:
 
 
 def _candidate_names(cluster: Sequence[Mention]) -> Iterator[str]:
-    """Yield the name that each mention offers for its cluster. Pronouns and lone verbs offer none.
+    """Yield the phrases that could name a coreference cluster: its mentions' base forms.
 
     An apposition such as "the director, Ann Lee," offers its proper name.
+
+    Pronouns and lone verbs are skipped.
     """
     for mention in cluster:
         phrase = _base_form(mention).rstrip(" ,")
@@ -194,7 +200,7 @@ def _drop_appositions(mentions: list[Mention], text: str) -> Iterator[Mention]:
 def _drop_ambiguous(
     mentions: Iterable[Mention], name_words: Mapping[str, int]
 ) -> Iterator[Mention]:
-    """Yield a cluster's mentions, except uncertain ones whose name fits several clusters.
+    """Yield a cluster's mentions, except low-confidence names that could mean another entity.
 
     If a text has two Smiths, an uncertain "Smith" is dropped, and so are the pronouns after it.
 
@@ -243,7 +249,10 @@ def _is_plural(name: str) -> bool:
 
 
 def _inflect(name: str, mention: Mention, text: str) -> str:
-    """Return a name with the capitalisation and the possessive ending that a mention calls for."""
+    """Adapt a name to replace a mention in `text`, in its capitalisation and possessive ending.
+
+    For example, "Ann" becomes "Ann's" in place of the first word of "her dog".
+    """
     if _SENTENCE_START.search(_text_before(mention, text)):
         name = name[0].upper() + name[1:]
     elif _DETERMINER.match(name):

@@ -33,7 +33,7 @@ class Resolution:
 
     @classmethod
     def from_document(cls, predicted: Document) -> Self:
-        """Return the resolution of a document that holds predicted clusters.
+        """Build the user-facing coreference result from a document with predicted clusters.
 
         If the document has only words, they are joined into a text with natural spacing.
         """
@@ -41,6 +41,7 @@ class Resolution:
         index, numbers = WordIndex(predicted), word_numbers(predicted)
 
         def to_mention(edges: Edges) -> Mention:
+            """Convert a character span of the document into a `Mention` of the readable text."""
             first, stop = index.words_of(*edges)
             start, end = offsets[first][0], offsets[stop - 1][1]
             words = numbers[first], numbers[stop - 1] + 1
@@ -55,7 +56,7 @@ class Resolution:
         ]
 
     def replaced(self, min_confidence: float = 0.5) -> str:
-        """Return the text with each mention replaced by the name of its cluster.
+        """Return the text with coreferent mentions replaced by a name, such as "she" by "Ann".
 
         Args:
             min_confidence: Mentions with a lower confidence stay as they are.
@@ -93,7 +94,7 @@ def write_resolutions(
     output: storage.Path,
     replace: bool,
 ) -> None:
-    """Write resolutions as a table with a row for each mention, or as a JSON record for each text.
+    """Write coreference results as a table of mentions, or as one JSON record for each text.
 
     Args:
         resolutions: The resolutions, keyed by where their texts came from.

@@ -26,8 +26,10 @@ from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.task import Task
 
 GAP_TOO_SPARSE = (
-    "GAP marks too little to learn mention detection from, and data.train has a file of it. "
-    "Train with --config=finetune/coref, and name a corpus that labels whole clusters beside GAP."
+    "data.train has a file of the GAP data set, which labels only a pronoun and two names in each "
+    "passage. GAP marks too little to learn mention detection from. To train on it, use "
+    "--config=finetune/coref, and also list a corpus with complete coreference clusters in "
+    "data.train."
 )
 
 
@@ -58,13 +60,20 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
     hub_mapping = CorefMapping()
 
     def learn(self, examples: list[Document]) -> None:
-        """Record the genres and annotation conventions of the training data."""
+        """Record the genres and annotation conventions of the training data in `self.metadata`.
+
+        A convention is a corpus's rule for which mentions to mark, such as whether singletons
+        count. Data without any fully labelled cluster raises a `UserError`.
+        """
         fully_labelled = [document for document in examples if not is_partial(document)]
         sizes = _cluster_sizes(fully_labelled)
         if not sizes and len(fully_labelled) < len(examples):
             raise UserError(GAP_TOO_SPARSE)
         if not sizes:
-            raise UserError("data.train has no mention at all. Name a labelled corpus in it.")
+            raise UserError(
+                "The documents in data.train have no labelled mention at all, so there is nothing "
+                "to learn. Set data.train to a corpus that has coreference clusters."
+            )
         log.info(
             f"data.train: {format_count(sum(sizes), 'mention')} in "
             f"{format_count(len(sizes), 'cluster')}, "
@@ -83,41 +92,58 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
         )
         self.metadata = dataclasses.asdict(state)
 
-    def decode(self, example: Document, offsets: None, outputs: Iterator[Clustering]) -> Prediction:
-        """Put the predicted clusters into a document, with singletons only if they are wanted."""
+    def decode(self, example: Document, layout: None, outputs: Iterator[Clustering]) -> Prediction:
+        """Return a copy of a document with its predicted coreference clusters, and the loss.
+
+        `outputs` yields the document's one `Clustering`, and `layout` is unused. Clusters of a
+        single mention are dropped unless `predicts_singletons` is true.
+        """
         clusters, loss, confidences = next(outputs)
         if not self.predicts_singletons(example.corpus.convention):
             clusters = [cluster for cluster in clusters if len(cluster) > 1]
         return Prediction(with_predictions(example, clusters, confidences), loss)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
-        """Return the CoNLL metrics and, for GAP's passages, GAP's metrics."""
+        """Score predicted coreference clusters against the gold ones in `labels`.
+
+        Fully labelled documents get the CoNLL metrics, and passages of the GAP data set get GAP's
+        F1.
+        """
         return score_documents(labels, predictions)
 
     def initial_word_lists(self) -> dict[str, str]:
-        """Return the word lists that a new run saves with its model. By default there are none."""
+        """Return the word lists, such as pronouns and titles, that the model's rules use.
+
+        A new run saves them with its model. Each list has a name and is a string of words separated
+        by spaces. By default there are none.
+        """
         return {}
 
     def predicts_singletons(self, convention: str = "") -> bool:
-        """Return whether the predictions for a document of some convention include singletons."""
+        """Return whether predictions keep singletons, which are clusters of a single mention.
+
+        `coref.singletons` decides if it is set. Otherwise they are kept if the training data marks
+        them, unless `convention`, the annotation scheme of the document's corpus, omits them.
+        """
         requested, state = self.context.config.coref.singletons, self.context.state
         if requested is not None:
             return requested
         return state.singletons and not (state.conventions and omits_singletons(convention))
 
     def warn_of_unreachable_mentions(self, count: int, documents: Documents, unit: str) -> None:
-        """Warn, unless `count` is 0, that so many gold mentions can never be predicted.
+        """Warn that `count` gold mentions can never be predicted. Do nothing if it is 0.
 
         Args:
-            count: The number of mentions that are too long or that cross a boundary.
+            count: The number of mentions that are too long or that cross a sentence boundary.
             documents: The documents that hold them.
             unit: What `coref.max_span_length` counts for this model, such as "words".
         """
         if count:
             total = format_count(sum(_cluster_sizes(documents)), "gold mention")
             self.context.warn(
-                f"{count:,} of {total} cannot be candidates, and so count against recall. They "
-                "cross a sentence or a segment, or are longer than coref.max_span_length "
+                f"{count:,} of {total} cannot be candidates for the model to predict, and so count "
+                "against recall. They cross the boundary of a sentence or of an encoder segment, "
+                "or are longer than coref.max_span_length "
                 f"({self.context.config.coref.max_span_length} {unit}). To include longer "
                 "mentions, train with a higher coref.max_span_length."
             )

@@ -29,10 +29,12 @@ def segment_boundaries(
     word_starts: Integer[np.ndarray, " words"],
     max_tokens: int,
 ) -> Iterator[int]:
-    """Yield the first token of each segment, and then the total number of tokens.
+    """Cut a document's tokens into segments for the encoder, and yield the boundaries.
 
     A segment ends after the last sentence that fits. A sentence is cut between words only if it
     is longer than a segment, and a word is cut only if it is longer than a segment itself.
+
+    The boundaries are the first token of each segment, and then the total number of tokens.
 
     Args:
         sentence_starts: The first token of each sentence, followed by the number of tokens.

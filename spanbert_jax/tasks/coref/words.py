@@ -86,7 +86,7 @@ def split_text(document: Document) -> SplitText:
 
 
 def readable_text(document: Document) -> tuple[str, Sequence[Edges]]:
-    """Return a document's text as a writer would space it, and the offsets of its words there.
+    """Return a document's text with natural spacing, and its words' character offsets in it.
 
     That is the document's own text, unless the text was rebuilt from a corpus's list of words.
     """
@@ -98,7 +98,7 @@ def readable_text(document: Document) -> tuple[str, Sequence[Edges]]:
 def with_predictions(
     document: Document, clusters: Clusters, confidences: Mapping[Edges, float]
 ) -> Document:
-    """Return a copy of a document that holds predicted clusters.
+    """Return a copy of a document with predicted coreference clusters, in character offsets.
 
     Args:
         document: The document that was resolved.

@@ -62,7 +62,12 @@ _NO_SPEAKER = ("", "-", "_")
 def compute_cues(
     text: SplitText, mentions: Iterable[Edges], lexicon: Lexicon, options: LinkingConfig
 ) -> Cues:
-    """Return a record of cues for each mention of a text, in the order in which to link them."""
+    """Return hand-written features ("cues") of each mention, which help to resolve coreference.
+
+    They include its head word, its kind (noun, name or pronoun), its gender and who speaks it. The
+    result is a NumPy record array with one record for each mention, sorted into the order in which
+    the mentions are to be linked to clusters.
+    """
     spans = sorted(mentions, key=lambda span: (span[0], -span[1]))
     string_ids: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
     cues = _lexical_cues(text.words, spans, lexicon, options.min_initials, string_ids)
@@ -78,7 +83,12 @@ def compute_cues(
 
 
 def mention_features(cues: Cues) -> Bool[np.ndarray, "mentions features"]:
-    """Return the binary features of each mention by itself, such as its kind and its length."""
+    """Encode each mention's hand-written features (`cues`) as a vector of booleans.
+
+    The vector tells the mention's kind (noun, name or class of pronoun), gender and length, whether
+    it is a dialogue's speaker or hearer, and whether it has a title or is quoted, possessive or
+    indefinite.
+    """
     columns = [
         *(cues.kind == kind for kind in Kind),
         *(cues.gender == gender for gender in Gender),
@@ -93,12 +103,12 @@ def mention_features(cues: Cues) -> Bool[np.ndarray, "mentions features"]:
 
 
 def mention_spans(cues: Cues) -> list[Edges]:
-    """Return the span of words of each mention in `cues`."""
+    """Return each mention's `[start, stop)` word span, from the mentions' feature records."""
     return list(zip(cues.start.tolist(), cues.stop.tolist(), strict=True))
 
 
 def empty_cues() -> Cues:
-    """Return the cues of a text without any mention."""
+    """Return an empty NumPy record array with the fields of a mention's hand-written features."""
     return np.zeros(0, _FIELDS).view(np.recarray)
 
 
@@ -118,15 +128,20 @@ def _lexical_cues(
     min_initials: int,
     string_ids: Mapping[str, int],
 ) -> Cues:
-    """Return the cues that follow from each mention's words. All other fields are 0.
+    """Return a record for each mention with the features that follow from its words.
 
-    `string_ids` gives a new id to each string that it has not seen before.
+    They include the head word, the gender, any title or initials, and whether the mention is a
+    noun, a name or a pronoun. The other fields, such as those about dialogue, are 0.
+
+    Strings are stored as ids from `string_ids`, which gives a new id to each string that it has not
+    seen before. An acronym must have at least `min_initials` letters.
     """
     word_counts = collections.Counter(words)
     non_name_words = lexicon.function_words | lexicon["titles"]
     anchors_by_initials: dict[str, int] = {}  # The latest full name that has these initials.
 
     def padded_ids(strings: list[str]) -> list[int]:
+        """Return the ids of the last few strings, padded with 0 to a fixed length."""
         ids = [string_ids[string] for string in strings[-_MAX_CONTENT_WORDS:]]
         return ids + [0] * (_MAX_CONTENT_WORDS - len(ids))
 
@@ -184,10 +199,14 @@ def _add_quotations(
     spans: list[Edges],
     lexicon: Lexicon,
 ) -> None:
-    """Fill in each mention's turn, speech, role and voice from the text's quotations.
+    """Fill in the dialogue fields of the mentions' feature records (`cues`), in place.
 
-    The `link_positions` of quoted mentions are moved behind a speech tag that follows them,
-    because who "I" is can be decided better once the tag has been read.
+    From the text's quotations, each mention gets its turn in the dialogue, whether it refers to the
+    speaker or the hearer, and the speaker's name if that is known.
+
+    `link_positions` is the key that sorts the mentions for linking, and also changes in place. A
+    quoted mention is moved behind an attribution such as "said Tom" that follows it, because who
+    "I" is can be decided better once that has been read.
     """
     index_of = {span: index for index, span in enumerate(spans)}
     voices: dict[int, int] = {}
@@ -217,10 +236,11 @@ def _add_quotations(
 def _add_transcript_speakers(
     cues: Cues, speakers: Sequence[str], string_ids: Mapping[str, int], lexicon: Lexicon
 ) -> None:
-    """Fill in turns and voices from a transcript, which names the speaker of each word.
+    """Write each mention's dialogue turn and speaker into its feature record, in place.
 
-    Each stretch of words by one speaker is a turn. Quoted mentions keep their cues, because the
-    speaker is quoting someone else.
+    `speakers` names the speaker of each word, as in a transcript, and each stretch of words by one
+    speaker is a turn. Names are stored as ids from `string_ids`. Quoted mentions keep their
+    records, because the speaker is quoting someone else.
     """
     turns = np.cumsum([a != b for a, b in itertools.pairwise([None, *speakers])])
     first_unused_turn = cues.speech.max(initial=0) + 1

@@ -44,12 +44,15 @@ def likely_spans(
     logits: Float[np.ndarray, "conventions widths words"],
     threshold: float,
 ) -> dict[Edges, float]:
-    """Return the spans above a probability threshold with their probabilities, likeliest first.
+    """Return the word spans that are likely to be mentions, each with its probability.
+
+    The likeliest span comes first. Spans that cross a sentence boundary are left out.
 
     Args:
         text: The whole text.
         start: The word of the text at which `logits` begins.
-        logits: The detector's scores under each annotation convention. A span gets its highest.
+        logits: Each span's logit of being a mention under each corpus's annotation scheme. A span
+            gets the highest of its logits.
         threshold: The probability that a span must exceed.
     """
     if not len(logits):
@@ -68,7 +71,7 @@ def likely_spans(
 def choose_mentions(
     text: EncodedText, mentions: dict[Edges, float], candidates: dict[Edges, float]
 ) -> dict[Edges, Detection]:
-    """Combine mentions and candidates into one set of spans, of which no two cross.
+    """Merge certain and tentative mentions into one set of word spans, of which no two cross.
 
     Where two spans cross, the one that comes first in the arguments is kept. A candidate is also
     dropped if it merely has other boundaries around the head word of a span before it.
@@ -76,7 +79,8 @@ def choose_mentions(
     Args:
         text: The whole text.
         mentions: The spans that are mentions in any case, with their probabilities.
-        candidates: The spans that are mentions only if they get linked, with their probabilities.
+        candidates: The tentative mentions, with their probabilities. They count as mentions only
+            if they are later linked to another one.
     """
     chosen = {span: Detection(probability) for span, probability in mentions.items()}
     mention_heads = set(map(text.find_head, mentions))

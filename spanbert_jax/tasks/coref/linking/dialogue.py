@@ -73,7 +73,9 @@ def find_quotations(text: SplitText) -> Iterator[Edges]:
 def attribute_quotations(
     text: SplitText, mentions: Sequence[Edges], lexicon: Lexicon
 ) -> list[Quotation]:
-    """Return a text's quotations with their speakers, hearers and turns in the dialogue.
+    """Find a text's quotations, and work out by rules who speaks each one and to whom.
+
+    The quotations are also numbered by their turn in the dialogue.
 
     Args:
         text: The text.
@@ -85,7 +87,10 @@ def attribute_quotations(
     mention_starts = [start for start, _ in mentions]
 
     def read_tag(quotation: Quotation, start: int, stop: int) -> None:
-        """Set a quotation's speaker and hearer from the speech tag in `words[start:stop]`."""
+        """Set a quotation's speaker and hearer from the narration in `words[start:stop]`.
+
+        That narration is a speech tag, such as "said Tom to Mary".
+        """
         first, last = (bisect.bisect_left(mention_starts, edge) for edge in (start, stop))
         candidates = list(_outermost_mentions(words, mentions[first:last], lexicon))
         tag = range(start, stop)
@@ -131,7 +136,10 @@ def is_vocative(words: Sequence[str], span: Edges) -> bool:
 
 
 def _is_opening(text: SplitText, index: int, sentence_edges: Container[int]) -> bool | None:
-    """Return whether the mark at `index` opens a quotation, or None if it could open or close."""
+    """Return True if the quotation mark at word `index` opens a quotation, False if it closes.
+
+    The result is None if the spaces, punctuation and sentence boundaries around it do not tell.
+    """
     words, spaces = text.words, text.spaces
     if words[index] not in "\"'":
         return words[index] in _CLOSING_MARKS
@@ -146,9 +154,10 @@ def _is_opening(text: SplitText, index: int, sentence_edges: Container[int]) -> 
 def _find_tag_end(
     words: Sequence[str], start: int, limit: int, paragraph_starts: Container[int], lexicon: Lexicon
 ) -> int:
-    """Return the end of the speech tag that begins at `start`, or 0 if no tag begins there.
+    """Return the word index at which a speech tag such as "said Tom." ends, or 0 for no tag.
 
-    `start` is the end of a quotation, and `limit` is the start of the next or the end of the text.
+    The tag must begin at `start`, which is the end of a quotation. `limit` is the start of the next
+    quotation or the end of the text.
     """
     if start >= limit or start in paragraph_starts or words[start - 2] not in _PAUSES - {"."}:
         return 0
@@ -166,10 +175,11 @@ def _find_speaker(
     follows_quotation: bool,
     lexicon: Lexicon,
 ) -> Edges | None:
-    """Return the one of a speech tag's mentions that is its subject, or None if none is.
+    """Return the mention that names the speaker in a speech tag such as "said Tom", or None.
 
-    A tag that follows its quotation usually begins with the speaker. In a tag that precedes it,
-    the mention beside a speech verb is the better guess.
+    `tag` holds the positions of the tag's words, and `mentions` the mentions within it. A tag that
+    follows its quotation usually begins with the speaker. In a tag that precedes it, the mention
+    beside a speech verb is the better guess.
     """
     verbs = [index for index in tag if lexicon.is_speech_verb(words[index])]
     subjects = [

@@ -39,7 +39,11 @@ class EncodedMention(NamedTuple):
 
     @property
     def doubt(self) -> float:
-        """The penalty for linking this mention. Only a candidate has one."""
+        """The penalty on a link's score for the risk that this span is no mention at all.
+
+        It grows as the detector's probability falls. It is 0 unless the span is a tentative
+        mention, which is kept only if it gets linked.
+        """
         probability, is_candidate = self.detection
         return -_DOUBT_WEIGHT * np.log(probability) if is_candidate else 0.0
 
@@ -54,6 +58,11 @@ class LinkingForward(Forward):
     """
 
     def __init__(self, config: Config, conventions: list[str], runners: Runners) -> None:
+        """Set up coreference prediction with a model that links mentions to clusters.
+
+        `conventions` names the annotation schemes that the model was trained on, and `runners`
+        gives each compiled stage of the model by its name.
+        """
         self._config = config
         self._conventions = conventions
         self._vectors = WordVectors(config, runners("vectors"))
@@ -62,13 +71,13 @@ class LinkingForward(Forward):
         self._link = runners("link")
 
     def __call__(self, texts: Sequence[EncodedText]) -> list[Clustering]:
-        """Return the clusters of each text."""
+        """Predict the coreference clusters of each text, with a progress bar."""
         total = sum(map(len, texts))
         with progress_bar(total=total, desc="Resolving", unit="word", leave=False, delay=2) as bar:
             return [self._resolve(text, bar) for text in texts]
 
     def warm_up(self) -> None:
-        """Compile every program for every size that its inputs can have."""
+        """Compile every stage of the coreference model ahead of time, for every input size."""
         self._vectors.warm_up()
         options = self._config.linking
         for divisor in (1, *rows.SIZE_DIVISORS):
@@ -79,7 +88,7 @@ class LinkingForward(Forward):
                 runner.warm_up(**sizes, earlier=mentions + 2 * later)
 
     def _resolve(self, text: EncodedText, bar: Any) -> Clustering:
-        """Detect and link the mentions of one text, and advance the progress bar by its words."""
+        """Return one text's coreference clusters, and advance the progress bar by its words."""
         mentions, loss = self._detect_mentions(text, bar)
         cues = compute_cues(text.source, mentions, text.lexicon, self._config.linking)
         spans = mention_spans(cues)
@@ -100,7 +109,11 @@ class LinkingForward(Forward):
     def _detect_mentions(
         self, text: EncodedText, bar: Any
     ) -> tuple[dict[Edges, EncodedMention], float]:
-        """Return a text's mentions by span, and the detection loss, which is 0 without labels."""
+        """Detect a text's mentions chunk by chunk, advancing the progress bar `bar`.
+
+        The results are each mention's probability and vectors, keyed by its span of words, and the
+        detection loss, which is 0 if the text has no gold clusters.
+        """
         options = self._config.linking
         with_singletons, without_singletons = self._detector_outputs(text.source.convention)
         divisor = rows.largest_divisor(lambda divisor: len(text) <= options.words // divisor)
@@ -131,9 +144,11 @@ class LinkingForward(Forward):
         return mentions, loss
 
     def _detector_outputs(self, convention: str) -> tuple[list[int], list[int]]:
-        """Return the detector's outputs to use for a text of the given annotation convention.
+        """Return the indices of the mention detector's outputs that suit a text.
 
-        The first list has those that were trained with singletons, and the second the others.
+        The detector has an output for each annotation scheme that it was trained on, and
+        `convention` is the scheme of the text's corpus. The first list has the outputs whose scheme
+        marks singletons, and the second has the others.
         """
         outputs = nearest(convention, self._conventions)
         if not outputs:  # A model that names no convention has one output, for every mention.
@@ -144,10 +159,11 @@ class LinkingForward(Forward):
     def _link_mentions(
         self, cues: Cues, mentions: list[EncodedMention]
     ) -> tuple[list[int], list[float]]:
-        """Return the cluster of each mention, and the probability of that choice.
+        """Assign each mention to a coreference cluster, and return the ids and probabilities.
 
-        The mentions are linked in groups. Each group is compared with the mentions that the
-        memory recalls and with itself, so the time is linear in the length of the text.
+        `cues` holds the hand-written features of the `mentions`, in the same order. The mentions
+        are linked in groups. Each group is compared with itself and with a bounded number of
+        earlier mentions, so the time is linear in the length of the text.
         """
         options = self._config.linking
         recent = options.mentions
@@ -197,7 +213,10 @@ class LinkingForward(Forward):
 def _detection_loss(
     text: EncodedText, start: int, logits: Float[np.ndarray, "widths words"]
 ) -> float:
-    """Return the summed binary cross-entropy of the span logits of the chunk at word `start`."""
+    """Return the summed binary cross-entropy of mention detection on one chunk of a text.
+
+    The chunk begins at word `start`, and `logits` scores each of its spans as a mention.
+    """
     max_width, word_count = logits.shape
     targets = rows.detection_targets(text, start, start + word_count, max_width, word_count)
     signed_logits = np.where(targets["is_mention"], -1, 1) * logits

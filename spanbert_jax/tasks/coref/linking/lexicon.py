@@ -76,6 +76,7 @@ class Lexicon:
     """
 
     def __init__(self, lists: Mapping[str, str]) -> None:
+        """Store named word lists, such as "titles". Each is a string of space-separated words."""
         self._lists = {name: frozenset(words.split()) for name, words in lists.items()}
         self.pronouns = {word: kind for kind in Kind for word in self[kind.name.lower()]}
         self.function_words = (
@@ -98,7 +99,11 @@ class Lexicon:
         return next(content, 0)
 
     def find_gender(self, normalized: Sequence[str], head: int, is_name: bool) -> Gender:
-        """Return the gender or number of a mention, from its head word or from a name's title."""
+        """Return whether a mention is male, female, plural or unknown, by word lists.
+
+        `normalized` holds its words in lower case, and `head` is the index of its head word. That
+        word decides, except that a name's gender comes from its first word, such as "Mrs".
+        """
         is_coordinated = not self["conjunctions"].isdisjoint(normalized[:head][-2:])
         if normalized[head] in self["plural"] or is_coordinated:
             return Gender.PLURAL

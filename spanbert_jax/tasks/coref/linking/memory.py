@@ -23,6 +23,11 @@ class Memory:
     """
 
     def __init__(self, cues: Cues, options: LinkingConfig) -> None:
+        """Start an empty record of the coreference cluster that each mention of a text joins.
+
+        `cues` holds the hand-written features of all the text's mentions. From them, this finds the
+        first mention of each name, and how strongly a repeated name argues for a link.
+        """
         self.clusters: list[int] = []
         first_with_anchor: dict[int, int] = {}
         self.anchors = [
@@ -37,7 +42,7 @@ class Memory:
         self._names: dict[int, int] = {}  # Its first name with a title, or else its first name.
 
     def add(self, cluster: int) -> None:
-        """Record that the next mention in the order of linking belongs to `cluster`."""
+        """Record that the first mention that is not yet linked joins the cluster `cluster`."""
         mention = len(self.clusters)
         self.clusters.append(cluster)
         self._last_mentions.pop(cluster, None)
@@ -47,10 +52,11 @@ class Memory:
             self._names[cluster] = max(name, mention, key=self._title_strengths.__getitem__)
 
     def recall(self, upcoming: range, recent: int, capacity: int) -> list[int]:
-        """Return the earlier mentions with which the upcoming ones are compared, in order.
+        """Return the sorted indices of the earlier mentions to consider as antecedents.
 
-        The most recent mentions come first in priority, and then the anchors of the upcoming
-        ones. The remaining places go to the names and last mentions of other clusters.
+        The most recent mentions have priority, and then the first mention of each name that an
+        upcoming mention repeats. The remaining places go to the names and last mentions of other
+        clusters.
 
         Args:
             upcoming: The mentions that are about to be linked.
@@ -69,10 +75,13 @@ class Memory:
 
 
 def _name_strengths(cues: Cues, anchors: list[int], options: LinkingConfig) -> list[float]:
-    """Return how much each mention's name counts, beyond what the linker learnt of equal words.
+    """Return, for each mention, the weight of the bonus for linking it to the same name.
 
     A name that occurs twice may belong to two people, but one that occurs often belongs to one
     person only. A matching acronym is seldom chance, so it counts like a frequent name at once.
+
+    `anchors` gives each mention the index of the first mention with its name. The weight grows with
+    the log of the name's frequency, unless `options.name_strength` fixes it.
     """
     if options.name_strength is not None:
         return [options.name_strength] * len(anchors)

@@ -38,6 +38,7 @@ class LayerFactory:
     """Creates the linker's layers, all with the same initialiser and precision."""
 
     def __init__(self, execution: Execution, rngs: nnx.Rngs) -> None:
+        """Store the precision settings and the random keys with which layers are created."""
         self._execution = execution.for_small_layers()
         self.rngs = rngs
 
@@ -58,13 +59,21 @@ class Mixer(nnx.Module):
     """
 
     def __init__(self, size: int, layers: LayerFactory) -> None:
+        """Create a layer that mixes context into word vectors of `size` features.
+
+        It has a convolution of width 3, and a gated running mean in each direction.
+        """
         self.norm = layers.norm(size)
+        # `near` is the convolution. Stored weights need it to keep this name.
         self.near = layers.dense(3 * size, size)
         self.gated = layers.dense(size, 4 * (size // 2))
         self.output = layers.dense(size + 2 * (size // 2), size)
 
     def __call__(self, words: Words, is_word: Bool[Array, " words"]) -> Words:
-        """Return the residual update of each word's vector. `is_word` is false for padding."""
+        """Return a residual update that mixes the surrounding words into each word's vector.
+
+        `is_word` is false for padding.
+        """
         padded = jnp.pad(self.norm(words) * is_word[:, None], [(1, 1), (0, 0)])
         local = gelu(self.near(jnp.hstack([padded[:-2], padded[1:-1], padded[2:]])))
         forward, backward = jnp.split(self.gated(local) * is_word[:, None], 2, axis=1)
@@ -73,6 +82,7 @@ class Mixer(nnx.Module):
         decays = jax.nn.sigmoid(gates + jnp.linspace(0, 4, gates.shape[2]))
 
         def update_mean(mean: Array, word: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Advance the running mean by one word, as a step of `jax.lax.scan`."""
             decay, increment = word
             mean = decay * mean + increment
             return mean, mean
@@ -90,6 +100,11 @@ class Detector(nnx.Module):
     """
 
     def __init__(self, size: int, max_width: int, conventions: int, layers: LayerFactory) -> None:
+        """Create a mention detector that scores every span of up to `max_width` words.
+
+        `size` is the size of the word vectors. `conventions` is the number of annotation schemes in
+        the training corpora, each of which gets a separate output.
+        """
         self.parts = layers.dense(size, 5 * (size // 2))
         self.widths = embedding(max_width, size // 2, layers.rngs)
         self.output = layers.dense(size // 2, conventions)
@@ -97,11 +112,16 @@ class Detector(nnx.Module):
     def __call__(
         self, words: Words, convention: int | Int[Array, ""]
     ) -> Float[Array, "widths words"]:
-        """Return each span's logit under a convention, by its length minus one and first word."""
+        """Return each span's logit of being a mention, indexed by [length - 1, first word].
+
+        Corpora differ in which mentions they mark, so the detector has an output for each
+        annotation scheme. `convention` is the index of the one to use.
+        """
         widths, weights = self.widths.embedding[...], self.output.kernel[:, convention]
         as_first, query, as_last, key, as_inside = jnp.split(self.parts(words), 5, axis=1)
 
         def score_width(width: Array, ends: list[Array], mean: Array) -> Array:
+            """Return the mention score of the span of `width + 1` words at each start."""
             last, last_key = ends
             hidden = jax.nn.relu(as_first + last + mean + widths[width])
             return (hidden * weights + query * last_key / len(weights) ** 0.5).sum(axis=1)
@@ -115,13 +135,18 @@ class WeightedDotProduct(nnx.Module):
     """Compares two words' encoder vectors, which tend to be similar if the words corefer."""
 
     def __init__(self, products: int, layers: int, hidden_size: int, rngs: nnx.Rngs) -> None:
+        """Create the per-dimension weights of `products` dot products for each encoder layer."""
         noise = jax.random.normal(rngs.params(), (products, layers, hidden_size))
         self.scale = nnx.Param(1 + noise / 4)
 
     def __call__(
         self, earlier: Float[Array, "earlier vector"], later: Float[Array, "later vector"]
     ) -> Float[Array, "earlier later similarities"]:
-        """Return, for each pair of words, several weighted dot products for each encoder layer."""
+        """Return the similarities of each word vector in `earlier` to each one in `later`.
+
+        A vector concatenates several encoder layers. Each layer gives several dot products, which
+        weight the dimensions differently.
+        """
         _, layers, hidden_size = self.scale.shape
         earlier, later = (side.reshape(-1, layers, hidden_size) for side in (earlier, later))
         products = jnp.einsum("ald,bfld->abfl", earlier, later[:, None] * self.scale[...])
@@ -161,6 +186,11 @@ class Linker(nnx.Module):
         execution: Execution,
         rngs: nnx.Rngs,
     ) -> None:
+        """Create the coreference head that detects mentions and links them to clusters.
+
+        `conventions` is the number of annotation schemes in the training corpora, each of which
+        gets a separate output for mention detection. `execution` sets the precision.
+        """
         layers = LayerFactory(execution, rngs)
         options = config.linking
         size, pair_size = options.size, options.pair_size
@@ -175,6 +205,7 @@ class Linker(nnx.Module):
 
         self.head_word = layers.dense(vector_size(config), size)
         self.mention = layers.dense(4 * size, size)
+        # `cues` projects a mention's hand-written features. Stored weights need this name.
         self.cues = layers.dense(MENTION_FEATURES, size)
         self.mention_norm = layers.norm(size)
 
@@ -182,6 +213,7 @@ class Linker(nnx.Module):
         self.as_earlier = layers.dense(size + MENTION_FEATURES, projection_size)
         self.as_later = layers.dense(size + MENTION_FEATURES, projection_size)
         products, layer_count = options.dot_products, len(encoder_layers(config))
+        # `likeness` holds the weighted dot products. Stored weights need it to keep this name.
         self.likeness = (
             WeightedDotProduct(products, layer_count, config.model.hidden_size, rngs)
             if products
@@ -190,11 +222,16 @@ class Linker(nnx.Module):
         similarities = _BILINEAR_FORMS + products * layer_count
         self.pair = layers.dense(similarities + options.pair_features, pair_size)
         self.pair_scores = layers.dense(pair_size, 2)
+        # These two layers score a cluster. Stored weights need them to keep the name "entity".
         self.entity = layers.dense(2 * pair_size + options.pair_features + 4, pair_size)
         self.entity_score = layers.dense(pair_size, 1)
 
     def encode_words(self, example: Example, keys: DropoutKeys = None) -> Words:
-        """Return a contextual vector for each word, from its encoder vector and its flags."""
+        """Return a contextual vector for each word of an example.
+
+        The inputs are each word's vector from the frozen encoder and its binary features (`flags`),
+        such as whether it is quoted. Without `keys` there is no dropout.
+        """
         words = self.input(self._dropout(example["vectors"] / VECTOR_SCALE, fork(keys, 0)))
         words += self.flags(example["flags"].astype(words.dtype))
         for number, mixer in enumerate(self.mixers, 2):
@@ -202,7 +239,10 @@ class Linker(nnx.Module):
         return self._dropout(self.word_norm(words), fork(keys, 1))
 
     def encode_mentions(self, words: Words, example: Example, keys: DropoutKeys = None) -> Mentions:
-        """Return a vector for each mention, from the words at its `starts`, `heads` and `lasts`."""
+        """Return a vector for each mention, from the vectors of its first, head and last words.
+
+        `example` has their positions under `starts`, `heads` and `lasts`.
+        """
         head_vectors = self._dropout(example["vectors"][example["heads"]] / VECTOR_SCALE, keys)
         parts = [words[example[name]] for name in ("starts", "heads", "lasts")]
         return self.mention(jnp.hstack([*parts, self.head_word(head_vectors)]))
@@ -215,8 +255,8 @@ class Linker(nnx.Module):
     ) -> Float[Array, "mentions size_and_features"]:
         """Mix each mention's rule-based features into its vector, and append them to it.
 
-        This is a separate step, because cues such as a mention's role in a dialogue are known
-        only once all mentions have been detected.
+        This is a separate step, because some features, such as whether a mention names the speaker
+        of a quotation, are known only once all mentions have been detected.
         """
         cues = features.astype(mentions.dtype)
         mixed = self.mention_norm(gelu(mentions + self.cues(cues)))
@@ -260,7 +300,7 @@ class Linker(nnx.Module):
         clusters: Int[Array, " earlier"],
         cluster_count: int,
     ) -> Float[Array, "clusters *later"]:
-        """Score each existing cluster as the one that a later mention joins. A new one scores 0.
+        """Score each coreference cluster as the one that a mention joins. A new one scores 0.
 
         A score depends on all of a cluster's mentions so far, because one good link is not enough:
         a cluster that also holds a "he", or another name, is a worse match for "Mrs. Long".
@@ -293,13 +333,13 @@ class Linker(nnx.Module):
         return jnp.where(sizes > 0, link + self.entity_score(hidden)[..., 0], _MASKED_SCORE)
 
     def detection_loss(self, words: Words, example: Example) -> Float[Array, ""]:
-        """Return the detector's binary cross-entropy, summed over the spans with known labels."""
+        """Return the binary cross-entropy of mention detection, summed over labelled spans."""
         logits = self.detector(words, example.get("convention", 0))
         losses = optax.sigmoid_binary_cross_entropy(logits, example["is_mention"])
         return losses.sum(where=example["is_known"])
 
     def losses(self, example: Example, keys: DropoutKeys) -> dict[str, Float[Array, ""]]:
-        """Return the summed losses of a training example, by name.
+        """Return one example's summed losses of mention detection and coreference, by name.
 
         Linking is teacher-forced: each mention is scored against the gold clusters before it.
         """
@@ -328,12 +368,12 @@ class Linker(nnx.Module):
         }
 
     def _dropout(self, values: Float[Array, "*shape"], keys: DropoutKeys) -> Float[Array, "*shape"]:
-        """Apply dropout to an array of one example. Without keys, return it unchanged."""
+        """Apply dropout to an array without a batch axis. If `keys` is None, change nothing."""
         return dropout(values[None], self.dropout_rate, keys)[0]
 
 
 def prepend_new_cluster(scores: Float[Array, "choices *later"]) -> Float[Array, "more *later"]:
-    """Put a score of 0, for the choice of beginning a new cluster, before the other choices."""
+    """Prepend a score of 0, for starting a new coreference cluster, to a mention's choices."""
     return jnp.concatenate([jnp.zeros_like(scores[:1]), scores])
 
 

@@ -21,10 +21,11 @@ _SENTENCE_DISTANCE_BUCKETS = [1, 2, 3, 5, 10]
 def pair_features(
     earlier: Cues, later: Cues, options: LinkingConfig
 ) -> Bool[np.ndarray, "earlier later features"]:
-    """Return the binary features of every pair of an earlier and a later mention.
+    """Return binary coreference features for every pair of an earlier and a later mention.
 
-    They describe the distance between the two, the words that they share, their agreement in
-    gender, and their roles in a dialogue.
+    The arguments hold a record of hand-written features for each mention. The result describes the
+    distance between the two mentions, the words that they share, their agreement in gender, and
+    whether they are speakers or hearers in a dialogue.
     """
     a, b = earlier[:, None], later[None, :]
     are_names = (a.kind == Kind.NAME) & (b.kind == Kind.NAME)
@@ -70,7 +71,8 @@ def name_agreement(
     """Return, for every pair of mentions, whether they are names that may belong to one entity.
 
     The value is 1 if the names are compatible, -1 if they clash, and 0 unless both mentions are
-    names. If both names have a title, its size grows by `options.title_strength`.
+    names. If both names have a title such as "Mr.", the magnitude grows by
+    `options.title_strength`.
     """
     a, b = earlier[:, None], later[None, :]
     share_a_word = _count_shared_ids(a.content, b.content) > 0
@@ -81,7 +83,12 @@ def name_agreement(
 
 
 def _dialogue_features(a: Cues, b: Cues) -> list[Any]:
-    """Return the features that compare two mentions' turns, roles and speakers in a dialogue."""
+    """Return boolean arrays that compare the places of earlier and later mentions in a dialogue.
+
+    `a` and `b` are the mentions' feature records, and broadcast against each other. The arrays
+    tell, for example, how many turns apart two mentions are, and whether both refer to the speaker
+    of their turn.
+    """
     in_dialogue = (a.turn >= 0) & (b.turn >= 0)
     have_roles = in_dialogue & (a.role > 0) & (b.role > 0)
     have_voices = have_roles & (a.voice > 0) & (b.voice > 0)
@@ -109,10 +116,16 @@ def _count_shared_ids(first: np.ndarray, second: np.ndarray) -> Any:
 
 
 def _titles_differ(a: Cues, b: Cues) -> Any:
-    """Return where two mentions both have a title, but not the same one."""
+    """Return a mask of the pairs of mentions that have different titles, such as "Mr." and "Dr.".
+
+    `a` and `b` are the mentions' feature records, and broadcast against each other.
+    """
     return (a.title > 0) & (b.title > 0) & (a.title != b.title)
 
 
 def _one_abbreviates_other(a: Cues, b: Cues) -> Any:
-    """Return where one of two mentions is an acronym of the other."""
+    """Return a mask of the pairs of mentions in which one is an acronym of the other.
+
+    `a` and `b` are the mentions' feature records, and broadcast against each other.
+    """
     return (a.initials > 0) & (a.initials == b.initials) & (a.is_acronym != b.is_acronym)

@@ -37,13 +37,16 @@ _MAX_PENALTY = 99.0
 
 
 def linker_programs(config: Config, conventions: int, vocab_size: int) -> dict[str, Program]:
-    """Return the linker's four programs by name.
+    """Return the four functions that are compiled to predict coreference, by name.
 
-    Each call depends on the result of the one before, so none is split across devices.
+    `vectors` runs the encoder, `read` scores spans as mentions, `describe` computes a vector for
+    each mention, and `link` assigns the mentions to clusters. Each call depends on the result of
+    the one before, so none is split across devices.
 
     Args:
         config: The model's config.
-        conventions: The number of annotation conventions for which mentions are detected.
+        conventions: The number of annotation schemes in the training corpora. Each has its own
+            output for mention detection.
         vocab_size: The number of tokens in the encoder's vocabulary.
     """
     size, vector = config.linking.size, vector_size(config)
@@ -71,17 +74,21 @@ def linker_programs(config: Config, conventions: int, vocab_size: int) -> dict[s
     }
 
     def build_linker(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        """Build the coreference head, without the encoder, under the name of its weights."""
         return nnx.Dict(linker=Linker(config, conventions, execution, rngs))
 
     def read(model: Any, inputs: Example) -> Example:
+        """Return contextual word vectors, and mention logits for each annotation scheme."""
         words = model.linker.encode_words(inputs)
         logits = [model.linker.detector(words, convention) for convention in range(conventions)]
         return {"words": words, "logits": jnp.stack(logits)}
 
     def describe(model: Any, inputs: Example) -> Array:
+        """Return a vector for each mention, from the word vectors in `inputs["read"]`."""
         return model.linker.encode_mentions(inputs["read"], inputs)
 
     def link(model: Any, inputs: Example) -> Example:
+        """Return each new mention's coreference cluster, and the probability of that choice."""
         clusters, probabilities = link_in_order(
             model.linker, inputs, config.linking.margin, config.linking.name_weight
         )
@@ -101,7 +108,11 @@ def linker_programs(config: Config, conventions: int, vocab_size: int) -> dict[s
 def _word_vectors(
     layers: tuple[int, ...], model: Any, inputs: Example
 ) -> Int8[Array, "length vector"]:
-    """Encode a segment, sum each word's tokens in the chosen layers, and quantise the sums."""
+    """Run the encoder on one segment of text, and return an int8 vector for each word.
+
+    In each of the encoder's `layers` (counted from 1), the vectors of a word's tokens are summed,
+    rescaled and quantised. The layers' results are concatenated.
+    """
     tokens, segment_ids, words = (inputs[name] for name in SEGMENT_INPUTS)
     hidden_states = model.encoder.first_layers(tokens[None], segment_ids[None], max(layers))
     chosen: Float[Array, "layers length hidden"] = hidden_states[np.array(layers) - 1, 0]
@@ -113,7 +124,7 @@ def _word_vectors(
 def link_in_order(
     linker: Linker, inputs: Example, margin: float, name_weight: float
 ) -> tuple[Int[Array, " later"], Float[Array, " later"]]:
-    """Assign mentions to clusters one at a time, each given the choices before it.
+    """Greedily assign mentions to coreference clusters, each given the choices before it.
 
     Args:
         linker: The network.
@@ -133,11 +144,16 @@ def link_in_order(
     )
 
     def link_mention(clusters: Array, mention: tuple[Any, ...]) -> tuple[Array, Any]:
+        """Let one mention join its best cluster or begin a new one, as a step of a scan.
+
+        The results are every mention's cluster, and this one's cluster and probability.
+        """
         pairs, agreement, slot, anchor, strength = mention
         count = clusters.size
         is_before = jnp.arange(count) < slot
 
         def any_in_cluster(condition: Array) -> Array:
+            """Return, for each cluster, whether an earlier mention in it meets `condition`."""
             return jnp.zeros(count, bool).at[clusters].max(is_before & condition)
 
         # Short training texts cannot teach how far one mistake with a name spreads in a long one.

@@ -37,13 +37,18 @@ _LEARNING_RATE = 1.5e-3
 def propose_distractors(
     texts: Sequence[EncodedText], vectors: WordVectors, config: Config, execution: Execution
 ) -> list[list[Edges]]:
-    """Train a temporary detector on the texts, and return the non-gold spans it finds in each."""
+    """Return, for each text, word spans that look like mentions but are not in the gold clusters.
+
+    They serve as negative examples for coreference linking. A mention detector is trained briefly
+    on the texts to find them, and then discarded.
+    """
     linker = Linker(config, 1, execution, nnx.Rngs(config.seed))
     structure, params = nnx.split(linker)
     params = _train_detector(structure, params, texts, vectors, config)
 
     @functools.partial(jit_for, single_device_mesh())
     def detect(params: nnx.State, example: Example) -> Array:
+        """Return the logit that each span of an example is a mention."""
         model = nnx.merge(structure, params)
         return model.detector(model.encode_words(example), 0)
 
@@ -67,7 +72,7 @@ def _train_detector(
     vectors: WordVectors,
     config: Config,
 ) -> nnx.State:
-    """Train a linker briefly on mention detection alone, and return its new parameters."""
+    """Train a coreference head briefly on mention detection alone, and return its parameters."""
     max_words, max_width = config.linking.words, config.coref.max_span_length
     chunks = [(text, *chunk) for text in texts for chunk in text.chunks(max_words)]
     order = [
@@ -79,6 +84,7 @@ def _train_detector(
     optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(schedule, b2=0.98))
 
     def loss(params: nnx.State, example: Example, keys: DropoutKeys) -> Array:
+        """Return the mention detection loss of an example, averaged over its words."""
         model = nnx.merge(structure, params)
         total = model.detection_loss(model.encode_words(example, keys), example)
         return total / example["is_word"].sum()
@@ -87,6 +93,7 @@ def _train_detector(
     def update(
         params: nnx.State, state: optax.OptState, example: Example, step: Array
     ) -> tuple[nnx.State, optax.OptState]:
+        """Take one optimiser step, and return the new parameters and optimiser state."""
         keys = jax.random.bits(jax.random.fold_in(jax.random.key(config.seed), step), (1, 2))
         updates, state = optimizer.update(jax.grad(loss)(params, example, keys), state)
         return optax.apply_updates(params, updates), state

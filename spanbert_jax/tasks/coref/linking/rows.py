@@ -48,13 +48,13 @@ class LabelledText(NamedTuple):
 def label_text(
     text: EncodedText, config: Config, convention: int = 0, distractors: Sequence[Edges] = ()
 ) -> LabelledText:
-    """Compute the cues and the gold cluster of each mention that the linker is trained on.
+    """Prepare a text for coreference training: list its mentions' features and gold clusters.
 
     Args:
         text: A text with gold clusters.
         config: The run's config.
-        convention: The index of the text's annotation convention among those of the model.
-        distractors: Further spans, which nothing refers to. Each forms a cluster by itself.
+        convention: The index of the annotation scheme of the text's corpus, among the model's.
+        distractors: Further spans, as negative examples. Each forms a cluster by itself.
     """
     new_numbers = itertools.count(len(text.source.clusters or []))
     cluster_of = text.gold_mentions | dict(zip(distractors, new_numbers, strict=False))
@@ -66,17 +66,23 @@ def label_text(
 
 
 def max_clusters(max_mentions: int) -> int:
-    """Return how many clusters a training example holds if it has room for `max_mentions`."""
+    """Return how many coreference clusters fit in an example with room for `max_mentions`."""
     return max_mentions // 2
 
 
 def largest_divisor(fits: Callable[[int], bool]) -> int:
-    """Return the largest of `SIZE_DIVISORS` for which `fits(divisor)` is true, or else 1."""
+    """Return the largest factor (8, 4 or 2) by which padded arrays can shrink, or else 1.
+
+    `fits(divisor)` tells whether the data still fits into arrays that are so many times smaller.
+    """
     return next((divisor for divisor in SIZE_DIVISORS if fits(divisor)), 1)
 
 
 def fit_in_one_example(texts: Sequence[LabelledText], config: Config, divisor: int) -> bool:
-    """Return whether whole texts fit into one training example that is `divisor` times smaller."""
+    """Return whether all these texts fit together into one padded training example.
+
+    The limits on its words, mentions and clusters are those of the config, divided by `divisor`.
+    """
     max_mentions = config.linking.mentions // divisor
     return (
         max_clusters(max_mentions) > 0
@@ -87,7 +93,10 @@ def fit_in_one_example(texts: Sequence[LabelledText], config: Config, divisor: i
 
 
 def batch_divisor(batch: Sequence[Sequence[LabelledText]], config: Config) -> int:
-    """Return the largest factor by which a batch's arrays can shrink and still hold its texts."""
+    """Return the largest factor by which a batch's padded arrays can shrink and hold its texts.
+
+    `batch` lists the texts of each example. The factor is 8, 4, 2 or 1.
+    """
     return largest_divisor(
         lambda divisor: all(fit_in_one_example(texts, config, divisor) for texts in batch)
     )
@@ -103,7 +112,10 @@ def pad(values: np.ndarray, *sizes: int) -> np.ndarray:
 def word_inputs(
     text: EncodedText, start: int, stop: int, vectors: WordVectors, size: int
 ) -> Arrays:
-    """Return the vectors and flags of the words from `start` to `stop`, padded to `size` words."""
+    """Return the model's inputs for the words from `start` to `stop`, padded to `size` words.
+
+    They are each word's encoder vector, its binary features (`flags`), and a padding mask.
+    """
     arrays = {
         "vectors": vectors(text, start, stop),
         "flags": text.flags[start:stop],
@@ -115,7 +127,10 @@ def word_inputs(
 def span_inputs(
     text: EncodedText, spans: Integer[np.ndarray, "mentions 2"], offset: int, size: int
 ) -> Arrays:
-    """Return the first, head and last word of each span minus `offset`, padded to `size` spans."""
+    """Return the positions of each span's first, head and last words, padded to `size` spans.
+
+    `offset` is subtracted from every position, to make it relative to the model's input.
+    """
     heads = np.array([text.find_head(span) for span in spans.tolist()], int)
     starts, stops = spans.T - offset
     arrays = {"starts": starts, "heads": heads - offset, "lasts": stops - 1}
@@ -125,10 +140,10 @@ def span_inputs(
 def detection_targets(
     text: EncodedText, start: int, stop: int, max_width: int, size: int
 ) -> Arrays:
-    """Return the detector's targets for the words from `start` to `stop`, padded to `size` words.
+    """Return the targets of mention detection for the words from `start` to `stop`.
 
-    `is_mention` marks the gold mentions, and `is_known` the spans that count in the loss. Both
-    are indexed like the result of `allowed_spans`.
+    `is_mention` marks the gold mentions, and `is_known` the spans that count in the loss. Both are
+    indexed by [length - 1, first word], and have the padded shape `(max_width, size)`.
     """
     spans = np.array(list(text.gold_mentions), int).reshape(-1, 2)
     widths, firsts = spans[:, 1] - spans[:, 0] - 1, spans[:, 0] - start
@@ -146,14 +161,14 @@ def training_example(
     rng: random.Random,
     divisor: int = 1,
 ) -> Arrays:
-    """Return the inputs and targets of one training example.
+    """Return the padded input and target arrays of one example for coreference training.
 
     Args:
         texts: Either one text, of which a random stretch is taken, or several partly labelled
             texts that fit into the example together.
         vectors: The source of word vectors.
         config: The run's config.
-        rng: Draws the stretch.
+        rng: The random generator that chooses the stretch.
         divisor: The factor by which the arrays are smaller than their full size.
     """
     options = config.linking
@@ -202,7 +217,7 @@ def _concatenate_and_pad(parts: Sequence[Arrays], size: int) -> Arrays:
 def _random_stretch(
     gold: LabelledText, max_words: int, max_mentions: int, rng: random.Random
 ) -> tuple[int, int]:
-    """Return the start and end of a random run of sentences that fits into a training example.
+    """Return the word span of a random run of sentences that fits into a training example.
 
     The stretch grows from a random sentence, first forwards and then backwards, while it fits.
     """
@@ -210,6 +225,7 @@ def _random_stretch(
     edges = text.sentence_edges.tolist()
 
     def fits(start: int, stop: int) -> bool:
+        """Return whether a word span is within the limits on words, mentions and clusters."""
         inside = clusters[(start <= cues.start) & (cues.stop <= stop)]
         has_room = stop - start <= max_words and len(inside) <= max_mentions
         return has_room and len(np.unique(inside)) <= max_clusters(max_mentions)

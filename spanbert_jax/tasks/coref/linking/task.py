@@ -37,7 +37,11 @@ class LinkingTask(Coreference):
     _training_data: TrainingData  # Set by `training_set`.
 
     def learn(self, examples: list[Document]) -> None:
-        """Check that the encoder is frozen, and record the training data's conventions."""
+        """Record the training data's genres and annotation schemes in `self.metadata`.
+
+        This model cannot train its encoder, so a `UserError` is raised unless
+        `train.freeze_encoder` is set.
+        """
         if not self.context.config.train.freeze_encoder:
             raise UserError(
                 "coref.method=linking cannot train its encoder. Set train.freeze_encoder=True, or "
@@ -46,11 +50,19 @@ class LinkingTask(Coreference):
         super().learn(examples)
 
     def initial_word_lists(self) -> dict[str, str]:
-        """Return the English word lists, or none if `linking.english` is false."""
+        """Return the English word lists, such as pronouns and titles, for the model's rules.
+
+        Each list has a name and is a string of words separated by spaces. If `linking.english` is
+        false, the dict is empty.
+        """
         return ENGLISH if self.context.config.linking.english else {}
 
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
-        """Turn each document into one `EncodedText`, however long it is."""
+        """Tokenise each document, cut it into segments, and compute its words' features.
+
+        Each gives one `EncodedText`, however long it is. That includes any gold clusters, so
+        `with_targets` is unused.
+        """
         config, lexicon = self.context.config, Lexicon(self.context.state.word_lists)
         texts = [
             encode_text(document, self.context.tokenizer, lexicon, config) for document in documents
@@ -62,7 +74,7 @@ class LinkingTask(Coreference):
     def head(
         self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
     ) -> dict[str, nnx.Module]:
-        """Build the linker's network."""
+        """Build the head that detects mentions and links them, keyed by its weights' name."""
         from spanbert_jax.tasks.coref.linking.model import Linker
 
         return {"linker": Linker(self.context.config, self._convention_count, execution, rngs)}
@@ -78,12 +90,19 @@ class LinkingTask(Coreference):
     def cache_programs(
         self, runners: Runners, cache: storage.Path, trainer: Trainer, params: Params
     ) -> dict[str, Runner]:
-        """Cache the frozen encoder's word vectors, for both training and validation."""
+        """Cache the frozen encoder's word vectors on disk, for both training and validation.
+
+        The result maps "vectors", the name of the compiled encoder, to a replacement for it that
+        stores its outputs in the folder `cache`.
+        """
         encoder = self._training_data.cache_encoder(runners("vectors"), cache, trainer, params)
         return {"vectors": encoder}
 
     def apply_model(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Any:
-        """Return each example's summed losses. The batch already holds the encoder's vectors."""
+        """Run the coreference head on a batch, and return each example's summed losses by name.
+
+        The encoder does not run, because the batch already holds its vectors.
+        """
         import jax
 
         keys = None if dropout_keys is None else dropout_keys[:, None]
@@ -95,17 +114,26 @@ class LinkingTask(Coreference):
         return Measures(words, {name: Mean(total, words) for name, total in outputs.items()})
 
     def programs(self) -> dict[str, Program]:
-        """Return the programs that encode words, detect mentions, encode them and link them."""
+        """Return the functions to compile for prediction, by name.
+
+        They encode words, detect mentions, encode the mentions, and link them into clusters.
+        """
         from spanbert_jax.tasks.coref.linking.programs import linker_programs
 
         vocab_size = len(self.context.tokenizer.vocabulary)
         return linker_programs(self.context.config, self._convention_count, vocab_size)
 
     def forward(self, runners: Runners) -> Forward:
-        """Return the function that resolves whole texts with those programs."""
+        """Return a callable that predicts the coreference clusters of encoded texts.
+
+        `runners` gives the compiled form of each function in `programs`, by its name.
+        """
         return LinkingForward(self.context.config, self.context.state.conventions, runners)
 
     @property
     def _convention_count(self) -> int:
-        """The number of the detector's outputs. A model that names no convention has one."""
+        """The number of annotation schemes in the training corpora, but at least 1.
+
+        The mention detector has a separate output for each.
+        """
         return max(len(self.context.state.conventions), 1)

@@ -47,11 +47,12 @@ class EncodedText:
     lexicon: Lexicon
 
     def __len__(self) -> int:
+        """Return the number of words in the text."""
         return len(self.flags)
 
     @property
     def gold_mentions(self) -> dict[Edges, int]:
-        """The span of each labelled mention, with the number of its cluster."""
+        """A dict from each gold mention's word span to the index of its coreference cluster."""
         clusters = self.source.clusters or []
         return {span: number for number, cluster in enumerate(clusters) for span in cluster}
 
@@ -82,9 +83,11 @@ class EncodedText:
 def encode_text(
     document: Document, tokenizer: Tokenizer, lexicon: Lexicon, config: Config
 ) -> EncodedText:
-    """Tokenise a document for the linker, cut it into segments and flag its words.
+    """Tokenise a document for coreference, and cut it into segments that fit the encoder.
 
     A word that is longer than a whole segment is represented by its first tokens.
+
+    Each word also gets binary features, such as whether it is quoted.
     """
     source = split_text(document)
     max_tokens = min(

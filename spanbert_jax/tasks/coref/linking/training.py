@@ -40,6 +40,10 @@ class TrainingData:
     def __init__(
         self, texts: Sequence[EncodedText], config: Config, conventions: list[str]
     ) -> None:
+        """Store the non-empty coreference training texts, and plan one epoch's examples.
+
+        `conventions` names the annotation schemes of the training corpora.
+        """
         self._texts = [text for text in texts if len(text)]
         self._config = config
         self._conventions = conventions
@@ -61,7 +65,11 @@ class TrainingData:
     def cache_encoder(
         self, encoder: Runner, cache: storage.Path, trainer: Trainer, params: Params
     ) -> Runner:
-        """Wrap the encoder's runner in a disk cache, use that for all batches, and return it."""
+        """Return a wrapper of the frozen `encoder` that caches its outputs in the folder `cache`.
+
+        The training batches get their word vectors from that wrapper from now on. The cache is
+        keyed by the encoder's settings and its weights in `params`.
+        """
         weights = gather_to_host(params["encoder"], trainer.mesh)
         settings = repr((self._config.model, encoder_layers(self._config)))
         cached = CachedRunner(encoder, cache, settings, weights)
@@ -70,7 +78,7 @@ class TrainingData:
         return cached
 
     def batches(self, trainer: Trainer, steps: range) -> Iterator[Batch]:
-        """Yield the batch of each step. It depends only on the seed and the step's number."""
+        """Yield the training batch of each step. It depends only on the seed and the step."""
         if not steps:
             return
         config, sharding = trainer.config, batch_sharding(trainer.mesh)
@@ -82,6 +90,10 @@ class TrainingData:
         ).tolist()
 
         def build_example(step: int, index: int, divisor: int) -> Arrays:
+            """Return the arrays of example `index` of a step's batch, or zeros for padding.
+
+            The arrays are `divisor` times smaller than their full size.
+            """
             position = step * batch_size + min(index, batch_size - 1)
             rng = random.Random(f"{config.seed}/{position}")
             texts = examples[order[position]]
@@ -90,6 +102,7 @@ class TrainingData:
             return jax.tree.map(np.zeros_like, arrays) if is_padding else arrays
 
         def build_batch(step: int) -> Arrays:
+            """Return this host's part of the batch of one training step."""
             positions = range(step * batch_size, (step + 1) * batch_size)
             divisor = rows.batch_divisor([examples[order[n]] for n in positions], config)
             local_examples = [build_example(step, index, divisor) for index in local_indices]
@@ -115,7 +128,11 @@ class TrainingData:
         return examples + [list(group) for group in groups if group]
 
     def _label_texts(self, trainer: Trainer) -> list[rows.LabelledText]:
-        """Return each text with its mentions. Corpora without singletons get distractors too."""
+        """Return each training text with its mentions' features and gold clusters.
+
+        If a text's corpus does not mark singletons, spans that merely look like mentions are added
+        as negative examples, each in a cluster by itself.
+        """
         index_of = {convention: index for index, convention in enumerate(self._conventions)}
         without_singletons = [
             text

@@ -22,7 +22,7 @@ _LENGTH_MULTIPLE = 128  # Segments are padded to a multiple of this, so that few
 
 
 def encoder_layers(config: Config) -> tuple[int, ...]:
-    """Return the encoder layers that the linker reads, counted from 1.
+    """Return the encoder layers, counted from 1, whose outputs the coreference head reads.
 
     By default they lie at a quarter, a half and three quarters of the encoder's depth, because the
     last layers specialise in predicting words rather than in their meaning.
@@ -47,13 +47,14 @@ class WordVectors:
     """Gives the vectors of any stretch of words, by running the encoder on its segments."""
 
     def __init__(self, config: Config, runner: Runner) -> None:
+        """Set up the computing of word vectors. `runner` runs the encoder on one segment."""
         self._runner = runner
         self._max_length = config.data.max_length
 
     def __call__(
         self, text: EncodedText, start: int, stop: int
     ) -> Int8[np.ndarray, "words vector"]:
-        """Return the vectors of the words of a text from `start` to `stop`."""
+        """Return the encoder's quantised vector for each word of a text in `[start, stop)`."""
         edges = text.segment_edges
         edges = edges[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, stop) + 1]
         vectors = [self._encode_segment(text, *segment) for segment in itertools.pairwise(edges)]
@@ -67,7 +68,7 @@ class WordVectors:
     def _encode_segment(
         self, text: EncodedText, start: int, stop: int
     ) -> Int8[np.ndarray, "words vector"]:
-        """Run the encoder on the segment from word `start` to `stop`, and return its vectors."""
+        """Run the encoder on the words in `[start, stop)`, and return a vector for each word."""
         word_starts = text.word_starts[start : stop + 1]
         ids = [text.special.cls, *text.ids[word_starts[0] : word_starts[-1]], text.special.sep]
         length = self._padded_length(len(ids))
@@ -82,5 +83,5 @@ class WordVectors:
         return self._runner(inputs)[: stop - start]
 
     def _padded_length(self, length: int) -> int:
-        """Return the length to which a segment of so many tokens is padded."""
+        """Round a number of tokens up to a multiple of 128, but at most to `data.max_length`."""
         return min(-(-length // _LENGTH_MULTIPLE) * _LENGTH_MULTIPLE, self._max_length)

@@ -49,11 +49,12 @@ class RankingForward(Forward):
     """Runs the ranker's program on whole documents, with one window on each device."""
 
     def __init__(self, config: Config, runner: Runner) -> None:
+        """Set up coreference prediction. `runner` runs the compiled span-ranking model."""
         self._config = config
         self._runner = runner
 
     def __call__(self, documents: Sequence[SegmentedDocument]) -> list[Clustering]:
-        """Return the clusters of each document."""
+        """Predict each document's coreference clusters, from overlapping windows of its text."""
         options, batch_size = self._config.coref, self._runner.devices
         max_segments, max_length = options.prediction_segments, self._config.data.max_length
         all_windows = [list(sliding_windows(document, max_segments)) for document in documents]
@@ -74,7 +75,7 @@ class RankingForward(Forward):
         return [build_clusters([results[window] for window in windows]) for windows in all_windows]
 
     def warm_up(self) -> None:
-        """Compile the program for every shape that a window can have."""
+        """Compile the coreference model ahead of time for every padded size of its input."""
         options = self._config.coref
         for shape in all_shapes(options.prediction_segments, self._config.data.max_length):
             slots = shape.max_kept_spans(options)
@@ -84,7 +85,8 @@ class RankingForward(Forward):
 def sliding_windows(document: SegmentedDocument, max_segments: int) -> Iterator[Window]:
     """Yield overlapping windows of at most `max_segments` segments that cover a document.
 
-    Each repeats at least a quarter of the one before, which is where it finds earlier clusters.
+    A segment is a piece of the document that fits the encoder. Each window repeats about a quarter
+    or more of the one before, so that its mentions can be linked to earlier clusters.
     """
     count = document.segment_count
     if not count:
@@ -96,11 +98,12 @@ def sliding_windows(document: SegmentedDocument, max_segments: int) -> Iterator[
 
 
 def build_clusters(windows: list[tuple[Window, Shape, Choices]]) -> Clustering:
-    """Merge the model's choices in the consecutive windows of one document into clusters.
+    """Build a document's coreference clusters from the antecedents predicted in its windows.
 
-    A span is decided by the first window that holds its segment. Mentions never cross: a segment
-    has the same scores in every window, so the spans that one window keeps in it are among those
-    that the other keeps.
+    `windows` has each overlapping window of the document in order, with its padded shape and the
+    model's outputs for it. A span is decided by the first window that holds its segment. Mentions
+    never cross: a segment has the same scores in every window, so the spans that one window keeps
+    in it are among those that the other keeps.
     """
     cluster_of: dict[Edges, Edges] = {}  # A cluster is named by its first mention.
     confidences = {}

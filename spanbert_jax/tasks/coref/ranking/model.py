@@ -69,6 +69,7 @@ class FeedForwardScorer(nnx.Module):
     def __init__(
         self, part_sizes: list[int], config: CorefConfig, execution: Execution, rngs: nnx.Rngs
     ) -> None:
+        """Create a scorer with one hidden layer, whose input joins vectors of `part_sizes`."""
         self.part_edges = tuple(np.cumsum([0, *part_sizes]).tolist())
         self.dropout_rate = config.dropout
         self.hidden = dense(sum(part_sizes), config.ffnn_size, execution, rngs)
@@ -77,13 +78,21 @@ class FeedForwardScorer(nnx.Module):
     def project(
         self, part: int, inputs: Float[Array, "*shape inputs"]
     ) -> Float[Array, "*shape ffnn"]:
-        """Return what one part of the concatenation contributes to the hidden layer's input."""
+        """Multiply `inputs` by the rows of the hidden layer's kernel that belong to one part.
+
+        The network's input is a concatenation of several vectors, and `part` is the index of one.
+        Summing the results for all parts equals multiplying the concatenation by the whole kernel.
+        """
         kernel = self.hidden.kernel[self.part_edges[part] : self.part_edges[part + 1]]
         inputs, kernel = inputs.astype(self.hidden.dtype), kernel.astype(self.hidden.dtype)
         return jnp.matmul(inputs, kernel, preferred_element_type=jnp.float32)
 
     def score(self, projected: Float[Array, "n ffnn"], keys: DropoutKeys) -> Float[Array, " n"]:
-        """Return one score for each item, given the sum of the projections of its parts."""
+        """Return a scalar score for each row of the hidden layer's pre-activations.
+
+        `projected` is the sum of the results of `project`. This method applies the bias, a ReLU,
+        dropout (unless `keys` is None) and the output layer.
+        """
         bias: Any = self.hidden.bias
         hidden = dropout(jax.nn.relu(projected + bias[...])[None], self.dropout_rate, keys)[0]
         return self.output(hidden)[:, 0]
@@ -93,11 +102,12 @@ class Prior(nnx.Module):
     """A learnt score for each value of a discrete feature, such as a span's width."""
 
     def __init__(self, values: int, config: CorefConfig, rngs: nnx.Rngs) -> None:
+        """Create an embedding and a scorer for a discrete feature with `values` values."""
         self.table = _feature_embedding(values, config, rngs)
         self.scorer = FeedForwardScorer([config.feature_size], config, Execution(), rngs)
 
     def __call__(self) -> Float[Array, " values"]:
-        """Return the score of every value of the feature."""
+        """Return a learnt score for every value of a discrete feature, such as span width."""
         return self.scorer.score(self.scorer.project(0, self.table.embedding[...]), None)
 
 
@@ -120,6 +130,11 @@ class Ranker(nnx.Module):
         execution: Execution,
         rngs: nnx.Rngs,
     ) -> None:
+        """Create the layers that score spans as mentions, and pairs of spans as coreferent.
+
+        `hidden_size` is the size of the encoder's vectors, and `genres` is the number of document
+        genres to embed. `execution` sets the precision.
+        """
         self.config = config
         buckets = len(_DISTANCE_BUCKETS) + 1
         span_parts = [hidden_size, hidden_size, config.feature_size, hidden_size]
@@ -160,12 +175,13 @@ class Ranker(nnx.Module):
         return Scores(candidates, kept, antecedents, links)
 
     def _score_every_span(self, tokens: Tokens, keys: DropoutKeys) -> Float[Array, "widths tokens"]:
-        """Return the mention score of every span, by its length minus one and its first token."""
+        """Score every span as a mention. The result is indexed by [length - 1, first token]."""
         project = self.mention.project
         as_first = project(0, tokens)
         width_parts = project(2, self.widths.embedding[...])
 
         def score_width(width: Array, ends: list[Array], attended: Array) -> Array:
+            """Return the mention score of the span of `width + 1` tokens at each start."""
             projected = as_first + ends[0] + width_parts[width] + attended
             return self.mention.score(projected, fork(keys, width))
 
@@ -179,7 +195,11 @@ class Ranker(nnx.Module):
         return scores + self.width_prior()[:, None]
 
     def _span_vectors(self, tokens: Tokens, kept: KeptSpans) -> Spans:
-        """Return each kept span's vector: its end tokens, its width and its attention mean."""
+        """Return a vector for each span that survived pruning.
+
+        It concatenates the vectors of the span's first and last tokens, an embedding of its width,
+        and the attention-weighted mean of its tokens.
+        """
         offsets = jnp.arange(tokens.shape[0]) - kept.starts[:, None]
         inside = (offsets >= 0) & (offsets <= kept.widths[:, None])
         attended = jax.nn.softmax(jnp.where(inside, self.attention(tokens).T, -jnp.inf)) @ tokens
@@ -193,7 +213,10 @@ class Ranker(nnx.Module):
         kept: KeptSpans,
         keys: DropoutKeys,
     ) -> tuple[Pairs, Antecedents]:
-        """Return the coarse scores and the indices of each span's best candidate antecedents."""
+        """Select each span's top candidate antecedents with a cheap bilinear score.
+
+        The results are those coarse scores, and the candidates' indices among the spans.
+        """
         count = spans.shape[0]
         distances = jnp.arange(count)[:, None] - jnp.arange(count)
         left, right = (dropout(spans[None], self.config.dropout, fork(keys, n))[0] for n in (0, 1))
@@ -207,7 +230,11 @@ class Ranker(nnx.Module):
     def _pair_features(
         self, example: Example, kept: KeptSpans, antecedents: Antecedents
     ) -> Float[Array, "spans antecedents features"]:
-        """Embed each pair's speaker match, genre, and distance in segments and in spans."""
+        """Return feature embeddings for each pair of a span and a candidate antecedent.
+
+        The features are whether the two have the same speaker, the document's genre, and their
+        distance in encoder segments and in spans.
+        """
         speakers = example["speakers"].ravel()[kept.starts]
         segments = kept.starts // example["tokens"].shape[1]
         segments_apart = jnp.clip(
@@ -231,7 +258,7 @@ class Ranker(nnx.Module):
         features: Float[Array, "spans antecedents features"],
         keys: DropoutKeys,
     ) -> Pairs:
-        """Return the fine score of each span with each of its candidate antecedents.
+        """Score each span with each candidate antecedent, using the feed-forward network.
 
         One antecedent of every span is scored at a time, which bounds the memory of a prediction.
         """
@@ -239,6 +266,7 @@ class Ranker(nnx.Module):
         as_anaphor, as_antecedent = project(0, spans), project(1, spans)
 
         def score_column(column: tuple[Array, Array, Array]) -> Array:
+            """Score every span against its candidate antecedent of one rank."""
             number, antecedent, pair_features = column
             projected = as_anaphor + as_antecedent[antecedent]
             projected += project(2, spans * spans[antecedent])
@@ -251,7 +279,8 @@ class Ranker(nnx.Module):
     def _refine_spans(self, spans: Spans, antecedents: Antecedents, links: Pairs) -> Spans:
         """Mix each span's vector with its expected antecedent's, for higher-order inference.
 
-        The dummy antecedent contributes the span's own vector.
+        `links` holds the current antecedent scores, whose softmax weights the antecedents. The
+        choice of having no antecedent contributes the span's own vector.
         """
         count = spans.shape[0]
         indices = jnp.arange(count)[:, None]
@@ -275,6 +304,7 @@ def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], size: in
     ends = starts + jnp.arange(max_width)[:, None]
 
     def take_best(remaining: Array, _: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        """Pick the best remaining span, and mask it and every span that crosses it."""
         start = remaining.max(axis=0).argmax()
         width = remaining[:, start].argmax()
         end = start + width
@@ -293,12 +323,16 @@ def prune(scores: Float[Array, "widths tokens"], count: Int[Array, ""], size: in
 
 
 def prepend_dummy(links: Pairs) -> Float[Array, "spans choices"]:
-    """Put a score of 0, for the choice of having no antecedent, before each span's link scores."""
+    """Prepend a score of 0, for having no antecedent, to each span's antecedent scores."""
     return jnp.pad(links, [(0, 0), (1, 0)])
 
 
 def antecedent_losses(scores: Scores, example: Example) -> Float[Array, " spans"]:
-    """Return each kept span's negative log of the total probability of its gold antecedents."""
+    """Return the coreference loss of each span that survived pruning.
+
+    It is the negative log of the total probability of the span's gold antecedents, or of having no
+    antecedent if none of its candidates is gold.
+    """
     clusters = _by_width(example["clusters"])[scores.kept.widths, scores.kept.starts][:, None]
     same_cluster = (clusters > 0) & (clusters == clusters[scores.antecedents, 0])
     is_gold = same_cluster & (scores.links > -jnp.inf)
@@ -309,7 +343,7 @@ def antecedent_losses(scores: Scores, example: Example) -> Float[Array, " spans"
 
 
 def mention_losses(scores: Scores, example: Example) -> Float[Array, "widths tokens"]:
-    """Return each candidate span's binary cross-entropy, with its mention score as the logit."""
+    """Return each candidate span's binary cross-entropy for whether it is a gold mention."""
     is_mention = _by_width(example["clusters"]) > 0
     losses = optax.sigmoid_binary_cross_entropy(scores.candidates, is_mention)
     return jnp.where(_by_width(example["is_candidate"]), losses, 0)
@@ -321,7 +355,7 @@ def _by_width(spans: Array) -> Array:
 
 
 def _one_hot_distances(distances: Int[Array, "*shape"]) -> Float[Array, "*shape buckets"]:
-    """Return each distance's bucket as a one-hot vector.
+    """Put each distance into a roughly logarithmic bucket, and return that as a one-hot vector.
 
     A product with it has a cheaper gradient than a table look-up.
     """
@@ -330,6 +364,9 @@ def _one_hot_distances(distances: Int[Array, "*shape"]) -> Float[Array, "*shape 
 
 
 def _feature_embedding(values: int, config: CorefConfig, rngs: nnx.Rngs) -> nnx.Embed:
-    """Return an embedding of a discrete feature, at the scale of the encoder's outputs."""
+    """Create an embedding table for a discrete feature that has `values` possible values.
+
+    It is initialised with unit variance, which is the scale of the encoder's outputs.
+    """
     initializer = nnx.initializers.normal(1)
     return nnx.Embed(values, config.feature_size, embedding_init=initializer, rngs=rngs)

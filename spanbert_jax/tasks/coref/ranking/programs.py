@@ -15,7 +15,11 @@ from spanbert_jax.training.programs import Program
 
 
 def score_windows(model: Any, batch: Batch, dropout_keys: DropoutKeys = None) -> Scores:
-    """Encode every segment of a batch separately, and apply the ranker to each whole window."""
+    """Run the encoder and the coreference head on a batch, and return mention and link scores.
+
+    Each example is a window of consecutive segments of a document. The encoder reads every segment
+    separately, and the head sees the whole window. Without `dropout_keys` there is no dropout.
+    """
     batch_size, segments, length = batch["tokens"].shape
     segment_keys = head_keys = None
     if dropout_keys is not None:
@@ -29,9 +33,12 @@ def score_windows(model: Any, batch: Batch, dropout_keys: DropoutKeys = None) ->
 
 
 def ranker_program(task: Task[Any]) -> Program:
-    """Return the program that gives the fields of `Choices` for each window of a batch.
+    """Return the specification of the span-ranking coreference model's prediction function.
 
     The names of its inputs and outputs are stored in ONNX exports, so they must not change.
+
+    JAX compiles the function, and ONNX exports it. For each window of text in a batch, it outputs
+    the likely mentions and the probabilities of their antecedents (the fields of `Choices`).
     """
     spans = f"[batch, segments, length, {task.context.config.coref.max_span_length}]"
     inputs = {
@@ -44,13 +51,18 @@ def ranker_program(task: Task[Any]) -> Program:
     }
 
     def predict(model: Any, batch: Batch) -> Example:
+        """Return the likely mentions of each window, with their antecedents' probabilities."""
         return jax.vmap(_choices)(score_windows(model, batch), batch)
 
     return Program(functools.partial(EncoderWithHeads, task), inputs, predict)
 
 
 def _choices(scores: Scores, example: Example) -> Example:
-    """Return the fields of `Choices` for one window."""
+    """Turn the coreference scores of one window of text into the arrays that decoding needs.
+
+    They are the spans that survived pruning, their candidate antecedents, the probabilities of
+    those, the spans' mention scores and their losses.
+    """
     return scores.kept._asdict() | {
         "antecedents": scores.antecedents,
         "probabilities": jax.nn.softmax(prepend_dummy(scores.links)),

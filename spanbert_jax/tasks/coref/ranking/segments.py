@@ -78,21 +78,24 @@ class Shape(NamedTuple):
     length: int
 
     def max_kept_spans(self, config: CorefConfig) -> int:
-        """Return how many spans the model keeps after pruning a window that fills this shape."""
+        """Return how many candidate mentions survive pruning in an input that fills this shape."""
         return count_kept_spans(self.segments * (self.length - 2), config)
 
 
 def segment_document(
     document: Document, tokenizer: Tokenizer, config: Config, genres: list[str], running_text: bool
 ) -> SegmentedDocument:
-    """Tokenise a document for the ranker, and cut it into segments of `data.max_length` tokens.
+    """Tokenise a document for the span-ranking coreference model, and cut it into segments.
+
+    Each segment fits into `data.max_length` tokens. Gold mentions are converted to token offsets.
 
     Args:
         document: The document, with or without gold clusters.
         tokenizer: The model's tokenizer.
         config: The model's config.
         genres: The genres that the model was trained on.
-        running_text: Whether a word gets the tokens that it has within its sentence.
+        running_text: If true, a word gets the tokens that it has within its sentence. If false,
+            it is tokenised as if it began a text.
     """
     text = split_text(document)
     tokens = tokens_by_word(text, tokenizer, running_text)
@@ -128,7 +131,10 @@ def segment_document(
 
 
 def choose_shape(windows: Sequence[Window], max_segments: int, max_length: int) -> Shape:
-    """Return the smallest of `all_shapes` that holds each of the windows."""
+    """Return the size (segment count, segment length) to which a batch of windows is padded.
+
+    It is the smallest of the few sizes in `all_shapes` that holds every window.
+    """
     segments = max(len(window.segments) for window in windows)
     are_short = all(window.token_count + 2 <= _SHORT_SEGMENT_LENGTH for window in windows)
     if segments == 1 and are_short:
@@ -137,9 +143,11 @@ def choose_shape(windows: Sequence[Window], max_segments: int, max_length: int) 
 
 
 def all_shapes(max_segments: int, max_length: int) -> set[Shape]:
-    """Return the few shapes to which windows are padded, so that few programs are compiled.
+    """Return every (segment count, segment length) to which an input may be padded.
 
     There is one short segment, and full segments in powers of two up to `max_segments`.
+
+    Keeping to these few shapes keeps the number of compilations small.
     """
     counts = (min(1 << power, max_segments) for power in range(max_segments.bit_length() + 1))
     short = Shape(1, min(max_length, _SHORT_SEGMENT_LENGTH))
@@ -147,14 +155,19 @@ def all_shapes(max_segments: int, max_length: int) -> set[Shape]:
 
 
 def count_kept_spans(tokens: int, config: CorefConfig) -> int:
-    """Return how many spans the model keeps after pruning a window of so many tokens."""
+    """Return how many candidate mentions survive pruning in an input of `tokens` tokens.
+
+    That is `config.spans_per_piece` for each token, but never less than a small minimum.
+    """
     return max(math.floor(round(config.spans_per_piece * tokens, 6)), _MIN_KEPT_SPANS)
 
 
 def window_arrays(window: Window | None, shape: Shape, config: CorefConfig) -> Arrays:
-    """Return the model's inputs and targets for one window, or pure padding for None.
+    """Return the coreference model's inputs and targets for one window, padded to `shape`.
 
     The arrays of spans are indexed by segment, by first token, and by length minus one.
+
+    A window is a run of a document's segments. If it is None, the arrays hold only padding.
     """
     max_width = config.max_span_length
     arrays: Arrays = {
@@ -195,7 +208,10 @@ def window_arrays(window: Window | None, shape: Shape, config: CorefConfig) -> A
 def batch_windows(
     windows: Sequence[Window], indices: np.ndarray, shape: Shape, config: CorefConfig
 ) -> Arrays:
-    """Stack the inputs of the windows at `indices`. An index past the last one gives padding."""
+    """Build a batch from the inputs and targets of `windows[i]` for each `i` in `indices`.
+
+    Every window is padded to `shape`. An index past the last window gives an example of padding.
+    """
     examples = [
         window_arrays(windows[index] if index < len(windows) else None, shape, config)
         for index in indices

@@ -32,13 +32,20 @@ class RankingTask(Coreference):
     """Coreference by ranking each span's antecedents, with an encoder that is fine-tuned."""
 
     def learn(self, examples: list[Document]) -> None:
-        """Check that every document is fully labelled, and record the training data's genres."""
+        """Record the training data's genres and annotation schemes in `self.metadata`.
+
+        Partly labelled documents, such as those of the GAP data set, raise a `UserError`.
+        """
         if any(map(is_partial, examples)):
             raise UserError(GAP_TOO_SPARSE)
         super().learn(examples)
 
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
-        """Turn each document into one `SegmentedDocument`, however long it is."""
+        """Tokenise each document and cut it into segments that fit the encoder.
+
+        Each gives one `SegmentedDocument`, however long it is. That includes any gold mentions, so
+        `with_targets` is unused.
+        """
         context, state = self.context, self.context.state
         inputs = [
             segment_document(
@@ -53,7 +60,7 @@ class RankingTask(Coreference):
     def head(
         self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
     ) -> dict[str, nnx.Module]:
-        """Build the ranker's network."""
+        """Build the span-ranking coreference head, keyed by the name of its weights."""
         from spanbert_jax.tasks.coref.ranking.model import Ranker
 
         options, genres = self.context.config.coref, len(self.context.state.genres)
@@ -66,13 +73,17 @@ class RankingTask(Coreference):
         return training_set(inputs)
 
     def apply_model(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Scores:
-        """Encode each window's segments, and score its spans and their antecedents."""
+        """Run the encoder and the coreference head, and return mention and antecedent scores."""
         from spanbert_jax.tasks.coref.ranking.programs import score_windows
 
         return score_windows(model, batch, dropout_keys)
 
     def loss(self, outputs: Scores, targets: dict[str, Any]) -> Measures:
-        """Return each window's antecedent loss and, if singletons count, its mention loss."""
+        """Return the coreference losses of each example in a batch, by name.
+
+        There is always the loss of choosing antecedents. The loss of detecting mentions is added if
+        the model predicts singletons or `coref.mention_loss` is set.
+        """
         import jax
 
         from spanbert_jax.tasks.coref.ranking.model import antecedent_losses, mention_losses
@@ -87,11 +98,14 @@ class RankingTask(Coreference):
         )
 
     def programs(self) -> dict[str, Program]:
-        """Return the one program, which chooses the antecedents in a batch of windows."""
+        """Return, by name, the one function to compile for prediction: it ranks antecedents."""
         from spanbert_jax.tasks.coref.ranking.programs import ranker_program
 
         return {MAIN_PROGRAM: ranker_program(self)}
 
     def forward(self, runners: Runners) -> Forward:
-        """Return the function that resolves whole documents with that program."""
+        """Return a callable that predicts the coreference clusters of encoded documents.
+
+        `runners` gives the compiled form of each function in `programs`, by its name.
+        """
         return RankingForward(self.context.config, runners(MAIN_PROGRAM))

@@ -20,7 +20,10 @@ from spanbert_jax.training.sharded_step import Trainer, round_up_batch_size
 
 
 def training_set(documents: Sequence[SegmentedDocument]) -> TrainingSet:
-    """Return a training set in which each non-empty document gives one window in each epoch."""
+    """Return the training set of the span-ranking coreference model.
+
+    In each epoch, every non-empty document gives one example: a random run of its segments.
+    """
     documents = [document for document in documents if document.segment_count]
     digest = hashlib.sha256()
     for document in documents:
@@ -32,7 +35,10 @@ def training_set(documents: Sequence[SegmentedDocument]) -> TrainingSet:
 def _batches(
     documents: Sequence[SegmentedDocument], trainer: Trainer, steps: range
 ) -> Iterator[Batch]:
-    """Return the batch of each step, with a random window of each of the step's documents."""
+    """Return an iterator over the training batches of `steps`, placed on the devices.
+
+    Each example is a random run of consecutive segments from one of the shuffled documents.
+    """
     config, sharding = trainer.config, batch_sharding(trainer.mesh)
     batch_size, max_segments = config.train.batch_size, config.coref.training_segments
     order = shuffled_order(len(documents), config.seed)
@@ -41,6 +47,7 @@ def _batches(
     )
 
     def draw_window(position: int) -> Window:
+        """Return random consecutive segments of the document at `position` in the shuffle."""
         document = documents[order[position]]
         count = min(max_segments, document.segment_count)
         rng = random.Random(f"{config.seed}/{position}")
@@ -48,6 +55,7 @@ def _batches(
         return Window(document, range(first, first + count))
 
     def build_batch(step: int) -> Arrays:
+        """Return this host's part of the batch of one training step."""
         windows = [draw_window(n) for n in range(step * batch_size, (step + 1) * batch_size)]
         shape = choose_shape(windows, max_segments, config.data.max_length)
         return batch_windows(windows, local_indices, shape, config.coref)
