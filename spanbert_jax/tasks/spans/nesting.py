@@ -8,7 +8,9 @@ import numpy as np
 def keep_compatible_spans(
     spans: Iterable[tuple[int, int]], length: int, may_nest: bool
 ) -> Iterator[bool]:
-    """Yield whether each span is kept, which it is unless it clashes with a span kept before it.
+    """Select spans greedily, and yield for each whether it is kept.
+
+    A span is dropped if it overlaps one that was kept before it, unless they nest and may do so.
 
     Args:
       spans: The first and last position of each span, with the preferred spans first.

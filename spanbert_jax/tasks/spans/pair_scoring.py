@@ -33,6 +33,7 @@ def pool_pairs(
     sums = numpy.cumulative_sum(vectors, axis=0, include_initial=True)
 
     def mean(starts: Any, stops: Any) -> Any:
+        """Return the mean token vector of each range `[start, stop)`, or zero if it is empty."""
         counts = (stops - starts)[:, None].astype(vectors.dtype)
         return numpy.where(counts > 0, sums[stops] - sums[starts], 0) / numpy.maximum(counts, 1)
 
@@ -48,7 +49,7 @@ def pair_mlp(
     activation: Callable[[Any], Any],
     hidden_offset: Float[Any, "*pairs size"] | None = None,
 ) -> Float[Any, "*pairs outputs"]:
-    """Return each pair's logits, from a network with one hidden layer.
+    """Return the logits of each pair of spans, from a network with one hidden layer.
 
     Args:
       weights: The parameters of the dense layers `hidden` and `output`.

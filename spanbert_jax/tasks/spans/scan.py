@@ -44,6 +44,7 @@ def scan_span_widths(
     padded_vectors = jnp.pad(to_pool, padding)
 
     def at_last_token(padded: Array, width: Array) -> Array:
+        """Shift an array so that each position holds the value `width` tokens after it."""
         return jax.lax.dynamic_slice_in_dim(padded, width, num_tokens, axis=padded.ndim - 2)
 
     if attention_logits is None:
@@ -54,6 +55,7 @@ def scan_span_widths(
 
     @jax.checkpoint
     def grow(state: _Pooling, width: Array) -> tuple[_Pooling, Array]:
+        """Extend every span by one token, and return the new pooling state and the scores."""
         added = at_last_token(padded_vectors, width)
         if attention_logits is None:
             state = (state[0] + added,)

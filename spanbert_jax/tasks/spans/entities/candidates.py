@@ -26,14 +26,16 @@ _MAX_QUOTED_CHARACTERS = 40
 
 
 def possible_classes(classes: Any, open_classes: Any) -> Any:
-    """Return, for each span and each class, whether the annotation allows the span that class.
+    """Return, for each span and each entity class, whether the gold annotation allows it.
 
     The loss is the negative log of the total probability of the allowed classes. With complete
     labels only the gold class is allowed, so that is the usual cross-entropy.
 
     Args:
-      classes: The spans' gold classes, as a NumPy or JAX array of any shape.
-      open_classes: `OpenClasses`, with leading axes that broadcast against those of `classes`.
+      classes: The spans' gold classes, as a NumPy or JAX array of any shape. Negative values stand
+        for spans whose class is unknown, or is known only not to be one particular class.
+      open_classes: A mask of the classes that the document was not annotated for, which a span
+        without a gold entity may therefore have. Its leading axes broadcast against `classes`.
     """
     indices, gold = np.arange(open_classes.shape[-1]), classes[..., None]
     is_undecided = (gold < NO_ENTITY) & ((gold >= REJECTED) | (gold != REJECTED - indices))
@@ -49,13 +51,19 @@ class CandidateLabeller:
     """
 
     def __init__(self, labels: Sequence[str], num_widths: int) -> None:
+        """Set up the labelling of spans of up to `num_widths` tokens with the types `labels`."""
         self._labels = labels
         self._num_widths = num_widths
         # The places of the entities that cannot be found, by the cause and its remedy.
         self._missed: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
 
     def gold_classes(self, document: Document, tokens: DocumentTokens) -> Classes:
-        """Return the class of every span of a document, according to its gold entities."""
+        """Return the training target of every span, indexed by [first token, length - 1].
+
+        It is 0 for no entity, 1 plus the index of the type for a gold entity, and negative for a
+        span that cannot be an entity or whose label is not fully known. Gold entities that the
+        model cannot predict are collected for `warnings`.
+        """
         classes = self._unlabelled_candidates(tokens)
         spans = document.spans or ()
         for span, place in zip(spans, tokens.locate(spans), strict=True):
@@ -64,18 +72,24 @@ class CandidateLabeller:
             label = known_label(span.label, self._labels)
             first, width = (place[0], place[1] - place[0]) if place else (0, 0)
             if place is None:
-                problem = "starts or ends inside a word", "Correct its offsets"
+                problem = "starts or ends inside a word", "Correct its offsets in that file"
             elif width >= self._num_widths:
                 problem = (
                     f"is longer than entities.max_span_length ({self._num_widths} tokens)",
-                    "Raise that key, to at most half of data.max_length",
+                    "Raise entities.max_span_length, to at most half of data.max_length",
                 )
             elif label is None:
-                problem = "is of a type that the model does not have", "Train with that type"
+                problem = (
+                    "is of a type that the model does not have",
+                    "Train the model on data that has this type",
+                )
             elif classes[first, width] == NO_CANDIDATE:
-                problem = "crosses the end of a sentence", "Check the punctuation inside it"
+                problem = (
+                    "crosses the end of a sentence",
+                    "Check whether a full stop inside it was taken for the end of a sentence",
+                )
             elif classes[first, width] != NO_ENTITY:
-                problem = "has a second type", "Give each span only one type"
+                problem = "has a second type", "Give each span only one type in that file"
             else:
                 classes[first, width] = 1 + self._labels.index(label)
                 continue
@@ -86,14 +100,17 @@ class CandidateLabeller:
         return classes
 
     def open_classes(self, document: Document) -> OpenClasses:
-        """Return, for each class, whether it is a type that the document was not annotated for."""
+        """Return a mask of the entity types that a partly labelled document was not annotated for.
+
+        Its first entry stands for "no entity", and is always false.
+        """
         if document.coverage is None:
             return np.zeros(1 + len(self._labels), bool)
         is_open = (not covers_type(document.coverage, label) for label in self._labels)
         return np.array([False, *is_open])
 
     def warnings(self) -> Iterator[str]:
-        """Yield one warning for each reason why some gold entities cannot be found."""
+        """Yield a warning for each reason why some gold entities seen so far can't be predicted."""
         for (cause, remedy), places in self._missed.items():
             yield (
                 f"{places[0]} {cause} ({len(places):,} in all). The model cannot find such an "
@@ -103,7 +120,12 @@ class CandidateLabeller:
     def _mark_unannotated(
         self, classes: Classes, coverage: Coverage, tokens: DocumentTokens
     ) -> None:
-        """Mark the candidates outside the annotated ranges, and the rejected ones, in place."""
+        """Update the span targets `classes` of a partly annotated document, in place.
+
+        A span without an entity that lies outside the annotated ranges becomes UNKNOWN, which the
+        loss ignores. Where an annotator rejected one type for an otherwise unknown span, the target
+        rules out only that type.
+        """
         if coverage.ranges is not None:
             # The end of the farthest range in which each token starts.
             reach = np.full(len(tokens.ids), -1)
@@ -122,7 +144,12 @@ class CandidateLabeller:
                     classes[place[0], width] = REJECTED - (1 + self._labels.index(label))
 
     def _unlabelled_candidates(self, tokens: DocumentTokens) -> Classes:
-        """Return NO_ENTITY for the runs of whole words within one part, else NO_CANDIDATE."""
+        """Return the initial target of every span, indexed by [first token, length - 1].
+
+        It is NO_ENTITY if the span consists of whole words and stays within one separately encoded
+        part of the text, such as a sentence. Any other span gets NO_CANDIDATE, and is never
+        predicted.
+        """
         count = len(tokens.ids)
         lasts = np.arange(count)[:, None] + np.arange(self._num_widths)
         part_ends = np.repeat(tokens.part_edges[1:], np.diff(tokens.part_edges))[:, None]

@@ -47,9 +47,11 @@ class Candidate(NamedTuple):
 def decode_entities(
     document: Document, layout: EntityLayout, outputs: Iterator[Any], context: Context[EntityState]
 ) -> Prediction:
-    """Return the entities that the head's outputs for a document's windows give, and the loss.
+    """Predict a document's named entities from the model's outputs, and compute the loss.
 
-    The prediction's details keep the less likely candidates too, for `choose_entities`.
+    `outputs` yields the log-probabilities for each window of tokens that `layout` lists. The
+    prediction's `details` keep the less likely spans too, so that `choose_entities` can apply
+    another threshold later.
     """
     tokens, state = layout.tokens, context.state
     window_outputs = zip(layout.windows, outputs, strict=True)
@@ -75,7 +77,12 @@ def decode_entities(
 def choose_entities(
     prediction: Prediction, threshold: float, context: Context[EntityState]
 ) -> Prediction:
-    """Return the prediction whose entities are the compatible candidates above a threshold."""
+    """Return a prediction with its entities selected by a probability threshold.
+
+    `prediction.details` holds the scored spans. Those whose probability of being an entity exceeds
+    `threshold` are taken from the likeliest down, skipping any that overlaps one already taken,
+    unless it nests and nesting is allowed.
+    """
     tokens, candidates = prediction.details
     likely = [candidate for candidate in candidates if candidate.entity_probability > threshold]
     scores = {}
@@ -89,7 +96,7 @@ def choose_entities(
 def compatible_candidates(
     candidates: list[Candidate], num_tokens: int, nested: bool
 ) -> Iterator[Candidate]:
-    """Yield the candidates from the most likely down, skipping any that clash with an earlier one.
+    """Yield candidate entities from the likeliest down, skipping any that clash with one before.
 
     Candidates clash if they overlap, except that with `nested` one may lie within another.
     """
@@ -104,7 +111,10 @@ def _likely_candidates(
     window: Window,
     threshold: float,
 ) -> tuple[list[Candidate], float]:
-    """Return a window's candidates whose entity probability exceeds the threshold, and its loss."""
+    """Return the spans in one window of a document that may be entities, and the window's loss.
+
+    A span is returned if its probability of being an entity of any type exceeds `threshold`.
+    """
     assert layout.classes is not None
     gold, core = layout.classes[window.core], log_probs[window.core_positions]
     starts, widths = np.nonzero(gold != NO_CANDIDATE)
@@ -132,7 +142,12 @@ def _loss(
     gold: Int[np.ndarray, " spans"],
     open_classes: OpenClasses,
 ) -> float:
-    """Return the training loss, summed over the candidates with these starts and widths."""
+    """Return the cross-entropy of entity classification, summed over the given spans.
+
+    `open_classes` marks the types that the document was not annotated for. With such partial
+    labels, a span's loss is the negative log of the total probability of the classes that it may
+    have.
+    """
     if not open_classes.any() and (gold >= NO_ENTITY).all():
         return -log_probs[starts, widths, gold].sum(dtype=float)
     allowed = np.where(possible_classes(gold, open_classes), log_probs[starts, widths], -np.inf)
@@ -145,10 +160,11 @@ def _decode_tags(
     log_probs: Float[np.ndarray, "tokens tags"],
     tag_names: Sequence[str],
 ) -> Prediction:
-    """Return the entities that a published token classifier's tags give, and the loss.
+    """Turn a token classifier's BIO-style tags into entities, and compute the loss.
 
-    A word has the tag of its first token, and an entity's score is the mean over its words. A tag
-    without a letter, as in B-PER or PER-B, continues an entity of the same type.
+    A word has the tag of its first token, and an entity's score is the mean probability of its
+    words' tags. A bare type such as PER, without a prefix or suffix as in B-PER or PER-B, is read
+    as I-PER.
     """
     tags = [name if is_tag(name) else f"I-{name}" for name in tag_names]
     starts, ends = tokens.starts, tokens.ends

@@ -79,9 +79,8 @@ def learn_entity_state(documents: Documents, context: Context[EntityState]) -> E
     if not 1 <= len(labels) <= _MAX_TYPES:
         raise UserError(
             f"data.train has {format_count(len(labels), 'type')} of entity, but training needs "
-            "from 1 "
-            f"to {_MAX_TYPES:,}. Check how the labels are read with `spanbert inspect`. If the "
-            "files have several columns, name those with the tags in entities.tag_columns."
+            f"from 1 to {_MAX_TYPES:,}. Check how the labels are read with `spanbert inspect`. If "
+            "the files have several columns, set entities.tag_columns to those that hold the tags."
         )
     tokenized = tokenize_documents(documents, context.tokenizer, by_sentence=False)
     lengths = [
@@ -109,10 +108,12 @@ def learn_entity_state(documents: Documents, context: Context[EntityState]) -> E
 def encode_entities(
     documents: Documents, context: Context[EntityState], with_targets: bool
 ) -> list[Features]:
-    """Return an input for each window of each document, and warn of entities that can't be found.
+    """Tokenise documents for entity recognition, with one model input for each window of tokens.
 
     With `with_targets`, each input has the target `classes`: the gold class of each of its spans.
-    If any document is only partly annotated, all inputs also have the target `open_classes`.
+    If any document is only partly annotated, all inputs also have the target `open_classes`: the
+    entity types that were not annotated. Gold entities that the model cannot predict cause a
+    warning.
     """
     state, tokenizer, template = context.state, context.tokenizer, context.template
     if state.tags:
@@ -149,7 +150,7 @@ def may_nest(context: Context[EntityState]) -> bool:
 
 
 def max_span_length(context: Context[EntityState]) -> int:
-    """Return the number of tokens in the longest candidate span.
+    """Return the number of tokens in the longest span that the model can predict as an entity.
 
     It is at most half a window, since a window must hold a whole candidate and still advance.
     """
@@ -158,7 +159,11 @@ def max_span_length(context: Context[EntityState]) -> int:
 
 
 def _window_classes(classes: Classes, window: Window) -> Classes:
-    """Return the classes for a window's input, where only tokens of the core start a candidate."""
+    """Cut a document's span targets down to one window, with rows for its two special tokens.
+
+    Windows overlap, and each token belongs to the core of only one. Spans that start outside this
+    window's core get NO_CANDIDATE, so the loss counts no span twice.
+    """
     length = window.tokens.stop - window.tokens.start + 2  # With the two special tokens.
     in_window = np.full((length, classes.shape[1]), NO_CANDIDATE, classes.dtype)
     in_window[window.core_positions] = classes[window.core]

@@ -46,6 +46,11 @@ class SpanHead(nnx.Module):
         execution: Execution,
         rngs: nnx.Rngs,
     ) -> None:
+        """Create a head that classifies each span as one of `num_types` entity types, or as none.
+
+        Spans have up to `num_widths` tokens. `hidden_size` is the size of the encoder's vectors,
+        and `size` is that of the head's hidden layer.
+        """
         self.num_widths = num_widths
         self.parts = dense(hidden_size, 5 * size, execution, rngs)
         self.widths = embedding(_WIDTH_EMBEDDINGS, size, rngs)
@@ -69,6 +74,7 @@ class SpanHead(nnx.Module):
         closing = last + jnp.roll(after, -1, axis=1)
 
         def score(width: Array, ends: list[Array], mean: Array) -> Array:
+            """Return the class logits of the span of `width + 1` tokens at each start."""
             width_vector = self.widths(jnp.minimum(width, _WIDTH_EMBEDDINGS - 1))
             return self.output(jax.nn.relu(opening + ends[0] + mean + width_vector))
 
@@ -87,7 +93,11 @@ class Tagger(nnx.Linear):
 def entity_heads(
     context: Context[EntityState], execution: Execution, rngs: nnx.Rngs
 ) -> dict[str, nnx.Module]:
-    """Build the span head, or the tagger of a published model, under the name of its weights."""
+    """Build the head for entity recognition, keyed by the name of its weights.
+
+    It classifies whole spans. A token classifier that was imported from Hugging Face gets a linear
+    layer over its tags instead.
+    """
     hidden_size = context.config.model.hidden_size
     if tags := context.state.tags:
         return {"tagger": dense(hidden_size, len(tags), Execution(), rngs, Tagger)}
@@ -99,11 +109,15 @@ def entity_heads(
 def entity_losses(
     log_probs: LogProbs, targets: Mapping[str, Array]
 ) -> tuple[Float[Array, "batch length"], Bool[Array, "batch length"]]:
-    """Return each token's summed loss over the spans that it starts, and whether it starts any.
+    """Return the entity classification loss at each token, and a mask of the tokens that count.
+
+    A token's loss is summed over the candidate spans that start at it. A token counts if any such
+    span has a label.
 
     Args:
       log_probs: The span head's outputs.
-      targets: The spans' gold `classes` and, with partial labels, each token's `open_classes`.
+      targets: The spans' gold `classes`. With partial labels it also has `open_classes`, a mask of
+        the entity types that were not annotated.
     """
     classes = targets["classes"]
     if "open_classes" not in targets:

@@ -14,7 +14,7 @@ from spanbert_jax.tasks.spans.entities.results import Entities
 
 
 def predict_texts(predictor: Predictor[Any], texts: Text) -> list[Document]:
-    """Return a document with the model's annotations for a text, or for each of several."""
+    """Run the model on one text or several, and return a list of the annotated documents."""
     documents = [
         Document(id="", location=f"Text {number}", text=text)
         for number, text in enumerate(as_text_list(texts))
@@ -23,7 +23,7 @@ def predict_texts(predictor: Predictor[Any], texts: Text) -> list[Document]:
 
 
 def tag(predictor: Predictor[Any], texts: Text) -> Any:
-    """Return the `Entities` of a text, or a list of those for a list of texts."""
+    """Find the named entities in a text. A list of texts gives a list of results."""
     results = [Entities(document) for document in predict_texts(predictor, texts)]
     return unwrap_if_single(results, texts)
 
@@ -31,7 +31,11 @@ def tag(predictor: Predictor[Any], texts: Text) -> Any:
 def predict_files(
     predictor: Predictor[Any], source: str, output: storage.Path, flags: dict[str, Any]
 ) -> None:
-    """Write predictions in the input's format and, with `--html`, a page that shows them."""
+    """Find the entities in the documents at `source`, and write them to `output`.
+
+    The output has the input's format. If `flags` has "html", an HTML page that shows the entities
+    is also written to that path.
+    """
     page = check_page_flag(flags, source, output)
     predicted = predict_in_input_format(predictor, read_input(predictor, source), output)
     if page:

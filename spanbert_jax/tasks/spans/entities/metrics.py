@@ -18,14 +18,16 @@ from spanbert_jax.tasks.metrics import (
 
 
 def entity_metrics(gold: Documents, predicted: Documents) -> Metrics:
-    """Return F1, precision and recall, overall and by type.
+    """Return the F1, precision and recall of predicted entities, overall and by type.
 
-    If gold entities nest, `nested_recall` is the recall of those that lie within another. With
-    partial labels, a prediction that the gold can neither confirm nor refute is left out.
+    A match has the same offsets and the same type. If gold entities nest, `nested_recall` is the
+    recall of those that lie within another. If a gold document is only partly annotated,
+    predictions that it can neither confirm nor refute are left out.
     """
     spellings: dict[str, str] = {}  # Types that differ only in spelling are one type.
 
     def as_set(spans_by_document: Iterable[Iterable[Span]]) -> set[tuple[int, Span]]:
+        """Return a set of (document index, span) pairs, with one spelling for each type."""
         return {
             (number, span._replace(label=spellings.setdefault(same_label(span.label), span.label)))
             for number, spans in enumerate(spans_by_document)
@@ -49,7 +51,7 @@ def empty_predictions(gold: Documents) -> dict[str, list[Document]]:
 
 
 def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
-    """Yield a row with the gold and the predicted type for each span that either document has."""
+    """Yield a table row with the gold and the predicted type of each entity in either document."""
     gold_at, predicted_at = (
         {(span.start, span.end, span.gaps): span for span in document.spans or ()}
         for document in (gold, predicted)

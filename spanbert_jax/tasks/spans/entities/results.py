@@ -31,6 +31,7 @@ class Entities(list[Entity]):
     """A text's entities from left to right. An entity comes before those that lie within it."""
 
     def __init__(self, predicted: Document) -> None:
+        """List the entities of a predicted document, each with its text, type and score."""
         self.text = text = predicted.text
         super().__init__(
             Entity(

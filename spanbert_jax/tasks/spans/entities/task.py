@@ -32,13 +32,13 @@ class EntityMapping(HubMapping):
     def import_metadata(
         self, hub_config: dict[str, Any], weights: Weights, model_name: str
     ) -> Metadata:
-        """Return the tags of a published token classifier."""
+        """Return the tag names of a Hugging Face token classifier, as the model's metadata."""
         names = hub_config.get("id2label", {})
         indices = range(len(weights["tagger.bias"]))
         return {"tags": [str(names.get(str(index), f"LABEL_{index}")) for index in indices]}
 
     def export_config(self, state: EntityState) -> dict[str, Any]:
-        """Return the entries of transformers' config that name the tags."""
+        """Return the `id2label` and `label2id` entries for an exported transformers config."""
         tags = dict(enumerate(state.tags or ()))
         return {"id2label": tags, "label2id": {tag: index for index, tag in tags.items()}}
 
@@ -60,47 +60,64 @@ class EntityRecognition(ThresholdTask[EntityState]):
 
     @property
     def head_input(self) -> HeadInput:  # type: ignore[override]
-        """A published tagger gets the same input as in transformers, and the span head dropout."""
+        """How the encoder's output is prepared for the entity head.
+
+        A token classifier from Hugging Face gets the same layers before it as in transformers. The
+        head that classifies spans gets only dropout.
+        """
         if self.context.state.tags:
             return HeadInput(pooler=EntityMapping.transformers_head)
         return HeadInput(dropout=True)
 
     def learn(self, examples: list[Document]) -> None:
-        """Note the entity types, how long entities are, and whether they nest."""
+        """Record the training data's entity types, how long entities are, and whether they nest."""
         self.metadata = vars(features.learn_entity_state(examples, self.context))
 
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
-        """Return an input for each window of each document."""
+        """Tokenise each document, and cut it into windows that each become a model input.
+
+        With `with_targets`, each input also has the gold entity class of each of its spans.
+        """
         return features.encode_entities(documents, self.context, with_targets)
 
     def head(
         self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
     ) -> dict[str, nnx.Module]:
-        """Build the span head, or the last layer of a published tagger."""
+        """Build the head that classifies spans into entity types, keyed by its weights' name.
+
+        A token classifier that was imported from Hugging Face gets its tagging layer instead.
+        """
         from spanbert_jax.tasks.spans.entities.head import entity_heads
 
         return entity_heads(self.context, execution, rngs)
 
     def loss(self, outputs: Any, targets: dict[str, Any]) -> Any:
-        """Return, for each word, the summed cross-entropy of the candidates that it starts."""
+        """Return the entity loss at each token, and a mask of the tokens that count.
+
+        A token's loss is the summed cross-entropy of the candidate spans that start at it.
+        """
         from spanbert_jax.tasks.spans.entities.head import entity_losses
 
         return entity_losses(outputs, targets)
 
-    def decode(
-        self, example: Document, offsets: EntityLayout, outputs: Iterator[Any]
-    ) -> Prediction:
-        """Return the most likely entities that do not clash with each other."""
-        return decoding.decode_entities(example, offsets, outputs, self.context)
+    def decode(self, example: Document, layout: EntityLayout, outputs: Iterator[Any]) -> Prediction:
+        """Predict a document's entities: the likeliest spans that do not clash by overlapping.
+
+        `outputs` yields the head's output for each window of tokens that `layout` lists.
+        """
+        return decoding.decode_entities(example, layout, outputs, self.context)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
-        """Return F1, precision and recall over exact matches."""
+        """Return entity F1, precision and recall. A match has the same offsets and type."""
         return metrics.entity_metrics(labels, predictions)
 
     def needs_threshold(self) -> bool:
-        """Return whether the config leaves the threshold open."""
+        """Return whether training should tune the probability above which a span is an entity.
+
+        It should unless `entities.threshold` is set.
+        """
         return self.context.config.entities.threshold is None
 
     def apply_threshold(self, prediction: Prediction, threshold: float) -> Prediction:
-        """Choose the entities anew from the prediction's candidates."""
+        """Select a prediction's entities again, from the spans more probable than `threshold`."""
         return decoding.choose_entities(prediction, threshold, self.context)

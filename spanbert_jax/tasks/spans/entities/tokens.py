@@ -36,12 +36,12 @@ class DocumentTokens(NamedTuple):
     def from_words(
         cls, word_ids: Sequence[list[int]], offsets: Sequence[Edges], part_starts: list[int]
     ) -> Self:
-        """Join the tokens of a document's words.
+        """Build a document's token sequence from its words, keeping their character offsets.
 
         Args:
           word_ids: The token ids of each word.
-          offsets: The characters of each word.
-          part_starts: The indices of the words at which a new part begins.
+          offsets: The start and end of each word, in characters.
+          part_starts: The first word of each part, such as a sentence, that is encoded separately.
         """
         word_edges = np.cumsum([0, *map(len, word_ids)])
         word_starts, word_ends = np.array(offsets, np.int32).reshape(-1, 2).T
@@ -52,7 +52,10 @@ class DocumentTokens(NamedTuple):
         return cls(ids, starts, ends, word_edges[[*part_starts, -1]].tolist())
 
     def windows(self, max_tokens: int, reach: int) -> Iterator[Window]:
-        """Yield the windows that cover each part of the document.
+        """Yield overlapping windows of tokens that fit the encoder and cover the document.
+
+        No window crosses from one separately encoded part, such as a sentence, into the next. Each
+        token belongs to the core of exactly one window, which predicts the spans that start there.
 
         Args:
           max_tokens: The most tokens that a window can hold.
@@ -79,12 +82,14 @@ class DocumentTokens(NamedTuple):
 def tokenize_documents(
     documents: Documents, tokenizer: Tokenizer, by_sentence: bool
 ) -> list[DocumentTokens]:
-    """Tokenize documents for the span head, so that words get the tokens they have in a sentence.
+    """Tokenize documents word by word, keeping each word's character offsets.
+
+    A word gets the same tokens that it has within its sentence.
 
     Args:
       documents: The documents. One that was read as a list of words keeps those words.
       tokenizer: The encoder's tokenizer.
-      by_sentence: Whether each sentence of running text becomes a separate part.
+      by_sentence: Whether each sentence of running text is to be encoded separately.
     """
     words: list[str] = []
     has_space_before: list[bool] = []
@@ -117,7 +122,7 @@ def tokenize_documents(
 
 
 def tokenize_for_tagger(document: Document, tokenizer: Tokenizer) -> DocumentTokens:
-    """Tokenize a document for a published token classifier, just as transformers would.
+    """Tokenize a document for a Hugging Face token classifier, just as transformers would.
 
     Running text is split into the tokenizer's words, as in transformers' pipeline. If the document
     was read as a list of words, each is encoded by itself, as with `is_split_into_words`.
@@ -152,7 +157,7 @@ def sentence_offsets(document: Document) -> list[int]:
 
 
 def _split_into_words(text: str) -> tuple[list[Edges], list[int]]:
-    """Return the characters of each word, and the index of each sentence's first word.
+    """Return each word's character offsets, and the index of each sentence's first word.
 
     The full stop of an initial becomes a separate word, so "vitamin D" can end before it.
     """

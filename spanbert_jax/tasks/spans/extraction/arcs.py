@@ -38,7 +38,9 @@ class Arc(NamedTuple):
 
 
 def draw_arcs(text: str, arcs: Sequence[Arc], names: Mapping[Entity, str]) -> str:
-    """Return HTML with one picture for each group of overlapping arcs.
+    """Return HTML that draws relations as arcs between their entities, above the text.
+
+    Each group of overlapping arcs is one SVG picture.
 
     Args:
       text: The text that the entities lie in.
@@ -64,7 +66,10 @@ def _overlapping_groups(arcs: Sequence[Arc]) -> Iterator[list[Arc]]:
 
 
 def _draw_group(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
-    """Return an SVG picture of one line of text with its arcs, the shortest arc lowest."""
+    """Return an SVG picture of one line of text, with an arc over it for each relation.
+
+    The shortest arc is lowest. `names` gives what a mention refers to, for its tooltip.
+    """
     entities = list(dict.fromkeys(entity for arc in arcs for entity in (arc.subject, arc.object)))
     height = _LEVEL_HEIGHT * (len(arcs) + 2)
     box_top = height - _LEVEL_HEIGHT
@@ -95,7 +100,11 @@ def _draw_group(text: str, arcs: list[Arc], names: Mapping[Entity, str]) -> str:
 def _draw_words(
     text: str, entities: list[Entity], baseline: int
 ) -> tuple[list[str], dict[int, int]]:
-    """Return SVG elements for the text that some entities span, and the x of each entity edge."""
+    """Lay out the text from the first entity to the last as SVG, at the height `baseline`.
+
+    The results are the SVG elements, and a dict from each character offset at which an entity
+    starts or ends to its x coordinate.
+    """
     edges = sorted({edge for entity in entities for edge in (entity.start, entity.end)})
     x_of = {edges[0]: _MARGIN}
     elements = []

@@ -31,12 +31,17 @@ def decode_extraction(
     outputs: Iterator[Any],
     context: Context[ExtractionState],
 ) -> Prediction:
-    """Return a document's entities, relations and clusters, with the loss of the entities alone."""
+    """Predict a document's entities, their relations and their coreference clusters.
+
+    `outputs` yields the model's output for each window of tokens that `layout` lists. The
+    prediction's loss covers only the entities.
+    """
     state, threshold = context.state, context.config.extraction.threshold
     vectors = np.empty((len(layout.tokens.ids), context.config.model.hidden_size), np.float32)
     weights: dict[str, Any] = {}
 
     def entity_output(window: Window, output: Any) -> Any:
+        """Return a window's entity scores, and save its token vectors for scoring pairs."""
         # The outputs are streamed, so keep what the pairs need as each window goes by.
         vectors[window.core] = output["pairs"][window.core_positions]
         weights.update(output["weights"])
@@ -69,7 +74,7 @@ def _score_pairs(
     mentions: Mentions,
     pairs: Pairs,
 ) -> Float[np.ndarray, "pairs outputs"]:
-    """Return the logits of some pairs.
+    """Return the relation and coreference logits of pairs of mentions, computed with NumPy.
 
     Only the part of the text that they cover is read, so a long text takes linear time.
     """
@@ -93,9 +98,10 @@ def _choose_relations(
     threshold: float,
     state: ExtractionState,
 ) -> dict[Relation, float]:
-    """Return the relations above the threshold that fit their entities' types, with their scores.
+    """Return the relations whose probability exceeds the threshold, each with that probability.
 
-    A symmetric relation is returned once, with the earlier mention as its subject.
+    A relation is kept only if the training data has it between the same types of entity. A
+    symmetric relation is returned once, with the earlier mention as its subject.
     """
     forwards, backwards = np.split(probabilities, 2, axis=1)
     is_symmetric = np.isin(state.relations, state.symmetric)
@@ -120,7 +126,10 @@ def _choose_relations(
 def _link_clusters(
     mentions: Mentions, pairs: Pairs, probabilities: Float[np.ndarray, " pairs"], threshold: float
 ) -> Clusters:
-    """Return the clusters that form when each mention joins its most likely antecedent."""
+    """Build coreference clusters by joining each mention to its most likely antecedent.
+
+    A link's probability must exceed `threshold`. Clusters of a single mention are left out.
+    """
     likely = np.flatnonzero(probabilities > threshold)
     # In ascending order, so that each mention's most likely antecedent is the one that remains.
     ascending = pairs[likely[np.argsort(probabilities[likely])]].tolist()

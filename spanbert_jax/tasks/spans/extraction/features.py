@@ -57,14 +57,14 @@ class ExtractionState(EntityState):
 def learn_extraction_state(
     documents: Documents, context: Context[ExtractionState]
 ) -> ExtractionState:
-    """Find the entity types and relations in the training data, and whether it has clusters."""
+    """Collect the training data's entity types and relations, and whether it has coreference."""
     entity_state = learn_entity_state(list(map(_with_untyped_mentions, documents)), context)
     relations = [relation for document in documents for relation in document.relations]
     labels = distinct_labels(relation.label for relation in relations)
     if len(labels) > _MAX_RELATIONS:
         raise UserError(
             f"data.train has {len(labels):,} kinds of relation, and the limit is "
-            f"{_MAX_RELATIONS}. Merge or remove the rare ones."
+            f"{_MAX_RELATIONS}. Merge or remove the rare relation labels in those files."
         )
     symmetric = symmetric_labels(documents, context)
     unknown = [name for name in symmetric if not known_label(name, labels)]
@@ -102,7 +102,12 @@ def learn_extraction_state(
 def encode_with_pairs(
     documents: Documents, context: Context[ExtractionState], with_targets: bool
 ) -> list[Features]:
-    """Return the inputs of the entity task. Their targets also hold the pairs of gold mentions."""
+    """Tokenise documents for extraction, with one model input for each window of tokens.
+
+    With `with_targets`, an input has the gold class of each span, and also the gold relations and
+    coreference links of its pairs of mentions. Gold relations that the model cannot predict cause a
+    warning.
+    """
     if context.state.has_clusters:
         documents = list(map(_with_untyped_mentions, documents))
     features = encode_entities(documents, context, with_targets)
@@ -124,16 +129,21 @@ def encode_with_pairs(
             )
     if missed_locations:
         context.warn(
-            f"{missed_locations[0]}: the model cannot find a relation ({len(missed_locations):,} "
-            "in all), so it counts against recall. Its label is not in the training data, one of "
-            "its entities cannot be found, or the two lie too far apart. If there are many, check "
-            "those annotations, or raise data.max_length."
+            f"{missed_locations[0]}: the model cannot find a relation that is annotated here "
+            f"({len(missed_locations):,} in all), so it counts against recall. Either its label is "
+            "not in the training data, or the model cannot predict one of its entities, or the two "
+            "entities lie too far apart. If there are many, check those annotations, or raise "
+            "data.max_length."
         )
     return features
 
 
 def mentions_of(document: Document, tokens: DocumentTokens, state: ExtractionState) -> Mentions:
-    """Return those of a document's spans that the model could find, one for each position."""
+    """Return a document's entity spans with their token positions, ready to be paired.
+
+    A span is left out if it is discontinuous, cuts through a word, or has a type that the model
+    lacks. Of several spans with the same offsets, only one is kept.
+    """
     by_edges = {span[:2]: span for span in outer_first(document.spans or ()) if not span.gaps}
     spans = list(by_edges.values())
     findable, types = [], []
@@ -164,7 +174,7 @@ def may_be_related(
 
 
 def _usual_sentence_distance(documents: Documents) -> int:
-    """Return the number of sentences apart that nearly all gold relations stay within."""
+    """Return the 99.5th percentile of how many sentences apart a gold relation's entities are."""
     distances = [0]
     for document in documents:
         if starts := [(link.subject.start, link.object.start) for link in document.relations]:
@@ -174,7 +184,10 @@ def _usual_sentence_distance(documents: Documents) -> int:
 
 
 def _with_untyped_mentions(document: Document) -> Document:
-    """Return the document with an UNTYPED span for each cluster mention that is no entity."""
+    """Return the document with an entity span added for each coreference mention that lacks one.
+
+    Those spans get the placeholder type `UNTYPED`, so that the entity head learns to find them.
+    """
     spans = document.spans or ()
     in_clusters = {mention for cluster in document.clusters or () for mention in cluster}
     untyped = in_clusters - {span[:2] for span in spans}
@@ -186,7 +199,12 @@ def _with_untyped_mentions(document: Document) -> Document:
 def _gold_pair_labels(
     document: Document, mentions: Mentions, pairs: Pairs, state: ExtractionState
 ) -> tuple[PairLabels, int]:
-    """Return the pairs' gold labels, and the number of gold relations that no pair can express."""
+    """Return the training targets of pairs of mentions, and the number of gold relations missed.
+
+    A pair has a target for each relation in each direction, and one for coreference. Each is 1, 0
+    or NOT_COUNTED, which the loss ignores. A gold relation is missed if its label is unknown or its
+    entities are not among the pairs that may be related.
+    """
     num_relations = len(state.relations)
     labels = np.full((len(pairs), 2 * num_relations + 1), NOT_COUNTED, np.int8)
     labels[may_be_related(mentions, pairs, state), :-1] = 0
@@ -226,7 +244,7 @@ def _gold_pair_labels(
 def _window_targets(
     window: Window, mentions: Mentions, pairs: Pairs, labels: PairLabels
 ) -> dict[str, np.ndarray]:
-    """Return the pair head's targets for one window, as arrays with an entry for each token.
+    """Return the relation and coreference targets of one window, as arrays indexed by token.
 
     Each token stores at most one mention and `_PAIRS_PER_TOKEN` pairs. Indices are relative to the
     token that stores them, so they stay valid when inputs are packed into one sequence. If there
@@ -245,6 +263,7 @@ def _window_targets(
     chosen = chosen[np.lexsort([np.ptp(pairs[chosen], axis=1), is_unrelated])[:max_pairs]]
 
     def spread_over_tokens(values: np.ndarray, fill: int = 0) -> np.ndarray:
+        """Pad an array with a row for each pair, and reshape it to [tokens, pairs, values]."""
         padded = np.pad(values, [(0, max_pairs - len(values)), (0, 0)], constant_values=fill)
         return padded.reshape(length, _PAIRS_PER_TOKEN, -1)
 

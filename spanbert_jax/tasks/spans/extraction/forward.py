@@ -16,9 +16,18 @@ class ForwardWithPairWeights(PackedForward):
     """Adds the pair head's weights to each output, since decoding is what scores the pairs."""
 
     def __init__(self, context: Context[Any], runners: Runners) -> None:
+        """Set up the running of an extraction model, and fetch the weights of its pair head.
+
+        That head scores pairs of mentions for relations and coreference. `runners` gives each
+        compiled function of the model by its name.
+        """
         super().__init__(runners(MAIN_PROGRAM), context.config.data.max_length)
         self._weights = runners(PAIR_WEIGHTS)({})
 
     def __call__(self, inputs: Sequence[Input]) -> list[Any]:
-        """Return the heads' outputs for each input, with the weights under the key `weights`."""
+        """Run the model on each input, and add the pair head's weights to each output dict.
+
+        They are under the key `weights`. Decoding scores pairs of mentions with them, once it has
+        found the mentions.
+        """
         return [output | {"weights": self._weights} for output in super().__call__(inputs)]

@@ -35,17 +35,24 @@ class MentionPairHead(nnx.Module):
     def __init__(
         self, hidden_size: int, size: int, num_types: int, num_relations: int, rngs: nnx.Rngs
     ) -> None:
+        """Create a head that scores pairs of mentions for each relation and for coreference.
+
+        `hidden_size` is the size of the encoder's vectors, and `size` is that of the head's hidden
+        layers. `num_types` is the number of entity types.
+        """
         self.mentions = dense(5 * hidden_size, size, Execution(), rngs)
         self.types = embedding(num_types, size, rngs)
+        # `cues` embeds a pair's distance and spelling features. Stored weights need this name.
         self.cues = embedding(NUM_CUE_VALUES, size, rngs)
         self.hidden = dense(3 * size + hidden_size, size, Execution(), rngs)
         bias = nnx.initializers.constant(_UNRELATED_BIAS)
         self.output = dense(size, 2 * num_relations + 1, Execution(), rngs, bias_init=bias)
 
     def __call__(self, vectors: Hidden, token_targets: dict[str, Any] | None = None) -> Array:
-        """Return the logits of the gold mentions' pairs or, without targets, the vectors.
+        """Return relation and coreference logits for the pairs of mentions in `token_targets`.
 
-        In prediction the mentions are not known yet, so decoding scores them from the vectors.
+        Without targets, return the encoder's `vectors` as float32. In prediction the mentions are
+        not known yet, so decoding scores their pairs from those vectors later.
         """
         vectors = vectors.astype(jnp.float32)
         if not token_targets:
@@ -65,16 +72,21 @@ class MentionPairHead(nnx.Module):
 
 
 def pair_head(context: Context[ExtractionState], rngs: nnx.Rngs) -> MentionPairHead:
-    """Build the pair head for a model's entity types and relations."""
+    """Build the head that scores pairs of mentions for relations and for coreference."""
     config, state = context.config, context.state
     sizes = config.model.hidden_size, config.extraction.ffnn_size
     return MentionPairHead(*sizes, len(state.labels), len(state.relations), rngs)
 
 
 def pair_weights_program(context: Context[ExtractionState]) -> Program:
-    """Return the program that outputs the pair head's weights, so an ONNX export has them too."""
+    """Return an exportable function without inputs that outputs the weights of the pair head.
+
+    That head scores pairs of mentions for relations and coreference. Prediction applies it with
+    NumPy, and this function is how it gets the weights, from an ONNX export too.
+    """
 
     def build(execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
+        """Build the head that scores pairs of mentions, under the name of its weights."""
         return nnx.Dict(pairs=pair_head(context, rngs))
 
     return Program(build, {}, lambda model, _: params_of(model.pairs), has_batch_axis=False)
@@ -84,9 +96,11 @@ def pair_losses(
     logits: Float[Array, "batch length pairs outputs"],
     labels: Int[Array, "batch length pairs outputs"],
 ) -> Float[Array, "batch length"]:
-    """Return the summed binary cross-entropy of the pairs that are stored at each token.
+    """Return the binary cross-entropy of relations and coreference, summed for each token.
 
     Training averages this over tokens, which puts it on much the same scale as the entity loss.
+
+    The arrays store a few pairs of mentions at each token. Labels of NOT_COUNTED are ignored.
     """
     losses = optax.sigmoid_binary_cross_entropy(logits, labels == 1)
     return losses.sum(axis=(2, 3), where=labels != NOT_COUNTED)

@@ -20,7 +20,10 @@ _TRIPLE_COLUMNS = ("document", "subject", "relation", "object", "score")
 
 
 def extract(predictor: Predictor[ExtractionState], texts: Text) -> Any:
-    """Return the `Extraction` of a text, or a list of those for a list of texts."""
+    """Find a text's entities, relations and coreference clusters, as an `Extraction`.
+
+    A list of texts gives a list of results.
+    """
     predicted = entities.predict_texts(predictor, texts)
     return unwrap_if_single([_to_result(predictor, document) for document in predicted], texts)
 
@@ -28,7 +31,12 @@ def extract(predictor: Predictor[ExtractionState], texts: Text) -> Any:
 def predict_files(
     predictor: Predictor[ExtractionState], source: str, output: storage.Path, flags: dict[str, Any]
 ) -> None:
-    """Write predictions as a table of triples or in the input's format, and any `--html` page."""
+    """Extract entities and relations from the documents at `source`, and write them to `output`.
+
+    An output with the suffix of a table gets (subject, relation, object) triples, and any other
+    gets the input's format. If `flags` has "html", an HTML page that shows the results is also
+    written to that path.
+    """
     page = check_page_flag(flags, source, output)
     write = _write_triples if tables.is_table(output) else predict_in_input_format
     predicted = write(predictor, read_input(predictor, source), output)
@@ -43,7 +51,10 @@ def predict_files(
 def _write_triples(
     predictor: Predictor[Any], documents: Documents, output: storage.Path
 ) -> list[Document]:
-    """Predict the documents, write a table with a row for each triple, and return them."""
+    """Predict relations, and write a table with a row for each (subject, relation, object).
+
+    The result is the list of documents with their predicted annotations.
+    """
     predictor.files.check_output(output, documents)
     predicted = [prediction.document for prediction in predictor.stream(documents, len(documents))]
     rows = [

@@ -25,7 +25,7 @@ _MIN_MIRRORED_FRACTION = 0.9
 
 
 def extraction_metrics(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
-    """Return the metrics of entities, of relations and of clusters, as far as the gold has them.
+    """Score predicted entities, relations and coreference clusters against the gold documents.
 
     If the gold documents have no annotation of one kind, its metrics are left out. They would be
     zero whatever the model predicted.
@@ -46,10 +46,11 @@ def extraction_metrics(gold: Documents, predicted: Documents, context: Context[A
 
 
 def symmetric_labels(gold: Documents, context: Context[Any]) -> list[str]:
-    """Return the relations that have no direction, in their normalised spelling.
+    """Return the labels of the relations that have no direction, in their normalised spelling.
 
-    The config names them, or else the trained model does. Failing both, they are SciERC's symmetric
-    relations and any that the gold documents give in both directions.
+    `extraction.symmetric` names them, or else the trained model does. Failing both, they are the
+    symmetric relations of the SciERC data set and any that the gold documents nearly always give in
+    both directions.
     """
     if configured := context.config.extraction.symmetric:
         return list(map(same_label, configured.split(",")))
@@ -71,7 +72,7 @@ def symmetric_labels(gold: Documents, context: Context[Any]) -> list[str]:
 def compare_relations(
     gold: Document, predicted: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
-    """Yield a row for each relation that is in the gold document, was predicted, or both."""
+    """Yield a table row for each gold or predicted relation, which shows whether both have it."""
     symmetric = symmetric_labels([gold], context)
     in_gold, in_predicted = (
         {_matching_key(relation, symmetric): relation for relation in document.relations}
@@ -94,9 +95,11 @@ def compare_relations(
 def compare_extractions(
     first: Document, second: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
-    """Yield a row for each entity, relation and coreference link that either of two models found.
+    """Compare two models' predictions for a document, and yield the rows of a table.
 
     A link joins a mention to the one before it in its cluster.
+
+    There is a row for each entity, relation and coreference link that either model found.
     """
     yield from compare_entities(first, second, context)
     yield from compare_relations(first, second, context)
@@ -115,9 +118,17 @@ def compare_extractions(
 
 
 def _relation_metrics(gold: Documents, predicted: Documents, symmetric: Collection[str]) -> Metrics:
-    """Return the relations' scores, the strict F1 that also needs the right types, and a table."""
+    """Return the F1, precision and recall of predicted relations, overall and by label.
+
+    A match has the same label and entity offsets, in either order if the label is in `symmetric`.
+    `strict_relation_f1` also requires the right entity types.
+    """
 
     def match(with_types: bool) -> tuple[set[tuple[Any, ...]], ...]:
+        """Return the sets of correct, predicted and gold relations.
+
+        With `with_types`, relations are equal only if their entities' types are equal too.
+        """
         expected, found = (
             {
                 (*_matching_key(relation, symmetric, with_types), number)
@@ -158,6 +169,8 @@ def _matching_key(
     """Return a key that is equal for matching relations: the label and then the two spans.
 
     A symmetric relation has the same key in both directions.
+
+    With `with_types`, the entities' types must match as well as their offsets.
     """
     label = same_label(relation.label)
     spans = [

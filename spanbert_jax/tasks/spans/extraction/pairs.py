@@ -54,7 +54,11 @@ class Mentions(NamedTuple):
     def from_spans(
         cls, document: Document, spans: Sequence[Span], types: Sequence[int], tokens: DocumentTokens
     ) -> Self:
-        """Describe some spans of a document. Each must start and end at the edge of a word."""
+        """Collect the token positions, sentence numbers and spellings of a document's mentions.
+
+        Each span must start and end at the edge of a word. `types` holds the index of each span's
+        entity type.
+        """
         firsts, lasts = np.array(tokens.locate(spans), int).reshape(-1, 2).T
         part_edges = np.array(tokens.part_edges)
         parts = np.searchsorted(part_edges, firsts, side="right")
@@ -86,7 +90,11 @@ class Mentions(NamedTuple):
         return self.boundaries[:, 2]
 
     def pairs_within(self, max_tokens: int, max_sentences: float) -> Pairs:
-        """Return the pairs that start at most this far apart, ordered by their later mention."""
+        """Return the index pairs (earlier, later) of mentions that start near each other.
+
+        They are at most `max_tokens` tokens, `max_sentences` sentences and 64 mentions apart. The
+        pairs are ordered by their later mention.
+        """
         count = len(self.spans)
         later = np.arange(count).repeat(_MAX_EARLIER_MENTIONS)
         earlier = later - np.tile(np.arange(1, _MAX_EARLIER_MENTIONS + 1), count)
@@ -97,7 +105,11 @@ class Mentions(NamedTuple):
         return np.stack([earlier, later], axis=1)[is_near]
 
     def cues(self, pairs: Pairs) -> Int[np.ndarray, "pairs cues"]:
-        """Return embedding indices for how far apart two mentions are, and how alike they look."""
+        """Return four categorical features of each pair of mentions, as embedding indices.
+
+        They are the bucketed distance in tokens, in sentences and in mentions, and how alike the
+        two are spelt: the same text, an abbreviation, the same last word, or none of those.
+        """
         earlier, later = pairs.T
         text, last_word, initials = self.spellings[earlier].T
         later_text, later_last_word, later_initials = self.spellings[later].T
@@ -120,15 +132,17 @@ def pair_logits(
     pairs: Int[Any, "pairs 2"],
     cues: Int[Any, "pairs cues"],
 ) -> Float[Any, "pairs outputs"]:
-    """Score each pair from its two mentions and the text between them, in NumPy or in JAX.
+    """Return the relation and coreference logits of pairs of mentions, in NumPy or in JAX.
+
+    A pair is scored from its two mentions and the text between them.
 
     Args:
       weights: The parameters of `MentionPairHead`.
       vectors: The encoder's output for the text.
-      boundaries: The mentions' boundaries, as in `Mentions`.
+      boundaries: The token before each mention, its first and last tokens, and the token after it.
       types: The index of each mention's type.
       pairs: The pairs to score.
-      cues: The result of `Mentions.cues` for these pairs.
+      cues: The embedding indices of each pair's distance and spelling features.
 
     Returns:
       A logit for each relation from the earlier to the later mention, one for each relation in the

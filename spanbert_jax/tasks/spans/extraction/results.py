@@ -47,7 +47,10 @@ class Extraction:
 
     @classmethod
     def from_document(cls, predicted: Document, symmetric: list[str]) -> Self:
-        """Build the result from a predicted document and the labels of the symmetric relations."""
+        """Collect a predicted document's entities, relations and clusters as the user's result.
+
+        `symmetric` lists the labels of the relations that have no direction.
+        """
         text, scores = predicted.text, predicted.scores
         mention_at = {}
         for span, score in scores.items():
@@ -73,11 +76,18 @@ class Extraction:
         return cls(Entities(predicted), relations, clusters, frozenset(symmetric))
 
     def triples(self) -> list[Triple]:
-        """Return the relations without repeats, each entity named by its best mention."""
+        """Return the distinct (subject, relation, object) triples, as strings.
+
+        An entity is named by the most informative mention in its coreference cluster.
+        """
         return list(self.scored_triples())
 
     def scored_triples(self) -> dict[Triple, float]:
-        """Return each triple with the highest score among the relations that it stands for."""
+        """Map each distinct (subject, relation, object) triple of strings to its probability.
+
+        An entity is named by the most informative mention in its coreference cluster. If several
+        relations then give the same triple, it gets the highest of their probabilities.
+        """
         best_mentions = self._best_mentions()
         first_spellings: dict[tuple[str, ...], Triple] = {}
         scores: dict[Triple, float] = {}
@@ -99,7 +109,7 @@ class Extraction:
         return page.render_page("Extraction", {"": self._repr_html_()})
 
     def _repr_html_(self) -> str:
-        """Return the marked text and the arcs, as the HTML that a notebook shows."""
+        """Return the HTML that a notebook shows: highlighted entities, and relations as arcs."""
         names = {mention: best.text for mention, best in self._best_mentions().items()}
         arcs = [
             Arc(relation.subject, relation.object, relation.label, relation.label in self.symmetric)

@@ -53,23 +53,30 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
 
     @property
     def best_metric(self) -> str:  # type: ignore[override]
-        """The F1 of relations if the training data has any, else of clusters, else of entities."""
+        """The name of the validation metric by which the best checkpoint is chosen.
+
+        It is the F1 of relations if the training data has any, else that of coreference, and else
+        that of entities.
+        """
         if self.context.state.relations:
             return "relation_f1"
         return "conll_f1" if self.context.state.has_clusters else "entity_f1"
 
     def learn(self, examples: list[Document]) -> None:
-        """Note the entity types and the relations, and whether the data has clusters."""
+        """Record the training data's entity types and relations, and whether it has coreference."""
         self.metadata = vars(features.learn_extraction_state(examples, self.context))
 
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
-        """Return an input for each window of each document."""
+        """Tokenise each document, and cut it into windows that each become a model input.
+
+        With `with_targets`, each input also has its gold entities, relations and coreference links.
+        """
         return features.encode_with_pairs(documents, self.context, with_targets)
 
     def head(
         self, config: ModelConfig, rngs: nnx.Rngs, execution: Any = None
     ) -> dict[str, nnx.Module]:
-        """Build the entity head and the pair head."""
+        """Build, by name, a head for entities and one for relations and coreference."""
         from spanbert_jax.tasks.spans.entities.head import entity_heads
         from spanbert_jax.tasks.spans.extraction.head import pair_head
 
@@ -77,7 +84,11 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
         return heads | {"pairs": pair_head(self.context, rngs)}
 
     def loss(self, outputs: Any, targets: dict[str, Any]) -> Any:
-        """Return the losses of the candidate spans, and those of the gold mentions' pairs."""
+        """Return the loss of the entities and that of the pairs of gold mentions, by name.
+
+        The pairs are classified for relations and coreference. Each entry has a loss for each
+        token, and a mask of the tokens that count.
+        """
         from spanbert_jax.tasks.spans.entities.head import entity_losses
         from spanbert_jax.tasks.spans.extraction.head import pair_losses
 
@@ -86,18 +97,23 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
             "pairs": (pair_losses(outputs["pairs"], targets["pair_labels"]), True),
         }
 
-    def decode(
-        self, example: Document, offsets: EntityLayout, outputs: Iterator[Any]
-    ) -> Prediction:
-        """Choose the entities, and then score their pairs for relations and coreference."""
-        return decoding.decode_extraction(example, offsets, outputs, self.context)
+    def decode(self, example: Document, layout: EntityLayout, outputs: Iterator[Any]) -> Prediction:
+        """Predict a document's entities, and then their relations and coreference clusters.
+
+        `outputs` yields the model's output for each window of tokens that `layout` lists.
+        """
+        return decoding.decode_extraction(example, layout, outputs, self.context)
 
     def metrics(self, labels: list[Document], predictions: list[Document]) -> Metrics:
-        """Return the metrics for each kind of annotation that the gold documents have."""
+        """Score entities, relations and coreference, each only if the gold `labels` have any."""
         return metrics.extraction_metrics(labels, predictions, self.context)
 
     def programs(self) -> dict[str, Program]:
-        """Return the encoder with its heads, and the program that outputs the pair weights."""
+        """Return the two functions to compile for prediction, by name.
+
+        One runs the encoder and the entity head. The other outputs the weights of the head that
+        scores pairs of mentions, which decoding applies with NumPy.
+        """
         from spanbert_jax.tasks.model import packed_program
         from spanbert_jax.tasks.spans.extraction.head import pair_weights_program
 
@@ -107,5 +123,9 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
         }
 
     def forward(self, runners: Runners) -> Forward:
-        """Return the function that runs both programs on a list of inputs."""
+        """Return a callable that runs the model on a list of inputs, for `decode` to read.
+
+        Each output also carries the weights of the head that scores pairs of mentions. `runners`
+        gives the compiled form of each function in `programs`, by its name.
+        """
         return ForwardWithPairWeights(self.context, runners)

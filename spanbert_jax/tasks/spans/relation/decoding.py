@@ -21,7 +21,11 @@ def decode_relation(
     logits: Float[np.ndarray, " labels"],
     context: Context[RelationState],
 ) -> Prediction:
-    """Return the predicted label for a pair, with the loss if `targets` holds its gold class."""
+    """Predict the relation between a document's two marked entities, from the model's logits.
+
+    `targets` holds the index of the gold label, which gives the prediction its loss, or is empty.
+    If the model has a threshold, that decides between a relation and "no relation".
+    """
     prediction = predict_most_likely(document, logits, context.state.labels or [], targets)
     configured = context.config.relation.threshold
     threshold = context.state.threshold if configured is None else configured
@@ -31,7 +35,7 @@ def decode_relation(
 def choose_relation(
     prediction: Prediction, threshold: float, context: Context[RelationState]
 ) -> Prediction:
-    """Predict the most likely relation if all relations together exceed the threshold.
+    """Relabel a pair with its likeliest relation if P(any relation) exceeds the threshold.
 
     Otherwise, predict "no relation". Where most pairs are unrelated, that label stays the most
     likely one long after the model can tell related pairs from the others.

@@ -47,9 +47,10 @@ class RelationState(LabelScheme):
 def learn_relation_state(
     documents: Documents, context: Context[RelationState]
 ) -> tuple[RelationState, Tokenizer]:
-    """Find the labels and markers in the training data, and add the markers to the tokenizer.
+    """Collect the relation labels in the training data, and the tokens that mark its entities.
 
-    If the data fits a known benchmark, it gets all of that benchmark's labels and placeholders.
+    The results are the model's metadata, and a tokenizer with those tokens, such as [SUBJ-PERSON],
+    added. If the data fits a known benchmark, it gets all of that benchmark's labels and tokens.
     """
     labels = sorted({document.label for document in documents})
     official_labels = LABELS.get(documents[0].corpus.benchmark, [])
@@ -81,7 +82,11 @@ def learn_relation_state(
 def encode_marked_sentences(
     documents: Documents, context: Context[RelationState], with_targets: bool
 ) -> list[Features]:
-    """Return one input for each sentence, and warn if any had to be shortened to fit."""
+    """Encode each sentence for relation classification, with its subject and object marked.
+
+    Special tokens replace or surround the two entities. With `with_targets`, each input also has
+    the index of its gold label. A sentence that is too long is shortened, with a warning.
+    """
     state, template = context.state, context.template
     max_length = context.config.data.max_length
     max_tokens = template.max_text_tokens(max_length)
@@ -115,7 +120,12 @@ def encode_marked_sentences(
 def _tokenize_parts(
     documents: Documents, tokenizer: Tokenizer, running_text: bool
 ) -> list[list[Ids]]:
-    """Return the token ids of the five parts of each sentence."""
+    """Cut each sentence at its two entities, and return the token ids of the five parts.
+
+    The parts are the text before, the first entity, the text between, the second entity and the
+    rest. With `running_text`, a part gets the tokens that it has within the sentence. Otherwise it
+    is tokenised as if it began a text.
+    """
     texts = [text for document in documents for text in _split_at_entities(document, running_text)]
     ids = list(tokenizer.encode(texts))
     if running_text:
@@ -127,7 +137,11 @@ def _tokenize_parts(
 
 
 def _split_at_entities(document: Document, running_text: bool) -> list[str]:
-    """Return the text before the entities, the first, the text between, the second and the rest."""
+    """Cut a sentence into five strings: before, first entity, between, second entity and after.
+
+    With `running_text`, the space before a word goes into that word's string, and the extra spaces
+    of TACRED's tokenised text are removed.
+    """
     text = document.text
     edges = [edge for _, span in _entities_in_order(document) for edge in (span.start, span.end)]
     if not running_text:
@@ -146,17 +160,25 @@ def _split_at_entities(document: Document, running_text: bool) -> list[str]:
 
 
 def _entities_in_order(document: Document) -> list[tuple[str, Span]]:
-    """Return the subject and the object, each with its role, from left to right."""
+    """Return a relation's two entities from left to right, as ("SUBJ" or "OBJ", span) pairs."""
     return sorted(zip(ROLES, document.arguments, strict=True), key=lambda pair: pair[1].start)
 
 
 def _marker_names(role: str, entity: Span) -> list[str]:
-    """Return the placeholder of an entity with a type, or else its opening and closing markers."""
+    """Return the special tokens that mark an entity whose `role` is "SUBJ" or "OBJ".
+
+    An entity with a type gets one, such as [SUBJ-PERSON], which replaces it. Any other gets two,
+    such as [SUBJ] and [/SUBJ], which surround it.
+    """
     return [f"[{role}-{entity.label.upper()}]"] if entity.label else [f"[{role}]", f"[/{role}]"]
 
 
 def _marker_ids(role: str, entity: Span, known: dict[str, int], location: str) -> Ids:
-    """Return the ids of an entity's placeholder or markers, and refuse any that the model lacks."""
+    """Return the ids of the special tokens, such as [SUBJ-PERSON], that mark an entity.
+
+    `role` is "SUBJ" or "OBJ", and `known` maps the model's special tokens to their ids. A token
+    that it lacks raises a `UserError` that begins with `location`.
+    """
     names = _marker_names(role, entity)
     if names[0] not in known:
         raise UserError(
@@ -168,7 +190,12 @@ def _marker_ids(role: str, entity: Span, known: dict[str, int], location: str) -
 
 
 def _join_and_shorten(parts: list[Ids], max_tokens: int, location: str) -> Ids:
-    """Join a sentence's five parts, dropping the tokens farthest from both entities to fit."""
+    """Concatenate a sentence's token ids, and shorten them to at most `max_tokens`.
+
+    The five `parts` are the text before, the first entity, the text between, the second entity and
+    the rest. The tokens farthest from both entities are dropped. If the entities alone are too
+    long, a `UserError` is raised that begins with `location`.
+    """
     ids = np.concatenate(parts)
     if len(ids) <= max_tokens:
         return ids

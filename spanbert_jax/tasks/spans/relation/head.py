@@ -34,6 +34,11 @@ class MarkedPairHead(nnx.Module):
     def __init__(
         self, size: int, num_labels: int, markers: Mapping[str, int], rngs: nnx.Rngs
     ) -> None:
+        """Create a head that classifies the relation between a subject and an object.
+
+        `size` is the size of the encoder's vectors. `markers` maps the special tokens that mark the
+        two entities, such as "[SUBJ-PERSON]", to their ids.
+        """
         self.markers_by_role = nnx.static(
             tuple(
                 tuple(
@@ -48,7 +53,10 @@ class MarkedPairHead(nnx.Module):
     def __call__(
         self, vectors: Hidden, tokens: Ids, segment_ids: Ids
     ) -> Float[Array, "batch length labels"]:
-        """Return, at every token of the packed sequences, the logits of that token's input."""
+        """Return the relation logits of each sentence, repeated at every one of its tokens.
+
+        Several sentences may be packed into one sequence, and `segment_ids` tells them apart.
+        """
         extents = self._find_entities(tokens, segment_ids)
         num_inputs = extents.shape[1] // 2
         pairs = jnp.arange(2 * num_inputs).reshape(num_inputs, 2)
@@ -59,9 +67,11 @@ class MarkedPairHead(nnx.Module):
         return jnp.take_along_axis(logits, segment_ids[..., None], axis=1)
 
     def _find_entities(self, tokens: Ids, segment_ids: Ids) -> Int[Array, "batch entities 2"]:
-        """Return the first and last token of the subject and then the object of each input.
+        """Locate each packed sentence's subject and object by the special tokens that mark them.
 
-        There are entries for as many inputs as a sequence could hold. Nothing reads the spare ones.
+        The result has the first and last token position of a subject, then of its object, and so
+        on. There are entries for as many sentences as a sequence could hold. Nothing reads the
+        spare ones.
         """
         batch_size, length = tokens.shape
         positions = jnp.arange(length)

@@ -15,7 +15,10 @@ from spanbert_jax.tasks.spans.relation.decoding import relation_mask
 def compare_found_relations(
     first: Document, second: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
-    """Compare two models' labels for a pair of entities, unless both say "no relation"."""
+    """Yield a row that compares two models' relation labels for the same pair of entities.
+
+    Nothing is yielded if both models say "no relation".
+    """
     relations = set(itertools.compress(context.state.labels, relation_mask(context)))
     if first.label in relations or second.label in relations:
         yield from classification.compare_labels(first, second, context)

@@ -22,7 +22,10 @@ _USUAL_NEGATIVES = (
 
 
 def score_documents(gold: Documents, predicted: Documents, context: Context[Any]) -> Metrics:
-    """Return the relation metrics for predicted documents, whatever their labels' spelling."""
+    """Return F1, precision, recall and accuracy of predicted relation labels, and tables by label.
+
+    Labels that differ only in spelling count as equal, and "no relation" earns no F1.
+    """
     benchmark, model_labels = gold[0].corpus.benchmark, context.state.labels
     spellings = model_labels or [
         *LABELS.get(benchmark, []),
@@ -55,7 +58,8 @@ def negative_labels(labels: Collection[str], setting: str | None) -> list[str]:
             return [known]
         raise UserError(
             f"relation.negative_label is {setting!r}, which is none of "
-            f"{', '.join(sorted(labels))[:300]}. Set it to the label that means no relation."
+            f"{', '.join(sorted(labels))[:300]}. Set it to whichever of those labels means that "
+            "two entities have no relation."
         )
     simplified = {label: re.sub(r"[\W_]", "", label.lower()) for label in sorted(labels)}
     found = [label for label, name in simplified.items() if name in _USUAL_NEGATIVES]
@@ -64,7 +68,7 @@ def negative_labels(labels: Collection[str], setting: str | None) -> list[str]:
     if len({simplified[label] for label in found}) > 1:
         raise UserError(
             f"The label that means no relation could be {' or '.join(found)}. Say which, with "
-            "--config.relation.negative_label."
+            "--config.relation.negative_label=LABEL."
         )
     return ["0"] if set(labels) == {"0", "1"} else found
 
@@ -82,6 +86,7 @@ def relation_metrics(
     """
 
     def relations_among(labels: Sequence[str]) -> list[str]:
+        """Return the labels other than "no relation", for SemEval without their direction."""
         # SemEval pools a relation's two directions, though only the right one is correct.
         return [
             label.partition("(")[0] if benchmark == "semeval" else label
