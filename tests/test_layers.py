@@ -34,28 +34,20 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 EXEMPT = [PACKAGE / name for name in ("config", "formats", "migrations", "pretraining")]
 # These are other people's names, or a released key, and not references to a part of ours.
 ALLOWED = {
-    "__init__.py": {"bert", "pretrain"},  # Where the public names live.
+    "__init__.py": {"bert"},  # Where the public Encoder lives.
     "data/tfds.py": {"glue"},
     "data/phrases.py": {"entities"},  # spaCy's, for masking.
     "masking/schemes.py": {"entities"},
     "tokenizers/published.py": {"bert", "distilbert", "modernbert", "roberta"},  # Their classes.
     "hub/origin.py": {"bert"},  # In the name of a file.
-    "migrations.py": {
-        "bert",
-        "classification",
-        "coref",
-        "entities",
-        "glue",
-        "pretrain",
-        "relation",
-    },
     # The classes of their results.
-    "api.py": {"classification", "coref", "entities", "extraction", "glue", "pretrain", "qa"},
+    "api.py": {"classification", "coref", "entities", "extraction", "glue", "qa", "relation"},
     "spacy_component.py": {"classification", "coref", "entities", "extraction", "glue"},
-    "cli/main.py": {"entities"},  # In the help of `convert`.
+    "cli/arguments.py": {"entities", "qa"},  # In the help.
     "cli/convert.py": {"entities"},
-    "tasks/finetuning/inspection.py": {"entities", "relation"},  # Kinds of annotation.
-    "sweep/grid.py": {"pretrain"},
+    # Kinds of annotation.
+    "document.py": {"relation"},
+    "tasks/inspection.py": {"entities", "relation"},
 }
 
 

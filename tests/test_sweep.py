@@ -70,7 +70,7 @@ def test_the_papers_grid_lists_ten_runs_and_refuses_wrong_flags(capsys):
     assert "by the grid" in refusal(capsys, *words, "--config.finetune.train.batch_size=8")
     assert "tasks are glue-rte" in refusal(capsys, *words, "--config.tasks.rte.seed=8")
     assert "with a model are bert" in refusal(capsys, *words, "--config.control=bart")
-    assert "Run `spanbert sweep`" in refusal(capsys, "train", "--config=ablations")
+    assert "Run it with `spanbert sweep`" in refusal(capsys, "train", "--config=ablations")
     assert "single run" in refusal(capsys, "sweep", "--config=ablations:spans")
 
 

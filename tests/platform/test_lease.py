@@ -116,7 +116,7 @@ import atexit, time
 atexit.register(time.sleep, 2.5)
 from spanbert_jax.runtime import lock, storage
 lock.HEARTBEAT_SECONDS = 0.1
-with lock.exclusive(storage.as_path("gs://bucket/run")):
+with lock.lock_workdir(storage.as_path("gs://bucket/run")):
     input()
 """
 

@@ -45,7 +45,7 @@ address, index, commands, bad_corpus, workdir = sys.argv[1:]
 hosts.connect(address, 2, int(index))
 for size in (1, 20_000):
     steps = list(range(size))
-    assert hosts.together(lambda: steps * hosts.index()) == [[], steps]
+    assert hosts.on_all_hosts(lambda: steps * hosts.index()) == [[], steps]
 config = spanbert_jax.load_config("tiny")
 config.data.train = bad_corpus
 try:
