@@ -44,7 +44,10 @@ def test_two_runs_get_a_paired_interval_their_settings_and_a_plot(runs, tmp_path
     # The good run is always right, so the other's accuracy gives the gain on each example.
     gains = 100.0 * (np.arange(20) >= round(idle / 5))
     t_low, t_high = scipy.stats.ttest_1samp(gains, 0).confidence_interval()
-    assert t_low - 12 < accuracy["low"] < t_low and t_high < accuracy["high"] < t_high + 12
+    assert accuracy["low"] < t_low and t_high < accuracy["high"]
+    # It is wider only by two unseen disagreements, each worth at most two of the 20 examples.
+    widest = scipy.stats.t.ppf(0.975, 19) * np.sqrt(scipy.stats.sem(gains) ** 2 + 2 * 10**2)
+    assert accuracy["high"] - accuracy["low"] < 2 * widest
     assert list(comparison["settings"]) == ["data.train"]
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert run_here("compare", runs / "idle", runs / "idle", f"--workdir={tmp_path}") == 0
