@@ -10,6 +10,9 @@ import jax
 import pytest
 
 import spanbert_jax
+from spanbert_jax.config.files import code_behind, read_settings
+from spanbert_jax.sweep.grid import plan_runs
+from spanbert_jax.sweep.staleness import StalenessChecker
 from tests import toy_tasks
 from tests.harness import ROOT, losses, refusal, run_here
 
@@ -35,7 +38,8 @@ import staleness_schedule
 
 def get_config():
     config = spanbert_jax.load_config("finetune/classification")
-    config.data.update(train=str(Path(__file__).parent / "labels.csv"), max_length=64)
+    train, valid = (str(Path(__file__).parent / name) for name in ("labels.csv", "valid.csv"))
+    config.data.update(train=train, valid=valid, max_length=64)
     config.train.update(steps=2, batch_size=4, learning_rate=0.01, schedule="scaled")
     config.checkpoint.every = 1
     return config
@@ -60,6 +64,7 @@ def finished_sweep(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("staleness") / "project"
     shutil.copytree(pretrained, folder / "model")
     toy_tasks.write_labelled_csv(folder / "labels.csv", 60, seed=0)
+    toy_tasks.write_labelled_csv(folder / "valid.csv", 20, seed=1)
     for name, source in SOURCES.items():
         (folder / name).write_text(source)
     with pytest.MonkeyPatch.context() as patch:
@@ -144,6 +149,23 @@ def test_comments_moved_data_and_a_deleted_model_do_not_outdate_a_run(folder):
     shutil.rmtree(folder / "model")
     moved = shutil.copy(folder / "labels.csv", folder / "moved.csv")
     assert count_runs_in_table(folder, f"--config.finetune.data.train={moved}") == 1
+
+
+def test_a_run_with_missing_data_is_trusted_only_if_no_file_is_left(folder, capsys):
+    add_a_label(folder)
+    (folder / "valid.csv").unlink()
+    words = *sweep_command(folder), "--index=1"
+    assert "valid.csv does not exist" in refusal(capsys, *words)
+    # A sweep checks the runs outside its --index in this way, when it writes the table.
+    config = str(folder / "sweep.py")
+    _, job = plan_runs(read_settings(config), {}, folder / "sweep")
+    (status,) = StalenessChecker(code_behind(config)).check(job, may_read_data=False)
+    assert not status.is_done and f"checked without {folder}/valid.csv" in status.stale_because
+
+    (folder / "labels.csv").unlink()
+    assert run_here(*words) == 0
+    messages = capsys.readouterr().err
+    assert "Skipping 1 finished run" in messages and "could not be checked against" in messages
 
 
 def test_an_outdated_run_is_repeated_once_and_the_earlier_one_is_kept(folder, capsys):

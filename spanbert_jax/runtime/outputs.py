@@ -108,8 +108,8 @@ def write_folder(
     """Replace the command's earlier output in a folder with these files.
 
     The files are written in order and removed in reverse order, so put last the one without which
-    nothing reads the folder. Files that we did not write are never deleted: `--overwrite` replaces
-    those that have the name of a new file, and leaves the rest.
+    nothing reads the folder. Other files, including those made from another source, are never
+    deleted: `--overwrite` replaces those that have the name of a new file, and leaves the rest.
 
     Args:
         folder: The folder that the user named.
@@ -121,18 +121,20 @@ def write_folder(
         earlier, foreign = _check_existing_files(folder, is_model)
         for name in sorted(files.keys() - earlier):
             _check_replaceable(folder / name, protect_models=not is_model)
+    # The offsets in a brat .ann file that stays would mean nothing without its text.
+    annotated = {name.removesuffix(".ann") + ".txt" for name in foreign if name.endswith(".ann")}
+    obsolete = earlier - files.keys() - annotated - {UNFINISHED}
     _write_and_record(marker, _UNFINISHED_TEXT)
-    for name in [*reversed(list(files)), *sorted(earlier - files.keys() - {UNFINISHED})]:
+    for name in [*reversed(list(files)), *sorted(obsolete)]:
         if name in earlier:
             storage.remove(folder / name)
     for name, content in files.items():
         _write_and_record(folder / name, content)
     storage.remove(marker)
-    if kept := sorted(foreign - files.keys() - {UNFINISHED}):
+    if kept := sorted((foreign | earlier) - obsolete - files.keys() - {UNFINISHED}):
         log.warning(
             f"{folder} still holds {format_count(len(kept), 'other file')}, such as {kept[0]}. "
-            "Move "
-            "them away if they should not be read together with this output."
+            "Move them away if they should not be read together with this output."
         )
 
 
@@ -234,7 +236,9 @@ def _check_existing_files(folder: storage.Path, is_model: bool) -> tuple[set[str
         file_author = ledger.author_of(path)
         if file_author != author:
             _require_overwrite(path, "choose a new or empty folder")
-        if file_author and file_author.command == author.command:
+        # Weights that were left from another model could be read together with the new ones.
+        is_old_export = is_model and file_author and file_author.command == author.command
+        if file_author == author or is_old_export:
             earlier.add(name)
         else:
             foreign.add(name)

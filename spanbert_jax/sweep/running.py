@@ -92,9 +92,10 @@ def _report_skipped_runs(done: list[Run]) -> None:
     ]
     if untraceable:
         log.warning(
-            f"An earlier release started {format_count(len(untraceable), 'finished run')}, such as "
-            f"{untraceable[0].workdir.path}, and recorded no digest of the starting weights or of "
-            "the config's code. If those have changed, move such a run away to have it repeated."
+            f"{format_count(len(untraceable), 'finished run')}, such as "
+            f"{untraceable[0].workdir.path}, recorded no digest of the starting weights or of the "
+            "config's code, so changes to those cannot be detected. If they have changed, move the "
+            "run's folder away to have it repeated."
         )
 
 

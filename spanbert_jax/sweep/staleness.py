@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 from spanbert_jax import runs
 from spanbert_jax.config.user_code import UserCode, code_of_registered_parts
 from spanbert_jax.runtime import hosts
+from spanbert_jax.runtime.console import warn_once
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.sweep.grid import Run
 from spanbert_jax.training.provenance import (
     CONTENT_DIGEST,
     changed_config_files,
     describe_provenance,
     digest_data_files,
+    listing_errors,
 )
 
 _DATA_CHANGED = "the contents of data.train or data.valid have changed"
@@ -31,8 +34,9 @@ class RunStatus(NamedTuple):
 class StalenessChecker:
     """Compares stored runs with the current settings, config code, starting weights and data.
 
-    Many runs share a model and data, so each digest is computed only once. An input that can no
-    longer be read counts as unchanged. All hosts must call the methods together.
+    Many runs share a model and data, so each digest is computed only once. A model that can no
+    longer be read counts as unchanged, and so does data of which no file is left. All hosts must
+    call the methods together.
 
     Args:
       code: The code of the sweep's config.
@@ -77,7 +81,10 @@ class StalenessChecker:
         if reason := reason or self._describe_model_change(run):
             return RunStatus(stale_because=reason)
 
-        has_same_data = hosts.on_leader(lambda: self._compare_data_files(run))
+        digest = hosts.on_leader(lambda: self._digest_data_files(run))
+        if digest is None:
+            return _check_run_with_missing_data(run, may_read_data)
+        has_same_data = hosts.on_leader(lambda: _compare_data_files(run, digest))
         if has_same_data is None and may_read_data:
             has_same_data = runs.verify_data(run.config, workdir)
         if has_same_data is None:
@@ -112,17 +119,53 @@ class StalenessChecker:
             return None
         return f"the weights of {model} have changed" if model else f"{tokenizer} has changed"
 
-    def _compare_data_files(self, run: Run) -> bool | None:
-        """Return whether a run's data files are unchanged, or None if their digest cannot tell."""
-        data, stored_config = run.config.data, run.workdir.config()
+    def _digest_data_files(self, run: Run) -> str | None:
+        """Return the cached digest of a run's data files, or None if any of them is missing."""
+        data = run.config.data
         paths = data.train, data.valid
         if paths not in self._data_digests:
             self._data_digests[paths] = digest_data_files(data)
-        current, stored = self._data_digests[paths], run.workdir.input_digests().data_files
-        if current is None:  # The files of a finished sweep may have been deleted.
-            assert stored_config, "A run with progress has a config."
-            return paths == (stored_config.data.train, stored_config.data.valid) or None
-        if current == stored:
-            return True
-        both_cover_contents = all((d or "").startswith(CONTENT_DIGEST) for d in (current, stored))
-        return False if both_cover_contents else None
+        return self._data_digests[paths]
+
+
+def _compare_data_files(run: Run, current: str) -> bool | None:
+    """Return whether a run's data files are unchanged, given their `current` digest.
+
+    The result is None if the digests differ but one covers only the files' sizes and versions.
+    """
+    stored = run.workdir.input_digests().data_files
+    if current == stored:
+        return True
+    both_cover_contents = all((d or "").startswith(CONTENT_DIGEST) for d in (current, stored))
+    return False if both_cover_contents else None
+
+
+def _check_run_with_missing_data(run: Run, may_read_data: bool) -> RunStatus:
+    """Return the status of a stored run, some or all of whose data files cannot be found.
+
+    The data of a finished sweep may have been deleted, so a run is trusted, with a warning, if all
+    its files are gone and their paths are unchanged. If any file is left, it may have been edited,
+    and the one digest of all files cannot tell. The run then counts as stale.
+
+    Raises:
+      UserError: The run cannot be trusted and `may_read_data` is true, as it is before training.
+        Repeating the run would fail for lack of the same files.
+    """
+
+    def has_same_paths() -> bool:
+        stored, data = run.workdir.config(), run.config.data
+        assert stored, "A run with progress has a config."
+        return (data.train, data.valid) == (stored.data.train, stored.data.valid)
+
+    errors = hosts.on_leader(lambda: listing_errors(run.config.data))
+    missing = [name for name, error in errors.items() if error]
+    if len(missing) == len(errors) and hosts.on_leader(has_same_paths):
+        warn_once(
+            f"The runs on {', '.join(missing)} could not be checked against their data, because "
+            "it is gone, so they count as up to date. Restore the files to have them checked."
+        )
+        return RunStatus(is_done=hosts.on_leader(run.workdir.results.exists))
+    if may_read_data:
+        causes = " ".join(filter(None, errors.values()))
+        raise UserError(f"Cannot check whether the data of {run.name} has changed. {causes}")
+    return RunStatus(stale_because=f"its data cannot be checked without {', '.join(missing)}")

@@ -84,19 +84,14 @@ def digest_model(tokenizer: Tokenizer, weights: Weights) -> str:
 
 
 def digest_data_files(data: DataConfig) -> str | None:
-    """Return a digest of the training and validation files, or None if they cannot be listed.
+    """Return a digest of the training and validation files, or None if any is missing.
 
     Up to 64 MiB of local files are digested by their contents. Reading a larger or remote corpus
     would take too long, so that is digested by its files' sizes and modification times or
     checksums. Such a digest can change although the text has not.
     """
-    sources = {"data.train": split_names(data.train), "data.valid": split_names(data.valid)}
     try:
-        listed = [
-            (key, name, list(_list_source(name, key)))
-            for key, names in sources.items()
-            for name in names
-        ]
+        listed = [(key, name, list(_list_source(name, key))) for key, name in _named_sources(data)]
     except UserError:
         return None  # The task reports this when it reads the data.
     all_files = [file for _, _, files in listed for file in files]
@@ -114,6 +109,28 @@ def digest_data_files(data: DataConfig) -> str | None:
         for key, name, files in listed
     ]
     return (CONTENT_DIGEST if reads_contents else "versions:") + _digest_json(description)
+
+
+def listing_errors(data: DataConfig) -> dict[str, str | None]:
+    """Try to list the files of each entry of `data.train` and `data.valid`.
+
+    Returns:
+      For each entry, the message that says why it cannot be listed, or None if it can.
+    """
+    errors: dict[str, str | None] = {}
+    for key, name in _named_sources(data):
+        try:
+            list(_list_source(name, key))
+            errors[name] = None
+        except UserError as error:
+            errors[name] = str(error)
+    return errors
+
+
+def _named_sources(data: DataConfig) -> list[tuple[str, str]]:
+    """Return each entry of `data.train` and `data.valid` as a pair of config key and path."""
+    names_by_key = {"data.train": data.train, "data.valid": data.valid}
+    return [(key, name) for key, names in names_by_key.items() for name in split_names(names)]
 
 
 def _list_source(name: str, key: str) -> Iterator[ListedFile]:

@@ -168,21 +168,40 @@ def test_predict_does_not_replace_the_labels_that_convert_wrote(capsys):
     assert "add --overwrite" in refusal(capsys, *PREDICT, "--output=gold.jsonl")
 
 
+def write_documents(path, *names):
+    """Write a brat document with one entity for each name, as an input for `convert`."""
+    path.mkdir(exist_ok=True)
+    for name in names:
+        (path / f"{name}.txt").write_text(f"Ada wrote {name}.")
+        (path / f"{name}.ann").write_text("T1\tPerson 0 3\tAda\n")
+
+
 def test_converting_another_input_into_a_brat_folder_deletes_nothing(tmp_path, capsys):
-    (tmp_path / "one.jsonl").write_text(ABSTRACTS.read_text().splitlines()[0])
-    assert run_here(*CONVERT, "--format=brat", "--output=brat") == 0
+    write_documents(tmp_path / "first", "a")
+    write_documents(tmp_path / "second", "b")
+    to_brat = "convert", "--format=brat", "--output=brat"
+    assert run_here(*to_brat, "--input=first") == 0
     before = contents(tmp_path / "brat")
-    second = "convert", "--input=one.jsonl", "--format=brat", "--output=brat"
-    assert "from the same source" in refusal(capsys, *second)
+    assert "from the same source" in refusal(capsys, *to_brat, "--input=second")
     assert contents(tmp_path / "brat") == before
 
     plant([tmp_path / "brat/annotation.conf"])
-    assert run_here(*second, "--overwrite") == 0
-    assert sorted(path.name for path in contents(tmp_path / "brat")) == [
-        "0.ann",
-        "0.txt",
-        "annotation.conf",
-    ]
+    assert run_here(*to_brat, "--input=second", "--overwrite") == 0
+    after = contents(tmp_path / "brat")
+    assert before.items() <= after.items()
+    assert {path.name for path in after} == {"a.ann", "a.txt", "b.ann", "b.txt", "annotation.conf"}
+
+
+def test_a_brat_text_stays_as_long_as_its_edited_annotations_do(tmp_path):
+    write_documents(tmp_path / "source", "current", "dropped", "edited")
+    words = "convert", "--input=source", "--format=brat", "--output=brat"
+    assert run_here(*words) == 0
+    plant([tmp_path / "brat/edited.ann"])
+    shutil.rmtree(tmp_path / "source")
+    write_documents(tmp_path / "source", "current")
+    assert run_here(*words, "--overwrite") == 0
+    names = {path.name for path in contents(tmp_path / "brat")}
+    assert names == {"current.ann", "current.txt", "edited.ann", "edited.txt"}
 
 
 @pytest.mark.parametrize(
