@@ -41,7 +41,10 @@ if flock -n run.lock true; then tail train.log; echo 'The run has already ended.
 
 
 def gcloud_commands(options: argparse.Namespace, archive: Path) -> list[list[str]]:
-    """Return the gcloud commands that upload the archive, install it and start the run."""
+    """Return the gcloud commands that upload the code to all TPU workers and start training.
+
+    `archive` is the packed checkout, and `options` is this script's parsed command line.
+    """
     gcloud = ["gcloud", "compute", "tpus", "tpu-vm"]
     location = [f"--zone={options.zone}", "--worker=all"]
     location += [f"--project={options.project}"] if options.project else []
@@ -53,7 +56,7 @@ def gcloud_commands(options: argparse.Namespace, archive: Path) -> list[list[str
 
 
 def parse_options() -> argparse.Namespace:
-    """Parse the command line, and exit with an error if the run could not work on the workers."""
+    """Parse the TPU launcher's command line, and exit with an error if the run could not work."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -85,7 +88,7 @@ def skip_bytecode(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def main() -> None:
-    """Pack this checkout into an archive, and run the gcloud commands that launch it."""
+    """Pack this checkout, install it on every worker of a TPU slice, and start training there."""
     options = parse_options()
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / ARCHIVE

@@ -81,7 +81,11 @@ def train(
 def run(
     config: Config, workdir: Workdir, amend: bool = False, code: UserCode = UserCode()
 ) -> dict[str, float]:
-    """Do what `train` does, for a validated config. `code` is that of the config's file."""
+    """Train a model in `workdir`, or resume the run there, and return its validation results.
+
+    With `amend`, a resumed run may change its length, learning rate or schedule. `code` has the
+    digests of the config's source files, which are recorded with the run.
+    """
     hosts.check_connected()
     mesh = build_mesh(config.mesh, jax.devices())
     OPTIMIZERS.entry(config.train.optimizer)  # These raise if the name is unknown.
@@ -131,7 +135,10 @@ def run(
 
 
 def changed_settings(config: Config, workdir: Workdir) -> list[str]:
-    """Describe each setting that makes `config` a different experiment from the stored run."""
+    """Describe each setting in which `config` differs from the run stored in `workdir`.
+
+    Keys that may change on resuming do not count. The list is empty if no run is stored.
+    """
     stored = workdir.config()
     return keys.describe_differences(stored, _as_resumed(config, workdir)) if stored else []
 
@@ -151,9 +158,10 @@ def verify_data(config: Config, workdir: Workdir) -> bool:
 
 
 def digest_starting_model(config: Config) -> str | None:
-    """Load what `init_from` or `data.tokenizer` names now, and return its digest.
+    """Return a digest of the pre-trained model, or else the tokenizer, that a config starts from.
 
-    The result is None if the config names neither, or if it can no longer be read.
+    They are loaded from `init_from` or `data.tokenizer`. The result is None if the config names
+    neither, or if it can no longer be read.
     """
     with contextlib.suppress(UserError, RunError):
         name = config.init_from
@@ -181,7 +189,11 @@ def with_architecture(config: Config, source: Pretrained) -> Config:
 def _create_job(
     config: Config, workdir: Workdir, source: Pretrained | None
 ) -> tuple[Job, keys.Settings]:
-    """Read the data, and return the run's job and the values that were chosen for unset keys."""
+    """Read a run's data, and bundle its model, losses, batches and validation as a `Job`.
+
+    `source` is the pre-trained model that the run starts from, or None. The second result has the
+    values that were chosen automatically for config keys that the user left unset.
+    """
     cache = hosts.cache_folder(config.cache_dir, workdir.path)
     tokenizer, metadata = source.tokenizer if source else None, {}
     if hosts.on_leader(workdir.has_progress):
@@ -199,7 +211,10 @@ def _as_resumed(config: Config, workdir: Workdir) -> Config:
 
 
 def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
-    """Return the values for unset keys that follow from the starting model."""
+    """Choose values for the config keys that the user left unset, to suit the model `source`.
+
+    `source` is the pre-trained model that the run starts from.
+    """
     if not config.is_pretraining:
         return defaults.choose_from_model(TASKS[config.task].default_rules, config, source)
     return adapting.choose_from_model(source) if config.train.auto else {}
@@ -234,7 +249,10 @@ def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
 
 
 def _digest_new_start(config: Config, source: Pretrained | None) -> str | None:
-    """Return the digest of the loaded model, or of `data.tokenizer` for a run from scratch."""
+    """Return a digest of the weights and vocabulary of `source`, the model a run starts from.
+
+    For a run from scratch, the digest covers `data.tokenizer`. Without either, the result is None.
+    """
     if source:
         return digest_model(source.tokenizer, source.weights)
     if config.data.tokenizer and not config.init_from:
@@ -244,13 +262,14 @@ def _digest_new_start(config: Config, source: Pretrained | None) -> str | None:
 
 
 def _check_starting_model_is_unchanged(config: Config, workdir: Workdir, amend: bool) -> None:
-    """Refuse to report a finished run's results if `init_from` now holds other weights.
+    """Raise a `UserError` if the weights that a finished run started from have since changed.
 
-    A run that has steps left only gets a warning. A model on the hub is not checked, so that
-    resuming never needs the network.
+    A run that has steps left, or that `amend` extends, only gets a warning. A model on the hub is
+    not checked, so that resuming never needs the network.
     """
 
     def stored_digest_if_checkable() -> str | None:
+        """Return the stored digest of the starting model, or None if its folder does not exist."""
         path = str(config.init_from)
         with storage.explain_failures("open", path):
             exists = not path.startswith("hf://") and storage.as_path(path).exists()
@@ -280,7 +299,9 @@ def _warn_of_untrained_positions(config: Config, source: Pretrained) -> None:
 
 
 def _describe_origin(config: Config, source: Pretrained, unset: Collection[str]) -> Origin:
-    """Return what a new run keeps from its starting model.
+    """Return the facts about the pre-trained model `source` that a new run stores with it.
+
+    `unset` names the config keys that the user left to be chosen automatically.
 
     A run may choose short sequences and no dropout to train quickly. That must not limit its
     model's later use, so the starting model's values of those keys are kept for the trained model.
@@ -310,7 +331,10 @@ def _inherit_sizes(
 
 
 def _convert_epochs_to_steps(config: Config, job: Job, user_set_steps: bool) -> Config:
-    """Return the config with all durations in steps, and warn if epochs override given steps."""
+    """Return the config with its length and warm-up converted to numbers of steps.
+
+    If `user_set_steps` is true and `train.epochs` overrides that `train.steps`, log a warning.
+    """
     in_steps = with_durations_in_steps(config, job.epoch_size)
     if user_set_steps and config.train.steps != in_steps.train.steps:
         log.warning(

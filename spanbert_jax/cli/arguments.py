@@ -73,7 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_config_commands(commands: _Commands) -> None:
-    """Add `train`, `prepare`, `inspect` and `plan`."""
+    """Add the subcommands `train`, `prepare`, `inspect` and `plan`, and their flags."""
     summary = "Pre-train or fine-tune a model. Repeat the command to resume it."
     train = _add_command(commands, "train", "configs", summary)
     _add_config_flag(train)
@@ -111,7 +111,7 @@ def _add_config_commands(commands: _Commands) -> None:
 
 
 def _add_model_commands(commands: _Commands) -> None:
-    """Add `evaluate`, `predict` and `score`."""
+    """Add the subcommands `evaluate`, `predict` and `score`, and their flags."""
     evaluate = _add_command(commands, "evaluate", "models", "Print a model's metrics on some data.")
     _add_model_flags(evaluate)
     evaluate.add_argument(
@@ -166,7 +166,7 @@ def _add_model_commands(commands: _Commands) -> None:
 
 
 def _add_conversion_commands(commands: _Commands) -> None:
-    """Add `convert` and `export`."""
+    """Add the subcommands `convert` and `export`, and their flags."""
     summary = "Convert labelled entities and relations to another file format."
     convert = _add_command(commands, "convert", "convert", summary)
     convert.epilog = _READING_KEYS_HELP
@@ -198,7 +198,7 @@ def _add_conversion_commands(commands: _Commands) -> None:
 
 
 def _add_experiment_commands(commands: _Commands) -> None:
-    """Add `sweep` and `compare`."""
+    """Add the subcommands `sweep` and `compare`, and their flags."""
     summary = "Train a grid of runs and tabulate their scores. Repeat the command to resume it."
     sweep = _add_command(commands, "sweep", "sweep", summary)
     _add_config_flag(sweep)
@@ -247,7 +247,7 @@ def _add_command(
 
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """Add `--model`, and `--config` for a model of a user's task."""
+    """Add the flags `--model` and `--config`, which names the file that defines a custom task."""
     parser.add_argument(
         "--model", required=True, help="a work directory, a Hugging Face folder or a hub name"
     )
@@ -270,7 +270,7 @@ def _add_config_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
-    """Add `--overwrite`."""
+    """Add the flag `--overwrite`, which lets a command replace files that it did not write."""
     parser.add_argument(
         "--overwrite",
         action="store_true",

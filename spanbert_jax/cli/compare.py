@@ -25,7 +25,10 @@ _JSON_FIELDS = ("first", "second", "difference", "low", "high")
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    """Compare two finished runs, or with `--config` first fine-tune two models over some seeds."""
+    """Run `spanbert compare`: print two runs' differences in metrics and settings, and plot them.
+
+    With `--config`, the two arguments are models, and each is first fine-tuned with several seeds.
+    """
     names = arguments.first, arguments.second
     # Each comparison gets its own folder, which the same command finds again.
     command = json.dumps([names, arguments.config, arguments.overrides], sort_keys=True)
@@ -75,7 +78,10 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def _fine_tune_both(arguments: argparse.Namespace, folder: storage.Path) -> list[list[Workdir]]:
-    """Fine-tune both models with every seed, and return each model's work directories."""
+    """Fine-tune the two models given to `spanbert compare`, once for each seed, under `folder`.
+
+    Return two lists of work directories, one for each model, in the order of the seeds.
+    """
     if reserved := sorted(arguments.overrides.keys() & {"init_from", "seed"}):
         raise UserError(
             f"compare sets {reserved[0]} itself, so leave out --config.{reserved[0]}. Name the two "
@@ -100,7 +106,7 @@ def _fine_tune_both(arguments: argparse.Namespace, folder: storage.Path) -> list
 
 
 def _format_cells(difference: Difference) -> list[str]:
-    """Format both scores, their difference and its interval for the table."""
+    """Format two runs' scores, their difference and its 95% interval as four table cells."""
     decimals = decimals_for(difference.first, difference.second)
     interval = ""
     if difference.low is not None:

@@ -145,7 +145,7 @@ def _check_is_pretraining(arguments: argparse.Namespace) -> None:
 
 
 def _config_and_tokenizer(config: Config) -> tuple[Config, Tokenizer | None]:
-    """Return the config with its starting model's architecture, and the tokenizer to use.
+    """Return the config with the architecture of its `init_from` model, and the tokenizer to use.
 
     The tokenizer is None if one is to be trained on the corpus.
     """

@@ -8,7 +8,10 @@ from spanbert_jax.runtime import storage
 
 
 def convert(arguments: argparse.Namespace) -> None:
-    """Write the labelled files of `--input` to `--output`, in the format `--format`."""
+    """Run `spanbert convert`: rewrite entity and relation annotations in another file format.
+
+    It reads `--input`, and writes `--output` in the format `--format`, such as brat or CoNLL.
+    """
     config = keys.to_config({"task": "entities"} | arguments.overrides)
     output = storage.as_path(arguments.output)
     convert_files(arguments.input, output, arguments.format.lower(), config)

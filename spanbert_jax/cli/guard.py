@@ -20,7 +20,10 @@ _SOURCE_FLAGS = {"convert": "input", "export": "model"}
 
 
 def guard_outputs(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    """Return the context in which a subcommand runs, so that it cannot replace a user's file."""
+    """Return a context manager that keeps a subcommand's outputs from replacing a user's files.
+
+    It takes the command's name, its input paths and `--overwrite` from the parsed command line.
+    """
     if "overwrite" not in arguments:
         return outputs.guard(arguments.command)
     inputs = _input_paths(arguments)

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None, program: str | None = None) -> None:
 
 
 def _run_command(arguments: argparse.Namespace) -> None:
-    """Import the subcommand's module and call its function, under the guard for outputs."""
+    """Import and call the subcommand's function, with the user's files safe from overwriting."""
     # These are imported only now, so that `--help` and mistyped flags are answered at once.
     from spanbert_jax.cli.guard import guard_outputs
     from spanbert_jax.config.files import read_config

@@ -62,7 +62,10 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def _task_flag_values(arguments: argparse.Namespace, task_name: str) -> dict[str, Any]:
-    """Return the task-specific flags that the user gave, and refuse those of other tasks."""
+    """Return the values of the flags of `predict` that belong to one task, such as `--html`.
+
+    Only flags that the user gave are included. One that `task_name` lacks raises a `UserError`.
+    """
     values = {flag: getattr(arguments, flag) for flag in task_flags()}
     values = {flag: value for flag, value in values.items() if value is not None}
     if foreign_flags := values.keys() - TASKS.entry(task_name).flags.keys():
@@ -120,7 +123,10 @@ def open_model_from_flags(arguments: argparse.Namespace) -> Pretrained:
 
 
 def _print_metrics(metrics: dict[str, Any], with_intervals: bool) -> None:
-    """Print the metrics as one JSON object on stdout, and each breakdown as a table on stderr."""
+    """Print metrics as JSON on stdout, and any per-class breakdowns as tables on stderr.
+
+    The JSON includes the confidence intervals only if `with_intervals` is true.
+    """
     for title, rows in metrics.items():
         if isinstance(rows, dict) and rows and len(next(iter(rows.values()))) <= _MAX_TABLE_COLUMNS:
             _log_table(title, rows)

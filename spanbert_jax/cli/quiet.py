@@ -38,6 +38,9 @@ def _report_thread_failure(failure: threading.ExceptHookArgs) -> None:
 
 
 def _report_unraisable(failure: "sys.UnraisableHookArgs") -> None:
-    """Print an exception that could not be raised, unless it comes from an abandoned write."""
+    """Print an exception that Python could not raise, except "Event loop is closed".
+
+    That one is a harmless result of abandoning the write of a checkpoint.
+    """
     if str(failure.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(failure)

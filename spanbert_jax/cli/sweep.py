@@ -15,7 +15,10 @@ from spanbert_jax.sweep.staleness import StalenessChecker
 
 
 def sweep(arguments: argparse.Namespace) -> None:
-    """Carry out the sweep's runs, or those of one `--index`, and print and write its table."""
+    """Run `spanbert sweep`: train a grid of runs, and print and write a table of their scores.
+
+    With `--index`, only one group of runs is trained. With `--list`, the groups are only printed.
+    """
     folder = storage.as_path(arguments.workdir or f"runs/{short_name(arguments.config)}")
     settings = read_settings(arguments.config)
     jobs = plan_runs(settings, arguments.overrides, folder)
@@ -42,13 +45,15 @@ def sweep(arguments: argparse.Namespace) -> None:
         details = "".join(f"\n  {name}: {message}" for name, message in failures.items())
         raise RunError(
             f"{format_count(len(failures), 'run')} failed. Fix the causes below and repeat the "
-            "command, "
-            f"which skips the finished runs.{details}"
+            f"command, which skips the finished runs.{details}"
         )
 
 
 def _find_reportable_runs(jobs: list[list[Run]], checker: StalenessChecker) -> set[str]:
-    """Return the names of the runs that are finished and up to date, and warn of stale ones."""
+    """Return the names of a sweep's runs that are finished and up to date.
+
+    Warn of any whose settings, code, starting weights or data have changed since they were trained.
+    """
     done, stale = set(), []
     for job in jobs:
         for run, status in zip(job, checker.check(job, may_read_data=False), strict=True):
@@ -59,7 +64,6 @@ def _find_reportable_runs(jobs: list[list[Run]], checker: StalenessChecker) -> s
     if stale:
         log.warning(
             f"The table leaves out {format_count(len(stale), 'outdated run')}, such as {stale[0]}. "
-            "Run "
-            "the sweep without --index to repeat them."
+            "Run the sweep without --index to repeat them."
         )
     return done

@@ -57,7 +57,10 @@ def read_config(
 
 
 def read_settings(name: str) -> keys.Settings:
-    """Run the config `FILE` or `FILE:ARGUMENT`, and return only the keys that it sets."""
+    """Run a Python config file, and return the keys that it sets as a flat dict of dotted names.
+
+    `name` is a file or a shipped config. `FILE:ARGUMENT` passes an argument to its `get_config`.
+    """
     path, arguments = _locate(name)
     files = [path]
     token = _RUNNING_FILES.set(files)
@@ -73,7 +76,7 @@ def read_settings(name: str) -> keys.Settings:
 
 
 def code_behind(config: str | ConfigDict) -> UserCode:
-    """Return the digests that a config's source files had when the config was last run.
+    """Return digests of the Python files that defined a config, as they were when it was loaded.
 
     Args:
       config: A name that was passed to `read_settings` or `read_config`, or a `ConfigDict`. One
@@ -117,7 +120,10 @@ def _call_get_config(path: Path, arguments: list[str]) -> ConfigDict:
 
 
 def _locate(name: str) -> tuple[Path, list[str]]:
-    """Return the local file that a config's name refers to, and its argument, if any, in a list."""
+    """Resolve a config's name, `FILE` or `FILE:ARGUMENT`, to a local Python file.
+
+    The second result is `[ARGUMENT]`, for the file's `get_config`, or an empty list.
+    """
     file, *arguments = [name] if Path(name).is_file() else re.split(r":(?!//)", name, maxsplit=1)
     if "://" in file:
         return _download(file), arguments

@@ -39,14 +39,18 @@ class UserCode:
     affects_training: bool = False
 
     def __or__(self, other: "UserCode") -> "UserCode":
-        """Combine two sets of files. For a file that is in both, the left digest is kept."""
+        """Merge two sets of source-file digests. For a file in both, the left digest is kept."""
         return UserCode(
             {**other.digests, **self.digests}, self.affects_training or other.affects_training
         )
 
 
 def digest_source_files(paths: Iterable[Path]) -> UserCode:
-    """Digest some Python files, and all of the user's modules that they import, at any depth."""
+    """Hash some Python files, and all of the user's modules that they import, at any depth.
+
+    Comments and formatting do not count. The result also says if they import this package's
+    internals.
+    """
     digests: dict[Path, str] = {}
     imports_internals = False
     pending = [(path.resolve(), "") for path in paths]
@@ -75,7 +79,7 @@ def digest_source_files(paths: Iterable[Path]) -> UserCode:
 
 
 def code_of_registered_parts(config: Config) -> UserCode:
-    """Digest the code of the user's own tasks, losses, schedules and so on that a config names."""
+    """Hash the source files of the user-defined tasks, losses and so on that a config names."""
     names: set[Any] = set()
     for value in keys.used_settings(config).values():
         names.update(value if isinstance(value, tuple | list) else [value])

@@ -25,7 +25,7 @@ class SequenceDataset(Protocol):
     def take(self, indices: Indices, seeds: Sequence[str]) -> dict[str, np.ndarray]:
         """Return the sequences at `indices` as named arrays, whose first axis follows `indices`.
 
-        Each sequence has a seed in `seeds`, which decides whatever is random about it.
+        Each sequence has a seed in `seeds`, which decides any random choice in building it.
         """
 
 
@@ -38,7 +38,7 @@ class PaddedBatch(NamedTuple):
 
 
 def shuffled_order(row_count: int, seed: int) -> grain.MapDataset[int]:
-    """Return an endless order of `row_count` indices, with a new permutation for each epoch.
+    """Return an endless series of the indices below `row_count`, shuffled anew for each epoch.
 
     Any position in it can be looked up in constant time.
     """
@@ -67,6 +67,7 @@ def training_batches(
     order = shuffled_order(len(rows), seed) if order is None else order
 
     def read(number: int) -> dict[str, np.ndarray]:
+        """Return this host's part of the training batch for step `number`."""
         positions = number * batch_size + local_batch_indices(sharding, batch_size)
         indices = np.array([order[position] for position in positions.tolist()])
         return rows.take(indices, [f"{seed}/{position}" for position in positions])
@@ -77,9 +78,13 @@ def training_batches(
 def validation_batches(
     rows: SequenceDataset, batch_size: int, sharding: NamedSharding
 ) -> Generator[PaddedBatch]:
-    """Yield a data set once, in order, as sharded batches. The last is padded to full size."""
+    """Yield a data set once, in order, as sharded batches. The last is padded to full size.
+
+    Each batch comes with its sequences' indices, and a mask that is False for the padding.
+    """
 
     def read(number: int) -> PaddedBatch:
+        """Return this host's part of validation batch `number`, padded with filler sequences."""
         positions = number * batch_size + local_batch_indices(sharding, batch_size)
         real = positions < len(rows)
         columns = rows.take(np.where(real, positions, 0), list(map(str, positions)))

@@ -42,7 +42,7 @@ class Passage(NamedTuple):
 
 
 def split_documents(fragments: Iterable[str], document_break: DocumentBreak) -> Iterator[Passage]:
-    """Group the lines of a text into passages, and mark those that start a document.
+    """Group lines into passages of a few thousand characters, marking each document's first.
 
     Args:
         fragments: Lines or parts of lines, as `text_files.read_fragments` yields them.
@@ -72,14 +72,21 @@ def split_documents(fragments: Iterable[str], document_break: DocumentBreak) -> 
 
 
 def split_wiki_articles(fragments: Iterable[str]) -> Iterator[Passage]:
-    """Yield WikiExtractor's articles as documents, without their `<doc>` and `</doc>` lines."""
+    """Split the lines of WikiExtractor's output into articles, without the `<doc>` tag lines.
+
+    Each article is yielded as passages of bounded size, the first marked as starting a document.
+    """
     for is_tag, article in itertools.groupby(fragments, lambda line: bool(WIKI_TAG.match(line))):
         if not is_tag:
             yield from split_documents(article, "file")
 
 
 def detect_document_break(fragments: Iterable[str]) -> tuple[DocumentBreak, str]:
-    """Guess from a file's first lines how its documents are separated, and give the reason."""
+    """Guess from a file's first lines how its documents are separated.
+
+    Return the rule ("wikitext", "file", "blank_line" or "line") and the reason, worded for the
+    user.
+    """
     lines = [line.strip() for line in _sample_text(fragments).strip().split("\n")]
     text_lines = [line for line in lines if line]
     if _WIKITEXT_TITLE.match(lines[0]):
@@ -95,7 +102,7 @@ def detect_document_break(fragments: Iterable[str]) -> tuple[DocumentBreak, str]
 
 
 def _sample_text(fragments: Iterable[str]) -> str:
-    """Return about the first `_SAMPLE_CHARACTERS` characters of a text."""
+    """Join a file's first lines into a sample of about `_SAMPLE_CHARACTERS` characters."""
     sample, size = [], 0
     for fragment in fragments:
         sample.append(fragment)

@@ -112,7 +112,8 @@ def is_number_pair(value: Any) -> bool:
 def check_unicode(text: str, location: str) -> str:
     """Return the text unchanged, or raise a `UserError` if it is not valid Unicode.
 
-    JSON can spell half of a surrogate pair, which no tokenizer accepts.
+    JSON can spell half of a surrogate pair, which no tokenizer accepts. `location` is the text's
+    file and line, for the message.
     """
     try:
         text.encode()

@@ -28,7 +28,10 @@ class ListedFile(NamedTuple):
 
 
 def split_names(names: Iterable[str]) -> list[str]:
-    """Split comma-separated lists of sources, except where the whole name is an existing file."""
+    """Split comma-separated lists of data paths into single paths.
+
+    A name that is itself an existing path is kept whole, even if it has a comma.
+    """
     return [
         part.strip()
         for name in names
@@ -38,7 +41,7 @@ def split_names(names: Iterable[str]) -> list[str]:
 
 
 def list_files(name: str, key: str) -> list[ListedFile]:
-    """Return the files that a name stands for, sorted by path, and refuse a name with none.
+    """Return the files of a path or glob, sorted, and raise a `UserError` if there are none.
 
     Args:
         name: A file, a glob, or a folder, which is searched to any depth without hidden files.
@@ -62,14 +65,19 @@ def list_files(name: str, key: str) -> list[ListedFile]:
 
 
 def split_words(key: str) -> tuple[str, ...]:
-    """Return the names of the training split for `data.train`, and else of the validation split."""
+    """Return the words by which file names identify the data split that a config key asks for.
+
+    They are "train" and "training" for `data.train`, and "dev", "valid" and so on for any other
+    key.
+    """
     return ("train", "training") if key == "data.train" else VALID_WORDS
 
 
 def _without_metadata_files(files: list[ListedFile], key: str) -> list[ListedFile]:
-    """Keep only the data files of a folder from the hub, Spark or `save_to_disk`.
+    """Drop files such as README.md and state.json from the listing of a Parquet or Arrow folder.
 
-    If `save_to_disk` wrote several splits, keep the one that `key` stands for.
+    If Hugging Face's `save_to_disk` wrote several splits, keep only the training split if `key` is
+    `data.train`, and otherwise only the validation split.
     """
     unwanted: set[storage.Path] = set()
     paths = {file.path for file in files}

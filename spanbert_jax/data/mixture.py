@@ -24,10 +24,14 @@ class Mixture:
     weights: Sequence[float] = ()
 
     def __len__(self) -> int:
+        """Return the number of sequences in all the mixed data sets together."""
         return int(self._part_starts[-1])
 
     def take(self, indices: Indices, seeds: Sequence[str]) -> dict[str, np.ndarray]:
-        """Return the sequences at `indices` as named arrays, from whichever parts hold them."""
+        """Return the sequences at `indices` of several concatenated data sets, as named arrays.
+
+        Each sequence has a seed in `seeds`, which decides any random choice in building it.
+        """
         part_numbers = np.searchsorted(self._part_starts, indices, side="right") - 1
         from_parts = []
         for part in np.unique(part_numbers):
@@ -42,9 +46,9 @@ class Mixture:
         }
 
     def order(self, seed: int) -> grain.MapDataset[int]:
-        """Return an endless shuffled order of indices that draws from the parts by their weights.
+        """Return an endless shuffled series of indices that mixes the data sets by weight.
 
-        The parts take regular turns, so that every batch has nearly the right proportions.
+        The data sets take regular turns, so that every batch has nearly the right proportions.
         """
         orders = [
             shuffled_order(len(part), seed).map(functools.partial(operator.add, int(first)))
@@ -54,5 +58,5 @@ class Mixture:
 
     @functools.cached_property
     def _part_starts(self) -> Indices:
-        """The index at which each part starts, followed by the total length."""
+        """The index of each mixed data set's first sequence, followed by the total length."""
         return np.cumsum([0, *map(len, self.parts)])

@@ -44,9 +44,12 @@ def cut_blocks(
 def pack(
     word_starts: Bool[np.ndarray, " tokens"], document_starts: list[int], length: int
 ) -> list[list[Block]]:
-    """Pack documents into sequences of `length` tokens, and return the blocks of each sequence.
+    """Pack tokenised documents into sequences of `length` tokens, cutting only between words.
 
-    Room is left for `[CLS]` and `[SEP]` around each block. See `cut_blocks` for the arguments.
+    `word_starts` says which tokens of the concatenated documents start a word, and
+    `document_starts` has the index of each document's first token. The result lists, for each
+    sequence, the (start, end) token ranges that fill it. Room is left for `[CLS]` and `[SEP]`
+    around each range.
     """
     pool: Pool[Block] = Pool()
     for start, end in cut_blocks(word_starts, document_starts, length - _SPECIAL_TOKENS_PER_BLOCK):
@@ -64,7 +67,7 @@ def lay_out(
     length: int,
     special: SpecialIds = SpecialIds(0, 0, 0, 0, 0),
 ) -> Integer[np.ndarray, "sequences length"]:
-    """Return packed sequences as a padded array, with each block between `[CLS]` and `[SEP]`.
+    """Copy packed token ranges into a padded array, with each range between `[CLS]` and `[SEP]`.
 
     Args:
         values: A value for each token of the concatenated documents, such as its id.
@@ -87,17 +90,18 @@ class Pool(Generic[Item]):
     """Items that are waiting to be packed into a sequence, indexed by their size."""
 
     def __init__(self) -> None:
+        """Create an empty pool of items that are waiting to be packed into sequences."""
         self.sizes: list[int] = []
         self._items: dict[int, list[Item]] = {}
 
     def add(self, size: int, item: Item) -> None:
-        """Add an item of a given size."""
+        """Add an item of `size` tokens to those that are waiting to be packed into a sequence."""
         if not self._items.setdefault(size, []):
             bisect.insort(self.sizes, size)
         self._items[size].append(item)
 
     def take_longest(self, at_most: int) -> Item | None:
-        """Remove and return the largest item whose size is at most `at_most`, or None."""
+        """Remove and return the longest waiting item of up to `at_most` tokens, or None if none."""
         index = bisect.bisect_right(self.sizes, at_most) - 1
         if index < 0:
             return None
@@ -108,9 +112,11 @@ class Pool(Generic[Item]):
 
 
 def _fill_sequence(pool: Pool[Block], length: int, word_starts: bytes) -> Iterator[Block]:
-    """Take the blocks for one sequence from the pool, largest first.
+    """Remove from `pool` and yield the token ranges that fill one sequence, longest first.
 
-    If a large gap remains, one more block is cut to fill it, and its rest returns to the pool.
+    If a large part of its `length` stays empty, one more range is cut at a word start to fill it,
+    and the rest returns to the pool. `word_starts` has a byte for each token, which is 1 at a
+    word's start.
     """
     gap = length
     while block := pool.take_longest(gap - _SPECIAL_TOKENS_PER_BLOCK):
@@ -127,6 +133,9 @@ def _fill_sequence(pool: Pool[Block], length: int, word_starts: bytes) -> Iterat
 
 
 def _last_word_start(word_starts: bytes, after: int, at_most: int) -> int | None:
-    """Return the last word start with an index above `after` and at most `at_most`, or None."""
+    """Return the index of the last token in (`after`, `at_most`] that starts a word, or None.
+
+    `word_starts` has a byte for each token, which is 1 at a word's start.
+    """
     position = word_starts.rfind(1, after + 1, at_most + 1)
     return None if position < 0 else position

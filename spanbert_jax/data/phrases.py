@@ -28,9 +28,10 @@ _SPACY_LOCK = threading.Lock()
 def phrases_in_record(
     record: dict[str, Any], field: str, text: str, location: str
 ) -> Phrases | None:
-    """Return the phrases that a record's `field` marks in `text`, or None if it has none.
+    """Return the (start, end) character offsets of the entities or noun phrases in a record.
 
-    Offsets that do not fit the text raise a `UserError`, which names `location`.
+    `field` is the record's field that lists them, and the result is None if it is absent. Offsets
+    that do not fit `text` raise a `UserError`, which names the file and line in `location`.
     """
     if (pairs := record.get(field)) is None:
         return None
@@ -44,7 +45,9 @@ def phrases_in_record(
 
 
 def find_phrases(passages: Sequence[Passage], field: str, spacy_model: str) -> list[Phrases]:
-    """Return each passage's phrases: those that the corpus marks, or else those that spaCy finds.
+    """Return the character offsets of each passage's named entities or noun phrases.
+
+    Those that the corpus marks are used as they are. In other passages, spaCy finds them.
 
     Args:
         passages: The texts.
@@ -66,7 +69,8 @@ def phrase_lengths(
 ) -> UInt8[np.ndarray, " tokens"]:
     """Return, for each token, the length in tokens of the longest phrase that starts there.
 
-    Phrases are widened to whole words. The length is 0 where no phrase starts.
+    `phrases` are the (start, end) character offsets of entities or noun phrases, which are widened
+    to whole words. The length is 0 where no phrase starts.
     """
     pairs = np.array(phrases, int).reshape(-1, 2)
     first_token = np.searchsorted(tokenized.offsets[:, 1], pairs[:, 0], side="right")
@@ -86,7 +90,10 @@ def phrase_lengths(
 
 
 def _phrases_of(document: Any, field: str) -> Phrases:
-    """Return the character offsets of a spaCy document's non-numerical entities or noun phrases."""
+    """Return the character offsets of a spaCy document's non-numerical entities or noun phrases.
+
+    `field` chooses between the two, and is "entities" or "noun_phrases".
+    """
     if field == "entities":
         spans = [span for span in document.ents if span.label_ not in _NUMERICAL_LABELS]
     else:
@@ -96,7 +103,10 @@ def _phrases_of(document: Any, field: str) -> Phrases:
 
 @functools.cache
 def _load_spacy(name: str, field: str) -> Any:
-    """Load a spaCy pipeline without the components that this kind of phrase does not need."""
+    """Load the spaCy pipeline `name` without the components that `field` does not need.
+
+    `field` is what the pipeline is to find: "entities" or "noun_phrases".
+    """
     try:
         import spacy
 

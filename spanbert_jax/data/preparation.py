@@ -31,7 +31,11 @@ _PASSAGES_PER_CALL = 128
 def prepare_store(
     sources: list[Source], tokenizer: Tokenizer, layout: store.StoreLayout, cache: storage.Path
 ) -> store.TokenStore:
-    """Return the tokenised and packed corpus of these sources, preparing it unless it is cached."""
+    """Tokenise a corpus and pack it into sequences under `cache`, and return a reader for them.
+
+    A corpus that is already cached is reused. `layout` gives the sequences' length and extra
+    fields.
+    """
     key = fingerprint(
         sources, tokenizer.digest, list(layout.to_dict().values()), store.FORMAT_VERSION
     )
@@ -47,16 +51,17 @@ def prepare_store(
 
 
 def _count_document_breaks(sources: list[Source]) -> dict[str, int]:
-    """Count the sources by how their documents are separated.
+    """Count a corpus's files by how their documents are separated, such as by blank lines.
 
-    This opens every source, so that an unreadable one is found before the costly work.
+    The keys are descriptions for the user. This opens every file, so that an unreadable one is
+    found before the costly work.
     """
     with concurrent.futures.ThreadPoolExecutor(processor.usable_cores()) as pool:
         return collections.Counter(pool.map(lambda source: source.describe_documents(), sources))
 
 
 def _check_spacy_is_available(sources: list[Source], layout: store.StoreLayout) -> None:
-    """Raise a `UserError` now if spaCy will be needed to find phrases and is not installed."""
+    """Raise a `UserError` if spaCy is missing but needed to find entities or noun phrases."""
     if layout.phrases:
         first_passages = (next(source.passages(layout.phrases), None) for source in sources)
         unmarked = (passage for passage in first_passages if passage and passage.phrases is None)
@@ -66,12 +71,16 @@ def _check_spacy_is_available(sources: list[Source], layout: store.StoreLayout) 
 def _write_shards(
     sources: list[Source], tokenizer: Tokenizer, layout: store.StoreLayout, folder: storage.Path
 ) -> None:
-    """Tokenise, pack and write those of this host's shards that are not finished yet."""
+    """Tokenise and pack this host's part of a corpus, and write it to shard files in `folder`.
+
+    Shards that an earlier attempt finished are skipped.
+    """
     finished = set(store.finished_shards(folder))
     if finished:
         log.info(f"Keeping the {len(finished):,} shards that were already finished.")
 
     def write(name: str, passages: list[Passage]) -> None:
+        """Tokenise and pack these passages of text, and write them as the shard `name`."""
         columns = _tokenise_and_pack(passages, tokenizer, layout)
         documents = sum(passage.starts_document for passage in passages)
         store.write_shard(folder, name, columns, documents, layout, len(tokenizer.vocabulary))
@@ -95,7 +104,10 @@ def _write_shards(
 def shards_of_host(
     sources: list[Source], host: int, host_count: int, phrase_field: str | None = None
 ) -> Iterator[tuple[str, list[Passage]]]:
-    """Yield the name and the passages of each shard that one host is to prepare.
+    """Divide a corpus into shards, and yield the name and texts of those that `host` tokenises.
+
+    `phrase_field` names a field of the records that marks entities or noun phrases, if they are
+    needed.
 
     The hosts take turns at the groups of sources. If there are fewer groups than hosts, several
     hosts form a team, and take turns at the shards of one group.
@@ -110,7 +122,7 @@ def shards_of_host(
 
 
 def _group_sources(sources: list[Source]) -> Iterator[list[Source]]:
-    """Yield runs of consecutive sources that reach `GROUP_BYTES` together."""
+    """Divide a corpus's files into consecutive groups, ending each once it has `GROUP_BYTES`."""
     group, size = [], 0
     for source in sources:
         group.append(source)
@@ -123,7 +135,11 @@ def _group_sources(sources: list[Source]) -> Iterator[list[Source]]:
 
 
 def _split_into_shards(sources: list[Source], phrase_field: str | None) -> Iterator[list[Passage]]:
-    """Yield runs of consecutive passages that reach `SHARD_CHARACTERS` together."""
+    """Read corpus files, and yield their text as lists of about `SHARD_CHARACTERS` characters.
+
+    `phrase_field` names a field of the records that marks entities or noun phrases, if they are
+    needed.
+    """
     shard, size = [], 0
     for source in sources:
         for passage in source.passages(phrase_field):
@@ -139,7 +155,11 @@ def _split_into_shards(sources: list[Source], phrase_field: str | None) -> Itera
 def _tokenise_and_pack(
     passages: list[Passage], tokenizer: Tokenizer, layout: store.StoreLayout
 ) -> dict[str, np.ndarray]:
-    """Return the packed sequences of one shard, with the columns that the layout asks for."""
+    """Tokenise passages of text, and pack them into sequences of `layout.length` tokens.
+
+    The result has the array `tokens`. If `layout` asks for them, it also has `phrase_lengths`, the
+    length of the entity or noun phrase that starts at each token, and each sequence's `document`.
+    """
     encoded, lengths = [], []
     for first in range(0, len(passages), _PASSAGES_PER_CALL):
         batch = passages[first : first + _PASSAGES_PER_CALL]

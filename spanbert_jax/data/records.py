@@ -43,7 +43,10 @@ def columnar_format(file: InputFile) -> str | None:
 
 
 def container_of(file: InputFile) -> str | None:
-    """Return a file's format of records, such as "jsonl" or "csv", or None for other text."""
+    """Detect a file's record format: "jsonl", "json", "csv", "tsv", "parquet" or "arrow".
+
+    A format that the user set takes precedence. The result is None for any other text.
+    """
     if file.format:
         return file.format if file.format in (*JSON, *TABLES, *COLUMNAR) else None
     if columnar := columnar_format(file):
@@ -58,7 +61,9 @@ def container_of(file: InputFile) -> str | None:
 def read_records(
     file: InputFile, container: str, only: str | None = None, held: int | None = None
 ) -> Iterator[Record]:
-    """Yield the location and the fields of each record in a file, without holding the file.
+    """Stream the records of a JSON, CSV, TSV, Parquet or Arrow file as (location, fields) pairs.
+
+    The location, such as "a.csv, line 3", is for error messages.
 
     Args:
         file: The file.
@@ -88,7 +93,10 @@ def read_records(
 def rows_as_records(
     file: InputFile, header: list[str], rows: Iterable[tables.Row]
 ) -> Iterator[Record]:
-    """Return a table's rows as records, whose field names are the header's cells in lower case."""
+    """Convert a table's rows to pairs of a location, such as "a.csv, line 3", and a dict.
+
+    The dict's keys are the header's cells in lower case.
+    """
     name = str(file)
     header = [cell.strip().lower() for cell in header]
     counts = collections.Counter(header)
@@ -100,7 +108,11 @@ def rows_as_records(
 def _read_columnar(
     file: InputFile, container: str, only: str | None, held: int | None
 ) -> Iterator[Record]:
-    """Yield the records of a Parquet or Arrow file. See `read_records` for the arguments."""
+    """Yield each row of a Parquet or Arrow file, as its location for messages and a dict.
+
+    `container` is "parquet" or "arrow". If `only` names a column, Parquet's others are not read. If
+    `held` is set, the caller keeps up to that many rows in memory, and too large a file is refused.
+    """
     import pyarrow
     import pyarrow.parquet
 
@@ -135,8 +147,9 @@ def _read_columnar(
             if getattr(error, "errno", None):
                 raise
             raise UserError(
-                f"{name} is not whole {container.title()} data ({str(error)[:100]}). Download it "
-                "again, or set data.format if it has another format."
+                f"{name} is damaged or cut short: it is not whole {container.title()} data "
+                f"({str(error)[:100]}). Download it again, or set data.format if it has another "
+                "format."
             ) from error
 
 
@@ -151,7 +164,11 @@ def _rows_per_read(metadata: Any) -> int:
 
 
 def _rows_in_batches(batches: Iterable[Any], name: str, is_held: bool) -> Iterator[dict[str, Any]]:
-    """Yield the rows of Arrow record batches as dictionaries, and enforce the size limits."""
+    """Yield the rows of Arrow record batches as dicts, and refuse rows that are too large.
+
+    If `is_held` is true, the caller keeps all rows in memory, so their total size is limited too.
+    `name` is the file's name, for messages.
+    """
     total = 0
     for batch in batches:
         batch.validate(full=True)  # Arrow itself trusts a file's offsets.
@@ -175,7 +192,10 @@ def _as_json_value(value: Any) -> Any:
 
 
 def _read_features(metadata: dict[bytes, bytes], path: storage.Path) -> Any:
-    """Return Hugging Face's description of the columns, from the file or beside it, or None."""
+    """Return the Hugging Face `features` (column types and class names) of a data file, or None.
+
+    They come from the Arrow schema's `metadata`, or else from a `dataset_info.json` beside `path`.
+    """
     if b"huggingface" in metadata:
         embedded = json.loads(metadata[b"huggingface"])
         info = embedded.get("info") if isinstance(embedded, dict) else None
@@ -186,7 +206,11 @@ def _read_features(metadata: dict[bytes, bytes], path: storage.Path) -> Any:
 
 
 def _with_class_names(value: Any, feature: Any, location: str) -> Any:
-    """Replace each `ClassLabel` number in a value by its name, and -1 (unlabelled) by None."""
+    """Replace each Hugging Face `ClassLabel` number in a value by its name, and -1 by None.
+
+    `feature` is the value's entry in the data set's `features`. `location` is its row, for
+    messages.
+    """
     if isinstance(feature, list) and feature:
         feature = {"_type": "List", "feature": feature[0]}
     if not isinstance(feature, dict) or value is None:
@@ -209,5 +233,8 @@ def _with_class_names(value: Any, feature: Any, location: str) -> Any:
     ):
         return value
     if not -1 <= value < len(names):
-        raise UserError(f"{location}: no class has the number {value}. Correct the row's label.")
+        raise UserError(
+            f"{location}: the label {value} is not the number of one of the data set's "
+            f"{len(names)} classes. Correct the row's label, or use -1 for an unlabelled row."
+        )
     return None if value < 0 else names[value]

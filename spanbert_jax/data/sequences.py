@@ -12,9 +12,10 @@ from spanbert_jax.tokenizers.template import Input
 
 
 def pack_inputs(inputs: Sequence[Input], length: int) -> list[list[int]]:
-    """Pack inputs into sequences of `length` tokens, and return the indices of each one's inputs.
+    """Pack tokenised examples into sequences of `length` tokens, without cutting any.
 
-    Each sequence repeatedly takes the longest input that still fits.
+    The result lists, for each sequence, the indices of its examples in `inputs`. Each sequence
+    repeatedly takes the longest example that still fits.
     """
     pool: Pool[int] = Pool()
     for index, example in enumerate(inputs):
@@ -44,6 +45,7 @@ def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable
 
     @functools.lru_cache(4)
     def order_of_epoch(number: int) -> np.ndarray:
+        """Return the indices of all inputs in the shuffled order of epoch `number`."""
         rng = np.random.default_rng([seed, number])
         ranked = np.argsort(sizes + rng.random(len(sizes)))
         batches = math.ceil(len(sizes) / batch_size)

@@ -37,21 +37,28 @@ class Source(Protocol):
 
     @property
     def size(self) -> int:
-        """The size in bytes, as stored."""
+        """The size of this part of the corpus in bytes, as stored."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        """A cache key that changes whenever the text may have changed, found without reading it."""
+        """A cache key for this part of the corpus, which changes whenever its text may have."""
 
     def describe_documents(self) -> str:
-        """Say how the source's documents are separated, and check that it can be read."""
+        """Return a phrase for the user on how this corpus file separates its documents.
+
+        This also checks that the file can be read.
+        """
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        """Yield the text as passages, with the phrases in `phrase_field` if there are any."""
+        """Yield the corpus text in pieces of bounded size, marking those that start a document.
+
+        `phrase_field` names a field of the records that has the offsets of entities or noun
+        phrases. If it is given and present, each piece carries those that lie within it.
+        """
 
 
 def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Source]:
-    """Return a source for each file of a corpus.
+    """List the files of a pre-training corpus, and return an object that streams each one's text.
 
     Args:
         names: Files, folders, globs, `tfds:NAME` or `builtin:pydoc`.
@@ -77,7 +84,7 @@ def find_sources(names: Iterable[str], config: DataConfig, key: str) -> list[Sou
 
 
 def fingerprint(sources: list[Source], *settings: Any) -> str:
-    """Return a cache key for something that is made from these sources with these settings."""
+    """Return a hash of some corpus files' identities and some settings, for use as a cache key."""
     description = json.dumps([[source.identity for source in sources], settings])
     return hashlib.sha256(description.encode()).hexdigest()[:24]
 
@@ -96,7 +103,7 @@ class _FileSource:
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        """The file's path, size and version, and the settings that decide how it is read."""
+        """A cache key: the file's path, size and version, and the settings for reading it."""
         path, size, version = self.file
         # A download from the hub has a different path and time on each machine.
         if hub_name := hub.dataset_name(path):
@@ -104,7 +111,10 @@ class _FileSource:
         return str(path), size, version, self.config.document_break, self.config.text_field
 
     def _text_of(self, record: dict[str, Any], location: str) -> Any:
-        """Return the value of a record's `data.text_field`, whatever the case of its name."""
+        """Return a record's text: the field that `data.text_field` names, in any letter case.
+
+        If there is no such field, raise a `UserError` that names the file and line in `location`.
+        """
         field_name = self.config.text_field
         if field_name in record:
             return record[field_name]
@@ -123,7 +133,11 @@ class TextFile(_FileSource):
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        """The cache key. It names the format only if the other parts do not imply it."""
+        """A cache key that changes whenever the text read from this corpus file may change.
+
+        It has the file's path, size and version and the settings for reading it. A detected format
+        is added only for WikiExtractor's output, since the other parts imply the rest.
+        """
         settings = [value for value in (self.config.format, self.config.encoding) if value]
         # Looking into each of a bucket's thousands of files would slow every start.
         may_look = not storage.is_remote(self.file.path) or self.file.path.name.startswith("wiki_")
@@ -132,14 +146,17 @@ class TextFile(_FileSource):
         return *super().identity, *settings
 
     def fields(self) -> set[str]:
-        """Return the lower-case field names of the first record. Plain text has none."""
+        """Return the lower-case field names of the file's first record, or none for plain text."""
         if self._format in ("text", "wikiextractor"):
             return set()
         _, record = next(records.read_records(self.input, self._format), ("", {}))
         return {name.strip().lower() for name in record}
 
     def describe_documents(self) -> str:
-        """Say how the source's documents are separated, and check that it can be read."""
+        """Return a phrase for the user on how this corpus file separates its documents.
+
+        This also checks that the file can be read.
+        """
         if self._format == "text":
             return self._document_break[1]
         next(self.passages(), None)  # Reports a wrong field name before the costly work.
@@ -148,7 +165,11 @@ class TextFile(_FileSource):
         )
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        """Yield the text as passages, with the phrases in `phrase_field` if there are any."""
+        """Yield the file's text in pieces of bounded size, marking those that start a document.
+
+        `phrase_field` names a field of the records that has the offsets of entities or noun
+        phrases. If it is given and present, each piece carries those that lie within it.
+        """
         if self._format == "text":
             return split_documents(text_files.read_fragments(self.input), self._document_break[0])
         if self._format == "wikiextractor":
@@ -179,7 +200,11 @@ class TextFile(_FileSource):
         return chosen, f"chose document_break={chosen}: {reason}"
 
     def _record_passages(self, phrase_field: str | None) -> Iterator[Passage]:
-        """Yield each record's text as one document, and warn about records without text."""
+        """Yield the text of each JSON record or table row as a document, in bounded pieces.
+
+        Records without text are skipped, with a warning. `phrase_field`, if given, names the field
+        that has the offsets of entities or noun phrases.
+        """
         field_name = self.config.text_field
         only = None if phrase_field else field_name
         empty = 0
@@ -205,7 +230,7 @@ class TextFile(_FileSource):
 
     @functools.cached_property
     def _warn_once(self) -> Callable[[str], None]:
-        """Logs a warning only once, as a file is read for the tokenizer and again to prepare it."""
+        """A function that logs each distinct warning only once, since a file is read twice."""
         return functools.cache(log.warning)
 
 
@@ -213,12 +238,15 @@ class _TfdsShard(_FileSource):
     """One file of a TensorFlow Datasets split, in which each record is a document."""
 
     def describe_documents(self) -> str:
-        """Say how the source's documents are separated, and check that it can be read."""
+        """Check that this TFDS file is readable, and return "each record is a document"."""
         next(self.passages(), None)
         return _RECORDS_DESCRIPTION
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        """Yield each record's text as one document."""
+        """Yield the text of each record of a TFDS file as a document, in pieces of bounded size.
+
+        `phrase_field` is ignored, since no entities or noun phrases are read from TFDS.
+        """
         name = str(self.file.path)
         for number, example in tfds.read_examples(self.file.path):
             location = f"{name}, record {number}"
@@ -236,6 +264,7 @@ class _PythonReference:
     """The language reference that ships with Python: about 70,000 words of real English."""
 
     def __init__(self) -> None:
+        """Load the topics of Python's built-in language reference, as a small trial corpus."""
         from pydoc_data.topics import topics
 
         self._topics = [topics[name] for name in sorted(topics)]
@@ -243,17 +272,24 @@ class _PythonReference:
         self.identity = (BUILTIN_CORPUS, hashlib.sha256("".join(self._topics).encode()).hexdigest())
 
     def describe_documents(self) -> str:
-        """Say how the documents are separated."""
+        """Return a phrase that tells the user what counts as a document in the built-in corpus."""
         return "each topic of Python's reference is a document"
 
     def passages(self, phrase_field: str | None = None) -> Iterator[Passage]:
-        """Yield each topic as one document."""
+        """Yield each topic of Python's language reference as a document, in bounded pieces.
+
+        `phrase_field` is ignored, since this corpus marks no entities or noun phrases.
+        """
         for topic in self._topics:
             yield from passages_of(topic)
 
 
 def passages_of(text: str, phrases: Phrases | None = None) -> Iterator[Passage]:
-    """Cut one document into passages of bounded size, each with the phrases that lie within it."""
+    """Cut one document's text between words into pieces of bounded size.
+
+    `phrases` are the character offsets of its entities or noun phrases, if known. Each piece gets
+    those that lie within it, counted from its own start.
+    """
     end, is_first = 0, True
     for part in text_files.cut_between_words(text):
         start, end = end, end + len(part)

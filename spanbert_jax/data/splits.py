@@ -41,7 +41,7 @@ def select_split(
 
     words = split_words(key)
     candidates = [file for file in files if _SPLIT_OF[words[0]] in splits[file]]
-    remedy = "Name the files, or set data.splits=all to take them all."
+    remedy = f"Set {key} to the files themselves, or set data.splits=all to take them all."
     if not candidates:
         raise UserError(f"{key}: {folder} has other splits, but no {words[0]} file. {remedy}")
     # Downloads also hold the sources of their splits, such as CoLA's original/raw/*_train.tsv.
@@ -70,12 +70,16 @@ def _are_titles(names: list[str]) -> bool:
 
 
 def _mostly_name_splits(names: list[str]) -> bool:
-    """Return whether more than half of the file names mention a split."""
+    """Return whether over half of the file names have a word such as "train", "dev" or "test"."""
     return 2 * sum(1 for name in names if _splits_in(name)) > len(names)
 
 
 def _check_glob(files: list[ListedFile], name: str, key: str) -> None:
-    """Refuse a glob that matches several splits. Narrowing it would overrule the user."""
+    """Raise a `UserError` if a glob's files belong to several splits, such as train and test.
+
+    `name` is the glob, and `key` is the config key that gave it. Silently narrowing the glob would
+    overrule the user.
+    """
     pattern = re.compile(rf"({'|'.join(_SPLIT_OF)})(\.|-\d|$)")
     matches = (pattern.match(file.path.name.lower()) for file in files)
     if len(splits := sorted({_SPLIT_OF[match[1]] for match in matches if match})) > 1:

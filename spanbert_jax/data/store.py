@@ -38,14 +38,17 @@ class StoreLayout(NamedTuple):
     separators: int = 1
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields as the manifest and the cache key record them."""
+        """Return a tokenised corpus's layout, such as its sequence length, as a dict for JSON."""
         fields = self._asdict()
         if self.separators == 1:  # Naming the default would change the key of every stored corpus.
             del fields["separators"]
         return fields
 
     def row_dtype(self, vocab_size: int) -> np.dtype:
-        """Return the NumPy record type of one stored sequence."""
+        """Return the NumPy structured dtype in which one tokenised sequence is stored on disk.
+
+        Token ids take two bytes if `vocab_size` allows, and otherwise four.
+        """
         fields: list[Any] = [("tokens", "<u2" if vocab_size <= 2**16 else "<u4", self.length)]
         if self.phrases:
             fields.append(("phrase_lengths", "u1", self.length))
@@ -58,6 +61,7 @@ class TokenStore:
     """Reads a prepared corpus by index. One in a bucket is first copied to this host's disk."""
 
     def __init__(self, folder: storage.Path) -> None:
+        """Open the tokenised corpus in `folder` by reading its manifest, but not yet its shards."""
         manifest = storage.read_versioned(folder / _MANIFEST, FORMAT_VERSION)
         self.folder = folder
         self.layout = StoreLayout(**manifest["layout"])
@@ -73,10 +77,11 @@ class TokenStore:
         self._files: list[str] = []
 
     def __len__(self) -> int:
+        """Return the number of packed sequences in the corpus."""
         return int(self._first_rows[-1])
 
     def fetch(self) -> None:
-        """Verify every shard's checksum, copying it to this host's disk if it is in a bucket."""
+        """Verify the checksum of each of the corpus's shard files, downloading any in a bucket."""
         with concurrent.futures.ThreadPoolExecutor(_TRANSFER_THREADS) as pool:
             self._files = list(pool.map(self._fetch_shard, self._shards))
 
@@ -99,7 +104,10 @@ class TokenStore:
         return columns
 
     def _fetch_shard(self, shard: dict[str, Any]) -> str:
-        """Return the local path of a verified shard, copying it from the bucket if needed."""
+        """Return the local path of a verified shard, copying it from the bucket if needed.
+
+        `shard` is its entry in the manifest of the tokenised corpus, with its name and checksum.
+        """
 
         def is_intact(path: storage.Path) -> bool:
             with storage.explain_failures("read", path):
@@ -140,13 +148,17 @@ class StoredSequences:
         return self.count
 
     def take(self, indices: Indices, seeds: Sequence[str] = ()) -> dict[str, np.ndarray]:
-        """Return the sequences at `indices` with their word starts. The seeds are not used."""
+        """Return the corpus's sequences at `indices` as named arrays. `seeds` is not used.
+
+        Beside the stored arrays, such as `tokens`, `word_starts` marks the tokens that begin a
+        word.
+        """
         columns = self.store.read(self.locate(indices))
         return {**columns, "word_starts": self.tokenizer.word_starts(columns["tokens"])}
 
 
 def is_complete(folder: storage.Path) -> bool:
-    """Return whether a corpus in this folder has been prepared to the end."""
+    """Return whether a folder holds a completely tokenised corpus, as shown by its manifest."""
     return (folder / _MANIFEST).exists()
 
 
@@ -191,7 +203,10 @@ def write_shard(
 def write_manifest(
     folder: storage.Path, layout: StoreLayout, vocab_size: int, document_breaks: dict[str, int]
 ) -> None:
-    """Write the manifest that lists all finished shards, which marks the corpus as complete."""
+    """Write the manifest that lists a tokenised corpus's shards, which marks it as complete.
+
+    `document_breaks` counts the corpus's files by how their documents are separated.
+    """
     shards = []
     piece_counts = np.zeros(vocab_size, np.int64)
     paths = [folder / f"{name}.json" for name in finished_shards(folder)]

@@ -69,7 +69,7 @@ def separator_of(path: File) -> str:
 
 
 def is_table(path: storage.Path) -> bool:
-    """Return whether an output's name asks for CSV or TSV, compressed or not."""
+    """Return whether a file's name ends in .csv or .tsv, ignoring a suffix such as .gz."""
     return format_suffix(path.name) in (".csv", ".tsv")
 
 

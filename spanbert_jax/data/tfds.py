@@ -42,7 +42,10 @@ def shard_paths(name: str, default_split: str, data_dir: str | None) -> list[str
 
 
 def read_examples(path: storage.Path) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """Yield each record's number and its features, as lists of values. Text stays in bytes."""
+    """Yield the number and the features of each `tf.Example` in an ArrayRecord or TFRecord file.
+
+    Numbers count from 1. Each feature is a list of values, and text stays in bytes.
+    """
     from tensorflow_datasets.proto import tf_example_pb2
 
     if ".array_record" not in path.name and ".tfrecord" not in path.name:

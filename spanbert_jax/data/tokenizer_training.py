@@ -32,6 +32,7 @@ def load_or_train_tokenizer(
     path = folder_for("tokenizers", cache) / key
 
     def train_if_missing() -> None:
+        """Train the tokenizer and store it in the cache, unless an intact copy is there."""
         if not read_checked(path):
             write_checked(path, train_sentencepiece(sources, vocab_size))
 
@@ -102,7 +103,10 @@ def _count_words(sources: list[Source], max_alphabet_size: int) -> collections.C
 
 
 def _sample_texts(sources: list[Source]) -> Iterator[str]:
-    """Yield equal amounts of text from the beginnings of sources spread evenly over the corpus."""
+    """Yield a sample of a corpus for training a tokenizer: equal amounts from its files' starts.
+
+    Of a corpus with very many files, an evenly spaced selection is read.
+    """
     stride = math.ceil(len(sources) / _SAMPLE_SOURCES)
     chosen = sorted(sources[::stride], key=lambda source: source.size)
     remaining = _SAMPLE_CHARACTERS

@@ -22,14 +22,19 @@ class Window(NamedTuple):
 
     @property
     def core_positions(self) -> slice:
-        """The positions of the core in the window's input, which begins with a special token."""
+        """The slice of this window's model outputs that is kept, without the context around it.
+
+        It allows for the special token, such as `[CLS]`, with which the window's input begins.
+        """
         return slice(
             1 + self.core.start - self.tokens.start, 1 + self.core.stop - self.tokens.start
         )
 
 
 def windows_over(count: int, room: int, reach: int = 0) -> list[Window]:
-    """Return overlapping windows that cover a text.
+    """Return overlapping windows over a long text, each with a central "core" of tokens.
+
+    The cores cover the text exactly once, and the rest of a window is context for its core.
 
     Args:
         count: The number of tokens in the text.
@@ -49,6 +54,9 @@ def windows_over(count: int, room: int, reach: int = 0) -> list[Window]:
 
 
 def stitch_windows(windows: Sequence[Window], outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Join the outputs for all windows into one array, with each token's output from its core."""
+    """Join a model's outputs for overlapping windows into one array with a row for each token.
+
+    Each token's output comes from the one window that has it in its core, or central part.
+    """
     pairs = zip(windows, outputs, strict=True)
     return np.concatenate([output[window.core_positions] for window, output in pairs])

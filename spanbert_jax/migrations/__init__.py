@@ -22,7 +22,10 @@ _STEPS: tuple[Callable[[Stored], None], ...] = (
 
 
 def upgrade_stored(stored: Stored, version: int) -> Stored:
-    """Upgrade settings and metadata in place from a format version to today's, and return them."""
+    """Upgrade a saved run's or export's settings and metadata to the current format version.
+
+    `version` is the one that they were written in. They are changed in place, and also returned.
+    """
     for upgrade in _STEPS[version - 1 :]:
         upgrade(stored)
     return stored

@@ -27,11 +27,14 @@ class Stored:
 
     @property
     def has_training_settings(self) -> bool:
-        """Whether the `train` section was stored, which is true of a run but not of an export."""
+        """Whether the saved config has a `train` section, which a run has and an export lacks."""
         return "train.epochs" in self.settings
 
     def keep(self, key: str, earlier: Any, today: Any) -> None:
-        """Keep a key at its earlier default, even when the run's command is repeated today.
+        """Make a model saved by an older release keep a config key's old default.
+
+        A missing key gets the value `earlier`. If the key has that value, a resumed run also keeps
+        it when its command, by not setting the key, asks for the new default.
 
         Args:
             key: A config key whose default has changed, or that is new.

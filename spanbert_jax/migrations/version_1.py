@@ -28,12 +28,15 @@ _ADDED_KEYS: Settings = {
 
 
 def upgrade(stored: Stored) -> None:
-    """Upgrade settings from version 1 to version 2."""
+    """Upgrade a saved config from format version 1 to 2, in place, by adding the new keys.
+
+    Each gets the value that preserves the old behaviour.
+    """
     stored.settings = _ADDED_KEYS | stored.settings
 
 
 def missing_export_fields(task: str) -> dict[str, Any]:
-    """Return the fields that an export of version 1 lacks in its config.json.
+    """Return the config.json fields to add to a model exported in format version 1.
 
     Only the coreference head had no counterpart in transformers, and so kept our tensor names.
     """

@@ -68,7 +68,7 @@ _LINKER_RECIPE: Settings = {
 
 
 def upgrade(stored: Stored) -> None:
-    """Upgrade settings and metadata from version 2 to version 3.
+    """Upgrade a saved model's config and metadata from format version 2 to 3, in place.
 
     If release 0.2.0 resumed a run of version 1, that run has version 2 but its older metadata.
     """
@@ -92,7 +92,10 @@ def upgrade(stored: Stored) -> None:
 
 
 def _keep_shared_settings(stored: Stored) -> None:
-    """Keep the behaviour of version 2 for the keys that every task has."""
+    """Pin the keys that all tasks share, such as dropout, to their values in format version 2.
+
+    This changes the saved config in place, so that an old model or run behaves as it did.
+    """
     stored.settings |= {"model.activation": "gelu", "train.encoder_delay": 0.0}
     stored.valid_digest = None  # It was computed from another form of the documents.
     stored.keep("model.dropout", 0.1, None)
@@ -104,7 +107,10 @@ def _keep_shared_settings(stored: Stored) -> None:
 
 
 def _keep_pretraining(stored: Stored) -> None:
-    """Keep a pre-training run's objective, its validation and the way it read its corpus."""
+    """Upgrade a pre-training config saved in format version 2, so that it behaves as it did.
+
+    This pins, in place, the keys for its objective, its validation and the reading of its corpus.
+    """
     stored.settings |= {
         "objective.selection_weight": 0.0,
         "objective.question_words": True,
@@ -118,7 +124,11 @@ def _keep_pretraining(stored: Stored) -> None:
 
 
 def _keep_finetuning(stored: Stored) -> None:
-    """Keep a fine-tuning run's fixed settings, and its reading of special tokens as plain text."""
+    """Upgrade a fine-tuning config saved in format version 2, so that it behaves as it did.
+
+    No setting is chosen automatically, and "[MASK]" or the like in a text is tokenised as plain
+    text.
+    """
     stored.keep("data.special_tokens", "spell", "read")
     stored.keep("train.auto", False, True)
     stored.settings.setdefault("data.splits", "one")
@@ -126,7 +136,11 @@ def _keep_finetuning(stored: Stored) -> None:
 
 
 def _keep_coreference(stored: Stored) -> None:
-    """Keep a coreference model's tokenisation, word lists, linking rules and recipe."""
+    """Upgrade a coreference model saved in format version 2, so that it behaves as it did.
+
+    This pins, in place, its tokenisation, its lists of pronouns and other words, its rules for
+    linking mentions, and its training settings.
+    """
     is_linker = stored.settings["coref.method"] == "linking"
     stored.metadata.setdefault("running_text", False)
     stored.metadata |= {"conventions": [], "word_lists": _WORD_LISTS if is_linker else {}}
@@ -145,7 +159,10 @@ def _keep_coreference(stored: Stored) -> None:
 
 
 def _keep_relation(stored: Stored) -> None:
-    """Keep a relation model's tokenisation, its head and the label that means no relation."""
+    """Upgrade a relation classifier saved in format version 2, so that it behaves as it did.
+
+    This pins, in place, its tokenisation, its `[CLS]` head and the label that means no relation.
+    """
     running_text = stored.metadata.setdefault("running_text", False)
     stored.keep("relation.head", "cls", "entities")
     stored.settings["relation.threshold"] = None
@@ -183,7 +200,10 @@ def _convert_glue_to_classification(stored: Stored) -> None:
 
 
 def _drop_removed_glue_keys(settings: Settings) -> None:
-    """Delete every key of the `glue` section, except the name of a real GLUE task."""
+    """Delete the obsolete `glue.*` keys from an old saved config, in place.
+
+    Only `glue.name` is kept, and only if it names a task of the GLUE benchmark.
+    """
     names_a_benchmark = settings["task"] == "glue" and settings.get("glue.name") != "custom"
     for key in [key for key in settings if key.startswith("glue.")]:
         if not (key == "glue.name" and names_a_benchmark):

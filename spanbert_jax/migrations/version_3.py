@@ -29,7 +29,7 @@ LINKER_EVIDENCE: dict[int, Settings] = {
 
 
 def upgrade(stored: Stored) -> None:
-    """Upgrade settings from version 3 to version 4.
+    """Upgrade a saved model's config from format version 3 to 4, in place.
 
     A model keeps its fixed length limits, the validation examples that also occur in its training
     data, and the choices that `train.auto` used to imply.
@@ -48,7 +48,11 @@ def upgrade(stored: Stored) -> None:
 
 
 def _convert_cue_set(stored: Stored) -> None:
-    """Replace `linking.cue_set` by the keys that describe a linker's evidence."""
+    """Replace the obsolete key `linking.cue_set` in a saved coreference config, in place.
+
+    That key chose one of two sets of hand-written features for linking mentions. The separate keys
+    that now select the same features take its place.
+    """
     cue_set = stored.settings.pop("linking.cue_set", None)
     stored.placeholders.pop("linking.cue_set", None)
     if cue_set and stored.settings["coref.method"] == "linking":

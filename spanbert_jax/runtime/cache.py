@@ -70,7 +70,7 @@ def write_checked(path: storage.Path, content: bytes) -> None:
 
 
 def read_checked(path: storage.Path) -> bytes | None:
-    """Return what `write_checked` wrote, or None if the entry is missing or damaged."""
+    """Return a cache file's content without its final checksum, or None if missing or damaged."""
     with storage.explain_failures("read", path, RunError):
         stored = path.read_bytes() if path.exists() else b""
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
@@ -78,7 +78,7 @@ def read_checked(path: storage.Path) -> bytes | None:
 
 
 def usage(cache: storage.Path) -> list[Usage]:
-    """Return the space that our files take in each of a cache's folders."""
+    """Return the path, size in bytes and description of each cache folder that holds our files."""
     return [
         Usage(str(cache / kind), sum(sizes.values()), _KINDS[kind].description)
         for kind in _KINDS
@@ -102,7 +102,7 @@ def clear(cache: storage.Path) -> list[Usage]:
 
 
 def _remove_emptied_folders(folder: storage.Path, removed_names: list[str]) -> None:
-    """Remove the folders that the removed files were in, if they are now empty."""
+    """Remove the subfolders of `folder` that deleting the files `removed_names` has left empty."""
     parents = {parent for name in removed_names for parent in storage.Path(name).parents}
     for parent in sorted(parents, key=lambda path: len(path.parts), reverse=True):
         with contextlib.suppress(OSError):  # It still holds some of the user's files.
@@ -110,7 +110,7 @@ def _remove_emptied_folders(folder: storage.Path, removed_names: list[str]) -> N
 
 
 def _our_file_sizes(cache: storage.Path, kind: str) -> dict[str, int]:
-    """Return the size of each of our files in one of the cache's folders, by relative path."""
+    """Return the size of each file that this package wrote in `cache/kind`, by relative path."""
     with storage.explain_failures("list", cache):
         sizes = _file_sizes(cache / kind)
     return {name: size for name, size in sizes.items() if _is_ours(kind, name)}
@@ -126,6 +126,9 @@ def _file_sizes(folder: storage.Path) -> dict[str, int]:
 
 
 def _is_ours(kind: str, name: str) -> bool:
-    """Return whether a path within the cache's folder for `kind` is one that we write."""
+    """Return whether a cached file is named as this package names its files, and not a user's.
+
+    `kind` is a folder of the cache, such as "corpora", and `name` is the file's path within it.
+    """
     is_temporary = temporary.NAME_PATTERN.fullmatch(name.rpartition("/")[2])
     return bool(is_temporary or re.fullmatch(_KINDS[kind].file_pattern, name))

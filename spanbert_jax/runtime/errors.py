@@ -75,6 +75,9 @@ def status_code_of(error: BaseException) -> str | None:
 
 
 def errno_of(error: BaseException) -> int | None:
-    """Return an error's `errno`, also when TensorStore has only put it in the message, or None."""
+    """Return an error's operating-system error number, or None if it has none.
+
+    TensorStore gives the number only in its message, so it is also looked for there.
+    """
     match = re.search(r"os_error_code='(\d+)'", str(error))
     return int(match[1]) if match else getattr(error, "errno", None)

@@ -28,7 +28,11 @@ def connect(
     num_processes: int | None = None,
     process_id: int | None = None,
 ) -> None:
-    """Join the multi-host job that the arguments, Cloud TPU or Slurm describe, if there is one."""
+    """Join the multi-host job that the arguments, Cloud TPU or Slurm describe, if there is one.
+
+    The arguments are those of `jax.distributed.initialize`: the HOST:PORT of process 0, the number
+    of hosts and this host's index. Leave all three None to take them from the environment.
+    """
     options = cluster_options(coordinator_address, num_processes, process_id)
     if options is None:
         return
@@ -50,9 +54,9 @@ def connect(
 
 
 def check_connected() -> None:
-    """Raise a `UserError` if JAX sees several hosts that have not been joined into one job.
+    """Raise a `UserError` if JAX sees several hosts but `jax.distributed` is not initialised.
 
-    A TPU pod finds its chips without being joined, and every host would then act as the leader.
+    A TPU pod finds its chips without that, and every host would then act as host 0.
     """
     if jax.process_count() != count():
         raise UserError(
@@ -148,7 +152,10 @@ def check_shared(folder: storage.Path, remedy: str) -> None:
         if is_leader():
             storage.remove(probe)
     if not all(seen):
-        raise UserError(f"The hosts do not share {folder}. {remedy} a gs:// path or a shared disk.")
+        raise UserError(
+            f"The hosts do not share {folder}: a file that host 0 wrote there is not visible to "
+            f"all the others. {remedy} a gs:// path or a shared disk."
+        )
 
 
 def cache_folder(cache_dir: str | None, workdir: storage.Path | None = None) -> storage.Path:

@@ -60,7 +60,10 @@ def download_dataset(repository: str, revision: str, pattern: str) -> str:
 
 
 def dataset_name(path: os.PathLike[str]) -> str | None:
-    """Return the `hf://` name and commit of a file from `download_dataset`, or None for others."""
+    """Return `hf://datasets/OWNER/NAME@COMMIT/PATH` for a file in the Hugging Face hub's cache.
+
+    The result is None if `path` is not a downloaded file of a data set.
+    """
     match = _CACHED_DATASET.search(os.fspath(path))
     return match and "hf://datasets/{}/{}@{}/{}".format(*match.groups())
 
@@ -72,12 +75,17 @@ class HubModel:
     """
 
     def __init__(self, name: str) -> None:
+        """Prepare to download the files of the Hugging Face hub model `name`, on demand."""
         self.name = name
         self._outage: Exception | None = None
         self.find = functools.cache(self._find)
 
     def _find(self, file_name: str) -> str | None:
-        """Return the local path of one of the model's files, or None if it has no such file."""
+        """Download a file of a Hugging Face hub model, and return its local path.
+
+        The result is None if the model has no such file. If the hub is unreachable, its local cache
+        is used, and `NeverFetched` is raised if that knows nothing of the file.
+        """
         import huggingface_hub as hub
 
         if self._outage is None:
@@ -103,9 +111,10 @@ class HubModel:
         return None
 
     def _find_after_refusal(self, file_name: str) -> str | None:
-        """Return the cached copy of a file that the hub refused, or record that it is absent.
+        """Return the cached path of a file for which the Hugging Face hub answered 401, 403 or 404.
 
-        So a private model that was fetched before still opens when the user's token has expired.
+        So a private model that was fetched before still opens when the user's token has expired. If
+        there is no cached copy, mark the file as absent in the cache and return None.
         """
         from huggingface_hub import try_to_load_from_cache
 
@@ -127,9 +136,10 @@ class HubModel:
             return False
 
     def _absence_marker(self, file_name: str) -> pathlib.Path | None:
-        """Return the path at which the hub's cache marks a file as absent, if the model is cached.
+        """Return the path of the marker by which Hugging Face's cache notes that a file is absent.
 
-        The hub's client writes this marker itself only for some kinds of refusal.
+        The result is None if the model is not cached. The hub's client writes this marker itself
+        only for some kinds of refusal.
         """
         from huggingface_hub import constants, file_download
 

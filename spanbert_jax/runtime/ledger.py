@@ -23,14 +23,19 @@ class Author(NamedTuple):
 
 
 def author_of(path: storage.Path) -> Author | None:
-    """Return who wrote an existing file, or None if we did not or it has been edited since."""
+    """Return the `spanbert` command, and its input, that the cache says wrote an existing file.
+
+    The result is None if no command of ours wrote the file, or if it has been edited since.
+    """
     versions = {} if os.path.islink(path) else _read_versions(path)
     author = versions.get(storage.file_digest(path)) if versions else None
     return Author(*author) if author else None
 
 
 def record(path: storage.Path, digest: str, author: Author) -> None:
-    """Note that `author` is about to give a file the content with this SHA-256 digest.
+    """Note in the cache that a command is about to write a file with this SHA-256 digest.
+
+    `author` names the command and its input. The note lets that command replace the file later.
 
     The version that is there now stays on record, since the command may be killed before it
     replaces the file.
@@ -52,7 +57,7 @@ def record(path: storage.Path, digest: str, author: Author) -> None:
 
 
 def forget_deleted_files() -> None:
-    """Remove the entries of local files that no longer exist."""
+    """Delete the cache's notes of which command wrote a file, for local files that are gone."""
     for entry_path in _folder().glob("*.json"):
         with contextlib.suppress(OSError, ValueError, KeyError):
             path = json.loads(entry_path.read_text())["path"]
@@ -61,7 +66,11 @@ def forget_deleted_files() -> None:
 
 
 def _read_versions(path: storage.Path) -> dict[str, list[str]]:
-    """Return the author of each recorded version of a file, by the version's digest."""
+    """Return the cache's notes on who wrote an output file, or an empty dict if it has none.
+
+    They map the digest of each version of the file to the command that wrote it and that command's
+    input.
+    """
     try:
         return json.loads(_entry_path(path).read_text())["versions"]
     except (OSError, ValueError, KeyError):
@@ -69,10 +78,10 @@ def _read_versions(path: storage.Path) -> dict[str, list[str]]:
 
 
 def _entry_path(path: storage.Path) -> storage.Path:
-    """Return the file in the cache that holds the entry for an output."""
+    """Return the JSON file in the cache that notes which command wrote the output at `path`."""
     return _folder() / f"{hashlib.sha256(os.fsencode(storage.real_path(path))).hexdigest()}.json"
 
 
 def _folder() -> storage.Path:
-    """Return the folder in the default cache that holds all entries."""
+    """Return the cache folder that holds the notes on which command wrote each output file."""
     return storage.local_cache() / "outputs"

@@ -45,6 +45,7 @@ class _Lease(contextlib.AbstractContextManager):
     """
 
     def __init__(self, path: storage.Path) -> None:
+        """Prepare a lock on the `gs://` file at `path`, without taking it yet."""
         self._path = path
         self._holder = uuid.uuid4().hex.encode()
         self._bucket, self._name = fsspec.core.url_to_fs(str(path))
@@ -54,6 +55,10 @@ class _Lease(contextlib.AbstractContextManager):
         self._renewed_at = 0.0
 
     def __enter__(self) -> "_Lease":
+        """Take the lock in the bucket, and start a thread that keeps renewing it.
+
+        Raise a `UserError` if another run is still renewing the lock file.
+        """
         with storage.explain_failures("lock", self._path):
             generation, content = self._read()
             if generation:
@@ -72,6 +77,7 @@ class _Lease(contextlib.AbstractContextManager):
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Stop renewing the lock, and delete its file from the bucket if this run holds it."""
         self._released.set()
         self._heartbeat.join(HEARTBEAT_SECONDS)
         if self._heartbeat.is_alive():
@@ -83,13 +89,16 @@ class _Lease(contextlib.AbstractContextManager):
                 self._bucket.call("DELETE", "b/{}/o/{}", bucket, key, ifGenerationMatch=generation)
 
     def confirm(self) -> None:
-        """Renew the lease if it is overdue, and raise a `RunError` if another run has taken it."""
+        """Check that this run still holds its lock in the bucket, and raise a `RunError` if not.
+
+        The bucket is contacted only if the lock's periodic renewal is overdue.
+        """
         # This uses the wall clock, which also runs while the machine is suspended.
         if not 0 <= time.time() - self._renewed_at < 1.5 * HEARTBEAT_SECONDS:
             self._renew()
 
     def _keep_alive(self) -> None:
-        """Renew the lease at every heartbeat until it is released."""
+        """Rewrite the lock file every few seconds until release, to show that this run is alive."""
         while not self._released.wait(HEARTBEAT_SECONDS):
             # A live run learns of any failure from `confirm`. After the run, a heartbeat that is
             # still retrying fails because gcsfs has closed its session, which needs no message.
@@ -97,7 +106,7 @@ class _Lease(contextlib.AbstractContextManager):
                 self._renew()
 
     def _renew(self) -> None:
-        """Rewrite the lease file, or raise a `RunError` if it now belongs to another run."""
+        """Rewrite the bucket's lock file, or raise a `RunError` if another run now holds it."""
         with self._renewing, storage.explain_failures("renew", self._path, RunError):
             generation, content = self._read()
             if not (content.startswith(self._holder) and self._write(generation)):
@@ -107,9 +116,10 @@ class _Lease(contextlib.AbstractContextManager):
                 )
 
     def _read(self) -> tuple[int, bytes]:
-        """Return the lease file's generation and content, or `(0, b"")` if there is no file.
+        """Return the lock file's generation (the bucket's version number) and its content.
 
-        The generation is read first. If the content is newer, a write for that generation fails.
+        The result is `(0, b"")` if there is no file. The generation is read first. If the content
+        is newer, a write for that generation fails.
         """
         try:
             generation = int(self._bucket.info(self._name)["generation"])
@@ -118,7 +128,10 @@ class _Lease(contextlib.AbstractContextManager):
             return 0, b""
 
     def _write(self, generation: int) -> bool:
-        """Write the lease file if it still has this generation, and return whether that worked."""
+        """Claim the bucket's lock file for this run, and return whether that worked.
+
+        The write succeeds only if the file's version number is still `generation`. 0 means no file.
+        """
         from gcsfs.retry import GenerationMismatchError
 
         started = time.time()

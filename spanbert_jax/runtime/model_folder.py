@@ -27,6 +27,7 @@ class ModelFolder:
     """
 
     def __init__(self, name: storage.PathLike) -> None:
+        """Locate a model by its folder or hub name, and raise a `UserError` if it is neither."""
         self.name = os.fspath(name)
         self._hub = HubModel(self.name)
         path = storage.source_path(name)
@@ -37,7 +38,10 @@ class ModelFolder:
             raise UserError(f"{path} does not exist. Check the path.")
 
     def find(self, file_name: str) -> storage.Path | None:
-        """Return the path of one of the model's files, downloading it if needed, or None."""
+        """Return the path of one of the model's files, or None if the model has no such file.
+
+        The file is downloaded first if the model is on the Hugging Face hub.
+        """
         if self.path is None:
             downloaded = self._hub.find(file_name)
             return storage.Path(downloaded) if downloaded else None

@@ -47,7 +47,7 @@ _POLICY = ContextVar("output_policy", default=_Policy())  # noqa: B039, as it is
 def guard(
     command: str, overwrite: bool = False, inputs: Iterable[storage.PathLike] = (), source: str = ""
 ) -> Iterator[None]:
-    """Tell the guard which command writes the outputs within this block.
+    """Set the rules for replacing existing files that apply to outputs written in this block.
 
     Args:
         command: The subcommand's name. Only files that it wrote count as its earlier output.
@@ -64,7 +64,11 @@ def guard(
 
 
 def check_file(path: storage.Path, content_type: ContentType | None = None) -> None:
-    """Raise a `UserError` now if `write_file` would refuse this path or could not write to it."""
+    """Check, before any costly work, that an output file may and can be written.
+
+    A `UserError` is raised if the path holds a file that must be kept, is not writable, or has a
+    suffix that contradicts `content_type`. Pass None if the output's format is not known yet.
+    """
     with storage.explain_failures("write to", path):
         _check_replaceable(path)
     suffixes.check_suffix(path, content_type)
@@ -91,7 +95,7 @@ def write_file(path: storage.Path, content: Content, content_type: ContentType) 
 
 
 def check_folder(folder: storage.Path, is_model: bool = False) -> None:
-    """Raise a `UserError` now if `write_folder` would refuse this folder or could not write to it.
+    """Raise a `UserError` if an output folder is not writable or holds files that must be kept.
 
     Args:
         folder: The folder that the user named.
@@ -105,7 +109,7 @@ def check_folder(folder: storage.Path, is_model: bool = False) -> None:
 def write_folder(
     folder: storage.Path, files: Mapping[str, Content], is_model: bool = False
 ) -> None:
-    """Replace the command's earlier output in a folder with these files.
+    """Write files into an output folder, and delete what the same command wrote there before.
 
     The files are written in order and removed in reverse order, so put last the one without which
     nothing reads the folder. Other files, including those made from another source, are never
@@ -139,7 +143,11 @@ def write_folder(
 
 
 def check_reports(workdir: storage.Path, names: Iterable[str]) -> None:
-    """Raise a `UserError` now if `write_report` would refuse a file with one of these names."""
+    """Raise a `UserError` if writing these tables or plots would replace a user's file.
+
+    `names` are file names within `workdir`. An existing file may be replaced if this package wrote
+    it and it is unedited, or if `--overwrite` was given.
+    """
     for name in names:
         path = workdir / name
         with storage.explain_failures("write to", path):
@@ -163,12 +171,18 @@ def write_report(path: storage.Path, content: bytes) -> None:
 
 
 def _report_record(path: storage.Path, digest: str) -> storage.Path:
-    """Return the empty file whose existence says that we wrote this version of a report."""
+    """Return the path of the empty marker file which records that we wrote a table or plot.
+
+    `path` is that table or plot, and `digest` is the SHA-256 digest of its content.
+    """
     return path.parent / _REPORT_RECORDS / f"{path.name}.{digest[:32]}"
 
 
 def _write_and_record(path: storage.Path, content: Content) -> None:
-    """Write a file, and enter it in the ledger just before it appears under its name."""
+    """Write a file atomically, and note its digest and the running command in the cache.
+
+    A later run of the command can then tell that the file is its own output, and replace it.
+    """
 
     def chunks_then_record() -> Iterator[bytes]:
         digest = hashlib.sha256()
@@ -181,12 +195,16 @@ def _write_and_record(path: storage.Path, content: Content) -> None:
 
 
 def _as_chunks(content: Content) -> Iterable[bytes]:
-    """Return content that may be one `bytes` object as a sequence of chunks."""
+    """Wrap a single `bytes` object in a list, and return an iterable of chunks unchanged."""
     return [content] if isinstance(content, bytes) else content
 
 
 def _check_replaceable(path: storage.Path, protect_models: bool = True) -> None:
-    """Raise a `UserError` unless the path is free, or holds a file that may be replaced."""
+    """Raise a `UserError` if writing an output at `path` would replace a file that must be kept.
+
+    A file may be replaced if it is the running command's unedited earlier output, or with
+    `--overwrite`. An input never may, and nor may a model's file if `protect_models` is true.
+    """
     _check_not_protected(path, protect_models=protect_models)
     if path.exists() and ledger.author_of(path) != _POLICY.get().author:
         _require_overwrite(path, "choose another name")
@@ -195,7 +213,11 @@ def _check_replaceable(path: storage.Path, protect_models: bool = True) -> None:
 def _check_not_protected(
     path: storage.Path, is_folder: bool = False, protect_models: bool = True
 ) -> None:
-    """Raise a `UserError` for a path that may not be written even with `--overwrite`."""
+    """Raise a `UserError` for an output path that may not be written even with `--overwrite`.
+
+    That is an input of the command, a link, a device, or, if `protect_models` is true, a file of a
+    saved model. `is_folder` says whether the output is a folder, which an existing path must match.
+    """
     real, inputs = storage.real_path(path), _POLICY.get().inputs
     if real in inputs or (is_folder and any(name.startswith(f"{real}/") for name in inputs)):
         raise UserError(
@@ -215,11 +237,19 @@ def _check_not_protected(
         )
     if path.exists() and path.is_dir() != is_folder:
         found, needed = ("file", "folder") if is_folder else ("folder", "file")
-        raise UserError(f"{path} is a {found}, but this output is a {needed}. Name a {needed}.")
+        raise UserError(
+            f"{path} is a {found}, but this command writes a {needed}. Name a {needed} as the "
+            "output."
+        )
 
 
 def _check_existing_files(folder: storage.Path, is_model: bool) -> tuple[set[str], set[str]]:
-    """Check an output folder, and list the command's earlier files and the other files in it."""
+    """Raise a `UserError` unless the running command may write its output into a folder.
+
+    Otherwise return two sets of relative paths: the command's earlier output, which may be deleted,
+    and all other files. `is_model` says that the output is a model, which may replace any earlier
+    export.
+    """
     _check_not_protected(folder, is_folder=True)
     suffixes.check_folder_suffix(folder)
     author = _POLICY.get().author
@@ -253,7 +283,10 @@ def _is_earlier_export(folder: storage.Path) -> bool:
 
 
 def _visible_files(folder: storage.Path, prefix: str = "") -> Iterator[str]:
-    """Yield the relative paths of all files under a folder, except hidden ones such as `.git`."""
+    """Yield the relative paths of all files under a folder, except hidden ones such as `.git`.
+
+    `prefix` is put before each path.
+    """
     for path in sorted(folder.iterdir()) if folder.exists() else ():
         if path.name.startswith("."):
             continue
@@ -264,7 +297,10 @@ def _visible_files(folder: storage.Path, prefix: str = "") -> Iterator[str]:
 
 
 def _require_overwrite(path: storage.Path, alternative: str) -> None:
-    """Refuse to replace one of the user's files, unless `--overwrite` was given."""
+    """Raise a `UserError` that says `path` already exists, unless `--overwrite` was given.
+
+    `alternative` tells the user how to keep the file, such as "choose another name".
+    """
     policy = _POLICY.get()
     if not policy.overwrite:
         source = " from the same source" if policy.author.source else ""

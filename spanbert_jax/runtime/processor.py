@@ -17,7 +17,7 @@ def has_any_feature(*names: str) -> bool:
 
 
 def usable_cores(*, physical: bool = False) -> int:
-    """Return how many threads this process can keep busy. Size every thread pool with this.
+    """Return how many CPU cores this process can use, which is the size for a thread pool.
 
     The count respects the process's CPU affinity and a container's CPU quota (cgroup v1 or v2).
 

@@ -139,7 +139,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
-    """Read one of our JSON files, check its `format_version`, and return the other fields."""
+    """Read a JSON file that this package wrote, and return its fields except `format_version`.
+
+    A `UserError` is raised if that version is missing or greater than `newest_version`.
+    """
     value = read_json(path)
     check_version(value, newest_version, path)
     del value["format_version"]
@@ -150,7 +153,10 @@ def check_version(record: dict[str, Any], newest_version: int, path: Path) -> No
     """Refuse a record from `path` whose `format_version` is missing or too new for this release."""
     version = record.get("format_version")
     if not isinstance(version, int):
-        raise UserError(f"{path} was not written by spanbert-jax. Use another directory.")
+        raise UserError(
+            f"{path} was not written by spanbert-jax: it has no format_version. Name a folder that "
+            "spanbert-jax wrote or, for a new run, an empty one."
+        )
     if version > newest_version:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to "

@@ -96,7 +96,7 @@ def check_folder_suffix(folder: storage.Path) -> None:
 
 
 def compress_for(path: storage.Path, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the chunks compressed as the path's suffix asks, or unchanged if it does not ask."""
+    """Yield the chunks, compressed if `path` ends in .gz, .bz2, .xz, .zst or .zstd."""
     if (new_compressor := _COMPRESSORS.get(path.suffix.lower())) is None:
         yield from chunks
         return

@@ -29,7 +29,10 @@ class _Terminated(BaseException):
 
 
 def new_name() -> str:
-    """Return a unique hidden file name that `remove_abandoned` recognises."""
+    """Return a unique name for a hidden temporary file, which encodes this machine and process.
+
+    A later command can thus tell whether the file was left by a process that has ended.
+    """
     return f".spanbert-{_machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:12]}.partial"
 
 
@@ -68,7 +71,10 @@ def remove_abandoned(folder: str | os.PathLike[str]) -> None:
 
 
 def _is_abandoned(path: pathlib.Path, machine_id: str, process_id: int) -> bool:
-    """Return whether the process that made a temporary file has ended."""
+    """Return whether the process that made a temporary file has ended.
+
+    A file from another machine counts as abandoned once it has been unchanged for a day.
+    """
     if machine_id != _machine_id():
         return time.time() - path.lstat().st_mtime > _ABANDONED_AFTER_SECONDS
     try:
@@ -101,6 +107,7 @@ def _unwind_on_sigterm() -> Iterator[None]:
     """
 
     def raise_terminated(*_: object) -> NoReturn:
+        """Handle SIGTERM by raising an exception, so that `finally` clauses run."""
         raise _Terminated
 
     is_main_thread = threading.current_thread() is threading.main_thread()

@@ -70,7 +70,7 @@ def uncompressed_suffix(path: File) -> str:
 
 
 def read_fragments(path: File) -> Iterator[str]:
-    """Yield each line with its line end. A very long line comes in parts, cut between words."""
+    """Yield a text file's lines with their line ends, cutting very long ones between words."""
     unfinished, line_is_open = "", False
     for text in read_chunks(path):
         *lines, unfinished = (unfinished + text).split("\n")
@@ -88,7 +88,7 @@ def read_fragments(path: File) -> Iterator[str]:
 
 
 def read_lines(path: File) -> Iterator[tuple[int, str]]:
-    """Yield each line's number, counted from 1, and its text without the line end."""
+    """Yield the number, counted from 1, and the text of each line of a file, without line ends."""
     number, parts, size = 1, [], 0
     for fragment in read_fragments(path):
         parts.append(fragment)
@@ -206,7 +206,7 @@ def _decoding_error(path: InputFile, encoding: str, line: int, error: UnicodeErr
 
 
 def check_size(path: File) -> None:
-    """Refuse a file whose text is too large to hold in memory.
+    """Raise a `UserError` if a file's decompressed text is too large to hold in memory.
 
     This reads the whole file, because a small compressed file may unpack to any size.
     """

@@ -27,7 +27,7 @@ class Cell(NamedTuple):
 
     @property
     def row_name(self) -> str:
-        """The label of the cell's row in the table."""
+        """The row label in a sweep's table: the model variant and its hyperparameter values."""
         return f"{self.variant} {self.setting}".strip()
 
     @property
@@ -37,17 +37,17 @@ class Cell(NamedTuple):
 
     @property
     def scores(self) -> list[float]:
-        """The main metric's value in each finished run."""
+        """The value of the task's main metric for each seed whose run is finished."""
         return [run.scores[run.metric] for run in self.runs_by_seed.values()]
 
     @property
     def mean(self) -> float | None:
-        """The mean of the scores, or None if there are none."""
+        """The mean of the main metric over the seeds, or None if no run is finished."""
         return statistics.fmean(self.scores) if self.scores else None
 
     @property
     def deviation(self) -> float | None:
-        """The sample standard deviation of the scores, or None if there are fewer than two."""
+        """The main metric's sample standard deviation over seeds, or None with fewer than two."""
         return statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
     def runs_with(self, metric: str) -> dict[int, FinishedRun]:
@@ -56,7 +56,10 @@ class Cell(NamedTuple):
 
 
 def group_into_cells(all_runs: list[Run], done: Collection[str]) -> list[Cell]:
-    """Return a sweep's cells, with the scores of the runs whose names are in `done`."""
+    """Group a sweep's fine-tuning runs that differ only in seed, one group for each table cell.
+
+    Scores are read only for the runs whose names are in `done`.
+    """
     groups: dict[tuple[str, str, str], list[Run]] = {}
     for run in all_runs:
         if run.task:
@@ -71,7 +74,10 @@ def group_into_cells(all_runs: list[Run], done: Collection[str]) -> list[Cell]:
 def difference_from_control(
     cell: Cell, control: Cell, metric: str
 ) -> tuple[Difference | None, int]:
-    """Compare a cell with the control's cell in one metric, over the seeds that both have finished.
+    """Estimate how much higher a metric is in one group of a sweep's runs than in the baseline.
+
+    `cell` and `control`, the baseline, each hold runs that differ only in seed. Only the seeds that
+    both have finished are compared.
 
     Returns:
       The difference, or None if there is no such seed, and the number of those seeds. The

@@ -38,9 +38,10 @@ class Verdict(NamedTuple):
 
 
 def compare_metrics(first: Side, second: Side) -> dict[str, Difference]:
-    """Return the difference in every metric that both sides have, the main metric first.
+    """Return the second model's score minus the first's, for each metric that both have.
 
-    A difference has no interval unless the interval allows for the choice of validation examples.
+    The main metric comes first. A difference has a 95% interval only if the sampling error of the
+    validation examples could be estimated.
     """
     run_a, run_b = first.runs[0], second.runs[0]
     if run_a.settings["task"] != run_b.settings["task"]:
@@ -59,13 +60,17 @@ def compare_metrics(first: Side, second: Side) -> dict[str, Difference]:
 
 
 def differing_settings(first: Side, second: Side) -> dict[str, tuple[Any, Any]]:
-    """Return both sides' values of each config key in which they differ."""
+    """Map each config key in which two compared runs differ to the pair of their values."""
     a, b = first.runs[0].settings, second.runs[0].settings
     return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
 
 
 def reach_verdict(first: Side, second: Side) -> Verdict:
-    """Say what the runs show about the main metric, and no more than they have measured."""
+    """Decide whether either of two models is significantly better on the task's main metric.
+
+    The result names the better one, "A" or "B", or None if that is not established, and has an
+    explanation for the user.
+    """
     all_runs, metric = [*first.runs, *second.runs], first.runs[0].metric
     difference = compare_metrics(first, second).get(metric)
     if not have_same_examples(all_runs):

@@ -71,6 +71,10 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
         )
 
     def make_run(path_parts: list[str], run_settings: Settings, **labels: Any) -> Run:
+        """Validate one run's settings, and plan it in the subfolder that `path_parts` name.
+
+        `labels` are the names of its variant, task and grid point.
+        """
         name = "/".join(part for part in path_parts if part)
         try:
             config = keys.to_config(run_settings)
@@ -104,18 +108,25 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
         ]
         jobs += [[pretraining, *finetuning]] if pretraining else [[run] for run in finetuning]
     if not jobs:
-        raise UserError("The sweep has no variant. Name a model: --config.variants.NAME=MODEL.")
+        raise UserError(
+            "The sweep has no variant, which is a model or a pre-training config to compare. Name "
+            "a model: --config.variants.NAME=MODEL."
+        )
     return jobs
 
 
 def find_control(settings: Settings, jobs: list[list[Run]]) -> str | None:
-    """Return the name of the variant with which the others are compared, if the sweep has one."""
+    """Return a sweep's `control`: the name of the baseline model that the others are compared to.
+
+    The result is None if it is not set. A name that no run in `jobs` has raises a `UserError`.
+    """
     variants = list(dict.fromkeys(job[0].variant for job in jobs))
     control = settings.get("control") or None
     if control is not None and control not in variants:
         raise UserError(
             f"control is {control!r}, but the variants with a model are {', '.join(variants)}. "
-            "Set control to one of them, or give that variant a model."
+            "Set control, the baseline that the others are compared with, to one of them, or give "
+            f"it a model with --config.variants.{control}=MODEL."
         )
     return control
 
@@ -144,7 +155,11 @@ def _check_keys(settings: Settings) -> None:
 
 
 def _check_flags(settings: Settings, flags: Settings) -> None:
-    """Refuse a flag that would have no effect, or whose misspelt name would add a run."""
+    """Raise a `UserError` for a sweep's `--config.KEY` flag that is misspelt or has no effect.
+
+    Such a flag names a model variant or task that the config file's `settings` lack, or sets a key
+    that the hyperparameter grid varies.
+    """
     for key in flags:
         section, _, subkey = key.partition(".")
         if section in ("variants", "tasks"):
@@ -158,20 +173,28 @@ def _check_flags(settings: Settings, flags: Settings) -> None:
 
 
 def _check_run_config(config: Config, is_pretraining: bool) -> None:
-    """Raise a `UserError` if a run's config is of the wrong kind or cannot work."""
+    """Raise a `UserError` if the config of one of a sweep's runs lacks data or is invalid.
+
+    `is_pretraining` says whether it must be a pre-training config or a fine-tuning config.
+    """
     if config.is_pretraining != is_pretraining:
         raise UserError(
             "Each of a sweep's variants must be a pre-training config or a model, and each of its "
-            "tasks a fine-tuning config. Move this one to the other section."
+            "tasks a fine-tuning config. Move this entry to the other of those two sections of "
+            "the sweep's config."
         )
     if not config.data.train:
-        raise UserError("no corpus is named. Set --config.pretrain.data.train=PATH.")
+        raise UserError(
+            "this pre-training run has no text to train on. Set --config.pretrain.data.train=PATH."
+        )
     if is_pretraining:
         check_settings(keys.with_defaults(config))
 
 
 def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: str) -> Settings:
-    """Return the settings of one variant or task, with the flags and the shared section applied.
+    """Return the config keys of one pre-training variant or fine-tuning task of a sweep.
+
+    Its own section is overridden by the section that all such runs share, and both by the flags.
 
     Args:
       settings: The keys that the sweep's config file sets.
@@ -206,7 +229,10 @@ def _names_in(section: str, settings: Settings) -> list[str]:
 
 
 def _expand_grid(axes: Settings) -> dict[str, Settings]:
-    """Return every combination of the grid's values, by a folder name such as "batch_size=16"."""
+    """Return every combination of a hyperparameter grid, by a name such as "batch_size=16".
+
+    `axes` maps each config key to the values to try.
+    """
     values = [
         [keys.check_value(key, value) for value in _parse_list(axes[key], key)] for key in axes
     ]
@@ -222,7 +248,10 @@ def _expand_grid(axes: Settings) -> dict[str, Settings]:
 
 
 def _parse_list(value: Any, key: str) -> list[Any]:
-    """Return the distinct items of a sequence, of comma-separated text, or of a single value."""
+    """Convert a sequence, comma-separated text or a single value to a list.
+
+    If the list is empty or repeats an item, raise a `UserError` that names the config key `key`.
+    """
     if isinstance(value, str):
         value = [part.strip() for part in value.strip("()[]").split(",") if part.strip()]
     items = list(value) if isinstance(value, list | tuple | range) else [value]

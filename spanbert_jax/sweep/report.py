@@ -37,7 +37,10 @@ def write_report(cells: list[Cell], control: str | None, folder: storage.Path) -
 
 
 def _column_title(column: list[Cell]) -> str:
-    """Return the heading of one task's column: the task, its main metric and any reversed sense."""
+    """Return the heading of a task's column in a sweep's table, such as "qa f1".
+
+    It names the task and its main metric, and adds "(lower is better)" where that is so.
+    """
     task = column[0].task
     run = next((run for cell in column for run in cell.runs_by_seed.values()), None)
     if run is None:
@@ -47,9 +50,13 @@ def _column_title(column: list[Cell]) -> str:
 
 
 def _scores_as_markdown(columns: dict[str, list[Cell]]) -> str:
-    """Return the table of means and standard deviations, given the cells under each heading."""
+    """Return a Markdown table of each model's mean score and standard deviation over seeds.
+
+    `columns` maps each task's heading to that task's results, with one entry for each row.
+    """
 
     def format_column(column: list[Cell]) -> Iterator[str]:
+        """Yield the text "mean ± deviation" for each row of one task's column."""
         decimals = decimals_for(max((abs(cell.mean or 0) for cell in column), default=0))
         for cell in column:
             text = "-" if cell.mean is None else f"{cell.mean:.{decimals}f}"
@@ -65,7 +72,10 @@ def _scores_as_markdown(columns: dict[str, list[Cell]]) -> str:
 
 
 def _scores_as_rows(cells: list[Cell]) -> list[list[str]]:
-    """Return the rows of `table.csv`."""
+    """Return the rows of a sweep's `table.csv`, beginning with the header.
+
+    Each row has the mean and standard deviation over seeds of one model, grid point and task.
+    """
     rows = [["variant", "setting", "task", "metric", "mean", "std", "runs", "planned"]]
     for cell in cells:
         labels = [cell.variant, cell.setting, cell.task, cell.metric]
@@ -75,7 +85,11 @@ def _scores_as_rows(cells: list[Cell]) -> list[list[str]]:
 
 
 def _comparisons(cells: list[Cell], control: str) -> Iterator[tuple[Cell, str, list[Cell]]]:
-    """Yield each of the control's cells with each of its metrics and the other variants' cells."""
+    """Yield each comparison with a sweep's baseline as (baseline's runs, metric, others' runs).
+
+    Each of `cells` holds runs that differ only in seed, and `control` names the baseline model. The
+    others are the remaining models' cells with the same task and hyperparameters.
+    """
     for base in (cell for cell in cells if cell.variant == control):
         others = [
             cell
@@ -88,7 +102,10 @@ def _comparisons(cells: list[Cell], control: str) -> Iterator[tuple[Cell, str, l
 
 
 def _differences_as_markdown(cells: list[Cell], control: str) -> str:
-    """Return the caption and the table of each variant's differences from the control."""
+    """Return a captioned Markdown table of how each model's metrics differ from the baseline's.
+
+    Each of `cells` holds runs that differ only in seed, and `control` names the baseline model.
+    """
     rows = []
     for base, metric, others in _comparisons(cells, control):
         mean = statistics.fmean(run.scores[metric] for run in base.runs_with(metric).values())
@@ -118,7 +135,11 @@ def _format_difference(difference: Difference | None, decimals: int) -> str:
 
 
 def _differences_as_rows(cells: list[Cell], control: str) -> list[list[str]]:
-    """Return the rows of `differences.csv`."""
+    """Return the rows of a sweep's `differences.csv`, beginning with the header.
+
+    Each row has one model's difference in one metric from the baseline model that `control` names,
+    with its 95% interval.
+    """
     header = ["variant", "setting", "task", "metric", "difference", "low", "high", "pairs"]
     rows = [[*header, "covers"]]
     for base, metric, others in _comparisons(cells, control):
@@ -137,6 +158,7 @@ def _differences_as_rows(cells: list[Cell], control: str) -> list[list[str]]:
 
 
 def _markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    """Format a header and rows of cells as a Markdown table."""
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -146,11 +168,15 @@ def _format_for_csv(number: float | None) -> str:
 
 
 def _write_csv(path: storage.Path, rows: list[list[str]]) -> None:
+    """Write rows to one of a sweep's CSV tables, unless that would replace a user's file."""
     outputs.write_report(path, b"".join(tables.encode_rows(rows, ",")))
 
 
 def _plot_scores(columns: dict[str, list[Cell]]) -> bytes:
-    """Return a PNG with a panel for each task, which shows every cell's mean, spread and seeds."""
+    """Plot each model's mean score, standard deviation and single seeds, and return a PNG.
+
+    `columns` maps each task's heading to its results. Every task gets its own panel.
+    """
     row_names = [cell.row_name for cell in next(iter(columns.values()))]
     width = 1.5 + max(map(len, row_names)) / 12 + 3 * len(columns)
     height = min(1.2 + 0.4 * len(row_names), 200)

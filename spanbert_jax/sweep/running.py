@@ -17,7 +17,10 @@ from spanbert_jax.tasks.train import check_files
 def do_runs(
     jobs: list[list[Run]], checker: StalenessChecker, *, keep_going: bool = True
 ) -> dict[str, str]:
-    """Train every run that is not done: resume unfinished runs, and start stale ones again.
+    """Train those of a sweep's runs that are unfinished or out of date.
+
+    An unfinished run is resumed. One whose settings, code, weights or data have changed starts
+    again.
 
     Args:
       jobs: The runs, grouped as `plan_runs` returns them.
@@ -67,7 +70,7 @@ def do_runs(
 
 
 def _move_aside(run: Run, reason: str) -> None:
-    """Rename a stale run's directory to `NAME.superseded-N`, and tell the user why."""
+    """Rename an outdated run's directory to `NAME.superseded-N`, and log the `reason`."""
     path = run.workdir.path
 
     def move() -> str:
@@ -84,7 +87,10 @@ def _move_aside(run: Run, reason: str) -> None:
 
 
 def _report_skipped_runs(done: list[Run]) -> None:
-    """Log how many runs are skipped, and how many of them could be checked only in part."""
+    """Log how many finished runs a sweep skips, and warn of those that cannot be fully checked.
+
+    Such a run recorded no digest of its starting weights or of its config's code.
+    """
     if done:
         log.info(f"Skipping {format_count(len(done), 'finished run')}.")
     untraceable = [
@@ -107,7 +113,10 @@ def _lacks_model_digest(run: Run) -> bool:
 def _check_pretraining_is_not_missing(
     jobs: list[list[Run]], statuses: dict[str, RunStatus]
 ) -> None:
-    """Refuse to repeat a pre-training run that was removed after other runs had started from it."""
+    """Raise a `UserError` if fine-tuning runs started from a pre-training run that is now gone.
+
+    Each of `jobs` is a run followed by those that start from it. `statuses` is keyed by run name.
+    """
     for first, *later in jobs:
         if statuses[first.name].stale_because or first.workdir.results.exists():
             continue

@@ -133,7 +133,11 @@ def decimals_for(*scores: float) -> int:
 def _infer_main_metric(
     config: Config, workdir: Workdir, estimates: dict[str, Estimate]
 ) -> tuple[str, bool | None]:
-    """Return the main metric and its direction, if known, for a run that did not record them."""
+    """Return a task's main metric and whether higher is better, for a run that stored neither.
+
+    The second value is None if it is not known. If the task's code is unavailable, the first metric
+    in `estimates` is taken.
+    """
     if config.task in task_names():
         with contextlib.suppress(UserError):  # A user's task may state no direction.
             return metric_of(create_task(config, workdir.metadata()))

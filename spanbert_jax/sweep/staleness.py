@@ -43,12 +43,16 @@ class StalenessChecker:
     """
 
     def __init__(self, code: UserCode) -> None:
+        """Prepare to detect outdated runs. `code` has the digests of the sweep's config files."""
         self.code = code
         self._model_digests: dict[tuple[str | None, str | None], str | None] = {}
         self._data_digests: dict[Any, str | None] = {}
 
     def check(self, runs_of_job: list[Run], may_read_data: bool) -> list[RunStatus]:
-        """Return the status of each run in one job. A stale pre-training run makes the rest stale.
+        """Return, for each of some runs, whether it is finished, and why it is outdated if it is.
+
+        A run is outdated, or stale, if its settings, code, starting weights or data have changed,
+        or if the pre-training run that it started from is outdated.
 
         Args:
           runs_of_job: One run, or a pre-training run followed by the runs that start from it.
@@ -64,7 +68,7 @@ class StalenessChecker:
         return [first_status, *(stale if is_started else RunStatus() for is_started in started)]
 
     def forget_digests_after(self, run: Run) -> None:
-        """Discard the digests that may have changed while this run was training."""
+        """Discard the cached digests of all data files and of the model that `run` just trained."""
         self._data_digests.clear()
         self._model_digests = {
             (model, tokenizer): digest
@@ -73,7 +77,10 @@ class StalenessChecker:
         }
 
     def _check_run(self, run: Run, may_read_data: bool) -> RunStatus:
-        """Return the status of one run, checking the cheapest things first."""
+        """Return whether a run is finished, and whether its config, model or data has changed.
+
+        If `may_read_data` is true, the data is read in full when the files' digest cannot tell.
+        """
         workdir = run.workdir
         if not hosts.on_leader(lambda: workdir.holds_a_run() and workdir.has_progress()):
             return RunStatus()
@@ -94,7 +101,7 @@ class StalenessChecker:
         return RunStatus(is_done=hosts.on_leader(workdir.results.exists))
 
     def _describe_config_change(self, run: Run) -> str | None:
-        """Say how a run's settings or config code have changed, or return None if they have not.
+        """Say how a run's settings or config code differ from those stored, or return None.
 
         Code that only chooses settings may change freely, as when a seed is added to a sweep.
         """
@@ -108,7 +115,7 @@ class StalenessChecker:
         return None
 
     def _describe_model_change(self, run: Run) -> str | None:
-        """Say that a run's starting model has changed, or return None if it has not."""
+        """Say that a run's initial weights or tokenizer changed since it began, or return None."""
         stored = hosts.on_leader(lambda: run.workdir.input_digests().starting_model)
         if stored is None:
             return None

@@ -55,7 +55,7 @@ class Record(NamedTuple):
     version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
-        """Return the record in the form in which it is stored."""
+        """Return a checkpoint's metadata as JSON: format version, checksums and best step."""
         best = {"step": self.best.step, "figures": self.best.metrics} if self.best else None
         return {"format_version": self.version, "sums": self.checksums, "best": best}
 
@@ -112,6 +112,7 @@ def read_state(folder: storage.Path, step: int, template: TrainState) -> TrainSt
         saved = read_checkpoint(folder, step, to_checkpoint_tree(template))
 
     def restore_array(name: str, shape: jax.ShapeDtypeStruct) -> Array:
+        """Return the named array of the optimiser's state, with the type that `shape` has."""
         if not shape.size:  # Empty arrays are not stored.
             return jnp.zeros(shape.shape, shape.dtype, device=shape.sharding)
         array = saved["optimizer"][name]
@@ -143,7 +144,7 @@ def read_checkpoint(folder: storage.Path, step: int, template: dict[str, Any]) -
 
 
 def read_record(folder: storage.Path, step: int) -> Record:
-    """Read the JSON metadata of the checkpoint at `step`."""
+    """Read the JSON metadata of the checkpoint at `step`: its checksums and the best step."""
     path = folder / str(step)
     with _report_errors_as_damage(path):
         record = json.loads((path / "record" / "metadata").read_bytes())
@@ -189,12 +190,16 @@ def checksum(tree: Any) -> UInt32[Array, ""]:
 
 
 def _read_and_verify(folder: storage.Path, step: int, template: dict[str, Any]) -> dict[str, Any]:
-    """Make one attempt at `read_checkpoint`."""
+    """Read the parts of a checkpoint that `template` describes, once, and verify their checksums.
+
+    Raise `DamagedCheckpoint` on all hosts if any host finds missing or corrupt files.
+    """
     path = folder / str(step)
     restored: dict[str, Any] = {}
     checksums: dict[str, int] = {}
 
     def read_and_describe_damage() -> str | None:
+        """Read the checkpoint on this host, and return a message if it is damaged, else None."""
         restore_args = ocp.checkpoint_utils.construct_restore_args(template)
         args = ocp.args.PyTreeRestore(template, restore_args=restore_args, partial_restore=True)
         try:
@@ -250,12 +255,15 @@ def _find_storage_failure(error: BaseException | None) -> BaseException | None:
 def _check_same_shapes(
     stored: dict[str, Any], template: dict[str, Any], path: storage.Path
 ) -> None:
-    """Raise a `UserError` if the stored arrays' names or shapes differ from the template's.
+    """Raise a `UserError` if a checkpoint's array names or shapes differ from the expected ones.
+
+    `stored` describes the checkpoint at `path`, and `template` the current model and optimiser.
 
     A user who has edited their own head or optimiser must not be told that the run is damaged.
     """
 
     def shapes_in(tree: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each array in the parts of `tree` that are to be read, by name."""
         arrays = flatten_params({part: tree.get(part, {}) for part in template})
         return {name: tuple(array.shape) for name, array in arrays.items()}
 
@@ -295,6 +303,7 @@ def _name_optimizer_arrays(optimizer_state: Any) -> dict[str, Any]:
 
 
 def _is_random_key(array: Any) -> bool:
+    """Return whether an array, or the shape of one, has the dtype of a JAX PRNG key."""
     return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 

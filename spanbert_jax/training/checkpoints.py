@@ -41,6 +41,7 @@ class Checkpoints:
     """
 
     def __init__(self, folder: storage.Path, config: CheckpointConfig) -> None:
+        """Prepare to save checkpoints in `folder`, keeping the best and those `config` asks for."""
         self.best: BestCheckpoint | None = None
         self.lost_best = False
         self._folder = folder
@@ -60,12 +61,14 @@ class Checkpoints:
         self._manager: ocp.CheckpointManager | None = None
 
     def __enter__(self) -> Self:
+        """Hide Orbax's irrelevant warnings, and return this checkpoint manager."""
         logging.getLogger("absl").addFilter(_is_relevant_warning)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        """Wait for any background save and close Orbax's manager, unless the run has crashed."""
         # After a crash, other hosts may be gone, and waiting for them would hang.
         can_wait = error is None or (isinstance(error, RunError) and hosts.count() == 1)
         if self._manager and can_wait:
@@ -145,7 +148,7 @@ class Checkpoints:
             hosts.on_leader(lambda: storage.write_json(path, record))
 
     def save(self, step: int, state: TrainState) -> None:
-        """Copy the state from the devices, and start writing it in the background."""
+        """Start writing the training state as the checkpoint of `step`, in the background."""
         self.wait()
         self._step_being_saved = self._newest_step = step
         tree = to_checkpoint_tree(state)

@@ -25,6 +25,11 @@ class CachedRunner(Runner):
     """
 
     def __init__(self, runner: Runner, cache: storage.Path, settings: str, weights: Params) -> None:
+        """Wrap a frozen encoder's `runner`, so that its outputs are cached on disk in `cache`.
+
+        The cache keys cover the `weights` and `settings`, a text naming all else that affects
+        outputs.
+        """
         self._runner = runner
         self._folder = folder_for("word_vectors", cache)
         self._model_digest = hashlib.sha256(settings.encode())
@@ -32,7 +37,7 @@ class CachedRunner(Runner):
             self._model_digest.update(np.ascontiguousarray(array).data)
 
     def __call__(self, inputs: Arrays) -> np.ndarray:
-        """Return the cached output for these inputs, computing and storing it if there is none."""
+        """Return the encoder's output for these inputs from disk, or compute and store it."""
         digest = self._model_digest.copy()
         digest.update(b"".join(array.tobytes() for array in inputs.values()))
         path = self._folder / f"{digest.hexdigest()}.npy"

@@ -99,9 +99,10 @@ def compiler_options(mesh: Mesh) -> dict[str, Any]:
 def jit_for(mesh: Mesh, function: Callable[..., Any], **jit_options: Any) -> Any:
     """Apply `jax.jit` to a function, so that it is correct and repeatable on the mesh's devices.
 
-    A GPU gets the `compiler_options`, and a CPU the protection of `safe_jit`. Both hold for this
-    function only, so other JAX code in the process is unaffected. The function must take only
-    positional arrays, and must not be called inside another traced function.
+    On a GPU it is compiled with deterministic operations. On a CPU, `safe_jit` works around a fault
+    of the compiler. Both hold for this function only, so other JAX code in the process is
+    unaffected. The function must take only positional arrays, and must not be called inside another
+    traced function.
     """
     if options := compiler_options(mesh):
         return jax.jit(function, compiler_options=options, **jit_options)
@@ -207,7 +208,10 @@ def find_kernel_fault(
     def output_and_gradients(
         kernel: AttentionPath, is_global: jax.Array, inputs: tuple[jax.Array, ...]
     ) -> jax.Array:
+        """Return attention's output and its gradients for query, key and value, stacked."""
+
         def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+            """Apply the attention kernel under test to packed sequences, without dropout."""
             execution = Execution(attention=kernel)
             window = None if reach is None else Window(reach, is_global)
             return attend(query, key, value, segment_ids, 0.0, None, execution, window)
@@ -238,5 +242,5 @@ def _choose_precision(config: Config, mesh: Mesh) -> Precision:
 
 
 def _platform(mesh: Mesh) -> str:
-    """Return "cpu", "gpu" or "tpu"."""
+    """Return the kind of the mesh's devices: "cpu", "gpu" or "tpu"."""
     return mesh.devices.flat[0].platform

@@ -33,6 +33,7 @@ def stop_on_signal(requests: StopRequests) -> Hook:
     """Return a hook that stops the run once any host has received Ctrl-C or SIGTERM."""
 
     def hook(progress: Progress) -> None:
+        """Tell the training loop to stop if Ctrl-C or SIGTERM has been received."""
         progress.must_stop |= bool(requests.poll())
 
     return hook
@@ -48,7 +49,7 @@ class Validation:
     monitor: Monitor
 
     def is_due(self, step: int) -> bool:
-        """Return whether the run validates after this step."""
+        """Return whether the model is to be evaluated on the validation set after this step."""
         train = self.trainer.config.train
         if step == 0:
             return self.job.validates_at_start
@@ -74,11 +75,16 @@ class Validation:
 
 
 def check_progress(job: Job, trainer: Trainer, monitor: Monitor, workdir: str) -> Hook:
-    """Return a hook that calls `job.check_progress` once, when a healthy run would be learning."""
+    """Return a training-loop hook that checks once, early in a run, that the model is learning.
+
+    The hook calls `job.check_progress`, which may warn, after a third of the steps or 1,000 steps
+    after the warm-up, whichever is earlier.
+    """
     train = trainer.config.train
     step = min(train.steps // 3, train.warmup_steps + _STEPS_TO_BEGIN_LEARNING)
 
     def hook(progress: Progress) -> None:
+        """At the chosen step, let the task warn if the model is not learning."""
         if progress.step != step or step < _MIN_STEPS_BEFORE_PROGRESS_CHECK or progress.must_stop:
             return
         monitor.sync()  # The check reads the logged losses.
@@ -99,6 +105,7 @@ def stop_early(checkpoints: Checkpoints, config: TrainConfig) -> Hook:
     """
 
     def hook(progress: Progress) -> None:
+        """Tell the training loop to stop if validation has not improved for too long."""
         best, interval = checkpoints.best, config.valid_every
         if config.patience and interval and best and progress.step % interval == 0:
             progress.must_stop |= progress.step - best.step >= config.patience * interval
@@ -110,6 +117,7 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
     """Return a hook that saves a checkpoint at intervals, on request, and when the run ends."""
 
     def hook(progress: Progress) -> None:
+        """Save a checkpoint if one is due or requested, or if the run is stopping."""
         is_due = progress.step % config.checkpoint.every == 0 or progress.step == config.train.steps
         if is_due or progress.must_save or progress.must_stop:
             monitor.sync()
@@ -122,7 +130,7 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
 def is_best(
     metrics: Metrics, best: BestCheckpoint | None, metric: Metric | None, is_last: bool
 ) -> bool:
-    """Return whether the checkpoint with these validation metrics should become the run's model.
+    """Return whether a checkpoint with these validation metrics is the best of the run so far.
 
     Args:
       metrics: The checkpoint's validation metrics.

@@ -57,7 +57,10 @@ def resample(
     annotations: Sequence[Hashable],
     measure: Callable[[Sequence[int]], Mapping[str, Any]],
 ) -> dict[str, dict[str, Any]]:
-    """Compute the jackknife replicates and the resolution of every metric.
+    """Score jackknife subsets of the examples, for the confidence interval of every metric.
+
+    The examples are divided into up to 20 parts, and a replicate is the score without one part. A
+    metric's resolution is how far one more error could move it without the replicates showing that.
 
     Args:
       groups: Each example's group. The examples of a group, such as the questions about one
@@ -100,7 +103,11 @@ def resample(
 
 
 def summarize_intervals(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the contents of `intervals.json`, given metrics that include `resample`'s results."""
+    """Return each metric's 95% confidence interval, as `intervals.json` stores it.
+
+    `metrics` has the scores and their jackknife replicates. Each entry of the result has `low`,
+    `high` and the values that they were computed from.
+    """
     summary = {}
     for name, replicates in metrics.get(REPLICATES, {}).items():
         estimate = Estimate(metrics[name], replicates, metrics.get(RESOLUTION, {}).get(name, 0.0))
@@ -112,7 +119,10 @@ def summarize_intervals(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]
 def read_estimates(
     scores: Mapping[str, float], summary: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Estimate]:
-    """Return each metric's estimate, given the contents of `results.json` and `intervals.json`."""
+    """Pair each metric's score with its stored jackknife replicates, for computing intervals.
+
+    `scores` is the content of a run's `results.json`, and `summary` that of its `intervals.json`.
+    """
     return {
         name: Estimate(scores[name], entry[REPLICATES], entry.get(RESOLUTION, 0.0))
         for name, entry in summary.items()
@@ -142,7 +152,7 @@ def score_interval(estimate: Estimate) -> Interval:
 
 
 def examples_margin(first: Sequence[Estimate], second: Sequence[Estimate]) -> float:
-    """Return the 95% margin of error of a difference that is due to the validation examples.
+    """Return the 95% margin of error of two models' score difference, from sampling the examples.
 
     Args:
       first: One model's estimate for each of its seeds.
@@ -181,12 +191,12 @@ def _jackknife_variance(replicates: Sequence[float] | np.ndarray) -> float:
 
 
 def _is_percentage(estimate: Estimate) -> bool:
-    """Return whether a score and all of its replicates lie between 0 and 100."""
+    """Return whether a score and all its jackknife replicates lie between 0 and 100."""
     return all(0 <= value <= 100 for value in (estimate.score, *estimate.replicates))
 
 
 def _effective_sample_size(estimate: Estimate) -> float:
-    """Return the number of right-or-wrong answers whose accuracy would be equally uncertain."""
+    """Return the size of a binomial sample whose accuracy would have this score's variance."""
     variance = _jackknife_variance(estimate.replicates)
     if variance and 0 < estimate.score < 100:
         return estimate.score * (100 - estimate.score) / (variance + estimate.resolution**2)
@@ -202,9 +212,10 @@ def _size_of_one_error(estimate: Estimate) -> float:
 
 
 def _count_informative_groups(groups: Sequence[str], annotations: Sequence[Hashable]) -> int:
-    """Count the groups that have an annotation other than the most common one, but at least 1.
+    """Count the groups of examples that have a gold label other than the most common, at least 1.
 
-    The most common annotation may be a default, such as "no relation", which an F1 score ignores.
+    `groups` has each example's group, such as its document, and `annotations` its gold label. The
+    most common label may be a default, such as "no relation", which an F1 score ignores.
     """
     ((most_common, _),) = collections.Counter(annotations).most_common(1)
     pairs = zip(groups, annotations, strict=True)

@@ -30,7 +30,7 @@ class Mean(NamedTuple):
     count: Any
 
     def value(self) -> Any:
-        """Return the mean, or 0 if the count is 0."""
+        """Return the stored total divided by the count, or 0 if the count is 0."""
         # Plain operators work under jit, and do not move a NumPy value to a device.
         return self.total / (self.count + (self.count == 0))
 
@@ -50,11 +50,11 @@ class Measures(NamedTuple):
     others: Mapping[str, Mean] = {}
 
     def loss(self) -> Any:
-        """Return the total loss, which is the sum of the means in `losses`."""
+        """Return a batch's total loss: the sum of its terms, each averaged over its targets."""
         return sum(mean.value() for mean in self.losses.values())
 
     def metrics(self) -> Metrics:
-        """Return the total loss and every other mean as Python floats, by name."""
+        """Return a batch's total loss, its loss terms and its other metrics as floats, by name."""
         means = {**self.losses, **self.others}
         values = {name: float(mean.value()) for name, mean in means.items()}
         return {"loss": float(self.loss()), **values}

@@ -110,7 +110,11 @@ def _write_results(best: BestCheckpoint, workdir: Workdir) -> Metrics:
 def _resume_or_start(
     job: Job, trainer: Trainer, workdir: Workdir, checkpoints: Checkpoints, initial_weights: Weights
 ) -> hooks.Progress:
-    """Restore the newest checkpoint or initialise the state, and discard any outdated results."""
+    """Return the step and training state to begin from: the newest checkpoint, or a new state.
+
+    A new state takes `initial_weights` in place of random ones. `results.json` is deleted if steps
+    remain or the best checkpoint was lost.
+    """
     state = checkpoints.restore(trainer.abstract_state) or _initialize(trainer, initial_weights)
     step, last_step = int(state.step), trainer.config.train.steps
     job.begin(trainer, state.params)
@@ -139,7 +143,10 @@ def _check_best_metric_exists(job: Job, trainer: Trainer, state: TrainState) -> 
 
 
 def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> TrainState:
-    """Validate the remaining checkpoints, mark the best one, and return the newest one's state."""
+    """Choose a new best checkpoint after the best was lost, by validating those that remain.
+
+    Return the training state of the newest checkpoint, from which the run continues.
+    """
     best = None
     for step in checkpoints.steps():
         state = None  # This frees the previous state before the next one is read.
@@ -176,8 +183,7 @@ def _log_setup(trainer: Trainer) -> None:
     precision = trainer.execution.cpu_products or trainer.execution.dtype
     log.info(
         f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')} "
-        "of "
-        f"{config.train.batch_size} x {config.data.max_length}, in {precision}, on "
+        f"of {config.train.batch_size} x {config.data.max_length}, in {precision}, on "
         f"{mesh.size} x {device.device_kind} ({format_count(hosts.count(), 'host')}{sharding})."
     )
     log.info(f"Attention: {choose_attention(config, mesh)[1]}.")

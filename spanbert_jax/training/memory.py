@@ -76,7 +76,7 @@ def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any 
 
 
 def check_fits(mesh: Mesh, needed_bytes: int, subject: str, remedy: str) -> None:
-    """Raise a `UserError` if one device has less memory than `needed_bytes`.
+    """Raise a `UserError` if a device of the mesh has less memory than `needed_bytes`.
 
     Args:
       mesh: The run's devices.

@@ -44,7 +44,7 @@ def standard_direction(name: str) -> bool | None:
 
 
 def metric_with_direction(name: str, stated: Mapping[str, bool] = {}) -> Metric:
-    """Return a metric with the direction that its task states, or else its standard direction.
+    """Pair a metric's name with whether higher is better, as `stated` or else by convention.
 
     Args:
       name: The name of the metric. With several validation files it may begin with `FILE/`.

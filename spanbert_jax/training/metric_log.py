@@ -27,6 +27,7 @@ class MetricLog:
     """
 
     def __init__(self, workdir: Workdir, resumed_step: int) -> None:
+        """Open a run's `metrics.jsonl` and TensorBoard log, dropping steps after `resumed_step`."""
         lines = logged_lines(workdir.metrics) if resumed_step else ()
         earlier_lines = b"".join(line for line, record in lines if record["step"] <= resumed_step)
         self._json_lines = _AppendOnlyFile(workdir.metrics, earlier_lines, workdir.confirm_lock)
@@ -39,7 +40,7 @@ class MetricLog:
         self._events = _AppendOnlyFile(workdir.events / name, header, workdir.confirm_lock)
 
     def write(self, step: int, split: str, metrics: dict[str, float]) -> None:
-        """Append one step's metrics to both logs. `split` is "train" or "valid"."""
+        """Append a step's "train" or "valid" metrics to `metrics.jsonl` and to TensorBoard."""
         line = json.dumps({"step": step, "split": split, **metrics})
         self._json_lines.append(line.encode() + b"\n")
         values = [
@@ -48,7 +49,7 @@ class MetricLog:
         self._events.append(_encode_event(step=step, summary={"value": values}))
 
     def sync(self) -> None:
-        """Flush both logs to the disk or the bucket, so that they survive a crash."""
+        """Flush `metrics.jsonl` and the TensorBoard log, so that they survive a crash."""
         self._json_lines.sync()
         self._events.sync()
 
@@ -59,6 +60,11 @@ class _AppendOnlyFile:
     def __init__(
         self, path: storage.Path, content: bytes, confirm_lock: Callable[[], None]
     ) -> None:
+        """Create or replace a log file, local or in a bucket, that begins with `content`.
+
+        `confirm_lock` is called now and before each upload. It raises if another run has taken over
+        the work directory.
+        """
         confirm_lock()
         storage.write_bytes(path, content)
         self._confirm_lock = confirm_lock

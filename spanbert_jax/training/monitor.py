@@ -32,6 +32,7 @@ class Monitor:
     """
 
     def __init__(self, trainer: Trainer, workdir: Workdir, resumed_step: int) -> None:
+        """Open the progress bar and the metric log of a run that starts after `resumed_step`."""
         self._config = trainer.config.train
         self._resumed_step = resumed_step
         self._log = MetricLog(workdir, resumed_step) if hosts.is_leader() else None
@@ -50,9 +51,11 @@ class Monitor:
         self.restart_clock()
 
     def __enter__(self) -> Self:
+        """Return this monitor, whose progress bar is closed when the block ends."""
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Close the progress bar."""
         self._bar.close()
 
     def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -64,12 +67,15 @@ class Monitor:
             requested_at = time.perf_counter()
 
     def step_started(self, step: int, report: StepReport) -> None:
-        """Report the previous step, and remember this one, which may still be running."""
+        """Log the previous training step's metrics, and keep this step's `report` for later.
+
+        Reading the report now would wait for the devices, which may still be running this step.
+        """
         self.catch_up()
         self._pending = step, report
 
     def catch_up(self) -> None:
-        """Wait for the last step that was started, and report it.
+        """Wait for the last training step that was started, and log its metrics and speed.
 
         Raises:
           RunError: That step's loss or gradient is not finite.
@@ -115,12 +121,12 @@ class Monitor:
         self.restart_clock()
 
     def sync(self) -> None:
-        """Report the pending step and flush the log, so that no checkpoint is ahead of the log."""
+        """Log the last training step and flush the log, so that no checkpoint is ahead of it."""
         self.catch_up()
         hosts.on_leader(lambda: self._log.sync() if self._log else None)
 
     def restart_clock(self) -> None:
-        """Start a new interval for measuring the speed, which leaves out the time spent so far."""
+        """Reset the timer and counters that measure training speed, as after a validation."""
         self._started_at = time.perf_counter()
         self._seconds = 0.0
         self._input_wait_seconds = 0.0
@@ -128,7 +134,11 @@ class Monitor:
         self._tokens = 0.0
 
     def _measure_speed(self, tokens: float) -> Metrics:
-        """Count a finished step with this many tokens, and return the current speed metrics."""
+        """Count a finished step with this many tokens, and return the current speed metrics.
+
+        They are tokens per second, the percentage of time spent waiting for input and, on a known
+        chip, the model FLOPs utilisation.
+        """
         self._steps += 1
         self._tokens += tokens
         self._seconds = time.perf_counter() - self._started_at
@@ -148,12 +158,16 @@ class SteadySpeedDetector:
     """
 
     def __init__(self) -> None:
+        """Start with no step durations recorded, and so with the training speed not yet steady."""
         self._total_seconds = 0.0
         self._slowest_seconds = 0.0
         self._is_steady = False
 
     def becomes_steady(self, step_seconds: float) -> bool:
-        """Record a step's duration, and return True the first time that the speed is steady."""
+        """Record a step's duration, and return True the first time that the speed is steady.
+
+        It is steady once the slowest step accounts for at most an eighth of the total time.
+        """
         if self._is_steady:
             return False
         self._total_seconds += step_seconds
@@ -222,19 +236,28 @@ class Profiler:
     """
 
     def __init__(self, steps: tuple[int, ...], folder: storage.Path) -> None:
+        """Prepare to write a JAX profile of the (first, last) training `steps` to `folder`.
+
+        With an empty tuple, or on any host but host 0, nothing is profiled.
+        """
         self._steps = range(steps[0], steps[1] + 1) if steps and hosts.is_leader() else range(0)
         self._folder = folder
         self._active_trace = contextlib.ExitStack()
         self._is_tracing = False
 
     def __enter__(self) -> Self:
+        """Return this profiler. Tracing starts only when the first chosen step is reached."""
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Finish and write any profiler trace that is still being recorded."""
         self._active_trace.close()
 
     def before_step(self, step: int, state: Any) -> None:
-        """Start or finish the trace if `step` enters or leaves the traced range."""
+        """Start or finish the profiler's trace if `step` enters or leaves the chosen steps.
+
+        It first waits for the arrays in `state`, so that the trace holds whole steps.
+        """
         if (step in self._steps) == self._is_tracing:
             return
         jax.block_until_ready(state)
@@ -246,7 +269,10 @@ class Profiler:
 
     @contextlib.contextmanager
     def _trace(self) -> Iterator[None]:
-        """Record a trace locally and then copy it, since the profiler may not reach a bucket."""
+        """Profile the block with JAX, and copy the trace to the run's TensorBoard folder.
+
+        The trace is recorded locally first, since the profiler may not reach a bucket.
+        """
         with temporary.scratch_folder() as local:
             with jax.profiler.trace(local):
                 yield

@@ -73,6 +73,7 @@ def muon(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformat
     """Build an optimiser that uses Muon for the encoder layers' matrices and AdamW for the rest."""
 
     def choose_method(path: Any, _: Array) -> str:
+        """Return "muon" for the path of an encoder layer's matrix, and "adamw" for any other."""
         # Optax would choose by rank, which is wrong here because the layers are stacked.
         is_in_layer = [part.key for part in path[:2]] == ["encoder", "layers"]
         return "muon" if is_in_layer and path[-1].key == "kernel" else "adamw"
@@ -139,6 +140,7 @@ def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
     encoder_modules = ("encoder",) if train.freeze_encoder else ("encoder", *train.trained_heads)
 
     def choose_group(path: Any, _: Array) -> str:
+        """Return the optimiser group of the weight at `path`: encoder, heads or embeddings."""
         if is_frozen(path, train):
             return "encoder" if train.freeze_encoder else "embeddings"
         return "encoder" if path[0].key in encoder_modules else "heads"
@@ -182,6 +184,7 @@ def _delay_schedule(rate: optax.Schedule, delay_steps: int, warmup_steps: int) -
     """Return a schedule that is 0 for `delay_steps`, then rises to `rate` over `warmup_steps`."""
 
     def delayed_rate(updates_done: Any) -> Array:
+        """Return the learning rate after this many updates, which is 0 during the delay."""
         scale = jnp.clip((updates_done + 1 - delay_steps) / max(warmup_steps, 1), 0, 1)
         return rate(updates_done) * scale
 
@@ -197,6 +200,7 @@ def _add_warmup(config: TrainConfig, decay: Callable[[Array], Array]) -> optax.S
     """
 
     def rate(updates_done: Any) -> Array:
+        """Return the learning rate after this many updates, with warm-up and decay."""
         done = jnp.asarray(updates_done, jnp.float32)
         warmup = (done + 1) / max(config.warmup_steps, 1)
         remaining = (config.steps - done) / max(config.steps - config.warmup_steps, 1)

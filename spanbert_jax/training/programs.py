@@ -74,6 +74,10 @@ class JaxRunner(Runner):
     def __init__(
         self, program: Program, mesh: Mesh | None = None, precision: Precision = "float32"
     ) -> None:
+        """Jit one inference function of a model, `program`, still without any weights.
+
+        It computes in `precision` on the devices of `mesh`, which defaults to all of this host's.
+        """
         self._program = program
         self._precision = precision
         self._full_mesh = mesh or local_mesh()
@@ -85,6 +89,7 @@ class JaxRunner(Runner):
         self._unstacks_layers = not execution.scan_layers
 
         def apply(params: Params, inputs: dict[str, Any]) -> Any:
+            """Run the model with these parameters on one batch of inputs, under jit."""
             # The compiler removes this stacking, because the encoder takes the layers apart again.
             weights = {
                 name: jnp.stack(value) if type(value) is list else value
@@ -96,7 +101,7 @@ class JaxRunner(Runner):
         self._compiled = jit_for(self._mesh, apply, out_shardings=replicated_sharding(self._mesh))
 
     def with_weights(self, weights: Weights) -> Self:
-        """Return a copy of this runner that uses these NumPy weights, copied to the devices."""
+        """Return a copy of this compiled model with these NumPy weights put on the devices."""
         used = flatten_params(self._model.select_params(weights))
         for name in [name for name in used if name.startswith(LAYERS)]:
             layers = used[name]
@@ -106,9 +111,9 @@ class JaxRunner(Runner):
         return self._copy_with(jax.device_put(used, replicated_sharding(self._mesh)))
 
     def with_params(self, params: Params) -> Self:
-        """Return a copy of this runner that uses a training run's parameters on the devices.
+        """Return a copy of this compiled model that uses a training run's on-device parameters.
 
-        The copy shares this runner's compiled code.
+        The copy shares the compiled code, so nothing is compiled again.
         """
         used = self._model.select_params(flatten_params(params))
         if self._program.has_batch_axis:
@@ -116,11 +121,11 @@ class JaxRunner(Runner):
         return self.with_weights(flatten_params(gather_to_host(used, self._full_mesh)))
 
     def __call__(self, inputs: Arrays) -> Any:
-        """Run the program on one batch, and return its outputs as NumPy arrays."""
+        """Run the compiled model on one batch, and return its outputs as NumPy arrays."""
         return jax.device_get(self._dispatch(inputs))
 
     def warm_up(self, **sizes: int) -> None:
-        """Compile the program by running it on zeros, with these sizes for the named axes."""
+        """Compile the model by running it on zeros. `sizes` gives each named input axis's size."""
         shapes = self._program.input_shapes(lambda name: sizes[name])
         self({name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()})
 
@@ -138,7 +143,7 @@ class JaxRunner(Runner):
         yield from jax.device_get(in_flight)
 
     def _dispatch(self, inputs: Arrays) -> Any:
-        """Start the program on one batch, and return its outputs without waiting for them."""
+        """Start the model on one batch, and return its device outputs without waiting for them."""
         if self.devices > 1:
             sharding = batch_sharding(self._mesh)
             local = {
@@ -149,7 +154,7 @@ class JaxRunner(Runner):
         return self._compiled(self._params, inputs)
 
     def _copy_with(self, params: Params) -> Self:
-        """Return a shallow copy of this runner that uses these device arrays as its parameters."""
+        """Return a shallow copy of this compiled model with these device arrays as parameters."""
         runner = copy.copy(self)
         runner._params = params
         return runner

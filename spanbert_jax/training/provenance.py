@@ -46,7 +46,11 @@ class InputDigests(NamedTuple):
 
 
 def describe_provenance(code: UserCode) -> Provenance:
-    """Return the `provenance` entry of `config.json` for a run with this config code."""
+    """Return a record of the code that trains a run, for `provenance` in its `config.json`.
+
+    It has the versions of this package and JAX, the git commit, and the digests of the config's
+    source files, which are given in `code`.
+    """
     name_counts = collections.Counter(path.name for path in code.digests)
     files = {
         path.name if name_counts[path.name] == 1 else str(path): digest
@@ -99,6 +103,7 @@ def digest_data_files(data: DataConfig) -> str | None:
     reads_contents = is_small and not any(storage.is_remote(file.path) for file in all_files)
 
     def identify(file: ListedFile) -> str:
+        """Return a file's content digest, or its size and version for a large or remote corpus."""
         if not reads_contents:
             return f"{file.size} {file.version}"
         with storage.explain_failures("read", file.path):
@@ -134,7 +139,11 @@ def _named_sources(data: DataConfig) -> list[tuple[str, str]]:
 
 
 def _list_source(name: str, key: str) -> Iterator[ListedFile]:
-    """Yield the files that one entry of `data.train` or `data.valid` refers to."""
+    """Yield the files that one entry of `data.train` or `data.valid` refers to.
+
+    `name` is that entry, and `key` is its config key. A brat .txt or .ann file brings its partner
+    along. A TFDS or built-in data set yields nothing.
+    """
     if name == BUILTIN_CORPUS or name.startswith(tfds.PREFIX):
         return
     files = list_files(split_half(name)[0], key)

@@ -62,6 +62,10 @@ class Trainer:
     """
 
     def __init__(self, objective: Objective, config: Config, mesh: Mesh) -> None:
+        """Build the optimiser, and jit the functions that initialise, train and validate a model.
+
+        `objective` supplies the model and its losses, and `mesh` the devices to shard them over.
+        """
         self.objective, self.config, self.mesh = objective, config, mesh
         self.execution = choose_execution(config, mesh)
         self._optimizer = build_optimizer(config)
@@ -93,7 +97,9 @@ class Trainer:
     def _augment(
         self, seed: int, updates_done: int, batch: Batch
     ) -> tuple[Batch, UInt32[Array, "batch 2"]]:
-        """Return the augmented batch for one step, and a dropout key for each of its sequences.
+        """Apply random masking or other augmentation to a batch, and return it with dropout keys.
+
+        There is one dropout key for each sequence. `updates_done` is the number of finished steps.
 
         Every key depends only on the seed, the step and the sequence's index in the whole batch, so
         the results do not depend on the number of devices.
@@ -101,6 +107,7 @@ class Trainer:
         indices = jnp.arange(_batch_size(batch))
 
         def sequence_keys(stream: int) -> PRNGKeyArray:
+            """Return each sequence's PRNG key at this step, for masking or for dropout."""
             step_key = jax.random.fold_in(_stream_key(seed, stream), updates_done)
             return _key_per_index(step_key, indices)
 
@@ -135,6 +142,7 @@ class Trainer:
         def microbatch_loss(
             params: Params, inputs: tuple[Batch, DropoutKeys]
         ) -> tuple[Any, Measures]:
+            """Return a microbatch's contribution to the whole batch's loss, and its metrics."""
             measures = self._measure(params, *inputs)
             loss = sum(
                 Mean(mean.total, whole_batch.losses[name].count).value()
@@ -148,10 +156,12 @@ class Trainer:
             return differentiate((batch, dropout_keys))
 
         def split_into_microbatches(array: Array) -> Array:
+            """Reshape an array from [batch, ...] to [microbatches, microbatch size, ...]."""
             # Taking every nth sequence spreads each microbatch over all devices, and moves no data.
             return array.reshape(len(array) // count, count, *array.shape[1:]).swapaxes(0, 1)
 
         def accumulate(sums: Any, inputs: tuple[Batch, DropoutKeys]) -> tuple[Any, None]:
+            """Add one microbatch's gradients and metrics to the sums, as a step of `lax.scan`."""
             return jax.tree.map(operator.add, sums, differentiate(inputs)), None
 
         microbatches = jax.tree.map(split_into_microbatches, (batch, dropout_keys))
@@ -176,9 +186,13 @@ class Trainer:
         )
 
     def activation_shapes(self, sequence_shapes: Batch, batch_size: int) -> Any:
-        """Return the shapes of the arrays that a forward pass keeps for the backward pass."""
+        """Return the shapes of the arrays that a forward pass keeps for the backward pass.
+
+        `sequence_shapes` describes the arrays of one of the `batch_size` input sequences.
+        """
 
         def residuals(params: Params, *inputs: Any) -> Any:
+            """Return the arrays that the loss's forward pass saves for its backward pass."""
             _, backward = jax.vjp(lambda params: self._measure(params, *inputs).loss(), params)
             return jax.tree.leaves(backward)
 
@@ -192,11 +206,15 @@ class Trainer:
         indices: Int[Array, " batch"],
         is_real: Bool[Array, " batch"],
     ) -> Measures:
-        """Measure a validation batch without dropout. `is_real` is False for filler sequences."""
+        """Return the summed losses and metrics of a validation batch, without dropout.
+
+        `indices` are the sequences' places in the validation set, which fix their random masks.
+        `is_real` is False for the filler sequences that pad the last batch, which are not counted.
+        """
         return self._measure(params, self.validation_batch(batch, indices), None, is_real)
 
     def validation_batch(self, batch: Batch, indices: Int[Array, " batch"]) -> Batch:
-        """Augment a validation batch in the same way at every step and for every seed.
+        """Apply masking or other augmentation to a validation batch, alike for all steps and seeds.
 
         Args:
           batch: The sequences to augment.
@@ -212,9 +230,14 @@ class Trainer:
         dropout_keys: DropoutKeys,
         is_real: Bool[Array, " batch"] | None = None,
     ) -> Measures:
-        """Run the model on an augmented batch, and sum the losses and metrics of its sequences."""
+        """Run the model on a batch, and sum the losses and metrics of its sequences.
+
+        The batch is already masked or otherwise augmented. With `dropout_keys` None there is no
+        dropout. Sequences for which `is_real` is False only pad the batch, and are left out.
+        """
 
         def stop_gradient_if_frozen(path: Any, weight: Array) -> Array:
+            """Return the weight, with its gradient stopped if the config freezes it."""
             # The backward pass through frozen weights is then not even compiled.
             return jax.lax.stop_gradient(weight) if is_frozen(path, self.config.train) else weight
 

@@ -31,6 +31,7 @@ class StopRequests:
     """
 
     def __init__(self, mesh: Mesh) -> None:
+        """Prepare to catch Ctrl-C and SIGTERM, and to share them among the hosts of `mesh`."""
         self.agreed = 0
         self._mesh = mesh
         self._received_signal = 0
@@ -39,6 +40,7 @@ class StopRequests:
         self._last_vote: Any = 0
 
     def __enter__(self) -> Self:
+        """Install handlers that note SIGINT and SIGTERM instead of ending the process."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._previous_handlers[number] = signal.signal(number, self._handle_signal)
@@ -46,12 +48,16 @@ class StopRequests:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Restore the handlers that SIGINT and SIGTERM had before."""
         _ACTIVE_REQUESTS.reset(self._token)
         for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
     def poll(self) -> int:
-        """Return the number of the signal to stop for, or 0. All hosts must call this together."""
+        """Return the number of a stop signal (SIGINT or SIGTERM) that any host received, or 0.
+
+        All hosts must call this together.
+        """
         if hosts.count() == 1:
             self.agreed = self._received_signal
             return self.agreed
@@ -63,7 +69,7 @@ class StopRequests:
         return self.agreed
 
     def _handle_signal(self, number: int, _: object) -> None:
-        """Remember a signal for the next `poll`. A second Ctrl-C stops the run immediately."""
+        """Note a signal, so that training can save and stop. A second Ctrl-C stops it at once."""
         if number == self._received_signal == signal.SIGINT:
             raise KeyboardInterrupt
         self._received_signal = number

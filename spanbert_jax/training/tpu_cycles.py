@@ -24,6 +24,7 @@ def estimated_cycles(hlo_text: str) -> int:
 
     @functools.cache
     def count_cycles(computation: str) -> int:
+        """Return the TPU cycles of the named HLO computation, including all that it calls."""
         body = bodies[computation]
         total = sum(map(int, _CYCLES.findall(body)))
         total += sum(map(count_cycles, _CALL.findall(body)))

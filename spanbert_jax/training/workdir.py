@@ -46,6 +46,7 @@ class Workdir:
     """
 
     def __init__(self, name: storage.PathLike) -> None:
+        """Set the paths of a run's files under a local or `gs://` folder, creating nothing."""
         self.path = storage.as_path(name)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
@@ -61,6 +62,7 @@ class Workdir:
         """Create the directory, and keep other runs out of it. All hosts must call this."""
 
         def acquire() -> None:
+            """Take the work directory's lock, and hold it until the enclosing block ends."""
             self.confirm_lock = held_locks.enter_context(lock.lock_workdir(self.path))
 
         hosts.check_shared(self.path, "Give --workdir")
@@ -73,7 +75,7 @@ class Workdir:
         return holds_a_run(self.path)
 
     def has_progress(self) -> bool:
-        """Return whether the run has a checkpoint or results. If not, another may replace it."""
+        """Return whether this work directory holds a checkpoint or final results."""
         return bool(finished_steps(self.checkpoints)) or self.results.exists()
 
     def config(self) -> Config | None:
@@ -99,13 +101,20 @@ class Workdir:
         return Metric(**stored) if stored else None
 
     def provenance_history(self) -> list[Provenance]:
-        """Return the provenance of each version of the code that has trained this run, in order."""
+        """Return a record of each version of the code that has trained this run, oldest first.
+
+        Each has the library versions, the git commit and the digests of the config's source files.
+        """
         first = dict(self._read_record().get("provenance", {}))
         later = first.pop("resumed_with", [])
         return [first, *later] if first else later
 
     def origin(self) -> Origin:
-        """Return what the run keeps from the published model that it started from."""
+        """Return what the run stored about the pre-trained model that it started from.
+
+        That is the model's name on the hub and its sentence-transformers files, which an export
+        passes on.
+        """
         origin = self._read_record().get("origin", {})
         with storage.explain_failures("read", self._origin_folder):
             weights = {
@@ -181,7 +190,10 @@ class Workdir:
         return same_digests and same_head
 
     def record_data_files(self, digest: str | None) -> None:
-        """Store a new digest of the data files, once their examples are known to be unchanged."""
+        """Store a new digest of the training and validation files in the run's `config.json`.
+
+        Call this once the files' examples are known to be unchanged.
+        """
         digests = self.input_digests()._replace(data_files=digest)._asdict()
         content = storage.read_json(self._config_file)
         storage.write_json(self._config_file, content | {"input_digests": digests})
@@ -195,7 +207,9 @@ class Workdir:
         input_digests: InputDigests,
         provenance: Provenance,
     ) -> None:
-        """Write `config.json`, the tokenizer and `origin/` for a run that starts or resumes here.
+        """Write `config.json`, the tokenizer and the starting model's extras into the directory.
+
+        This marks the work directory as belonging to the run that is starting or resuming.
 
         Call this only after the data has been read, so that a failed start leaves nothing behind.
 
@@ -243,7 +257,11 @@ class Workdir:
                 storage.remove(self.path / tokenizer_class.file_name)
 
     def _apply_amendment(self, config: Config) -> tuple[list[Any], keys.Settings]:
-        """Return a resumed run's `amendments` and `placeholders`, updated for any new settings."""
+        """Log any settings that a resumed run changes, and delete the results that they outdate.
+
+        Return two entries for `config.json`: the list of all such changes so far, and the keys that
+        the command still leaves unset, for which a resumed run takes its stored values.
+        """
         record = self._read_record()
         amendments, placeholders = record.get("amendments", []), record["placeholders"]
         step = max(finished_steps(self.checkpoints), default=0)
@@ -256,7 +274,11 @@ class Workdir:
         return amendments, placeholders
 
     def _extend_provenance(self, provenance: Provenance) -> Provenance:
-        """Return a resumed run's `provenance` with any new versions added, and warn of new code."""
+        """Return the run's stored record of code versions, with the current version added if new.
+
+        `provenance` has the current library versions and the digests of the config's source files.
+        A warning is logged if those files have changed.
+        """
         step = max(finished_steps(self.checkpoints))
         history, is_finished = self.provenance_history(), self.results.exists()
         latest = {name: history[-1].get(name) for name in provenance} if history else {}
@@ -287,7 +309,7 @@ class Workdir:
             )
 
     def _check_same_data(self, job: Job) -> None:
-        """Raise a `UserError` if a job's data differs from that of the stored run."""
+        """Raise a `UserError` if `job`'s examples or labels differ from the stored run's."""
         if self.has_same_data(job):
             return
         settings = self._read_record()["settings"]
