@@ -12,6 +12,7 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.data import records
 from spanbert_jax.data.json_files import parse_json, read_json, read_json_array
 from spanbert_jax.document import Document, Documents
+from spanbert_jax.formats import suggestions
 from spanbert_jax.formats.cells import parse_list_cells
 from spanbert_jax.formats.report import Report
 from spanbert_jax.runtime import storage, text_files
@@ -154,14 +155,21 @@ class Source:
         return self.stream_records()
 
     def stream_records(self) -> Iterator[Record]:
-        """Yield each record with its location, without the fields in `data.ignored_fields`."""
+        """Yield each record with its location, without the fields in `data.ignored_fields`.
+
+        If a file that is to be scored has any field such as `predicted_ner`, only such fields count
+        as its annotations.
+        """
         ignored = {name.lower() for name in self.config.data.ignored_fields}
-        if not (ignored or self.is_predictions):
-            return self._parse_records()
-        return (
-            (location, _select_fields(record, ignored, self.is_predictions))
-            for location, record in self._parse_records()
-        )
+        parsed = self._parse_records()
+        if ignored:
+            parsed = ((location, _without_fields(record, ignored)) for location, record in parsed)
+        if not self.is_predictions:
+            return parsed
+        held = list(limit_examples(parsed, self.file))
+        if not any(suggestions.predicted_fields(record) for _, record in held):
+            return iter(held)
+        return ((location, suggestions.with_only_predictions(record)) for location, record in held)
 
     def _parse_records(self) -> Iterator[Record]:
         """Yield each record with its location, whichever container the file is."""
@@ -244,7 +252,11 @@ def rewrite_records(
 
     def rewrite(predicted: Documents) -> Content:
         by_location = dict(original_records)
-        return [update(by_location[document.location], document) for document in predicted]
+        # `score` would take an earlier model's `predicted_*` fields for the new predictions.
+        return [
+            update(suggestions.without_predictions(by_location[document.location]), document)
+            for document in predicted
+        ]
 
     return rewrite
 
@@ -259,17 +271,14 @@ def limit_examples(examples: Iterator[Item], file: InputFile) -> Iterator[Item]:
         )
 
 
-def _select_fields(record: Any, ignored: set[str], is_predictions: bool) -> Any:
-    """Drop a record's ignored fields. For scoring, let each `predicted_X` replace the gold `X`."""
+def _without_fields(record: Any, ignored: set[str]) -> Any:
+    """Return a JSON record without the fields whose names, in lower case, are in `ignored`."""
     if isinstance(record, list):
         is_pair = len(record) == 2 and isinstance(record[1], dict)
-        return [record[0], _select_fields(record[1], ignored, False)] if is_pair else record
+        return [record[0], _without_fields(record[1], ignored)] if is_pair else record
     if not isinstance(record, dict):
         return record
     selected = {name: value for name, value in record.items() if name.lower() not in ignored}
     if isinstance(selected.get("data"), dict):  # Label Studio keeps the user's fields there.
-        selected["data"] = _select_fields(selected["data"], ignored, is_predictions=False)
-    if is_predictions:
-        for name in [name for name in selected if name.startswith("predicted_")]:
-            selected[name.removeprefix("predicted_")] = selected.pop(name)
+        selected["data"] = _without_fields(selected["data"], ignored)
     return selected

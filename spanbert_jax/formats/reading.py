@@ -1,5 +1,6 @@
 """Reads a task's files into documents, and checks that they are labelled and have unique ids."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
 from spanbert_jax.document import Document, Documents
@@ -25,13 +26,14 @@ def read_files(
     """
     documents_by_name = {}
     for file in files.find(names, key):
+        # This comes first, because `files` remembers the layout from its latest reading.
+        labelled_ids = _labelled_ids(files, file) if file.half and not labelled else None
         documents = parse_file(files, file._replace(needs_labels=labelled))
         if labelled and _has_unlabelled(files, file, documents) and not keep_all:
             documents = [document for document in documents if document.annotation is not None]
         check_unique_ids(documents)
         if file.half:
-            dev, test = split_off(documents, 0.5, lambda document: document.id)
-            documents = dev if file.half == "dev" else test
+            documents = _select_half(documents, file.half, labelled_ids)
         if not documents:
             raise UserError(f"{file.name} is empty. Name a file with examples.")
         documents_by_name[file.name + (f"@{file.half}" if file.half else "")] = documents
@@ -61,6 +63,34 @@ def parse_file(files: Files, file: DataFile) -> list[Document]:
     except UserError as error:
         error.args = (f"{error}{_hint(files, file)}",)
         raise
+
+
+def _labelled_ids(files: Files, file: DataFile) -> set[str] | None:
+    """Return the ids that training finds labelled in a file, or None if it would refuse the file.
+
+    A reader that needs no labels may not notice that a cell such as "-" means "unlabelled".
+    """
+    with contextlib.suppress(UserError):
+        documents = files.parse(file._replace(needs_labels=True))
+        return {document.id for document in documents if document.annotation is not None}
+    return None
+
+
+def _select_half(documents: Documents, half: str, labelled_ids: set[str] | None) -> list[Document]:
+    """Return the "dev" or the "test" half of a file's documents, in their original order.
+
+    Labelled and unlabelled documents are halved separately, so that a labelled one is in the same
+    half whether or not a command leaves out the others. If `labelled_ids` is None, the labelled
+    documents are those that have an annotation.
+    """
+    if labelled_ids is None:
+        labelled_ids = {document.id for document in documents if document.annotation is not None}
+    dev_ids: set[str] = set()
+    for is_labelled in (True, False):
+        part = [document for document in documents if (document.id in labelled_ids) == is_labelled]
+        dev, _ = split_off(part, 0.5, lambda document: document.id)
+        dev_ids.update(document.id for document in dev)
+    return [document for document in documents if (document.id in dev_ids) == (half == "dev")]
 
 
 def _has_unlabelled(files: Files, file: DataFile, documents: Documents) -> bool:

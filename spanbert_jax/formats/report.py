@@ -8,13 +8,13 @@ import re
 from collections.abc import Collection, Mapping, Set
 from typing import Any
 
+from spanbert_jax.formats.suggestions import is_named_as_suggestion, predicted_fields
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
 # Fields that declare themselves to be the user's own information.
 METADATA_FIELDS = frozenset({"meta", "metadata"})
 
-_SUGGESTIONS = re.compile(r"(?i)predict|suggest|^preds?(_|$)")
 _LABEL_NAMES = re.compile(
     r"(?i)(^|[_. -])(entit(y|ies)|ents|spans?|ner|labels?|annotations?|mentions?|relations?|"
     r"events?|triple(t?s)?|spo|clusters|corefs?)($|[_. -])"
@@ -60,7 +60,8 @@ class FieldAudit:
 
         Args:
           report: Receives the warnings.
-          needs_labels: Whether the command uses the labels. If not, nothing is reported.
+          needs_labels: Whether the command uses the labels. If not, only a model's suggestions
+            are reported.
           used: The fields that the reader uses, or that only serve the tool that wrote the file.
           harmless: The fields that become metadata without a warning.
         """
@@ -77,10 +78,9 @@ class FieldAudit:
         for name, value in record.items():
             if name in self._used or name in also_used:
                 continue
-            if _SUGGESTIONS.search(name):
-                self._note(
-                    name, value, location, "holds a model's suggestions, which are no labels"
-                )
+            if _holds_suggestions(name, value):
+                problem = "holds a model's suggestions, which are not read as labels or metadata"
+                self._report.add(location, f"the field {name[:60]!r} {problem}")
                 continue
             if name not in self._harmless:
                 self._refuse_labels(name, value, location)
@@ -116,15 +116,27 @@ class FieldAudit:
             self._report.add(location, f"the field {name[:60]!r} {problem}")
 
     def _refuse_labels(self, name: str, value: Any, location: str) -> None:
-        is_named_as_labels = isinstance(value, list | dict) and value and _LABEL_NAMES.search(name)
         if not self._needs_labels or _GRAMMAR.search(name):
             return
-        if is_named_as_labels or holds_spans(value):
+        if _looks_like_labels(name, value):
             raise UserError(
                 f"{location}: the field {name!r} seems to hold labels ({str(value)[:60]}), but it "
                 "is not read. Rewrite them in one of the formats that the manual lists, or leave "
                 f"the field out with --config.data.ignored_fields={name}."
             )
+
+
+def _looks_like_labels(name: str, value: Any) -> bool:
+    """Return whether a field holds spans, or is a list or object with a name such as `entities`."""
+    is_named_as_labels = isinstance(value, list | dict) and value and _LABEL_NAMES.search(name)
+    return bool(is_named_as_labels) or holds_spans(value)
+
+
+def _holds_suggestions(name: str, value: Any) -> bool:
+    """Return whether a field is named like a model's output, and its value holds annotations."""
+    if not value or not is_named_as_suggestion(name):
+        return False
+    return _looks_like_labels(name, value) or bool(predicted_fields({name: value}))
 
 
 def holds_spans(value: Any, depth: int = 0) -> bool:

@@ -70,15 +70,14 @@ def read(source: Source) -> Parsed:
 def _with_clusters(record: dict[str, Any], document: Document) -> dict[str, Any]:
     """Return a record with predicted clusters in place of its own."""
     clusters, starts = clusters_in_words(document), _sentence_starts(record)
-    kept = {name: value for name, value in record.items() if name != "predicted_clusters"}
     if not _is_preco(record):
-        return kept | {"clusters": [[[a, b - 1] for a, b in cluster] for cluster in clusters]}
+        return record | {"clusters": [[[a, b - 1] for a, b in cluster] for cluster in clusters]}
 
     def within_sentence(start: int, end: int) -> list[int]:
         sentence = bisect.bisect_right(starts, start) - 1
         return [sentence, start - starts[sentence], end - starts[sentence]]
 
-    return kept | {
+    return record | {
         "mention_clusters": [[within_sentence(*m) for m in cluster] for cluster in clusters]
     }
 

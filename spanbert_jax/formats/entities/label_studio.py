@@ -25,6 +25,7 @@ from spanbert_jax.formats.entities.character_spans import (
 from spanbert_jax.formats.entities.offsets import RawDocument, RawSpan
 from spanbert_jax.formats.entities.spans import Link, outer_first
 from spanbert_jax.formats.report import FieldAudit, Report, holds_spans
+from spanbert_jax.formats.suggestions import is_named_as_suggestion
 from spanbert_jax.runtime.errors import UserError
 
 ROW_BOOKKEEPING = frozenset(
@@ -120,7 +121,7 @@ def _read_rows(source: Source) -> Parsed:
 
 def _is_list_of_regions(name: str, value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
-    if not isinstance(first, dict) or "predict" in name.lower():
+    if not isinstance(first, dict) or is_named_as_suggestion(name):
         return False
     return {"start", "end"} <= first.keys() and not first.keys().isdisjoint(_SPAN_RESULTS)
 

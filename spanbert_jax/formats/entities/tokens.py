@@ -23,6 +23,7 @@ from spanbert_jax.formats.entities.spans import in_layers
 from spanbert_jax.formats.entities.tags import Scheme, TagReader, tags_for
 from spanbert_jax.formats.entities.word_spans import is_list_of
 from spanbert_jax.formats.report import FieldAudit
+from spanbert_jax.formats.suggestions import is_named_as_suggestion
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 
@@ -37,7 +38,8 @@ def words_field(record: Mapping[str, Any]) -> str | None:
 
 def tags_field(record: Mapping[str, Any]) -> str | None:
     """Return the name of a record's list of tags. `labels` and `ner` may hold spans instead."""
-    for name in (*_TAG_FIELDS, *(name for name in record if name.endswith("ner_tags"))):
+    others = (n for n in record if n.endswith("ner_tags") and not is_named_as_suggestion(n))
+    for name in (*_TAG_FIELDS, *others):
         value = record.get(name)
         if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
             return name
