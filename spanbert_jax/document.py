@@ -122,7 +122,7 @@ class Document(NamedTuple):
 
     @property
     def content(self) -> Hashable:
-        """Everything that a model receives, for recognising repeated examples."""
+        """The texts, question and marked spans that a model receives, as a key for duplicates."""
         return self.text, self.pair, self.question, self.arguments
 
     @property
@@ -133,7 +133,10 @@ class Document(NamedTuple):
 
     @property
     def group(self) -> str:
-        """A key that is shared by the documents that must be held out together."""
+        """A key shared by documents that must be on the same side of a validation split.
+
+        It is the document's section of its corpus if that is known, and otherwise its text.
+        """
         return self.corpus.section or self.text
 
     def replace(self, **changes: Any) -> "Document":

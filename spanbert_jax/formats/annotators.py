@@ -16,7 +16,11 @@ Annotation = TypeVar("Annotation", bound=Mapping[str, Any])
 def choose_annotation(
     annotations: Sequence[Annotation], location: str, report: Report
 ) -> Annotation | None:
-    """Return the annotation to use, or None if every annotator skipped the text."""
+    """Choose one of several people's annotations of a text, and warn if there are several.
+
+    The one that is marked as the ground truth is chosen, or else the last. The result is None if
+    every annotator skipped the text.
+    """
     submitted = [item for item in annotations if not _is_true(item.get("was_cancelled"))]
     if len(submitted) > 1:
         report.add(
@@ -30,7 +34,11 @@ def choose_annotation(
 
 
 def choose_row(rows: Sequence[Record], report: Report) -> Record | None:
-    """Apply `choose_annotation` to an export that has a separate row for each annotator."""
+    """Choose one of the (location, record) rows in which several people annotated one text.
+
+    The row that is marked as the ground truth is chosen, or else the last. The result is None if
+    every annotator skipped the text.
+    """
     chosen = choose_annotation([record for _, record in rows], rows[0][0], report)
     return next((row for row in rows if row[1] is chosen), None)
 

@@ -18,13 +18,17 @@ _COLUMNS = ("index", "prediction")  # GLUE's server wants this header.
 def match_answers(
     path: storage.Path, answers: Iterable[tuple[str, Any]], documents: Documents
 ) -> list[Any]:
-    """Return each document's answer from (id, answer) pairs. Each labelled document needs one."""
+    """Return each document's predicted answer, given the (id, answer) pairs of the file `path`.
+
+    An unlabelled document without a prediction gets None. A labelled one without a prediction is an
+    error, and so is a repeated or unknown id.
+    """
     by_id: dict[str, Any] = {}
     for key, answer in answers:
         if key in by_id:
             raise UserError(f"{path}: duplicate id {key!r}. Keep one prediction for it.")
         by_id[key] = answer
-    remedy = "Score predictions that were made on the gold file itself."
+    remedy = "Run `spanbert predict` on the file that --gold names, and score that output."
     labelled = {document.id for document in documents if document.annotation is not None}
     if missing := labelled - by_id.keys():
         raise UserError(f"{path}: no prediction for {list_ids(missing)}. {remedy}")
@@ -49,7 +53,7 @@ def with_labels(
 
 
 def write_answers(path: storage.Path, answers: Iterable[tuple[str, str]]) -> None:
-    """Write (id, answer) pairs as a table or, if the name asks for JSON, as JSON Lines."""
+    """Write (id, answer) pairs as a table or, if `path` ends in .json or .jsonl, as JSON Lines."""
     if writing.asks_for_json(path):
         write_records(path, (dict(zip(_COLUMNS, pair, strict=True)) for pair in answers))
     else:
@@ -57,12 +61,12 @@ def write_answers(path: storage.Path, answers: Iterable[tuple[str, str]]) -> Non
 
 
 def has_answer_records(path: storage.Path) -> bool:
-    """Return whether a file is JSON Lines as `write_answers` writes it."""
+    """Return whether a file is JSON Lines with the fields `index` and `prediction`."""
     return bool(re.match(r'\s*\{"index": .*"prediction": ', text_files.read_beginning(path)))
 
 
 def read_answers(path: storage.Path) -> list[tuple[int, str, str]]:
-    """Return the line, the id and the answer of each row of a table or of JSON Lines."""
+    """Return the line number, id and answer of each prediction in a table or in JSON Lines."""
     if has_answer_records(path):
         answers = []
         for line, record in read_json_lines(path):

@@ -85,12 +85,12 @@ class Source:
 
     @property
     def is_binary(self) -> bool:
-        """Whether the file is in one of the binary formats that are read."""
+        """Whether the file is Parquet, Arrow or a spaCy DocBin, rather than text."""
         return bool(self.columnar_format) or self.is_docbin
 
     @functools.cached_property
     def columnar_format(self) -> str | None:
-        """The name "parquet" or "arrow", or None for any other file."""
+        """The string "parquet" or "arrow" for a file in that format, or None for any other."""
         return records.columnar_format(self._file_for_containers)
 
     @functools.cached_property
@@ -110,13 +110,13 @@ class Source:
 
     @functools.cached_property
     def sample(self) -> list[Record]:
-        """The file's first records, from which the format is recognised."""
+        """The file's first 1,000 (location, record) pairs, which show its format."""
         has_records = self.container or (self.file.format and not self.is_binary)
         return list(itertools.islice(self._unread_records, _SAMPLED_RECORDS)) if has_records else []
 
     @functools.cached_property
     def sample_fields(self) -> dict[str, Any]:
-        """Each field of the first records, with its first value that is not empty."""
+        """Each field name in the file's first records, with its first non-empty value."""
         fields: dict[str, Any] = {}
         for _, record in self.sample:
             for name, value in record.items() if isinstance(record, dict) else ():
@@ -126,7 +126,7 @@ class Source:
 
     @functools.cached_property
     def records(self) -> list[Record]:
-        """All of the file's records."""
+        """All of the file's parsed records, as (location for messages, record) pairs."""
         return list(limit_examples(itertools.chain(self.sample, self._unread_records), self.file))
 
     def match(self, pattern: str) -> re.Match[str] | None:
@@ -134,7 +134,7 @@ class Source:
         return re.match(pattern, self.beginning, re.DOTALL)
 
     def objects(self) -> Iterator[Record]:
-        """Yield the file's records, and refuse one that is not a JSON object."""
+        """Yield the file's (location, record) pairs, and refuse a record that is no JSON object."""
         for location, record in self.records:
             if not isinstance(record, dict):
                 raise UserError(
@@ -144,14 +144,18 @@ class Source:
 
     @functools.cached_property
     def _file_for_containers(self) -> InputFile:
-        """The file, without a named format such as "doccano", which says nothing of containers."""
+        """The input file, keeping a user-named format only if it is a file type such as CSV.
+
+        A format of annotations such as "doccano" does not say whether the file is JSON, a table or
+        Parquet, so it is removed.
+        """
         if self.file.format in (None, *records.JSON, *records.TABLES, *records.COLUMNAR):
             return self.file
         return dataclasses.replace(self.file, format=None)
 
     @functools.cached_property
     def _unread_records(self) -> Iterator[Record]:
-        """The records that `sample` and `records` have not parsed yet."""
+        """The iterator over the file's records, which is shared so that each is parsed once."""
         return self.stream_records()
 
     def stream_records(self) -> Iterator[Record]:
@@ -172,7 +176,7 @@ class Source:
         return ((location, suggestions.with_only_predictions(record)) for location, record in held)
 
     def _parse_records(self) -> Iterator[Record]:
-        """Yield each record with its location, whichever container the file is."""
+        """Yield (location, record) pairs from a table, Parquet, Arrow, JSON or JSON Lines."""
         file = self._file_for_containers
         if self.container in (*records.TABLES, *records.COLUMNAR):
             text_field = self.config.data.text_field
@@ -247,10 +251,15 @@ NESTED_CONTAINERS = (*records.JSON, *records.COLUMNAR)
 def rewrite_records(
     source: Source, update: Callable[[Any, Document], Any]
 ) -> Callable[[Documents], Content]:
-    """Return a `Parsed.rewrite` that passes each document and its original record to `update`."""
+    """Return a function that puts predictions into the records of the file `source`.
+
+    That function takes documents with predicted annotations, and returns the list of
+    `update(original_record, document)` for them.
+    """
     original_records = source.records
 
     def rewrite(predicted: Documents) -> Content:
+        """Return each document's original record, updated with its predictions."""
         by_location = dict(original_records)
         # `score` would take an earlier model's `predicted_*` fields for the new predictions.
         return [

@@ -19,7 +19,10 @@ _MAX_PYTHON_LITERAL = 100_000  # In characters. Python's parser is not made for 
 
 
 def parse_list_cells(row: dict[str, Any], text_field: str, location: str) -> dict[str, Any]:
-    """Return a table's row with each list parsed, whether JSON, Python or NumPy wrote it."""
+    """Return a table's row in which cells such as "['a', 'b']" are parsed into lists.
+
+    JSON, Python or NumPy may have written the lists. The column `text_field` always stays text.
+    """
     parsed = {}
     for column, cell in row.items():
         name = column.replace(" ", "_") if column.replace(" ", "_") in _KNOWN_COLUMNS else column

@@ -32,6 +32,7 @@ class _AllAnnotations(EntityFiles):
     """Reads files of entities without leaving out any of their annotations."""
 
     def parse(self, file: DataFile) -> list[Document]:
+        """Return a corpus's documents with every annotation that their format holds."""
         return self.parse_everything(file)
 
 
@@ -73,7 +74,7 @@ def read_for_converting(source: str, config: Config) -> list[Document]:
 
 
 def write_as(target: Format, output: storage.Path, documents: Documents) -> list[str]:
-    """Write documents in a format, and return a description of each kind of thing that was lost.
+    """Write documents in the format `target`, and return phrases that say what it could not hold.
 
     The losses are found by reading the output back, so that none can be overlooked.
     """
@@ -96,11 +97,15 @@ def write_as(target: Format, output: storage.Path, documents: Documents) -> list
 
 
 def _content_type(target: Format, output: storage.Path) -> ContentType:
+    """Return whether `output` will hold "json", "jsonl" or "tsv" in the format `target`."""
     return writing.json_type(output, target.is_array) if target.containers else "tsv"
 
 
 def _select_documents(documents: list[Document], target: Format, source: str) -> list[Document]:
-    """Warn of unlabelled texts, and leave them out if the format cannot mark them as such."""
+    """Return the documents to convert to the format `target`, and warn of unlabelled ones.
+
+    Unlabelled documents are left out if the format cannot mark them as such.
+    """
     if not documents:
         raise UserError(f"{source} is empty. Name a file with examples.")
     if target.holds_unlabelled:
@@ -122,7 +127,11 @@ def _select_documents(documents: list[Document], target: Format, source: str) ->
 
 
 def _describe_losses(originals: Documents, copies: Documents) -> Iterator[str]:
-    """Compare what was to be written with what reads back."""
+    """Yield a phrase for each kind of content that was lost when a file was converted.
+
+    `copies` are the `originals` after writing and reading back. A phrase begins like "3 of 10
+    entities".
+    """
     before, after = _inventory(originals), _inventory(copies)
     if all(document.id == str(number) for number, document in enumerate(originals)):
         del before["ids"]  # The input had none.
@@ -133,7 +142,7 @@ def _describe_losses(originals: Documents, copies: Documents) -> Iterator[str]:
 
 
 def _inventory(documents: Documents) -> dict[str, collections.Counter[str]]:
-    """Count the descriptions of everything in the documents, by its kind."""
+    """Count the documents' contents: for each kind, such as "entities", how often each occurs."""
     inventory: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     inventory["ids"].update(document.id for document in documents)
     for document in documents:
@@ -143,12 +152,18 @@ def _inventory(documents: Documents) -> dict[str, collections.Counter[str]]:
 
 
 def _describe_contents(document: Document) -> Iterator[tuple[str, str]]:
-    """Yield each thing in a document with its kind, described without regard to white space."""
+    """Yield a (kind, description) pair for a document's text and each annotation and field.
+
+    An example is ("entities", "Ann (PER)"). Annotations are described without white space or
+    offsets, so that they can be compared between formats.
+    """
 
     def covered(start: int, end: int) -> str:
+        """Return the document's text between two offsets, without any white space."""
         return "".join(document.text[start:end].split())
 
     def entity(span: Span) -> str:
+        """Return an entity's text and type, as in "Ann (PER)"."""
         return f"{covered(span.start, span.end)} ({span.label}{', with gaps' if span.gaps else ''})"
 
     yield "texts", document.text

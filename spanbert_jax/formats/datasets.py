@@ -24,9 +24,10 @@ def check_unique_ids(documents: Iterable[Document]) -> None:
 def split_off(
     documents: Documents, fraction: float, group_of: Callable[[Document], str]
 ) -> tuple[list[Document], list[Document]]:
-    """Return the documents of a fraction of the groups, and the remaining documents.
+    """Split documents in two, keeping together those with the same `group_of(document)`.
 
-    The groups are chosen by their hashes, so the split is the same for any seed and any order.
+    The first list has `fraction` of the groups, but at least one, and the second has the rest. The
+    groups are chosen by their hashes, so the split is the same for any seed and any order.
     """
     groups = sorted(
         set(map(group_of, documents)), key=lambda group: hashlib.sha256(group.encode()).digest()
@@ -47,6 +48,7 @@ def digest_of(documents: Documents) -> str:
 
 
 def _hashed_fields(document: Document) -> list[Any]:
+    """Return a document's model inputs and annotations, which go into a data set's hash."""
     if document.spans is None and document.clusters is not None:  # A coreference corpus.
         return [document.content, clusters_in_words(document), document.relations, None]
     fields = [document.content, document.annotation, document.relations, document.clusters]

@@ -58,7 +58,10 @@ def detect_format(source: Source, kind: Kind) -> Format:
 
 
 def find_format(source: Source, kind: Kind) -> Format | None:
-    """Do what `detect_format` does, but return None for a file that matches no format."""
+    """Return the format that the user named, or else the first that the file matches, or None.
+
+    Only formats that hold the annotations of `kind`, such as entities, are considered.
+    """
     candidates, named = formats_of(kind), source.file.format
     if named and named not in ALL_CONTAINERS:
         names = list(dict.fromkeys(candidate.name for candidate in candidates))
@@ -78,13 +81,19 @@ def find_format(source: Source, kind: Kind) -> Format | None:
 
 
 def distinctive_format(source: Source, kind: Kind | None = None) -> Format | None:
-    """Return the format, of one kind or of any, that a file's beginning shows beyond doubt."""
+    """Return the format that a file's beginning shows beyond doubt, or None if it shows none.
+
+    If `kind` is given, only formats with that kind of annotation, such as entities, are considered.
+    """
     candidates = FORMATS if kind is None else formats_of(kind)
     return next((c for c in candidates if c.is_distinctive and c.matches(source)), None)
 
 
 def labelled_format(source: Source) -> Format | None:
-    """Return the format of any task that a file's beginning shows, including tagged columns."""
+    """Return the annotation format that a file's beginning clearly shows, or None if none.
+
+    The formats of all tasks are considered, including CoNLL columns with tags such as B-PER.
+    """
     if found := distinctive_format(source):
         return found
     has_columns = source.container not in records.JSON and conll_layout.has_tags(source.beginning)
@@ -92,7 +101,10 @@ def labelled_format(source: Source) -> Format | None:
 
 
 def hint_at_other_task(source: Source, kind: Kind) -> str:
-    """Return a sentence that names the task that a file is meant for, or "" if none is known."""
+    """Return a sentence for an error message that names the task that a file is meant for.
+
+    The result is "" if the file suits the task `kind`, or if its format is not recognised.
+    """
     with contextlib.suppress(UserError):
         found = labelled_format(source)
         if not found or not found.kind or found in formats_of(kind):
@@ -104,7 +116,7 @@ def hint_at_other_task(source: Source, kind: Kind) -> str:
 
 
 def _describe_binary_file(source: Source) -> str | None:
-    """Return a phrase for a binary file that is not read, or None for any other file."""
+    """Describe an unsupported binary file, as in "binary data (a PDF)", or else return None."""
     if source.file.format or source.is_binary or source.first_bytes.startswith(_COMPRESSED):
         return None
     for signature, description in _BINARY_SIGNATURES.items():
@@ -120,7 +132,7 @@ def _describe_binary_file(source: Source) -> str | None:
 
 
 def _describe(source: Source) -> str:
-    """Return a phrase that says what a file seems to be."""
+    """Return a phrase for an error message that says what an unrecognised file seems to be."""
     if source.is_docbin:
         return "a spaCy DocBin"
     for description, pattern in _UNREAD_LAYOUTS.items():

@@ -38,12 +38,12 @@ class DataFile(NamedTuple):
 
     @property
     def is_tfds(self) -> bool:
-        """Whether it is a split of TensorFlow Datasets."""
+        """Whether these examples come from a split of TensorFlow Datasets."""
         return self.name.startswith(tfds.PREFIX)
 
     @property
     def path(self) -> InputFile:
-        """Its first file."""
+        """The first of the files that hold these examples."""
         return self.paths[0]
 
     def tfds_records(self) -> Iterator[tuple[str, dict[str, list[Any]]]]:
@@ -67,7 +67,11 @@ class Origin(NamedTuple):
 
 
 def find_files(names: Iterable[str], key: str, config: DataConfig) -> list[DataFile]:
-    """Expand the files, folders, globs and TFDS splits that the config key or flag `key` names."""
+    """Expand files, folders, globs and TFDS splits into the data files that they stand for.
+
+    `key` is the config key or flag that gave `names`, such as "data.train". It appears in messages,
+    and decides which split is taken from a folder or a TFDS data set.
+    """
     files = []
     for name in split_names(names):
         if name.startswith(tfds.PREFIX):
@@ -89,7 +93,10 @@ def find_files(names: Iterable[str], key: str, config: DataConfig) -> list[DataF
 
 
 def examples_in(file: InputFile, container: str) -> Iterator[records.Record]:
-    """Stream a file's records, up to the number that a task may hold in memory."""
+    """Stream the records of a file whose type is `container`, such as "csv" or "jsonl".
+
+    A file with too many records to hold in memory is refused.
+    """
     return base.limit_examples(records.read_records(file, container, held=base.MAX_EXAMPLES), file)
 
 
@@ -116,18 +123,24 @@ class Files(abc.ABC):
         self._origins: dict[str, Origin] = {}  # By the location of each document.
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        """Return the sources that the config key or flag `key` names."""
+        """Expand the paths and globs `names`, given by the config key or flag `key`, into files."""
         return find_files(names, key, self.config.data)
 
     @abc.abstractmethod
     def parse(self, file: DataFile) -> Iterable[Document]:
-        """Return the documents of one source."""
+        """Read a data file, and return its examples as documents."""
 
     def plain_documents(self, source: str) -> Iterator[Document] | None:
-        """Stream the documents of a source that is plain text, or return None for any other."""
+        """Stream unlabelled documents from the plain text files that the path `source` names.
+
+        The result is None if the files are in one of the task's structured formats instead.
+        """
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        """Refuse an output that could not be written, before the model runs."""
+        """Raise an error if predictions for `documents` could not be written to `path`.
+
+        This is called before the model runs, so that no work is wasted.
+        """
 
     @abc.abstractmethod
     def write(self, path: storage.Path, predicted: Documents) -> None:
@@ -138,27 +151,30 @@ class Files(abc.ABC):
         """Return the predicted counterpart of each gold document, from a file of predictions."""
 
     def origin_of(self, document: Document) -> Origin:
-        """Return the file from which this instance has read a document."""
+        """Return the path, format and layout of the file that a document was read from."""
         return self._origins[document.location]
 
     def open_sources(self, file: DataFile, report: Report) -> Iterator[Source]:
-        """Yield a `Source` for each of the files. Their warnings are collected in `report`."""
+        """Yield a lazy reader for each path of `file`. Their warnings are collected in `report`."""
         for path in file.paths:
             yield Source(path, self.config, file.needs_labels, file.key == "--predictions", report)
 
     def read_file(self, file: DataFile) -> list[Document]:
-        """Read a source that is a single file, and log what was not read."""
+        """Return the documents of a single file, and log warnings about its unused fields."""
         (source,) = self.open_sources(file, Report())
         documents = self.read_source(source)
         source.report.log()
         return documents
 
     def is_native(self, documents: Documents) -> bool:
-        """Return whether documents were read from our own format, which may hold any annotation."""
+        """Return whether documents were read from this package's own JSON Lines format."""
         return bool(documents) and self.origin_of(documents[0]).format is native.FORMAT
 
     def read_source(self, source: Source, found: Format | None = None) -> list[Document]:
-        """Read one file in the format `found`, or else in the one that is detected."""
+        """Return one file's documents, and remember its layout for writing predictions.
+
+        `found` is the file's format. If it is None, the format is detected.
+        """
         assert self.kind
         found = found or detect_format(source, self.kind)
         assert found.read
@@ -175,20 +191,23 @@ class CorpusFiles(Files):
     """Takes all the files for one corpus, because many formats have a file for each document."""
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        """Return one source that has all the files."""
+        """Expand paths and globs, and return all their files as a single corpus, in a list.
+
+        `key` is the config key or flag that gave `names`.
+        """
         found = super().find(names, key)
         for file in found:
             if file.is_tfds or (file.half and len(found) > 1):
                 raise UserError(
                     f"{file.name}: this task cannot read TFDS splits, nor halves of several "
-                    "files. Name whole files."
+                    "files. Give the paths of whole files, without a TFDS prefix, @dev or @test."
                 )
         paths = self.select_files([file.path for file in found], key)
         return [DataFile(", ".join(map(str, paths)), paths, found[0].half, key=key)]
 
     @abc.abstractmethod
     def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
-        """Return the files that belong to the corpus, out of those that `key` names."""
+        """Return those of `paths` that belong to the corpus. `key` is the flag that named them."""
 
     def parse_predictions(self, path: storage.Path) -> list[Document]:
         """Return the documents of a file or folder of predictions."""

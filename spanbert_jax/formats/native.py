@@ -27,7 +27,7 @@ _PART_FIELDS = {"start", "end", "label", "gaps", "score", "subject", "object"}
 
 
 def read(source: Source) -> Parsed:
-    """Read a file of whole documents."""
+    """Read this package's own JSON Lines format, which has a whole document on each line."""
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS)
     part_audit = FieldAudit(source.report, source.needs_labels, _PART_FIELDS)
     documents = []
@@ -41,18 +41,24 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return a record for each document. Fields that have their default value are left out."""
+    """Return a record in this package's own JSON Lines format for each document.
+
+    Fields that have their default value are left out.
+    """
     return [_to_record(document) for document in documents]
 
 
 def _to_record(document: Document) -> dict[str, Any]:
+    """Return a document and all its annotations as a record of this package's JSON Lines."""
     spans, words, label = document.spans, document.words, document.label
     indices = {span: index for index, span in enumerate(spans or ())}
 
     def score_of(annotation: Span | Relation) -> dict[str, float]:
+        """Return {"score": probability} for a predicted annotation, or {} if it has no score."""
         return {"score": document.scores[annotation]} if annotation in document.scores else {}
 
     def span_fields(span: Span) -> dict[str, Any]:
+        """Return a span as a JSON object with its offsets, its label, and any gaps and score."""
         gaps = {"gaps": span.gaps} if span.gaps else {}
         return {"start": span.start, "end": span.end, "label": span.label} | gaps | score_of(span)
 
@@ -103,12 +109,17 @@ class _RecordReader:
     """Turns one record into a document, and checks every value on the way."""
 
     def __init__(self, record: dict[str, Any], location: str, part_audit: FieldAudit) -> None:
+        """Prepare to turn a record of this package's JSON Lines into a document.
+
+        `location` names the record in messages, and `part_audit` reports unknown fields of its
+        entities and relations.
+        """
         self._record, self._location, self._part_audit = record, location, part_audit
         self._text = required_field(record, "text", str, location)
         self._scores: dict[Any, float] = {}
 
     def document(self, number: int) -> Document:
-        """Return the document. It gets the id `number` if the record has none."""
+        """Return the record as a checked document, whose id is `number` if the record has none."""
         spans = self._items("entities", self._span)
         relations = self._items("relations", lambda item: self._relation(item, spans or ()))
         clusters = self._items(
@@ -138,26 +149,33 @@ class _RecordReader:
         )
 
     def _optional(self, name: str, kind: Any, within: dict[str, Any] | None = None) -> Any:
+        """Return the field `name` after checking that its type is `kind`, or None if absent.
+
+        The field is looked up in the object `within` if that is given, and otherwise in the record.
+        """
         record = self._record if within is None else within
         return (
             None if record.get(name) is None else required_field(record, name, kind, self._location)
         )
 
     def _items(self, name: str, parse: Callable[[Any], Any]) -> tuple[Any, ...] | None:
-        """Return the parsed items of an optional list."""
+        """Apply `parse` to each item of the record's list `name`, or return None if absent."""
         items = self._optional(name, list)
         return None if items is None else tuple(map(parse, items))
 
     def _string(self, value: Any) -> str:
+        """Convert a value to a string, and raise an error if that is not valid Unicode."""
         return check_unicode(str(value), self._location)
 
     def _edges(self, value: Any) -> list[tuple[int, int]]:
+        """Parse a JSON list of [start, end] character offsets, which must lie within the text."""
         return read_edges(value, self._text, self._location)
 
     def _pair(self, first_kind: Any, second_kind: Any) -> Callable[[Any], tuple[Any, Any]]:
         """Return a parser for lists of two items that have the given types."""
 
         def parse(item: Any) -> tuple[Any, Any]:
+            """Return a list of two items as a tuple, after checking the items' types."""
             is_pair = isinstance(item, list) and len(item) == 2
             if not (
                 is_pair and isinstance(item[0], first_kind) and isinstance(item[1], second_kind)
@@ -168,7 +186,10 @@ class _RecordReader:
         return parse
 
     def _span(self, item: Any, default_label: str = "") -> Span:
-        """Parse an entity or, with a default label, an argument, which may have no type."""
+        """Parse a JSON object with `start`, `end` and `label` into a checked span.
+
+        The label may be empty only if `default_label` is not.
+        """
         start, end = (required_field(item, name, int, self._location) for name in ("start", "end"))
         label = required_field(item, "label", str, self._location)
         checked_span(self._text, start, end, label or default_label, self._location)
@@ -177,6 +198,7 @@ class _RecordReader:
         return span
 
     def _relation(self, item: Any, spans: tuple[Span, ...]) -> Relation:
+        """Parse a JSON relation whose `subject` and `object` are indices into `spans`."""
         subject, target = (
             required_field(item, name, int, self._location) for name in ("subject", "object")
         )
@@ -187,12 +209,16 @@ class _RecordReader:
         return relation
 
     def _finish_part(self, item: dict[str, Any], annotation: Span | Relation, what: str) -> None:
-        """Keep the score of an entity or a relation, and account for its other fields."""
+        """Store the `score` of a JSON entity or relation, and report its unknown fields.
+
+        `annotation` is what `item` was parsed into, and `what` is its name in messages.
+        """
         self._part_audit.check_part(item, what, self._location)
         if (score := self._optional("score", int | float, item)) is not None:
             self._scores[annotation] = score
 
     def _words(self) -> Words | None:
+        """Parse the record's word offsets, sentences and speakers, or return None if absent."""
         if (words := self._optional("words", dict)) is None:
             return None
         offsets = read_edges(words.get("offsets"), self._text, self._location, may_be_empty=True)
@@ -210,6 +236,7 @@ class _RecordReader:
         return Words(offsets, sentences or (), paragraphs, speakers and list(map(str, speakers)))
 
     def _corpus(self) -> CorpusInfo:
+        """Parse the record's field `corpus`, with facts such as the benchmark and the genre."""
         corpus = self._optional("corpus", dict) or {}
         for name, value in corpus.items():
             kind = bool if name == "may_be_unanswerable" else str
@@ -218,6 +245,7 @@ class _RecordReader:
         return CorpusInfo(**corpus)
 
     def _damaged(self, value: Any) -> UserError:
+        """Return the error that says that `value` in this record is malformed."""
         return UserError(
             f"{self._location}: {str(value)[:60]} is not a value that `spanbert convert` writes. "
             "Correct it, or convert the original file again."

@@ -10,7 +10,10 @@ from spanbert_jax.runtime.errors import UserError
 
 
 def check_not_half_of_brat_document(path: storage.Path, inputs: Iterable[storage.Path]) -> None:
-    """Refuse an output that is the text of a brat document, or the annotations of an input."""
+    """Raise an error if writing `path` would overwrite part of a brat .txt and .ann pair.
+
+    The .txt file is always protected. The .ann file is protected if its .txt file is in `inputs`.
+    """
     suffix = path.suffix.lower()
     if suffix not in (".ann", ".txt") or not path.exists():
         return

@@ -21,7 +21,10 @@ _ITEMS_AT_A_TIME = 8192
 def files_of(
     source: str, config: DataConfig = DataConfig(), key: str = "--input"
 ) -> list[InputFile]:
-    """Return the files that a comma-separated list of files, folders and globs names."""
+    """Return the files that `source`, a comma-separated list of files, folders and globs, names.
+
+    `key` is the flag that gave `source`, for messages.
+    """
     names = (name for name in split_names([source]) if not name.startswith(tfds.PREFIX))
     listed = (file for name in names for file in list_files(split_half(name)[0], key))
     return [records.input_file(file.path, config) for file in listed]
@@ -48,7 +51,7 @@ def read_plain_records(
 
 
 def read_plain_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
-    """Yield the location and the text of each plain text or record."""
+    """Yield (location for messages, text) for each text or record in the files at `source`."""
     return ((location, text) for location, text, _ in read_plain_records(source, config, True))
 
 
@@ -63,13 +66,13 @@ def texts_in(file: InputFile, config: DataConfig) -> Iterator[tuple[str, str]]:
 
 
 def short_texts(source: str, config: DataConfig) -> Iterator[tuple[str, str]]:
-    """Do what `read_plain_texts` does, but leave out the line end with which a file finishes."""
+    """Yield (location, text) for each text in the files at `source`, without a final newline."""
     texts = read_plain_texts(source, config)
     return ((location, text.removesuffix("\n")) for location, text in texts)
 
 
 def note_whole_files(source: str, config: DataConfig) -> None:
-    """Warn if the first input has several lines, and is about to be taken for a single text."""
+    """Warn if the first file at `source` has several lines but will be read as a single text."""
     files = files_of(source, config)
     if not files or config.document_break == "line" or records.container_of(files[0]):
         return
@@ -80,7 +83,10 @@ def note_whole_files(source: str, config: DataConfig) -> None:
 def in_parts(
     predict: Callable[[list[Item]], Iterable[Any]], items: Iterable[Item], total: int
 ) -> Iterator[Any]:
-    """Call `predict` on a few thousand items at a time, which bounds memory, and show progress."""
+    """Yield the results of `predict`, which is called on a few thousand items at a time.
+
+    This bounds memory. `total` is the number of items, for the progress bar.
+    """
     with progress_bar(total=total, desc="Predicting", leave=False, delay=2) as bar:
         for part in in_groups(items, _ITEMS_AT_A_TIME):
             yield from predict(part)

@@ -15,7 +15,7 @@ from spanbert_jax.runtime.errors import UserError
 def read_files(
     files: Files, names: Iterable[str], key: str, labelled: bool = True, keep_all: bool = False
 ) -> dict[str, list[Document]]:
-    """Return the documents of each source, by the source's name.
+    """Read data files, and return the documents of each by the file's name.
 
     Args:
       files: The reader for the task's kind of annotation.
@@ -41,12 +41,16 @@ def read_files(
 
 
 def read_one(files: Files, name: str, key: str, labelled: bool) -> list[Document]:
-    """Return all the documents of a single source, which one file of predictions belongs to."""
+    """Return all the documents, labelled or not, of the single file or corpus at `name`.
+
+    It is an error if `name` matches several, because a file of predictions belongs to one. `key` is
+    the flag that gave `name`. With `labelled`, a file without any labels is refused.
+    """
     documents_by_name = read_files(files, [name], key, labelled, keep_all=True)
     if len(documents_by_name) > 1:
         raise UserError(
-            f"{key} names {len(documents_by_name)} files, but predictions are for one file. Name "
-            "one at a time."
+            f"{key} names {len(documents_by_name)} files, but predictions are for one file. Run "
+            "the command once for each file."
         )
     return next(iter(documents_by_name.values()))
 
@@ -57,7 +61,10 @@ def all_documents(documents_by_file: Mapping[str, list[Document]]) -> list[Docum
 
 
 def parse_file(files: Files, file: DataFile) -> list[Document]:
-    """Return all the documents of a source. An error names the task that the file suits."""
+    """Return all the documents of a data file, as the task's reader `files` parses them.
+
+    If reading fails and the file seems to be meant for another task, the error names that task.
+    """
     try:
         return list(files.parse(file))
     except UserError as error:
@@ -94,7 +101,10 @@ def _select_half(documents: Documents, half: str, labelled_ids: set[str] | None)
 
 
 def _has_unlabelled(files: Files, file: DataFile, documents: Documents) -> bool:
-    """Warn of unlabelled documents, or refuse them if the task cannot leave them out."""
+    """Return whether any document is unlabelled, and warn that those are left out.
+
+    Raise an error instead if all are unlabelled, or if the task cannot leave any out.
+    """
     unlabelled = [document for document in documents if document.annotation is None]
     if not unlabelled:
         return False
@@ -105,14 +115,13 @@ def _has_unlabelled(files: Files, file: DataFile, documents: Documents) -> bool:
         )
     log.warning(
         f"Left out {len(unlabelled):,} of {format_count(len(documents), 'row')}, which are "
-        "unlabelled "
-        f"or without consensus. The first is {unlabelled[0].location}."
+        f"unlabelled or whose annotators did not agree. The first is {unlabelled[0].location}."
     )
     return True
 
 
 def _hint(files: Files, file: DataFile) -> str:
-    """Return a sentence that names the task that the file seems to be meant for, if any."""
+    """Return a sentence that names another task that the file seems meant for, or else ""."""
     if file.is_tfds or not files.kind:
         return ""
     return hint_at_other_task(Source(file.path, files.config), files.kind)

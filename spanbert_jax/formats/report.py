@@ -33,6 +33,7 @@ class Report:
     """Collects warnings while files are read, so that each is logged once with a count."""
 
     def __init__(self) -> None:
+        """Start with no warnings."""
         self._first_locations: dict[str, str] = {}
         self._counts: dict[str, int] = {}
 
@@ -43,7 +44,7 @@ class Report:
             self._counts[message] = self._counts.get(message, 0) + count
 
     def log(self) -> None:
-        """Log each problem with its first location and its count."""
+        """Log a warning for each collected problem, with its first location and its count."""
         for message, count in list(self._counts.items())[:_MAX_MESSAGES]:
             log.warning(f"{self._first_locations[message]}: {message} ({count:,} in all).")
         if len(self._counts) > _MAX_MESSAGES:
@@ -71,7 +72,12 @@ class FieldAudit:
     def metadata(
         self, record: Mapping[str, Any], location: str, also_used: Collection[str | None] = ()
     ) -> dict[str, Any]:
-        """Return a record's unused fields, and report those that are not known to be harmless."""
+        """Return a record's unused fields as metadata, and warn of those that are unexpected.
+
+        `also_used` names further fields that the reader has used. A model's suggested annotations
+        are left out with a warning. Any other unused field that looks like labels is an error if
+        the command needs labels.
+        """
         metadata: dict[str, Any] = {}
         if record.keys() <= self._used:
             return metadata
@@ -90,14 +96,20 @@ class FieldAudit:
         return metadata
 
     def comments(self, comments: Mapping[str, str], location: str) -> dict[str, Any]:
-        """Do what `metadata` does for the `# name = value` comments above a sentence."""
+        """Return the `# name = value` comments above a CoNLL sentence as its metadata.
+
+        Unexpected comments are reported, and one that looks like labels is an error.
+        """
         for name, value in comments.items():
             if name not in self._used and value:
                 self._refuse_labels(name, [value], location)
         return self.metadata(comments, location)
 
     def check_part(self, part: Mapping[str, Any], what: str, location: str) -> None:
-        """Report the unused fields of a part of a record, such as an entity, which are dropped."""
+        """Warn of the unused fields of an entity or relation, and refuse any that holds spans.
+
+        `part` is the JSON object, and `what` is its name in messages, such as "an entity".
+        """
         if part.keys() <= self._used:
             return
         for name, value in part.items():
@@ -112,17 +124,19 @@ class FieldAudit:
             self._note(name, value, location, f"of {what} is not read")
 
     def _note(self, name: str, value: Any, location: str, problem: str) -> None:
+        """Add the warning "the field `name` `problem`", if labels are needed and it has a value."""
         if self._needs_labels and value not in (None, "", [], {}):
             self._report.add(location, f"the field {name[:60]!r} {problem}")
 
     def _refuse_labels(self, name: str, value: Any, location: str) -> None:
+        """Raise an error if labels are needed and an unused field seems to hold some."""
         if not self._needs_labels or _GRAMMAR.search(name):
             return
         if _looks_like_labels(name, value):
             raise UserError(
                 f"{location}: the field {name!r} seems to hold labels ({str(value)[:60]}), but it "
-                "is not read. Rewrite them in one of the formats that the manual lists, or leave "
-                f"the field out with --config.data.ignored_fields={name}."
+                "is not read. Convert the file to a format that the manual lists for this task, or "
+                f"leave the field out with --config.data.ignored_fields={name}."
             )
 
 
@@ -140,7 +154,10 @@ def _holds_suggestions(name: str, value: Any) -> bool:
 
 
 def holds_spans(value: Any, depth: int = 0) -> bool:
-    """Return whether a JSON value seems to contain spans, relations or tags such as B-PER."""
+    """Return whether a JSON value seems to contain spans, relations or tags such as B-PER.
+
+    `depth` is how deeply the value is nested, which limits the recursion.
+    """
     if not isinstance(value, list | dict) or depth > _MAX_DEPTH:
         return False
     if isinstance(value, dict):

@@ -16,13 +16,16 @@ def asks_for_json(path: storage.Path) -> bool:
 
 
 def json_type(path: storage.Path, prefers_array: bool) -> ContentType:
-    """Return "json" for one array or "jsonl" for JSON Lines. A suffix such as .jsonl decides."""
+    """Return whether to write `path` as one JSON array ("json") or as JSON Lines ("jsonl").
+
+    It is an array only if `prefers_array` is true and the suffix is not one such as .jsonl.
+    """
     asks_for_lines = suffixes.format_suffix(path.name) in _JSON_LINES_SUFFIXES
     return "json" if prefers_array and not asks_for_lines else "jsonl"
 
 
 def check_not_standoff(path: storage.Path) -> None:
-    """Refuse the suffix .ann for an output that is not in brat's format."""
+    """Raise an error if an output's name ends in .ann, which is reserved for brat's format."""
     if suffixes.format_suffix(path.name) == ".ann":
         raise UserError(
             f"{path} would not hold what its name says, because this output is not brat standoff. "

@@ -11,24 +11,28 @@ class BracketReader:
     """Pairs each closing bracket with the latest open bracket of its cluster."""
 
     def __init__(self, file_name: str) -> None:
+        """Prepare to pair up a document's coreference brackets. `file_name` is for messages."""
         self._file_name = file_name
         self._opened: list[tuple[str, int, int]] = []  # The cluster, the first word and the line.
         self._unclosed: dict[str, list[int]] = collections.defaultdict(list)
         self._ends: dict[int, int] = {}
 
     def open(self, cluster: str, start: int, line: int) -> None:
-        """Begin a mention of a cluster at the word `start`."""
+        """Begin a mention of `cluster` at the word index `start`, from a bracket on line `line`."""
         self._unclosed[cluster].append(len(self._opened))
         self._opened.append((cluster, start, line))
 
     def close(self, cluster: str, end: int, line: int) -> None:
-        """End the latest open mention of a cluster before the word `end`."""
+        """End the latest open mention of `cluster` before the word index `end`."""
         if not self._unclosed[cluster]:
             raise self._unbalanced(line, f"{cluster}) closes no mention. Add ({cluster}")
         self._ends[self._unclosed[cluster].pop()] = end
 
     def mentions(self) -> list[tuple[str, Edges]]:
-        """Return each mention's cluster and words, in the order in which the mentions begin."""
+        """Return (cluster id, (first word, exclusive end)) for each mention, in order of opening.
+
+        A bracket that was never closed is an error.
+        """
         if unclosed := [number for numbers in self._unclosed.values() for number in numbers]:
             cluster, _, line = self._opened[min(unclosed)]
             raise self._unbalanced(line, f"({cluster} is never closed. Add {cluster})")
@@ -38,6 +42,7 @@ class BracketReader:
         ]
 
     def _unbalanced(self, line: int, problem: str) -> UserError:
+        """Return the error for a coreference bracket on line `line` that has no partner."""
         return UserError(
             f"{self._file_name}, line {line}: unbalanced brackets: {problem} or remove the bracket."
         )
@@ -46,7 +51,9 @@ class BracketReader:
 def brackets_by_word(
     clusters: Clusters, name: Callable[[int], str] = str, attributes: str = ""
 ) -> dict[int, list[str]]:
-    """Return each word's brackets, in an order that nests and can be read without separators.
+    """Return CoNLL coreference brackets, such as "(3" and "3)", by the index of their word.
+
+    Each word's brackets are in an order that nests and can be read without separators.
 
     Args:
       clusters: Clusters that count words.

@@ -36,7 +36,7 @@ class _Token(NamedTuple):
 
 
 def read(source: Source) -> Parsed:
-    """Read each part between `#begin document` and `#end document` as a document."""
+    """Read a CoNLL-2012 coreference file, with a document for each `#begin document`."""
     documents, lines_by_location, word_lines = [], {}, {}
     for lines in _split_documents(source):
         document, numbers = _document(source, lines)
@@ -44,6 +44,7 @@ def read(source: Source) -> Parsed:
         lines_by_location[document.location], word_lines[document.location] = lines, numbers
 
     def rewrite(predicted: Documents) -> str:
+        """Return the input's CoNLL-2012 text, with the predicted clusters in the last column."""
         return "".join(_with_clusters(lines_by_location[doc.location], doc) for doc in predicted)
 
     has_ids = all(_header(lines)[0] for lines in lines_by_location.values())
@@ -51,6 +52,7 @@ def read(source: Source) -> Parsed:
 
 
 def _split_documents(source: Source) -> Iterator[Lines]:
+    """Yield the numbered lines of each document, from `#begin document` to `#end document`."""
     lines: Lines = []
     for number, line in text_files.read_lines(source.file):
         if _BEGIN.fullmatch(line):
@@ -75,14 +77,14 @@ def _split_documents(source: Source) -> Iterator[Lines]:
 
 
 def _header(lines: Lines) -> tuple[str, int]:
-    """Return the name and the part number from a document's first line."""
+    """Return the name and the part number in a CoNLL-2012 document's `#begin document` line."""
     match = _BEGIN.fullmatch(lines[0][1])
     assert match
     return match[1], int((match[2] or "0")[:18])
 
 
 def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
-    """Return a document, and the line numbers of its words and of its end."""
+    """Parse a CoNLL-2012 document, and return it with the line numbers of its words and end."""
     if source.file.format in (ONTONOTES_LAYOUT.name, SEMEVAL_LAYOUT.name):
         is_semeval = source.file.format == SEMEVAL_LAYOUT.name
     else:
@@ -121,7 +123,7 @@ def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
 
 
 def _with_clusters(lines: Lines, document: Document) -> str:
-    """Return a document's lines with its clusters in the last column."""
+    """Return CoNLL-2012 `lines` as text, with the clusters of `document` in the last column."""
     first, *others = (line for _, line in lines)
     tokens = [_parse_line(line) for line in others if _is_token(line)]
     blank = next((token.cell for token in tokens if token.cell in _BLANKS), "-")
@@ -139,16 +141,21 @@ def _with_clusters(lines: Lines, document: Document) -> str:
 
 
 def _is_token(line: str) -> bool:
+    """Return whether a CoNLL line holds a word, rather than being blank or a comment."""
     return bool(line.strip()) and not line.lstrip().startswith("#")
 
 
 def _numbers_its_words_first(lines: Lines) -> bool:
-    """Return whether lines begin with a word's number (SemEval-2010), not a name and a part."""
+    """Return whether CoNLL rows begin with a word number, as in SemEval-2010 but not OntoNotes."""
     rows = [line.split()[:2] for _, line in lines if _is_token(line)]
     return all(row[0].isdecimal() for row in rows) and not all(row[-1].isdecimal() for row in rows)
 
 
 def _parse_line(line: str, is_semeval: bool = False) -> _Token:
+    """Extract the word, the speaker and the coreference cell from a row of CoNLL-2012.
+
+    With `is_semeval`, the row has SemEval-2010's columns, in which the word comes second.
+    """
     stripped = line.rstrip()
     cells = [cell.strip() for cell in stripped.split("\t")] if "\t" in line else stripped.split()
     # LitBank leaves the last column empty. After a cell that could be that column, a tab is stray.

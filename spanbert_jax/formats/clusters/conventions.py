@@ -10,9 +10,10 @@ _MIN_SINGLETON_FRACTION = 0.05
 
 
 def with_conventions(corpus: Documents, format_titles: Sequence[str]) -> list[Document]:
-    """Give each document a convention: its format, and whether the corpus has singletons.
+    """Label each coreference document with its annotation style, such as "CoNLL with singletons".
 
-    A corpus without mentions has no convention, and a document that names one keeps it.
+    The style, or convention, is the document's item of `format_titles` and whether the corpus marks
+    singleton mentions. A corpus without mentions gets none, and a document that has one keeps it.
     """
     complete = [document for document in corpus if not is_partial(document)]
     if not any(document.clusters for document in complete):
@@ -27,7 +28,7 @@ def with_conventions(corpus: Documents, format_titles: Sequence[str]) -> list[Do
 
 
 def has_singletons(corpus: Documents) -> bool:
-    """Return whether a corpus marks the mentions that have no other mention in their cluster."""
+    """Return whether at least 5% of a corpus's coreference clusters have a single mention."""
     sizes = [len(cluster) for document in corpus for cluster in document.clusters or []]
     return sizes.count(1) >= _MIN_SINGLETON_FRACTION * len(sizes)
 
@@ -38,14 +39,15 @@ def is_partial(document: Document) -> bool:
 
 
 def omits_singletons(convention: str) -> bool:
-    """Return whether a convention leaves singletons unmarked."""
+    """Return whether an annotation style, such as "CoNLL without singletons", omits singletons."""
     return convention.endswith(_WITHOUT_SINGLETONS)
 
 
 def nearest(convention: str, known: list[str]) -> list[int]:
-    """Return the indices of the known conventions to follow for a document.
+    """Return the indices of the annotation styles in `known` that are closest to `convention`.
 
-    That is its own convention, or else those that treat singletons in the same way, or else all.
+    A style is a name such as "CoNLL with singletons". The closest is the same style, or else those
+    that treat singleton mentions in the same way, or else all of them.
     """
     if convention in known:
         return [known.index(convention)]

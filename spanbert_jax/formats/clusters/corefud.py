@@ -36,7 +36,10 @@ class Rewriter:
     lines_by_location: dict[str, Lines]
 
     def __call__(self, predicted: Documents, first_number: int = 1) -> str:
-        """Return the documents' text. Cluster ids hold a document's number, to be unique."""
+        """Return the input's CorefUD text, with the predicted clusters in place of its own.
+
+        The documents are numbered from `first_number`, which makes their cluster ids unique.
+        """
         return "".join(
             _with_clusters(self.lines_by_location[document.location], document, number)
             for number, document in enumerate(predicted, first_number)
@@ -44,7 +47,7 @@ class Rewriter:
 
 
 def read(source: Source) -> Parsed:
-    """Read each part that begins with `# newdoc` as a document."""
+    """Read a CorefUD file (CoNLL-U with coreference), with a document for each `# newdoc`."""
     documents, lines_by_location, word_lines, has_ids = [], {}, {}, True
     for lines in _split_documents(source):
         document, numbers = _document(source, lines)
@@ -56,6 +59,7 @@ def read(source: Source) -> Parsed:
 
 
 def _split_documents(source: Source) -> Iterator[Lines]:
+    """Yield the numbered lines of each document in a CoNLL-U file, splitting at `# newdoc`."""
     lines: Lines = []
     has_words = False
     for number, line in text_files.read_lines(source.file):
@@ -71,7 +75,10 @@ def _split_documents(source: Source) -> Iterator[Lines]:
 
 
 def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
-    """Return a document, whose id may be empty, and the line numbers of its words and its end."""
+    """Parse one CorefUD document, and return it with the line numbers of its words and its end.
+
+    Its id is empty if the file does not name it.
+    """
     comments: dict[str, str] = {}
     words: list[str] = []
     speakers, word_lines, sentence_starts, brackets = [], [], [0], BracketReader(source.name)
@@ -117,7 +124,10 @@ def _document(source: Source, lines: Lines) -> tuple[Document, list[int]]:
 
 
 def _with_clusters(lines: Lines, document: Document, number: int) -> str:
-    """Return a document's lines with its clusters. `number` makes their ids unique in the file."""
+    """Return CorefUD `lines` as text, with the clusters of `document` as `Entity=` brackets.
+
+    `number` is the document's number, which makes the cluster ids unique in the file.
+    """
     clusters = clusters_in_words(document)
     brackets = brackets_by_word(clusters, lambda cluster: f"d{number}e{cluster + 1}", "--1")
     output, word = [f"# newdoc id = {document.id}", _HEADER], 0
@@ -142,7 +152,10 @@ def _parse_comment(line: str) -> tuple[str, str]:
 
 
 def _as_plain_spans(parts: list[tuple[str, Edges]], location: str) -> list[tuple[str, Edges]]:
-    """Join the parts of each mention such as `(e1[2/2]`, and leave out mentions without words."""
+    """Merge the parts of CorefUD's discontinuous mentions, and drop mentions without words.
+
+    The input and the result are (cluster id, word span) pairs. A part has an id such as `e1[2/2]`.
+    """
     mentions: list[tuple[str, Edges]] = []
     first_parts: dict[str, int] = {}
     for name, (start, end) in parts:

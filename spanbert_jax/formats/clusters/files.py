@@ -32,7 +32,7 @@ from spanbert_jax.runtime.text_files import InputFile
 
 _FILLER_WORD = "jnk"  # The reference scorer's own gold files have this in place of any word.
 _ONTONOTES_LANGUAGE = r"/data/(arabic|chinese|english)/"
-_REMEDY = "Score predictions that were made on the gold file itself."
+_REMEDY = "Run `spanbert predict` on the file that --gold names, and score that output."
 
 
 class ClusterFiles(CorpusFiles):
@@ -42,14 +42,17 @@ class ClusterFiles(CorpusFiles):
     skips_unlabelled = False
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        """Return a corpus for each name, unless all must go with one file of predictions."""
+        """Expand paths and globs, given by the flag or config key `key`, into corpora.
+
+        For training and evaluation, each name is a corpus. Otherwise all the files make up one.
+        """
         find_corpus, names = super().find, split_names(names)
         if key in ("data.train", "data.valid", "--data") and len(names) > 1:
             return [find_corpus([name], key)[0]._replace(name=name.rstrip("/")) for name in names]
         return find_corpus(names, key)
 
     def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
-        """Keep all the files, but warn if they mix OntoNotes' languages."""
+        """Return `paths` unchanged, but warn if they mix OntoNotes' languages."""
         languages = {
             found for path in paths for found in re.findall(_ONTONOTES_LANGUAGE, str(path))
         }
@@ -61,7 +64,7 @@ class ClusterFiles(CorpusFiles):
         return paths
 
     def parse(self, file: DataFile) -> list[Document]:
-        """Return the documents. A repeated id, as for one text in two schemes, gets a number."""
+        """Read a coreference corpus's documents. A repeated id gets a suffix such as "~2"."""
         report, documents = Report(), []
         seen: collections.Counter[str] = collections.Counter()
         for source in self.open_sources(file, report):
@@ -77,7 +80,7 @@ class ClusterFiles(CorpusFiles):
         return with_conventions(documents, [self.origin_of(doc).format.title for doc in documents])
 
     def plain_documents(self, source: str) -> Iterator[Document] | None:
-        """Stream the documents of plain texts, or return None if any file is a corpus."""
+        """Stream documents from the plain texts at `source`, or return None for a corpus."""
         paths = files_of(source, self.config.data)
         if not paths or any(_is_corpus(Source(path, self.config)) for path in paths):
             return None
@@ -100,7 +103,10 @@ class ClusterFiles(CorpusFiles):
         outputs.check_file(path, self._content_type(path, documents[0]))
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        """Write predictions in the input's format, or in our own if the name asks for JSON."""
+        """Write predicted clusters in the input's format.
+
+        If the input is not JSON but `path` ends in .json or .jsonl, use this package's JSON Lines.
+        """
         content_type, first = self._content_type(path, predicted[0]), self.origin_of(predicted[0])
         if content_type in ("csv", "tsv"):
             gap.write_predictions(path, predicted)
@@ -129,6 +135,10 @@ class ClusterFiles(CorpusFiles):
         return [doc.replace(clusters=self._clusters_in_gold(by_id[doc.id], doc)) for doc in gold]
 
     def _content_type(self, output: storage.Path, document: Document) -> ContentType:
+        """Return the type of file to write predicted clusters as: jsonl, csv, tsv or text.
+
+        It depends on the suffix of `output` and on the format that `document` was read from.
+        """
         found = self.origin_of(document).format
         if found.containers or writing.asks_for_json(output):
             return "jsonl"
@@ -159,7 +169,10 @@ class ClusterFiles(CorpusFiles):
     def _clusters_in_gold(self, predicted: Document, gold: Document) -> Clusters:
         """Return the predicted clusters as offsets into the gold text, whose words must match."""
         if predicted.clusters is None:
-            raise UserError(f"{predicted.location}: no field 'clusters'. Add the predictions.")
+            raise UserError(
+                f"{predicted.location}: no field 'clusters'. Add the predicted clusters to this "
+                "record under that name."
+            )
         if predicted.text == gold.text:
             return predicted.clusters
         pairs = itertools.zip_longest(predicted.word_texts, gold.word_texts)
@@ -177,6 +190,7 @@ class ClusterFiles(CorpusFiles):
         return clusters_in_characters(clusters_in_words(predicted), gold.word_offsets)
 
     def _word_location(self, document: Document, index: int) -> str:
+        """Return the file and line of a document's word number `index`, for an error message."""
         origin = self.origin_of(document)
         if origin.parsed.word_lines is None:
             return document.location
@@ -184,7 +198,7 @@ class ClusterFiles(CorpusFiles):
 
 
 def _with_only_clusters(document: Document) -> Document:
-    """Return a document without other annotations, and with words that fit its mentions."""
+    """Return a document with clusters as its only annotation, and words split at mention edges."""
     words = document.words or document_of_text(document.text, document.location).words
     clusters = document.clusters
     if clusters is not None:

@@ -25,7 +25,7 @@ _COLUMNS = {"id", "text", *_ROLES, *(f"{role}-offset" for role in _ROLES), *_ANS
 
 
 def read(source: Source) -> Parsed:
-    """Read each row as a document, whose `arguments` are its pronoun and its two names."""
+    """Read the GAP pronoun benchmark, with a document for each passage, pronoun and two names."""
     audit, documents = FieldAudit(source.report, source.needs_labels, _COLUMNS, {"url", ""}), []
     rows = records.read_records(source.file, source.container or "tsv")
     for number, (location, row) in enumerate(rows, 1):
@@ -49,7 +49,7 @@ def read(source: Source) -> Parsed:
 
 
 def marked_spans(document: Document) -> list[Edges]:
-    """Return the words that the pronoun and each of the two names touch."""
+    """Return the word ranges of a GAP example's pronoun, name A and name B, with exclusive ends."""
     starts = [start for start, _ in document.word_offsets]
     return [
         (bisect.bisect_right(starts, span.start) - 1, bisect.bisect_left(starts, span.end))
@@ -58,7 +58,7 @@ def marked_spans(document: Document) -> list[Edges]:
 
 
 def answers_of(document: Document) -> tuple[bool, bool]:
-    """Return whether the document's clusters put each of the two names with the pronoun.
+    """Return whether a GAP example's clusters link its pronoun to name A, and whether to name B.
 
     GAP has no rule for a mention's edges, so a name stands for the mention that overlaps it best.
     """
@@ -66,7 +66,10 @@ def answers_of(document: Document) -> tuple[bool, bool]:
     cluster_by_mention = {mention: number for number, cluster in clusters for mention in cluster}
 
     def cluster_of(name: Edges) -> int | None:
+        """Return the cluster number of the mention that best overlaps a name's words, or None."""
+
         def overlap(mention: Edges) -> float:
+            """Return the intersection over union of a mention and the name, or <= 0 if disjoint."""
             shared = min(mention[1], name[1]) - max(mention[0], name[0])
             return shared / (max(mention[1], name[1]) - min(mention[0], name[0]))
 
@@ -80,13 +83,13 @@ def answers_of(document: Document) -> tuple[bool, bool]:
 
 
 def write_predictions(path: storage.Path, predicted: Documents) -> None:
-    """Write the three columns that GAP's scorer takes, without a header."""
+    """Write the three columns that GAP's scorer takes (ID, A-coref, B-coref), without a header."""
     rows = ([doc.id, *(str(answer).upper() for answer in answers_of(doc))] for doc in predicted)
     tables.write_rows(path, rows)
 
 
 def read_predictions(path: storage.Path, gold: Documents) -> list[Document]:
-    """Return the gold documents with the clusters that a file of answers implies."""
+    """Return GAP's gold documents with the clusters that a file of TRUE/FALSE answers implies."""
     rows, gold_ids = {}, {document.id for document in gold}
     for line, (name, *answers) in tables.read_rows(path):
         name, location = tables.unescape_formula(name.strip()), f"{path}, line {line}"
@@ -103,7 +106,10 @@ def read_predictions(path: storage.Path, gold: Documents) -> list[Document]:
 
 
 def _with_answers(document: Document, cells: list[Any], location: str) -> Document:
-    """Return the document with clusters in which the pronoun joins each name that is TRUE."""
+    """Return a GAP example with clusters that link its pronoun to each name whose cell is TRUE.
+
+    `cells` has the values of A-coref and B-coref.
+    """
     answers = [_ANSWERS.get(str(cell).strip().lower()) for cell in cells]
     if None in answers:
         raise UserError(f"{location}: A-coref and B-coref must each be TRUE or FALSE.")
@@ -113,6 +119,7 @@ def _with_answers(document: Document, cells: list[Any], location: str) -> Docume
 
 
 def _required_cell(record: dict[str, Any], name: str, location: str) -> Any:
+    """Return the cell `name` of a GAP row, and raise an error if it is missing or empty."""
     if record.get(name) in (None, ""):
         raise UserError(
             f"{location}: GAP's column {name!r} is missing or empty. Start the file with its one "
@@ -122,7 +129,10 @@ def _required_cell(record: dict[str, Any], name: str, location: str) -> Any:
 
 
 def _span(record: dict[str, Any], role: str, text: str, location: str) -> Span:
-    """Return the span of the pronoun or of a name, after checking it against the text."""
+    """Return the character span of a GAP row's "pronoun", "a" or "b", whichever `role` names.
+
+    It is an error if `text` does not have those words at the row's offset.
+    """
     words = str(_required_cell(record, role, location)).strip()
     offset = str(_required_cell(record, f"{role}-offset", location)).strip()
     offset = offset.removesuffix(".0")  # pandas writes whole numbers like this.
@@ -130,7 +140,7 @@ def _span(record: dict[str, Any], role: str, text: str, location: str) -> Span:
     if not (words and is_number and text.startswith(words, int(offset))):
         raise UserError(
             f"{location}: the text does not have {words[:40]!r} at {role}-offset {offset[:20]}. "
-            "Give the number of characters before it."
+            "Set that column to the number of characters before those words."
         )
     return Span(int(offset), int(offset) + len(words), role)
 

@@ -51,7 +51,7 @@ def document_of_words(
 
 
 def clusters_in_characters(clusters: Clusters, offsets: Sequence[Edges]) -> Clusters:
-    """Convert clusters that count words, given the offsets of those words."""
+    """Convert clusters from word indices to character offsets, given each word's `offsets`."""
     return [
         [(offsets[first][0], offsets[stop - 1][1]) for first, stop in cluster]
         for cluster in clusters
@@ -59,7 +59,7 @@ def clusters_in_characters(clusters: Clusters, offsets: Sequence[Edges]) -> Clus
 
 
 def clusters_in_words(document: Document) -> Clusters:
-    """Return a document's clusters with each mention as its first word and the word after it."""
+    """Return a document's clusters with each mention as word indices, with an exclusive end."""
     index = WordIndex(document)
     return [
         [index.words_of(*mention) for mention in cluster] for cluster in document.clusters or ()
@@ -67,7 +67,7 @@ def clusters_in_words(document: Document) -> Clusters:
 
 
 def genre_in(name: str) -> str | None:
-    """Return the genre with which OntoNotes begins a name such as `bc/cctv/00/cctv_0000`."""
+    """Return the genre of an OntoNotes id, such as "bc" for `bc/cctv/00/cctv_0000`, or None."""
     return name[:2] if re.match(r"[a-z]{2}/", name) else None
 
 

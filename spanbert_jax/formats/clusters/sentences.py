@@ -33,13 +33,14 @@ _FIELDS |= {"ner", "relations", "events", "constituents"}  # These belong to oth
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read records with `sentences` of words and coreference clusters, as a document for each."""
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS, {"dataset"})
     documents, has_ids = [], True
     for location, record in source.objects():
         if "subtoken_map" in record:
             raise UserError(
-                f"{location}: its sentences are split into subword tokens. Give whole words."
+                f"{location}: its sentences are split into subword tokens. Put whole words in "
+                "'sentences', and remove 'subtoken_map'."
             )
         sentences = _lists_of_strings(record, "sentences", location)
         speakers = (
@@ -83,15 +84,20 @@ def _with_clusters(record: dict[str, Any], document: Document) -> dict[str, Any]
 
 
 def _sentence_starts(record: dict[str, Any]) -> list[int]:
-    """Return the first word of each sentence, followed by the number of words."""
+    """Return the index of each sentence's first word, followed by the number of words."""
     return list(itertools.accumulate(map(len, record["sentences"]), initial=0))
 
 
 def _is_preco(record: dict[str, Any]) -> bool:
+    """Return whether a record has the PreCo corpus's `mention_clusters` rather than `clusters`."""
     return record.get("mention_clusters") is not None and record.get("clusters") is None
 
 
 def _read_clusters(record: dict[str, Any], starts: list[int], location: str) -> Clusters | None:
+    """Parse a record's `clusters` of [first word, last word] into word spans with exclusive ends.
+
+    The last item of `starts` is the number of words. The result is None without `clusters`.
+    """
     if record.get("clusters") is None:
         return None
     mentions = []
@@ -107,6 +113,10 @@ def _read_clusters(record: dict[str, Any], starts: list[int], location: str) -> 
 
 
 def _read_preco(record: dict[str, Any], starts: list[int], location: str) -> Clusters:
+    """Parse PreCo's mentions, [sentence, start, end], into clusters of document-wide word spans.
+
+    `starts` has the index of each sentence's first word.
+    """
     sizes, mentions = list(map(len, record["sentences"])), []
     for number, cluster in enumerate(required_field(record, "mention_clusters", list, location)):
         for item in cluster if isinstance(cluster, list) else [cluster]:
@@ -122,7 +132,7 @@ def _read_preco(record: dict[str, Any], starts: list[int], location: str) -> Clu
 
 
 def _lists_of_strings(record: dict[str, Any], name: str, location: str) -> list[list[str]]:
-    """Return a field that has a list of strings for each sentence."""
+    """Return a record's field `name`, after checking that it is a list of lists of strings."""
     sentences = required_field(record, name, list, location)
     for sentence in sentences:
         if not (isinstance(sentence, list) and all(isinstance(word, str) for word in sentence)):

@@ -25,7 +25,7 @@ _FIELDS |= {
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read records with a text and coreference `clusters` of character offsets, as documents."""
     text_field, documents = source.config.data.text_field, []
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS | {text_field}, {"source"})
     for number, (location, record) in enumerate(source.objects()):

@@ -29,7 +29,7 @@ def is_record(record: Mapping[str, Any]) -> bool:
 
 
 def question_names(record: Mapping[str, Any]) -> list[str]:
-    """Return the names of the questions that a record has responses or suggestions for."""
+    """Return the names of the annotation questions in an Argilla record, or ["annotation"]."""
     nested = [record.get("responses"), record.get("suggestions")]
     names = [name for answers in nested if isinstance(answers, dict) for name in answers]
     names += [match[1] for match in map(_QUESTION_FIELD.fullmatch, record) if match]
@@ -39,7 +39,11 @@ def question_names(record: Mapping[str, Any]) -> list[str]:
 def split_record(
     record: dict[str, Any], location: str, report: Report
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a record's texts and metadata, and the chosen response to each answered question."""
+    """Split an Argilla record into its texts and metadata, and its annotators' responses.
+
+    The second dict has one submitted response for each answered question, by the question's name.
+    Drafts and a model's suggestions are left out, with a warning in `report`.
+    """
     fields = {
         name: value
         for name, value in record.items()
@@ -60,7 +64,9 @@ def split_record(
             and response.get("status") in (None, "submitted", "Validated")
         ]
         report.add(
-            location, "a draft or discarded response is no label", len(responses) - len(submitted)
+            location,
+            "a draft or discarded response is not used as a label",
+            len(responses) - len(submitted),
         )
         if chosen := choose_annotation(submitted, location, report):
             answers[question] = chosen["value"]
@@ -68,7 +74,7 @@ def split_record(
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document, with the spans of all its span questions."""
+    """Read an Argilla export, taking the spans that annotators have submitted as the entities."""
     reader, raw_documents = CharacterRecords(source), []
     report = source.report if source.needs_labels else Report()
     for number, (location, record) in enumerate(source.objects()):
@@ -86,7 +92,7 @@ def read(source: Source) -> Parsed:
 
 
 def _responses(record: dict[str, Any], location: str) -> dict[str, list[Any]]:
-    """Return the responses to each question, as objects with a value and perhaps a status."""
+    """Return an Argilla record's responses by question, each with a value and perhaps a status."""
     if isinstance(nested := record.get("responses"), dict):
         return {question: required_field(nested, question, list, location) for question in nested}
     if record.get("annotation") is not None:
@@ -109,7 +115,7 @@ def _responses(record: dict[str, Any], location: str) -> dict[str, list[Any]]:
 
 
 def _as_span(item: Any) -> Any:
-    """Reorder a span of version 1, which puts its type first."""
+    """Reorder Argilla 1's [type, start, end] to [start, end, type], and leave other spans alone."""
     is_type_first = isinstance(item, list) and len(item) == 3 and isinstance(item[0], str)
     return [*item[1:], item[0]] if is_type_first else item
 

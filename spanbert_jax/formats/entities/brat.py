@@ -38,12 +38,12 @@ class _Entity(NamedTuple):
 
 
 def partner(path: storage.Path, suffix: str) -> storage.Path:
-    """Return the path of the other half of a document, which has the suffix ".ann" or ".txt"."""
+    """Return the path of a brat file with its .ann or .txt suffix replaced by `suffix`."""
     return path.with_name(re.sub(r"\.(ann|txt)(?=(\.\w+)?$)", suffix, path.name, flags=re.I))
 
 
 def read(source: Source) -> Parsed:
-    """Read one document from its .ann file and the .txt file beside it."""
+    """Read one brat document from its .ann file and the .txt file beside it."""
     name = source.name
     text_file = dataclasses.replace(source.file, path=partner(source.file.path, ".txt"))
     if text_file == source.file or not text_file.path.exists():
@@ -82,13 +82,14 @@ def read(source: Source) -> Parsed:
     )
 
     def rewrite(predicted: Documents) -> str:
+        """Return the content of a brat .ann file for the single predicted document."""
         return to_standoff(predicted[0])
 
     return Parsed([document], rewrite, rewrite)
 
 
 def write(documents: Documents) -> dict[str, str]:
-    """Return a .txt file and an .ann file for each document, named after its id."""
+    """Return the content of a brat .txt file and .ann file for each document, by file name."""
     are_numbered = all(document.id == str(number) for number, document in enumerate(documents))
     files, taken = {}, set()
     for number, document in enumerate(documents):
@@ -104,7 +105,7 @@ def write(documents: Documents) -> dict[str, str]:
 
 
 def to_standoff(document: Document) -> str:
-    """Return the content of a document's .ann file."""
+    """Return a document's entities, relations and clusters as the text of a brat .ann file."""
     text, lines = document.text, []
     keys = {span: f"T{n}" for n, span in enumerate(outer_first(document.spans or ()), 1)}
     for span, key in keys.items():
@@ -135,7 +136,7 @@ def _safe_name(document_id: str) -> str:
 
 
 def _annotated_text(text_file: InputFile, entities: list[_Entity]) -> str:
-    """Return the text with the line ends and byte order mark that the offsets fit.
+    """Read a brat .txt file, with the line ends and byte order mark that its entities' offsets fit.
 
     brat counts both characters of a CRLF, but the file's line ends may have been converted since.
     It also counts a byte order mark, which decoding removes.
@@ -162,7 +163,10 @@ def _annotated_text(text_file: InputFile, entities: list[_Entity]) -> str:
 
 
 def _span(text: str, entity: _Entity) -> Span:
-    """Return an entity's span. A break that holds only white space is not a gap."""
+    """Convert a brat entity, which may have several fragments, to one checked span.
+
+    The text between two fragments is recorded as a gap, unless it is only white space.
+    """
     whole = checked_span(
         text, entity.parts[0][0], entity.parts[-1][1], entity.label, entity.location
     )

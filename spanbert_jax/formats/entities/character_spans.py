@@ -34,7 +34,7 @@ class CharacterRecords:
         harmless: Collection[str] = (),
         span_field: str = "entities",
     ) -> None:
-        """Prepare to read a file.
+        """Prepare to read a file whose records have a text and spans with character offsets.
 
         Args:
           source: The file.
@@ -60,7 +60,7 @@ class CharacterRecords:
         span_fields: Sequence[str] | None = None,
         is_reviewed: bool = False,
     ) -> RawDocument:
-        """Return the document of a record, with its spans still to be placed.
+        """Parse a record into a document and its spans, whose offsets are not yet checked.
 
         Args:
           record: The record, with its text and its spans side by side.
@@ -89,7 +89,7 @@ class CharacterRecords:
         return RawDocument(document, [] if links and spans is None else spans, links)
 
     def parse_spans(self, items: list[Any], location: str) -> Iterator[RawSpan]:
-        """Yield the spans of a list whose items are objects or [start, end, type]."""
+        """Parse JSON spans, each an object or [start, end, type], without checking offsets."""
         for item in items:
             if isinstance(item, list) and list(map(type, item)) == [int, int, str]:  # For speed.
                 yield RawSpan(item[0], item[1], check_unicode(item[2], location))
@@ -98,7 +98,7 @@ class CharacterRecords:
                 item = dict(zip(("start", "end", "label", "fourth item"), item, strict=False))
             if not isinstance(item, dict):
                 raise UserError(
-                    f"{location}: {str(item)[:40]!r} is no span. Write each span as "
+                    f"{location}: {str(item)[:40]!r} is not a span. Write each span as "
                     "[start, end, type]."
                 )
             start = required_field(
@@ -114,7 +114,10 @@ class CharacterRecords:
                 yield RawSpan(start, end, label, named_text, key, is_rejected=verdict == "reject")
 
     def finish(self, raw_documents: Sequence[RawDocument]) -> Parsed:
-        """Place the spans of all the file's documents, and return what was read."""
+        """Check the span offsets of all of a file's documents, and attach the spans to them.
+
+        The result has the documents, and functions that write predictions in the file's layout.
+        """
         return Parsed(
             place_spans(raw_documents, self._source.config.entities),
             rewrite_records(self._source, self.with_entities),
@@ -122,7 +125,10 @@ class CharacterRecords:
         )
 
     def with_entities(self, record: dict[str, Any], document: Document) -> dict[str, Any]:
-        """Return a record with predicted entities, written in the style of the file's own."""
+        """Return an input record with the document's predicted entities in place of the gold.
+
+        The entities are written in the same JSON style as the spans that the file had.
+        """
         spans = enumerate(outer_first(document.spans or ()))
         items: Any = [span_like(self._example, document, span, number) for number, span in spans]
         if isinstance(groups := record.get(self._span_field), dict):  # spaCy's groups of spans.
@@ -142,7 +148,7 @@ class CharacterRecords:
         return kept | extraction_fields(document, self._example)
 
     def _links(self, relations: Any, location: str) -> Iterator[Link]:
-        """Yield relations as doccano or Prodigy writes them."""
+        """Parse doccano's or Prodigy's relations into (subject's key, object's key, label)."""
         for item in relations if isinstance(relations, list) else [relations]:
             if isinstance(item, dict) and "head_span" in item:
                 spans = (
@@ -169,7 +175,10 @@ class CharacterRecords:
 
 
 def read_clusters(record: Mapping[str, Any], text: str, location: str) -> Clusters | None:
-    """Return a record's clusters. A mention is [start, end], or an object with those fields."""
+    """Return a record's coreference clusters as character offsets, or None if it has no such field.
+
+    A mention is written as [start, end], or as an object with those fields.
+    """
     if record.get("clusters") in (None, ""):
         return None
     clusters = []
@@ -184,7 +193,11 @@ def read_clusters(record: Mapping[str, Any], text: str, location: str) -> Cluste
 
 
 def span_like(example: Any, document: Document, span: Span, number: int) -> Any:
-    """Return a span as JSON, in the style of `example`. `number` is its id, if it needs one."""
+    """Return a span as JSON, in the same style as `example`, a span from the input file.
+
+    If `example` is None, the result has `text`, `start`, `end`, `label` and any `score`. `number`
+    is the span's id, if the style has ids.
+    """
     start, end, label, _ = span
     if isinstance(example, list):
         return [start, end, label]
@@ -196,13 +209,16 @@ def span_like(example: Any, document: Document, span: Span, number: int) -> Any:
 
 
 def entity_fields(document: Document) -> dict[str, Any]:
-    """Return the text and the predicted entities, for an input whose format is not written."""
+    """Return a document's `text` and predicted `entities` as the fields of a JSON record."""
     spans = outer_first(document.spans or ())
     return {"text": document.text, "entities": [span_like(None, document, s, 0) for s in spans]}
 
 
 def extraction_fields(document: Document, example: Any = None) -> dict[str, Any]:
-    """Return the text and the predicted entities, relations and clusters."""
+    """Return a document's text, entities, relations and clusters as the fields of a JSON record.
+
+    Entities are written in the style of `example`, a span from the input file, if one is given.
+    """
     ids = {span: number for number, span in enumerate(outer_first(document.spans or ()))}
     style = example if isinstance(example, dict) else None
     entities = [{"id": n, **span_like(style, document, span, n)} for span, n in ids.items()]
@@ -220,12 +236,15 @@ def extraction_fields(document: Document, example: Any = None) -> dict[str, Any]
 
 
 def cluster_fields(document: Document) -> dict[str, Any]:
-    """Return the field `clusters` if the document has that annotation."""
+    """Return {"clusters": ...} with a document's coreference clusters, or {} if unannotated."""
     return {} if document.clusters is None else {"clusters": document.clusters}
 
 
 def new_record(document: Document, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a record with a document's id, the given fields, its coverage and its metadata."""
+    """Return a JSON record with a document's id, the given fields and the document's metadata.
+
+    If the document is only partly annotated, fields such as `annotated_types` say so.
+    """
     is_number = document.id.isdecimal() and len(document.id) < 16
     is_number = is_number and str(int(document.id)) == document.id
     record = {"id": int(document.id) if is_number else document.id, **fields}
@@ -241,7 +260,10 @@ def _usual_span_field(record: dict[str, Any]) -> list[str]:
 
 
 def _labels_of(item: dict[str, Any], location: str) -> list[str]:
-    """Return a span's types. A path in one of Label Studio's taxonomies is joined with slashes."""
+    """Return the entity types of a JSON span, from a field such as `label` or `type`.
+
+    A path in one of Label Studio's taxonomies is joined with slashes.
+    """
     name = next((name for name in _LABEL_KEYS if name in item), "label")
     value = required_field(item, name, str | int | list, location)
     labels = [

@@ -49,7 +49,7 @@ class Rewriter:
     may_add_columns: bool
 
     def __call__(self, predicted: Documents) -> str:
-        """Return the file's text, with the predicted tags in place of any others."""
+        """Return the input CoNLL file's text, with predicted tags in place of its gold tags."""
         layout, lines = self.layout, list(self.lines)
         columns, lacking = list(layout.tags), nesting_depth(predicted) - len(layout.tags)
         if self.may_add_columns:
@@ -57,7 +57,7 @@ class Rewriter:
         elif lacking > 0:
             log.warning(
                 "Some nested entities were left out, because entities.tag_columns names too few "
-                "columns to hold them."
+                "columns to hold them. Add a column to that setting to keep them."
             )
         for document in predicted:
             tag_columns = _tag_columns(document, len(columns), self.scheme)
@@ -71,7 +71,7 @@ class Rewriter:
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file has a column of tags, or is a list of words that is to be tagged."""
+    """Return whether a file is CoNLL: a word on each line, with tags unless none are needed."""
     if source.is_binary or source.container in records.JSON or source.match(r"\s*<[?!]"):
         return False
     beginning = source.beginning
@@ -89,7 +89,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read each sentence as a document."""
+    """Read a CoNLL file of words and entity tags, with a document for each sentence."""
     name, options = source.name, source.config.entities
     lines = [line for _, line in text_files.read_lines(source.file)]
     if (layout := conll_layout.find_layout(name, lines, options)) is None:
@@ -126,7 +126,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> str:
-    """Return tab-separated columns, with as many columns of tags as the nesting needs."""
+    """Return documents as tab-separated CoNLL, with a column of BIO tags for each nesting level."""
     depth, lines = nesting_depth(documents), []
     for document in map(with_words, documents):
         rows = list(zip(document.word_texts, *_tag_columns(document, depth), strict=True))
@@ -136,7 +136,10 @@ def write(documents: Documents) -> str:
 
 
 def comment_audit(source: Source) -> FieldAudit:
-    """Return the audit for the comments above sentences, which become their metadata."""
+    """Return the checker that turns a CoNLL file's `# name = value` comments into metadata.
+
+    It warns of unexpected comments, and refuses those that look like labels.
+    """
     used = {"text", "global.columns", *source.config.data.ignored_fields}
     harmless = {"sent_id", "newdoc", "newdoc id", "newpar", "newpar id"}
     return FieldAudit(source.report, source.needs_labels, used, harmless)
@@ -148,7 +151,10 @@ def nesting_depth(documents: Documents) -> int:
 
 
 def _tag_columns(document: Document, depth: int, scheme: Scheme = Scheme()) -> list[list[str]]:
-    """Return `depth` columns of tags, of which the first has the outermost entities."""
+    """Return `depth` lists with a tag such as B-PER for each word, one list per nesting level.
+
+    The first list has the outermost entities.
+    """
     layers = itertools.chain(in_layers(document.spans or ()), itertools.repeat([]))
     return [
         tags_for(layer, document.word_offsets, scheme) for layer in itertools.islice(layers, depth)
@@ -159,6 +165,7 @@ class _SentenceSplitter:
     """Groups a file's rows into sentences, and skips its header, comments and document marks."""
 
     def __init__(self, layout: ColumnLayout, name: str) -> None:
+        """Prepare to split the CoNLL file `name`, with the columns `layout`, into sentences."""
         self._layout, self._name = layout, name
         self._rows: dict[int, list[str]] = {}
         self._section: str | None = None
@@ -167,7 +174,7 @@ class _SentenceSplitter:
         self._is_first_row = True
 
     def split(self, lines: list[str]) -> Iterator[_Sentence]:
-        """Yield the sentences of the file's lines."""
+        """Group a CoNLL file's lines into sentences, each with its rows, comments and ids."""
         layout = self._layout
         for index, line in enumerate(lines):
             cells = split_cells(line, layout.separator)
@@ -185,18 +192,23 @@ class _SentenceSplitter:
         yield from self._finish_sentence()
 
     def _is_whole(self, cells: list[str]) -> bool:
+        """Return whether a row has the file's number of columns, ignoring trailing empty cells."""
         width = self._layout.width
         return len(cells) == width or len(without_empty_end(cells)) <= width <= len(cells)
 
     def _has_tags(self, cells: list[str]) -> bool:
+        """Return whether a row has all its columns, and a tag such as B-PER in each tag column."""
         return self._is_whole(cells) and all(is_tag(cells[index]) for index in self._layout.tags)
 
     def _is_word(self, line: str, cells: list[str]) -> bool:
-        """Return whether a line that begins with # is a word, as in a tweet, or a comment."""
+        """Return whether a CoNLL line that begins with # is a word (a hashtag), not a comment."""
         return self._has_tags(cells) and bool(self._layout.tags or not line.startswith("# "))
 
     def _add_row(self, index: int, cells: list[str]) -> Iterator[_Sentence]:
-        """Add a word to the current sentence, after yielding that sentence if the word ends it."""
+        """Add the CoNLL row at line `index` to the current sentence, unless it is the header.
+
+        If the row's sentence id or word number begins a new sentence, the previous one is yielded.
+        """
         layout = self._layout
         if not self._is_whole(cells):
             raise UserError(
@@ -226,6 +238,7 @@ class _SentenceSplitter:
         self._rows[index] = cells
 
     def _finish_sentence(self) -> Iterator[_Sentence]:
+        """Yield the sentence collected so far, if it has words, and begin a new one."""
         if self._rows:
             yield _Sentence(self._rows, self._section, self._comments, self._ids)
             self._rows, self._comments = {}, {}

@@ -68,7 +68,10 @@ class _Rows(NamedTuple):
 
 
 def has_tags(beginning: str, max_lines: int = 200, min_rows: int = 2) -> bool:
-    """Return whether a text begins with rows that have a column of tags such as B-PER and O."""
+    """Return whether a text begins with rows that have a column of tags such as B-PER and O.
+
+    At most `max_lines` lines are examined, and at least `min_rows` rows are required.
+    """
     sample = _sample_rows(beginning.split("\n", max_lines)[:max_lines])
     if len(sample) < min_rows or (table := _split_into_tagged_rows(sample)) is None:
         return False
@@ -91,7 +94,11 @@ def last_cell_of_columns(beginning: str) -> str | None:
 
 
 def find_layout(name: str, lines: list[str], options: TagOptions) -> ColumnLayout | None:
-    """Return the layout of the file `name`, or None if its lines are all blank."""
+    """Work out which columns of a CoNLL file hold the words, the tags and the sentence ids.
+
+    Columns that the user named in `options` take priority. `name` is the file's name, for messages.
+    The result is None if all the lines are blank.
+    """
     if not (sample := _sample_rows(lines)):
         return None
     table = _split_into_tagged_rows(sample) or _split_into_tagged_rows(sample, bare=True)
@@ -147,7 +154,7 @@ def find_layout(name: str, lines: list[str], options: TagOptions) -> ColumnLayou
 
 
 def split_cells(line: str, separator: str) -> list[str]:
-    """Split a line into its cells."""
+    """Split a line of a CoNLL file into cells, undoing CSV quoting if the separator allows it."""
     if separator == "\t":
         return [cell.strip(" ") for cell in line.split("\t")]
     if separator == " ":
@@ -178,11 +185,12 @@ def without_empty_end(cells: list[str]) -> list[str]:
 
 
 def _numbers(columns: list[int]) -> str:
+    """Format column indices that count from 0 as numbers that count from 1, as in "2, 3"."""
     return ", ".join(str(index + 1) for index in columns)
 
 
 def _sample_rows(lines: list[str]) -> list[str]:
-    """Return the first lines that are neither blank, comments nor document marks."""
+    """Return a CoNLL file's first 5,000 lines that are not blank, comments or -DOCSTART-."""
     rows = (
         line
         for line in lines
@@ -198,7 +206,10 @@ def _count_blocks(lines: list[str]) -> int:
 
 
 def _split_into_tagged_rows(sample: list[str], bare: bool = False) -> _Rows | None:
-    """Split lines at the first separator that gives them a column of tags, if any does."""
+    """Split lines into cells at the first separator that yields a column of tags, or return None.
+
+    With `bare`, look for tags without a B- or I- prefix, such as PER and O, in the last column.
+    """
     # A space after each comma is not a separator of its own.
     spaces = [] if all(", " in line for line in sample) else [" "]
     for separator in ("\t", *spaces, *_QUOTING_SEPARATORS):
@@ -210,20 +221,26 @@ def _split_into_tagged_rows(sample: list[str], bare: bool = False) -> _Rows | No
 
 
 def _split_rows(sample: list[str], separator: str, bare: bool = False) -> _Rows:
+    """Split lines into cells, and find the usual number of columns and the columns of tags.
+
+    With `bare`, look for tags without a B- or I- prefix, such as PER and O, in the last column.
+    """
     rows = [without_empty_end(split_cells(line, separator)) for line in sample]
     width = _usual_width(rows)
     return _Rows(separator, rows, width, _tag_columns(rows, width, bare))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
+    """Return the most common number of cells in a row, or the largest such number in a tie."""
     counts = collections.Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
 def _tag_columns(rows: list[list[str]], width: int, bare: bool = False) -> list[int]:
-    """Return the columns that mostly hold tags.
+    """Return the indices of the columns that mostly hold entity tags, such as B-PER and O.
 
-    With `bare`, return the last column if O is common in it, as it is in the IO scheme.
+    Only rows with `width` cells count. With `bare`, return the last column if O is common in it, as
+    it is when tags have no B- or I- prefix.
     """
     whole_rows = [row for row in rows if len(row) == width > 1]
     if bare:
@@ -246,10 +263,11 @@ def _tag_columns(rows: list[list[str]], width: int, bare: bool = False) -> list[
 def _id_columns(
     columns: Sequence[Column], header: list[str], others: list[int], blocks: int
 ) -> list[int]:
-    """Return the columns that number or name the sentences or the documents.
+    """Return the indices of a CoNLL file's columns that hold sentence or document ids.
 
-    Without a header, a later column counts only if it changes more often than blank rows divide
-    the file into `blocks`.
+    `others` are the candidates: the columns without tags. `blocks` is the number of parts into
+    which blank rows divide the file. Unless it comes first or its header names it as an id, a
+    column counts only if its value changes more often than that.
     """
     found = []
     # pandas may have put the number of each row first.
@@ -277,7 +295,10 @@ def _id_columns(
 def _ids_replace_blank_rows(
     lines: list[str], separator: str, ids: list[int], has_header: bool
 ) -> bool:
-    """Return whether an id is left empty, or changes where no blank row has ended a sentence."""
+    """Return whether a CoNLL file marks its sentences by the id columns `ids`, not by blank rows.
+
+    That is so if an id is left empty, or changes where there is no blank row.
+    """
     previous: list[str] | None = None
     for line in lines[:_SAMPLED_ROWS] if ids else ():
         cells = split_cells(line, separator)
@@ -311,7 +332,11 @@ def _counts_words(cells: Column) -> bool:
 def _word_column(
     columns: Sequence[Column], header: list[str], others: list[int], ids: list[int]
 ) -> int:
-    """Return the column that the header names as the words, or else the first one of text."""
+    """Return the index of a CoNLL file's column of words, out of the tagless columns `others`.
+
+    It is the one that the header names so, or else the first that holds neither numbers nor the
+    sentence ids of the columns `ids`.
+    """
     for index in others:
         if _WORD_HEADER.fullmatch(header[index]):
             return index
@@ -323,9 +348,10 @@ def _word_column(
 
 
 def _entity_columns(name: str, columns: Sequence[Column], word: int, tags: list[int]) -> list[int]:
-    """Return the tag columns that hold entities.
+    """Return those of a CoNLL file's tag columns `tags` that hold entities, as indices.
 
-    Several columns of tags are depths of nesting, unless the first one holds syntactic chunks.
+    Several columns are levels of nesting, unless the first holds syntactic chunks. An unclear case
+    is an error that names the file `name`. `word` is the index of the column of words.
     """
     tags = [index for index in tags if index != word]
     if len(tags) < 2:

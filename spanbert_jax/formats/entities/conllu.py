@@ -24,7 +24,7 @@ _HARMLESS_ATTRIBUTES = {"SpaceAfter", "SpacesAfter", "SpacesBefore", "Translit",
 
 
 def read(source: Source) -> Parsed:
-    """Read each sentence as a document."""
+    """Read a CoNLL-U file with entity tags in its MISC column, as a document for each sentence."""
     sentences = dict(_parse_sentences(source))
     attribute = _tag_attribute(source, sentences)
     audit, tag_reader, documents = comment_audit(source), TagReader(), []
@@ -53,6 +53,7 @@ def read(source: Source) -> Parsed:
         ]
 
     def rewrite(predicted: Documents) -> str:
+        """Return the input's CoNLL-U text, with the predicted tags in its MISC column."""
         if any(len(in_layers(document.spans or ())) > 1 for document in predicted):
             log.warning("Nested entities were left out, because CoNLL-U has one tag for each word.")
         for document in predicted:
@@ -105,7 +106,10 @@ def _words_of(sentence: Any) -> list[Any]:
 
 
 def _tag_attribute(source: Source, sentences: dict[str, Any]) -> str | None:
-    """Return the MISC attribute that holds entity tags, and report the other attributes."""
+    """Return the name of the attribute in CoNLL-U's MISC column that holds entity tags, or None.
+
+    The other attributes are reported as unread.
+    """
     ignored = _HARMLESS_ATTRIBUTES | set(source.config.data.ignored_fields)
     occurrences: dict[str, list[tuple[str, str]]] = {}
     for location, sentence in sentences.items():
@@ -132,7 +136,10 @@ def _tag_attribute(source: Source, sentences: dict[str, Any]) -> str | None:
 
 
 def _text_of(words: list[str], given_text: str | None) -> tuple[str, list[Edges]]:
-    """Return the sentence's own text if it consists of the words, and else join the words."""
+    """Return a sentence's text and the character offsets of its words.
+
+    The text is `given_text` if that consists of exactly these words, and else the joined words.
+    """
     if not given_text or "".join(given_text.split()) != "".join(words) or not all(words):
         return running_text(words)
     offsets, end = [], 0

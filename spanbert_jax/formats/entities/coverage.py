@@ -17,7 +17,11 @@ _MAX_NAMED_TYPES = 5
 
 
 def from_fields(record: Mapping[str, Any], text: str, location: str) -> Coverage | None:
-    """Return the coverage that a record declares, or None if its annotation is complete."""
+    """Parse a record's note of which entity types and ranges of its text were annotated.
+
+    The fields are `annotated_types`, `annotated_ranges` and `rejected_spans`. The result is None if
+    the record has none of them, which means that it is fully annotated.
+    """
     if FIELDS.isdisjoint(record):
         return None
     types, ranges, rejected = (
@@ -34,7 +38,10 @@ def from_fields(record: Mapping[str, Any], text: str, location: str) -> Coverage
 
 
 def to_fields(document: Document) -> dict[str, Any]:
-    """Return the fields by which a record declares a document's coverage."""
+    """Return the JSON fields, such as `annotated_types`, that mark a partly annotated document.
+
+    The result is empty for a fully annotated document.
+    """
     if (coverage := document.coverage) is None:
         return {}
     fields = {
@@ -46,7 +53,10 @@ def to_fields(document: Document) -> dict[str, Any]:
 
 
 def with_types(document: Document, types: tuple[str, ...] | None) -> Document:
-    """Declare that a document is annotated for only these types, unless it names its own."""
+    """Return a document that is marked as annotated for only these entity types.
+
+    It is unchanged if `types` is None, or if it already lists its annotated types.
+    """
     coverage = document.coverage or Coverage()
     if types is None or coverage.types is not None:
         return document
@@ -54,7 +64,7 @@ def with_types(document: Document, types: tuple[str, ...] | None) -> Document:
 
 
 def covers_type(coverage: Coverage | None, label: str) -> bool:
-    """Return whether entities of a type were annotated."""
+    """Return whether the entity type `label` was annotated. A `coverage` of None means all were."""
     if coverage is None or coverage.types is None:
         return True
     return same_label(label) in map(same_label, coverage.types)
@@ -68,7 +78,11 @@ def is_in_range(coverage: Coverage, span: Span) -> bool:
 
 
 def judged_part(gold: Document, predicted: Document) -> Document:
-    """Return a prediction without what a partly annotated gold can neither confirm nor refute."""
+    """Remove the predictions that a partly annotated gold document can neither confirm nor refute.
+
+    These are the entities of unannotated types or in unannotated ranges, with their relations and
+    their places in clusters.
+    """
     if (coverage := gold.coverage) is None:
         return predicted
     gold_edges = {span[:2] for span in gold.spans or ()}
@@ -96,7 +110,9 @@ def judged_part(gold: Document, predicted: Document) -> Document:
 def annotated_types_by_batch(
     batches: Mapping[str, list[Document]], setting: str, is_training: bool
 ) -> dict[str, tuple[str, ...]]:
-    """Apply `entities.annotated_types`, and warn of types that some training files seem to lack.
+    """Return which entity types each file was annotated for, as `entities.annotated_types` says.
+
+    With the setting "auto", warn of types that only some of the training files have.
 
     Args:
       batches: The documents of each file, or of each folder of brat files, by its path.
@@ -124,7 +140,11 @@ def annotated_types_by_batch(
 def _types_by_pattern(
     paths: list[str], setting: str, is_training: bool
 ) -> dict[str, tuple[str, ...]]:
-    """Return the types of each path that a setting such as "old*.conll:PER+LOC" matches."""
+    """Return the annotated entity types of each path, from rules such as "old*.conll:PER+LOC".
+
+    `setting` has the rules, with commas between them. With `is_training`, a rule that matches no
+    path gets a warning.
+    """
     types_by_path: dict[str, tuple[str, ...]] = {}
     for rule in setting.split(","):
         pattern, _, types = (part.strip() for part in rule.rpartition(":"))
@@ -136,14 +156,18 @@ def _types_by_pattern(
         matching = [path for path in paths if fnmatch.fnmatch(f"/{path}", f"*/{pattern}")]
         if is_training and not matching:
             log.warning(
-                f"entities.annotated_types names {pattern}, which is no file of data.train."
+                f"entities.annotated_types names {pattern}, which matches no file of data.train."
             )
         types_by_path |= dict.fromkeys(matching, tuple(map(str.strip, types.split("+"))))
     return types_by_path
 
 
 def _warn_of_missing_types(labels: Mapping[str, list[str]], undeclared: list[str]) -> None:
-    """Warn of each type that is absent from a file that does not declare what it annotates."""
+    """Warn of each entity type that occurs in some training files but is absent from others.
+
+    `labels` has the types in each file, by its path. Only the paths in `undeclared`, which do not
+    say what they were annotated for, are checked for absent types.
+    """
     present = {path: set(map(same_label, labels[path])) for path in undeclared}
     problems = []
     for label in distinct_labels(label for types in labels.values() for label in types):
@@ -165,6 +189,7 @@ def _warn_of_missing_types(labels: Mapping[str, list[str]], undeclared: list[str
 
 
 def _rejected_span(item: Any, text: str, location: str) -> Span:
+    """Parse [start, end, type] for a span that an annotator said is not of that type."""
     if not (isinstance(item, list) and len(item) == 3 and is_number_pair(item[:2])):
         raise UserError(
             f"{location}: 'rejected_spans' holds {str(item)[:40]}. Write each span as "

@@ -13,7 +13,7 @@ from spanbert_jax.runtime.errors import UserError, first_line
 
 
 def read(source: Source) -> Parsed:
-    """Read each `Doc`. Its entities are `doc.ents` and the spans of all groups in `doc.spans`."""
+    """Read a spaCy DocBin, taking `doc.ents` and all the spans in `doc.spans` as entities."""
     audit, documents = FieldAudit(source.report, source.needs_labels, {"id"}), []
     for number, (location, doc) in enumerate(load_docs(source)):
         text, tokens = doc.text, [token for token in doc if not token.is_space]
@@ -77,12 +77,12 @@ def load_docs(source: Source) -> Iterator[tuple[str, Any]]:
 
 
 def _field_name(key: Any) -> str:
-    """Return the name of an item of `user_data`. An extension's key is a tuple around its name."""
+    """Return the name in a key of spaCy's `Doc.user_data`, which is a tuple for an extension."""
     return str(key[1] if isinstance(key, tuple) and len(key) == 4 else key)
 
 
 def _coverage(tokens: list[Any]) -> Coverage | None:
-    """Return the stretches whose tokens have an entity tag, if any token's tag is missing."""
+    """Return the character ranges in which spaCy's tokens have entity tags, or None if all do."""
     if all(token.ent_iob for token in tokens):
         return None
     ranges: list[Edges] = []

@@ -15,13 +15,13 @@ from spanbert_jax.formats.entities.spans import outer_first
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file's records have a text. Older versions of doccano call it `data`."""
+    """Return whether a file's records have a text field, as doccano's do. It may be `data`."""
     fields = source.sample_fields
     return source.config.data.text_field in fields or isinstance(fields.get("data"), str)
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read doccano's export, or any records with a text and entities with character offsets."""
     text_field = source.config.data.text_field
     reader, raw_documents = CharacterRecords(source, {"annotation_approver"}), []
     for number, (location, record) in enumerate(source.objects()):
@@ -49,6 +49,7 @@ def _of_one_user(spans: list[Any], location: str, source: Source) -> list[Any]:
 
 
 def _fields(document: Document) -> dict[str, Any]:
+    """Return a document's text, entities, relations and clusters as doccano's JSON fields."""
     fields = {"text": document.text} | cluster_fields(document)
     if document.spans is None:
         return fields

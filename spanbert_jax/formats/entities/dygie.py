@@ -23,7 +23,7 @@ _FIELDS = word_spans.COMMON_FIELDS | {"sentences", "ner", "relations", "clusters
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read DyGIE's JSON Lines, with sentences, entities, relations and clusters in each record."""
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS, {"dataset", "speakers"})
     documents = []
     for number, (location, record) in enumerate(source.objects()):
@@ -32,6 +32,7 @@ def read(source: Source) -> Parsed:
             source.report.add(location, f"{what} is not read", len(_items(record, name)))
 
     def update(record: dict[str, Any], document: Document) -> dict[str, Any]:
+        """Return a DyGIE record with the document's predictions in place of its annotations."""
         starts = list(itertools.accumulate(map(len, record["sentences"]), initial=0))[:-1]
         named = {"doc_key": record.get("doc_key", document.id)}
         return word_spans.without_gold(record) | named | _annotations(document, starts)
@@ -41,7 +42,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return a record for each document."""
+    """Return each document as a record of DyGIE's JSON Lines."""
     records = []
     for document in word_spans.prepare(documents):
         words, sentences = document.word_texts, WordIndex(document).sentences()
@@ -53,6 +54,7 @@ def write(documents: Documents) -> list[Any]:
 
 
 def _document(record: dict[str, Any], number: int, location: str, audit: FieldAudit) -> Document:
+    """Parse a DyGIE record into a document, whose id is `number` if the record has none."""
     sentences = required_field(record, "sentences", list, location)
     if not is_list_of(sentences, list):
         raise UserError(f"{location}: 'sentences' must be a list of lists of words. Correct it.")
@@ -68,7 +70,7 @@ def _document(record: dict[str, Any], number: int, location: str, audit: FieldAu
     for item in _items(record, "relations"):
         if not isinstance(item, list) or len(item) < 5:
             raise UserError(
-                f"{location}: {str(item)[:40]} is no relation. Write each relation as the first "
+                f"{location}: {str(item)[:40]} is not a relation. Write each relation as the first "
                 "and last word of both entities, and then its label."
             )
         links.append((str(item[:2]), str(item[2:4]), str(item[4])))
@@ -81,12 +83,13 @@ def _document(record: dict[str, Any], number: int, location: str, audit: FieldAu
 
 
 def _items(record: dict[str, Any], name: str) -> list[Any]:
-    """Return the items of a field that has a list for each sentence."""
+    """Flatten a DyGIE record's field `name`, which has a list for each sentence, into one list."""
     value = record.get(name) or []
     return list(itertools.chain(*value)) if is_list_of(value, list) else [value]
 
 
 def _clusters(value: Any, document: Document) -> Clusters | None:
+    """Convert DyGIE's clusters of [first word, last word] to character offsets. None stays None."""
     if value is None:
         return None
     offsets = document.word_offsets
@@ -102,14 +105,19 @@ def _clusters(value: Any, document: Document) -> Clusters | None:
 
 
 def _annotations(document: Document, sentence_starts: Sequence[int]) -> dict[str, Any]:
-    """Return the fields of annotations, given the first word of each sentence."""
+    """Return a document's annotations as DyGIE's fields `ner`, `relations` and `clusters`.
+
+    `sentence_starts` has the index of each sentence's first word.
+    """
     index = WordIndex(document)
 
     def inclusive(start: int, end: int) -> list[int]:
+        """Convert a span's character offsets to the indices of its first and last word."""
         first, stop = index.words_of(start, end)
         return [first, stop - 1]
 
     def by_sentence(items: Iterable[list[Any]]) -> list[list[Any]]:
+        """Group annotations, which begin with a word index, into a list for each sentence."""
         lists: list[list[Any]] = [[] for _ in sentence_starts]
         for item in items:
             lists[bisect.bisect_right(sentence_starts, item[0]) - 1].append(item)

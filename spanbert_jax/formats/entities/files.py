@@ -32,7 +32,10 @@ class EntityFiles(CorpusFiles):
     kind = Kind.ENTITIES
 
     def select_files(self, paths: list[InputFile], key: str) -> list[InputFile]:
-        """Name each brat document by its .ann file, and leave out brat's settings."""
+        """Return a corpus's files, with each brat .txt file replaced by its .ann file.
+
+        brat's .conf files are left out. `key` is the config key or flag that named the files.
+        """
         listed = {file.path for file in paths}
         has_brat = any(text_files.uncompressed_suffix(file) == ".ann" for file in paths)
         selected = {}
@@ -52,7 +55,7 @@ class EntityFiles(CorpusFiles):
         return list(selected.values())
 
     def parse(self, file: DataFile) -> list[Document]:
-        """Return the documents with their entities and relations."""
+        """Read a corpus, and return its documents with the annotations that this task learns."""
         return [self._for_task(document) for document in self.parse_everything(file)]
 
     def parse_everything(self, file: DataFile, report: Report | None = None) -> list[Document]:
@@ -95,7 +98,10 @@ class EntityFiles(CorpusFiles):
             outputs.check_file(path, "text")
             beside, lines = brat.partner(path, ".txt"), documents[0].text.splitlines()
             if beside.exists() and text_files.read_text(beside).splitlines() != lines:
-                raise UserError(f"{beside} holds another text. Move it, or change --output.")
+                raise UserError(
+                    f"{beside} holds another text than the one that the predictions are for. Move "
+                    "it, or change --output."
+                )
         else:
             writing.check_not_standoff(path)
             outputs.check_file(path, self._content_type(path, documents))
@@ -119,7 +125,7 @@ class EntityFiles(CorpusFiles):
             outputs.write_file(path, writing.encode(content, content_type), content_type)
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        """Return the predicted counterpart of each gold document."""
+        """Read predicted entities from `path`, and return a document for each one in `gold`."""
         if prediction_table.is_prediction_table(path):
             return prediction_table.read(path, gold)
         if (path / outputs.UNFINISHED).exists():
@@ -127,21 +133,21 @@ class EntityFiles(CorpusFiles):
         return _match_by_text(self.parse_predictions(path), gold, str(path))
 
     def _for_task(self, document: Document) -> Document:
-        """Return a document without the annotations that this task does not learn."""
+        """Return a document without clusters, class label or answers, which NER does not use."""
         if document.clusters is None and document.label is None and document.answers is None:
             return document
         return document.replace(clusters=None, label=None, answers=None)
 
     def _without_gold(self, predicted: Document) -> Document:
-        """Return a prediction without what it has inherited from the input's annotations."""
+        """Remove the input's gold relations and its note of partial labels from a prediction."""
         return predicted.replace(relations=(), coverage=None)
 
     def _rewriter(self, origin: Origin) -> Callable[[Documents], Content] | None:
-        """Return the function that writes this task's predictions in the input's layout."""
+        """Return the function that writes predicted entities in an input file's layout, or None."""
         return origin.parsed.rewrite
 
     def _predicted_fields(self, document: Document) -> dict[str, Any]:
-        """Return the fields of a prediction for an input whose format is not written."""
+        """Return a document's text and predicted entities as the fields of a JSON record."""
         return character_spans.entity_fields(document)
 
     def _without_stray_files(self, file: DataFile, report: Report) -> list[InputFile]:
@@ -161,7 +167,11 @@ class EntityFiles(CorpusFiles):
         return paths
 
     def _with_annotated_types(self, documents: list[Document], is_training: bool) -> list[Document]:
-        """Give documents the types of `entities.annotated_types`, unless they name their own."""
+        """Record in each document which entity types its file was annotated for.
+
+        The types come from the setting `entities.annotated_types`, unless a document lists them
+        itself. `is_training` says whether the documents are those of `data.train`.
+        """
         groups = [
             (os.path.dirname(origin.path) if origin.format is brat.FORMAT else origin.path, group)
             for origin, group in self._by_origin(documents)
@@ -179,10 +189,15 @@ class EntityFiles(CorpusFiles):
         return [(self.origin_of(group[0]), group) for group in lists]
 
     def _is_one_file(self, documents: Documents) -> bool:
+        """Return whether all the documents were read from the same file."""
         return self.origin_of(documents[0]).path == self.origin_of(documents[-1]).path
 
     def _is_prediction_table(self, output: storage.Path, documents: Documents) -> bool:
-        """Return whether the output is a table, other than CoNLL columns with its separator."""
+        """Return whether to write `output` as a table with a row for each predicted entity.
+
+        That is so for a .csv or .tsv file, unless the input is one CoNLL file with the same
+        separator.
+        """
         rewriter = self._rewriter(self.origin_of(documents[0]))
         if tables.is_table(output) and isinstance(rewriter, conll.Rewriter):
             separators = ",;|" if tables.separator_for(output) == "," else "\t"
@@ -190,14 +205,15 @@ class EntityFiles(CorpusFiles):
         return tables.is_table(output)
 
     def _needs_folder(self, output: storage.Path, documents: Documents) -> bool:
+        """Return whether `output` must be a folder: there are several inputs, and it is no JSON."""
         return not self._is_one_file(documents) and not writing.asks_for_json(output)
 
     def _keeps_text_layout(self, origin: Origin) -> bool:
-        """Return whether predictions for a file can be written in its layout, which is not JSON."""
+        """Return whether an input is in a text format, such as CoNLL, that can take predictions."""
         return self._rewriter(origin) is not None and not origin.format.containers
 
     def _content_type(self, output: storage.Path, documents: Documents) -> ContentType:
-        """Return what a single output file holds."""
+        """Return the type of file to write predictions as: text, csv, tsv, json or jsonl."""
         origins = [origin for origin, _ in self._by_origin(documents)]
         if len(origins) == 1 and self._keeps_text_layout(origins[0]):
             if tables.is_table(output):
@@ -207,7 +223,7 @@ class EntityFiles(CorpusFiles):
         return writing.json_type(output, all(origin.container == "json" for origin in origins))
 
     def _content(self, predicted: Documents, as_records: bool) -> Content:
-        """Return the content of one output file, as JSON records or in the input's layout."""
+        """Return predictions as JSON records if `as_records`, or else in the input's layout."""
         records: list[Any] = []
         for origin, documents in self._by_origin(predicted):
             rewriter = self._rewriter(origin)
@@ -223,7 +239,7 @@ class EntityFiles(CorpusFiles):
         return records
 
     def _folder_contents(self, predicted: Documents) -> dict[str, bytes]:
-        """Return the content of a file for each input file, by the input's relative name."""
+        """Return a file of predictions for each input file, as bytes by relative file name."""
         groups, contents = self._by_origin(predicted), {}
         names = relative_names(origin.path for origin, _ in groups)
         for name, (origin, documents) in zip(names, groups, strict=True):
@@ -244,7 +260,7 @@ class ExtractionFiles(EntityFiles):
     """The files of the extraction task, which also learns relations and clusters."""
 
     def read_predictions(self, path: storage.Path, gold: Documents) -> list[Document]:
-        """Return the predicted counterpart of each gold document."""
+        """Read predicted entities, relations and clusters, as a document for each in `gold`."""
         if tables.is_table(path):
             raise UserError(
                 f"{path} is a table of triples, which has no offsets to score. Predict to a .jsonl "
@@ -253,6 +269,7 @@ class ExtractionFiles(EntityFiles):
         return super().read_predictions(path, gold)
 
     def _for_task(self, document: Document) -> Document:
+        """Return a document without class label, answers or clusters of a single mention."""
         if document.clusters is None:
             return super()._for_task(document)
         # A mention alone is at most an entity, and is never predicted as a cluster.
@@ -260,21 +277,32 @@ class ExtractionFiles(EntityFiles):
         return super()._for_task(document).replace(spans=document.spans or (), clusters=clusters)
 
     def _without_gold(self, predicted: Document) -> Document:
+        """Remove from a prediction the input's note of which types and ranges were annotated."""
         return predicted.replace(coverage=None)
 
     def _rewriter(self, origin: Origin) -> Callable[[Documents], Content] | None:
+        """Return the function that writes entities, relations and clusters in a file's layout.
+
+        The result is None if the format of that input file cannot hold them.
+        """
         return origin.parsed.rewrite_extraction
 
     def _predicted_fields(self, document: Document) -> dict[str, Any]:
+        """Return the text and the predicted entities, relations and clusters as JSON fields."""
         return character_spans.extraction_fields(document)
 
     def _needs_folder(self, output: storage.Path, documents: Documents) -> bool:
+        """Return whether `output` must be a folder: it is not JSON, and is for many brat files."""
         are_brat = all(origin.format is brat.FORMAT for origin, _ in self._by_origin(documents))
         return are_brat and super()._needs_folder(output, documents)
 
 
 def _is_stray(source: Source, is_beside_brat: bool) -> bool:
-    """Return whether one of several files is a note, or lies among brat files and has no format."""
+    """Return whether a file in a corpus's folder is not data, and should be skipped.
+
+    That is so for a README or a licence. If `is_beside_brat` says that the folder has brat files,
+    it is also so for a file in no known format.
+    """
     is_note = _NOTES.fullmatch(source.file.name) and source.suffix in ("", ".txt", ".md", ".rst")
     if is_note or not is_beside_brat or source.suffix == ".ann":
         return bool(is_note)
@@ -288,15 +316,22 @@ def _is_stray(source: Source, is_beside_brat: bool) -> bool:
 
 
 def _with_file_name(document: Document, name: str, found: Format) -> Document:
-    """Put a file's relative name into a document's id, so that ids are unique in the corpus."""
+    """Put a file's relative name into a document's id, so that ids are unique in the corpus.
+
+    `found` is the file's format.
+    """
     if found is brat.FORMAT:  # Its id is its file's name already.
         return document.replace(id=os.path.join(os.path.dirname(name), document.id))
     return document.replace(id=f"{name}:{document.id}")
 
 
 def _match_by_text(predicted: Documents, gold: Documents, name: str) -> list[Document]:
-    """Pair predictions with gold documents by their texts, so that neither order nor ids matter."""
-    remedy = "Score predictions that were made on the gold file itself."
+    """Return the predicted document with the same text as each gold document, in gold order.
+
+    An unlabelled gold document without a prediction is returned itself. Any other text without a
+    partner is an error. `name` is the file of predictions, for messages.
+    """
+    remedy = "Run `spanbert predict` on the file that --gold names, and score that output."
     waiting: dict[str, collections.deque[Document]] = collections.defaultdict(collections.deque)
     for document in predicted:
         waiting[document.text].append(document)

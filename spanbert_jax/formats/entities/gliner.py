@@ -15,7 +15,7 @@ _PROMPT_FIELDS = ("label", "ner_labels", "negatives", "ner_negatives")
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read GLiNER's JSON, which has `tokenized_text` and `ner` in each record."""
     audit, documents = FieldAudit(source.report, source.needs_labels, _FIELDS), []
     for number, (location, record) in enumerate(source.objects()):
         words = required_field(record, "tokenized_text", list, location)
@@ -33,7 +33,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return a record for each document."""
+    """Return each document as a record of GLiNER's JSON."""
     return [
         new_record(document, {"tokenized_text": document.word_texts} | _annotations(document))
         for document in word_spans.prepare(documents)
@@ -41,6 +41,7 @@ def write(documents: Documents) -> list[Any]:
 
 
 def _annotations(document: Document) -> dict[str, Any]:
+    """Return GLiNER's field `ner`, of [first word, last word, type], or {} if unlabelled."""
     spans = word_spans.spans_in_words(document)
     entities = [[first, stop - 1, span.label] for span, (first, stop) in spans]
     return {} if document.spans is None else {"ner": entities}

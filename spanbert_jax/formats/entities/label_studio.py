@@ -43,22 +43,22 @@ _SPAN_RESULTS = ("labels", "taxonomy")
 
 
 def is_task(record: Any) -> bool:
-    """Return whether a record is a task of the full JSON export."""
+    """Return whether a record is from Label Studio's full JSON export, with a `data` object."""
     return isinstance(record, dict) and isinstance(record.get("data"), dict)
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file has tasks, or rows with Label Studio's `annotation_id`."""
+    """Return whether a file is a Label Studio export: full JSON, JSON-MIN or CSV."""
     return is_task(source.sample_fields) or "annotation_id" in source.sample_fields
 
 
 def read(source: Source) -> Parsed:
-    """Read each task as a document."""
+    """Read the entities and relations of a Label Studio export, with a document for each text."""
     return _read_tasks(source) if is_task(source.sample_fields) else _read_rows(source)
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return tasks of the full JSON format, with each document's metadata among the data."""
+    """Return documents in Label Studio's full JSON format, with their metadata under `data`."""
     tasks = []
     for document in documents:
         data = new_record(document, {"text": document.text} | cluster_fields(document))
@@ -72,9 +72,11 @@ def write(documents: Documents) -> list[Any]:
 def results_of(
     task: dict[str, Any], location: str, report: Report, use_predictions: bool = False
 ) -> list[dict[str, Any]] | None:
-    """Return the results of a task's chosen annotation, or None if nobody has annotated it.
+    """Return the `result` list of one annotation of a Label Studio task, or None if it has none.
 
-    A model's `predictions` are no labels. They count only with `use_predictions`, for scoring.
+    The annotation that is marked as the ground truth is chosen, or else the last. With
+    `use_predictions`, for scoring, a model's `predictions` are read in place of people's
+    annotations.
     """
     names = ["predictions"] if use_predictions else _ANNOTATION_LISTS
     annotations = [
@@ -95,7 +97,10 @@ def results_of(
 
 
 def choose_rows(rows: Iterable[Record], report: Report) -> Iterator[Record]:
-    """Yield one row for each task of a flat export, which has a row for each annotation."""
+    """Yield one row for each text of Label Studio's JSON-MIN or CSV, which has one per annotator.
+
+    The row that is marked as the ground truth is chosen, or else the last.
+    """
     by_task: dict[Any, list[Record]] = {}
     for location, record in rows:
         key = (str(record["id"]),) if "id" in record else location
@@ -107,7 +112,7 @@ def choose_rows(rows: Iterable[Record], report: Report) -> Iterator[Record]:
 
 
 def _read_rows(source: Source) -> Parsed:
-    """Read JSON-MIN or CSV, in which each control of the project has a field of its own."""
+    """Read Label Studio's JSON-MIN or CSV, which has a field for each set of labelled spans."""
     reader, raw_documents = CharacterRecords(source, ROW_BOOKKEEPING), []
     for number, (location, row) in enumerate(choose_rows(source.objects(), source.report)):
         controls = [name for name, value in row.items() if _is_list_of_regions(name, value)]
@@ -120,6 +125,7 @@ def _read_rows(source: Source) -> Parsed:
 
 
 def _is_list_of_regions(name: str, value: Any) -> bool:
+    """Return whether a field of a flat Label Studio row lists spans that a person has labelled."""
     first = value[0] if isinstance(value, list) and value else None
     if not isinstance(first, dict) or is_named_as_suggestion(name):
         return False
@@ -127,6 +133,7 @@ def _is_list_of_regions(name: str, value: Any) -> bool:
 
 
 def _read_tasks(source: Source) -> Parsed:
+    """Read Label Studio's full JSON export, with a document for each task (one text)."""
     reader, raw_documents = CharacterRecords(source), []
     audit = FieldAudit(source.report, source.needs_labels, _TASK_FIELDS, {"file_upload"})
     use_predictions = source.is_predictions and any(
@@ -152,7 +159,10 @@ def _read_tasks(source: Source) -> Parsed:
 def _parse(
     results: list[dict[str, Any]], location: str, reader: CharacterRecords, source: Source
 ) -> tuple[list[RawSpan], list[Link]]:
-    """Return the spans and the relations among an annotation's results, and report the others."""
+    """Return the spans and the relations among a Label Studio annotation's `results`.
+
+    Results of other types are reported as unread.
+    """
     spans: list[RawSpan] = []
     links: list[Link] = []
     labelled_regions = {str(result.get("id")) for result in results if result["type"] == "labels"}
@@ -168,8 +178,9 @@ def _parse(
             spans += [span._replace(key=region) for span in found]
         elif source.needs_labels and is_region and not is_attribute:
             raise UserError(
-                f"{location}: a region is marked by a control of the type {kind!r}, which is not "
-                "read. Entities must be marked on a Text, with Labels or a Taxonomy."
+                f"{location}: a span is marked with a Label Studio control of the type {kind!r}, "
+                "which is not read. In the project's labelling setup, mark entities on a <Text> "
+                "tag with <Labels> or <Taxonomy>, and export again."
             )
         elif source.needs_labels:
             source.report.add(location, f"a result of the type {kind[:40]!r} is not read")
@@ -177,7 +188,10 @@ def _parse(
 
 
 def _links(result: dict[str, Any], location: str) -> list[Link]:
-    """Return the relations of one result, which may point either way or both ways."""
+    """Parse a Label Studio relation into (subject's id, object's id, label) triples.
+
+    There is one for each of its labels and each direction in which it points.
+    """
     first, second = str(result.get("from_id")), str(result.get("to_id"))
     directions = {"left": [(second, first)], "bi": [(first, second), (second, first)]}
     pairs = directions.get(str(result.get("direction")), [(first, second)])
@@ -189,7 +203,10 @@ def _links(result: dict[str, Any], location: str) -> list[Link]:
 
 
 def _with_predictions(task: dict[str, Any], document: Document) -> dict[str, Any]:
-    """Return a task with our predictions in place of its annotations."""
+    """Return a Label Studio task with the document's entities and relations as `predictions`.
+
+    The task's gold annotations are removed.
+    """
     annotations = (item for name in _ANNOTATION_LISTS for item in task.get(name) or ())
     results = (result for annotation in annotations for result in annotation["result"])
     example: dict[str, str] = next((result for result in results if result["type"] == "labels"), {})
@@ -201,7 +218,10 @@ def _with_predictions(task: dict[str, Any], document: Document) -> dict[str, Any
 
 
 def _results(document: Document, example: dict[str, str]) -> list[dict[str, Any]]:
-    """Return a document's entities and relations, for the control that `example` belongs to."""
+    """Return a document's entities and relations as the `result` list of Label Studio.
+
+    `from_name` and `to_name` are copied from `example`, a result of the input, which may be empty.
+    """
     control = {
         "from_name": example.get("from_name", "label"),
         "to_name": example.get("to_name", "text"),

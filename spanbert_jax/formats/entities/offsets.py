@@ -45,6 +45,7 @@ class Counting(NamedTuple):
     line_end: int | None = None  # The width of a line end. None counts its actual characters.
 
     def __str__(self) -> str:
+        """Describe how this counting differs from Python's, as in "a CRLF as one character"."""
         ways = {
             "an emoji as two characters (UTF-16)": self.astral == 2,
             "a CRLF as one character": self.line_end == 1,
@@ -53,7 +54,10 @@ class Counting(NamedTuple):
         return " and ".join(way for way, applies in ways.items() if applies)
 
     def to_characters(self, text: str, spans: list[RawSpan]) -> list[RawSpan]:
-        """Convert offsets that count in this way. One that falls within a character becomes -1."""
+        """Convert span offsets from this way of counting, such as UTF-16, to Python's indices.
+
+        An offset that falls within a character becomes -1.
+        """
         if not spans or self == Counting() or not ("\n" in text or _ASTRAL.search(text)):
             return spans
         widths = [self.astral if ord(character) > 0xFFFF else 1 for character in text]
@@ -71,7 +75,9 @@ _COUNTINGS = [Counting(astral, line_end) for line_end in (None, 1, 2) for astral
 
 
 def place_spans(raw_documents: Sequence[RawDocument], options: TagOptions) -> list[Document]:
-    """Return the documents with their entities and relations, correcting the offsets if needed.
+    """Check the span offsets of a file's documents, and return the documents with their spans.
+
+    Offsets that count UTF-16 units, or count line ends differently, are corrected.
 
     It takes all of a file's documents at once, because one tool has counted them all in one way.
     """
@@ -104,7 +110,7 @@ def place_spans(raw_documents: Sequence[RawDocument], options: TagOptions) -> li
 
 
 def fits(text: str, span: RawSpan) -> bool:
-    """Return whether a span covers the text that it names or, if it names none, whole words."""
+    """Return whether a span's offsets select its stated `text` or, if it has none, whole words."""
     if not 0 <= span.start < span.end <= len(text):
         return False
     covered = text[span.start : span.end]
@@ -117,7 +123,10 @@ def fits(text: str, span: RawSpan) -> bool:
 def _misplaced_spans(
     raw_documents: Sequence[RawDocument], counting: Counting
 ) -> list[tuple[Document, RawSpan]]:
-    """Return the spans that do not fit their texts if the offsets count in the given way."""
+    """Return the spans whose offsets miss their stated text or cut words, with their documents.
+
+    The offsets are interpreted as `counting` says, for example as UTF-16 units.
+    """
     return [
         (document, span)
         for document, spans, _ in raw_documents
@@ -127,6 +136,7 @@ def _misplaced_spans(
 
 
 def _cuts_a_word(text: str, span: RawSpan) -> bool:
+    """Return whether a span begins or ends inside a word, in a script that has spaces."""
     for edge in (span.start, span.end):
         neighbours = text[edge - 1 : edge + 1]
         if 0 < edge < len(text) and neighbours.isalnum() and not UNSPACED.search(neighbours):
@@ -135,7 +145,10 @@ def _cuts_a_word(text: str, span: RawSpan) -> bool:
 
 
 def _annotate(raw_document: RawDocument, counting: Counting) -> Document:
-    """Return the document with its checked entities, relations and rejected spans."""
+    """Return a document with its entities and relations attached, after checking their offsets.
+
+    `counting` says how the file counted characters, for example as UTF-16 units.
+    """
     document, raw_spans, links = raw_document
     if raw_spans is None:
         return document

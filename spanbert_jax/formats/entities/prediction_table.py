@@ -10,7 +10,7 @@ _COLUMNS = ["document", "start", "end", "entity", "label", "score"]
 
 
 def write(path: storage.Path, documents: Documents) -> None:
-    """Write the predicted entities, each with the id of its document."""
+    """Write a CSV or TSV row for each predicted entity: document id, offsets, text, type, score."""
     rows = (
         [
             document.id,
@@ -27,12 +27,12 @@ def write(path: storage.Path, documents: Documents) -> None:
 
 
 def is_prediction_table(path: storage.Path) -> bool:
-    """Return whether a file is a table that `write` has written."""
+    """Return whether a file is a table of predicted entities, as `spanbert predict` writes it."""
     return tables.is_table(path) and path.is_file() and next(tables.read_rows(path))[1] == _COLUMNS
 
 
 def read(path: storage.Path, gold: Documents) -> list[Document]:
-    """Return the gold documents with the table's entities in place of their own."""
+    """Return the gold documents with their entities replaced by those in a table of predictions."""
     texts = {document.id: document.text for document in gold}
     spans: dict[str, list[Span]] = {key: [] for key in texts}
     for line, cells in list(tables.read_rows(path))[1:]:
@@ -43,7 +43,8 @@ def read(path: storage.Path, gold: Documents) -> list[Document]:
         if not is_placed or texts[key][int(start) : int(end)].split() != entity.split():
             raise UserError(
                 f"{path}, line {line}: the gold file does not have this entity's text at this "
-                "place. Score predictions that were made on the gold file itself."
+                "place. Run `spanbert predict` on the file that --gold names, and score that "
+                "output."
             )
         spans[key].append(Span(int(start), int(end), label))
     return [document.replace(spans=tuple(spans[document.id])) for document in gold]

@@ -45,7 +45,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read each text as a document. A row that was rejected or ignored gives no labels."""
+    """Read a Prodigy export, with a document for each text and only accepted spans as entities."""
     reader, raw_documents = CharacterRecords(source, BOOKKEEPING, {"_input_hash"}, "spans"), []
     groups = rows_by_input(source.objects(), source.config.data.text_field)
     has_unmarked_decisions = _has_unmarked_decisions(groups)
@@ -56,7 +56,7 @@ def read(source: Source) -> Parsed:
                 decisions.append(row)
             elif row[1].get("_view_id") in _VIEWS_WITHOUT_SPANS and source.needs_labels:
                 message = "this row answers a question other than where the entities are"
-                source.report.add(row[0], f"{message}, so its spans are no labels")
+                source.report.add(row[0], f"{message}, so its spans are not used as labels")
             elif row[1].get("answer") not in ("reject", "ignore"):
                 accepted.append(row)
         if accepted and (chosen := choose_row(accepted, source.report)):
@@ -70,6 +70,7 @@ def read(source: Source) -> Parsed:
         raw_documents.append(_with_decisions(unlabelled, decisions, reader))
 
     def with_extraction(record: dict[str, Any], document: Document) -> dict[str, Any]:
+        """Return a Prodigy record with predicted entities, relations and clusters."""
         stale = {*_ANNOTATION_FIELDS, "answer"}
         return {name: v for name, v in record.items() if name not in stale} | _fields(document)
 
@@ -78,7 +79,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return a record for each document, which counts as accepted if it has labels."""
+    """Return each document as a Prodigy record, which is marked as accepted if it has labels."""
     return [
         new_record(
             document, _fields(document) | ({} if document.spans is None else {"answer": "accept"})
@@ -88,7 +89,10 @@ def write(documents: Documents) -> list[Any]:
 
 
 def rows_by_input(rows: Iterable[Record], text_field: str) -> list[list[Record]]:
-    """Group the answered rows that Prodigy marks as being about the same text."""
+    """Group the (location, record) rows of a Prodigy export that are about the same text.
+
+    A row that has no answer, or that Prodigy has not linked to others, is a group by itself.
+    """
     groups: dict[Any, list[Record]] = {}
     for location, record in rows:
         is_marked = "_input_hash" in record or record.get("_view_id") in _BINARY_VIEWS
@@ -100,7 +104,11 @@ def rows_by_input(rows: Iterable[Record], text_field: str) -> list[list[Record]]
 
 
 def _has_unmarked_decisions(groups: list[list[Record]]) -> bool:
-    """Return whether a file without `_view_id` asks about each of a text's spans in its own row."""
+    """Return whether a Prodigy export seems to hold yes-or-no answers on one span in each row.
+
+    `groups` has the rows of each text. This is needed for rows without `_view_id`, the field that
+    names the annotation interface.
+    """
     has_several_tasks = any(
         len({str(record.get("_task_hash")) for _, record in rows}) > 1 for rows in groups
     )
@@ -112,7 +120,10 @@ def _has_unmarked_decisions(groups: list[list[Record]]) -> bool:
 
 
 def _is_decision(record: dict[str, Any], has_unmarked_decisions: bool) -> bool:
-    """Return whether a row only answers yes or no to suggested spans."""
+    """Return whether a Prodigy row only answers yes or no to spans that were suggested.
+
+    `has_unmarked_decisions` says whether the file's rows without a `_view_id` are of that kind.
+    """
     view = record.get("_view_id")
     is_binary = view in _BINARY_VIEWS or (view is None and has_unmarked_decisions)
     has_spans = isinstance(record.get("spans"), list) and bool(record["spans"])
@@ -122,7 +133,10 @@ def _is_decision(record: dict[str, Any], has_unmarked_decisions: bool) -> bool:
 def _with_decisions(
     unlabelled: RawDocument, decisions: list[Record], reader: CharacterRecords
 ) -> RawDocument:
-    """Add the accepted and the rejected spans. The last answer about each span counts."""
+    """Add to a document the spans that were accepted or rejected in Prodigy's yes-or-no rows.
+
+    The last answer about each span counts, and the rest of the text is marked as unannotated.
+    """
     spans: dict[tuple[int, int, str], RawSpan] = {}
     for location, record in decisions:
         suggested = list(reader.parse_spans(record["spans"], location))
@@ -137,6 +151,7 @@ def _with_decisions(
 
 
 def _fields(document: Document) -> dict[str, Any]:
+    """Return a document's text, spans, relations and clusters as Prodigy's JSON fields."""
     if document.spans is None:
         return {"text": document.text} | cluster_fields(document)
     items = {span: span_like(None, document, span, 0) for span in outer_first(document.spans)}

@@ -17,7 +17,7 @@ _RELATION = re.compile(r"\S+\t\D[^\t]*\t.*")
 
 
 def read(source: Source) -> Parsed:
-    """Read each article as a document."""
+    """Read a PubTator file, with a document for each article's title, abstract and entities."""
     articles: list[RawDocument] = []
     spans: list[RawSpan] = []
     for number, line in text_files.read_lines(source.file):

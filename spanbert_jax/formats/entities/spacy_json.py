@@ -18,7 +18,7 @@ from spanbert_jax.runtime.errors import UserError
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file has pairs, or records with spaCy's named groups of spans."""
+    """Return whether a file is spaCy's JSON: [text, annotations] pairs, or groups of `spans`."""
     if any(_is_pair(record) for _, record in source.sample[:1]):
         return True
     fields = source.sample_fields
@@ -26,7 +26,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read each example as a document. The spans of all groups are entities."""
+    """Read spaCy's JSON examples as documents. The spans of all span groups count as entities."""
     reader, raw_documents = CharacterRecords(source), []
     for number, (location, example) in enumerate(source.records):
         record = as_object(example, source.config.data.text_field, location)
@@ -40,6 +40,7 @@ def read(source: Source) -> Parsed:
         raw_documents.append(reader.raw_document(record, number, location, span_fields))
 
     def update(example: Any, document: Document) -> Any:
+        """Return a spaCy example with the document's predicted entities in place of its own."""
         if _is_pair(example):
             return [example[0], reader.with_entities(example[1], document)]
         return reader.with_entities(example, document)
@@ -48,7 +49,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return pairs for `Example.from_dict`, which accepts neither ids nor metadata."""
+    """Return spaCy's [text, {"entities": ...}] pair for each document, without id or metadata."""
     return [
         [
             document.text,
@@ -61,7 +62,10 @@ def write(documents: Documents) -> list[Any]:
 
 
 def as_object(example: Any, text_field: str, location: str) -> dict[str, Any]:
-    """Return a record in which the text is one of the fields, also for a pair."""
+    """Turn spaCy's [text, annotations] pair into one dict, with the text under `text_field`.
+
+    A dict is returned as it is, and anything else is an error.
+    """
     if _is_pair(example):
         return {text_field: example[0]} | example[1]
     if not isinstance(example, dict):
@@ -72,6 +76,7 @@ def as_object(example: Any, text_field: str, location: str) -> dict[str, Any]:
 
 
 def _is_pair(example: Any) -> bool:
+    """Return whether a JSON value has the shape of spaCy's [text, {annotations}] examples."""
     return isinstance(example, list) and len(example) == 2 and isinstance(example[1], dict)
 
 

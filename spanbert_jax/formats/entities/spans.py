@@ -39,7 +39,10 @@ def checked_span(text: str, start: int, end: int, label: str, location: str) -> 
 
 
 def read_edges(value: Any, text: str, location: str, may_be_empty: bool = False) -> list[Edges]:
-    """Parse a JSON list of [start, end] pairs, and check that each lies within the text."""
+    """Parse a JSON list of [start, end] pairs, and check that each lies within the text.
+
+    With `may_be_empty`, a start may equal its end.
+    """
     pairs: list[Any] = value if isinstance(value, list) else [None]
     for pair in pairs:
         is_within = is_number_pair(pair) and 0 <= pair[0] <= pair[1] <= len(text)
@@ -54,7 +57,10 @@ def read_edges(value: Any, text: str, location: str, may_be_empty: bool = False)
 def resolve_relations(
     links: Iterable[Link], spans: Mapping[Any, Span], location: str
 ) -> tuple[Relation, ...]:
-    """Turn links between keys into relations between the spans that have those keys."""
+    """Turn (subject's key, object's key, label) triples into relations between `spans[key]`.
+
+    An unknown key is an error.
+    """
     relations = []
     for subject, target, label in links:
         if subject not in spans or target not in spans:
@@ -67,7 +73,7 @@ def resolve_relations(
 
 
 def with_words(document: Document) -> Document:
-    """Return the document with words that begin and end wherever a span or a mention does.
+    """Return the document divided into words, with a word boundary at each edge of an annotation.
 
     A document that has words keeps them, except that a word is split if a span ends inside it.
     """
@@ -109,6 +115,7 @@ class WordIndex:
     """Converts a document's character offsets to word indices."""
 
     def __init__(self, document: Document) -> None:
+        """Index a document's word offsets, for converting character offsets to word indices."""
         self._sentence_starts = document.words.sentence_starts if document.words else ()
         self._starts = [start for start, _ in document.word_offsets]
         self._ends = [end for _, end in document.word_offsets]
@@ -118,11 +125,14 @@ class WordIndex:
         return bisect.bisect_left(self._starts, start)
 
     def words_of(self, start: int, end: int) -> Edges:
-        """Return the first word and the exclusive last word of a span that lies on word edges."""
+        """Convert character offsets at word boundaries to word indices, with an exclusive end."""
         return self.word_at(start), bisect.bisect_right(self._ends, end)
 
     def sentences(self) -> list[Edges]:
-        """Return the words of each sentence. Without known sentences, the whole text is one."""
+        """Return each sentence's first word index and exclusive end.
+
+        If the sentences are unknown, the whole text is one sentence.
+        """
         firsts = {0, *map(self.word_at, self._sentence_starts), len(self._starts)}
         return list(itertools.pairwise(sorted(firsts)))
 

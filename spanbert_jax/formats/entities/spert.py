@@ -15,7 +15,7 @@ _PART_KEYS = word_spans.RELATION_KEYS | {"start", "end", "text", "id"}
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file's records have words, and entities with a `type` that count words."""
+    """Return whether a file is SpERT's JSON: words, and typed entities with word offsets."""
     fields, text_field = source.sample_fields, source.config.data.text_field
     if "entities" not in fields or not tokens.words_field(fields) or tokens.has_tags(source):
         return False
@@ -41,7 +41,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read SpERT's JSON, which has `tokens`, `entities` and `relations` in each record."""
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS, {"orig_id"})
     part_audit = FieldAudit(source.report, source.needs_labels, _PART_KEYS)
     documents = []
@@ -67,7 +67,7 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return a record for each document."""
+    """Return each document as a record of SpERT's JSON."""
     return [
         new_record(document, {"tokens": document.word_texts} | _annotations(document))
         for document in word_spans.prepare(documents)
@@ -75,6 +75,7 @@ def write(documents: Documents) -> list[Any]:
 
 
 def _annotations(document: Document) -> dict[str, Any]:
+    """Return a document's `entities` and `relations` in SpERT's style, or {} if unlabelled."""
     if document.spans is None:
         return {}
     words = dict(word_spans.spans_in_words(document))
@@ -88,12 +89,14 @@ def _annotations(document: Document) -> dict[str, Any]:
 
 
 def _fits_words(record: dict[str, Any], item: dict[str, Any]) -> bool:
+    """Return whether the entity `item` has a `start` and `end` within the record's `tokens`."""
     start, end, words = item.get("start"), item.get("end"), record.get("tokens")
     has_numbers = isinstance(start, int) and isinstance(end, int) and isinstance(words, list)
     return has_numbers and 0 <= item["start"] < item["end"] <= len(record["tokens"])
 
 
 def _fits_characters(text: str, item: dict[str, Any]) -> bool:
+    """Return whether the offsets of the entity `item` make sense as characters of `text`."""
     named_text = item["text"] if isinstance(item.get("text"), str) else None
     return offsets.fits(text, offsets.RawSpan(item["start"], item["end"], "", named_text))
 

@@ -51,7 +51,7 @@ class Scheme(NamedTuple):
 
 @functools.lru_cache(4096)
 def parse_tag(tag: str) -> Tag | None:
-    """Return the letter and the type of a tag such as O, B-PER or PER-B, or None for other text."""
+    """Split a tag such as O, B-PER or PER-B into its BIO prefix and type, or return None."""
     if tag in ("O", "o"):
         return Tag("O", "")
     if match := _PREFIX_TAG.fullmatch(tag):
@@ -62,14 +62,14 @@ def parse_tag(tag: str) -> Tag | None:
 
 
 def is_tag(text: str) -> bool:
-    """Return whether a text is a tag with a letter, or a mark for words outside entities."""
+    """Return whether a string is a tag such as B-PER or O, or a stand-in for O: 0, - or _."""
     return parse_tag(text) is not None or text in OTHER_OUTSIDE_TAGS
 
 
 def chunks_of(tags: Sequence[str]) -> list[Chunk]:
-    """Group tags into entities, as seqeval and conlleval do.
+    """Group a sequence of tags such as B-PER into entities, as seqeval and conlleval do.
 
-    A tag that continues nothing begins an entity, and a tag without a letter counts as I-TYPE.
+    An I- tag that continues nothing begins an entity, and a bare type such as PER counts as I-PER.
     """
     chunks: list[Chunk] = []
     is_open = False
@@ -88,7 +88,10 @@ def chunks_of(tags: Sequence[str]) -> list[Chunk]:
 
 
 def scheme_of(tags: Iterable[str]) -> Scheme:
-    """Return the scheme that a set of tags belongs to. IOB1 cannot be told from BIO in this way."""
+    """Return the tagging scheme (BIO, BIOES, BILOU or BMES) that a set of tags belongs to.
+
+    IOB1 has the same tags as BIO, so it is reported as BIO.
+    """
     tags = list(tags)
     parsed = [tag for tag in map(parse_tag, tags) if tag and tag.letter != "O"]
     letters = {tag.letter for tag in parsed}
@@ -106,6 +109,7 @@ class TagReader:
     """Reads the tags of one file, and learns their scheme on the way."""
 
     def __init__(self) -> None:
+        """Prepare to read one file's entity tags, with none seen yet."""
         self._first_locations: dict[str, str] = {}  # Where each distinct tag first occurs.
         self._entities = 0
         self._orphans = 0  # The entities whose first tag is one that continues an entity.
@@ -130,7 +134,7 @@ class TagReader:
         return spans
 
     def finish(self) -> Scheme:
-        """Check that all the tags belong to one scheme, and return that scheme."""
+        """Return the tagging scheme, such as BIO, of all the tags read, and refuse a mixture."""
         seen = self._first_locations
         letters = {tag.letter for tag in map(parse_tag, seen) if tag}
         bare = [tag for tag in seen if not parse_tag(tag) and tag not in OTHER_OUTSIDE_TAGS]
@@ -150,8 +154,8 @@ class TagReader:
         if self._orphans:
             log.warning(
                 f"{self._first_orphan}: a tag continues an entity that has no beginning "
-                f"({format_count(self._orphans, 'such tag')}). Each begins an entity, as in "
-                "seqeval."
+                f"({format_count(self._orphans, 'such tag')}). Each is read as the beginning of an "
+                "entity, as in seqeval."
             )
         return scheme
 
@@ -160,12 +164,15 @@ def unknown_tag(tag: str, location: str) -> UserError:
     """Return the error for a tag that cannot be read."""
     return UserError(
         f"{location}: {tag[:40]!r} is no tag of a known scheme, or not of the one that the other "
-        "tags use. Write O, or B-TYPE and I-TYPE, with E- and S- for BIOES."
+        "tags use. Change it in the file to O, or to B-TYPE and I-TYPE, with E- and S- for BIOES."
     )
 
 
 def tags_for(layer: Iterable[Span], words: Sequence[Edges], scheme: Scheme = Scheme()) -> list[str]:
-    """Return a tag for each word. The spans must be in order, and must lie on word edges."""
+    """Return a tag such as B-PER or O for each word, in the tagging scheme `scheme`.
+
+    `layer` has spans that are sorted, do not overlap, and begin and end at the offsets in `words`.
+    """
     firsts = {start: index for index, (start, _) in enumerate(words)}
     lasts = {end: index for index, (_, end) in enumerate(words)}
     tags = [scheme.outside] * len(words)
@@ -188,6 +195,7 @@ def tags_for(layer: Iterable[Span], words: Sequence[Edges], scheme: Scheme = Sch
 
 
 def _spell_tag(letter: str, label: str, scheme: Scheme) -> str:
+    """Join a prefix such as B and an entity type into B-PER, or PER-B if `scheme` says so."""
     if label == _UNTYPED:
         return letter
     return f"{label}{scheme.suffix_mark}{letter}" if scheme.suffix_mark else f"{letter}-{label}"

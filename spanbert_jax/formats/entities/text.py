@@ -6,7 +6,7 @@ from spanbert_jax.formats.plain_text import texts_in
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file is text that needs no labels, or is blank and so lacks none."""
+    """Return whether to read a file as plain text. If labels are needed, only a blank file is."""
     if source.is_binary:
         return False
     if source.needs_labels:
@@ -15,7 +15,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read the file as one text or, with `--lines`, each line as a text."""
+    """Read a plain text file as one unlabelled document or, with `--lines`, one for each line."""
     texts = enumerate(texts_in(source.file, source.config.data))
     return Parsed(
         [

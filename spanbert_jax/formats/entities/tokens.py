@@ -32,12 +32,12 @@ _TAG_FIELDS = ("ner_tags", "tags", "ner", "labels")
 
 
 def words_field(record: Mapping[str, Any]) -> str | None:
-    """Return the name of a record's list of words, if it has one."""
+    """Return "tokens" or "words", whichever field of a record lists its words, or else None."""
     return next((name for name in _WORD_FIELDS if is_list_of(record.get(name), str)), None)
 
 
 def tags_field(record: Mapping[str, Any]) -> str | None:
-    """Return the name of a record's list of tags. `labels` and `ner` may hold spans instead."""
+    """Return the name of a record's list of gold per-word tags, such as `ner_tags`, or None."""
     others = (n for n in record if n.endswith("ner_tags") and not is_named_as_suggestion(n))
     for name in (*_TAG_FIELDS, *others):
         value = record.get(name)
@@ -47,20 +47,20 @@ def tags_field(record: Mapping[str, Any]) -> str | None:
 
 
 def has_tags(source: Source) -> bool:
-    """Return whether a file's first records have any tags."""
+    """Return whether a file's first records have a list of per-word tags, such as `ner_tags`."""
     name = tags_field(source.sample_fields)
     return bool(name and source.sample_fields[name])
 
 
 def matches(source: Source) -> bool:
-    """Return whether a file's records have words, and either tags or no text beside them."""
+    """Return whether a file's records have a list of words, and either tags or no text field."""
     fields = source.sample_fields
     has_text = source.config.data.text_field in fields
     return bool(words_field(fields)) and (has_tags(source) or not has_text)
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read records with lists of words and tags, such as Hugging Face's `tokens` and `ner_tags`."""
     audit = FieldAudit(source.report, source.needs_labels, word_spans.COMMON_FIELDS | {"relations"})
     relation_audit = FieldAudit(source.report, source.needs_labels, word_spans.RELATION_KEYS)
     tag_reader, documents = TagReader(), []
@@ -85,6 +85,7 @@ def read(source: Source) -> Parsed:
     scheme = tag_reader.finish()
 
     def update(record: dict[str, Any], document: Document) -> dict[str, Any]:
+        """Return a record with the document's predicted tags in place of its annotations."""
         fields = _fields(document, scheme, tags_field(record) or "ner_tags")
         del fields["tokens"]
         cleared: dict[str, Any] = {"relations": []} if "relations" in record else {}
@@ -93,6 +94,7 @@ def read(source: Source) -> Parsed:
     rewrite_tags = rewrite_records(source, update)
 
     def rewrite(predicted: Documents) -> Content:
+        """Return the input's records with predicted tags, and warn if nested entities are lost."""
         if any(len(in_layers(document.spans or ())) > 1 for document in predicted):
             log.warning(
                 "Nested entities were left out, because a list of tags cannot hold them. To keep "
@@ -104,13 +106,17 @@ def read(source: Source) -> Parsed:
 
 
 def write(documents: Documents) -> list[Any]:
-    """Return records with BIO tags for the outermost entities."""
+    """Return a record for each document, with `tokens` and its outermost entities as BIO tags."""
     return [new_record(document, _fields(document)) for document in word_spans.prepare(documents)]
 
 
 def _fields(
     document: Document, scheme: Scheme = Scheme(), name: str = "ner_tags"
 ) -> dict[str, Any]:
+    """Return a document's `tokens`, tags and any `relations` as the fields of a JSON record.
+
+    The tags are in the field `name`, and mark only the outermost entities.
+    """
     fields: dict[str, Any] = {"tokens": document.word_texts}
     if document.spans is not None:
         outermost = next(iter(in_layers(document.spans)), [])
@@ -121,7 +127,11 @@ def _fields(
 
 
 def _tag_names(tags: list[Any], word_count: int, source: Source, location: str) -> list[str] | None:
-    """Return a record's tags as text, or None if they are missing or cannot be named."""
+    """Return a record's tags as strings, looking up numeric ones in `entities.tag_names`.
+
+    The result is None if all the tags are null, or if they are unnamed numbers and the command
+    needs no labels.
+    """
     if len(tags) != word_count:
         raise UserError(
             f"{location}: {len(tags)} tags for {word_count} tokens. Give each token one tag."

@@ -33,7 +33,7 @@ class _Column(NamedTuple):
 
     @property
     def layer_name(self) -> str:
-        """The layer's name without its Java package."""
+        """The name of the column's WebAnno annotation layer, without its Java package."""
         return self.layer.rpartition(".")[2]
 
 
@@ -54,7 +54,7 @@ class _Passage(NamedTuple):
 
 
 def read(source: Source) -> Parsed:
-    """Read the entities of every span layer, and the relations between them."""
+    """Read a WebAnno TSV 3 file's sentences as documents, with their entities and relations."""
     lines = list(text_files.read_lines(source.file))
     columns = [
         _Column(header[1], header[2], feature)
@@ -81,6 +81,10 @@ def read(source: Source) -> Parsed:
 
 
 def _sentences(lines: list[tuple[int, str]], width: int, name: str) -> Iterator[_Passage]:
+    """Yield each sentence of WebAnno TSV with its text and token rows, from numbered lines.
+
+    `width` is the number of annotation columns, and `name` is the file's name for messages.
+    """
     for has_content, group in itertools.groupby(lines, lambda item: bool(item[1].strip())):
         block, rows = list(group), []
         for number, line in block if has_content else ():
@@ -97,7 +101,7 @@ def _sentences(lines: list[tuple[int, str]], width: int, name: str) -> Iterator[
 
 
 def _join_sentences(sentences: list[_Passage], entity_columns: list[int]) -> Iterator[_Passage]:
-    """Join each sentence to the one before it if a span continues from there."""
+    """Yield WebAnno sentences, joining neighbours if an entity in `entity_columns` spans both."""
     runs: list[list[_Passage]] = []
     previous_spans: set[tuple[int, str]] = set()
     for sentence in sentences:
@@ -124,20 +128,26 @@ def _join_sentences(sentences: list[_Passage], entity_columns: list[int]) -> Ite
 def _entity_columns(
     columns: list[_Column], rows: list[_Row], source: Source
 ) -> dict[int, str | None]:
-    """Return the columns of entities, each with its fixed type, or None if the cells name types."""
+    """Return the indices of a WebAnno file's columns of entities, each mapped to a type or None.
+
+    None means that the cells name the types. Otherwise all the column's entities have that type.
+    """
 
     def has_values(index: int) -> bool:
+        """Return whether any cell of a WebAnno column has a value other than _ or *."""
         cells = {row.cells[index] for row in rows}
         return any(value[1] not in ("_", "*") for cell in cells for value in _VALUE.finditer(cell))
 
     def fixed_type(index: int) -> str | None:
+        """Return the layer name as the type of all its entities, or None if cells name types."""
         is_builtin = columns[index].layer_name == "NamedEntity"
         return None if is_builtin or has_values(index) else columns[index].layer_name
 
     if named := source.config.entities.tag_columns:
         if not all(0 <= number - _FIRST_COLUMN < len(columns) for number in named):
             raise UserError(
-                f"{source.name}: set entities.tag_columns to numbers from {_FIRST_COLUMN} to "
+                f"{source.name}: entities.tag_columns names a column without annotations. Set it "
+                f"to numbers from {_FIRST_COLUMN} to "
                 f"{3 + len(columns)}, which are the file's columns of annotations."
             )
         return {number - _FIRST_COLUMN: fixed_type(number - _FIRST_COLUMN) for number in named}
@@ -164,7 +174,10 @@ def _entity_columns(
 def _report_unread_columns(
     columns: list[_Column], rows: list[_Row], types: dict[int, str | None], source: Source
 ) -> None:
-    """Count the annotations of the layers and features that are neither read nor grammar."""
+    """Warn of annotations in a WebAnno file that are not entities, relations or grammar.
+
+    The keys of `types` are the indices of the columns that are read as entities.
+    """
     layers = {columns[index].layer for index in types}
     read_relations = {c.layer for c in columns if c.feature.removeprefix("BT_") in layers}
     for index, column in enumerate(columns if source.needs_labels else ()):
@@ -185,7 +198,11 @@ def _report_unread_columns(
 def _spans(
     passage: _Passage, columns: list[_Column], types: dict[int, str | None], name: str
 ) -> Iterator[RawSpan]:
-    """Yield a passage's spans. A span of several tokens has the same number in each of them."""
+    """Yield the entities of a WebAnno sentence, with UTF-16 offsets from the sentence's start.
+
+    `types` maps each column of entities to its type, or to None if the cells name the types. `name`
+    is the file's name, for messages.
+    """
     origin = passage.rows[0].start
     for index, fixed_type in types.items():
         spans: dict[str, RawSpan] = {}
@@ -206,7 +223,7 @@ def _spans(
 
 
 def _links(rows: list[_Row], columns: list[_Column], layers: set[str]) -> Iterator[Link]:
-    """Yield the relations. Each is written on the row of its target, and names its source's row."""
+    """Yield (subject's key, object's key, label) for WebAnno relations between `layers` spans."""
     for index, column in enumerate(columns):
         layer = column.feature.removeprefix("BT_")
         if column.kind != "RL" or layer not in layers:
@@ -225,6 +242,7 @@ def _links(rows: list[_Row], columns: list[_Column], layers: set[str]) -> Iterat
 
 
 def _unescape(text: str) -> str:
+    """Undo WebAnno's backslash escapes, such as those for tabs and newlines."""
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text)
 
 

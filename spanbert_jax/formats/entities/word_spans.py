@@ -23,7 +23,7 @@ RELATION_KEYS = frozenset({"head", "tail", "type", "score"})
 
 
 def is_list_of(value: Any, kind: type) -> bool:
-    """Return whether a value is a list whose items all have a type."""
+    """Return whether a value is a list whose items are all instances of `kind`."""
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
@@ -35,7 +35,11 @@ def word_document(
     audit: FieldAudit,
     also_used: Collection[str | None] = (),
 ) -> Document:
-    """Return an unlabelled document of the words, with the record's id, coverage and metadata."""
+    """Join a record's words into an unlabelled document, which has the record's id and metadata.
+
+    The id is `number` if the record has none. `audit` turns unused fields into metadata, apart from
+    those in `also_used`.
+    """
     if not is_list_of(words, str):
         raise UserError(f"{location}: every word must be a string. Put each one in quotes.")
     text, offsets = running_text(words)
@@ -71,7 +75,7 @@ def inclusive_span(document: Document, item: Any) -> Span:
     """Parse a span that is written as [first word, last word, type]."""
     if not (isinstance(item, list) and len(item) >= 3 and is_number_pair(item[:2])):
         raise UserError(
-            f"{document.location}: {str(item)[:40]} is no span. Write each span as "
+            f"{document.location}: {str(item)[:40]} is not a span. Write each span as "
             "[first word, last word, type]."
         )
     return span_of_words(document, item[0], item[1] + 1, str(item[2]))
@@ -109,13 +113,20 @@ def spans_in_words(document: Document) -> Iterator[tuple[Span, Edges]]:
 
 
 def prepare(documents: Documents) -> Iterator[Document]:
-    """Yield the documents with words, and without the coverage that counts characters."""
+    """Yield documents that are ready to be written in a format whose offsets count words.
+
+    Each is divided into words, and loses its annotated ranges and rejected spans, which count
+    characters.
+    """
     for document in map(with_words, documents):
         types = document.coverage.types if document.coverage else None
         yield document.replace(coverage=None if types is None else Coverage(types))
 
 
 def without_gold(record: dict[str, Any]) -> dict[str, Any]:
-    """Return a record without the fields that describe its annotations rather than its text."""
+    """Return a record without `clusters`, `events` and fields such as `annotated_types`.
+
+    These describe the gold annotation, so they must not be copied into predictions.
+    """
     stale = {"clusters", "events", *coverage.FIELDS}
     return {name: value for name, value in record.items() if name not in stale}

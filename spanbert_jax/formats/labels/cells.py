@@ -48,7 +48,7 @@ class LabelSet(str):
 
 
 def members(label: str) -> list[str]:
-    """Return the labels in a `LabelSet`, or a list of the one plain label."""
+    """Return the labels in a multi-label set, which is a JSON string, or else `[label]`."""
     return json.loads(label) if isinstance(label, LabelSet) else [label]
 
 
@@ -58,7 +58,7 @@ def parse_boolean(cell: str) -> bool | None:
 
 
 def join_label_columns(row: dict[str, str], names: str, location: str) -> dict[str, str]:
-    """Turn a column of 0 and 1 for each label into one column, which lists the labels with a 1.
+    """Replace a row's 0/1 column for each label with one column that lists the labels with a 1.
 
     `names` has the columns with commas between them, and becomes the name of the new column.
     """
@@ -86,7 +86,7 @@ class LabelReader:
         scheme: LabelScheme,
         has_semicolons: Callable[[], bool],
     ) -> None:
-        """Decide how the column is written.
+        """Examine a label column, to learn how it writes several labels and missing labels.
 
         Args:
           survey: The distinct cells of the file's columns.
@@ -138,6 +138,7 @@ class LabelReader:
         return ", ".join(labels) or None
 
     def _split(self, cell: str) -> list[str]:
+        """Return the labels in a cell: a single one, a list, separated names or a 0/1 vector."""
         labels = labels_in(cell)
         if self._vector_labels:
             pairs = zip(self._vector_labels, labels, strict=False)
@@ -148,9 +149,10 @@ class LabelReader:
 
 
 def _separator(survey: Survey, cells: set[str], known: set[str], has_sets: bool) -> str | None:
-    """Return the character that separates several labels in a cell, if there is one.
+    """Return the character that separates several labels in a column's cells, or None.
 
-    Unless sets are known to be there, the parts of a cell must also occur by themselves.
+    `known` has the model's labels, and `has_sets` says that the task is known to be multi-label.
+    Otherwise, a character counts only if the parts of a cell also occur as labels by themselves.
     """
     plain = {cell for cell in cells if labels_in(cell) == [cell]}
     unknown, occur_alone = sorted(plain - known), plain | known
@@ -173,7 +175,10 @@ def _separator(survey: Survey, cells: set[str], known: set[str], has_sets: bool)
 
 
 def _vector_labels(cells: set[str], known: list[str]) -> list[str] | None:
-    """Return the label of each position if the cells are vectors of 0 and 1, and else None."""
+    """Return the label for each position if the cells are multi-hot vectors, and else None.
+
+    The labels are the model's, `known`, or the positions' numbers if the model has no names.
+    """
     lists = list(map(labels_in, cells))
     size, *other_sizes = set(map(len, lists)) or [0]
     if other_sizes or size < 2 or None in map(parse_boolean, itertools.chain(*lists)):
@@ -187,7 +192,10 @@ def _vector_labels(cells: set[str], known: list[str]) -> list[str] | None:
 def _marks_of_unlabelled(
     survey: Survey, labels: set[str], options: LabelOptions, known: set[str]
 ) -> set[str]:
-    """Return those of a file's labels that mean that a row has no label."""
+    """Return those of a file's labels, such as "-" or "-1", that mean that a row is unlabelled.
+
+    `known` has the model's labels, which count only if the user has named them in `options`.
+    """
     if options.unlabelled != "auto":
         named = set(map(same_label, (options.unlabelled or "").split(",")))
         return {label for label in labels if same_label(label) in named}
@@ -217,6 +225,7 @@ def _check_commas(survey: Survey, cells: set[str], has_semicolons: Callable[[], 
         return
 
     def is_set(cell: str) -> bool:
+        """Return whether a cell such as "1,5" lists ascending numbers without leading zeros."""
         numbers = cell.split(",")
         has_leading_zero = any(len(number) > 1 and number[0] == "0" for number in numbers)
         in_order = sorted(set(numbers), key=lambda number: (len(number), number))

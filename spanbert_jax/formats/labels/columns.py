@@ -71,13 +71,13 @@ class Survey(NamedTuple):
 
 
 def may_be_label(column: str, options: LabelOptions) -> bool:
-    """Return whether a column is named as the label, or has a name that labels often have."""
+    """Return whether `column` is the user's label column, or has a name such as "label"."""
     named = (options.label_column or "").lower()
     return column in (*_USUAL_LABELS, *_OTHER_LABELS, "quality", "is_duplicate", named)
 
 
 def is_header(line: str, options: LabelOptions) -> bool:
-    """Return whether a line names a known column of texts or labels."""
+    """Return whether a line is a table's header, with a known column name such as "text"."""
     named = {name.lower() for name in (options.text_column, options.pair_column) if name}
     return bool(_names_in(line) & (_HEADER_NAMES | named))
 
@@ -93,11 +93,14 @@ def check_header_comes_first(name: str, rows: list[tables.Row], options: LabelOp
     )
     named = {column.lower() for column in (options.text_column, options.label_column) if column}
     if not first & (known | named) and (is_title or is_header_later):
-        raise UserError(f"{name}, line {line}: a title, not the header. Remove that line.")
+        raise UserError(
+            f"{name}, line {line}: a title, not the header. Remove that line, so that the file "
+            "begins with its column names."
+        )
 
 
 def identify_benchmark(survey: Survey) -> str | None:
-    """Return the name of the GLUE task that a file belongs to, if its columns show one."""
+    """Return the name of the GLUE task whose columns a surveyed file has, or else None."""
     if survey.tfds_path:
         return next((name for name in BENCHMARKS if f"/{name}/" in survey.tfds_path), None)
     columns = survey.first_row.keys() - {""}
@@ -116,7 +119,7 @@ def identify_benchmark(survey: Survey) -> str | None:
 
 
 def benchmark_columns(survey: Survey, name: str) -> tuple[tuple[str, ...], str]:
-    """Return the columns of the texts and of the label in a file of the GLUE task `name`."""
+    """Return the names of the text columns and label column in a file of the GLUE task `name`."""
     benchmark, found, row = BENCHMARKS[name], identify_benchmark(survey), survey.first_row
     # Several tasks have the same columns in files without labels, and in exports from datasets.
     is_certain = found and (
@@ -128,15 +131,17 @@ def benchmark_columns(survey: Survey, name: str) -> tuple[tuple[str, ...], str]:
                 return tuple(texts), label if label in row else "label"
     description = BENCHMARKS[found].title if found else f"a table of {', '.join(row)[:200]}"
     raise UserError(
-        f"{survey.name} looks like {description}, not {benchmark.title}. Check the path, or use "
-        f"finetune/{f'glue:{found}' if found else 'classification'}."
+        f"{survey.name} looks like {description}, not {benchmark.title}. Check the file's path, or "
+        f"train with the config finetune/{f'glue:{found}' if found else 'classification'}."
     )
 
 
 def custom_columns(
     survey: Survey, options: LabelOptions, text_count: int | None
 ) -> tuple[tuple[str, ...], str | None]:
-    """Return the columns of the texts and of the label in a user's own file.
+    """Return the names of the text columns and the label column in a classification file.
+
+    The label column is None if the file has none and needs none.
 
     `text_count` is the number of texts that the model takes, if there is a model already.
     """
@@ -169,6 +174,7 @@ def custom_columns(
 
 
 def _label_column(survey: Survey, options: LabelOptions, columns: list[str]) -> str | None:
+    """Return the label column that the user named, or one with a usual name, or else None."""
     if options.label_column:
         return options.label_column.lower()
     if usual := next((name for name in _USUAL_LABELS if name in columns), None):

@@ -15,7 +15,10 @@ from spanbert_jax.formats.report import Report
 
 
 def flatten_export(records: Iterator[Record], report: Report) -> Iterable[Record]:
-    """Return a tool's export as plain rows, and any other records as they are."""
+    """Turn a classification export of Label Studio, Argilla or Prodigy into a flat row per text.
+
+    Each row has the text and the label that a person confirmed. Other records are left as they are.
+    """
     if (first := next(records, None)) is None:
         return ()
     records, fields = itertools.chain([first], records), first[1]
@@ -32,11 +35,12 @@ def flatten_export(records: Iterator[Record], report: Report) -> Iterable[Record
 
 
 def _without(record: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Return a copy of a record without the fields `names`."""
     return {name: value for name, value in record.items() if name not in names}
 
 
 def _label_studio_row(task: dict[str, Any], location: str, report: Report) -> dict[str, Any]:
-    """Return a task's data, with the choices of its annotation as the label."""
+    """Return a Label Studio task's id and `data`, with the annotator's choices as `label`."""
     labels = []
     for result in label_studio.results_of(task, location, report) or ():
         kind, value = result["type"], result.get("value")
@@ -50,7 +54,10 @@ def _label_studio_row(task: dict[str, Any], location: str, report: Report) -> di
 
 
 def _argilla_row(record: dict[str, Any], location: str, report: Report) -> dict[str, Any]:
-    """Return a record's fields, with a column for each question. A lone one is also the label."""
+    """Flatten an Argilla record into its fields and the response to each annotation question.
+
+    If there is only one question, its response is the field `label`.
+    """
     fields, answers = argilla.split_record(record, location, report)
     questions = argilla.question_names(record)
     if len(questions) == 1:
@@ -59,7 +66,7 @@ def _argilla_row(record: dict[str, Any], location: str, report: Report) -> dict[
 
 
 def _prodigy_rows(records: list[Record], report: Report) -> Iterator[Record]:
-    """Yield a row for each text, from chosen options or from yes-or-no decisions on labels.
+    """Yield a labelled row for each text of Prodigy's multiple-choice or yes-or-no export.
 
     If every decision is about the same label X, a rejection is the class NOT_X. With several
     labels, a rejection does not say which label is right, so only acceptances count.

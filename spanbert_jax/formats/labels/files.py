@@ -41,7 +41,7 @@ class TextFiles(LabelledFiles):
         return super().is_header(line) or columns.is_header(line, self.config.classification)
 
     def parse(self, file: DataFile) -> list[Document]:
-        """Return a document for each row."""
+        """Read a text classification file or TFDS split, and return a document for each row."""
         source = Source(file.path, self.config, file.needs_labels)
         found = None if file.is_tfds else detect_format(source, Kind.LABELS)
         if found is native.FORMAT:
@@ -52,7 +52,7 @@ class TextFiles(LabelledFiles):
         return [] if survey is None else self._read_table(table, survey)
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        """Refuse a suffix that promises neither a table nor JSON."""
+        """Raise an error if predicted labels cannot be written to `path` as a table or JSON."""
         is_honoured = tables.is_table(path) or writing.asks_for_json(path)
         outputs.check_file(path, None if is_honoured else "tsv")
 
@@ -72,6 +72,7 @@ class TextFiles(LabelledFiles):
         return predicted_labels(path, (row[1:] for row in rows), gold)
 
     def _read_table(self, table: "_Table", survey: Survey) -> list[Document]:
+        """Choose a table's text and label columns from its `survey`, and read its documents."""
         options, scheme = self.config.classification, self.state
         # A model from elsewhere may be one of GLUE's, unless the user says how to read the file.
         is_imported = scheme.is_known and scheme.benchmark is None and not scheme.multi_label
@@ -100,6 +101,7 @@ class GlueFiles(TextFiles):
     """The files of GLUE, whose columns and labels are fixed."""
 
     def _read_table(self, table: "_Table", survey: Survey) -> list[Document]:
+        """Read a table as a file of the GLUE task that is configured, or that its columns show."""
         named = self.state.benchmark if self.config.glue.name == "auto" else self.config.glue.name
         if (name := named or columns.identify_benchmark(survey)) is None:
             raise UserError(
@@ -113,10 +115,14 @@ class _Table:
     """A file of rows, which is streamed twice: to survey its columns, and to read its documents."""
 
     def __init__(self, file: DataFile, source: Source) -> None:
+        """Prepare to read the rows of the classification file `file` through `source`."""
         self._file, self._source, self._options = file, source, source.config.classification
 
     def survey(self) -> Survey | None:
-        """Return the columns and their possible labels, or None if the file has no rows."""
+        """Scan the file for its column names and the distinct values of likely label columns.
+
+        The result is None if the file has no rows.
+        """
         first_row = None
         is_label: dict[str, bool] = {}
         values: dict[str, set[str]] = {}
@@ -155,7 +161,7 @@ class _Table:
         benchmark: str,
         metadata: list[str],
     ) -> list[Document]:
-        """Return a document for each row.
+        """Read each row of a classification table as a document with its text and label.
 
         Args:
           survey: The result of the first pass.
@@ -191,6 +197,7 @@ class _Table:
         return documents
 
     def _rows(self, report: Report) -> Rows:
+        """Stream (location, cells by column) for each row, with any 0/1 label columns merged."""
         rows = (
             self._tfds_rows()
             if self._file.is_tfds

@@ -79,7 +79,10 @@ _SYNONYMS = {
 
 
 def official_label(name: str, cell: str | None, location: str) -> str | None:
-    """Return the label of the task `name` that a cell spells, or None if the row is unlabelled."""
+    """Return the label of the GLUE task `name` that a cell stands for, or None if unlabelled.
+
+    The cell may hold the label itself, its index, or a synonym such as "positive".
+    """
     labels = BENCHMARKS[name].labels
     if cell is None or cell in ("-1", "-1.0", "-"):  # It is a test set, or there is no consensus.
         return None
@@ -93,24 +96,32 @@ def official_label(name: str, cell: str | None, location: str) -> str | None:
         return label
     raise UserError(
         f"{location}: the label {cell!r} is not one of {BENCHMARKS[name].title}'s "
-        f"({', '.join(labels)}). Correct it, or use finetune/classification for your own labels."
+        f"({', '.join(labels)}). Correct it in the file, or use the config finetune/classification "
+        "for your own labels."
     )
 
 
 def official_names(name: str, labels: Sequence[str] | None) -> dict[str, str]:
-    """Map a model's labels one to one to those of the task `name`. It is empty outside GLUE."""
+    """Map each of a model's labels to the official label of the GLUE task `name`.
+
+    The result is empty if `name` is not a GLUE task.
+    """
     return _official_names(name, tuple(labels or ())) if name in BENCHMARKS else {}
 
 
 @functools.cache
 def _labels_by_synonym(name: str) -> dict[str, str]:
-    """Return the label of the task `name` that each usual word stands for."""
+    """Map words such as "positive" to the official labels of the GLUE task `name`."""
     labels = BENCHMARKS[name].labels or ()
     return {word: label for label in labels for word in (label, *_SYNONYMS.get(label, ()))}
 
 
 @functools.cache
 def _official_names(name: str, labels: tuple[str, ...]) -> dict[str, str]:
+    """Map a model's labels to those of the GLUE task `name`, and raise an error if they differ.
+
+    Unnamed labels such as LABEL_0 are taken in the task's order, with a warning.
+    """
     title, official = BENCHMARKS[name].title, BENCHMARKS[name].labels or ()
     synonyms = _labels_by_synonym(name)
     names = {label: synonyms.get(re.sub("[ -]", "_", label.lower()), "") for label in labels}
@@ -119,7 +130,8 @@ def _official_names(name: str, labels: tuple[str, ...]) -> dict[str, str]:
     if [label.removeprefix("LABEL_") for label in labels] != list(map(str, range(len(official)))):
         raise UserError(
             f"The model's labels ({', '.join(labels) or 'a score'}) are not {title}'s "
-            f"({', '.join(official) or 'a score'}). Check the data, or correct id2label in the "
+            f"({', '.join(official) or 'a score'}). Use data of the task that the model was "
+            "trained on, or correct id2label in the "
             "model's config.json."
         )
     log.warning(f"The model's labels have no names. Taking them as {', '.join(official)}.")

@@ -27,9 +27,9 @@ class LabelledFiles(Files):
         return "\t" in line
 
     def plain_documents(self, source: str) -> Iterator[Document] | None:
-        """Stream the documents of plain texts, or return None if any file is something else.
+        """Stream documents from the files at `source`, or return None unless all are text.
 
-        The metadata field `text` holds each text as it was given, with any marks.
+        The metadata field `text` holds each text as it was given, with any marks such as <e1>.
         """
         sources = [Source(file, self.config) for file in files_of(source, self.config.data)]
         if not sources or split_half(source)[1] or not all(map(self._is_plain_text, sources)):
@@ -40,7 +40,7 @@ class LabelledFiles(Files):
         )
 
     def with_only_labels(self, documents: Documents) -> list[Document]:
-        """Return documents of our own format with their labels as text, and no other annotation."""
+        """Return the documents with their class labels as strings, and no other annotation."""
         return [
             document.replace(
                 label=None if document.label is None else as_text(document.label),
@@ -53,6 +53,7 @@ class LabelledFiles(Files):
         ]
 
     def _is_plain_text(self, source: Source) -> bool:
+        """Return whether a file is plain text, rather than a table or a known annotated format."""
         if source.file.format:
             return source.file.format == "text"
         if source.suffix not in ("", ".txt") or source.container:
@@ -65,7 +66,10 @@ class LabelledFiles(Files):
 def predicted_labels(
     path: storage.Path, labels: Iterable[tuple[str, str]], gold: Documents
 ) -> list[Document]:
-    """Return the gold documents with predicted labels, and refuse numbers in place of names."""
+    """Return the gold documents with the predicted (id, label) pairs in place of their labels.
+
+    It is an error if the file `path` predicts only numbers while the gold labels are names.
+    """
     predicted = with_labels(path, labels, gold)
     names = {document.label for document in gold if document.label is not None}
     answers = (document.label for document in predicted if document.label is not None)

@@ -34,7 +34,10 @@ def matches(source: Source) -> bool:
 
 
 def read_rows(source: Source, options: LabelOptions, report: Report) -> Rows:
-    """Yield the rows of a file. Column names are in lower case, and missing values are left out."""
+    """Yield (location, cells by column name) for each row of a classification file.
+
+    Cells are strings, column names are in lower case, and missing values are left out.
+    """
     ignored = {name.lower() for name in source.config.data.ignored_fields}
     for location, record in flatten_export(_read_records(source, options), report):
         row = {}
@@ -50,6 +53,7 @@ def read_rows(source: Source, options: LabelOptions, report: Report) -> Rows:
 
 
 def _read_records(source: Source, options: LabelOptions) -> Iterator[Record]:
+    """Stream (location, record) pairs from a table, JSON, Parquet, Arrow or a spaCy DocBin."""
     file, container = source.file, source.container
     if source.is_docbin:
         return (
@@ -79,7 +83,10 @@ def _is_row_of_cola(cells: list[str]) -> bool:
 
 
 def _categories(cell: str, column: str, location: str) -> str:
-    """Turn an object such as spaCy's {"A": 1.0, "B": 0.0} into the list of labels that apply."""
+    """Turn a cell such as spaCy's {"A": 1.0, "B": 0.0} into a JSON list of the labels with a 1.
+
+    Any other cell is returned as it is.
+    """
     value: Any = parse_literal(cell)
     if not isinstance(value, dict) or "choices" in value:
         return cell
@@ -87,8 +94,8 @@ def _categories(cell: str, column: str, location: str) -> str:
     if None in applies.values():
         raise UserError(
             f"{location}: {column!r} holds {cell[:60]}, in which each label must be 0 or 1. Other "
-            "numbers are a model's scores, which are no labels. Correct them, or name another "
-            "column with --config.classification.label_column."
+            "numbers are a model's scores, which cannot serve as labels. Correct them, or name "
+            "another column with --config.classification.label_column."
         )
     return check_unicode(str(LabelSet.of(filter(applies.get, applies))), location) if value else ""
 

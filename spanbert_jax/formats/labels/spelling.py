@@ -21,14 +21,14 @@ _MAX_PYTHON_LITERAL = 1000  # In characters. Python's parser is not made for hos
 
 
 def known_label(label: str, labels: Sequence[str]) -> str | None:
-    """Return the one of `labels` that is the same as `label` but for its spelling, if any."""
+    """Return the item of `labels` that equals `label`, ignoring case and a final ".0", or None."""
     if label in labels:
         return label
     return next((known for known in labels if same_label(known) == same_label(label)), None)
 
 
 def distinct_labels(labels: Iterable[str]) -> list[str]:
-    """Return the sorted labels, with only one spelling of each."""
+    """Return the sorted labels, keeping one of any that differ only in case or a final ".0"."""
     spellings = sorted(set(labels), reverse=True)
     return sorted({same_label(label): label for label in spellings}.values())
 
@@ -59,7 +59,7 @@ def as_number(text: str, location: str) -> float:
 
 
 def labels_in(cell: str) -> list[str]:
-    """Return a cell's one label, or its list as JSON, pandas, NumPy or Label Studio writes it."""
+    """Return the labels in a table cell, which holds none, one, or a list such as "['a', 'b']"."""
     if choices := _LABEL_STUDIO_CHOICES.fullmatch(cell):
         cell = choices[1]
     if cell[:1] == "[" and cell[-1] == "]":

@@ -27,7 +27,7 @@ class QuestionFiles(Files):
     skips_unlabelled = False
 
     def parse(self, file: DataFile) -> list[Document]:
-        """Return a document for each question."""
+        """Read a question-answering file or TFDS split, and return a document for each question."""
         if file.is_tfds:
             self.format_titles.add("TFDS")
             return list(_read_tfds(file))
@@ -42,11 +42,14 @@ class QuestionFiles(Files):
         return documents
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        """Refuse a suffix that promises neither JSON nor a table."""
+        """Raise an error if predicted answers cannot be written to `path` as JSON or a table."""
         outputs.check_file(path, None if _has_rows(path) else "json")
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        """Write one JSON object from id to answer or, if the name asks for it, a row for each."""
+        """Write predicted answers as one JSON object from id to answer, as SQuAD's scorer takes.
+
+        If `path` ends in .csv, .tsv or .jsonl, write a row for each question instead.
+        """
         by_id = {document.id: "".join(document.answers or ()) for document in predicted}
         if _has_rows(path):
             write_answers(path, by_id.items())
@@ -68,11 +71,12 @@ class QuestionFiles(Files):
 
 
 def _has_rows(output: storage.Path) -> bool:
-    """Return whether an output's name asks for a table or for JSON Lines."""
+    """Return whether an output's suffix is that of a table or of JSON Lines, such as .csv."""
     return tables.is_table(output) or writing.json_type(output, prefers_array=True) == "jsonl"
 
 
 def _read_tfds(file: DataFile) -> Iterator[Document]:
+    """Yield a document for each question in a SQuAD-style split of TensorFlow Datasets."""
     for location, features in file.tfds_records():
         record = {name: values[0] for name, values in features.items() if values}
         lists = {name: features.get(f"answers/{name}", []) for name in ("text", "answer_start")}

@@ -16,7 +16,7 @@ FIELDS = frozenset({"id", "question", "context", "answers", "is_impossible", "pl
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a question."""
+    """Read records with a `question`, a `context` and `answers`, as a document for each."""
     audit, documents = FieldAudit(source.report, source.needs_labels, FIELDS, {"title"}), []
     for number, (location, record) in enumerate(source.objects()):
         key, answers = str(record.get("id", number)), parse_answers(record.get("answers"), location)
@@ -26,7 +26,10 @@ def read(source: Source) -> Parsed:
 
 
 def parse_answers(answers: Any, location: str) -> LocatedAnswers | None:
-    """Parse a list of answers, or one object with a list of texts and a list of starts."""
+    """Parse SQuAD-style answers into (character offset, text) pairs. None stays None.
+
+    `answers` is a list of objects, or one object with the lists `text` and `answer_start`.
+    """
     if answers is None:
         return None
     if not isinstance(answers, list):
@@ -58,7 +61,11 @@ def new_question(
     may_be_unanswerable: bool,
     metadata: Mapping[str, Any],
 ) -> Document:
-    """Return the document for the `question` of `entry` about the `context` of `paragraph`."""
+    """Return a document with the id `key` for `entry["question"]` about `paragraph["context"]`.
+
+    `answers` is None if the question is unlabelled. `may_be_unanswerable` says whether its corpus
+    has questions without an answer, as SQuAD 2.0 does.
+    """
     return Document(
         id=key,
         location=location,

@@ -14,7 +14,7 @@ _CORPUS = CorpusInfo(may_be_unanswerable=False)
 
 
 def read(source: Source) -> Parsed:
-    """Read each question as a document."""
+    """Read an MRQA JSON Lines file, with a document for each question."""
     ignored = set(source.config.data.ignored_fields)
     audit, documents = FieldAudit(source.report, source.needs_labels, _FIELDS | ignored), []
     for line, record in source.stream_records():  # Their lists of tokens are too large to hold.
@@ -48,7 +48,10 @@ def read(source: Source) -> Parsed:
 def _located_answers(
     entry: dict[str, Any], context: str, location: str
 ) -> tuple[tuple[int, str], ...]:
-    """Return the occurrences of the answers. The earliest comes first, as it is trained on."""
+    """Return (character offset, text) for each occurrence of an MRQA question's answers.
+
+    The earliest comes first, because that is the one to train on.
+    """
     detected = required_field({"detected_answers": [], **entry}, "detected_answers", list, location)
     spans = [
         span for answer in detected for span in required_field(answer, "char_spans", list, location)

@@ -9,7 +9,7 @@ _FIELDS = flat.FIELDS | {"version", "data", "paragraphs", "qas"}
 
 
 def read(source: Source) -> Parsed:
-    """Read each question as a document."""
+    """Read a SQuAD 1.1 or 2.0 JSON file, with a document for each question."""
     ignored = set(source.config.data.ignored_fields)
     audit = FieldAudit(source.report, source.needs_labels, _FIELDS | ignored, {"title"})
     content, entries = read_json(source.file), []

@@ -29,19 +29,28 @@ class RelationFiles(LabelledFiles):
     kind = Kind.RELATIONS
 
     def from_text(self, texts: tuple[str, ...], location: str) -> Document:
-        """Return the document of a sentence in which two entities are marked."""
+        """Return an unlabelled example from one sentence with <e1>...</e1> and <e2>...</e2>."""
         if len(texts) > 1:
-            raise UserError("A relation model takes single texts. Leave out `pairs`.")
+            raise UserError(
+                "A relation model takes single texts. Call it without the argument `pairs`."
+            )
         return parse_marked(texts[0], location, location)
 
     def find(self, names: Iterable[str], key: str) -> list[DataFile]:
-        """Return a source for each file, or one for a whole corpus of brat files."""
+        """Expand paths and globs into data files, of which brat files make up a single corpus.
+
+        `key` is the config key or flag that gave `names`.
+        """
         found = super().find(names, key)
         is_brat = any(text_files.uncompressed_suffix(file.path) == ".ann" for file in found)
         return EntityFiles(self.config).find(names, key) if is_brat else found
 
     def parse(self, file: DataFile) -> list[Document]:
-        """Return a document for each marked pair, or for each pair in a file of entities."""
+        """Read a file as relation classification examples, with one pair of entities in each.
+
+        If the file annotates whole texts, each ordered pair of entities in a sentence is an
+        example.
+        """
         if file.is_tfds:
             raise UserError(
                 f"{file.name}: relations cannot be read from TFDS. Name a file instead."
@@ -59,19 +68,22 @@ class RelationFiles(LabelledFiles):
             documents = self.with_only_labels(documents)
             if unmarked := next((doc for doc in documents if len(doc.arguments) != 2), None):
                 raise UserError(
-                    f"{unmarked.location}: 'arguments' must hold two spans. Correct it."
+                    f"{unmarked.location}: 'arguments' must hold two spans, the subject and the "
+                    "object. Correct it in the file."
                 )
         marks = marks_of_no_label({document.label for document in documents if document.label})
         marks -= {*self.state.labels, self.config.relation.negative_label}
         return [doc.replace(label=None) if doc.label in marks else doc for doc in documents]
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
-        """Refuse a suffix that promises something other than a table, JSON or text."""
+        """Raise an error if predictions cannot be written to `path` as a table, JSON or text."""
         writing.check_not_standoff(path)
         outputs.check_file(path, None if _has_records(path) else "text")
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
-        """Write what the benchmark's scorer reads or, if the name asks for it, a record for each.
+        """Write predicted relation labels as the benchmark's scorer reads them.
+
+        If `path` ends in .csv, .tsv, .json or .jsonl, write a record for each example instead.
 
         SemEval's scorer reads an id and a label on each line, and TACRED's reads only a label.
         """
@@ -101,7 +113,7 @@ class RelationFiles(LabelledFiles):
             if is_official and not known_label(label, official):
                 raise UserError(
                     f"{path}, line {number}: {label!r} is not a label of this benchmark. "
-                    "Correct it."
+                    "Correct it in the file."
                 )
             ids.append("".join(key))
             labels.append(label)
@@ -109,15 +121,14 @@ class RelationFiles(LabelledFiles):
             if len(labels) != len(gold):
                 raise UserError(
                     f"{path} has {format_count(len(labels), 'label')} for "
-                    f"{format_count(len(gold), 'example')}. Score predictions that were made on "
-                    "the "
-                    "gold file itself."
+                    f"{format_count(len(gold), 'example')}. Run `spanbert predict` on the file "
+                    "that --gold names, and score that output."
                 )
             ids = [document.id for document in gold]
         return predicted_labels(path, zip(ids, labels, strict=True), gold)
 
     def _pairs_of_entities(self, file: DataFile) -> list[Document]:
-        """Return every candidate pair of a corpus that marks all of each text's entities."""
+        """Read a corpus with relations as an example for each pair of entities in a sentence."""
         entity_files = EntityFiles(self.config)
         documents = entity_files.parse(file)
         self.format_titles |= entity_files.format_titles
@@ -132,10 +143,12 @@ class RelationFiles(LabelledFiles):
 
 
 def _has_records(output: storage.Path) -> bool:
+    """Return whether an output's suffix is that of a table or of JSON, such as .csv or .jsonl."""
     return tables.is_table(output) or writing.asks_for_json(output)
 
 
 def _as_record(document: Document) -> dict[str, Any]:
+    """Return a predicted relation as a record: id, label, score, both entities and the text."""
     record = {
         "index": document.id,
         "prediction": document.label,

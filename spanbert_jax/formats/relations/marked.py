@@ -9,7 +9,10 @@ MARK = re.compile(r"""<(/?)e([12])(?:\s+type=["']?([^\s"'>]+)["']?)?>""", re.IGN
 
 
 def parse_marked(sentence: str, key: str, location: str, label: str | None = None) -> Document:
-    """Return the document of a marked sentence. A mark may name a type, as in <e2 type=ORG>."""
+    """Parse "<e1>Ann</e1> runs <e2>Acme</e2>" into a relation example with the id `key`.
+
+    A mark may name an entity type, as in <e2 type=ORG>. `label` is the relation, if it is known.
+    """
     matches = list(MARK.finditer(sentence))
     positions, types, removed = {}, {}, 0
     for match in matches:
@@ -32,7 +35,9 @@ def new_pair(
     target: Span,
     benchmark: str,
 ) -> Document:
-    """Return the document that asks for the relation between two spans, which must not overlap.
+    """Return an example, with the id `key`, that asks for the relation from `subject` to `target`.
+
+    The two spans must not overlap. `label` is None if the example is unlabelled.
 
     `benchmark` is "tacred" or "semeval", whichever has examples of this shape.
     """

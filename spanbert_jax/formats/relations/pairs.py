@@ -18,7 +18,9 @@ def candidate_pairs(documents: Documents) -> Iterator[Document]:
         labels: dict[tuple[Edges, Edges], str] = {}
         for subject, target, label in document.relations:
             if labels.setdefault((subject[:2], target[:2]), label) != label:
-                report.add(document.location, "left out a relation that is the second of its pair")
+                report.add(
+                    document.location, "left out a second relation between the same two entities"
+                )
         corpus = CorpusInfo(section=document.group)
         for start, end, entities in _sentences(document):
             for first, second in itertools.permutations(entities, 2):

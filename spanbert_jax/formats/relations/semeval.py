@@ -15,7 +15,7 @@ _SENTENCE = re.compile(r"(\d+)\s+(.*)")
 
 
 def read(source: Source) -> Parsed:
-    """Read each sentence as a document."""
+    """Read a SemEval-2010 Task 8 file, with a document for each sentence and its entity pair."""
     documents: list[Document] = []
     for number, line in text_files.read_lines(source.file):
         location, line = f"{source.name}, line {number}", line.strip()

@@ -30,7 +30,7 @@ def has_pairs(source: Source) -> bool:
 
 
 def read(source: Source) -> Parsed:
-    """Read each record as a document."""
+    """Read records with one entity pair each: TACRED's, OpenNRE's, or sentences with <e1> marks."""
     is_unnamed_table = not source.container and not source.match(r"\s*[\[{]")
     entries = list(
         records.read_records(source.file, "csv") if is_unnamed_table else source.objects()
@@ -59,13 +59,20 @@ def read(source: Source) -> Parsed:
 def parse_words(
     record: dict[str, Any], key: str, location: str, label: str | None, exclusive_ends: bool
 ) -> Document:
-    """Return the document of a record whose two entities count words."""
+    """Parse a TACRED or OpenNRE record, whose offsets count words, into an example with id `key`.
+
+    `exclusive_ends` says whether `subj_end` and `obj_end` point just past the entity.
+    """
     words_field = "tokens" if "tokens" in record and "token" not in record else "token"
     words = [str(word) for word in required_field(record, words_field, list, location)]
     words = [BRACKETS.get(word.upper(), word) for word in words]
     starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
 
     def entity(role: str, open_nre_name: str) -> Span:
+        """Return the character span of the record's subject or object.
+
+        `role` is TACRED's field prefix, "subj" or "obj", and `open_nre_name` is "h" or "t".
+        """
         if "subj_start" not in record and open_nre_name in record:
             pair = required_field(record[open_nre_name], "pos", list, location)
             first, stop = pair if is_number_pair(pair) else (-1, -1)
@@ -90,22 +97,30 @@ def parse_words(
 
 
 def _marked_field(record: dict[str, Any]) -> str | None:
-    """Return the name of the field that holds a marked sentence, if a record has one."""
+    """Return the name of a record's field whose text has <e1> or <e2> marks, or else None."""
     return next((name for name in ("sentence", "text") if MARK.search(str(record.get(name)))), None)
 
 
 def _label_of(record: dict[str, Any], location: str) -> str | None:
+    """Return a record's one relation label, from `relation` or `label`, or None if it has none."""
     value = next(
         (record[name] for name in ("relation", "label") if record.get(name) is not None), ""
     )
     labels = labels_in(check_unicode(as_text(value), location).strip())
     if len(labels) > 1:
-        raise UserError(f"{location}: several relations, but this task predicts one. Keep one.")
+        raise UserError(
+            f"{location}: several relations, but this task predicts one. Keep one label in this "
+            "record, or use the extraction task."
+        )
     return labels[0] if labels else None
 
 
 def _check_ends(name: str, entries: list[dict[str, Any]]) -> None:
-    """Refuse ends that may be exclusive. TACRED's own are not, but those of its copies are."""
+    """Raise an error if the `subj_end` and `obj_end` in the file `name` may be exclusive.
+
+    TACRED's ends are inclusive, but some copies differ. The sign is that there are many records,
+    and no entity's start equals its end.
+    """
     has_one_word = any(
         record.get(f"{role}_start") == record.get(f"{role}_end")
         for record in entries
