@@ -16,11 +16,13 @@ from spanbert_jax.tokenizers.base import Ids
 def encode_texts(
     documents: Documents, context: Context[ClassifierState], with_targets: bool, *, truncate: bool
 ) -> list[Features]:
-    """Return each document's inputs, and its targets again for `decode` to use.
+    """Tokenise each text or pair of texts into one or more inputs for the encoder.
+
+    The gold label's targets are also kept beside the inputs, so that `decode` can compute the loss.
 
     Args:
       documents: The texts or pairs of texts.
-      context: The task's context.
+      context: The config, the tokenizer and the model's labels.
       with_targets: Whether the documents are labelled and their inputs need targets.
       truncate: Whether to cut a text that is too long for one input. Otherwise it is divided into
         windows.
