@@ -177,11 +177,11 @@ def test_compiling_a_second_batch_shape_changes_no_weight(pretrained, tmp_path, 
     records = (json.dumps({"text": f"{x}{n}", "label": "ab"[n % 2]}) for n, x in enumerate(texts))
     (train := tmp_path / "train.jsonl").write_text("\n".join(records))
     changes, shapes = {"train.steps": 40, "train.batch_size": 5, "train.valid_every": 40}, set()
-    fill_rows = batches.fill_rows
+    packed_arrays = batches.packed_arrays
 
     def noted(inputs, arrangement, rows, length):
         shapes.add(rows)
-        return fill_rows(inputs, arrangement, rows, length)
+        return packed_arrays(inputs, arrangement, rows, length)
 
     monkeypatch.setattr(batches, "packed_arrays", noted)
     for name, cost, count in [("one", math.inf, 1), ("two", 0, 2)]:
