@@ -1,13 +1,11 @@
 import inspect
-import re
 
 import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, load_config
-from spanbert_jax.config import keys
 from spanbert_jax.config.keys import describe_differences, to_config
-from spanbert_jax.config.registry import TASKS, USER_SECTIONS, task_names
+from spanbert_jax.config.registry import TASKS, task_names
 from tests.harness import ROOT
 
 
@@ -81,16 +79,6 @@ def test_a_section_that_a_run_does_not_use_makes_no_difference():
     for task, expected in [("pretrain", ["masking.rate"]), ("qa", ["qa.stride"]), ("relation", [])]:
         found = describe_differences(to_config({"task": task}), to_config({"task": task} | changes))
         assert [line.split()[0] for line in found] == expected
-
-
-def test_the_reference_lists_exactly_the_keys():
-    def is_ours(section):
-        return section not in USER_SECTIONS
-
-    rows = re.findall(r"^\| (`[a-z].*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == {
-        key for key in keys.all_keys() if is_ours(key.rpartition(".")[0])
-    }
 
 
 def test_every_public_name_exists_and_is_documented():

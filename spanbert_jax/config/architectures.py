@@ -8,33 +8,42 @@ from spanbert_jax.config.declaration import LARGEST_SIZE, key
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobertaConfig:
-    """The `roberta` section of a config.
-
-    Attributes:
-        first_position: The row of the position embeddings that a text's first token uses.
-        multilingual: Whether the model is an XLM-R. This only decides which of transformers'
-            classes an export names.
-    """
+    """The options of `model.architecture=roberta`."""
 
     first_position: int = key(2, minimum=0, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """The index of the position embedding that a text's first token uses.
+
+    Published RoBERTa models skip the first two embeddings.
+    """
+
     multilingual: bool = key(False, fixed_by="encoder")
+    """Whether the model is an XLM-RoBERTa.
+
+    This only decides the model type that an export names.
+    """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModernBertConfig:
-    """The `modernbert` section of a config.
+    """The options of `model.architecture=modernbert`.
 
-    Attributes:
-        global_every: The interval between the layers that attend to the whole text, starting with
-            the first layer. The other layers attend locally.
-        window: How many tokens to either side a token attends to in a local layer.
-        global_theta: The base of the rotary position embeddings in global layers.
-        local_theta: The base of the rotary position embeddings in local layers.
-        pooling: Whether a classifier reads the first token's vector or the mean of all of them.
+    A *global* layer attends to the whole text, and a *local* layer only to nearby tokens.
     """
 
     global_every: int = key(3, minimum=1, fixed_by="encoder")
+    """The interval between global layers.
+
+    With 3, the first, the fourth, the seventh and so on are global.
+    """
+
     window: int = key(64, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """How many tokens to each side a token attends to in a local layer."""
+
     global_theta: float = key(160_000.0, minimum=1, fixed_by="encoder")
+    """The base of the rotary position embeddings in global layers."""
+
     local_theta: float = key(10_000.0, minimum=1, fixed_by="encoder")
+    """The base of the rotary position embeddings in local layers."""
+
     pooling: Literal["cls", "mean"] = key("mean", fixed_by="encoder")
+    """What a classifier reads: the first token's vector (`cls`), or the `mean` of all vectors."""

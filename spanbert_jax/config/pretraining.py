@@ -11,25 +11,39 @@ MAX_ANSWER_TOKENS = 10  # The most tokens that an answer has in span selection.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskingConfig:
-    """What is masked, and what replaces it. The defaults are those of the paper's section 3.1.
+    """Which tokens pre-training hides, and what it puts in their place.
 
-    Attributes:
-      scheme: The name of the scheme that draws the spans: "spans", "subword", "whole_word",
-        "named_entity", "noun_phrase", or one that `masking_scheme` has registered.
-      rate: The fraction of a sequence's tokens that is masked.
-      geometric_p: The parameter of the geometric distribution of span lengths, in words.
-      max_span_words: The length at which that distribution is truncated.
-      mask_probability: The probability that all of a span's tokens become [MASK].
-      random_probability: The probability that they become random tokens. A span that gets neither
-        stays as it is, and is predicted all the same.
+    The defaults are those of the paper's section 3.1.
     """
 
     scheme: str = key("spans", may_change_after_training=True)
+    """How the tokens to mask are chosen.
+
+    `spans` masks random runs of whole words, as SpanBERT does. `subword` masks single tokens, as
+    BERT does, and `whole_word` single words. `named_entity` and `noun_phrase` mix whole words with
+    phrases that spaCy finds. You can register another scheme with `spanbert_jax.masking_scheme`.
+    """
+
     rate: float = key(0.15, minimum=0.001, maximum=0.8, may_change_after_training=True)
+    """The fraction of a sequence's tokens that are masked and predicted."""
+
     geometric_p: float = key(0.2, minimum=0.001, maximum=1, may_change_after_training=True)
+    """The parameter of the geometric distribution from which a span's length in words is drawn.
+
+    A lower value gives longer spans.
+    """
+
     max_span_words: int = key(10, minimum=1, maximum=512, may_change_after_training=True)
+    """The longest masked span, in words. The geometric distribution is truncated at this length."""
+
     mask_probability: float = key(0.8, minimum=0, maximum=1, may_change_after_training=True)
+    """The probability that all the tokens of a span are replaced by `[MASK]`."""
+
     random_probability: float = key(0.1, minimum=0, maximum=1, may_change_after_training=True)
+    """The probability that all the tokens of a span are replaced by random tokens.
+
+    A span that gets neither `[MASK]` nor random tokens stays as it is, and is still predicted.
+    """
 
     def __post_init__(self) -> None:
         """Refuse probabilities of [MASK] and of random replacement that add up to more than 1."""
@@ -42,31 +56,63 @@ class MaskingConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectiveConfig:
-    """Which losses pre-training adds to masked language modelling, and how they are computed.
+    """The losses of pre-training.
 
-    Attributes:
-      sbo: Whether to train with the span boundary objective.
-      sbo_weight: The weight of that loss.
-      selection_weight: The weight of span selection. 0 switches it off.
-      question_words: Whether span selection's queries about English text get a question word and a
-        question mark.
-      negatives: If set, the softmax over the vocabulary is estimated from this many sampled tokens.
-      nsp: Whether a sequence holds two texts, for BERT's next-sentence prediction.
-      unigram_start: Whether a new model's output biases start at the tokens' log frequencies.
-      validation: "paper" validates with the paper's masking, so that runs can be compared, and
-        "as_trained" with the run's masking.
-      losses: The names of further losses, which `pretraining_loss` has registered.
+    Masked language modelling (MLM) predicts each masked token from the encoder's vector at that
+    token. The other losses are added to it. Each loss is logged without its weight.
     """
 
     sbo: bool = key(True)
+    """Whether to train with the span boundary objective (SBO).
+
+    It predicts each token of a masked span from the two tokens just outside the span.
+    """
+
     sbo_weight: float = key(1.0, minimum=0)
+    """The weight of the span boundary objective in the total loss."""
+
     selection_weight: float = key(0.0, minimum=0)
+    """The weight of span selection in the total loss. 0 turns it off.
+
+    Span selection teaches question answering without labels. The model gets a passage and a query,
+    which is made from the words around one span of the passage, and it must point at that span.
+    """
+
     question_words: bool = key(True)
+    """Whether span selection makes its queries about English text look like questions.
+
+    It adds an English question word, such as "what", and a question mark. Turn this off for other
+    languages.
+    """
+
     negatives: int | None = key(None, minimum=1, maximum=2**16)
+    """If set, each masked token is scored against this many sampled tokens.
+
+    This is a sampled softmax, which is faster than scoring the whole vocabulary.
+    """
+
     nsp: bool = key(False)
+    """Whether to train with BERT's next-sentence prediction (NSP).
+
+    Each sequence then holds two texts, and the model predicts whether the second follows the first.
+    It cannot be combined with span selection.
+    """
+
     unigram_start: bool = key(False)
+    """Whether a new model's output biases start at the log of each token's frequency in the corpus.
+
+    The model then does not spend its first steps on learning which tokens are common.
+    """
+
     validation: Literal["as_trained", "paper"] = key("paper")
+    """How the validation data is masked.
+
+    `paper` always masks 15% of the tokens in spans, so that runs with different masking can be
+    compared. `as_trained` uses the run's own masking.
+    """
+
     losses: tuple[str, ...] = key(())
+    """The names of further losses, which you registered with `spanbert_jax.pretraining_loss`."""
 
     def __post_init__(self) -> None:
         """Refuse to combine next-sentence prediction with span selection.

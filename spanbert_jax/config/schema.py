@@ -1,7 +1,8 @@
 """The config keys that every run has, with their defaults and limits, as frozen dataclasses.
 
-The defaults are the paper's base recipe. docs/config.md explains each key. The sections that only
-some runs use are in the modules beside this one.
+The defaults are the paper's base recipe. The docstring under a field describes that key, and the
+config reference is generated from these docstrings. The sections that only some runs use are in the
+modules beside this one.
 """
 
 import dataclasses
@@ -32,20 +33,63 @@ LAST_STEP = "last"  # This value of train.best_metric keeps the last checkpoint,
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The `model` section: the encoder's architecture and sizes."""
+    """The architecture and the sizes of the encoder. The defaults are those of BERT-base.
+
+    A model that is loaded with `init_from` brings its own architecture and sizes.
+    """
 
     architecture: str = key(lambda: ARCHITECTURES.default, fixed_by="encoder")
+    """The kind of encoder: `bert`, `roberta`, `distilbert` or `modernbert`."""
+
     num_layers: int = key(12, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """The number of Transformer layers."""
+
     hidden_size: int = key(768, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """The size of each token's vector. It must be a multiple of `model.num_heads`."""
+
     num_heads: int = key(12, minimum=1, fixed_by="encoder")
+    """The number of attention heads in each layer."""
+
     mlp_size: int = key(3072, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """The hidden size of each layer's feed-forward network.
+
+    The transformers library calls it `intermediate_size`.
+    """
+
     max_positions: int = key(512, minimum=4, maximum=LARGEST_SIZE, fixed_by="encoder")
+    """The longest input that the encoder can read, in tokens."""
+
     norm_epsilon: float | None = key(None, minimum=1e-30, fixed_by="encoder")
+    """The epsilon of layer normalisation.
+
+    If it is unset, the architecture's usual value is used.
+    """
+
     activation: Activation = key("gelu", fixed_by="encoder")
+    """The activation function of the feed-forward networks."""
+
     dropout: float = key(0.1, minimum=0, maximum=0.99, automatic=True)
+    """The dropout rate on hidden states.
+
+    A model from `init_from` keeps its own unless you set this.
+    """
+
     attention_dropout: float = key(0.1, minimum=0, maximum=0.99, automatic=True)
+    """The dropout rate on attention weights.
+
+    A model from `init_from` keeps its own unless you set this.
+    """
+
     sbo_positions: int = key(32, minimum=1, maximum=LARGEST_SIZE, fixed_by="sbo")
+    """The number of position embeddings in the head of the span boundary objective (SBO).
+
+    Each stands for a token's position within its masked span. Later positions in a longer span
+    share the last embedding.
+    """
+
     sbo_position_size: int = key(200, minimum=1, maximum=LARGEST_SIZE, fixed_by="sbo")
+    """The size of each position embedding in the head of the span boundary objective."""
+
     # This is not a key. It repeats the architecture's own section, if it has one.
     options: RobertaConfig | ModernBertConfig | None = None
 
@@ -60,29 +104,113 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    """The `data` section: which files a run reads, and how they are read and tokenised."""
+    """Which files a run reads, and how they are read and tokenised."""
 
     # The files may move, because a run recognises its data by a digest of the content.
     train: tuple[str, ...] = key((), may_change_on_resume=True)
+    """The training data: a corpus for pre-training, or labelled files for fine-tuning.
+
+    Give one or more files, folders or globs, with commas between them on the command line. They may
+    be local, in a bucket (`gs://`) or on the Hugging Face hub (`hf://datasets/`). `tfds:NAME` names
+    a TensorFlow data set. When a run resumes, the files may have moved, but their content must be
+    the same.
+    """
+
     valid: tuple[str, ...] = key((), may_change_on_resume=True)
+    """The validation data, given in the same way as `data.train`.
+
+    If it is unset, part of the training data is held out. Pre-training holds out 2% of the
+    sequences, up to 2,048, and fine-tuning a tenth of the examples.
+    """
+
     valid_overlap: Literal["drop", "keep"] = key("drop")
+    """What fine-tuning does with validation examples that also occur in `data.train`.
+
+    `drop` leaves them out and reports how many there were. `keep` scores them too.
+    """
+
     weights: tuple[float, ...] = key(())
+    """How to mix several corpora in pre-training, as one number for each source in `data.train`.
+
+    With `3,1`, three sequences in four come from the first source, whatever the sizes of the two.
+    """
+
     tokenizer: str | None = key(None, may_change_after_training=True)
+    """The tokenizer: a SentencePiece `.model`, a `vocab.txt`, a `tokenizer.json`, or a model.
+
+    A model is given as its folder or as its name on the Hugging Face hub. If this key is unset, the
+    tokenizer comes from `init_from`. Without that, a new one is trained on the corpus.
+    """
+
     vocab_size: int = key(28_996, minimum=512, maximum=1_000_000)
+    """The largest vocabulary that a newly trained tokenizer may have."""
+
     max_length: int = key(512, minimum=4, may_change_after_training=True, automatic=True)
+    """The length of a sequence, in tokens.
+
+    If you do not set it, it is lowered to what the encoder can read. With `train.auto`, the run
+    chooses it.
+    """
+
     document_break: DocumentBreak = key("auto", may_change_after_training=True)
+    """Where documents end in a corpus of plain text. No masked span crosses the end of a document.
+
+    A document can be a whole `file`, the text up to a `blank_line`, one `line`, or a `wikitext`
+    article, which starts with a line such as `= Title =`. `auto` chooses for each file by looking
+    at its beginning.
+    """
+
     splits: Literal["one", "all"] = key("one", may_change_after_training=True)
+    """What to read from a folder that has `train`, `validation` and `test` files.
+
+    `one` reads only the split that fits the purpose, such as `train` for `data.train`. `all` reads
+    every file.
+    """
+
     strip_wiki_tags: bool = key(True, may_change_after_training=True)
+    """Whether to leave out the `<doc>` lines that WikiExtractor puts around each article."""
+
     special_tokens: Literal["read", "spell"] = key("read", may_change_after_training=True)
+    """What happens when a text contains a string such as `[SEP]` or `[MASK]`.
+
+    `read` treats it as that special token, and `spell` as ordinary characters. In a pre-training
+    corpus it is always ordinary characters.
+    """
+
     # These may change on resuming, because the digest shows whether they change the data.
     format: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    """The format of the files, such as `jsonl`, `csv` or `conll`.
+
+    If it is unset, the format is detected from each file's content. Set it if a file is detected
+    wrongly. It applies to all the files of a run.
+    """
+
     encoding: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    """The text encoding of the files, such as `windows-1252`.
+
+    If it is unset, UTF-8, UTF-16 and UTF-32 are detected. Any other encoding must be named.
+    """
+
     ignored_fields: tuple[str, ...] = key(
         (), may_change_on_resume=True, may_change_after_training=True
     )
+    """The names of fields in your records that should not be read, with commas between them.
+
+    A command stops if a field looks like labels and would not be used. Name that field here to go
+    on without it.
+    """
+
     text_field: str = key("text", may_change_after_training=True)
+    """The field or column that holds the text, when the data consists of records or is a table."""
+
     spacy_model: str = key("en_core_web_sm", may_change_after_training=True)
+    """The spaCy pipeline that the masking schemes `named_entity` and `noun_phrase` use."""
+
     tfds_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    """The folder in which TensorFlow Datasets keeps its data.
+
+    If it is unset, that library chooses.
+    """
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""
@@ -101,41 +229,183 @@ class DataConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """The `train` section: the length of a run, its optimiser, and how it is validated."""
+    """The length of a run, its optimiser, and how it is validated.
+
+    A *head* is a small network on top of the encoder that makes the predictions for one loss or
+    task.
+    """
 
     auto: bool = key(False)
+    """Whether the run chooses its own settings from the size of the encoder and of the data.
+
+    It chooses the learning rate, the batch size, the number of steps and a few more, and prints its
+    choices. Keys that you set are left as they are. `adapt` and most fine-tuning configs turn this
+    on.
+    """
+
     batch_size: int = key(256, minimum=1, maximum=2**20, automatic=True)
+    """The size of one step's batch, counted over all devices.
+
+    Pre-training counts sequences. Fine-tuning counts examples, windows of long examples, or
+    documents, depending on the task.
+    """
+
     steps: int = key(2_400_000, minimum=1, maximum=2**31 - 1, automatic=True)
+    """The number of training steps.
+
+    If `train.epochs` is set, that decides instead, unless you give `train.steps` on the command
+    line.
+    """
+
     epochs: float | None = key(None, minimum=1e-9)
+    """The length of the run, as a number of passes over the training data. It may be a fraction."""
+
     optimizer: str = key("adamw")
+    """The optimiser: `adamw`, `muon`, or one that you registered with `spanbert_jax.optimizer`."""
+
     schedule: str = key("linear")
+    """How the learning rate changes after the warm-up.
+
+    `linear` and `cosine` decay to 0 at the end of the run, and `constant` stays at the peak. `wsd`
+    (warmup, stable, decay) stays at the peak and then decays linearly. You can register another
+    with `spanbert_jax.schedule`.
+    """
+
     decay_share: float = key(0.5, minimum=1e-9, maximum=1)
+    """The fraction of the steps after the warm-up during which the `wsd` schedule decays."""
+
     learning_rate: float = key(1e-4, minimum=0, automatic=True)
+    """The peak learning rate, which is reached at the end of the warm-up."""
+
     head_learning_rate: float | None = key(None, minimum=0)
+    """A separate peak learning rate for the heads.
+
+    If it is set, the gradients of the encoder and of the heads are also clipped separately. If not,
+    the heads use `train.learning_rate`.
+    """
+
     trained_heads: tuple[str, ...] = key((), automatic=True)
+    """The heads that come already trained from `init_from`, such as `mlm,sbo`.
+
+    They are treated as part of the encoder: they use its learning rate, and wait for
+    `train.encoder_delay`.
+    """
+
     encoder_delay: float = key(0.0, minimum=0, maximum=1)
+    """The fraction of the steps, at the start of the run, during which only new heads are trained.
+
+    This keeps the gradients of an untrained head from damaging a trained encoder.
+    """
+
     warmup_steps: int = key(10_000, minimum=0)
+    """The number of steps over which the learning rate rises linearly to its peak.
+
+    If `train.warmup_share` is set, that decides instead, unless you give `train.warmup_steps` on
+    the command line.
+    """
+
     warmup_share: float | None = key(None, minimum=0, maximum=1)
+    """The length of the warm-up, as a fraction of all the steps."""
+
     weight_decay: float = key(0.1, minimum=0)
+    """The weight decay. It is not applied to biases or to layer normalisation."""
+
     adam_beta1: float = key(0.9, minimum=0, maximum=0.999999)
+    """The decay rate of Adam's running mean of the gradients."""
+
     adam_beta2: float = key(0.999, minimum=0, maximum=0.999999)
+    """The decay rate of Adam's running mean of the squared gradients."""
+
     adam_epsilon: float = key(1e-8, minimum=1e-30)
+    """The small number that Adam adds to its denominator."""
+
     muon_adam_share: float = key(0.6, minimum=0)
+    """With the `muon` optimiser, AdamW's learning rate as a fraction of `train.learning_rate`.
+
+    Muon updates only the matrices of the encoder's layers. AdamW updates all the other weights.
+    """
+
     freeze_encoder: bool = key(False)
+    """Whether to keep the encoder's weights fixed and train only the heads."""
+
     freeze_embeddings: bool = key(False, automatic=True)
+    """Whether to keep the token embeddings fixed and train everything else."""
+
     balance_lengths: bool = key(False, automatic=True)
+    """Whether to give each fine-tuning batch a mix of short and long inputs.
+
+    Inputs are packed together into sequences, so an even mix needs less padding. `train.auto` turns
+    this on.
+    """
+
     tune_threshold: bool = key(False, automatic=True)
+    """Whether to choose the task's probability threshold on the validation data.
+
+    This needs at least 100 validation examples. `train.auto` turns it on. In question answering,
+    the threshold for giving no answer is always tuned.
+    """
+
     best_metric: str | None = key(None)
+    """The validation metric that decides which checkpoint is kept as the model.
+
+    `last` keeps the last step instead. Each task knows whether higher or lower is better for its
+    metrics. If this key is unset, fine-tuning uses the task's main metric, except that `train.auto`
+    keeps the last step when there are fewer than 500 validation examples. Pre-training keeps the
+    last step, or the lowest loss if `train.patience` is set.
+    """
+
     patience: int | None = key(None, minimum=1)
+    """Stop the run early after this many validations in a row without an improvement."""
+
     clip_norm: float = key(1.0, minimum=1e-9)
+    """The largest global norm of the gradient. A larger gradient is scaled down to it."""
+
     precision: Literal["auto", "float32", "bfloat16"] = key("auto", may_change_on_resume=True)
+    """The floating-point type of the computation. The weights are always kept in `float32`.
+
+    `auto` chooses `bfloat16` where the hardware is faster with it.
+    """
+
     microbatch_size: int | None = key(8, minimum=1, may_change_on_resume=True)
+    """The most sequences that one device processes at a time. Lower it if memory runs out.
+
+    The gradients are accumulated over the whole batch, so this does not change the result. If it is
+    unset, pre-training takes as many as fit in memory. A CPU takes at most 1,024 tokens at a time,
+    or one sequence if that is longer.
+    """
+
     remat: bool = key(False, may_change_on_resume=True)
+    """Whether to recompute each layer in the backward pass, which saves memory and costs time.
+
+    This is also known as gradient checkpointing.
+    """
+
     scan_layers: bool = key(True, may_change_on_resume=True)
+    """Whether to compile the layers as one loop, with `jax.lax.scan`.
+
+    `false` unrolls them, which takes longer to compile. Checkpoints are the same either way.
+    """
+
     log_every: int = key(100, minimum=1, may_change_on_resume=True, automatic=True)
+    """The number of steps between log lines. The first and the last step are always logged."""
+
     valid_every: int | None = key(10_000, minimum=1, may_change_on_resume=True)
+    """The number of steps between validations.
+
+    If it is unset, the run validates once an epoch, or as often as `train.auto` chooses.
+    """
+
     profile_steps: tuple[int, ...] = key((), may_change_on_resume=True)
+    """The first and the last step to record with JAX's profiler, such as `20,25`.
+
+    The trace is written to the folder `tensorboard` in the work directory.
+    """
+
     preempted_status: int = key(143, minimum=0, maximum=255, may_change_on_resume=True)
+    """The exit status of a run that saved a checkpoint and stopped because it received SIGTERM.
+
+    Set it to the status on which your job scheduler starts a job again.
+    """
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""
@@ -151,19 +421,40 @@ class TrainConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CheckpointConfig:
-    """The `checkpoint` section: how often a run saves, and how many checkpoints it keeps."""
+    """How often a run saves a checkpoint, and how many it keeps."""
 
     every: int = key(2_000, minimum=1, may_change_on_resume=True)
+    """The number of steps between checkpoints.
+
+    A run also saves at its last step, and whenever it reaches a new best validation score.
+    """
+
     keep: int = key(3, minimum=1, may_change_on_resume=True)
+    """How many of the newest checkpoints to keep. Older ones are deleted."""
+
     keep_every: int | None = key(None, minimum=1, may_change_on_resume=True)
+    """If set, a checkpoint is never deleted if its step is a multiple of this number."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MeshConfig:
-    """The `mesh` section: how the weights and the batch are divided among the devices."""
+    """How the weights and the batch are divided among the devices.
+
+    By default, every device holds all the weights and takes an equal part of each batch.
+    """
 
     fsdp: int = key(1, minimum=-1, may_change_on_resume=True)
+    """The number of devices over which the weights and the optimiser's state are sharded.
+
+    This is fully sharded data parallelism (FSDP), which saves memory. 1 turns it off, and -1 uses
+    all the devices of a slice.
+    """
+
     slices: int = key(1, minimum=1, may_change_on_resume=True)
+    """The number of TPU slices, which are groups of chips joined by a fast interconnect.
+
+    Only the sum of the gradients travels between slices. Leave it at 1 on other hardware.
+    """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -171,9 +462,32 @@ class Config:
     """A complete, checked config. It has every section, including those a run does not use."""
 
     task: str = key(PRETRAIN)
+    """What to train: `pretrain`, or the name of a fine-tuning task.
+
+    The fine-tuning tasks are `qa`, `entities`, `extraction`, `coref`, `relation`, `classification`
+    and `glue`. You can register another with `spanbert_jax.task`.
+    """
+
     seed: int = key(0, minimum=0, maximum=2**31 - 1)
+    """The random seed.
+
+    It decides the initial weights, the order of the data, the masks and dropout.
+    """
+
     init_from: str | None = key(None)
+    """The model to start from. If it is unset, the weights start at random.
+
+    It can be a run's work directory, an exported folder, or a name on the Hugging Face hub. It sets
+    the architecture, the architecture's options and the encoder's sizes.
+    """
+
     cache_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
+    """The folder for prepared corpora, tokenizers, compiled programs and other cached files.
+
+    These include the encoder outputs that coreference trains on. If it is unset, it is
+    `~/.cache/spanbert-jax`, or `spanbert-jax` in `XDG_CACHE_HOME` if that variable is set.
+    """
+
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
