@@ -23,7 +23,7 @@ from spanbert_jax.models.weights import Origin, Pretrained, Weights, flatten_par
 from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining import job as pretraining
 from spanbert_jax.runtime import hosts, storage
-from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import RunError, UserError, status_code_of
 from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks import train as finetuning
@@ -235,8 +235,9 @@ def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
     source.check_has_weights("training")
     config, model = with_architecture(config, source), source.config.model
     log.info(
-        f"init_from sets the architecture: {model.architecture}, num_layers {model.num_layers}, "
-        f"hidden_size {model.hidden_size}, max_positions {model.max_positions}."
+        f"Starting from a {model.architecture} encoder with "
+        f"{format_count(model.num_layers, 'layer')} and a hidden size of {model.hidden_size}, "
+        f"which reads up to {model.max_positions:,} tokens."
     )
     batch_order = operator.attrgetter("task", "seed", "data.train")
     if batch_order(config) == batch_order(source.config):

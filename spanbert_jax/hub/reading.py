@@ -125,6 +125,6 @@ def report(source: Pretrained, loaded: Iterable[str], new: Collection[str] = ())
         log.info(f"Weights from {source.name}: all loaded.")
         return
     log.info(f"Weights from {source.name}:")
-    for title, names in [("loaded", loaded), ("new", new), ("unused", unused)]:
+    for title, names in [("loaded", loaded), ("newly initialised", new), ("not used", unused)]:
         if modules := sorted({".".join(name.split(".")[:-1][:2]) + ".*" for name in names}):
             log.info(f"  {title}: {', '.join(modules)}")

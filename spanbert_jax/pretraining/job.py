@@ -110,7 +110,10 @@ def create_job(
       The job, and the values that were chosen for unset keys.
     """
     corpus = open_corpus(config, cache, tokenizer)
-    log.info(f"Unigram entropy: {corpus.unigram_entropy():.3f} nats.")
+    log.info(
+        f"Unigram entropy: {corpus.unigram_entropy():.3f} (the loss of guessing a token from its "
+        "frequency alone)."
+    )
     hosts.on_all_hosts(corpus.fetch)
     train, valid = corpus.datasets()
     chosen = adapting.choose_from_corpus(config, unset, len(train)) if config.train.auto else {}

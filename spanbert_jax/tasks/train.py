@@ -99,14 +99,13 @@ def create_job(
             "data.train leaves nothing to train on. Add examples to it, or name separate "
             "validation examples in data.valid so that none are held out."
         )
-    log.info(
-        f"data.train: {format_count(len(train), 'example')} in "
-        f"{format_count(training_set.size, 'input')}; "
-        f"validation: {format_count(len(valid), 'example')}."
-    )
+    size = format_count(len(train), "example")
+    if training_set.size != len(train):
+        size += f" ({format_count(training_set.size, 'input')} to the encoder)"
+    log.info(f"Training on {size}, and validating on {len(valid):,}.")
     if chosen:
         shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
-        log.info(f"Chosen for this encoder and data: {shown}.")
+        log.info(f"Settings chosen for this encoder and data: {shown}.")
 
     validator = Validator(task, valid_by_file, cache, len(inputs))
     best_metric = task.context.config.train.best_metric

@@ -98,7 +98,7 @@ def _write_results(best: BestCheckpoint, workdir: Workdir) -> Metrics:
     intervals = summarize_intervals(best.metrics)
     for name, interval in intervals.items():
         low, high = interval["low"], interval["high"]
-        log.info(f"{name}: {results[name]:.4g} (95% interval {low:.3g} to {high:.3g})")
+        log.info(f"Validation {name}: {results[name]:.4g} (95% interval {low:.3g} to {high:.3g})")
     hosts.on_leader(workdir.confirm_lock)
     if intervals:
         hosts.on_leader(lambda: storage.write_json(workdir.intervals, intervals))
@@ -182,8 +182,13 @@ def _log_setup(trainer: Trainer) -> None:
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     precision = trainer.execution.cpu_products or trainer.execution.dtype
     log.info(
-        f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')} "
-        f"of {config.train.batch_size} x {config.data.max_length}, in {precision}, on "
-        f"{mesh.size} x {device.device_kind} ({format_count(hosts.count(), 'host')}{sharding})."
+        f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')},"
+        f" in batches of {config.train.batch_size}, with sequences of {config.data.max_length} "
+        "tokens."
     )
-    log.info(f"Attention: {choose_attention(config, mesh)[1]}.")
+    log.info(
+        f"Running on {mesh.size} x {device.device_kind} "
+        f"({format_count(hosts.count(), 'host')}{sharding}), in {precision}."
+    )
+    if device.platform != "cpu":  # A CPU has only one kernel, so there is nothing to choose.
+        log.info(f"Attention kernel: {choose_attention(config, mesh)[1]}.")

@@ -21,6 +21,7 @@ from spanbert_jax.training.workdir import Workdir
 
 # The speed counts as steady once the slowest step took no more than this fraction of the time.
 _MAX_FRACTION_OF_SLOWEST_STEP = 1 / 8
+_NOTABLE_WAIT_PERCENT = 10
 _SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60}
 
 
@@ -208,8 +209,8 @@ def check_finite(step: int, metrics: Metrics, config: TrainConfig) -> None:
 
 
 def _format_metrics(metrics: Metrics, names: Iterable[str]) -> str:
-    """Format the named metrics for the console, as in "loss 9.120, mlm 4.500"."""
-    return ", ".join(f"{name.removesuffix('_loss')} {metrics[name]:.3f}" for name in names)
+    """Format the named metrics for the console, as in "loss 9.120, mlm_loss 4.500"."""
+    return ", ".join(f"{name} {metrics[name]:.3f}" for name in names)
 
 
 def _format_duration(seconds: float) -> str:
@@ -219,12 +220,13 @@ def _format_duration(seconds: float) -> str:
 
 
 def _format_speed(metrics: Metrics) -> str:
-    """Format the throughput, the utilisation if known, and the wait for input, for the console."""
-    utilisation = f", MFU {metrics['mfu']:.0f}%" if "mfu" in metrics else ""
-    return (
-        f"{metrics['tokens_per_second']:,.0f} tokens/s{utilisation}, "
-        f"input wait {metrics['input_wait']:.1f}%"
-    )
+    """Format the throughput, the utilisation if known, and any notable wait for data."""
+    parts = [f"{metrics['tokens_per_second']:,.0f} tokens/s"]
+    if "mfu" in metrics:
+        parts.append(f"MFU {metrics['mfu']:.0f}%")
+    if metrics["input_wait"] >= _NOTABLE_WAIT_PERCENT:
+        parts.append(f"{metrics['input_wait']:.0f}% of the time waiting for data")
+    return ", ".join(parts)
 
 
 class Profiler:

@@ -108,7 +108,7 @@ def test_init_from_sets_the_architecture_and_new_heads_start_at_the_unigram_loss
     }
     assert run_here(*train_command(tmp_path / "run", changes)) == 0
     messages = capsys.readouterr().err
-    assert "new: mlm.*, mlm.dense.*, mlm.norm.*, sbo.*" in messages
+    assert "newly initialised: mlm.*, mlm.dense.*, mlm.norm.*, sbo.*" in messages
     entropy = float(messages.split("Unigram entropy: ")[1].split()[0])
     assert logged(tmp_path / "run", "valid")[0]["sbo_loss"] == pytest.approx(entropy, abs=0.15)
     encoders = [

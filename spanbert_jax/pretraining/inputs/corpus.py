@@ -161,7 +161,7 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
         tokenizer = load_tokenizer(data.tokenizer)
     if tokenizer is None:
         tokenizer = load_or_train_tokenizer(train_sources, data.vocab_size, cache)
-    log.info(f"Tokenizer: {len(tokenizer.vocabulary):,} tokens.")
+    log.info(f"The tokenizer has a vocabulary of {len(tokenizer.vocabulary):,} tokens.")
     layout = layout_for(config, tokenizer)
 
     # The validation text is prepared first, so that a mistake in it is reported early.
@@ -266,10 +266,11 @@ def open_sequences(
             f"The tokenizer turns all the text of {label} into unknown tokens. Set data.tokenizer "
             "to one that suits this text, or start from a model whose tokenizer does."
         )
-    filled = 1 - store.token_counts[tokenizer.special.pad] / store.token_counts.sum()
+    padding = store.token_counts[tokenizer.special.pad] / store.token_counts.sum()
     log.info(
         f"{label}: {format_count(store.documents, 'document')}, {known + unknown:,} tokens, "
-        f"{format_count(len(store), 'sequence')} of {layout.length} ({filled:.1%} full)."
+        f"packed into {format_count(len(store), 'sequence')} of {layout.length} tokens "
+        f"({padding:.1%} padding)."
     )
     for description, files in store.document_breaks.items():
         log.info(f"  {format_count(files, 'source')}: {description}")

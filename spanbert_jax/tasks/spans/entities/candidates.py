@@ -93,7 +93,9 @@ class CandidateLabeller:
             else:
                 classes[first, width] = 1 + self._labels.index(label)
                 continue
-            quoted = document.text[span.start : span.end][:_MAX_QUOTED_CHARACTERS]
+            quoted = document.text[span.start : span.end]
+            if len(quoted) > _MAX_QUOTED_CHARACTERS:
+                quoted = quoted[:_MAX_QUOTED_CHARACTERS] + "..."
             self._missed[problem].append(f"{document.location}: the entity {quoted!r}")
         if document.coverage:
             self._mark_unannotated(classes, document.coverage, tokens)
