@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import jax
 from ml_collections import ConfigDict
@@ -29,6 +29,7 @@ from spanbert_jax.tasks import defaults
 from spanbert_jax.tasks import train as finetuning
 from spanbert_jax.tokenizers.files import load_tokenizer
 from spanbert_jax.training import hardware
+from spanbert_jax.training.callbacks import Callback, check_callbacks
 from spanbert_jax.training.checkpoint_files import finished_steps
 from spanbert_jax.training.job import Job
 from spanbert_jax.training.loop import fit
@@ -58,7 +59,11 @@ _LOST_CONNECTION_STATUSES = (
 
 
 def train(
-    config: ConfigDict | str, workdir: storage.PathLike, *, amend: bool = False
+    config: ConfigDict | str,
+    workdir: storage.PathLike,
+    *,
+    amend: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, float]:
     """Train a model as the config describes, or resume the run that is in the work directory.
 
@@ -67,24 +72,34 @@ def train(
       workdir: A local folder or a `gs://` path for the run's files.
       amend: Whether to resume the run even if the config has another length, learning rate or
         schedule.
+      callbacks: Functions that are called as `callback(step, split, metrics)` whenever the run logs
+        metrics. `split` is "train" or "valid", and `metrics` maps names to floats. With several
+        hosts, only host 0 calls them. If one raises an exception, the run saves a checkpoint and
+        stops, and the exception is raised from this function.
 
     Returns:
       The contents of `results.json`: the step of the model that is kept, and its validation
       metrics.
     """
+    check_callbacks(callbacks)
     if not isinstance(config, ConfigDict):
         config = load_config(config)
     settings = keys.flatten(config.to_dict())
-    return run(keys.to_config(settings), Workdir(workdir), amend, code_behind(config))
+    return run(keys.to_config(settings), Workdir(workdir), amend, code_behind(config), callbacks)
 
 
 def run(
-    config: Config, workdir: Workdir, amend: bool = False, code: UserCode = UserCode()
+    config: Config,
+    workdir: Workdir,
+    amend: bool = False,
+    code: UserCode = UserCode(),
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, float]:
     """Train a model in `workdir`, or resume the run there, and return its validation results.
 
     With `amend`, a resumed run may change its length, learning rate or schedule. `code` has the
-    digests of the config's source files, which are recorded with the run.
+    digests of the config's source files, which are recorded with the run. `callbacks` are called
+    with the metrics that are logged.
     """
     hosts.check_connected()
     mesh = build_mesh(config.mesh, jax.devices())
@@ -129,7 +144,7 @@ def run(
             weights = {name: array for name, array in job.new_weights.items() if name in shapes}
         del source  # Its weights can then be freed once they are on the devices.
         with _explain_device_errors(trainer):
-            results = fit(job, trainer, workdir, weights)
+            results = fit(job, trainer, workdir, weights, callbacks)
     job.review(results, config, str(workdir.path))
     return results
 

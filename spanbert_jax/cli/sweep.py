@@ -3,12 +3,13 @@
 import argparse
 
 from spanbert_jax.cli.quiet import quieten_failed_saves
-from spanbert_jax.config.files import code_behind, read_settings, short_name
 from spanbert_jax.runtime import hosts, outputs, storage
 from spanbert_jax.runtime.console import escape_control_characters, format_count, log
 from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.cells import group_into_cells
+from spanbert_jax.sweep.flags import read_sweep
 from spanbert_jax.sweep.grid import Run, find_control, plan_runs
+from spanbert_jax.sweep.pretraining import summarize_pretraining
 from spanbert_jax.sweep.report import REPORT_FILES, write_report
 from spanbert_jax.sweep.running import do_runs
 from spanbert_jax.sweep.staleness import StalenessChecker
@@ -19,10 +20,10 @@ def sweep(arguments: argparse.Namespace) -> None:
 
     With `--index`, only one group of runs is trained. With `--list`, the groups are only printed.
     """
-    folder = storage.as_path(arguments.workdir or f"runs/{short_name(arguments.config)}")
-    settings = read_settings(arguments.config)
-    jobs = plan_runs(settings, arguments.overrides, folder)
-    control = find_control(settings | arguments.overrides, jobs)
+    wanted = read_sweep(arguments.config, arguments.overrides, arguments.vary, arguments.against)
+    folder = storage.as_path(arguments.workdir or f"runs/{wanted.name}")
+    jobs = plan_runs(wanted.settings, wanted.flags, folder, wanted.variants)
+    control = find_control(wanted.settings | wanted.flags, jobs)
     if arguments.list:
         for index, job in enumerate(jobs):
             print(index, *(escape_control_characters(run.name) for run in job))
@@ -34,13 +35,15 @@ def sweep(arguments: argparse.Namespace) -> None:
     hosts.connect(arguments.coordinator_address, arguments.num_processes, arguments.process_id)
     hosts.on_leader(lambda: outputs.check_reports(folder, REPORT_FILES))
     hosts.check_shared(folder, "Give --workdir")
-    checker = StalenessChecker(code_behind(arguments.config))
+    checker = StalenessChecker(wanted.code)
     failures = do_runs(jobs if arguments.index is None else [jobs[arguments.index]], checker)
     done = _find_reportable_runs(jobs, checker)
     if hosts.is_leader():
-        cells = group_into_cells([run for job in jobs for run in job], done)
-        print(escape_control_characters(write_report(cells, control, folder)), end="", flush=True)
-        log.info(f"Wrote the tables and plot.png to {folder}")
+        all_runs = [run for job in jobs for run in job]
+        pretrained = summarize_pretraining(all_runs, done, control)
+        table = write_report(group_into_cells(all_runs, done), control, folder, pretrained)
+        print(escape_control_characters(table), end="", flush=True)
+        log.info(f"Wrote the tables and plots to {folder}")
     if failures:
         details = "".join(f"\n  {name}: {message}" for name, message in failures.items())
         raise RunError(

@@ -148,6 +148,7 @@ def create_job(
         tokenizer=corpus.tokenizer,
         metadata={},
         data_digest="-".join(part.digest for part in (corpus, objective.lexicon) if part),
+        valid_digest=hosts.on_leader(corpus.digest_validation_tokens),
         epoch_size=len(train),
         batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
         sequence_shapes=objective.sequence_shapes(),

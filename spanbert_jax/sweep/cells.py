@@ -9,7 +9,7 @@ from spanbert_jax.sweep.scores import Difference, FinishedRun, estimate_differen
 
 
 class Cell(NamedTuple):
-    """The fine-tuning runs of a sweep that differ only in their seed.
+    """The runs of a sweep that differ only in their seed.
 
     Attributes:
       variant: The name of the pre-training variant or model.
@@ -17,6 +17,7 @@ class Cell(NamedTuple):
       task: The task's name in the sweep.
       runs_by_seed: The runs that are finished and up to date.
       planned: How many runs the cell will have in the end.
+      incomparable_because: Why its scores cannot be compared with the control's, or None.
     """
 
     variant: str
@@ -24,6 +25,7 @@ class Cell(NamedTuple):
     task: str
     runs_by_seed: dict[int, FinishedRun]
     planned: int
+    incomparable_because: str | None = None
 
     @property
     def row_name(self) -> str:
@@ -80,12 +82,12 @@ def difference_from_control(
     both have finished are compared.
 
     Returns:
-      The difference, or None if there is no such seed, and the number of those seeds. The
-      difference has an interval only if there are at least two.
+      The difference, or None if there is no such seed or the two cannot be compared, and the number
+      of those seeds. The difference has an interval only if there are at least two.
     """
     runs, control_runs = cell.runs_with(metric), control.runs_with(metric)
     seeds = [seed for seed in runs if seed in control_runs]
-    if not seeds:
+    if not seeds or cell.incomparable_because:
         return None, 0
     difference = estimate_difference(
         metric, [control_runs[seed] for seed in seeds], [runs[seed] for seed in seeds]

@@ -112,7 +112,7 @@ def plot_curves(first: Side, second: Side) -> bytes:
         for letter, side, colour in [("A", first, "C0"), ("B", second, "C1")]:
             label = escape_for_plot(f"{letter}: {side.name[-40:]}")
             for number, run in enumerate(side.runs):
-                points = np.reshape(list(_logged_values(run.workdir, split, metric)), (-1, 2))
+                points = np.reshape(list(logged_values(run.workdir, split, metric)), (-1, 2))
                 panel.plot(*points.T, ".-", color=colour, label=None if number else label)
         panel.set(xlabel="step", title=escape_for_plot(f"{title} {metric}"))
         panel.grid(color="0.9")
@@ -132,7 +132,7 @@ def render_png(figure: Figure) -> bytes:
     return picture.getvalue()
 
 
-def _logged_values(workdir: Workdir, split: str, metric: str) -> Iterator[tuple[int, float]]:
+def logged_values(workdir: Workdir, split: str, metric: str) -> Iterator[tuple[int, float]]:
     """Yield the step and the value each time that a run logged a metric for this split."""
     for _, record in logged_lines(workdir.metrics):
         if record["split"] == split and metric in record:

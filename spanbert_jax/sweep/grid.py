@@ -3,21 +3,33 @@
 import dataclasses
 import itertools
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
+from spanbert_jax.config.user_code import UserCode
 from spanbert_jax.pretraining.job import check_settings
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training.workdir import Workdir
 
 MAX_RUNS = 10_000
 
 _SECTIONS = ("variants", "tasks", "pretrain", "finetune", "grid")
+SWEEP_KEYS = ("seeds", "control", *_SECTIONS)
+PRETRAINING_FOLDER = "pretrain"
 _VALID_NAME = re.compile(r"\w[\w-]*", re.ASCII)
+
+
+class Variant(NamedTuple):
+    """A pre-training config that is named on the command line: its keys and its source files."""
+
+    settings: Settings
+    code: UserCode
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +43,7 @@ class Run:
       variant: The name of the pre-training variant or model that it belongs to.
       task: The name of its task in the sweep, or None for a pre-training run.
       setting: The name of its point in the fine-tuning grid, or "" without a grid.
+      code: The source files that only its variant depends on.
     """
 
     name: str
@@ -39,9 +52,15 @@ class Run:
     variant: str
     task: str | None = None
     setting: str = ""
+    code: UserCode = dataclasses.field(default_factory=UserCode)
 
 
-def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list[list[Run]]:
+def plan_runs(
+    settings: Settings,
+    flags: Settings,
+    folder: storage.Path,
+    more_variants: Mapping[str, Variant] = {},
+) -> list[list[Run]]:
     """Return a sweep's runs, grouped into jobs that can run in parallel.
 
     A job is either a pre-training run followed by all the runs that start from it, or a single run
@@ -51,21 +70,26 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
       settings: The keys that the sweep's config file sets.
       flags: The values of the `--config.KEY` flags.
       folder: The sweep's work directory.
+      more_variants: The variants that `--vary` and `--against` describe, by name.
     """
     sweep = settings | flags
     _check_keys(sweep)
-    _check_flags(settings, flags)
+    _check_flags(settings, flags, list(more_variants))
     seeds = _parse_list(sweep.get("seeds", 0), "seeds")
-    grid_points = _expand_grid(_subsection("grid", sweep))
+    grid_points = expand_grid(_subsection("grid", sweep))
     tasks = {
         name: _merge_settings(settings, flags, "finetune", f"tasks.{name}")
         for name in _names_in("tasks", sweep)
     }
     tasks = {name: task for name, task in tasks.items() if task.get("data.train")}
+    variants = list(dict.fromkeys([*more_variants, *_names_in("variants", sweep)]))
     if not tasks:
-        raise UserError("No task of the sweep has data. Set --config.tasks.NAME.data.train=PATH.")
-    variants = _names_in("variants", sweep)
-    if len(variants) * len(seeds) * len(tasks) * len(grid_points) > MAX_RUNS:
+        no_data = "No task of the sweep has data. Set --config.tasks.NAME.data.train=PATH"
+        if all(f"variants.{variant}" in sweep for variant in variants):
+            raise UserError(f"{no_data}.")
+        if _names_in("tasks", sweep):
+            log.warning(f"{no_data} to fine-tune. Until then, the sweep only pre-trains.")
+    if len(variants) * len(seeds) * max(len(tasks), 1) * len(grid_points) > MAX_RUNS:
         raise UserError(
             f"The sweep has more than the limit of {MAX_RUNS:,} runs. Split it into several sweeps."
         )
@@ -73,7 +97,7 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
     def make_run(path_parts: list[str], run_settings: Settings, **labels: Any) -> Run:
         """Validate one run's settings, and plan it in the subfolder that `path_parts` name.
 
-        `labels` are the names of its variant, task and grid point.
+        `labels` are the other fields of the `Run`, such as the name of its variant.
         """
         name = "/".join(part for part in path_parts if part)
         try:
@@ -92,8 +116,11 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
             if not starting_model:
                 continue
         else:
-            run_settings = _merge_settings(settings, flags, "pretrain", key) | {"seed": seed}
-            pretraining = make_run([*path_parts, "pretrain"], run_settings, variant=variant)
+            base, code = more_variants.get(variant, ({}, UserCode()))
+            run_settings = _merge_settings(settings, flags, "pretrain", key, base) | {"seed": seed}
+            pretraining = make_run(
+                [*path_parts, PRETRAINING_FOLDER], run_settings, variant=variant, code=code
+            )
             starting_model = str(pretraining.workdir.path)
         finetuning = [
             make_run(
@@ -118,10 +145,12 @@ def plan_runs(settings: Settings, flags: Settings, folder: storage.Path) -> list
 def find_control(settings: Settings, jobs: list[list[Run]]) -> str | None:
     """Return a sweep's `control`: the name of the baseline model that the others are compared to.
 
-    The result is None if it is not set. A name that no run in `jobs` has raises a `UserError`.
+    If it is not set, it is the first variant in a sweep without tasks, and otherwise None. A name
+    that no run in `jobs` has raises a `UserError`.
     """
     variants = list(dict.fromkeys(job[0].variant for job in jobs))
-    control = settings.get("control") or None
+    has_tasks = any(run.task for job in jobs for run in job)
+    control = settings.get("control") or (None if has_tasks else variants[0])
     if control is not None and control not in variants:
         raise UserError(
             f"control is {control!r}, but the variants with a model are {', '.join(variants)}. "
@@ -133,10 +162,6 @@ def find_control(settings: Settings, jobs: list[list[Run]]) -> str | None:
 
 def _check_keys(settings: Settings) -> None:
     """Raise a `UserError` for any key that a sweep's config cannot have."""
-    if "task" in settings:
-        raise UserError(
-            "This config describes a single run, not a sweep. Run it with `spanbert train`."
-        )
     not_in_grid = ("seed", "init_from", "task", *TASKS.entry(TASKS.default).sections)
     for key, value in settings.items():
         section, _, subkey = key.partition(".")
@@ -154,17 +179,23 @@ def _check_keys(settings: Settings) -> None:
             keys.check_value(subkey.partition(".")[2], value)
 
 
-def _check_flags(settings: Settings, flags: Settings) -> None:
+def _check_flags(settings: Settings, flags: Settings, more_variants: list[str]) -> None:
     """Raise a `UserError` for a sweep's `--config.KEY` flag that is misspelt or has no effect.
 
-    Such a flag names a model variant or task that the config file's `settings` lack, or sets a key
-    that the hyperparameter grid varies.
+    Such a flag names a model variant or task that is in neither the config file's `settings` nor
+    `more_variants`, or sets a key that the hyperparameter grid varies.
     """
     for key in flags:
         section, _, subkey = key.partition(".")
         if section in ("variants", "tasks"):
             name, _, subkey = subkey.partition(".")
-            if subkey and name not in (names := _names_in(section, settings)):
+            names = _names_in(section, settings) + (more_variants if section == "variants" else [])
+            if subkey and not names and section == "tasks":
+                raise UserError(
+                    f"{key}: the sweep has no task {name}. Add it as in "
+                    f"--config.tasks.{name}=finetune/TASK."
+                )
+            if subkey and name not in names:
                 raise UserError(
                     f"{key}: the config's {section} are {', '.join(names)}. Use one of those names."
                 )
@@ -191,7 +222,9 @@ def _check_run_config(config: Config, is_pretraining: bool) -> None:
         check_settings(keys.with_defaults(config))
 
 
-def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: str) -> Settings:
+def _merge_settings(
+    settings: Settings, flags: Settings, shared: str, specific: str, base: Settings | None = None
+) -> Settings:
     """Return the config keys of one pre-training variant or fine-tuning task of a sweep.
 
     Its own section is overridden by the section that all such runs share, and both by the flags.
@@ -201,8 +234,9 @@ def _merge_settings(settings: Settings, flags: Settings, shared: str, specific: 
       flags: The values of the `--config.KEY` flags.
       shared: The section for all runs of this kind, which is "pretrain" or "finetune".
       specific: The section of this variant or task, such as "tasks.squad".
+      base: The keys of a variant that is not in the config file.
     """
-    merged = _subsection(specific, settings)
+    merged = base or _subsection(specific, settings)
     for prefix, source in [(shared, settings), (shared, flags), (specific, flags)]:
         merged = keys.overlay_settings(merged, _subsection(prefix, source))
     return merged
@@ -220,7 +254,7 @@ def _names_in(section: str, settings: Settings) -> list[str]:
     """Return the names in a sweep's `variants` or `tasks`, checking that each can name a folder."""
     names = list(dict.fromkeys(key.partition(".")[0] for key in _subsection(section, settings)))
     for name in names:
-        if not _VALID_NAME.fullmatch(name) or name == "pretrain":
+        if not _VALID_NAME.fullmatch(name) or name == PRETRAINING_FOLDER:
             raise UserError(
                 f"{section}: {name!r} cannot be the name of a run's folder. Use only letters, "
                 "digits, _ and -, and do not use the name pretrain."
@@ -228,7 +262,7 @@ def _names_in(section: str, settings: Settings) -> list[str]:
     return names
 
 
-def _expand_grid(axes: Settings) -> dict[str, Settings]:
+def expand_grid(axes: Settings) -> dict[str, Settings]:
     """Return every combination of a hyperparameter grid, by a name such as "batch_size=16".
 
     `axes` maps each config key to the values to try.

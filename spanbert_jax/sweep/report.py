@@ -1,4 +1,4 @@
-"""Writing a sweep's results as Markdown and CSV tables and as a plot."""
+"""Writing a sweep's results as Markdown and CSV tables and as plots."""
 
 import statistics
 from collections.abc import Iterator
@@ -9,30 +9,53 @@ from spanbert_jax.data import tables
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.sweep.cells import Cell, difference_from_control
 from spanbert_jax.sweep.comparison import escape_for_plot, render_png
+from spanbert_jax.sweep.curves import plot_validation_curves
+from spanbert_jax.sweep.pretraining import MAIN_LOSS, PretrainedVariant, all_losses
 from spanbert_jax.sweep.scores import Difference, decimals_for
+from spanbert_jax.training.costs import Costs
 
-REPORT_FILES = ("table.md", "table.csv", "differences.csv", "plot.png")
+REPORT_FILES = (
+    "table.md",
+    "table.csv",
+    "differences.csv",
+    "plot.png",
+    "pretraining.csv",
+    "curves.png",
+)
 
 
-def write_report(cells: list[Cell], control: str | None, folder: storage.Path) -> str:
-    """Write a sweep's tables and plot into its folder, and return the text of `table.md`.
+def write_report(
+    cells: list[Cell],
+    control: str | None,
+    folder: storage.Path,
+    pretrained: list[PretrainedVariant] | None = None,
+) -> str:
+    """Write a sweep's tables and plots into its folder, and return the text of `table.md`.
 
     Args:
-      cells: The cells of the table.
+      cells: The fine-tuning runs, grouped into the cells of the table.
       control: The variant with which the others are compared, if there is one.
       folder: The sweep's work directory.
+      pretrained: The pre-training runs, grouped by variant.
     """
+    pretrained = pretrained or []
     cells_by_task: dict[str, list[Cell]] = {}
     for cell in cells:
         cells_by_task.setdefault(cell.task, []).append(cell)
     columns = {_column_title(column): column for column in cells_by_task.values()}
-    markdown = _scores_as_markdown(columns)
+    markdown = _scores_as_markdown(columns, pretrained) + _notes_on_pretraining(pretrained)
     if control:
-        markdown += _differences_as_markdown(cells, control)
-        _write_csv(folder / "differences.csv", _differences_as_rows(cells, control))
+        losses = [variant.cell(loss) for loss in all_losses(pretrained) for variant in pretrained]
+        markdown += _differences_as_markdown(losses + cells, control)
     outputs.write_report(folder / "table.md", markdown.encode())
-    _write_csv(folder / "table.csv", _scores_as_rows(cells))
-    outputs.write_report(folder / "plot.png", _plot_scores(columns))
+    if cells:
+        _write_csv(folder / "table.csv", _scores_as_rows(cells))
+        outputs.write_report(folder / "plot.png", _plot_scores(columns))
+    if cells and control:
+        _write_csv(folder / "differences.csv", _differences_as_rows(cells, control))
+    if pretrained:
+        _write_csv(folder / "pretraining.csv", _pretraining_as_rows(pretrained, control))
+        outputs.write_report(folder / "curves.png", plot_validation_curves(pretrained))
     return markdown
 
 
@@ -49,26 +72,78 @@ def _column_title(column: list[Cell]) -> str:
     return f"{task} {run.metric}{direction}"
 
 
-def _scores_as_markdown(columns: dict[str, list[Cell]]) -> str:
-    """Return a Markdown table of each model's mean score and standard deviation over seeds.
+def _scores_as_markdown(columns: dict[str, list[Cell]], pretrained: list[PretrainedVariant]) -> str:
+    """Return a Markdown table of each variant's validation losses, costs and scores on the tasks.
 
     `columns` maps each task's heading to that task's results, with one entry for each row.
     """
+    if columns:
+        variant_by_row = {cell.row_name: cell.variant for cell in next(iter(columns.values()))}
+    else:
+        variant_by_row = {variant.name: variant.name for variant in pretrained}
+    texts = {"Variant": list(variant_by_row)}
+    if pretrained:
+        # A variant that names an existing model has no pre-training runs.
+        by_name = {variant.name: variant for variant in pretrained}
+        rows = [by_name.get(x) or PretrainedVariant(x, {}, 0) for x in variant_by_row.values()]
+        for loss in all_losses(pretrained):
+            texts[loss] = list(_format_column([variant.cell(loss) for variant in rows]))
+        costs = zip(*(_format_costs(variant.mean_costs()) for variant in rows), strict=True)
+        texts |= zip(["Tokens", "Seconds", "FLOPs"], map(list, costs), strict=True)
+    texts |= {title: list(_format_column(column)) for title, column in columns.items()}
+    return _markdown_table(list(texts), [list(row) for row in zip(*texts.values(), strict=True)])
 
-    def format_column(column: list[Cell]) -> Iterator[str]:
-        """Yield the text "mean ± deviation" for each row of one task's column."""
-        decimals = decimals_for(max((abs(cell.mean or 0) for cell in column), default=0))
-        for cell in column:
-            text = "-" if cell.mean is None else f"{cell.mean:.{decimals}f}"
-            if cell.deviation is not None:
-                text += f" ± {cell.deviation:.{decimals}f}"
-            if len(cell.scores) < cell.planned:
-                text += f" ({len(cell.scores)} of {cell.planned} runs)"
-            yield text
 
-    row_names = [cell.row_name for cell in next(iter(columns.values()))]
-    rows = zip(row_names, *map(format_column, columns.values()), strict=True)
-    return _markdown_table(["Variant", *columns], [list(row) for row in rows])
+def _format_column(column: list[Cell]) -> Iterator[str]:
+    """Yield the text "mean ± deviation" for each cell of one column."""
+    decimals = decimals_for(max((abs(cell.mean or 0) for cell in column), default=0))
+    for cell in column:
+        text = "-" if cell.mean is None else f"{cell.mean:.{decimals}f}"
+        if cell.deviation is not None:
+            text += f" ± {cell.deviation:.{decimals}f}"
+        if len(cell.scores) < cell.planned:
+            text += f" ({len(cell.scores)} of {cell.planned} runs)"
+        yield f"{text} (not comparable)" if cell.incomparable_because and cell.scores else text
+
+
+def _format_costs(costs: Costs | None) -> list[str]:
+    """Format a run's tokens, seconds and FLOPs as three table cells."""
+    if costs is None:
+        return ["-"] * len(Costs._fields)
+    return [f"{costs.tokens:,.0f}", f"{costs.seconds:,.1f}", f"{costs.flops:.2e}"]
+
+
+def _notes_on_pretraining(pretrained: list[PretrainedVariant]) -> str:
+    """Return a paragraph for each variant whose validation losses cannot be compared."""
+    notes = []
+    for variant in pretrained:
+        if variant.incomparable_because:
+            notes.append(variant.incomparable_because)
+        elif variant.runs_by_seed and MAIN_LOSS not in variant.losses:
+            notes.append(
+                f"{variant.name} has no {MAIN_LOSS}, because it trains without masked language "
+                "modelling. Compare it with the others on a fine-tuning task."
+            )
+    return "".join(f"\n{note}\n" for note in notes)
+
+
+def _pretraining_as_rows(
+    pretrained: list[PretrainedVariant], control: str | None
+) -> list[list[str]]:
+    """Return the rows of `pretraining.csv`, which has one for each variant and validation loss."""
+    header = ["variant", "metric", "mean", "std", "runs", "planned", "difference", "low", "high"]
+    rows = [[*header, *Costs._fields, "note"]]
+    baseline = next((variant for variant in pretrained if variant.name == control), None)
+    for variant in pretrained:
+        costs = list(map(_format_for_csv, variant.mean_costs() or [None] * len(Costs._fields)))
+        for loss in variant.losses:
+            cell, difference = variant.cell(loss), None
+            if baseline and variant is not baseline:
+                difference, _ = difference_from_control(cell, baseline.cell(loss), loss)
+            row = [variant.name, loss, _format_for_csv(cell.mean), _format_for_csv(cell.deviation)]
+            row += [str(len(cell.scores)), str(cell.planned), *_difference_for_csv(difference)]
+            rows.append([*row, *costs, variant.incomparable_because or ""])
+    return rows
 
 
 def _scores_as_rows(cells: list[Cell]) -> list[list[str]]:
@@ -106,16 +181,19 @@ def _differences_as_markdown(cells: list[Cell], control: str) -> str:
 
     Each of `cells` holds runs that differ only in seed, and `control` names the baseline model.
     """
-    rows = []
+    rows, variants = [], dict.fromkeys([control, *(cell.variant for cell in cells)])
     for base, metric, others in _comparisons(cells, control):
         mean = statistics.fmean(run.scores[metric] for run in base.runs_with(metric).values())
         decimals = decimals_for(mean)
-        row = [" ".join(filter(None, (base.task, base.setting, metric))), f"{mean:.{decimals}f}"]
+        texts = dict.fromkeys(variants, "-") | {control: f"{mean:.{decimals}f}"}
         for cell in others:
-            difference, _ = difference_from_control(cell, base, metric)
-            row.append(_format_difference(difference, decimals))
-        rows.append(row)
-    variants = dict.fromkeys([control, *(cell.variant for cell in cells)])
+            if cell.runs_with(metric):
+                difference, _ = difference_from_control(cell, base, metric)
+                text = _format_difference(difference, decimals)
+                texts[cell.variant] = "not comparable" if cell.incomparable_because else text
+        rows.append([" ".join(filter(None, (base.task, base.setting, metric))), *texts.values()])
+    if not rows or len(variants) == 1:
+        return ""
     caption = (
         f"Differences from {control}, paired by seed. The 95% intervals allow for the seeds and "
         "for the choice of validation examples, or only for the seeds where marked with *."
@@ -145,16 +223,20 @@ def _differences_as_rows(cells: list[Cell], control: str) -> list[list[str]]:
     for base, metric, others in _comparisons(cells, control):
         for cell in others:
             difference, pairs = difference_from_control(cell, base, metric)
-            numbers, covers = ["", "", ""], ""
-            if difference:
-                values = difference.difference, difference.low, difference.high
-                numbers = [_format_for_csv(value) for value in values]
+            numbers, covers = _difference_for_csv(difference), ""
             if difference and difference.covers_seeds:
                 covers = "seeds and examples" if difference.covers_examples else "seeds"
             rows.append(
                 [cell.variant, cell.setting, cell.task, metric, *numbers, str(pairs), covers]
             )
     return rows
+
+
+def _difference_for_csv(difference: Difference | None) -> list[str]:
+    """Format a difference and the two ends of its interval as three cells, which may be empty."""
+    if difference is None:
+        return ["", "", ""]
+    return [_format_for_csv(x) for x in (difference.difference, difference.low, difference.high)]
 
 
 def _markdown_table(header: list[str], rows: list[list[str]]) -> str:

@@ -53,7 +53,7 @@ def do_runs(
                     if reason := statuses[stale_run.name].stale_because:
                         _move_aside(stale_run, reason)
                         statuses[stale_run.name] = RunStatus()
-            runs.run(run.config, run.workdir, code=checker.code)
+            runs.run(run.config, run.workdir, code=checker.code | run.code)
         except Exception as error:
             is_expected = isinstance(error, UserError | RunError)
             # After an unexpected error, the other hosts may not have failed with this one.

@@ -86,7 +86,7 @@ def read_run(workdir: Workdir) -> FinishedRun:
         higher_is_better=higher_is_better,
         scores=scores,
         estimates=estimates,
-        valid_digest=workdir.valid_digest(),
+        valid_digest=workdir.valid_digest() or None,
     )
 
 

@@ -107,7 +107,7 @@ class StalenessChecker:
         """
         if changes := runs.changed_settings(run.config, run.workdir):
             return f"its settings have changed: {'; '.join(changes)}"
-        current = describe_provenance(self.code | code_of_registered_parts(run.config))
+        current = describe_provenance(self.code | run.code | code_of_registered_parts(run.config))
         for earlier in run.workdir.provenance_history():
             matters = any(entry["config_code_affects_training"] for entry in (earlier, current))
             if matters and (files := changed_config_files(earlier, current)):

@@ -122,6 +122,7 @@ def save(checkpoints: Checkpoints, monitor: Monitor, config: Config) -> Hook:
         if is_due or progress.must_save or progress.must_stop:
             monitor.sync()
             checkpoints.save(progress.step, progress.state)
+            monitor.restart_clock()
         progress.must_save = False
 
     return hook

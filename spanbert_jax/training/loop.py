@@ -1,5 +1,7 @@
 """The training loop, which pre-training and all fine-tuning tasks share."""
 
+from collections.abc import Sequence
+
 import jax
 
 from spanbert_jax.config.schema import LAST_STEP
@@ -8,6 +10,7 @@ from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hooks
+from spanbert_jax.training.callbacks import Callback, Callbacks
 from spanbert_jax.training.checkpoint_files import BestCheckpoint
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
@@ -19,7 +22,13 @@ from spanbert_jax.training.stopping import StopRequests, exit_for_signal
 from spanbert_jax.training.workdir import Workdir
 
 
-def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) -> Metrics:
+def fit(
+    job: Job,
+    trainer: Trainer,
+    workdir: Workdir,
+    initial_weights: Weights,
+    callbacks: Sequence[Callback] = (),
+) -> Metrics:
     """Train from the newest checkpoint, or from the start, to the last step.
 
     Args:
@@ -28,6 +37,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) 
       workdir: The run's work directory, which must be locked and claimed.
       initial_weights: The weights that a new run takes instead of random ones. The dict is emptied
         as they move to the devices, to free their memory.
+      callbacks: The user's functions, which are called with the metrics that are logged.
 
     Returns:
       The step of the checkpoint that is kept as the run's model, and its validation metrics.
@@ -36,9 +46,11 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) 
     _log_setup(trainer)
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
         progress = _resume_or_start(job, trainer, workdir, checkpoints, initial_weights)
+        stop = StopRequests(trainer.mesh)
+        notify = Callbacks(callbacks, stop)
         with (
-            StopRequests(trainer.mesh) as stop,
-            Monitor(trainer, workdir, progress.step) as monitor,
+            stop,
+            Monitor(trainer, workdir, progress.step, notify) as monitor,
             Profiler(config.train.profile_steps, workdir.events) as profiler,
         ):
             validation = hooks.Validation(job, trainer, checkpoints, monitor)
@@ -72,6 +84,7 @@ def fit(job: Job, trainer: Trainer, workdir: Workdir, initial_weights: Weights) 
             checkpoints.wait()
 
     step = progress.step
+    notify.raise_any_error(step)
     if stop.agreed:
         outcome = f"Saved step {step:,} and stopped" if step else "Stopped before the first step"
         log.info(f"{outcome}. Run the same command to resume.")

@@ -1,4 +1,4 @@
-"""Writing a run's metrics to `metrics.jsonl` and to TensorBoard."""
+"""Writing a run's metrics to `metrics.jsonl` and to TensorBoard, and its costs to `costs.jsonl`."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from spanbert_jax.data.tfrecord import frame_record
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import RunError
+from spanbert_jax.training.costs import Costs
 from spanbert_jax.training.workdir import Workdir, logged_lines
 
 _UPLOAD_INTERVAL_SECONDS = 30
@@ -28,9 +29,7 @@ class MetricLog:
 
     def __init__(self, workdir: Workdir, resumed_step: int) -> None:
         """Open a run's `metrics.jsonl` and TensorBoard log, dropping steps after `resumed_step`."""
-        lines = logged_lines(workdir.metrics) if resumed_step else ()
-        earlier_lines = b"".join(line for line, record in lines if record["step"] <= resumed_step)
-        self._json_lines = _AppendOnlyFile(workdir.metrics, earlier_lines, workdir.confirm_lock)
+        self._json_lines = _reopen(workdir.metrics, workdir, resumed_step)
 
         name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
         # A START event makes TensorBoard hide the points of older files from that step on.
@@ -52,6 +51,38 @@ class MetricLog:
         """Flush `metrics.jsonl` and the TensorBoard log, so that they survive a crash."""
         self._json_lines.sync()
         self._events.sync()
+
+
+class CostLog:
+    """A run's `costs.jsonl`, which has its total costs at some steps, each step at most once."""
+
+    def __init__(self, workdir: Workdir, resumed_step: int) -> None:
+        """Open the file, and drop the steps after `resumed_step`, since they will run again."""
+        self._file = _reopen(workdir.costs, workdir, resumed_step)
+        self._last_step = resumed_step
+        if not resumed_step:
+            self._append(0, Costs())
+
+    def write(self, step: int, totals: Costs) -> None:
+        """Append the totals after this step, unless they are already there."""
+        if step > self._last_step:
+            self._append(step, totals)
+
+    def sync(self) -> None:
+        """Flush the file, so that it survives a crash."""
+        self._file.sync()
+
+    def _append(self, step: int, totals: Costs) -> None:
+        """Append one line to the file."""
+        self._file.append(json.dumps({"step": step, **totals._asdict()}).encode() + b"\n")
+        self._last_step = step
+
+
+def _reopen(path: storage.Path, workdir: Workdir, resumed_step: int) -> "_AppendOnlyFile":
+    """Open a JSON Lines log for appending, with only its lines up to the step that is resumed."""
+    lines = logged_lines(path) if resumed_step else ()
+    earlier_lines = b"".join(line for line, record in lines if record["step"] <= resumed_step)
+    return _AppendOnlyFile(path, earlier_lines, workdir.confirm_lock)
 
 
 class _AppendOnlyFile:

@@ -13,9 +13,11 @@ from spanbert_jax.config.schema import TrainConfig
 from spanbert_jax.runtime import console, hosts, storage, temporary
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import RunError
+from spanbert_jax.training.callbacks import Callback
+from spanbert_jax.training.costs import CostCounter, Costs, read_costs
 from spanbert_jax.training.hardware import chip_of
 from spanbert_jax.training.job import Metrics
-from spanbert_jax.training.metric_log import MetricLog
+from spanbert_jax.training.metric_log import CostLog, MetricLog
 from spanbert_jax.training.sharded_step import StepReport, Trainer
 from spanbert_jax.training.workdir import Workdir
 
@@ -32,24 +34,31 @@ class Monitor:
     have work queued.
     """
 
-    def __init__(self, trainer: Trainer, workdir: Workdir, resumed_step: int) -> None:
-        """Open the progress bar and the metric log of a run that starts after `resumed_step`."""
+    def __init__(
+        self, trainer: Trainer, workdir: Workdir, resumed_step: int, callback: Callback
+    ) -> None:
+        """Open the progress bar and the logs of a run that starts after `resumed_step`.
+
+        On host 0, `callback` is called with everything that is written to the metric log.
+        """
         self._config = trainer.config.train
-        self._resumed_step = resumed_step
+        self._callback = callback
         self._log = MetricLog(workdir, resumed_step) if hosts.is_leader() else None
+        self._cost_log, totals = None, None
+        if hosts.is_leader() and trainer.config.is_pretraining:
+            # A run that an earlier release began has no totals to continue from.
+            totals = read_costs(workdir).get(resumed_step) if resumed_step else Costs()
+            self._cost_log = CostLog(workdir, resumed_step) if totals else None
+        self._costs = CostCounter(totals or Costs())
+        self._finished_step = resumed_step
         self._bar = console.progress_bar(
             total=self._config.steps,
             initial=resumed_step,
             bar_format="{percentage:3.0f}%|{bar}| {n}/{total} [{desc}]",
         )
-        chip = chip_of(trainer.mesh)
-        flops_per_token = trainer.objective.flops_per_sequence() / trainer.config.data.max_length
-        self._peak_tokens_per_second = (
-            chip.peak_flops * trainer.mesh.size / flops_per_token if chip else None
-        )
         self._pending: tuple[int, StepReport] | None = None
         self._speed_detector = SteadySpeedDetector()
-        self.restart_clock()
+        self.switch_to(trainer)
 
     def __enter__(self) -> Self:
         """Return this monitor, whose progress bar is closed when the block ends."""
@@ -58,6 +67,19 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         """Close the progress bar."""
         self._bar.close()
+
+    def switch_to(self, trainer: Trainer) -> None:
+        """Finish the pending step, and prepare to measure the steps of this trainer."""
+        self.catch_up()
+        config, chip = trainer.config, chip_of(trainer.mesh)
+        flops_per_sequence = trainer.objective.flops_per_sequence()
+        self._flops_per_step = flops_per_sequence * config.train.batch_size
+        flops_per_token = flops_per_sequence / config.data.max_length
+        self._peak_tokens_per_second = (
+            chip.peak_flops * trainer.mesh.size / flops_per_token if chip else None
+        )
+        self._compiling_step = self._finished_step + 1
+        self.restart_clock()
 
     def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield the batches unchanged, and measure how long the loop has to wait for them."""
@@ -74,6 +96,8 @@ class Monitor:
         """
         self.catch_up()
         self._pending = step, report
+        if step == self._compiling_step:  # Starting it has compiled it, and now it only runs.
+            self._costs.restart_clock()
 
     def catch_up(self) -> None:
         """Wait for the last training step that was started, and log its metrics and speed.
@@ -86,6 +110,8 @@ class Monitor:
         step, report = self._pending
         self._pending = None
         report = jax.device_get(report)
+        self._finished_step = step
+        self._costs.count_step(float(report.measures.tokens), self._flops_per_step)
         metrics = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
         check_finite(step, metrics, self._config)
         metrics["learning_rate"] = float(report.learning_rate)
@@ -93,7 +119,7 @@ class Monitor:
         metrics |= self._measure_speed(float(report.measures.tokens))
 
         status = _format_metrics(metrics, dict.fromkeys(["loss", *report.measures.losses]))
-        includes_compilation = step == self._resumed_step + 1
+        includes_compilation = step == self._compiling_step
         if not includes_compilation:
             step_seconds = self._seconds / self._steps
             left = seconds_left(self._config, step, step_seconds, metrics["input_wait"])
@@ -106,28 +132,48 @@ class Monitor:
         self._bar.update()
 
         is_logged = step in (1, self._config.steps) or step % self._config.log_every == 0
-        if is_logged and self._log:
-            self._log.write(step, "train", metrics)
+        if is_logged:
+            self._write(step, "train", metrics)
         if is_logged and not console.is_interactive():
             log.info(f"step {step}/{self._config.steps}: {status}")
         if is_logged or includes_compilation:
-            self.restart_clock()
+            self._restart_speed()
 
     def validated(self, step: int, metrics: Metrics) -> None:
         """Write a validation's metrics to the log, and show the main ones on the console."""
-        if self._log:
-            self._log.write(step, "valid", metrics)
+        if self._cost_log:
+            self._cost_log.write(step, self._costs.totals)
+        self._write(step, "valid", metrics)
         shown = [name for name in metrics if not name.endswith(("_precision", "_recall"))]
         log.info(f"step {step} validation: {_format_metrics(metrics, shown)}")
         self.restart_clock()
 
     def sync(self) -> None:
-        """Log the last training step and flush the log, so that no checkpoint is ahead of it."""
+        """Log the last training step and flush the logs, so that no checkpoint is ahead of them."""
         self.catch_up()
-        hosts.on_leader(lambda: self._log.sync() if self._log else None)
+        hosts.on_leader(self._flush_logs)
 
     def restart_clock(self) -> None:
-        """Reset the timer and counters that measure training speed, as after a validation."""
+        """Leave the time since the last step, such as a validation's, out of the speed and costs."""
+        self._costs.restart_clock()
+        self._restart_speed()
+
+    def _write(self, step: int, split: str, metrics: Metrics) -> None:
+        """On host 0, write metrics to the log and pass them to the callback."""
+        if self._log:
+            self._log.write(step, split, metrics)
+            self._callback(step, split, metrics)
+
+    def _flush_logs(self) -> None:
+        """Write the costs so far, and flush this host's logs."""
+        if self._cost_log:
+            self._cost_log.write(self._finished_step, self._costs.totals)
+            self._cost_log.sync()
+        if self._log:
+            self._log.sync()
+
+    def _restart_speed(self) -> None:
+        """Reset the timer and counters that measure the recent training speed."""
         self._started_at = time.perf_counter()
         self._seconds = 0.0
         self._input_wait_seconds = 0.0

@@ -68,6 +68,10 @@ class StopRequests:
         self._last_vote = self._max_over_devices(all_votes)
         return self.agreed
 
+    def request(self) -> None:
+        """Ask all hosts to save and stop, as if this one had received SIGTERM."""
+        self._received_signal = self._received_signal or signal.SIGTERM
+
     def _handle_signal(self, number: int, _: object) -> None:
         """Note a signal, so that training can save and stop. A second Ctrl-C stops it at once."""
         if number == self._received_signal == signal.SIGINT:

@@ -50,6 +50,7 @@ class Workdir:
         self.path = storage.as_path(name)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
+        self.costs = self.path / "costs.jsonl"
         self.results = self.path / "results.json"
         self.intervals = self.path / "intervals.json"
         self.events = self.path / "tensorboard"
@@ -301,6 +302,7 @@ class Workdir:
     def _check_has_no_run_files(self) -> None:
         """Refuse a directory that holds no run, but has files that a run would replace."""
         paths = [self.checkpoints, self.metrics, self.results, self.intervals, self._origin_folder]
+        paths.append(self.costs)
         paths += [self.path / tokenizer_class.file_name for tokenizer_class in _TOKENIZER_CLASSES]
         if existing := [path.name for path in paths if path.exists()]:
             raise UserError(
@@ -344,7 +346,7 @@ class Workdir:
 
 
 def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Yield each line of a `metrics.jsonl` with its parsed record, skipping incomplete lines."""
+    """Yield each line of a log such as `metrics.jsonl` with its record, skipping incomplete ones."""
     with storage.explain_failures("read", path):
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for line in lines:

@@ -1,6 +1,7 @@
 """Opens a pre-training corpus: its tokenizer, and its training and validation sequences."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Generator, Sequence
 
@@ -39,6 +40,7 @@ _MAX_HELD_OUT_SEQUENCES = 2048
 _EARLY_STOPPING_FRACTION = 0.1
 _MAX_EARLY_STOPPING_SEQUENCES = 96
 _MAX_UNKNOWN_FRACTION = 0.01  # More unknown tokens than this cause a warning.
+_SEQUENCES_PER_READ = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,15 @@ class Corpus:
     def digest(self) -> str:
         """A string that changes whenever the training or validation sequences do."""
         return "-".join(part.store.digest for part in (*self.train, *self.valid))
+
+    def digest_validation_tokens(self) -> str:
+        """Return a digest of the validation sequences' tokens, whichever files they came from."""
+        digest = hashlib.sha256()
+        for part in self.valid:
+            for first in range(0, len(part), _SEQUENCES_PER_READ):
+                indices = np.arange(first, min(first + _SEQUENCES_PER_READ, len(part)))
+                digest.update(part.take(indices)["tokens"].astype("<i4").tobytes())
+        return digest.hexdigest()
 
     def fetch(self) -> None:
         """Verify the prepared sequences, and copy them to local disk if they are in a bucket."""
