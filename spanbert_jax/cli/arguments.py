@@ -199,10 +199,29 @@ def _add_conversion_commands(commands: _Commands) -> None:
 
 def _add_experiment_commands(commands: _Commands) -> None:
     """Add the subcommands `sweep` and `compare`, and their flags."""
-    summary = "Train a grid of runs and tabulate their scores. Repeat the command to resume it."
+    summary = "Train variants over several seeds and compare them. Repeat the command to resume it."
     sweep = _add_command(commands, "sweep", "sweep", summary)
     _add_config_flag(sweep)
-    sweep.add_argument("--workdir", help=_WORKDIR_HELP.format("the runs and the tables"))
+    sweep.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="pre-train with each of these values of a config key; repeat the flag for every "
+        "combination of several keys, and put | between values that contain commas",
+    )
+    sweep.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="CONFIG",
+        help="another pre-training config to compare with --config; may be repeated",
+    )
+    sweep.add_argument(
+        "--workdir",
+        help="the folder for the runs and the tables, local or gs:// (default: runs/CONFIG, or "
+        "runs/CONFIG-sweep for a pre-training config)",
+    )
     _add_overwrite_flag(sweep)
     sweep.add_argument(
         "--list", action="store_true", help="print the runs and their indices, and train nothing"

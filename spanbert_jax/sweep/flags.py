@@ -84,7 +84,7 @@ def _parse_axes(vary: Sequence[str], shared: Settings) -> Settings:
         key, _, values = text.removeprefix("config.").partition("=")
         if not values:
             raise UserError(
-                f"--vary needs a key and its values, as in --vary=masking.rate=0.15,0.3, not {text}."
+                f"--vary={text} lists no values. Write it as in --vary=masking.rate=0.15,0.3."
             )
         if key in axes or key in shared:
             raise UserError(f"{key} is given twice. List all of its values in one --vary flag.")

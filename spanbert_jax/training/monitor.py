@@ -154,7 +154,7 @@ class Monitor:
         hosts.on_leader(self._flush_logs)
 
     def restart_clock(self) -> None:
-        """Leave the time since the last step, such as a validation's, out of the speed and costs."""
+        """Leave the time since the last step, such as a validation's, out of all timings."""
         self._costs.restart_clock()
         self._restart_speed()
 

@@ -346,7 +346,7 @@ class Workdir:
 
 
 def logged_lines(path: storage.Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Yield each line of a log such as `metrics.jsonl` with its record, skipping incomplete ones."""
+    """Yield each line of a JSON Lines log with its parsed record, skipping incomplete lines."""
     with storage.explain_failures("read", path):
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for line in lines:
