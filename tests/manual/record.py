@@ -7,6 +7,7 @@ calls' outputs stay in the folder's `.recorder/output.txt`.
 """
 
 import argparse
+import importlib
 import os
 import shutil
 import sys
@@ -14,8 +15,6 @@ import tempfile
 from pathlib import Path
 
 from tests.manual.pages import ROOT, read_blocks
-from tests.manual.reader import Reader
-from tests.public_data import redirected_to, write_public_data
 
 
 def parse_arguments():
@@ -43,6 +42,11 @@ def clear(folder):
 
 def record(blocks, folder, short):
     """Print each block's output until one fails, and return whether the page agrees with them."""
+    if short:  # This sets the tests' four devices, which must happen before JAX is imported.
+        importlib.import_module("tests.conftest")
+    from tests.manual.reader import Reader
+    from tests.public_data import redirected_to, write_public_data
+
     clear(folder)
     public, agrees = folder / ".recorder/public", True
     write_public_data(Path(os.environ["SPANBERT_TEST_DATA"]), public, whole=not short)
