@@ -90,15 +90,15 @@ def detect_document_break(fragments: Iterable[str]) -> tuple[DocumentBreak, str]
     lines = [line.strip() for line in _sample_text(fragments).strip().split("\n")]
     text_lines = [line for line in lines if line]
     if _WIKITEXT_TITLE.match(lines[0]):
-        return "wikitext", "articles start at ` = Title = `"
+        return "wikitext", "the text starts with ` = Title = `"
     if _is_hard_wrapped(lines):
-        return "file", "hard-wrapped text"
+        return "file", "the text is hard-wrapped"
     if len(text_lines) < len(lines):
-        return "blank_line", "blank lines between passages"
+        return "blank_line", "there are blank lines between passages"
     if sum(bool(_ENDS_INNER_SENTENCE.search(line)) for line in text_lines) > len(text_lines) / 2:
-        return "line", "a passage on each line"
+        return "line", "most lines hold several sentences"
     # The first document may be longer than the sample, so blank lines may still come.
-    return "blank_line", "a sentence on each line"
+    return "blank_line", "the text has a sentence on each line"
 
 
 def _sample_text(fragments: Iterable[str]) -> str:

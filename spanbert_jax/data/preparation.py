@@ -43,7 +43,9 @@ def prepare_store(
     if not hosts.on_leader(lambda: store.is_complete(folder)):
         document_breaks = hosts.on_leader(lambda: _count_document_breaks(sources))
         hosts.on_all_hosts(lambda: _check_spacy_is_available(sources, layout))
-        log.info(f"Tokenising {sum(source.size for source in sources) / 1e6:,.1f} MB into {folder}")
+        size = sum(source.size for source in sources)
+        shown_size = f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size:,} bytes"
+        log.info(f"Tokenising {shown_size} of text into {folder}")
         hosts.on_all_hosts(lambda: _write_shards(sources, tokenizer, layout, folder))
         vocab_size = len(tokenizer.vocabulary)
         hosts.on_leader(lambda: store.write_manifest(folder, layout, vocab_size, document_breaks))

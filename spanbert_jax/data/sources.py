@@ -29,6 +29,12 @@ from spanbert_jax.runtime.text_files import InputFile
 BUILTIN_CORPUS = "builtin:pydoc"
 
 _RECORDS_DESCRIPTION = "each record is a document"
+_DOCUMENT_DESCRIPTIONS = {
+    "file": "each file is one document",
+    "blank_line": "a document ends at a blank line",
+    "line": "each line is a document",
+    "wikitext": "each article is a document",
+}
 _FORMATS = ("text", "wikiextractor", *records.JSON, *records.TABLES, *records.COLUMNAR)
 
 
@@ -195,9 +201,12 @@ class TextFile(_FileSource):
     def _document_break(self) -> tuple[DocumentBreak, str]:
         """The rule that separates the documents of a plain text, and a description of it."""
         if (chosen := self.config.document_break) != "auto":
-            return chosen, f"document_break={chosen}"
+            return chosen, _DOCUMENT_DESCRIPTIONS[chosen]
         chosen, reason = detect_document_break(text_files.read_fragments(self.input))
-        return chosen, f"chose document_break={chosen}: {reason}"
+        return chosen, (
+            f"{_DOCUMENT_DESCRIPTIONS[chosen]}, because {reason} (set data.document_break to "
+            "change this)"
+        )
 
     def _record_passages(self, phrase_field: str | None) -> Iterator[Passage]:
         """Yield the text of each JSON record or table row as a document, in bounded pieces.

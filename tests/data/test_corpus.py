@@ -56,7 +56,7 @@ def test_the_store_is_reused_until_an_input_changes(prepare, tmp_path, capsys):
     assert prepare().train[0].store.folder == first.train[0].store.folder
     messages = capsys.readouterr().err
     assert "Tokenising" not in messages
-    assert "chose document_break=blank_line" in messages
+    assert "a document ends at a blank line, because" in messages
     assert prepare(max_length=32).digest != first.digest
     assert prepare(document_break="file").digest != first.digest
     path = tmp_path / "text/3.txt"

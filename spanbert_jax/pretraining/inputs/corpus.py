@@ -284,7 +284,7 @@ def open_sequences(
         f"({padding:.1%} padding)."
     )
     for description, files in store.document_breaks.items():
-        log.info(f"  {format_count(files, 'source')}: {description}")
+        log.info(f"  In {format_count(files, 'source')}, {description}.")
     if (fraction := unknown / (known + unknown)) > _MAX_UNKNOWN_FRACTION:
         log.warning(
             f"{fraction:.1%} of the tokens of {label} are unknown to the tokenizer. Consider a "

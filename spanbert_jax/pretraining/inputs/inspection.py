@@ -26,6 +26,12 @@ _HIGHLIGHTS = {
     "unchanged": (42, "((", "))"),
     "answer": (44, "<<", ">>"),
 }
+_LEGENDS = {
+    "masked": "hidden by the mask token",
+    "random": "replaced by random tokens",
+    "unchanged": "left unchanged",
+    "answer": "the answer to the query",
+}
 
 
 def format_masked_sequences(
@@ -43,7 +49,8 @@ def format_masked_sequences(
         return
     colour = (sys.stdout.isatty() or "FORCE_COLOR" in os.environ) and "NO_COLOR" not in os.environ
     kinds = [kind for kind in _HIGHLIGHTS if kind != "answer" or config.objective.selection_weight]
-    log.info("Spans: " + " ".join(_highlight(kind, kind, colour) for kind in kinds))
+    legend = ", ".join(_highlight(_LEGENDS[kind], kind, colour) for kind in kinds)
+    log.info(f"The spans to predict are marked: {legend}.")
     for example in examples:
         yield _render(example, corpus.tokenizer, colour) + "\n"
 
