@@ -75,9 +75,8 @@ def test_the_experiment_on_spans_runs_each_task(public_data, tmp_path, capsys):
 
 
 def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
-    (command,) = [x.code for x in read_blocks("docs/ablations.md") if x.is_run]
     monkeypatch.chdir(ROOT)
-    assert run_here(*command.split()[1:], "--count=9", "--json") == 0
+    assert run_here("inspect", "--config=examples/own_scheme.py", "--count=9", "--json") == 0
     rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
     masked = [x for row in rows for a, b in row["spans"] for x in row["tokens"][a:b]]
     assert len(masked) > 20
@@ -86,15 +85,17 @@ def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
 
 @pytest.mark.learning
 @pytest.mark.parametrize(
-    ("page", "train", "valid", "is_good"),
+    ("page", "workdir", "train", "valid", "is_good"),
     [
         (
-            "docs/adapting.md",
+            "docs/guides/adapting.md",
+            "runs/medical",
             *("text/books/train", "text/books/valid"),
             lambda x: x["mlm_loss"] <= 5.5 and x["selection_accuracy"] >= 31,
         ),
         (
-            "docs/coreference.md",
+            "docs/guides/coreference.md",
+            "runs/coref",
             "coref/litbank/train,coref/ontogum/train,coref/ontogum_more/train,"
             "coref/gap/gap-development.tsv",
             "coref/litbank/dev",
@@ -102,13 +103,15 @@ def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
         ),
     ],
 )
-def test_a_guides_whole_run_reaches_its_figure(page, train, valid, is_good, real_data, tmp_path):
-    code = "".join(block.code for block in read_blocks(page) if block.language == "bash")
-    words = shlex.split(re.search("^spanbert train.*", code.replace("\\\n", " "), re.MULTILINE)[0])
+def test_a_guides_whole_run_reaches_its_figure(
+    page, workdir, train, valid, is_good, real_data, tmp_path
+):
+    code = "".join(block.code for block in read_blocks(page)).replace("\\\n", " ")
+    words = shlex.split(re.search(f"(?m)^spanbert train .*--workdir={workdir} .*", code)[0])
     words += [
         f"--config.data.train={','.join(str(real_data / x) for x in train.split(','))}",
         f"--config.data.valid={real_data / valid}",
     ]
     environment = {"PYTHONPATH": str(ROOT), "XLA_FLAGS": None}
     run_apart(words[1:], environment=environment, cwd=tmp_path)
-    assert is_good(json.loads(next(tmp_path.glob("runs/*/results.json")).read_text()))
+    assert is_good(json.loads((tmp_path / workdir / "results.json").read_text()))
