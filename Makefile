@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: tiny serving test test-slow test-tpu test-learning lint benchmark
+.PHONY: tiny serving test test-slow test-tpu test-learning lint docs reference benchmark
 
 tiny: $(VENV)/installed-test
 	$(BIN)/python launch/train.py --config=configs/tiny.py
@@ -28,6 +28,13 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict
+
+# Writes the pages on the commands and the config keys again, from the source.
+reference: $(VENV)/installed-test
+	$(BIN)/python -m manual.reference
 
 benchmark: $(VENV)/installed-dev $(VENV)-flax/installed
 	$(BIN)/python -m benchmarks.pretraining_step --flax=$(VENV)-flax/bin/python $(ARGUMENTS)

@@ -1,6 +1,6 @@
 """Continues pre-training an encoder on your own text. Set init_from and data.train.
 
-The other settings follow the encoder and the text. docs/adapting.md has the rules.
+The other settings follow the encoder and the text. docs/guides/adapting.md has the rules.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """SpanBERT-base, with the paper's recipe. Name a corpus with --config.data.train=PATH.
 
-docs/config.md lists every key.
+docs/reference/config.md lists every key.
 """
 
 from ml_collections import ConfigDict

@@ -1,7 +1,7 @@
 """Span masking and SBO on ModernBERT's architecture, with a recipe that learns quickly.
 
-modern:tiny was tuned on LitBank's novels. docs/pretraining.md says how the larger sizes were
-derived from it.
+modern:tiny was tuned on LitBank's novels. docs/guides/pretraining.md says how the larger sizes
+were derived from it.
 """
 
 from ml_collections import ConfigDict

@@ -82,10 +82,12 @@ def test_a_section_that_a_run_does_not_use_makes_no_difference():
 
 
 def test_every_public_name_exists_and_is_documented():
-    manual = (ROOT / "docs/python.md").read_text()
+    manual = (ROOT / "docs/reference/python.md").read_text()
     for name in spanbert_jax.__all__:
-        assert getattr(spanbert_jax, name).__name__ == name
+        public = getattr(spanbert_jax, name)
+        assert public.__name__ == name
         assert f"`{name}" in manual
+        assert f"::: {public.__module__}.{name}\n" in manual
 
 
 def test_public_functions_document_their_arguments(pretrained):

@@ -38,8 +38,8 @@ os.remove("pickled/model.safetensors")
 assert spanbert_jax.load("pickled").encode("the name").tokens
 """,
 }
-# These need an accelerator's libraries, or are what the suites themselves run in.
-OTHER_EXTRAS = {"cuda", "tpu", "test", "dev"}
+# These need an accelerator's libraries, or are for developing the project.
+OTHER_EXTRAS = {"cuda", "tpu", "test", "dev", "docs"}
 
 
 def required_distributions(name, extras, found):

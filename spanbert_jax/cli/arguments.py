@@ -1,18 +1,18 @@
 """Defines the subcommands and their flags, and parses a command line."""
 
 import argparse
+import textwrap
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from spanbert_jax import __version__
+from spanbert_jax.cli.descriptions import COMMANDS, PROGRAM, Description
 from spanbert_jax.config.registry import TASKS, task_flags
 from spanbert_jax.runtime.errors import UserError
 
 _Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 _OVERRIDE_PREFIX = "--config."
-_READING_KEYS_HELP = "Settings that say how files are read are set with --config.KEY=VALUE."
-_WORKDIR_HELP = "the folder for {}, local or gs:// (default: runs/CONFIG)"
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
@@ -56,77 +56,93 @@ def _split_off_overrides(words: Sequence[str]) -> tuple[dict[str, str], list[str
 
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser for all subcommands. It does not handle `--config.KEY` flags."""
-    parser = argparse.ArgumentParser(prog="spanbert", description="SpanBERT in JAX.")
+    parser = argparse.ArgumentParser(prog="spanbert", **_help_options(PROGRAM))
     parser.add_argument("--version", action="version", version=f"spanbert-jax {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", required=True, metavar="COMMAND"
+    )
     _add_config_commands(commands)
     _add_model_commands(commands)
     _add_conversion_commands(commands)
     _add_experiment_commands(commands)
 
-    cache = _add_command(commands, "cache", "cache", "Show what is cached, or delete it.")
-    cache.epilog = "To work on another cache than the default, add --config.cache_dir=FOLDER."
+    cache = _add_command(commands, "cache", "cache")
     cache.add_argument(
-        "--clear", action="store_true", help="delete the cached files; no run may be using them"
+        "--clear",
+        action="store_true",
+        help="delete the cached files; do this only while no run is using them",
     )
     return parser
 
 
 def _add_config_commands(commands: _Commands) -> None:
     """Add the subcommands `train`, `prepare`, `inspect` and `plan`, and their flags."""
-    summary = "Pre-train or fine-tune a model. Repeat the command to resume it."
-    train = _add_command(commands, "train", "configs", summary)
+    train = _add_command(commands, "train", "configs")
     _add_config_flag(train)
-    train.add_argument("--workdir", help=_WORKDIR_HELP.format("checkpoints and logs"))
     train.add_argument(
-        "--trial", action="store_true", help="run only a few small steps, to check the config"
+        "--workdir",
+        metavar="FOLDER",
+        help="the folder for checkpoints, logs and results, on a disk or at `gs://` "
+        "(default: `runs/` and the config's name)",
+    )
+    train.add_argument(
+        "--trial",
+        action="store_true",
+        help="run only a few small steps, to check the config and data",
     )
     train.add_argument(
         "--amend",
         action="store_true",
-        help="resume the run with another number of steps, learning rate or schedule",
+        help="continue an existing run with a changed number of steps, learning rate or schedule",
     )
     _add_host_flags(train)
 
-    summary = "Tokenise and pack a pre-training corpus ahead of time."
-    prepare = _add_command(commands, "prepare", "configs", summary)
+    prepare = _add_command(commands, "prepare", "configs")
     _add_config_flag(prepare)
     _add_host_flags(prepare)
 
-    summary = "Show how the data is read, as masked sequences or labelled examples."
-    inspect = _add_command(commands, "inspect", "configs", summary)
+    inspect = _add_command(commands, "inspect", "configs")
     _add_config_flag(inspect)
     inspect.add_argument(
-        "--count", type=_positive_integer, default=3, help="how many to show (default: 3)"
+        "--count",
+        type=_positive_integer,
+        default=3,
+        metavar="N",
+        help="how many sequences or examples to show (default: 3)",
     )
     inspect.add_argument("--json", action="store_true", help="print them as JSON Lines")
 
-    summary = "Check whether pre-training fits on a TPU slice, without needing a TPU."
-    plan = _add_command(commands, "plan", "configs", summary)
+    plan = _add_command(commands, "plan", "configs")
     _add_config_flag(plan)
     plan.add_argument(
-        "--topology", required=True, help="the slice's chip and shape, such as v5e:4x4 or v4:2x2x2"
+        "--topology",
+        required=True,
+        help="the kind of chip and the shape of the slice, such as `v5e:4x4` or `v4:2x2x2`",
     )
     plan.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def _add_model_commands(commands: _Commands) -> None:
     """Add the subcommands `evaluate`, `predict` and `score`, and their flags."""
-    evaluate = _add_command(commands, "evaluate", "models", "Print a model's metrics on some data.")
+    evaluate = _add_command(commands, "evaluate", "models")
     _add_model_flags(evaluate)
     evaluate.add_argument(
-        "--data", required=True, help="the data to score on: a file, folder, glob or tfds:NAME"
+        "--data",
+        required=True,
+        help="the data to score on: a file, a folder, a glob or `tfds:NAME`",
     )
 
-    summary = "Write a model's predictions, in the official format of the input."
-    predict = _add_command(commands, "predict", "models", summary)
+    predict = _add_command(commands, "predict", "models")
     _add_model_flags(predict)
-    predict.add_argument("--input", required=True, help="a file in the task's format, or text")
+    predict.add_argument(
+        "--input", required=True, metavar="PATH", help="the file, folder or glob to read"
+    )
     predict.add_argument(
         "--output",
         required=True,
-        help="the file or folder to write; end it in .csv or .tsv for a table, and add .gz, .bz2, "
-        ".xz or .zst to compress it",
+        metavar="PATH",
+        help="the file or folder to write; end it in `.jsonl` for JSON Lines or in `.csv` or "
+        "`.tsv` for a table, and add `.gz`, `.bz2`, `.xz` or `.zst` to compress it",
     )
     _add_overwrite_flag(predict)
     predict.add_argument(
@@ -135,11 +151,11 @@ def _add_model_commands(commands: _Commands) -> None:
     predict.add_argument(
         "--side-by-side",
         action="store_true",
-        help="write each input with its gold answer, prediction and probability, as JSON Lines or "
-        "a table",
+        help="write each input with its correct label, the prediction and its probability, as "
+        "JSON Lines or a table",
     )
     for flag, options in task_flags().items():
-        help_text = f"{options['help']} (for {', '.join(tasks_with_flag(flag))})"
+        help_text = f"{options['help']} (only for {', '.join(tasks_with_flag(flag))})"
         flag_options: dict[str, Any] = options | {"dest": flag, "help": help_text}
         predict.add_argument(f"--{flag}", **flag_options)
 
@@ -148,16 +164,25 @@ def _add_model_commands(commands: _Commands) -> None:
             "--precision",
             choices=["float32", "bfloat16"],
             default="float32",
-            help="the number format that the model computes in (default: float32)",
+            help="the floating-point type to compute in; `bfloat16` is faster on hardware that "
+            "supports it, and changes a few close decisions (default: `float32`)",
         )
 
-    score = _add_command(commands, "score", "models", "Print the metrics of a predictions file.")
-    score.epilog = _READING_KEYS_HELP
+    score = _add_command(commands, "score", "models")
     tasks = ", ".join(name for name in TASKS.entries if name != TASKS.default)
-    score.add_argument("--task", required=True, help=f"one of {tasks}, or a benchmark's name")
+    score.add_argument(
+        "--task", required=True, help=f"one of {tasks}, or the name of a benchmark such as `sst2`"
+    )
     _add_task_file_flag(score)
-    score.add_argument("--gold", required=True, help="the file with the correct answers")
-    score.add_argument("--predictions", required=True, help="the file that `predict` wrote")
+    score.add_argument(
+        "--gold", required=True, metavar="PATH", help="the file with the correct labels"
+    )
+    score.add_argument(
+        "--predictions",
+        required=True,
+        metavar="PATH",
+        help="the file with the predictions, as `predict` writes it",
+    )
 
     for parser in (evaluate, score):
         parser.add_argument(
@@ -167,40 +192,52 @@ def _add_model_commands(commands: _Commands) -> None:
 
 def _add_conversion_commands(commands: _Commands) -> None:
     """Add the subcommands `convert` and `export`, and their flags."""
-    summary = "Convert labelled entities and relations to another file format."
-    convert = _add_command(commands, "convert", "convert", summary)
-    convert.epilog = _READING_KEYS_HELP
-    convert.add_argument("--input", required=True, help="the file, folder or glob to convert")
-    convert.add_argument("--output", required=True, help="the file to write, or a folder for brat")
+    convert = _add_command(commands, "convert", "convert")
+    convert.add_argument(
+        "--input", required=True, metavar="PATH", help="the file, folder or glob to convert"
+    )
+    convert.add_argument(
+        "--output",
+        required=True,
+        metavar="PATH",
+        help="the file to write, or a folder for the format `brat`",
+    )
     _add_overwrite_flag(convert)
     convert.add_argument(
-        "--format", required=True, help="the new format, such as conll, brat, doccano or spanbert"
+        "--format",
+        required=True,
+        help="the new format, such as `conll`, `brat`, `doccano` or `spanbert`",
     )
 
-    summary = "Export a model as a folder for transformers or for ONNX Runtime."
-    export = _add_command(commands, "export", "export", summary)
+    export = _add_command(commands, "export", "export")
     _add_model_flags(export)
-    export.add_argument("--output", required=True, help="the folder to write")
+    export.add_argument("--output", required=True, metavar="FOLDER", help="the folder to write")
     _add_overwrite_flag(export)
     export.add_argument(
         "--format",
         choices=["transformers", "onnx"],
         default="transformers",
-        help="the library that will run the model (default: transformers)",
+        help="the library that will run the model (default: `transformers`)",
     )
     export.add_argument(
-        "--quantize", choices=["int8"], help="quantise an ONNX export; this needs --data"
+        "--quantize",
+        choices=["int8"],
+        help="make an ONNX export smaller and faster with 8-bit weights; this can harm a model, so "
+        "it needs `--data`",
     )
-    export.add_argument("--data", help="texts on which an ONNX export must agree with the model")
     export.add_argument(
-        "--lines", action="store_true", help="treat each line of --data as a separate text"
+        "--data",
+        help="a file of your own texts, on which an ONNX export is checked against the "
+        "original model",
+    )
+    export.add_argument(
+        "--lines", action="store_true", help="treat each line of `--data` as a separate text"
     )
 
 
 def _add_experiment_commands(commands: _Commands) -> None:
     """Add the subcommands `sweep` and `compare`, and their flags."""
-    summary = "Train variants over several seeds and compare them. Repeat the command to resume it."
-    sweep = _add_command(commands, "sweep", "sweep", summary)
+    sweep = _add_command(commands, "sweep", "sweep")
     _add_config_flag(sweep)
     sweep.add_argument(
         "--vary",
@@ -208,44 +245,52 @@ def _add_experiment_commands(commands: _Commands) -> None:
         default=[],
         metavar="KEY=A,B",
         help="pre-train with each of these values of a config key; repeat the flag for every "
-        "combination of several keys, and put | between values that contain commas",
+        "combination of several keys, and put `|` between values that contain commas",
     )
     sweep.add_argument(
         "--against",
         action="append",
         default=[],
         metavar="CONFIG",
-        help="another pre-training config to compare with --config; may be repeated",
+        help="another pre-training config to compare with `--config`; may be repeated",
     )
     sweep.add_argument(
         "--workdir",
-        help="the folder for the runs and the tables, local or gs:// (default: runs/CONFIG, or "
-        "runs/CONFIG-sweep for a pre-training config)",
+        metavar="FOLDER",
+        help="the folder for the runs and the tables, on a disk or at `gs://` (default: "
+        "`runs/CONFIG`, or `runs/CONFIG-sweep` for a pre-training config)",
     )
     _add_overwrite_flag(sweep)
     sweep.add_argument(
-        "--list", action="store_true", help="print the runs and their indices, and train nothing"
+        "--list", action="store_true", help="list the runs as numbered jobs, and train nothing"
     )
-    sweep.add_argument("--index", type=int, help="train only the runs with this index in --list")
+    sweep.add_argument(
+        "--index",
+        type=int,
+        metavar="N",
+        help="train only job N of `--list`, so that a cluster can run the jobs in parallel",
+    )
     _add_host_flags(sweep)
 
-    summary = "Compare two finished runs, or fine-tune two models on one task and compare them."
-    compare = _add_command(commands, "compare", "compare", summary)
-    compare.add_argument("first", metavar="A", help="a finished run or, with --config, any model")
+    compare = _add_command(commands, "compare", "compare")
+    compare.add_argument("first", metavar="A", help="a finished run or, with `--config`, any model")
     compare.add_argument("second", metavar="B", help="the run or model to compare it with")
     compare.add_argument(
         "--config",
-        help="the config to fine-tune both with, such as finetune/qa; name the data with "
-        "--config.data.train=FILE",
+        help="the config to fine-tune both with, such as `finetune/qa`; name the data with "
+        "`--config.data.train=FILE`",
     )
     compare.add_argument(
         "--seeds",
         type=_positive_integer,
         default=3,
-        help="how many times to fine-tune each model (default: 3)",
+        metavar="N",
+        help="how many times to fine-tune each model, each with another seed (default: 3)",
     )
     compare.add_argument(
-        "--workdir", help="the folder for the runs and the plot (default: runs/compare-ID)"
+        "--workdir",
+        metavar="FOLDER",
+        help="the folder for the runs and the plot (default: `runs/compare-ID`)",
     )
     _add_overwrite_flag(compare)
     compare.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -256,26 +301,43 @@ def tasks_with_flag(flag: str) -> list[str]:
     return [name for name, entry in TASKS.entries.items() if flag in entry.flags]
 
 
-def _add_command(
-    commands: _Commands, name: str, module: str, summary: str
-) -> argparse.ArgumentParser:
+def _add_command(commands: _Commands, name: str, module: str) -> argparse.ArgumentParser:
     """Add a subcommand, which is implemented by the function of the same name in `module`."""
-    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    description = COMMANDS[name]
+    parser = commands.add_parser(
+        name, help=description.summary, allow_abbrev=False, **_help_options(description)
+    )
     parser.set_defaults(module=module)
     return parser
+
+
+def _help_options(description: Description) -> dict[str, Any]:
+    """Return the options with which a parser's `--help` shows a description and its examples."""
+    return {
+        "description": description.format_introduction(),
+        "epilog": "examples:\n" + textwrap.indent(description.format_examples(), "  "),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }
 
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags `--model` and `--config`, which names the file that defines a custom task."""
     parser.add_argument(
-        "--model", required=True, help="a work directory, a Hugging Face folder or a hub name"
+        "--model",
+        required=True,
+        help="a run's work directory, an exported folder, or a model's name on the Hugging "
+        "Face hub",
     )
     _add_task_file_flag(parser)
 
 
 def _add_task_file_flag(parser: argparse.ArgumentParser) -> None:
     """Add an optional `--config` that names the file which defines a user's task."""
-    parser.add_argument("--config", help="for a task that you wrote, the file that defines it")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="only for a task or an architecture that you wrote: the file that defines it",
+    )
 
 
 def _add_config_flag(parser: argparse.ArgumentParser) -> None:
@@ -283,8 +345,8 @@ def _add_config_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         required=True,
-        help="a Python file, or a shipped config such as tiny, base or finetune/TASK; change any "
-        "key with --config.KEY=VALUE",
+        help="a built-in config such as `tiny`, `base` or `finetune/entities`, or a Python file; "
+        "change any of its keys with `--config.KEY=VALUE`",
     )
 
 
@@ -300,10 +362,18 @@ def _add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
 
 def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that join several hosts into one job."""
-    group = parser.add_argument_group("several hosts (found automatically on Cloud TPU and Slurm)")
-    group.add_argument("--coordinator_address", metavar="HOST:PORT", help="where process 0 listens")
-    group.add_argument("--num_processes", type=_positive_integer, help="the number of hosts")
-    group.add_argument("--process_id", type=int, help="this host's index, counted from 0")
+    group = parser.add_argument_group("running on several hosts (not needed on Cloud TPU or Slurm)")
+    group.add_argument(
+        "--coordinator_address",
+        metavar="HOST:PORT",
+        help="the address of host 0, with any free port",
+    )
+    group.add_argument(
+        "--num_processes", type=_positive_integer, metavar="N", help="the number of hosts"
+    )
+    group.add_argument(
+        "--process_id", type=int, metavar="I", help="this host's index, counted from 0"
+    )
 
 
 def _positive_integer(text: str) -> int:

@@ -236,4 +236,4 @@ def _suggest_key(key: str, known: Collection[str]) -> str:
         return f"The nearest one is {nearest}."
     if names := [other.partition(".")[2] for other in known if other.startswith(f"{section}.")]:
         return f"The keys of {section} are {', '.join(names)}."
-    return "docs/config.md lists all the keys."
+    return "docs/reference/config.md lists all the keys."

@@ -1,0 +1,1 @@
+"""The code that builds the manual: its generated pages, and hooks for MkDocs."""

@@ -1,0 +1,219 @@
+"""What `--help` says about the program and each command. The flags' help is in arguments.py.
+
+The manual's reference of the commands is generated from these texts.
+"""
+
+import dataclasses
+import textwrap
+
+_WIDTH = 79
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """The help text of a command.
+
+    Attributes:
+      summary: One sentence that says what the command does.
+      details: Further paragraphs.
+      examples: Command lines, each under a short caption.
+    """
+
+    summary: str
+    details: list[str]
+    examples: dict[str, str]
+
+    def format_introduction(self) -> str:
+        """Return the summary and the details, wrapped for a terminal."""
+        return "\n\n".join(
+            textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False)
+            for paragraph in [self.summary, *self.details]
+        )
+
+    def format_examples(self) -> str:
+        """Return the examples as a shell script, with each caption as a comment."""
+        scripts = []
+        for caption, command in self.examples.items():
+            lines = textwrap.wrap(
+                command, _WIDTH - 4, subsequent_indent="  ", break_on_hyphens=False
+            )
+            scripts.append(f"# {caption}\n" + " \\\n".join(lines))
+        return "\n\n".join(scripts)
+
+
+PROGRAM = Description(
+    "Pre-train text encoders with SpanBERT's span masking, fine-tune them on your own labels, and "
+    "export them.",
+    [
+        "`spanbert COMMAND --help` describes a command and shows examples.",
+        "A run's settings come from a config, which `--config` names. Change any of its keys with "
+        "`--config.KEY=VALUE`.",
+        "Results go to standard output, and progress messages to standard error. The exit status "
+        "is 2 after a mistake in a flag, a config or a file, 130 after Ctrl-C, and 1 after any "
+        "other failure.",
+    ],
+    {
+        "Check the installation by pre-training a tiny model on built-in text": "spanbert train "
+        "--config=tiny"
+    },
+)
+
+COMMANDS = {
+    "train": Description(
+        "Pre-train or fine-tune a model.",
+        [
+            "The config decides what is trained. `tiny`, `base` and `large` pre-train a new model, "
+            "`adapt` continues a published model's pre-training on your text, and `finetune/TASK` "
+            "fine-tunes one on your labels.",
+            "Checkpoints, logs and results go to a folder, the work directory. If a run is "
+            "interrupted, repeat the command to resume it. At the end, the validation metrics are "
+            "printed as JSON, and other commands accept the work directory as `--model`.",
+        ],
+        {
+            "Pre-train a tiny model on your own text": "spanbert train --config=tiny "
+            "--config.data.train=books/ --workdir=runs/books",
+            "Fine-tune a published model to find entities": "spanbert train "
+            "--config=finetune/entities --config.init_from=FacebookAI/roberta-base "
+            "--config.data.train=labels.jsonl --workdir=runs/tagger",
+        },
+    ),
+    "prepare": Description(
+        "Tokenise a pre-training corpus ahead of time.",
+        [
+            "The text is tokenised, packed into sequences and stored in the cache. `train` does "
+            "this by itself if needed. Do it beforehand for a large corpus, so that no accelerator "
+            "has to wait for it."
+        ],
+        {
+            "Prepare a folder of text files": "spanbert prepare --config=base "
+            "--config.data.train=books/"
+        },
+    ),
+    "inspect": Description(
+        "Show how a run would read its data, without training.",
+        [
+            "For a pre-training config, this prints sequences with their masked spans marked. For "
+            "a fine-tuning config, it prints the first examples with their labels."
+        ],
+        {
+            "See span masking at work": "spanbert inspect --config=tiny",
+            "Check that your labels are read correctly": "spanbert inspect "
+            "--config=finetune/entities --config.data.train=labels.jsonl",
+        },
+    ),
+    "plan": Description(
+        "Check whether pre-training would fit in the memory of some TPUs.",
+        [
+            "This compiles the training step for a TPU slice, which is a group of connected chips, "
+            "and prints how much memory each chip would need. It needs no TPU, only the TPU "
+            "compiler: `pip install 'spanbert-jax[tpu]'`."
+        ],
+        {"Plan the large model on 16 chips": "spanbert plan --config=large --topology=v5e:4x4"},
+    ),
+    "evaluate": Description(
+        "Measure a model on some data.",
+        [
+            "A fine-tuned model is scored against the labels in the data. For a model that is only "
+            "pre-trained, give plain text: it is masked, and the model is scored on predicting the "
+            "masked tokens. The metrics are printed as JSON.",
+            "Keys that say how input is read or decoded can be changed, as in "
+            "`--config.data.max_length=256`.",
+        ],
+        {"Score a tagger on a test set": "spanbert evaluate --model=runs/tagger --data=test.jsonl"},
+    ),
+    "predict": Description(
+        "Run a model on a file, and write its predictions.",
+        [
+            "The input is plain text, or a file in any format that the model's task can read. The "
+            "output has the input's format where that is possible, unless its suffix asks for "
+            "another. A model that is only pre-trained fills in each `[MASK]`.",
+            "Keys that say how input is read or decoded can be changed, as in "
+            "`--config.entities.threshold=0.3`.",
+        ],
+        {
+            "Tag each line of a text file": "spanbert predict --model=runs/tagger --input=news.txt "
+            "--lines --output=tagged.jsonl",
+            "Put the predictions beside the correct labels, to study the errors": "spanbert "
+            "predict --model=runs/tagger --input=test.jsonl --side-by-side --output=errors.csv",
+        },
+    ),
+    "score": Description(
+        "Score a file of predictions against the correct labels.",
+        [
+            "No model is loaded, so the predictions may come from another program. The metrics are "
+            "printed as JSON.",
+            "Keys that say how files are read can be set, as in `--config.data.format=conll`.",
+        ],
+        {
+            "Score predicted entities": "spanbert score --task=entities --gold=test.jsonl "
+            "--predictions=predicted.jsonl"
+        },
+    ),
+    "convert": Description(
+        "Convert labelled data to another file format.",
+        [
+            "The input's format is detected. A warning counts whatever the new format cannot hold. "
+            "The format `spanbert` holds everything.",
+            "The input is read as entities and their relations. For the files of another task, add "
+            "a flag such as `--config.task=qa`. Keys that say how files are read can be set too.",
+        ],
+        {
+            "Turn an annotation tool's export into a CoNLL file": "spanbert convert "
+            "--input=labels.jsonl --output=labels.conll --format=conll"
+        },
+    ),
+    "export": Description(
+        "Export a model for the transformers library or for ONNX Runtime.",
+        [
+            "The export is a folder with the weights and the tokenizer, and other commands accept "
+            "it as `--model`. An ONNX export runs without JAX. Writing one needs "
+            "`pip install 'spanbert-jax[onnx]'`."
+        ],
+        {
+            "Write a Hugging Face folder": "spanbert export --model=runs/books --output=my-encoder",
+            "Write a smaller ONNX model, and check it on your own texts": "spanbert export "
+            "--model=runs/tagger --output=served --format=onnx --quantize=int8 --data=news.txt "
+            "--lines",
+        },
+    ),
+    "sweep": Description(
+        "Train several variants with several seeds, and compare them.",
+        [
+            "Give a config that describes a sweep, such as `ablations`. Or give a pre-training "
+            "config, and say what to change with `--vary` or `--against`. The result is a table of "
+            "the variants' scores. If a sweep is interrupted, repeat the command: finished runs "
+            "are not trained again."
+        ],
+        {
+            "Compare span masking with BERT's masking of single tokens": "spanbert sweep "
+            "--config=tiny --vary=masking.scheme=spans,subword"
+        },
+    ),
+    "compare": Description(
+        "Compare two finished runs, or two models on one task.",
+        [
+            "For two finished runs, this prints their metrics with a 95% confidence interval for "
+            "each difference, lists the settings that differ, and plots the learning curves.",
+            "With `--config`, it first fine-tunes both models with several seeds. The intervals "
+            "then allow for the luck of a seed, so they can show that one model is better.",
+        ],
+        {
+            "Compare two runs": "spanbert compare runs/first runs/second",
+            "See whether pre-training on your text has helped": "spanbert compare "
+            "FacebookAI/roberta-base runs/adapted --config=finetune/entities "
+            "--config.data.train=labels.jsonl",
+        },
+    ),
+    "cache": Description(
+        "Show what is cached, or delete it.",
+        [
+            "The cache holds tokenised corpora, compiled programs and other files that can be made "
+            "again. It is `~/.cache/spanbert-jax`, unless you name another folder with "
+            "`--config.cache_dir=FOLDER`."
+        ],
+        {
+            "See how much space the cache takes": "spanbert cache",
+            "Empty it": "spanbert cache --clear",
+        },
+    ),
+}
