@@ -22,6 +22,7 @@ from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.weights import Origin, Pretrained, Weights, flatten_params
 from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining import job as pretraining
+from spanbert_jax.pretraining.phases import check_run_allows_phases
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import RunError, UserError, status_code_of
@@ -39,6 +40,7 @@ from spanbert_jax.training.memory import (
     with_largest_microbatch,
 )
 from spanbert_jax.training.mesh import build_mesh
+from spanbert_jax.training.phases import prepare_phases
 from spanbert_jax.training.provenance import (
     InputDigests,
     describe_provenance,
@@ -105,6 +107,7 @@ def run(
     mesh = build_mesh(config.mesh, jax.devices())
     OPTIMIZERS.entry(config.train.optimizer)  # These raise if the name is unknown.
     SCHEDULES.entry(config.train.schedule)
+    check_run_allows_phases(config)
     if config.is_pretraining:
         pretraining.check_batch_size(keys.with_defaults(config), config.unset, mesh)
         pretraining.check_settings(keys.with_defaults(config))
@@ -129,6 +132,7 @@ def run(
             _warn_of_untrained_positions(config, source)
         trainer = with_largest_microbatch(Trainer(job.objective, config, mesh), job.sequence_shapes)
         check_model_fits(config, mesh, *trainer.abstract_state[1:])
+        phases = prepare_phases(job, config, trainer)
 
         origin = _describe_origin(config, source, unset) if source else Origin()
         digests = InputDigests(_digest_new_start(config, source), data_files_digest)
@@ -144,7 +148,7 @@ def run(
             weights = {name: array for name, array in job.new_weights.items() if name in shapes}
         del source  # Its weights can then be freed once they are on the devices.
         with _explain_device_errors(trainer):
-            results = fit(job, trainer, workdir, weights, callbacks)
+            results = fit(job, trainer, phases, workdir, weights, callbacks)
     job.review(results, config, str(workdir.path))
     return results
 

@@ -18,7 +18,7 @@ from spanbert_jax.sweep.grid import plan_runs
 from spanbert_jax.sweep.report import write_report
 from spanbert_jax.sweep.scores import FinishedRun
 from tests import toy_tasks
-from tests.harness import MICRO, logged, losses, refusal, run_here
+from tests.harness import MICRO, ROOT, logged, losses, refusal, run_here
 
 ROWS = ["subword", "whole_word", "named_entity", "noun_phrase", "spans", "spans_1seq"]
 ROWS += ["spans_1seq_sbo"]
@@ -72,6 +72,75 @@ def test_the_papers_grid_lists_ten_runs_and_refuses_wrong_flags(capsys):
     assert "with a model are bert" in refusal(capsys, *words, "--config.control=bart")
     assert "Run it with `spanbert sweep`" in refusal(capsys, "train", "--config=ablations")
     assert "single run" in refusal(capsys, "sweep", "--config=ablations:spans")
+
+
+def test_flags_alone_describe_a_sweep_of_pretraining_runs(tmp_path, capsys):
+    def runs(*flags):
+        assert run_here("sweep", "--config=tiny", "--list", *flags) == 0
+        return [line.split()[1:] for line in capsys.readouterr().out.splitlines()]
+
+    assert runs("--vary=masking.rate=0.15,0.3") == [
+        [f"rate={rate}/seed{seed}/pretrain"] for rate in (0.15, 0.3) for seed in range(3)
+    ]
+    flags = ["--against=modern:tiny", "--vary=objective.sbo=false", "--config.seeds=7"]
+    flags += ["--config.data.train=a.txt", "--config.tasks.ner=finetune/probe:entities"]
+    assert runs(*flags, "--config.tasks.ner.data.train=a.tsv") == [
+        [f"{name},sbo=False/seed7/pretrain", f"{name},sbo=False/seed7/ner"]
+        for name in ("tiny", "modern-tiny")
+    ]
+
+    for name in ("first", "second"):
+        shutil.copy(ROOT / "examples/own_scheme.py", tmp_path / f"{name}.py")
+    for flags, message in [
+        (["--vary=masking.rat=0.1,0.2"], "nearest one is masking.rate"),
+        (["--vary=masking.rate=0.1,2"], "at most 0.8"),
+        (["--vary=masking.rate"], "lists no values"),
+        (["--vary=masking.rate=0.1,0.2", "--config.masking.rate=0.3"], "given twice"),
+        (["--vary=seed=1,2"], "--config.seeds"),
+        (["--against=finetune/qa"], "is a fine-tuning config"),
+        (["--against=tiny"], "both be called tiny"),
+        ([f"--against={tmp_path}/{x}.py" for x in ("first", "second")], "Rename the function"),
+    ]:
+        assert message in refusal(capsys, "sweep", "--config=tiny", "--list", *flags)
+
+
+@pytest.mark.slow
+def test_pretraining_variants_share_their_validation_masks_or_the_table_says_why_not(
+    tmp_path, capsys
+):
+    (tmp_path / "other.txt").write_text("The mill ground ten sacks of wheat.\n" * 99)
+    (tmp_path / "sweep.py").write_text(f"""
+from ml_collections import ConfigDict
+def get_config():
+    sweep = ConfigDict({{"seeds": [0, 1], "variants": ConfigDict(sort_keys=False)}})
+    sweep.variants.paper = {{"masking": {{"rate": 0.15}}}}
+    sweep.variants.words = {{"masking": {{"rate": 0.4, "scheme": "whole_word"}}}}
+    sweep.variants.other = {{"data": {{"valid": "{tmp_path}/other.txt"}}}}
+    return sweep
+""")
+    folder, settings = tmp_path / "sweep", MICRO | {"train.steps": 4, "train.valid_every": 2}
+    words = ["sweep", f"--config={tmp_path}/sweep.py", f"--workdir={folder}"]
+    words += [*as_flags("pretrain", settings), "--config.variants.words.train.batch_size=4"]
+    for index in range(5):
+        assert run_here(*words, f"--index={index}") == 0
+    markdown = (folder / "table.md").read_text()
+    assert capsys.readouterr().out.endswith(markdown)
+
+    def mlm_losses(variant, place):
+        logs = [logged(folder / variant / f"seed{seed}/pretrain", "valid") for seed in (0, 1)]
+        return [records[place]["mlm_loss"] for records in logs]
+
+    # Before training, a seed gives the same weights, so only the same masks give the same loss.
+    assert mlm_losses("words", 0) == pytest.approx(mlm_losses("paper", 0), abs=1e-5)
+    paper, words, other = [x for x in table(folder, "pretraining.csv") if x["metric"] == "mlm_loss"]
+    paired = scipy.stats.ttest_rel(mlm_losses("words", -1), mlm_losses("paper", -1))
+    interval = float(words["low"]), float(words["high"])
+    assert interval == pytest.approx(paired.confidence_interval(), abs=1e-4)
+    for row, batch_size in [(paper, 8), (words, 4)]:
+        assert 0.9 < float(row["tokens"]) / (4 * batch_size * 64) <= 1
+    assert other["difference"] == "" and "validated on different text" in other["note"]
+    assert other["note"] in markdown and "| not comparable |" in markdown
+    assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_sweep_splits_into_jobs_resumes_and_continues_after_a_failure(

@@ -21,6 +21,7 @@ from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.pretraining import job as pretraining
 from spanbert_jax.pretraining.inputs.inspection import format_masked_sequences
 from spanbert_jax.pretraining.objective import SpanObjective
+from spanbert_jax.pretraining.phases import with_trial_phases
 from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -45,13 +46,16 @@ def train(arguments: argparse.Namespace) -> None:
     name = short_name(arguments.config)
     has_corpus = bool(config.data.train)
     trial_data: Settings = (
-        {"data.train": BUILTIN_CORPUS, "data.valid": ()} if config.is_pretraining else {}
+        {"data.train": BUILTIN_CORPUS, "data.valid": (), "data.weights": ()}
+        if config.is_pretraining
+        else {}
     )
     is_trial = arguments.trial or (config.is_pretraining and not has_corpus)
     if is_trial:
         config = read_config(
             arguments.config, arguments.overrides, trial_data | _trial_settings(config)
         )
+        config = with_trial_phases(config)
         log.info(
             f"{'This' if has_corpus else 'No corpus is named, so this'} is a trial run: "
             f"{config.train.steps} steps of batch {config.train.batch_size} on "

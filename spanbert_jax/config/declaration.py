@@ -1,6 +1,7 @@
 """Declares a config key: its default, its limits and when it may change."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 # The upper limit of any model dimension. Whether a model fits in memory is checked separately.
@@ -16,6 +17,7 @@ def key(
     may_change_after_training: bool = False,
     fixed_by: str | None = None,
     automatic: bool = False,
+    normalize: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Return the dataclass field for a config key.
 
@@ -31,6 +33,7 @@ def key(
         weights through `init_from` takes the key from them.
       automatic: If the user leaves the key unset, a run may choose it from its model or its data.
         Otherwise it gets `default`.
+      normalize: Checks a value that may be written in several forms, and returns its stored form.
     """
     rules: dict[str, Any] = {
         "minimum": minimum,
@@ -39,6 +42,7 @@ def key(
         "may_change_after_training": may_change_after_training,
         "fixed_by": fixed_by,
         "automatic": automatic,
+        "normalize": normalize,
     }
     if callable(default):
         return dataclasses.field(default_factory=default, metadata=rules)

@@ -203,11 +203,15 @@ def check_value(
       known: The result of `all_keys()`, to save computing it for each of many keys.
     """
     known = known or all_keys()
+    if (parent := key.rpartition(".")[0]) in known:
+        raise UserError(f"{parent} is a key, not a section, so {key} cannot be set by itself.")
     if key not in known:
         raise UserError(f"Unknown config key {key}. {_suggest_key(key, known)}")
     field = known[key]
     if field.metadata.get("automatic") and means_unset(value):
         return None
+    if normalize := field.metadata.get("normalize"):
+        value = normalize(value)
     value = convert_value(key, value, field.type)
     minimum, maximum = field.metadata.get("minimum"), field.metadata.get("maximum")
     if value is not None and minimum is not None and value < minimum:

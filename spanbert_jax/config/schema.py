@@ -12,6 +12,7 @@ from typing import Any, Literal
 from spanbert_jax.config.architectures import ModernBertConfig, RobertaConfig
 from spanbert_jax.config.coref import CorefConfig, LinkingConfig
 from spanbert_jax.config.declaration import LARGEST_SIZE, key
+from spanbert_jax.config.phases import normalize_phases
 from spanbert_jax.config.pretraining import MaskingConfig, ObjectiveConfig
 from spanbert_jax.config.registry import ARCHITECTURES, PRETRAIN, USER_SECTIONS
 from spanbert_jax.config.tasks import (
@@ -26,7 +27,7 @@ from spanbert_jax.runtime.errors import UserError
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 DocumentBreak = Literal["auto", "file", "blank_line", "line", "wikitext"]
-_MAX_WEIGHT_RATIO = 1_000_000
+MAX_WEIGHT_RATIO = 1_000_000
 TRIAL_STEPS = 6
 LAST_STEP = "last"  # This value of train.best_metric keeps the last checkpoint, not the best.
 
@@ -214,9 +215,9 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""
-        if self.weights and not 0 < max(self.weights) <= _MAX_WEIGHT_RATIO * min(self.weights):
+        if self.weights and not 0 < max(self.weights) <= MAX_WEIGHT_RATIO * min(self.weights):
             raise UserError(
-                f"data.weights must be above 0, and within a factor of {_MAX_WEIGHT_RATIO:,} of "
+                f"data.weights must be above 0, and within a factor of {MAX_WEIGHT_RATIO:,} of "
                 "each other. To leave a source out, remove it from data.train."
             )
         try:
@@ -259,6 +260,16 @@ class TrainConfig:
 
     epochs: float | None = key(None, minimum=1e-9)
     """The length of the run, as a number of passes over the training data. It may be a fraction."""
+
+    phases: str | None = key(None, normalize=normalize_phases)
+    """Consecutive stretches of a pre-training run, each with some settings of its own.
+
+    A phase gives its length as `steps`, or as `share`, a fraction of `train.steps`. It may set
+    `max_length`, `batch_size`, `weights` and `masking_rate`. Any steps after the last phase use the
+    run's own settings. In a file, write a list with a dict for each phase. In a flag, put spaces
+    between the settings and semicolons between the phases, as in
+    `'share=0.5 max_length=32; share=0.3 max_length=64'`.
+    """
 
     optimizer: str = key("adamw")
     """The optimiser: `adamw`, `muon`, or one that you registered with `spanbert_jax.optimizer`."""

@@ -53,6 +53,7 @@ def training_batches(
     updates: range,
     sharding: NamedSharding,
     order: grain.MapDataset[int] | None = None,
+    first_position: int = 0,
 ) -> Generator[dict[str, jax.Array]]:
     """Yield one shuffled training batch for each step, sharded across the devices.
 
@@ -63,6 +64,7 @@ def training_batches(
         updates: The steps to yield batches for, counted from 0.
         sharding: How a batch is divided between the devices.
         order: The indices to read, in place of the data set's own shuffled order.
+        first_position: How many sequences the run has read before the start of `order`.
     """
     order = shuffled_order(len(rows), seed) if order is None else order
 
@@ -70,7 +72,7 @@ def training_batches(
         """Return this host's part of the training batch for step `number`."""
         positions = number * batch_size + local_batch_indices(sharding, batch_size)
         indices = np.array([order[position] for position in positions.tolist()])
-        return rows.take(indices, [f"{seed}/{position}" for position in positions])
+        return rows.take(indices, [f"{seed}/{first_position + position}" for position in positions])
 
     return prefetch_batches(read, updates, sharding)
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-import operator
+import itertools
+import math
+import sys
 from collections.abc import Sequence
 
 import grain
@@ -17,11 +19,15 @@ class Mixture:
 
     Attributes:
         parts: The data sets. Each goes through its own epochs.
-        weights: The relative number of sequences to draw from each.
+        weights: The relative number of sequences to draw from each. A weight may be 0.
+        already_read: For each data set, how many groups at the start of its order are skipped.
+        group_size: How many consecutive sequences stay together when a data set is shuffled.
     """
 
     parts: Sequence[SequenceDataset]
     weights: Sequence[float] = ()
+    already_read: Sequence[int] = ()
+    group_size: int = 1
 
     def __len__(self) -> int:
         """Return the number of sequences in all the mixed data sets together."""
@@ -50,13 +56,57 @@ class Mixture:
 
         The data sets take regular turns, so that every batch has nearly the right proportions.
         """
-        orders = [
-            shuffled_order(len(part), seed).map(functools.partial(operator.add, int(first)))
-            for part, first in zip(self.parts, self._part_starts, strict=False)
+        orders = [shuffled_order(len(part) // self.group_size, seed) for part in self.parts]
+
+        def index_of(turn: tuple[int, int]) -> int:
+            """Return the index of the sequence that a data set gives after so many others."""
+            part, count = turn
+            group, place = divmod(count, self.group_size)
+            group_index = orders[part][self._first_groups[part] + group]
+            assert group_index is not None
+            return int(self._part_starts[part]) + group_index * self.group_size + place
+
+        return self._turns().map(index_of)
+
+    def groups_read(self, count: int) -> list[int]:
+        """Return how many groups of each data set have been begun after `count` sequences."""
+        turns = self._turns()
+        counts: dict[int, int] = {}
+        # A data set's next turn tells how many sequences it has given before.
+        for turn in filter(None, map(turns.__getitem__, itertools.count(count))):
+            counts.setdefault(*turn)
+            if len(counts) == len(self._used_parts):
+                break
+        return [
+            first + math.ceil(counts.get(part, 0) / self.group_size)
+            for part, first in enumerate(self._first_groups)
         ]
-        return grain.MapDataset.mix(orders, list(self.weights)) if len(orders) > 1 else orders[0]
+
+    def _turns(self) -> grain.MapDataset[tuple[int, int]]:
+        """Return an endless series of (data set, how many sequences it has given before)."""
+        turns = [
+            grain.MapDataset.range(sys.maxsize).map(functools.partial(_pair, part))
+            for part in self._used_parts
+        ]
+        weights = [weight for weight in self.weights if weight]
+        return grain.MapDataset.mix(turns, weights or None) if len(turns) > 1 else turns[0]
+
+    @property
+    def _used_parts(self) -> list[int]:
+        """The numbers of the data sets whose weight is not 0."""
+        return [n for n in range(len(self.parts)) if not self.weights or self.weights[n]]
+
+    @property
+    def _first_groups(self) -> Sequence[int]:
+        """The place in its shuffled order at which each data set starts."""
+        return self.already_read or [0] * len(self.parts)
 
     @functools.cached_property
     def _part_starts(self) -> Indices:
         """The index of each mixed data set's first sequence, followed by the total length."""
         return np.cumsum([0, *map(len, self.parts)])
+
+
+def _pair(part: int, count: int) -> tuple[int, int]:
+    """Return a data set's number together with a count of its sequences."""
+    return part, count

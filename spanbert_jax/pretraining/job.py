@@ -21,6 +21,7 @@ from spanbert_jax.pretraining.inference.evaluation import measure_dataset
 from spanbert_jax.pretraining.inputs.corpus import NO_CORPUS_MESSAGE, open_corpus
 from spanbert_jax.pretraining.inputs.labelled import task_of_source
 from spanbert_jax.pretraining.inputs.queries import MIN_SEQUENCE_LENGTH
+from spanbert_jax.pretraining.phases import build_phases, naming_phase, plan_phases
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -49,6 +50,9 @@ def check_batch_size(config: Config, unset: Collection[str], mesh: Mesh) -> None
     check_batch_divides(batch_size, mesh)
     needed = _MIN_BYTES_PER_TOKEN * batch_size * config.data.max_length // mesh.size
     check_fits(mesh, needed, f"Batches of {batch_size:,} sequences", "Lower train.batch_size")
+    for number, phase in enumerate(plan_phases(config), 1):
+        with naming_phase(number):
+            check_batch_size(phase.config, unset, mesh)
 
 
 def check_settings(config: Config) -> None:
@@ -66,6 +70,9 @@ def check_settings(config: Config) -> None:
     for name in config.objective.losses:
         LOSSES.entry(name)
     _best_metric(config)
+    for number, phase in enumerate(plan_phases(config), 1):
+        with naming_phase(number):
+            check_settings(phase.config)
 
 
 def _check_span_selection(config: Config) -> None:
@@ -120,7 +127,8 @@ def create_job(
     config = keys.with_changes(config, chosen)
     if config.train.auto:
         log.info(adapting.describe_run(config, len(train)))
-    corpus.log_mixture(config)
+    if not config.train.phases:
+        corpus.log_mixture(config)
     objective = corpus.objective(config)
     new_weights: Weights = {}
     if config.init_from or config.objective.unigram_start:
@@ -152,6 +160,7 @@ def create_job(
         epoch_size=len(train),
         batches=lambda trainer, updates: corpus.batches(config, updates, trainer.mesh),
         sequence_shapes=objective.sequence_shapes(),
+        phases=build_phases(config, corpus, objective) if config.train.phases else (),
         validate=validate,
         new_weights=new_weights,
         main_metric=Metric("loss", higher_is_better=False),

@@ -12,6 +12,7 @@ from spanbert_jax.config.registry import TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.config.user_code import UserCode
 from spanbert_jax.pretraining.job import check_settings
+from spanbert_jax.pretraining.phases import check_run_allows_phases
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -218,6 +219,7 @@ def _check_run_config(config: Config, is_pretraining: bool) -> None:
         raise UserError(
             "this pre-training run has no text to train on. Set --config.pretrain.data.train=PATH."
         )
+    check_run_allows_phases(config)
     if is_pretraining:
         check_settings(keys.with_defaults(config))
 

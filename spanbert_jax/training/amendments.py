@@ -3,6 +3,7 @@
 from typing import Any
 
 from spanbert_jax.config import keys
+from spanbert_jax.config.phases import parse_phases
 from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
@@ -29,6 +30,8 @@ def amendable_keys(stored: Config, requested: Config) -> set[str]:
       requested: The config of the current command.
     """
     amendable = set(_ALWAYS_AMENDABLE)
+    if any(phase.share for phase in parse_phases(stored.train.phases)):
+        amendable.remove("train.steps")  # It would move the boundaries between the phases.
     # Setting or unsetting this key would change the structure of the optimiser's state.
     if None not in (stored.train.head_learning_rate, requested.train.head_learning_rate):
         amendable.add("train.head_learning_rate")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from spanbert_jax.config.schema import Config
@@ -76,6 +76,24 @@ class Objective(Protocol):
         """Return the FLOPs of one sequence's forward and backward pass, without recomputation."""
 
 
+class Phase(NamedTuple):
+    """Consecutive steps of a run that have their own settings and batches.
+
+    Attributes:
+      updates: The steps, counted from 0 at the start of the run.
+      changes: The config keys in which the phase differs from the run.
+      objective: The job's objective with those changes.
+      batches: Takes the phase's `Trainer` and a range within `updates`, and yields their batches.
+      sequence_shapes: The shapes of one sequence's arrays.
+    """
+
+    updates: range
+    changes: dict[str, Any]
+    objective: Objective
+    batches: Callable[[Any, range], Iterator[Batch]]
+    sequence_shapes: Batch
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
     """Everything that the training loop needs to know about a task and its data.
@@ -100,6 +118,7 @@ class Job:
       validates_at_start: Whether to validate before the first step.
       sequence_shapes: The shapes of one sequence's arrays, if all have the same. They allow
         the microbatch size to be fitted to the memory.
+      phases: If there are any, training uses their objectives and batches. They cover all steps.
     """
 
     objective: Objective
@@ -120,6 +139,7 @@ class Job:
     main_metric: Metric
     validates_at_start: bool = False
     sequence_shapes: Batch = None
+    phases: Sequence[Phase] = ()
 
 
 def without_tables(metrics: Metrics) -> Metrics:

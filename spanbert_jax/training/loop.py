@@ -17,6 +17,7 @@ from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.intervals import summarize_intervals
 from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, Profiler
+from spanbert_jax.training.phases import TrainingPhase, try_later_phases
 from spanbert_jax.training.sharded_step import Trainer, TrainState
 from spanbert_jax.training.stopping import StopRequests, exit_for_signal
 from spanbert_jax.training.workdir import Workdir
@@ -25,6 +26,7 @@ from spanbert_jax.training.workdir import Workdir
 def fit(
     job: Job,
     trainer: Trainer,
+    phases: list[TrainingPhase],
     workdir: Workdir,
     initial_weights: Weights,
     callbacks: Sequence[Callback] = (),
@@ -33,7 +35,8 @@ def fit(
 
     Args:
       job: The task's batches and validation.
-      trainer: The compiled training step.
+      trainer: The compiled functions for the run's own settings, which validation uses.
+      phases: The stretches of the run, each with its compiled training step and its batches.
       workdir: The run's work directory, which must be locked and claimed.
       initial_weights: The weights that a new run takes instead of random ones. The dict is emptied
         as they move to the devices, to free their memory.
@@ -43,8 +46,9 @@ def fit(
       The step of the checkpoint that is kept as the run's model, and its validation metrics.
     """
     config, last_step = trainer.config, trainer.config.train.steps
-    _log_setup(trainer)
+    _log_setup(trainer, len(phases))
     with Checkpoints(workdir.checkpoints, config.checkpoint) as checkpoints:
+        try_later_phases(phases, max(checkpoints.steps(), default=0))
         progress = _resume_or_start(job, trainer, workdir, checkpoints, initial_weights)
         stop = StopRequests(trainer.mesh)
         notify = Callbacks(callbacks, stop)
@@ -62,7 +66,6 @@ def fit(
             stop_early(progress)
             progress.must_save = False  # This step is already saved, or it is step 0.
 
-            updates = range(progress.step, progress.step if progress.must_stop else last_step)
             after_step: list[hooks.Hook] = [
                 hooks.stop_on_signal(stop),
                 hooks.check_progress(job, trainer, monitor, str(workdir.path)),
@@ -70,16 +73,9 @@ def fit(
                 stop_early,
                 hooks.save(checkpoints, monitor, config),
             ]
-            for batch in monitor.timed(job.batches(trainer, updates)):
-                profiler.before_step(progress.step + 1, progress.state)
-                batch, dropout_keys = trainer.augment(config.seed, progress.step, batch)
-                progress.state, report = trainer.update(progress.state, batch, dropout_keys)
-                progress.step += 1
-                monitor.step_started(progress.step, report)
-                for hook in after_step:
-                    hook(progress)
-                if progress.must_stop:
-                    break
+            for phase in phases:
+                if progress.step in phase.updates and not progress.must_stop:
+                    _train_phase(phase, progress, monitor, profiler, after_step)
             monitor.sync()
             checkpoints.wait()
 
@@ -103,6 +99,28 @@ def fit(
             f"reach the best {job.best_metric.name}."
         )
     return _write_results(best, workdir)
+
+
+def _train_phase(
+    phase: TrainingPhase,
+    progress: hooks.Progress,
+    monitor: Monitor,
+    profiler: Profiler,
+    after_step: list[hooks.Hook],
+) -> None:
+    """Train from the current step to the end of a phase, unless a hook stops the run earlier."""
+    trainer, updates = phase.trainer, range(progress.step, phase.updates.stop)
+    monitor.switch_to(trainer)
+    for batch in monitor.timed(phase.batches(trainer, updates)):
+        profiler.before_step(progress.step + 1, progress.state)
+        batch, dropout_keys = trainer.augment(trainer.config.seed, progress.step, batch)
+        progress.state, report = trainer.update(progress.state, batch, dropout_keys)
+        progress.step += 1
+        monitor.step_started(progress.step, report)
+        for hook in after_step:
+            hook(progress)
+        if progress.must_stop:
+            break
 
 
 def _write_results(best: BestCheckpoint, workdir: Workdir) -> Metrics:
@@ -188,16 +206,18 @@ def _initialize(trainer: Trainer, weights: Weights) -> TrainState:
     return state._replace(params=nest_params(params))
 
 
-def _log_setup(trainer: Trainer) -> None:
+def _log_setup(trainer: Trainer, phase_count: int) -> None:
     """Log the model's size, the run's length, the devices and the attention kernel."""
     config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
     weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.abstract_state.params))
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     precision = trainer.execution.cpu_products or trainer.execution.dtype
+    batches = (
+        f"batches of {config.train.batch_size}, with sequences of {config.data.max_length} tokens"
+    )
     log.info(
         f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')},"
-        f" in batches of {config.train.batch_size}, with sequences of {config.data.max_length} "
-        "tokens."
+        f" in {format_count(phase_count, 'phase') if config.train.phases else batches}."
     )
     log.info(
         f"Running on {mesh.size} x {device.device_kind} "

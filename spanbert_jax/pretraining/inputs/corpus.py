@@ -109,7 +109,7 @@ class Corpus:
 
     def log_mixture(self, config: Config) -> None:
         """Log each weighted corpus source's fraction of the training sequences, and its epochs."""
-        parts = zip(_weighted_parts(config.data), self.train, self.weights, strict=False)
+        parts = zip(weighted_parts(config.data), self.train, self.weights, strict=False)
         for label, part, weight in parts:
             fraction = weight / sum(self.weights)
             epochs = fraction * config.train.steps * config.train.batch_size / len(part)
@@ -160,7 +160,7 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     SCHEMES.entry(config.masking.scheme)  # A wrong name is reported before the costly work.
     parts = {
         label: _find_sources_on_every_host(names, config, "data.train")
-        for label, names in _weighted_parts(data).items()
+        for label, names in weighted_parts(data).items()
     }
     train_sources = [source for sources in parts.values() for source in sources]
     if not train_sources:
@@ -184,7 +184,7 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     return Corpus(tokenizer, kept, held_out, data.weights, train_sources)
 
 
-def _weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
+def weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:
     """Split the paths in `data.train` into the parts of the corpus that are sampled separately.
 
     With `data.weights`, each path is a part. Without it, all paths form one part. The keys are the
