@@ -96,7 +96,7 @@ def open_model(
 
 
 class Model:
-    """A trained model. A method for which it has no head raises `UserError`.
+    """A trained model. Calling a method of a task that it was not trained for raises `UserError`.
 
     Each method takes a string and returns one result, or takes a list and returns a list.
     """
@@ -121,7 +121,7 @@ class Model:
         """Return the last layer's vector for each token.
 
         Args:
-          texts: A string or a list.
+          texts: A string or a list of strings.
 
         Returns:
           An `Encoded` for a string, and a list of them for a list.
@@ -165,12 +165,13 @@ class Model:
     @overload
     def fill(self, texts: Strings, *, top_k: int = 5) -> list[list[Blank]]: ...
     def fill(self, texts: Text, *, top_k: int = 5) -> Any:
-        """Predict the text behind each run of [MASK] tokens, with the MLM head and the SBO head.
+        """Predict the text that each run of [MASK] tokens hides.
 
-        A run of three [MASK]s stands for exactly three tokens.
+        Both pre-training heads give candidates: that of masked language modelling (MLM), and that
+        of the span boundary objective (SBO). A run of three [MASK]s stands for three tokens.
 
         Args:
-          texts: A string or a list.
+          texts: A string or a list of strings.
           top_k: The number of candidates to return from each head.
 
         Returns:
@@ -183,16 +184,17 @@ class Model:
         """Return a vector for a text of any length, or for each of some spans in that text.
 
         Args:
-          texts: A string or a list.
-          spans: A list of `[start, end)` in characters, or of entities or mentions. For a list of
-            texts, a list of those.
-          pooling: "mean" or "max" of the tokens' vectors. For a text also "cls", and for a span
-            "boundaries", which joins the vectors of its first and last token. The default is the
-            mean, or for a text the pooling that a sentence-transformers model prescribes.
+          texts: A string or a list of strings.
+          spans: The spans to embed, as `(start, end)` character offsets, or as the entities or
+            mentions that `tag` and `resolve` return. For a list of texts, give a list for each.
+          pooling: How the tokens' vectors are combined: "mean" or "max". A whole text also allows
+            "cls", its first token's vector. A span also allows "boundaries", which concatenates
+            the vectors of its first and last token. The default is "mean", except that a
+            sentence-transformers model pools a whole text as it was trained to.
 
         Returns:
-          For a string a vector, or with spans an array of them. For a list, an array with a row
-          for each text, or with spans a list of arrays.
+          Without `spans`, a vector for a string, and an array with a row for each text for a list.
+          With `spans`, an array with a row for each span, or for a list of texts, a list of arrays.
         """
         _check_not_forked()
         return self._encoder.embed(texts, spans, pooling=pooling)
@@ -205,7 +207,7 @@ class Model:
         """Find the entities in a text of any length.
 
         Args:
-          texts: A string or a list.
+          texts: A string or a list of strings.
 
         Returns:
           A list of `Entity` for a string, and a list of those for a list.
@@ -220,7 +222,7 @@ class Model:
         """Find the entities, relations and clusters in a text of any length.
 
         Args:
-          texts: A string or a list.
+          texts: A string or a list of strings.
 
         Returns:
           An `Extraction` for a string, and a list of them for a list.
@@ -237,8 +239,10 @@ class Model:
         """Predict the label or the score of a text, or of a pair of texts.
 
         Args:
-          texts: A string or a list. Entities are marked as in `<e1>Ann</e1> runs <e2>Acme</e2>`.
-          pairs: The second text of each pair, or one for all.
+          texts: A string or a list of strings. For a relation model, mark the two entities as in
+            `<e1>Ann</e1> runs <e2>Acme</e2>`.
+          pairs: For a model that reads pairs of texts, the second text of each pair. A single
+            string is paired with every text.
 
         Returns:
           A `Classification` for a string, and a list of them for a list.
@@ -257,8 +261,8 @@ class Model:
         """Find the answer to each question in a passage of any length.
 
         Args:
-          questions: A string or a list. One question may go with many passages.
-          contexts: The passage of each question, or one for all.
+          questions: A string or a list of strings. A single question is asked of every passage.
+          contexts: The passage for each question. A single string is used for every question.
           top_k: If given, return a list of up to this many answers, best first, for each question.
 
         Returns:
@@ -278,8 +282,8 @@ class Model:
         Args:
           texts: A text or a list of texts. A text is a string, a list of sentences that are lists
             of words, or a spaCy `Doc`.
-          speakers: For each sentence, a name or one for each word. For a list of texts, a list
-            of those.
+          speakers: Who says each sentence of a dialogue. Give a list with one entry per sentence:
+            a name, or a list with a name for each word. For a list of texts, give a list for each.
 
         Returns:
           A `Resolution` for a text, and a list of them for a list.
@@ -290,8 +294,9 @@ class Model:
         """Run a model of your own task, and return what the task's `decode` gives.
 
         Args:
-          texts: A string or a list.
-          pairs: The second text of each pair, or one for all.
+          texts: A string or a list of strings.
+          pairs: For a model that reads pairs of texts, the second text of each pair. A single
+            string is paired with every text.
 
         Returns:
           One prediction for a string, and a list of them for a list.

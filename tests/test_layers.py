@@ -44,7 +44,8 @@ ALLOWED = {
     "api.py": {"classification", "coref", "entities", "extraction", "glue", "qa", "relation"},
     "spacy_component.py": {"classification", "coref", "entities", "extraction", "glue"},
     "cli/arguments.py": {"entities", "qa"},  # In the help.
-    "cli/descriptions.py": {"bert", "entities", "qa", "roberta"},
+    "cli/descriptions.py": {"bert", "roberta"}
+    | {"classification", "coref", "entities", "extraction", "qa", "relation"},
     "cli/convert.py": {"entities"},
     # Kinds of annotation.
     "document.py": {"relation"},

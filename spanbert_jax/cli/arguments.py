@@ -83,7 +83,7 @@ def _add_config_commands(commands: _Commands) -> None:
         "--workdir",
         metavar="FOLDER",
         help="the folder for checkpoints, logs and results, on a disk or at `gs://` "
-        "(default: `runs/` and the config's name)",
+        "(default: a folder in `runs/` that is named after the config)",
     )
     train.add_argument(
         "--trial",
@@ -165,7 +165,7 @@ def _add_model_commands(commands: _Commands) -> None:
             choices=["float32", "bfloat16"],
             default="float32",
             help="the floating-point type to compute in; `bfloat16` is faster on hardware that "
-            "supports it, and changes a few close decisions (default: `float32`)",
+            "supports it, but may change a few predictions (default: `float32`)",
         )
 
     score = _add_command(commands, "score", "models")
@@ -356,7 +356,7 @@ def _add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
         "--overwrite",
         action="store_true",
         help="replace existing files even if this command did not write them or you have edited "
-        "them; inputs and the files of models are still kept",
+        "them; the command's inputs and trained models are never replaced",
     )
 
 

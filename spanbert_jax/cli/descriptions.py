@@ -62,9 +62,10 @@ COMMANDS = {
     "train": Description(
         "Pre-train or fine-tune a model.",
         [
-            "The config decides what is trained. `tiny`, `base` and `large` pre-train a new model, "
-            "`adapt` continues a published model's pre-training on your text, and `finetune/TASK` "
-            "fine-tunes one on your labels.",
+            "The config decides what is trained. `tiny`, `base`, `large` and `modern` pre-train a "
+            "new model, and `adapt` continues a published model's pre-training on your text. "
+            "`finetune/TASK` fine-tunes a model on your labels, where TASK is `entities`, "
+            "`extraction`, `relation`, `classification`, `qa` or `coref`.",
             "Checkpoints, logs and results go to a folder, the work directory. If a run is "
             "interrupted, repeat the command to resume it. At the end, the validation metrics are "
             "printed as JSON, and other commands accept the work directory as `--model`.",
@@ -106,7 +107,7 @@ COMMANDS = {
         [
             "This compiles the training step for a TPU slice, which is a group of connected chips, "
             "and prints how much memory each chip would need. It needs no TPU, only the TPU "
-            "compiler: `pip install 'spanbert-jax[tpu]'`."
+            "compiler: `pip install 'jax[tpu]'`."
         ],
         {"Plan the large model on 16 chips": "spanbert plan --config=large --topology=v5e:4x4"},
     ),
@@ -116,7 +117,7 @@ COMMANDS = {
             "A fine-tuned model is scored against the labels in the data. For a model that is only "
             "pre-trained, give plain text: it is masked, and the model is scored on predicting the "
             "masked tokens. The metrics are printed as JSON.",
-            "Keys that say how input is read or decoded can be changed, as in "
+            "You can change the config keys that control how input is read, as in "
             "`--config.data.max_length=256`.",
         ],
         {"Score a tagger on a test set": "spanbert evaluate --model=runs/tagger --data=test.jsonl"},
@@ -125,9 +126,10 @@ COMMANDS = {
         "Run a model on a file, and write its predictions.",
         [
             "The input is plain text, or a file in any format that the model's task can read. The "
-            "output has the input's format where that is possible, unless its suffix asks for "
-            "another. A model that is only pre-trained fills in each `[MASK]`.",
-            "Keys that say how input is read or decoded can be changed, as in "
+            "predictions are written in the input's format if possible, unless the suffix of "
+            "`--output` names another. A model that is only pre-trained fills in each "
+            "`[MASK]`.",
+            "You can change the config keys that control reading and predicting, as in "
             "`--config.entities.threshold=0.3`.",
         ],
         {
@@ -142,7 +144,8 @@ COMMANDS = {
         [
             "No model is loaded, so the predictions may come from another program. The metrics are "
             "printed as JSON.",
-            "Keys that say how files are read can be set, as in `--config.data.format=conll`.",
+            "You can set the config keys that control how files are read, as in "
+            "`--config.data.format=conll`.",
         ],
         {
             "Score predicted entities": "spanbert score --task=entities --gold=test.jsonl "
@@ -152,10 +155,11 @@ COMMANDS = {
     "convert": Description(
         "Convert labelled data to another file format.",
         [
-            "The input's format is detected. A warning counts whatever the new format cannot hold. "
-            "The format `spanbert` holds everything.",
+            "The input's format is detected. If the new format cannot hold some annotations, a "
+            "warning says how many were left out. The format `spanbert` can hold all of them.",
             "The input is read as entities and their relations. For the files of another task, add "
-            "a flag such as `--config.task=qa`. Keys that say how files are read can be set too.",
+            "a flag such as `--config.task=qa`. You can also set the config keys that control how "
+            "files are read, as in `--config.data.encoding=windows-1252`.",
         ],
         {
             "Turn an annotation tool's export into a CoNLL file": "spanbert convert "
@@ -166,8 +170,8 @@ COMMANDS = {
         "Export a model for the transformers library or for ONNX Runtime.",
         [
             "The export is a folder with the weights and the tokenizer, and other commands accept "
-            "it as `--model`. An ONNX export runs without JAX. Writing one needs "
-            "`pip install 'spanbert-jax[onnx]'`."
+            "it as `--model`. An ONNX export runs without JAX. Writing one needs the packages "
+            "`onnx` and `onnxruntime`."
         ],
         {
             "Write a Hugging Face folder": "spanbert export --model=runs/books --output=my-encoder",
@@ -195,7 +199,7 @@ COMMANDS = {
             "For two finished runs, this prints their metrics with a 95% confidence interval for "
             "each difference, lists the settings that differ, and plots the learning curves.",
             "With `--config`, it first fine-tunes both models with several seeds. The intervals "
-            "then allow for the luck of a seed, so they can show that one model is better.",
+            "then include the variation between seeds, so they can show that one model is better.",
         ],
         {
             "Compare two runs": "spanbert compare runs/first runs/second",
