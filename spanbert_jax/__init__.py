@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from spanbert_jax.masking.masker import mask_spans as mask_spans
     from spanbert_jax.masking.schemes import masking_scheme as masking_scheme
     from spanbert_jax.models.bert.model import Encoder as Encoder
+    from spanbert_jax.models.frozen import Frozen as Frozen
+    from spanbert_jax.pretraining.loss import LogOnly as LogOnly
     from spanbert_jax.pretraining.loss import pretraining_loss as pretraining_loss
+    from spanbert_jax.pretraining.loss import vectors_at as vectors_at
     from spanbert_jax.pretraining.sbo import SpanBoundaryHead as SpanBoundaryHead
     from spanbert_jax.runs import train as train
     from spanbert_jax.runtime.errors import RunError as RunError
@@ -28,6 +31,8 @@ __version__ = "0.4.0.dev0"
 # Each name is imported on first use, so that `spanbert --help` does not wait for JAX.
 _MODULE_OF = {
     "Encoder": "models.bert.model",
+    "Frozen": "models.frozen",
+    "LogOnly": "pretraining.loss",
     "MaskingConfig": "config.pretraining",
     "MaskingVocabulary": "masking.masker",
     "ModelConfig": "config.schema",
@@ -45,6 +50,7 @@ _MODULE_OF = {
     "schedule": "training.optimizers",
     "task": "tasks.task",
     "train": "runs",
+    "vectors_at": "pretraining.loss",
 }
 __all__ = list(_MODULE_OF)
 

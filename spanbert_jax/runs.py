@@ -15,7 +15,7 @@ from spanbert_jax.config.files import code_behind, load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.config.user_code import UserCode, code_of_registered_parts
-from spanbert_jax.hub.reading import read_pretrained, starting_weights
+from spanbert_jax.hub.reading import read_for_loss, read_pretrained, starting_weights
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
@@ -135,7 +135,9 @@ def run(
         phases = prepare_phases(job, config, trainer)
 
         origin = _describe_origin(config, source, unset) if source else Origin()
-        digests = InputDigests(_digest_new_start(config, source), data_files_digest)
+        frozen_digest = hosts.on_all_hosts(trainer.frozen_weights().digest)[0]
+        hosts.on_leader(lambda: workdir.check_same_frozen_weights(frozen_digest))
+        digests = InputDigests(_digest_new_start(config, source), data_files_digest, frozen_digest)
         hosts.on_leader(lambda: workdir.claim(config, job, origin, unset, digests, provenance))
         log.info(f"Work directory: {workdir.path}")
 
@@ -219,7 +221,10 @@ def _create_job(
         metadata = workdir.metadata()
         tokenizer = tokenizer or workdir.tokenizer()
     if config.is_pretraining:
-        return pretraining.create_job(keys.with_defaults(config), config.unset, tokenizer, cache)
+        read_model = functools.partial(read_for_loss, config)
+        return pretraining.create_job(
+            keys.with_defaults(config), config.unset, tokenizer, cache, read_model
+        )
     return finetuning.create_job(config, metadata, tokenizer, cache)
 
 

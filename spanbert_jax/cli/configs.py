@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import itertools
 import json
 import shlex
@@ -17,7 +18,7 @@ from spanbert_jax.config.files import code_behind, read_config, short_name
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import TRIAL_STEPS, Config
 from spanbert_jax.data.sources import BUILTIN_CORPUS
-from spanbert_jax.hub.reading import read_pretrained
+from spanbert_jax.hub.reading import read_for_loss, read_pretrained
 from spanbert_jax.pretraining import job as pretraining
 from spanbert_jax.pretraining.inputs.inspection import format_masked_sequences
 from spanbert_jax.pretraining.objective import SpanObjective
@@ -111,7 +112,9 @@ def plan(arguments: argparse.Namespace) -> None:
     config, tokenizer = _config_and_tokenizer(arguments.settings)
     config = keys.with_defaults(config)
     objective = SpanObjective.without_data(
-        config, len(tokenizer.vocabulary) if tokenizer else config.data.vocab_size
+        config,
+        len(tokenizer.vocabulary) if tokenizer else config.data.vocab_size,
+        functools.partial(read_for_loss, config),
     )
     shapes = objective.sequence_shapes()
     mesh = build_mesh(

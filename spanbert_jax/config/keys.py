@@ -86,6 +86,7 @@ def used_settings(config: Config) -> Settings:
             names.update(registry.entries[name].sections)
     if config.is_pretraining:
         names.update(config.objective.losses)
+        names.update({config.masking.scheme} - _BUILT_IN_SECTIONS.keys())
     sections = {*_COMMON_SECTIONS, *names}
     settings = to_settings(config)
     return {key: value for key, value in settings.items() if key.rpartition(".")[0] in sections}

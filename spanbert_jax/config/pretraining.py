@@ -27,6 +27,13 @@ class MaskingConfig:
     rate: float = key(0.15, minimum=0.001, maximum=0.8, may_change_after_training=True)
     """The fraction of a sequence's tokens that are masked and predicted."""
 
+    final_rate: float | None = key(None, minimum=0.001, maximum=0.8, may_change_after_training=True)
+    """If set, the masking rate moves linearly from `masking.rate` to this value at the last step.
+
+    Every step costs as much as one at the higher of the two rates, because its arrays keep their
+    shapes.
+    """
+
     geometric_p: float = key(0.2, minimum=0.001, maximum=1, may_change_after_training=True)
     """The parameter of the geometric distribution from which a span's length in words is drawn.
 
@@ -53,14 +60,23 @@ class MaskingConfig:
                 "Lower one of them."
             )
 
+    @property
+    def highest_rate(self) -> float:
+        """The highest masking rate of the run, which decides the shapes of the arrays."""
+        return max(self.rate, self.final_rate or 0)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectiveConfig:
     """The losses of pre-training.
 
     Masked language modelling (MLM) predicts each masked token from the encoder's vector at that
-    token. The other losses are added to it. Each loss is logged without its weight.
+    token. The other losses are added to it. Each loss has a weight, and is logged without it. A
+    loss whose weight is 0 is not computed, and the model has no head for it.
     """
+
+    mlm_weight: float = key(1.0, minimum=0)
+    """The weight of masked language modelling in the total loss. 0 turns it off."""
 
     sbo: bool = key(True)
     """Whether to train with the span boundary objective (SBO).
@@ -69,7 +85,7 @@ class ObjectiveConfig:
     """
 
     sbo_weight: float = key(1.0, minimum=0)
-    """The weight of the span boundary objective in the total loss."""
+    """The weight of the span boundary objective in the total loss. 0 turns it off."""
 
     selection_weight: float = key(0.0, minimum=0)
     """The weight of span selection in the total loss. 0 turns it off.
@@ -83,6 +99,13 @@ class ObjectiveConfig:
 
     It adds an English question word, such as "what", and a question mark. Turn this off for other
     languages.
+    """
+
+    anchor_weight: float = key(0.0, minimum=0)
+    """The weight of a loss that keeps the encoder's outputs near those of `init_from`.
+
+    It limits how much an encoder forgets while it is adapted. The starting model then also runs on
+    every batch, which adds about a third to the encoder's work. 0 turns it off.
     """
 
     negatives: int | None = key(None, minimum=1, maximum=2**16)
@@ -112,7 +135,10 @@ class ObjectiveConfig:
     """
 
     losses: tuple[str, ...] = key(())
-    """The names of further losses, which you registered with `spanbert_jax.pretraining_loss`."""
+    """The names of further losses, which you registered with `spanbert_jax.pretraining_loss`.
+
+    Each has a config section of the same name, in which `weight` is its weight.
+    """
 
     def __post_init__(self) -> None:
         """Refuse to combine next-sentence prediction with span selection.
@@ -126,18 +152,3 @@ class ObjectiveConfig:
                 "prediction needs a pair of texts in each sequence, and span selection a generated "
                 "question and a passage. Set objective.nsp=false or objective.selection_weight=0."
             )
-
-    @property
-    def loss_weights(self) -> dict[str, float]:
-        """The weight of every loss that is switched on, by its name.
-
-        A user's losses come first, so that their dropout does not depend on which others are on.
-        """
-        weights = dict.fromkeys([*self.losses, "mlm"], 1.0)
-        if self.sbo:
-            weights["sbo"] = self.sbo_weight
-        if self.nsp:
-            weights["nsp"] = 1.0
-        if self.selection_weight:
-            weights["selection"] = self.selection_weight
-        return weights

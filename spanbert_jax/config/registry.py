@@ -109,19 +109,21 @@ class Registry:
         if is_default:
             self._default = name
 
-    def add_decorated(self, source: Any, has_keys: bool = True) -> None:
+    def add_decorated(self, source: Any, common_keys: Mapping[str, Any] = {}) -> None:
         """Register a decorated function or class under its own name.
 
         Args:
-          source: The function or class.
-          has_keys: Whether its keyword-only arguments become the keys of a config section.
+          source: The function or class. Its keyword-only arguments that have defaults become the
+            keys of a config section.
+          common_keys: The defaults of keys that the section has even if `source` does not take
+            them, such as a loss's weight.
         """
         if source.__module__ == self._home:
             self.add(source.__name__, source)
             return
         name = name_of(source)
         earlier = self.entries.get(name)
-        section = _section_from_arguments(source) if has_keys else None
+        section = _section_from_arguments(source, common_keys)
         reserved = {*_RESERVED_NAMES, *TASKS.built_in_names(), *ARCHITECTURES.built_in_names()}
         needs_free_name = section is not None or inspect.isclass(source)
         if name in self.built_in_names() or (needs_free_name and name in reserved):
@@ -192,7 +194,8 @@ class Registry:
             choice = operator.attrgetter(entry.selected_by)(config)
             return pkgutil.resolve_name(entry.implementation[choice])
         if entry.is_users and entry.sections:
-            return functools.partial(self[name], **dataclasses.asdict(config.section(name)))
+            values, taken = dataclasses.asdict(config.section(name)), key_arguments(self[name])
+            return functools.partial(self[name], **{key: values[key] for key in taken})
         return self[name]
 
 
@@ -232,16 +235,29 @@ def _import_built_in_parts(home: str) -> None:
             importlib.import_module(f"{home}.{module.name}")
 
 
-def _section_from_arguments(source: Any) -> type | None:
-    """Return a dataclass of the keyword-only arguments that have defaults, or None without any."""
+def key_arguments(source: Any) -> dict[str, inspect.Parameter]:
+    """Return the arguments of a function or class that are config keys, by name.
+
+    These are the keyword-only arguments that have defaults.
+    """
     function = source.__init__ if inspect.isclass(source) else source
-    fields = []
-    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty:
-            is_annotated = parameter.annotation is not parameter.empty
-            field_type = parameter.annotation if is_annotated else type(parameter.default)
-            fields.append((name, field_type, parameter.default))
-    return dataclasses.make_dataclass(source.__name__, fields, frozen=True) if fields else None
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+    }
+
+
+def _section_from_arguments(source: Any, common_keys: Mapping[str, Any]) -> type | None:
+    """Return a dataclass of a part's config keys, or None if it has none."""
+    fields = {name: (name, type(default), default) for name, default in common_keys.items()}
+    for name, parameter in key_arguments(source).items():
+        is_annotated = parameter.annotation is not parameter.empty
+        field_type = parameter.annotation if is_annotated else type(parameter.default)
+        fields[name] = name, field_type, parameter.default
+    if not fields:
+        return None
+    return dataclasses.make_dataclass(source.__name__, fields.values(), frozen=True)
 
 
 def _fingerprint(source: Any) -> list[Any]:

@@ -94,6 +94,24 @@ def code_of_registered_parts(config: Config) -> UserCode:
     return UserCode(digest_source_files(paths).digests, affects_training=bool(paths))
 
 
+def digest_definition(part: type) -> str | None:
+    """Return a digest of the files that define a class, and of the user's modules that they import.
+
+    The result is None if the class could change without a change to those files. That is so if it
+    comes from a notebook or an installed package, or if it uses an enclosing function's variables.
+    """
+    paths = set(_defining_files(part))
+    methods = [member for base in part.__mro__ for member in vars(base).values()]
+    has_closure = any(
+        set(method.__code__.co_freevars) - {"__class__"}
+        for method in filter(inspect.isfunction, methods)
+    )
+    if has_closure or not paths or any(_is_installed(x) or not x.is_file() for x in paths):
+        return None
+    digests = sorted(digest_source_files(paths).digests.values())
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
 def _defining_files(part: Any) -> Iterator[Path]:
     """Yield the files that define a function, or the methods of a class and of its bases."""
     if inspect.isclass(part):

@@ -58,6 +58,11 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
     return model
 
 
+def read_for_loss(config: Config, name: str) -> Pretrained:
+    """Read a trained model that one of a run's pre-training losses loads, such as a teacher."""
+    return read_pretrained(name, config.data.tokenizer if name == config.init_from else None)
+
+
 def starting_weights(
     source: Pretrained, config: Config, job: Job, shapes: dict[str, Any]
 ) -> Weights:

@@ -17,10 +17,20 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PRNGKeyArray, Shaped
 
 from spanbert_jax.config.pretraining import MaskingConfig
-from spanbert_jax.config.registry import SCHEMES
-from spanbert_jax.masking.schemes import PHRASE_FIELDS, Draws, MaskingSequence, next_true_index
+from spanbert_jax.config.schema import Config
+from spanbert_jax.masking.schemes import (
+    PHRASE_FIELDS,
+    Draws,
+    MaskingSequence,
+    Progress,
+    Scheme,
+    Statistics,
+    configured_scheme,
+    next_true_index,
+)
 
 _SPARE_DRAWS = 8
+_RATE_DENOMINATOR = 10_000  # A rate is treated as a fraction of whole numbers up to this.
 _TOTAL_COUNT = 2**30  # Token counts are scaled to about this sum, which fits into an int32.
 
 
@@ -114,6 +124,10 @@ def mask_spans(
     vocabulary: MaskingVocabulary,
     config: MaskingConfig = MaskingConfig(),
     phrase_lengths: Integer[Array, " length"] | None = None,
+    *,
+    progress: Progress = 0.0,
+    scheme: Scheme | None = None,
+    statistics: Statistics | None = None,
 ) -> MaskedSpans:
     """Mask random spans in one sequence, which consists of `[CLS] ... [SEP]` blocks and padding.
 
@@ -127,6 +141,10 @@ def mask_spans(
       config: The masking scheme and its rates.
       phrase_lengths: For the two schemes that mask phrases, the number of tokens in the phrase that
         starts at each position, or 0 where none starts.
+      progress: How far training has come, from 0 to 1, for `config.final_rate` and for the scheme.
+      scheme: The function that draws the spans. By default it is the one that `config` names, with
+        the defaults of any keys of its own.
+      statistics: The arrays that the scheme gets as `sequence.statistics`.
 
     Returns:
       The masked sequence, and each target's position, label and span.
@@ -137,8 +155,11 @@ def mask_spans(
             "`phrase_lengths` to mask_spans, or choose another scheme."
         )
     span_key, replacement_key = jax.random.split(key)
-    sequence = describe_sequence(tokens, word_starts, vocabulary, config, phrase_lengths)
-    is_masked = _spend_budget(sequence, *SCHEMES[config.scheme](span_key, sequence, config))
+    scheme = scheme or configured_scheme(Config(masking=config))
+    sequence = describe_sequence(
+        tokens, word_starts, vocabulary, config, phrase_lengths, progress, statistics
+    )
+    is_masked = _spend_budget(sequence, *scheme(span_key, sequence, config))
 
     # The spans are the runs of masked tokens, which merges those that touch or overlap.
     length = len(tokens)
@@ -156,14 +177,23 @@ def mask_spans(
 
 def max_targets(length: int, config: MaskingConfig) -> int:
     """Return the most tokens that can be masked in a sequence of this length, but at least 1."""
-    return max(1, int(_masking_budget(length - 2, config)))
+    return max(1, int(_fraction_rounded_up(length - 2, config.highest_rate)))
 
 
-def _masking_budget(token_count: Any, config: MaskingConfig) -> Any:
+def _masking_budget(token_count: Any, config: MaskingConfig, progress: Progress) -> Any:
     """Return the number of tokens to mask: `token_count` times the masking rate, rounded up."""
+    if config.final_rate is None:
+        return _fraction_rounded_up(token_count, config.rate)
+    rate = config.rate + progress * (config.final_rate - config.rate)
+    numerator = jnp.round(rate * _RATE_DENOMINATOR).astype(jnp.int32)
+    return -(-token_count * numerator // _RATE_DENOMINATOR)
+
+
+def _fraction_rounded_up(count: Any, rate: float) -> Any:
+    """Return `count` times `rate`, rounded up."""
     # This is done in integers because, in floating point, ceil(0.15 * 100) is 16.
-    rate = Fraction(config.rate).limit_denominator(10_000)
-    return -(-token_count * rate.numerator // rate.denominator)
+    fraction = Fraction(rate).limit_denominator(_RATE_DENOMINATOR)
+    return -(-count * fraction.numerator // fraction.denominator)
 
 
 def describe_sequence(
@@ -172,28 +202,32 @@ def describe_sequence(
     vocabulary: MaskingVocabulary,
     config: MaskingConfig,
     phrase_lengths: Integer[Array, " length"] | None = None,
+    progress: Progress = 0.0,
+    statistics: Statistics | None = None,
 ) -> MaskingSequence:
     """Return the facts about a sequence that are needed to draw spans to mask in it.
 
     These are which tokens are text, where each token's word starts and ends, how many tokens to
-    mask and how many spans to draw. `phrase_lengths` gives the length of the entity or noun phrase
-    that starts at each position, if phrases are to be masked.
+    mask and how many spans to draw. The arguments are those of `mask_spans`.
     """
     length = len(tokens)
     markers = jnp.array([vocabulary.pad_id, vocabulary.cls_id, vocabulary.sep_id])
     is_text, starts, ends = find_word_bounds(tokens, word_starts, markers)
     # Draws collide, so covering a fraction of the tokens takes more than that fraction of draws.
-    expected_draws = -math.log1p(-config.rate) * length
+    expected_draws = -math.log1p(-config.highest_rate) * length
     if phrase_lengths is None:
         phrase_lengths = jnp.zeros_like(tokens)
+    budget = _masking_budget(is_text.sum(), config, progress)
     return MaskingSequence(
         tokens=tokens,
         is_text=is_text,
         word_starts=starts,
         word_ends=ends,
         phrase_lengths=phrase_lengths.astype(jnp.int32),
-        budget=jnp.minimum(_masking_budget(is_text.sum(), config), max_targets(length, config)),
+        budget=jnp.minimum(budget, max_targets(length, config)),
         draws=math.ceil(expected_draws + math.sqrt(expected_draws)) + _SPARE_DRAWS,
+        progress=progress,
+        statistics={name: jnp.asarray(array) for name, array in (statistics or {}).items()},
     )
 
 

@@ -5,18 +5,28 @@ its budget is spent, merges them and replaces their tokens.
 """
 
 import dataclasses
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from spanbert_jax.config.pretraining import MaskingConfig
-from spanbert_jax.config.registry import SCHEMES
+from spanbert_jax.config.registry import SCHEMES, name_of
+from spanbert_jax.config.schema import Config
+from spanbert_jax.config.user_code import digest_definition
 
 Draws = Int[Array, " draws"]
 Spans = tuple[Draws, Draws]  # Their starts, and their exclusive ends.
+Statistics = Mapping[str, Any]  # Arrays by name.
+Progress = float | Float[Array, ""]  # 0 at a run's first step, and 1 at its last.
+_Definition = TypeVar("_Definition")
+
+# A digest of the code of each scheme that has statistics, or None if its code cannot be digested.
+CODE_DIGESTS: dict[str, str | None] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,8 @@ class MaskingSequence:
       phrase_lengths: The number of tokens in the phrase that starts at each position, or 0.
       budget: How many tokens are to be masked.
       draws: How many spans to draw. This many random single tokens are enough to spend the budget.
+      progress: How far training has come: 0 at the first step, and 1 at the last.
+      statistics: The arrays that the scheme's `compute_statistics` returned, if it has one.
     """
 
     tokens: Int[Array, " length"]
@@ -40,6 +52,8 @@ class MaskingSequence:
     phrase_lengths: Int[Array, " length"]
     budget: Int[Array, ""]
     draws: int
+    progress: Progress = 0.0
+    statistics: Statistics = dataclasses.field(default_factory=dict)
 
     @property
     def fits_budget(self) -> Bool[Array, " length"]:
@@ -54,6 +68,11 @@ class MaskingSequence:
         (positions,) = jnp.nonzero(allowed, size=len(allowed), fill_value=0)
         return positions[jax.random.randint(key, (count,), 0, allowed.sum())]
 
+    def span_ends(self, starts: Draws, word_counts: Draws | Int[Array, ""] | int) -> Draws:
+        """Return the exclusive ends of spans that begin at `starts` and have so many words."""
+        word_numbers = jnp.cumsum(self.word_starts == jnp.arange(len(self.tokens)))
+        return jnp.searchsorted(word_numbers, word_numbers[starts] + word_counts)
+
 
 Scheme = Callable[[PRNGKeyArray, MaskingSequence, MaskingConfig], Spans]
 
@@ -61,17 +80,39 @@ Scheme = Callable[[PRNGKeyArray, MaskingSequence, MaskingConfig], Spans]
 PHRASE_FIELDS = {"named_entity": "entities", "noun_phrase": "noun_phrases"}
 
 
-def masking_scheme(scheme: Scheme) -> Scheme:
-    """Register a masking scheme, so that `masking.scheme` can be set to the function's name.
+def masking_scheme(scheme: _Definition) -> _Definition:
+    """Register a masking scheme, so that `masking.scheme` can be set to its name.
 
-    Use this as a decorator.
+    Use this as a decorator. A class's name is written in snake case. The keyword-only arguments of
+    the function, or of the class's constructor, become the keys of a config section with that name.
 
     Args:
       scheme: A function of a random key, a sequence and the `MaskingConfig`. It returns the starts
-        and the exclusive ends of `sequence.draws` spans, in the order in which to take them.
+        and the exclusive ends of `sequence.draws` spans, in the order in which to take them. It may
+        also be a class whose instances are called in that way. Such a class can define
+        `compute_statistics(corpus)`, whose dict of arrays is cached, and is passed to the scheme as
+        `sequence.statistics`.
+
+    Example:
+      ```python
+      @spanbert_jax.masking_scheme
+      def fixed_length(key, sequence, config, *, words: int = 3):
+          positions = sequence.draw(key, sequence.fits_budget, sequence.draws)
+          starts = sequence.word_starts[positions]
+          return starts, sequence.span_ends(starts, words)
+      ```
     """
-    SCHEMES.add_decorated(scheme, has_keys=False)
+    SCHEMES.add_decorated(scheme)
+    if inspect.isclass(scheme) and hasattr(scheme, "compute_statistics"):
+        # The file is read now, because it may be edited before the statistics are computed.
+        CODE_DIGESTS[name_of(scheme)] = digest_definition(scheme)
     return scheme
+
+
+def configured_scheme(config: Config) -> Any:
+    """Return the `Scheme` that a config names, with the values of its own keys."""
+    scheme = SCHEMES.configured(config.masking.scheme, config)
+    return scheme() if inspect.isclass(SCHEMES[config.masking.scheme]) else scheme
 
 
 @masking_scheme

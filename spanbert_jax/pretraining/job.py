@@ -11,16 +11,18 @@ from jax.sharding import Mesh
 from spanbert_jax.config import keys
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.pretraining import MaskingConfig
-from spanbert_jax.config.registry import LOSSES, SCHEMES
+from spanbert_jax.config.registry import SCHEMES
 from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.data.sources import Source
 from spanbert_jax.masking.schemes import PHRASE_FIELDS
 from spanbert_jax.models.weights import Params, Weights
 from spanbert_jax.pretraining import adapting
+from spanbert_jax.pretraining.context import ModelReader
 from spanbert_jax.pretraining.inference.evaluation import measure_dataset
 from spanbert_jax.pretraining.inputs.corpus import NO_CORPUS_MESSAGE, open_corpus
 from spanbert_jax.pretraining.inputs.labelled import task_of_source
 from spanbert_jax.pretraining.inputs.queries import MIN_SEQUENCE_LENGTH
+from spanbert_jax.pretraining.loss import loss_weights
 from spanbert_jax.pretraining.phases import build_phases, naming_phase, plan_phases
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import log
@@ -67,16 +69,29 @@ def check_settings(config: Config) -> None:
     SCHEMES.entry(config.masking.scheme)
     if config.objective.selection_weight:
         _check_span_selection(config)
-    for name in config.objective.losses:
-        LOSSES.entry(name)
+    _check_losses(config)
     _best_metric(config)
     for number, phase in enumerate(plan_phases(config), 1):
         with naming_phase(number):
             check_settings(phase.config)
 
 
+def _check_losses(config: Config) -> None:
+    """Raise a `UserError` if no loss is switched on, or if one has no model to compare with."""
+    if not loss_weights(config):
+        raise UserError(
+            "Every loss has the weight 0, so there is nothing to train. Raise "
+            "objective.mlm_weight, or the weight of another loss."
+        )
+    if config.objective.anchor_weight and not config.init_from:
+        raise UserError(
+            "objective.anchor_weight keeps the encoder near the model that it starts from, but "
+            "this run starts from random weights. Set init_from, or objective.anchor_weight=0."
+        )
+
+
 def _check_span_selection(config: Config) -> None:
-    """Raise a `UserError` if the length, masking scheme or losses conflict with span selection.
+    """Raise a `UserError` if the length or the masking scheme conflicts with span selection.
 
     Span selection is the pre-training task of finding the span of a passage that a generated
     question, the query, asks about.
@@ -95,15 +110,14 @@ def _check_span_selection(config: Config) -> None:
             "Span selection needs a masking scheme without phrases (named entities or noun "
             f"phrases), not {config.masking.scheme}. Set masking.scheme=spans, {switch_off}"
         )
-    if "selection" in config.objective.losses:
-        raise UserError(
-            "objective.losses has a loss named selection, which is also the name of span "
-            f"selection's loss. Rename your class, {switch_off}"
-        )
 
 
 def create_job(
-    config: Config, unset: Collection[str], tokenizer: Tokenizer | None, cache: storage.Path
+    config: Config,
+    unset: Collection[str],
+    tokenizer: Tokenizer | None,
+    cache: storage.Path,
+    read_model: ModelReader,
 ) -> tuple[Job, Settings]:
     """Open the corpus, and assemble the job that the training loop runs to pre-train on it.
 
@@ -112,6 +126,7 @@ def create_job(
       unset: The keys that the user has left for the run to choose.
       tokenizer: That of the starting model or of the run that is resumed, if there is one.
       cache: The folder in which prepared corpora are kept.
+      read_model: Reads a trained model, for a loss that loads one.
 
     Returns:
       The job, and the values that were chosen for unset keys.
@@ -129,7 +144,7 @@ def create_job(
         log.info(adapting.describe_run(config, len(train)))
     if not config.train.phases:
         corpus.log_mixture(config)
-    objective = corpus.objective(config)
+    objective = corpus.objective(config, read_model)
     new_weights: Weights = {}
     if config.init_from or config.objective.unigram_start:
         new_weights = _unigram_head_weights(corpus.token_counts(), config.model.hidden_size)
@@ -190,8 +205,10 @@ def _best_metric(config: Config) -> Metric | None:
     name = config.train.best_metric or ("loss" if config.train.patience else LAST_STEP)
     if name == LAST_STEP:
         return None
-    losses = config.objective.loss_weights
-    if name != "loss" and name.removeprefix("weighted_").rpartition("_")[0] not in losses:
+    losses = loss_weights(config)
+    if name != "loss" and not name.removeprefix("weighted_").startswith(
+        tuple(f"{loss}_" for loss in losses)
+    ):
         choices = ", ".join(["loss", *(f"{loss}_loss" for loss in losses)])
         raise UserError(
             f"train.best_metric must be one of {choices} or an accuracy that this run logs, not "

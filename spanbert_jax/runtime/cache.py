@@ -31,6 +31,7 @@ _KINDS = {
         "Local copies of corpora that were prepared in a bucket", rf"{_KEY}/{_SHARD}\.rows"
     ),
     "tokenizers": _Kind("Trained tokenizers", _KEY),
+    "statistics": _Kind("Corpus statistics of masking schemes", _LONG_KEY),
     "word_vectors": _Kind("Vectors of a frozen encoder", rf"{_LONG_KEY}\.npy"),
     "compiled": _Kind(
         "Compiled programs",

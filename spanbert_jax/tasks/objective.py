@@ -26,7 +26,7 @@ class TaskObjective:
         """Build the encoder with the task's heads."""
         return EncoderWithHeads(self.task, execution, rngs)
 
-    def augment(self, key: PRNGKeyArray, row: dict[str, Array]) -> dict[str, Array]:
+    def augment(self, key: PRNGKeyArray, row: dict[str, Array], progress: Any) -> dict[str, Array]:
         """Return a sequence unchanged, since fine-tuning masks nothing."""
         return row
 

@@ -66,8 +66,11 @@ class Objective(Protocol):
     def build_model(self, execution: Execution, rngs: nnx.Rngs) -> nnx.Module:
         """Build the model, with random weights."""
 
-    def augment(self, key: PRNGKeyArray, row: Any) -> Any:
-        """Apply the input pipeline's random part, such as masking, to one sequence under jit."""
+    def augment(self, key: PRNGKeyArray, row: Any, progress: Any) -> Any:
+        """Apply the input pipeline's random part, such as masking, to one sequence under jit.
+
+        `progress` is 0 at the run's first step, and 1 at its last step and in validation.
+        """
 
     def measure(self, model: Any, batch: Batch, dropout_keys: DropoutKeys) -> Measures:
         """Run the model on an augmented batch, and return each sequence's losses and metrics."""

@@ -39,10 +39,12 @@ class InputDigests(NamedTuple):
     Attributes:
       starting_model: Covers the weights and vocabulary of `init_from` or `data.tokenizer`.
       data_files: Covers the files of `data.train` and `data.valid`.
+      frozen_weights: Covers the weights of the losses' `Frozen` modules, such as a teacher.
     """
 
     starting_model: str | None = None
     data_files: str | None = None
+    frozen_weights: str | None = None
 
 
 def describe_provenance(code: UserCode) -> Provenance:

@@ -7,6 +7,7 @@ says. The functions are written for the whole batch, and XLA inserts the communi
 import functools
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.weights import Params
+from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.training.frozen_weights import FrozenWeights, WithFrozenWeights
 from spanbert_jax.training.hardware import choose_execution, jit_for, max_microbatch_size
 from spanbert_jax.training.job import Batch, Mean, Measures, Objective
 from spanbert_jax.training.mesh import (
@@ -59,6 +62,7 @@ class Trainer:
       update: Does one training step. It donates the memory of the state that it is given.
       validate: Measures the losses on one batch of validation data.
       abstract_state: The shape, dtype and sharding of every array in the `TrainState`.
+      frozen_shapes: The same for the weights of the model's `Frozen` modules, by name.
     """
 
     def __init__(self, objective: Objective, config: Config, mesh: Mesh) -> None:
@@ -71,11 +75,11 @@ class Trainer:
         self._optimizer = build_optimizer(config)
         self._model = AbstractModel(functools.partial(objective.build_model, self.execution))
 
-        self.abstract_state = jax.tree.map(
+        self.abstract_state, self.frozen_shapes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(
                 leaf.shape, leaf.dtype, sharding=weight_sharding(mesh, leaf.shape)
             ),
-            jax.eval_shape(self._initial_state, 0),
+            (jax.eval_shape(self._initial_state, 0), self._model.frozen_shapes),
         )
         state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
         self.initial_state = jit_for(mesh, self._initial_state, out_shardings=state_shardings)
@@ -87,6 +91,22 @@ class Trainer:
             out_shardings=(state_shardings, replicated_sharding(mesh)),
         )
         self.validate = jit_for(mesh, self._validate, out_shardings=replicated_sharding(mesh))
+        if self.frozen_shapes:
+            self.update = WithFrozenWeights(self.update, self.frozen_shapes, self.frozen_weights)
+            self.validate = WithFrozenWeights(
+                self.validate, self.frozen_shapes, self.frozen_weights
+            )
+
+    def frozen_weights(self) -> FrozenWeights:
+        """Return the weights of the model's `Frozen` modules, which the objective builds once."""
+        if not self.frozen_shapes:
+            return FrozenWeights()
+        if not hasattr(self.objective, "frozen_weights"):
+            raise UserError(
+                "Only a pre-training loss can hold a spanbert_jax.Frozen module. A task's head is "
+                "needed for predicting, so all of its weights must be saved."
+            )
+        return self.objective.frozen_weights()
 
     def _initial_state(self, seed: int) -> TrainState:
         """Return the state at step 0, with random weights."""
@@ -111,14 +131,20 @@ class Trainer:
             step_key = jax.random.fold_in(_stream_key(seed, stream), updates_done)
             return _key_per_index(step_key, indices)
 
-        augmented = jax.vmap(self.objective.augment)(sequence_keys(_AUGMENT_STREAM), batch)
+        progress = jnp.minimum(updates_done / max(self.config.train.steps - 1, 1), 1)
+        augment = jax.vmap(self.objective.augment, (0, 0, None))
+        augmented = augment(sequence_keys(_AUGMENT_STREAM), batch, progress)
         return augmented, jax.random.key_data(sequence_keys(_DROPOUT_STREAM))
 
     def _update(
-        self, state: TrainState, batch: Batch, dropout_keys: DropoutKeys
+        self,
+        state: TrainState,
+        batch: Batch,
+        dropout_keys: DropoutKeys,
+        frozen: Mapping[str, Any] = {},
     ) -> tuple[TrainState, StepReport]:
         """Do one training step on an augmented batch, and return the new state and its metrics."""
-        gradients, measures = self.gradients(state.params, batch, dropout_keys)
+        gradients, measures = self.gradients(state.params, batch, dropout_keys, frozen)
         updates, optimizer = self._optimizer.update(
             gradients, state.optimizer, state.params, value=measures.loss()
         )
@@ -129,7 +155,11 @@ class Trainer:
         return new_state, StepReport(measures, optax.tree.norm(gradients), rate)
 
     def gradients(
-        self, params: Params, batch: Batch, dropout_keys: DropoutKeys
+        self,
+        params: Params,
+        batch: Batch,
+        dropout_keys: DropoutKeys,
+        frozen: Mapping[str, Any] = {},
     ) -> tuple[Params, Measures]:
         """Return the gradient of the whole batch's loss, and the batch's losses and metrics.
 
@@ -137,13 +167,13 @@ class Trainer:
         the number of targets in the whole batch, so the accumulated gradient is exact.
         """
         # Only the counts of this call are used, so the compiler removes the model from it.
-        whole_batch = self._measure(params, batch, None)
+        whole_batch = self._measure(params, frozen, batch, None)
 
         def microbatch_loss(
             params: Params, inputs: tuple[Batch, DropoutKeys]
         ) -> tuple[Any, Measures]:
             """Return a microbatch's contribution to the whole batch's loss, and its metrics."""
-            measures = self._measure(params, *inputs)
+            measures = self._measure(params, frozen, *inputs)
             loss = sum(
                 Mean(mean.total, whole_batch.losses[name].count).value()
                 for name, mean in measures.losses.items()
@@ -197,7 +227,7 @@ class Trainer:
             return jax.tree.leaves(backward)
 
         inputs = self.input_shapes(sequence_shapes, batch_size)
-        return jax.eval_shape(residuals, self.abstract_state.params, *inputs)
+        return jax.eval_shape(residuals, self.abstract_state.params, self.frozen_shapes, *inputs)
 
     def _validate(
         self,
@@ -205,13 +235,14 @@ class Trainer:
         batch: Batch,
         indices: Int[Array, " batch"],
         is_real: Bool[Array, " batch"],
+        frozen: Mapping[str, Any] = {},
     ) -> Measures:
         """Return the summed losses and metrics of a validation batch, without dropout.
 
         `indices` are the sequences' places in the validation set, which fix their random masks.
         `is_real` is False for the filler sequences that pad the last batch, which are not counted.
         """
-        return self._measure(params, self.validation_batch(batch, indices), None, is_real)
+        return self._measure(params, frozen, self.validation_batch(batch, indices), None, is_real)
 
     def validation_batch(self, batch: Batch, indices: Int[Array, " batch"]) -> Batch:
         """Apply masking or other augmentation to a validation batch, alike for all steps and seeds.
@@ -221,11 +252,13 @@ class Trainer:
           indices: Each sequence's index in the validation set, which alone determines its masks.
         """
         keys = _key_per_index(_stream_key(0, _VALID_STREAM), indices)
-        return jax.vmap(self.objective.augment)(keys, batch)
+        # Whatever depends on training's progress is validated as it will be at the last step.
+        return jax.vmap(self.objective.augment, (0, 0, None))(keys, batch, 1.0)
 
     def _measure(
         self,
         params: Params,
+        frozen: Mapping[str, Any],
         batch: Batch,
         dropout_keys: DropoutKeys,
         is_real: Bool[Array, " batch"] | None = None,
@@ -243,7 +276,7 @@ class Trainer:
 
         params = jax.tree.map_with_path(stop_gradient_if_frozen, params)
         with self.execution.precision():
-            measures = self.objective.measure(self._model.bind(params), batch, dropout_keys)
+            measures = self.objective.measure(self._model.bind(params, frozen), batch, dropout_keys)
         return jax.tree.map(lambda leaf: jnp.sum(leaf, where=is_real, dtype=jnp.float32), measures)
 
 

@@ -182,6 +182,17 @@ class Workdir:
                     "or choose another --workdir."
                 )
 
+    def check_same_frozen_weights(self, digest: str | None) -> None:
+        """Raise a `UserError` if the stored run had other weights in its `Frozen` modules."""
+        if not self._read_record() or not self.has_progress():
+            return
+        if self.input_digests().frozen_weights not in (None, digest):
+            raise UserError(
+                f"The run in {self.path} was trained with a frozen model, such as a teacher, whose "
+                "weights have since changed. Restore that model to resume the run, or choose "
+                "another --workdir."
+            )
+
     def has_same_data(self, job: Job) -> bool:
         """Return whether a job has the same examples and labels that the stored run began with."""
         record, metadata = self._read_record(), _as_stored(job.metadata)

@@ -19,6 +19,7 @@ from spanbert_jax.models.weights import Params, Pretrained, flatten_params, nest
 from spanbert_jax.pretraining.inference.fill import pretraining_heads
 from spanbert_jax.pretraining.inputs.corpus import layout_for, masking_vocabulary, open_sequences
 from spanbert_jax.pretraining.inputs.labelled import without_labels
+from spanbert_jax.pretraining.inputs.statistics import scheme_statistics
 from spanbert_jax.pretraining.loss import MaskedBatch
 from spanbert_jax.pretraining.model import PretrainingModel
 from spanbert_jax.pretraining.objective import SpanObjective
@@ -86,7 +87,9 @@ def evaluate_on_corpus(model: Pretrained, data: str) -> dict[str, Any]:
     sources = without_labels(find_sources([data], config.data, "--data"), config)
     cache, layout = hosts.cache_folder(config.cache_dir), layout_for(config, model.tokenizer)
     sequences = open_sequences(sources, model.tokenizer, layout, cache, "--data")
-    trainer = Trainer(_MetricsBySpanLength(config, masking_vocabulary(sequences)), config, mesh)
+    statistics = scheme_statistics(config, [sequences], cache)
+    by_length = _MetricsBySpanLength(config, masking_vocabulary(sequences), statistics=statistics)
+    trainer = Trainer(by_length, config, mesh)
 
     # If the model has no MLM head, one is computed with zeros and left out of the result.
     weights = {

@@ -38,7 +38,11 @@ if TYPE_CHECKING:
 
 _MIN_COSINE = 0.9  # Two models agree on a word if its two vectors are more similar than this.
 # `spanbert evaluate` uses these unless a flag overrides them, so all models are measured alike.
-EVALUATION_SETTINGS: Settings = {"masking.scheme": "spans", "masking.rate": MaskingConfig.rate}
+EVALUATION_SETTINGS: Settings = {
+    "masking.scheme": "spans",
+    "masking.rate": MaskingConfig.rate,
+    "masking.final_rate": None,
+}
 
 
 class PretrainedEncoder:

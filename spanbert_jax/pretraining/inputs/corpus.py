@@ -18,11 +18,13 @@ from spanbert_jax.data.sources import Source, find_sources
 from spanbert_jax.data.store import StoredSequences, StoreLayout
 from spanbert_jax.data.tokenizer_training import load_or_train_tokenizer
 from spanbert_jax.masking.masker import MaskingVocabulary
-from spanbert_jax.masking.schemes import PHRASE_FIELDS
+from spanbert_jax.masking.schemes import PHRASE_FIELDS, Statistics
 from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.pretraining.context import ModelReader, reader_for
 from spanbert_jax.pretraining.inputs.labelled import without_labels
 from spanbert_jax.pretraining.inputs.lexicon import Lexicon, sample_texts
 from spanbert_jax.pretraining.inputs.sentence_pairs import SentencePairs, has_several_documents
+from spanbert_jax.pretraining.inputs.statistics import scheme_statistics
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import format_count, log
@@ -53,6 +55,7 @@ class Corpus:
       valid: The validation sequences, in one or more parts.
       weights: The proportions in which training draws from the parts of `train`.
       sources: The files or data sets that the training text came from.
+      statistics: What a user's masking scheme has computed from the training sequences.
     """
 
     tokenizer: Tokenizer
@@ -60,6 +63,7 @@ class Corpus:
     valid: Sequence[StoredSequences]
     weights: Sequence[float] = ()
     sources: Sequence[Source] = ()
+    statistics: Statistics = dataclasses.field(default_factory=dict)
 
     @property
     def digest(self) -> str:
@@ -131,17 +135,20 @@ class Corpus:
         probabilities = counts[counts > 0] / counts.sum()
         return float(-(probabilities * np.log(probabilities)).sum())
 
-    def objective(self, config: Config) -> SpanObjective:
+    def objective(self, config: Config, read_model: ModelReader | None = None) -> SpanObjective:
         """Return the object that masks sequences and computes the config's pre-training losses.
 
         It is given the statistics of this corpus that it needs, such as the token frequencies.
+        `read_model` is needed if a loss may load a trained model.
         """
         lexicon = None
         if config.objective.selection_weight:
             texts = sample_texts(self.sources)
             lexicon = Lexicon.of_texts(texts, self.tokenizer, config.objective.question_words)
         template = architecture_of(config.model).template(self.tokenizer)
-        return SpanObjective(config, self.masking_vocabulary(), lexicon, template)
+        reader = reader_for(read_model, config, self.tokenizer) if read_model else None
+        vocabulary = self.masking_vocabulary()
+        return SpanObjective(config, vocabulary, lexicon, template, self.statistics, reader)
 
     def masking_vocabulary(self) -> MaskingVocabulary:
         """Return the special token ids and the token frequencies that masking needs."""
@@ -179,9 +186,11 @@ def open_corpus(config: Config, cache: storage.Path, tokenizer: Tokenizer | None
     valid = valid_sources and open_sequences(valid_sources, tokenizer, layout, cache, "data.valid")
     train = [open_sequences(part, tokenizer, layout, cache, label) for label, part in parts.items()]
     if valid:
-        return Corpus(tokenizer, train, [valid], data.weights, train_sources)
-    kept, held_out = zip(*(_hold_out(part, config.train.auto) for part in train), strict=True)
-    return Corpus(tokenizer, kept, held_out, data.weights, train_sources)
+        kept, held_out = tuple(train), (valid,)
+    else:
+        kept, held_out = zip(*(_hold_out(part, config.train.auto) for part in train), strict=True)
+    statistics = scheme_statistics(config, kept, cache)
+    return Corpus(tokenizer, kept, held_out, data.weights, train_sources, statistics)
 
 
 def weighted_parts(data: DataConfig) -> dict[str, tuple[str, ...]]:

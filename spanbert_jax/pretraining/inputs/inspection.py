@@ -62,6 +62,9 @@ def _masked_examples(config: Config, corpus: Corpus) -> Iterator[dict[str, Any]]
     of its answer.
     """
     mesh = build_mesh(MeshConfig(), jax.local_devices()[:1])
+    # The added losses play no part in masking, and might have to load a model.
+    objective = dataclasses.replace(config.objective, losses=(), anchor_weight=0)
+    config = dataclasses.replace(config, objective=objective)
     trainer = Trainer(corpus.objective(config), config, mesh)
     vocabulary = corpus.tokenizer.vocabulary
     for step, batch in enumerate(corpus.batches(config, range(2**31), mesh)):
