@@ -28,6 +28,7 @@ from spanbert_jax.masking.schemes import (
     configured_scheme,
     next_true_index,
 )
+from spanbert_jax.runtime.errors import UserError
 
 _SPARE_DRAWS = 8
 _RATE_DENOMINATOR = 10_000  # A rate is treated as a fraction of whole numbers up to this.
@@ -159,7 +160,8 @@ def mask_spans(
     sequence = describe_sequence(
         tokens, word_starts, vocabulary, config, phrase_lengths, progress, statistics
     )
-    is_masked = _spend_budget(sequence, *scheme(span_key, sequence, config))
+    candidates = _checked_spans(config.scheme, scheme(span_key, sequence, config))
+    is_masked = _spend_budget(sequence, *candidates)
 
     # The spans are the runs of masked tokens, which merges those that touch or overlap.
     length = len(tokens)
@@ -226,7 +228,7 @@ def describe_sequence(
         phrase_lengths=phrase_lengths.astype(jnp.int32),
         budget=jnp.minimum(budget, max_targets(length, config)),
         draws=math.ceil(expected_draws + math.sqrt(expected_draws)) + _SPARE_DRAWS,
-        progress=progress,
+        progress=jnp.asarray(progress, jnp.float32),
         statistics={name: jnp.asarray(array) for name, array in (statistics or {}).items()},
     )
 
@@ -245,6 +247,19 @@ def find_word_bounds(
     starts_word = word_starts | ~is_text | ~jnp.roll(is_text, 1)
     starts = jax.lax.cummax(jnp.where(starts_word, jnp.arange(len(tokens)), 0))
     return is_text, starts, 1 + next_true_index(jnp.append(starts_word[1:], True))
+
+
+def _checked_spans(scheme: str, result: Any) -> tuple[Draws, Draws]:
+    """Return a scheme's starts and ends, or raise a `UserError` if it returned anything else."""
+    arrays = [jnp.asarray(x) for x in result] if isinstance(result, tuple | list) else []
+    are_positions = all(x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer) for x in arrays)
+    if len(arrays) != 2 or not are_positions or arrays[0].shape != arrays[1].shape:
+        found = " and ".join(f"{x.dtype}{list(x.shape)}" for x in arrays) or "no such pair"
+        raise UserError(
+            f"The masking scheme {scheme} must return the starts and the ends of its spans, as two "
+            f"arrays of integers of shape [draws], but it returned {found}."
+        )
+    return arrays[0], arrays[1]
 
 
 def _spend_budget(sequence: MaskingSequence, starts: Draws, ends: Draws) -> Bool[Array, " length"]:
