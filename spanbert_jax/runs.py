@@ -113,6 +113,8 @@ def run(
         pretraining.check_settings(keys.with_defaults(config))
     else:
         finetuning.check_config(config)
+        if not config.init_from and (config := with_default_encoder(config)).init_from:
+            log.info(f"The encoder is {config.init_from}. To use another, set --config.init_from.")
     provenance = describe_provenance(code | code_of_registered_parts(config))
     with workdir.locked():
         unset = config.unset
@@ -145,7 +147,9 @@ def run(
         shapes = flatten_params(trainer.abstract_state.params)
         weights: Weights
         if source:
-            weights = starting_weights(source, config, job, shapes)
+            weights = starting_weights(
+                source.with_layers(config.model.num_layers), config, job, shapes
+            )
         else:
             weights = {name: array for name, array in job.new_weights.items() if name in shapes}
         del source  # Its weights can then be freed once they are on the devices.
@@ -185,10 +189,17 @@ def digest_starting_model(config: Config) -> str | None:
     neither, or if it can no longer be read.
     """
     with contextlib.suppress(UserError, RunError):
-        name = config.init_from
+        name = with_default_encoder(config).init_from
         source = read_pretrained(name, config.data.tokenizer) if name else None
         return _digest_new_start(config, source)
     return None
+
+
+def with_default_encoder(config: Config) -> Config:
+    """Return a fine-tuning config with its task's default encoder, if it names no model itself."""
+    if config.is_pretraining:
+        return config
+    return defaults.with_default_encoder(TASKS[config.task].default_rules, config)
 
 
 def with_architecture(config: Config, source: Pretrained) -> Config:
@@ -200,6 +211,8 @@ def with_architecture(config: Config, source: Pretrained) -> Config:
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
     choices = dropout | _choose_from_model(config, source)
     config = keys.with_choices(_inherit_sizes(config, source.config, source.has_module), choices)
+    if not config.is_pretraining:
+        config = defaults.with_head_layers(TASKS[config.task].default_rules, config, source)
     if "data.max_length" not in config.unset:
         return config
     # The task may still choose the length, up to the one that the model was trained on.
@@ -230,7 +243,7 @@ def _create_job(
 
 def _as_resumed(config: Config, workdir: Workdir) -> Config:
     """Return the config with the values that a resumed run takes from its stored config."""
-    config, stored = workdir.config_for_resuming(config), workdir.config()
+    config, stored = workdir.config_for_resuming(with_default_encoder(config)), workdir.config()
     return _inherit_sizes(config, stored) if stored and config.init_from else config
 
 
@@ -257,12 +270,13 @@ def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
         return _inherit_sizes(config, stored), None
     source = read_pretrained(config.init_from, config.data.tokenizer)
     source.check_has_weights("training")
-    config, model = with_architecture(config, source), source.config.model
+    model = source.config.model
     log.info(
         f"Starting from a {model.architecture} encoder with "
         f"{format_count(model.num_layers, 'layer')} and a hidden size of {model.hidden_size}, "
         f"which reads up to {model.max_positions:,} tokens."
     )
+    config = with_architecture(config, source)
     batch_order = operator.attrgetter("task", "seed", "data.train")
     if batch_order(config) == batch_order(source.config):
         log.warning(

@@ -1,7 +1,8 @@
-"""Typed spans, flat or nested. Set init_from, data.train and data.valid.
+"""Typed spans, flat or nested. Set data.train, and data.valid if you have it.
 
 The other settings follow the encoder and the data. entities.py:paper has fixed settings that suit a
 base encoder.
+entities.py:fast trains only the head, on a frozen encoder.
 """
 
 from ml_collections import ConfigDict
@@ -10,7 +11,7 @@ from spanbert_jax import load_config
 
 
 def get_config(recipe: str = "auto") -> ConfigDict:
-    """Return the config for the recipe "auto" or "paper"."""
+    """Return the config for the recipe "auto", "fast" or "paper"."""
     config = load_config(f"finetune/common:{recipe}")
     config.task = "entities"
     if recipe == "paper":

@@ -156,6 +156,7 @@ def _config_and_tokenizer(config: Config) -> tuple[Config, Tokenizer | None]:
 
     The tokenizer is None if one is to be trained on the corpus.
     """
+    config = runs.with_default_encoder(config)
     if config.init_from:
         source = read_pretrained(config.init_from, config.data.tokenizer)
         return runs.with_architecture(config, source), source.tokenizer

@@ -81,6 +81,15 @@ class ModelConfig:
     A model from `init_from` keeps its own unless you set this.
     """
 
+    head_layers: tuple[int, ...] = key((), automatic=True)
+    """The layers whose outputs a fine-tuning task's head reads, counted from 1, such as `4,8`.
+
+    Their vectors are concatenated and standardised, and the layers above them are dropped from the
+    model. If this is unset, the head reads the top layer, with two exceptions. A model of the same
+    task from `init_from` keeps its own layers. And with `train.auto` and `train.encoder_layers=0`,
+    the task chooses them.
+    """
+
     sbo_positions: int = key(32, minimum=1, maximum=LARGEST_SIZE, fixed_by="sbo")
     """The number of position embeddings in the head of the span boundary objective (SBO).
 
@@ -101,6 +110,17 @@ class ModelConfig:
                 f"model.hidden_size ({self.hidden_size}) does not divide by model.num_heads "
                 f"({self.num_heads}). Make hidden_size a multiple of num_heads."
             )
+        layers = self.head_layers
+        if layers and (layers[0] < 1 or list(layers) != sorted(set(layers))):
+            raise UserError(
+                "model.head_layers takes different layers in ascending order, counted from 1, such "
+                f"as 4,8, and not {','.join(map(str, layers))}."
+            )
+
+    @property
+    def head_input_size(self) -> int:
+        """The size of the vectors that a task's head receives, which may join several layers."""
+        return self.hidden_size * (len(self.head_layers) or 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -337,7 +357,34 @@ class TrainConfig:
     """
 
     freeze_encoder: bool = key(False)
-    """Whether to keep the encoder's weights fixed and train only the heads."""
+    """Whether to keep the encoder's weights fixed and train only the heads.
+
+    The encoder still runs at every step, with its dropout. `train.encoder_layers=0` is far faster.
+    """
+
+    encoder_layers: int | None = key(None, minimum=0)
+    """How many of the encoder's top layers are trained. With 0, only the heads are.
+
+    The layers below them and the embeddings are frozen. In fine-tuning they read each example once,
+    without dropout, and their output is cached until the run ends: in memory up to 1 GiB, and
+    beyond that in a temporary file in `cache_dir`. Pre-training and coreference freeze them without
+    this cache. If this key is unset, the whole encoder is trained.
+    """
+
+    head_dropout: float | None = key(None, minimum=0, maximum=0.99)
+    """The dropout rate on the vectors that a fine-tuning task's head receives.
+
+    If it is unset, a task that uses dropout there takes `model.dropout`. With
+    `train.encoder_layers=0`, `train.auto` chooses it.
+    """
+
+    folds: int | None = key(None, minimum=2, maximum=100)
+    """The number of folds in which fine-tuning cross-validates if `data.valid` is unset.
+
+    The run then trains on all of `data.train`. At its end, it trains one more head for each fold,
+    on the other folds, to estimate its score and to choose its threshold. This needs
+    `train.encoder_layers=0`. If this key is unset, a tenth of the examples is held out instead.
+    """
 
     freeze_embeddings: bool = key(False, automatic=True)
     """Whether to keep the token embeddings fixed and train everything else."""
@@ -428,6 +475,16 @@ class TrainConfig:
         steps = self.profile_steps
         if steps and not (len(steps) == 2 and 1 <= steps[0] <= steps[1]):
             raise UserError("train.profile_steps takes a first and a last step, such as 20,25.")
+        if self.freeze_encoder and self.encoder_layers:
+            raise UserError(
+                f"train.encoder_layers={self.encoder_layers} trains layers that "
+                "train.freeze_encoder freezes. Unset one of the two keys."
+            )
+
+    @property
+    def trains_only_heads(self) -> bool:
+        """Whether the whole encoder is frozen."""
+        return self.freeze_encoder or self.encoder_layers == 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -488,8 +545,9 @@ class Config:
     init_from: str | None = key(None)
     """The model to start from. If it is unset, the weights start at random.
 
-    It can be a run's work directory, an exported folder, or a name on the Hugging Face hub. It sets
-    the architecture, the architecture's options and the encoder's sizes.
+    Most fine-tuning tasks start from a default encoder instead, unless `data.tokenizer` is set. The
+    model can be a run's work directory, an exported folder, or a name on the Hugging Face hub. It
+    sets the architecture, the architecture's options and the encoder's sizes.
     """
 
     cache_dir: str | None = key(None, may_change_on_resume=True, may_change_after_training=True)
@@ -531,6 +589,11 @@ class Config:
         """Whether this config pre-trains an encoder, as opposed to fine-tuning one for a task."""
         return self.task == PRETRAIN
 
+    @property
+    def cross_validates(self) -> bool:
+        """Whether a fine-tuning run is scored by cross-validation on its training data."""
+        return bool(self.train.folds) and not self.data.valid
+
     def section(self, name: str) -> Any:
         """Return the section with this name, whether it is built in or declared by a user."""
         if name in USER_SECTIONS:
@@ -539,6 +602,8 @@ class Config:
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""
+        if self.is_pretraining and self.model.head_layers:
+            raise UserError("model.head_layers only applies to fine-tuning. Unset it.")
         if not self.init_from:  # Otherwise the starting model will set model.max_positions.
             self.check_length()
 

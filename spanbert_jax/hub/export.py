@@ -122,9 +122,9 @@ def _head_mapping(model: Pretrained) -> HubMapping | None:
     """Return how the model's task head maps to a head class of transformers, or None if none fits.
 
     None fits the head of a task that a user has defined, so such a model can be exported without
-    the task's code.
+    the task's code. Nor does any class of transformers read standardised or inner layers.
     """
-    if model.config.task not in TASKS.built_in_names():
+    if model.config.task not in TASKS.built_in_names() or model.config.model.head_layers:
         return None
     mapping = mapping_of(model.config.task)
     return (

@@ -45,6 +45,10 @@ def upgrade(stored: Stored) -> None:
     if task == "glue":
         stored.keep("data.max_length", 128, None)
     _convert_cue_set(stored)
+    stored.keep("model.head_layers", [], None)
+    for key in ("train.encoder_layers", "train.head_dropout", "train.folds"):
+        stored.settings.setdefault(key, None)
+    stored.settings.setdefault("classification.names_as_examples", False)
 
 
 def _convert_cue_set(stored: Stored) -> None:

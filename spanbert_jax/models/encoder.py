@@ -68,7 +68,7 @@ class BaseEncoder(nnx.Module):
             )
         segments = jnp.ones_like(tokens) if segment_ids is None else segment_ids
         x, context = self.embed(tokens, segments, token_types, fork(dropout_keys, 0))
-        x = self._run_layers(x, fork(dropout_keys, 1), context)
+        x = self.run_layers(x, fork(dropout_keys, 1), context)
         return self.execution.shard_batch(self.finish(x))
 
     def embed(
@@ -92,7 +92,7 @@ class BaseEncoder(nnx.Module):
         x, context = self.embed(tokens, segment_ids, None, None)
         step, layers = self._scan_arguments(None, context)
         if not self.execution.scan_layers:
-            return jnp.stack(_run_unrolled(step, x, layers, count))
+            return jnp.stack(_run_unrolled(step, x, layers, slice(count)))
 
         def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
             """Apply the layer with this index, and return its output as scan carry and result."""
@@ -117,8 +117,10 @@ class BaseEncoder(nnx.Module):
 
         return run_layer, (indices, weights)
 
-    def _run_layers(self, x: Hidden, keys: DropoutKeys, context: tuple[Any, ...]) -> Hidden:
-        """Run all the Transformer layers on `x`, and return the last one's output.
+    def run_layers(
+        self, x: Hidden, keys: DropoutKeys, context: tuple[Any, ...], part: slice | None = None
+    ) -> Hidden:
+        """Run the Transformer layers, or the `part` of them, on `x`, and return the last output.
 
         The encoder's execution settings decide whether the loop is scanned or unrolled, and what
         the backward pass recomputes. `context` holds further arguments for every layer.
@@ -130,16 +132,17 @@ class BaseEncoder(nnx.Module):
             policy = jax.checkpoint_policies.save_only_these_names(_SAVED_FOR_BACKWARD)
             step = jax.checkpoint(step, policy=policy, prevent_cse=not self.execution.scan_layers)
         if self.execution.scan_layers:
-            return jax.lax.scan(step, x, layers)[0]
-        return _run_unrolled(step, x, layers, len(layers[0]))[-1]
+            chosen = jax.tree.map(lambda stack: stack[part], layers) if part else layers
+            return jax.lax.scan(step, x, chosen)[0]
+        return _run_unrolled(step, x, layers, part or slice(None))[-1]
 
 
-def _run_unrolled(step: Any, x: Hidden, layers: Any, count: int) -> list[Hidden]:
-    """Run a scan's body on the first `count` layers in a Python loop, and return each output."""
+def _run_unrolled(step: Any, x: Hidden, layers: Any, part: slice) -> list[Hidden]:
+    """Run a scan's body on a `part` of the layers in a Python loop, and return each output."""
     leaves, tree = jax.tree.flatten(layers)
     step = jax.jit(step)  # So it is traced only once for all the layers.
     outputs = []
-    for layer in list(zip(*map(jnp.unstack, leaves), strict=True))[:count]:
+    for layer in list(zip(*map(jnp.unstack, leaves), strict=True))[part]:
         x, _ = step(x, jax.tree.unflatten(tree, layer))
         outputs.append(x)
     return outputs

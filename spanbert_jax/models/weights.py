@@ -16,6 +16,7 @@ Weights = dict[str, np.ndarray]
 Metadata = dict[str, Any]
 
 EMBEDDINGS = "encoder.tokens.embedding"
+STANDARDIZER = "standardizer"  # The module that rescales the input of a head. It is not trained.
 LAYERS = "encoder.layers."  # Weights with this prefix have a first axis that runs over the layers.
 
 
@@ -77,6 +78,16 @@ class Pretrained:
         if self.graphs:
             return module in self.graphs.modules
         return any(name.startswith(f"{module}.") for name in self.weights)
+
+    def with_layers(self, count: int) -> "Pretrained":
+        """Return the model without the layers of its encoder above the first `count`."""
+        weights = {
+            name: array[:count] if name.startswith(LAYERS) else array
+            for name, array in self.weights.items()
+        }
+        sizes = dataclasses.replace(self.config.model, num_layers=count)
+        config = dataclasses.replace(self.config, model=sizes)
+        return dataclasses.replace(self, config=config, weights=weights)
 
     def check_has_weights(self, purpose: str) -> None:
         """Refuse an ONNX export for a `purpose`, such as "training", that needs JAX weights."""

@@ -56,6 +56,11 @@ def warn_if_stalled(
 def _advice(losses: Sequence[float], default_learning_rate: float, config: Config) -> str:
     """Return the remedy that follows from the training loss curve and the run's settings."""
     train = config.train
+    if train.encoder_layers == 0 and train.auto:
+        return (
+            "A frozen encoder's vectors may not show what these labels depend on. Train the "
+            "encoder too, with the same config but without :fast or train.encoder_layers=0."
+        )
     third = len(losses) // 3
     recent_loss = statistics.fmean(losses[-max(third, 1) :]) if losses else None
     if recent_loss is not None and recent_loss < _FITTED_LOSS_FRACTION * losses[0]:
@@ -67,7 +72,7 @@ def _advice(losses: Sequence[float], default_learning_rate: float, config: Confi
 
     changes = []
     is_rate_usual = default_learning_rate / 2 < train.learning_rate < 2 * default_learning_rate
-    if not is_rate_usual and not train.freeze_encoder:
+    if not is_rate_usual and not train.trains_only_heads:
         changes.append(
             f"train.learning_rate={default_learning_rate:.2g} in place of {train.learning_rate:.2g}"
         )

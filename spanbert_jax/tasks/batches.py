@@ -9,9 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from spanbert_jax.config.schema import Config
 from spanbert_jax.data.batches import local_batch_indices, prefetch_batches, shuffled_order
 from spanbert_jax.data.sequences import balanced_order, pack_inputs, packed_arrays
-from spanbert_jax.tasks.custom import TrainingSet
+from spanbert_jax.document import Documents
+from spanbert_jax.inference.runner import Arrays
+from spanbert_jax.tasks.custom import ExtraExamples, TrainingSet
+from spanbert_jax.tasks.task import Task
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.hardware import flops_of_compiling
 from spanbert_jax.training.job import Batch
@@ -25,24 +29,82 @@ _MAX_SURVEYED_INPUTS = 2**17
 _FRACTION_IN_SMALL_SHAPE = 0.7
 
 
-def packed_training_set(inputs: Sequence[Input]) -> TrainingSet:
-    """Return the training set in which each step packs `train.batch_size` of the inputs."""
+def training_inputs(task: Task[Any], documents: Documents) -> list[Any]:
+    """Return the inputs, with their targets, of the documents and of any that the task adds."""
+    if isinstance(task, ExtraExamples):
+        documents = [*documents, *task.extra_examples()]
+    return [
+        model_input
+        for features in task.encode_documents(documents, with_targets=True)
+        if features.is_trainable
+        for model_input in features.input_list
+    ]
+
+
+def packed_training_set(
+    inputs: Sequence[Input], add_vectors: Callable[[Arrays], Arrays] = lambda batch: batch
+) -> TrainingSet:
+    """Return the training set in which each step packs `train.batch_size` of the inputs.
+
+    `add_vectors` adds the cached outputs of any frozen layers to a batch.
+    """
     digest = hashlib.sha256()
     for model_input in inputs:
         targets = np.array(model_input.targets, np.float32)
         for array in (model_input.ids, targets, *model_input.token_targets.values()):
             digest.update(array.tobytes())
-    return TrainingSet(len(inputs), digest.hexdigest(), functools.partial(_batches, inputs))
+    batches = functools.partial(packed_batches, inputs, add_vectors)
+    return TrainingSet(len(inputs), digest.hexdigest(), batches)
 
 
-def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterator[Batch]:
+def packed_batches(
+    inputs: Sequence[Input],
+    add_vectors: Callable[[Arrays], Arrays],
+    trainer: Trainer,
+    steps: range,
+    shaped_like: Sequence[Input] | None = None,
+) -> Iterator[Batch]:
     """Yield each training step's batch, with several inputs packed into each sequence.
 
     More devices only add empty sequences at the end of a batch. So the packing, and with it the
     dropout, is the same on any number of devices.
+
+    Args:
+      inputs: The training inputs.
+      add_vectors: Adds the cached outputs of any frozen layers to a batch.
+      trainer: Has the config and the devices.
+      steps: The steps, counted from 0.
+      shaped_like: Other inputs whose batch shapes are to be used, since they are already compiled.
     """
     config, sharding = trainer.config, batch_sharding(trainer.mesh)
     batch_size, length = config.train.batch_size, config.data.max_length
+    pack = _packer(inputs, config)
+    survey = pack if shaped_like is None else _packer(shaped_like, config)
+    surveyed_steps = min(
+        config.train.steps, _MAX_SURVEYED_STEPS, math.ceil(_MAX_SURVEYED_INPUTS / batch_size)
+    )
+    sizes = _choose_batch_sizes([len(survey(step)[1]) for step in range(surveyed_steps)], trainer)
+
+    def read(step: int) -> dict[str, np.ndarray]:
+        """Return this host's part of a step's batch, padded to one of the compiled shapes."""
+        chosen, arrangement = pack(step)
+        # A later batch may need more sequences than any in the survey. That costs one more
+        # compilation, so its shape leaves room to spare.
+        oversize = max(len(arrangement), sizes[-1] + sizes[-1] // 4)
+        size = next((size for size in sizes if size >= len(arrangement)), oversize)
+        sequences = round_up_batch_size(size, config, trainer.mesh)
+        batch = packed_arrays(chosen, arrangement, sequences, length)
+        local = local_batch_indices(sharding, sequences)
+        return add_vectors(jax.tree.map(lambda array: array[local], batch))
+
+    return prefetch_batches(read, steps, sharding)
+
+
+def _packer(
+    inputs: Sequence[Input], config: Config
+) -> Callable[[int], tuple[list[Input], list[list[int]]]]:
+    """Return a function that chooses a step's inputs and packs them into sequences."""
+    batch_size = config.train.batch_size
     input_at: Callable[[int], Any]
     if config.train.balance_lengths:
         lengths = [len(model_input.ids) for model_input in inputs]
@@ -54,25 +116,9 @@ def _batches(inputs: Sequence[Input], trainer: Trainer, steps: range) -> Iterato
         """Return a step's inputs, and for each packed sequence the indices of those in it."""
         positions = range(step * batch_size, (step + 1) * batch_size)
         chosen = [inputs[input_at(position)] for position in positions]
-        return chosen, pack_inputs(chosen, length)
+        return chosen, pack_inputs(chosen, config.data.max_length)
 
-    surveyed_steps = min(
-        config.train.steps, _MAX_SURVEYED_STEPS, math.ceil(_MAX_SURVEYED_INPUTS / batch_size)
-    )
-    sizes = _choose_batch_sizes([len(pack(step)[1]) for step in range(surveyed_steps)], trainer)
-
-    def read(step: int) -> dict[str, np.ndarray]:
-        """Return this host's part of a step's batch, padded to one of the compiled shapes."""
-        chosen, arrangement = pack(step)
-        # A later batch may need more sequences than any in the survey. That costs one more
-        # compilation, so its shape leaves room to spare.
-        oversize = max(len(arrangement), sizes[-1] + sizes[-1] // 4)
-        size = next((size for size in sizes if size >= len(arrangement)), oversize)
-        sequences = round_up_batch_size(size, config, trainer.mesh)
-        batch = packed_arrays(chosen, arrangement, sequences, length)
-        return jax.tree.map(lambda array: array[local_batch_indices(sharding, sequences)], batch)
-
-    return prefetch_batches(read, steps, sharding)
+    return pack
 
 
 def _choose_batch_sizes(sequence_counts: list[int], trainer: Trainer) -> list[int]:

@@ -1,6 +1,6 @@
-"""Base classes for a task that the usual packed sequences do not serve.
+"""Base classes for a task that the usual examples or packed sequences do not serve.
 
-Most tasks need neither. A task that does adds them to its base classes, beside `Task`.
+Most tasks need none of them. A task that does adds them to its base classes, beside `Task`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from spanbert_jax.document import Documents
 from spanbert_jax.inference.runner import Forward, Runner, Runners
 from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
@@ -34,6 +35,14 @@ class TrainingSet(NamedTuple):
     size: int
     digest: str
     batches: Callable[[Trainer, range], Iterator[Batch]]
+
+
+class ExtraExamples(abc.ABC):
+    """For a task that makes up training examples of its own. They are never scored."""
+
+    @abc.abstractmethod
+    def extra_examples(self) -> Documents:
+        """Return labelled documents to train on besides those of `data.train`."""
 
 
 class CustomBatches(abc.ABC):

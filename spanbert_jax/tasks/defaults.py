@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spanbert_jax.config import keys
 from spanbert_jax.config.automatic import (
     head_learning_rate,
     is_left_to_choose,
@@ -18,6 +19,8 @@ from spanbert_jax.config.durations import planned_steps, steps_for_epochs
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config, ModelConfig
 from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
 
 # A smaller validation set would select a checkpoint mostly by luck.
 MIN_EXAMPLES_TO_SELECT_CHECKPOINT = 500
@@ -29,6 +32,37 @@ _BASE_MIN_STEPS = 250
 _LARGE_TRAINING_SET = 4000
 _MAX_VALIDATIONS = 10
 _SEQUENCE_LENGTH_STEP = 128
+_BASE_HIDDEN_SIZE = 768
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FrozenRules:
+    """The default settings for training a task's head alone, with `train.encoder_layers=0`.
+
+    Attributes:
+      depths: The layers that the head reads, as fractions of the encoder's depth. With none, it
+        reads the top layer just as it does when the encoder is trained.
+      depths_if_narrow: The same for an encoder that is narrower than a base one, if they differ.
+      learning_rate: The peak learning rate for a head that reads one layer.
+      dropout: The dropout rate on the head's input.
+      batch_size: The number of inputs in a step.
+      min_steps: The fewest steps.
+      epochs: The number of epochs, if that makes more steps.
+    """
+
+    depths: tuple[float, ...] = ()
+    depths_if_narrow: tuple[float, ...] = ()
+    learning_rate: float = 1e-3
+    dropout: float = 0.3
+    batch_size: int = 8
+    min_steps: int = 400
+    epochs: float = 8
+
+    def layers(self, model: ModelConfig) -> tuple[int, ...]:
+        """Return the layers of an encoder that the head reads, counted from 1."""
+        is_narrow = model.hidden_size < _BASE_HIDDEN_SIZE
+        depths = self.depths_if_narrow if is_narrow and self.depths_if_narrow else self.depths
+        return tuple(sorted({max(round(depth * model.num_layers), 1) for depth in depths}))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +80,8 @@ class DefaultRules:
       fraction_that_fits: The fraction of the training inputs that such a length must hold whole.
       reusable_heads: Heads that have no labels, so that one which was trained on other data of the
         task is a good start. They count as already trained if `init_from` has them.
+      encoder: The hub name of the encoder to start from if `init_from` is not set.
+      frozen: The settings for training the head alone.
     """
 
     epochs: float = 5
@@ -54,6 +90,8 @@ class DefaultRules:
     max_length: float | None = None
     fraction_that_fits: float = 0.99
     reusable_heads: tuple[str, ...] = ()
+    encoder: str | None = None
+    frozen: FrozenRules = FrozenRules()
 
     def learning_rate(self, model: ModelConfig, input_count: int) -> float:
         """Return the peak learning rate, which is lower for a wider or deeper encoder."""
@@ -66,6 +104,9 @@ class DefaultRules:
         A model whose head is already trained gets no minimum number of steps, since it would only
         spend them overfitting.
         """
+        if config.train.encoder_layers == 0:
+            steps = steps_for_epochs(self.frozen.epochs, input_count, batch_size)
+            return max(steps, self.frozen.min_steps)
         epochs = self.epochs * self._data_factor(input_count)
         steps = steps_for_epochs(epochs, input_count, batch_size)
         return steps if config.train.trained_heads else steps + minimum_steps(config.model)
@@ -83,6 +124,45 @@ class DefaultRules:
 def minimum_steps(model: ModelConfig) -> int:
     """Return the fewest steps in which a new head learns. A smaller encoder needs more of them."""
     return round(_BASE_MIN_STEPS * size_factor(model) ** 0.25)
+
+
+def with_default_encoder(rules: DefaultRules, config: Config) -> Config:
+    """Return the config with the task's default encoder, if it names no model to start from.
+
+    A config that names a tokenizer but no model asks for an encoder with random weights.
+    """
+    if config.init_from or config.data.tokenizer or rules.encoder is None:
+        return config
+    return keys.with_changes(config, {"init_from": rules.encoder})
+
+
+def with_head_layers(rules: DefaultRules, config: Config, source: Pretrained) -> Config:
+    """Return the config with the layers that the head reads, and without the layers above them.
+
+    If `model.head_layers` is unset, a model of the same task keeps its own, so that its head can be
+    trained further. Otherwise the task chooses them if the encoder is frozen.
+
+    Args:
+      rules: The task's rules.
+      config: The run's config, which has the sizes of `source`.
+      source: The model that the run starts from.
+    """
+    layers, depth = config.model.head_layers, config.model.num_layers
+    if "model.head_layers" in config.unset:
+        if source.config.task == config.task:
+            layers = source.config.model.head_layers
+        if not layers and config.train.auto and config.train.encoder_layers == 0:
+            layers = rules.frozen.layers(config.model)
+    if not layers:
+        return config
+    if layers[-1] > depth:
+        raise UserError(
+            f"model.head_layers is {keys.format_value(layers)}, but {source.name} has {depth} "
+            f"layers. Choose layers from 1 to {depth}."
+        )
+    dropped = f", so layers above {layers[-1]} are dropped" if layers[-1] < depth else ""
+    log.info(f"The head reads model.head_layers={keys.format_value(layers)} of {depth}{dropped}.")
+    return keys.with_changes(config, {"model.head_layers": layers, "model.num_layers": layers[-1]})
 
 
 def choose_from_model(rules: DefaultRules, config: Config, source: Pretrained) -> Settings:
@@ -112,15 +192,22 @@ def choose_from_data(
             return value
         return getattr(train, name)
 
-    rate = rules.learning_rate(config.model, input_count)
     is_small = input_count < _LARGE_TRAINING_SET
-    choose("learning_rate", rate)
-    choose("head_learning_rate", round_rate(head_learning_rate(rate), digits=1))
-    choose("freeze_embeddings", rules.freeze_embeddings and is_small)
+    if train.encoder_layers == 0:
+        frozen, layers_read = rules.frozen, len(config.model.head_layers) or 1
+        choose("learning_rate", round_rate(frozen.learning_rate / math.sqrt(layers_read)))
+        choose("head_dropout", frozen.dropout)
+        usual_batch_size = frozen.batch_size
+    else:
+        rate = rules.learning_rate(config.model, input_count)
+        choose("learning_rate", rate)
+        choose("head_learning_rate", round_rate(head_learning_rate(rate), digits=1))
+        choose("freeze_embeddings", rules.freeze_embeddings and is_small)
+        # With few inputs, more steps are worth more than larger ones.
+        usual_batch_size = 8 if input_count < 500 else 16 if is_small else 32
     choose("balance_lengths", True)
     choose("tune_threshold", True)
-    # With few inputs, more steps are worth more than larger ones.
-    batch_size = choose("batch_size", 8 if input_count < 500 else 16 if is_small else 32)
+    batch_size = choose("batch_size", usual_batch_size)
     if train.epochs is None:
         steps = choose("steps", rules.steps(config, input_count, batch_size))
     else:
@@ -129,9 +216,13 @@ def choose_from_data(
     # Validating an example takes a third as long as training on it. So validating on half as many
     # examples as the run trains on adds at most a sixth to its time.
     validations = min(max(steps * batch_size // (2 * valid_count), 1), _MAX_VALIDATIONS)
+    can_select = valid_count >= MIN_EXAMPLES_TO_SELECT_CHECKPOINT
+    if train.encoder_layers == 0 and train.patience is None:
+        # A head alone hardly overfits, and saving each new best model would take most of the time.
+        validations, can_select = 1, False
     valid_every = choose("valid_every", math.ceil(steps / validations))
-    choose("log_every", log_interval(steps, lines=20))
-    if valid_count < MIN_EXAMPLES_TO_SELECT_CHECKPOINT and train.patience is None:
+    choose("log_every", log_interval(steps, lines=4 if train.encoder_layers == 0 else 20))
+    if not can_select and train.patience is None:
         # The learning rate has decayed to 0 by then, so the last step is seldom far from the best.
         choose("best_metric", LAST_STEP)
     elif train.best_metric != LAST_STEP:

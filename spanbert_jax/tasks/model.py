@@ -1,5 +1,6 @@
 """The model of a task: an encoder, and one or more heads that share its output."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from spanbert_jax.models.dropout import DropoutKeys, call_with_dropout, dropout,
 from spanbert_jax.models.encoder import Hidden, Ids
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomPrograms
+from spanbert_jax.tasks.layers import LayerPlan, Standardizer, check_runs_in_parts
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.training.programs import Program
 
@@ -27,15 +29,25 @@ class EncoderWithHeads(EncoderModel):
 
     def __init__(self, task: Task[Any], execution: Execution, rngs: nnx.Rngs) -> None:
         """Build the encoder and the task's heads with random weights."""
-        architecture = architecture_of(task.context.config.model)
+        config = task.context.config
+        architecture = architecture_of(config.model)
         super().__init__(architecture, len(task.context.tokenizer.vocabulary), execution, rngs)
-        pooler = task.head_input.pooler
-        self.pooler = architecture.pooler(pooler, execution, rngs) if pooler else None
+        self._plan = LayerPlan.of(config)
+        if self._plan:
+            check_runs_in_parts(self.encoder)
+        # A pooler belongs to the top layer of the whole encoder, so it cannot serve other layers.
+        chooses_layers, pooler = bool(config.model.head_layers), task.head_input.pooler
+        has_pooler = pooler and not chooses_layers
+        self.pooler = architecture.pooler(str(pooler), execution, rngs) if has_pooler else None
+        self.standardizer = Standardizer(config.model.head_input_size) if chooses_layers else None
         heads = build_heads(task, execution, rngs)
         for name, head in heads.items():
             setattr(self, name, head)
         self._head_names = tuple(heads)
-        self._has_head_dropout = task.head_input.dropout
+        usual_rate = config.model.dropout if task.head_input.dropout else 0.0
+        rate = config.train.head_dropout
+        self._head_dropout = usual_rate if rate is None else rate
+        self._forks_keys = task.head_input.dropout or rate is not None
         self._averages_texts = task.unit == "text"
         # A head that is not told the execution's precision may assume float32.
         self._casts_to_float32 = "execution" not in inspect.signature(task.head).parameters
@@ -44,31 +56,47 @@ class EncoderWithHeads(EncoderModel):
         """Return each head's outputs for a batch of packed sequences, by the head's name."""
         # The encoder and each head get their own stream of dropout keys. A resumed run must draw
         # the same masks as before, so the numbers of these streams cannot change.
-        encoder_keys = fork(dropout_keys, 0) if self._has_head_dropout else dropout_keys
-        vectors = super().__call__(batch, encoder_keys)
+        encoder_keys = fork(dropout_keys, 0) if self._forks_keys else dropout_keys
+        vectors = self.head_vectors(batch, encoder_keys)
+        if self.standardizer:
+            vectors = self.standardizer(vectors)
+
+        outputs = {}
+        for number, name in enumerate(self._head_names):
+            head = getattr(self, name)
+            head_input = dropout(vectors, self._head_dropout, fork(dropout_keys, 2 * number + 1))
+            head_keys = fork(dropout_keys, 2 * number + 2)
+            arrays = accepted_arguments(head, batch)
+            outputs[name] = call_with_dropout(head, head_keys, head_input, **arrays)
+        return outputs
+
+    def head_vectors(self, batch: dict[str, Any], dropout_keys: DropoutKeys = None) -> Hidden:
+        """Return the vectors that the heads read, before they are standardised."""
+        if self._plan:
+            vectors = self._plan.head_vectors(self.encoder, batch, dropout_keys)
+        else:
+            vectors = super().__call__(batch, dropout_keys)
         if self.pooler:
             vectors = self.pooler(vectors, batch["segment_ids"])
         if self._casts_to_float32:
             vectors = vectors.astype(jnp.float32)
         if self._averages_texts:
             vectors = _average_each_text(vectors, batch["segment_ids"])
+        return vectors
 
-        rate = self.encoder.config.dropout if self._has_head_dropout else 0.0
-        outputs = {}
-        for number, name in enumerate(self._head_names):
-            head = getattr(self, name)
-            head_input = dropout(vectors, rate, fork(dropout_keys, 2 * number + 1))
-            head_keys = fork(dropout_keys, 2 * number + 2)
-            arrays = accepted_arguments(head, batch)
-            outputs[name] = call_with_dropout(head, head_keys, head_input, **arrays)
-        return outputs
+    def frozen_vectors(self, batch: dict[str, Any]) -> Hidden:
+        """Return the outputs of the frozen layers that a run caches for a batch."""
+        assert self._plan, "No layer is frozen."
+        return self._plan.frozen_vectors(self.encoder, batch)
 
 
 def build_heads(task: Task[Any], execution: Execution, rngs: nnx.Rngs) -> dict[str, nnx.Module]:
     """Build a task's heads, by name. A head that the task does not name gets the task's name."""
     config = task.context.config
     options = accepted_arguments(task.head, {"execution": execution})
-    heads = task.head(config.model, rngs, **options)
+    # To a head, several layers' vectors are simply a wider encoder's.
+    sizes = dataclasses.replace(config.model, hidden_size=config.model.head_input_size)
+    heads = task.head(dataclasses.replace(sizes, head_layers=()), rngs, **options)
     return heads if isinstance(heads, dict) else {config.task: heads}
 
 
@@ -105,7 +133,7 @@ def _count_outputs_per_token(task: Task[Any]) -> dict[str, int]:
 
     def run_heads() -> dict[str, Any]:
         """Build the heads and apply them to one dummy sequence."""
-        vectors = jnp.zeros((1, length, config.model.hidden_size))
+        vectors = jnp.zeros((1, length, config.model.head_input_size))
         batch = dict.fromkeys(PACKED_INPUTS, jnp.ones((1, length), jnp.int32))
         return {
             name: call_with_dropout(head, None, vectors, **accepted_arguments(head, batch))

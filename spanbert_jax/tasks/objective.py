@@ -45,7 +45,11 @@ class TaskObjective:
     def flops_per_sequence(self) -> int:
         """Return the operations of the encoder's forward and backward pass on one sequence."""
         config = self.task.context.config
-        return architecture_of(config.model).flops(config.data.max_length)
+        flops = architecture_of(config.model).flops(config.data.max_length)
+        trained, total = config.train.encoder_layers, config.model.num_layers
+        if trained is None or isinstance(self.task, CustomBatches):
+            return flops
+        return max(flops * trained // total, 1)  # The frozen layers' outputs come from the cache.
 
 
 def count_losses(task: Task[Any], outputs: Any, batch: Batch) -> dict[str, Mean]:

@@ -134,7 +134,8 @@ class Task(abc.ABC, Generic[State]):
         `loss` and `decode` receive their outputs in a dict with the same names.
 
         Args:
-          config: The encoder's sizes.
+          config: The encoder's sizes. Its `hidden_size` is that of the vectors that the head
+            receives, which are wider than the encoder's if `model.head_layers` names several.
           rngs: The random numbers for the initial weights.
         """
 

@@ -17,6 +17,8 @@ MIN_THRESHOLD = 0.03
 _CANDIDATES = (0.5, 0.35, 0.65, 0.2, 0.8, 0.1, MIN_THRESHOLD)
 # A smaller validation set would choose among the candidates mostly by luck.
 _MIN_EXAMPLES = 100
+# A head that has so few examples to train on is timid, so even a rough choice beats none.
+_MIN_CROSS_VALIDATED_EXAMPLES = 20
 _FOLDS = 5
 
 # Returns the best threshold for the validation examples at some indices.
@@ -47,7 +49,9 @@ class ThresholdTask(Task[State]):
 
         By default, the search tries a few probabilities and takes the one with the best score.
         """
-        if not self.context.config.train.tune_threshold or len(gold) < _MIN_EXAMPLES:
+        config = self.context.config
+        minimum = _MIN_CROSS_VALIDATED_EXAMPLES if config.cross_validates else _MIN_EXAMPLES
+        if not config.train.tune_threshold or len(gold) < minimum:
             return None
         metric = metric_of(self)
 

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from spanbert_jax.config import keys
+from spanbert_jax.config.durations import planned_steps
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.document import Document, Documents
@@ -17,7 +18,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import defaults
-from spanbert_jax.tasks.batches import packed_training_set
+from spanbert_jax.tasks.batches import packed_training_set, training_inputs
 from spanbert_jax.tasks.creation import (
     create_task,
     files_of,
@@ -25,7 +26,9 @@ from spanbert_jax.tasks.creation import (
     metric_of,
     update_context,
 )
+from spanbert_jax.tasks.cross_validation import CrossValidator
 from spanbert_jax.tasks.custom import CustomBatches
+from spanbert_jax.tasks.frozen import FrozenLayers
 from spanbert_jax.tasks.objective import TaskObjective
 from spanbert_jax.tasks.splits import split_data
 from spanbert_jax.tasks.task import Task
@@ -45,6 +48,15 @@ def check_config(config: Config) -> None:
     metric_of(task)
     if config.train.best_metric not in (None, LAST_STEP):
         metric_of(task, config.train.best_metric)
+    if isinstance(task, CustomBatches) and (config.model.head_layers or config.train.folds):
+        raise UserError(
+            f"model.head_layers and train.folds do not apply to the task {config.task}. Unset them."
+        )
+    if config.cross_validates and config.train.encoder_layers != 0:
+        raise UserError(
+            "Cross-validation (train.folds) needs a frozen encoder. Set train.encoder_layers=0, "
+            "name validation examples in data.valid, or set train.folds=none to hold some out."
+        )
 
 
 def check_files(config: Config) -> None:
@@ -69,6 +81,7 @@ def create_job(
     Returns:
       The job, and the values that were chosen for unset keys.
     """
+    _check_layers(config)
     tokenizer = tokenizer or _tokenizer_for_random_encoder(config)
     task = create_task(config, metadata, tokenizer.with_special_tokens(config.data.special_tokens))
     update_context(task, warn=functools.cache(log.warning))
@@ -79,7 +92,10 @@ def create_job(
     valid_by_file = {}
     if config.data.valid:
         valid_by_file = read_files(files_of(task), config.data.valid, "data.valid")
-    train, valid_by_file = split_data(labelled, valid_by_file, config.data)
+    if config.cross_validates:
+        train, valid_by_file = labelled, {"data.train": labelled}
+    else:
+        train, valid_by_file = split_data(labelled, valid_by_file, config.data)
     valid = all_documents(valid_by_file)
 
     inputs = training_inputs(task, train)
@@ -90,10 +106,14 @@ def create_job(
         )
         update_context(task, config=keys.with_changes(task.context.config, chosen))
 
+    if config.cross_validates:
+        chosen |= _validate_only_at_end(task.context.config, len(inputs))
+
+    frozen = FrozenLayers(task, inputs, cache)
     if isinstance(task, CustomBatches):
         training_set = task.training_set(inputs)
     else:
-        training_set = packed_training_set(inputs)
+        training_set = packed_training_set(inputs, frozen.add_vectors)
     if not training_set.size:
         raise UserError(
             "data.train leaves nothing to train on. Add examples to it, or name separate "
@@ -102,12 +122,16 @@ def create_job(
     size = format_count(len(train), "example")
     if training_set.size != len(train):
         size += f" ({format_count(training_set.size, 'input')} to the encoder)"
-    log.info(f"Training on {size}, and validating on {len(valid):,}.")
+    if config.cross_validates:
+        validator: Validator = CrossValidator(task, train, inputs, frozen, cache)
+        log.info(f"Training on all {size}. The score is cross-validated, as data.valid is not set.")
+    else:
+        validator = Validator(task, valid_by_file, cache, len(inputs), frozen)
+        log.info(f"Training on {size}, and validating on {len(valid):,}.")
     if chosen:
         shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
         log.info(f"Settings chosen for this encoder and data: {shown}.")
 
-    validator = Validator(task, valid_by_file, cache, len(inputs))
     best_metric = task.context.config.train.best_metric
     data_description = "".join([training_set.digest, *(document.group for document in valid)])
     job = Job(
@@ -119,6 +143,7 @@ def create_job(
         epoch_size=training_set.size,
         batches=training_set.batches,
         begin=validator.begin,
+        prepare=frozen.prepare,
         validate=validator.validate,
         check_progress=validator.check_progress,
         review=validator.review,
@@ -146,14 +171,29 @@ def fit_to_data(task: Task[Any], documents: Documents, config: Config) -> Settin
     return chosen
 
 
-def training_inputs(task: Task[Any], documents: Documents) -> list[Any]:
-    """Return the inputs, with their targets, of all the documents that can be trained on."""
-    return [
-        model_input
-        for features in task.encode_documents(documents, with_targets=True)
-        if features.is_trainable
-        for model_input in features.input_list
-    ]
+def _check_layers(config: Config) -> None:
+    """Refuse layers that the encoder does not have, once its size is known."""
+    model, trained = config.model, config.train.encoder_layers
+    if model.head_layers and model.head_layers[-1] != model.num_layers:
+        raise UserError(
+            f"model.head_layers ends with {model.head_layers[-1]}, but the new encoder has "
+            f"{model.num_layers} layers. Set model.num_layers to the highest layer that is read."
+        )
+    if trained is not None and trained > model.num_layers:
+        raise UserError(
+            f"train.encoder_layers is {trained}, but the model has only "
+            f"{format_count(model.num_layers, 'layer')}. Lower it, or unset it to train everything."
+        )
+
+
+def _validate_only_at_end(config: Config, epoch_size: int) -> Settings:
+    """Return the interval at which a cross-validated run validates, which is its whole length."""
+    if config.train.patience:
+        raise UserError(
+            "train.patience needs validation examples, but this run is only cross-validated at its "
+            "end. Name some in data.valid, or unset train.patience."
+        )
+    return {"train.valid_every": planned_steps(config.train, epoch_size)}
 
 
 def _check_validation_data(task: Task[Any], valid_by_file: dict[str, list[Document]]) -> None:

@@ -15,7 +15,9 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.advice import warn_if_stalled
 from spanbert_jax.tasks.creation import compute_metrics
-from spanbert_jax.tasks.custom import CustomBatches
+from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomBatches
+from spanbert_jax.tasks.features import Prediction
+from spanbert_jax.tasks.frozen import FrozenLayers
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.model import programs_of
 from spanbert_jax.tasks.predict import Predictor
@@ -46,6 +48,7 @@ class Validator:
         gold_by_file: dict[str, list[Document]],
         cache: storage.Path,
         training_input_count: int,
+        frozen: FrozenLayers,
     ) -> None:
         """Set up the validation of a run.
 
@@ -54,8 +57,9 @@ class Validator:
           gold_by_file: The validation documents, by the name of their file.
           cache: The folder in which a task may cache the outputs of a frozen encoder.
           training_input_count: The size of the training set, on which the advice depends.
+          frozen: The cached outputs of the frozen layers, to which validation adds its own.
         """
-        self._task, self._cache = task, cache
+        self._task, self._cache, self._frozen = task, cache, frozen
         self._gold_by_file, self._gold = gold_by_file, all_documents(gold_by_file)
         self._training_input_count = training_input_count
         self._compiled: dict[tuple[str, Mesh], JaxRunner] = {}
@@ -70,19 +74,22 @@ class Validator:
     def validate(self, trainer: Trainer, params: Params) -> Metrics:
         """Return the validation metrics, any tuned threshold, and the data for intervals."""
         task, gold = self._task, self._gold
-        predictions = list(self._predictor(trainer, params)(gold, with_loss=True))
-        predictions, tuned = tune_threshold(task, gold, predictions)
+        predictions, tuned = tune_threshold(task, gold, self._predict(trainer, params))
         metrics = without_tables(score_files(task, self._gold_by_file, predictions))
         predicted = [prediction.document for prediction in predictions]
         return metrics | tuned | resample_scores(task, gold, predicted)
 
     def check_progress(self, trainer: Trainer, params: Params, step: int, workdir: str) -> None:
         """Score a sample of the validation data early in the run, and warn if it is stalled."""
+        if trainer.config.train.encoder_layers == 0:
+            return  # The rest of such a run takes hardly longer than this check would.
         task = self._task
         characters = 1 + sum(len(document.text) for document in self._gold)
         sample = self._gold[:: math.ceil(characters / _EARLY_CHECK_CHARACTERS)]
         if baselines := self._baseline_scores(sample):
-            predictions = list(self._predictor(trainer, params)(sample))
+            # The cache is bypassed, since a resumed run may skip this check and must not differ.
+            predictor = Predictor(task, functools.partial(self._runner, trainer.mesh, params))
+            predictions = list(predictor(sample))
             predictions, _ = tune_threshold(task, sample, predictions)
             predicted = [prediction.document for prediction in predictions]
             score = compute_metrics(task, sample, predicted)[task.best_metric]
@@ -118,9 +125,20 @@ class Validator:
             step=step,
         )
 
+    def _predict(self, trainer: Trainer, params: Params) -> list[Prediction]:
+        """Return the prediction for each validation document, with its loss."""
+        return list(self._predictor(trainer, params)(self._gold, with_loss=True))
+
     def _predictor(self, trainer: Trainer, params: Params) -> Predictor[Any]:
-        """Return a predictor that runs the task with the run's current parameters."""
-        return Predictor(self._task, functools.partial(self._runner, trainer.mesh, params))
+        """Return a predictor with these parameters, which caches any frozen layers' outputs."""
+
+        def runner(program: str) -> Runner:
+            """Return the named computation of the task."""
+            whole = self._runner(trainer.mesh, params, program)
+            is_main = program == MAIN_PROGRAM
+            return self._frozen.on_cache(whole, trainer, params) if is_main else whole
+
+        return Predictor(self._task, runner)
 
     def _runner(self, mesh: Mesh, params: Params, program: str) -> Runner:
         """Return the named computation of the task with the run's weights, compiled only once."""

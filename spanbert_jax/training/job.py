@@ -112,6 +112,8 @@ class Job:
       validate: Takes the `Trainer` and the parameters, and returns the validation metrics.
       begin: Called with the `Trainer` and the parameters when a run starts or resumes, before
         `batches` and `validate`.
+      prepare: Called after `begin` if steps remain, with the `Trainer`, the parameters and the
+        step. It may do costly work, and returns the parameters that training goes on from.
       check_progress: Called once early in the run, with the `Trainer`, the parameters, the step and
         the work directory. It may warn that the run is not learning.
       review: Called with a finished run's results, config and work directory. It may give advice.
@@ -133,6 +135,7 @@ class Job:
     batches: Callable[[Any, range], Iterator[Batch]]
     validate: Callable[[Any, Params], Metrics]
     begin: Callable[[Any, Params], None] = lambda trainer, params: None
+    prepare: Callable[[Any, Params, int], Params] = lambda trainer, params, step: params
     check_progress: Callable[[Any, Params, int, str], None] = (
         lambda trainer, params, step, workdir: None
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 
 from spanbert_jax.config.schema import LAST_STEP
-from spanbert_jax.models.weights import Weights, flatten_params, nest_params
+from spanbert_jax.models.weights import Weights, flatten_params
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
@@ -151,7 +151,9 @@ def _resume_or_start(
     job.begin(trainer, state.params)
     if step:
         log.info(f"Resuming from step {step:,} of {last_step:,}.")
-    else:
+    if step < last_step:
+        state = state._replace(params=job.prepare(trainer, state.params, step))
+    if not step:
         _check_best_metric_exists(job, trainer, state)
     if step < last_step and not job.best_metric:
         checkpoints.best = None  # It was the last step of a run that has since been extended.
@@ -196,14 +198,13 @@ def _choose_best_again(job: Job, trainer: Trainer, checkpoints: Checkpoints) -> 
 
 def _initialize(trainer: Trainer, weights: Weights) -> TrainState:
     """Return the state at step 0, moving `weights` onto the devices in place of random values."""
-    state = trainer.initial_state(trainer.config.seed)
-    params = flatten_params(state.params)
+    shapes, given = flatten_params(trainer.abstract_state.params), {}
     while weights:
         name, value = weights.popitem()
-        params[name] = jax.make_array_from_callback(
-            value.shape, params[name].sharding, value.__getitem__
+        given[name] = jax.make_array_from_callback(
+            value.shape, shapes[name].sharding, value.__getitem__
         )
-    return state._replace(params=nest_params(params))
+    return trainer.initial_state(trainer.config.seed, given)
 
 
 def _log_setup(trainer: Trainer, phase_count: int) -> None:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES
 from spanbert_jax.config.schema import Config, TrainConfig
-from spanbert_jax.models.weights import Params
+from spanbert_jax.models.weights import STANDARDIZER, Params
 
 Optimizer = Callable[..., optax.GradientTransformation]
 Schedule = Callable[..., optax.Schedule]
@@ -133,29 +133,34 @@ def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
     trains_all_alike = train.head_learning_rate is None and not (
         train.freeze_encoder or train.freeze_embeddings or train.encoder_delay
     )
-    if trains_all_alike:
+    if trains_all_alike and train.encoder_layers is None:
         return _build_clipped_optimizer(config, train.learning_rate)
 
     # Heads that are already trained are updated as gently as the encoder.
-    encoder_modules = ("encoder",) if train.freeze_encoder else ("encoder", *train.trained_heads)
+    encoder_modules = ("encoder",) if train.trains_only_heads else ("encoder", *train.trained_heads)
 
     def choose_group(path: Any, _: Array) -> str:
-        """Return the optimiser group of the weight at `path`: encoder, heads or embeddings."""
+        """Return the optimiser group of the weight at `path`: encoder, heads or embeddings.
+
+        The last group has whatever is frozen while part of the encoder is trained.
+        """
         if is_frozen(path, train):
-            return "encoder" if train.freeze_encoder else "embeddings"
+            return "encoder" if train.trains_only_heads else "embeddings"
         return "encoder" if path[0].key in encoder_modules else "heads"
 
     groups: dict[Any, optax.GradientTransformation] = {}
-    if train.freeze_encoder:
+    if train.trains_only_heads:
         groups["encoder"] = optax.set_to_zero()
     else:
         delay_steps = math.ceil(train.encoder_delay * train.steps)
         groups["encoder"] = _build_clipped_optimizer(config, train.learning_rate, delay_steps)
+        if train.encoder_layers:
+            groups["encoder"] = _for_top_layers(groups["encoder"], train.encoder_layers)
     head_rate = train.head_learning_rate
     groups["heads"] = _build_clipped_optimizer(
         config, train.learning_rate if head_rate is None else head_rate
     )
-    if train.freeze_embeddings:
+    if train.freeze_embeddings or train.encoder_layers or config.model.head_layers:
         groups["embeddings"] = optax.set_to_zero()
     return optax.partition(groups, lambda params: jax.tree.map_with_path(choose_group, params))
 
@@ -163,9 +168,36 @@ def build_optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
 def is_frozen(path: Any, config: TrainConfig) -> bool:
     """Return whether the weight at this path of the parameter tree is excluded from training."""
     names = [part.key for part in path[:2]]
-    if config.freeze_encoder and names[0] == "encoder":
+    if names[0] != "encoder":
+        return names[0] == STANDARDIZER
+    if config.trains_only_heads or (config.encoder_layers and names[1] != "layers"):
         return True
-    return config.freeze_embeddings and names == ["encoder", "tokens"]
+    return config.freeze_embeddings and names[1] == "tokens"
+
+
+def _for_top_layers(
+    inner: optax.GradientTransformationExtraArgs, count: int
+) -> optax.GradientTransformationExtraArgs:
+    """Restrict an optimiser to the top `count` of the encoder's layers, whose weights are stacked.
+
+    It keeps no state for the layers below them, and gives those updates of zero.
+    """
+
+    def top(tree: Params) -> Params:
+        """Cut the stacked arrays in a tree down to the layers that are trained."""
+        return tree | {"encoder": jax.tree.map(lambda stack: stack[-count:], tree["encoder"])}
+
+    def pad(update: Array, stack: Array) -> Array:
+        """Extend the top layers' update with zeros to the shape of the whole stack."""
+        return jnp.pad(update, [(len(stack) - len(update), 0)] + [(0, 0)] * (stack.ndim - 1))
+
+    def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        """Return the updates of all the weights, and the inner optimiser's new state."""
+        updates, state = inner.update(top(gradients), state, top(params), **extra)
+        padded = jax.tree.map(pad, updates["encoder"], gradients["encoder"])
+        return updates | {"encoder": padded}, state  # type: ignore[operator]
+
+    return optax.GradientTransformationExtraArgs(lambda params: inner.init(top(params)), update)
 
 
 def _build_clipped_optimizer(

@@ -20,7 +20,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.abstract import AbstractModel, params_of
 from spanbert_jax.models.dropout import DropoutKeys
-from spanbert_jax.models.weights import Params
+from spanbert_jax.models.weights import Params, flatten_params, nest_params
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training.frozen_weights import FrozenWeights, WithFrozenWeights
 from spanbert_jax.training.hardware import choose_execution, jit_for, max_microbatch_size
@@ -57,7 +57,8 @@ class Trainer:
     """The jitted functions that train one objective on one mesh of devices.
 
     Attributes:
-      initial_state: Returns a sharded, randomly initialised `TrainState`, given a seed.
+      initial_state: Returns a sharded, randomly initialised `TrainState`, given a seed. A dict of
+        weights by name may follow, which replace random ones, and whose memory is donated.
       augment: Applies the random part of the input pipeline, such as masking, to a batch.
       update: Does one training step. It donates the memory of the state that it is given.
       validate: Measures the losses on one batch of validation data.
@@ -82,7 +83,9 @@ class Trainer:
             (jax.eval_shape(self._initial_state, 0), self._model.frozen_shapes),
         )
         state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
-        self.initial_state = jit_for(mesh, self._initial_state, out_shardings=state_shardings)
+        self.initial_state = jit_for(
+            mesh, self._initial_state, donate_argnums=1, out_shardings=state_shardings
+        )
         self.augment = jit_for(mesh, self._augment, out_shardings=batch_sharding(mesh))
         self.update = jit_for(
             mesh,
@@ -108,10 +111,12 @@ class Trainer:
             )
         return self.objective.frozen_weights()
 
-    def _initial_state(self, seed: int) -> TrainState:
-        """Return the state at step 0, with random weights."""
+    def _initial_state(self, seed: int, given: dict[str, Array] | None = None) -> TrainState:
+        """Return the state at step 0, with random values for the weights that are not `given`."""
         rngs = nnx.Rngs(_stream_key(seed, _INIT_STREAM))
         params = params_of(self.objective.build_model(self.execution, rngs))
+        if given:  # The compiler removes the random numbers that these replace.
+            params = nest_params(flatten_params(params) | given)
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params))
 
     def _augment(

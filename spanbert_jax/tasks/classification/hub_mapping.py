@@ -17,7 +17,7 @@ class ClassifierMapping(HubMapping):
 
     transformers_head = "SequenceClassification"
     output_module = "classifier"
-    label_lists: ClassVar = {"classifier": "labels"}
+    label_lists: ClassVar = {"classifier": "labels", "mean_classifier": "labels"}
     example_method = "classify"
 
     def import_metadata(

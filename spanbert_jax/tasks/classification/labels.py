@@ -1,6 +1,7 @@
 """Finds out what kind of labels a data set has, and turns a text's label into its targets."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -84,6 +85,28 @@ def targets_of(document: Document, state: ClassifierState) -> tuple[float, ...]:
     model_labels = {official_name: label for label, official_name in official.items()}
     label = model_labels.get(document.label, document.label)
     return (class_index(label, state.labels, document.location),)
+
+
+def names_as_examples(state: ClassifierState) -> list[Document]:
+    """Return each class's name, such as "card_arrival" or "CardArrival", as an example of it.
+
+    There are none for scores or for pairs of texts, nor if any name is a mere code such as "3",
+    "B" or "LABEL_0".
+    """
+    labels = state.labels or []
+    texts = [re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", label).strip() for label in labels]
+    is_code = re.compile(r"[\W\d]*|[a-z]|[a-z]* ?\d+", re.IGNORECASE).fullmatch
+    if state.texts == 2 or any(map(is_code, texts)):
+        return []
+    return [
+        Document(
+            id=label,
+            location=f"The name of the class {label}",
+            text=text,
+            label=LabelSet.of([label]) if state.multi_label else label,
+        )
+        for label, text in zip(labels, texts, strict=True)
+    ]
 
 
 def class_index(label: str, labels: Sequence[str], location: str) -> int:

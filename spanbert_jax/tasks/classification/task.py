@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.config.tasks import ClassificationConfig
@@ -14,7 +14,8 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.classification import decoding, features, interface, labels, metrics
 from spanbert_jax.tasks.classification.hub_mapping import ClassifierMapping
 from spanbert_jax.tasks.classification.labels import ClassifierState
-from spanbert_jax.tasks.defaults import DefaultRules
+from spanbert_jax.tasks.custom import ExtraExamples
+from spanbert_jax.tasks.defaults import DefaultRules, FrozenRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.thresholds import ThresholdTask
@@ -23,17 +24,30 @@ if TYPE_CHECKING:
     from flax import nnx
 
 
-class TextClassification(ThresholdTask[ClassifierState]):
-    """A linear layer on [CLS] that predicts one label, any number of labels, or a score."""
+class TextClassification(ThresholdTask[ClassifierState], ExtraExamples):
+    """A linear layer that predicts one label, any number of labels, or a score.
+
+    It reads the vector of [CLS]. With `model.head_layers` it reads the mean of the text's vectors,
+    because a frozen encoder has not learnt to gather the text's meaning at [CLS].
+    """
 
     higher_is_better = True
-    unit = "first_token"
     file_formats = TextFiles
     state_type = ClassifierState
     head_input = HeadInput(pooler=ClassifierMapping.transformers_head, dropout=True)
-    default_rules = DefaultRules(large_data_factor=0.6, max_length=math.inf)
+    default_rules = DefaultRules(
+        large_data_factor=0.6,
+        max_length=math.inf,
+        encoder="sentence-transformers/all-MiniLM-L6-v2",
+        frozen=FrozenRules(depths=(1,), learning_rate=3e-3, batch_size=32, min_steps=300),
+    )
     user_interface = interface.INTERFACE
     hub_mapping = ClassifierMapping()
+
+    @property
+    def unit(self) -> Literal["text", "first_token"]:  # type: ignore[override]
+        """Whether the head reads the mean of a text's vectors or the vector of its first token."""
+        return "text" if self.context.config.model.head_layers else "first_token"
 
     @property
     def best_metric(self) -> str:  # type: ignore[override]
@@ -47,6 +61,11 @@ class TextClassification(ThresholdTask[ClassifierState]):
         """Collect the labels, and find out whether they are classes, sets of classes or scores."""
         self.metadata = vars(labels.learn_state(examples, self.context.config.classification))
 
+    def extra_examples(self) -> Documents:
+        """Return each class's name as an example of it, if `names_as_examples` asks for that."""
+        is_wanted = self.context.config.classification.names_as_examples
+        return labels.names_as_examples(self.context.state) if is_wanted else []
+
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
         """Return an input for each text, or for each window of a long text."""
         truncate = self.context.config.classification.long_texts == "cut"
@@ -56,7 +75,9 @@ class TextClassification(ThresholdTask[ClassifierState]):
         """Build the linear layer, with one output for each label."""
         from spanbert_jax.tasks.classification.head import classifier_head
 
-        return {"classifier": classifier_head(config.hidden_size, self.context.state.labels, rngs)}
+        # The weights have different names, so that neither head is ever taken for the other.
+        name = "mean_classifier" if self.unit == "text" else "classifier"
+        return {name: classifier_head(config.hidden_size, self.context.state.labels, rngs)}
 
     def loss(self, outputs: Any, targets: dict[str, Any]) -> Any:
         """Return the cross-entropy, or for scores the squared error."""
@@ -91,7 +112,10 @@ class Glue(TextClassification):
 
     # The length must hold almost every pair, since one that does not fit loses text.
     default_rules = DefaultRules(
-        large_data_factor=0.6, max_length=math.inf, fraction_that_fits=0.999
+        large_data_factor=0.6,
+        max_length=math.inf,
+        fraction_that_fits=0.999,
+        encoder="FacebookAI/roberta-base",
     )
 
     def learn(self, examples: list[Document]) -> None:

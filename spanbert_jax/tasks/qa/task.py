@@ -58,6 +58,7 @@ class QuestionAnswering(ThresholdTask[QaState]):
         freeze_embeddings=True,
         max_length=384,
         reusable_heads=("qa",),
+        encoder="FacebookAI/roberta-base",
     )
     user_interface = interface.INTERFACE
     hub_mapping = QaMapping()

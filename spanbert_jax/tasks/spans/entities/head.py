@@ -98,7 +98,7 @@ def entity_heads(
     It classifies whole spans. A token classifier that was imported from Hugging Face gets a linear
     layer over its tags instead.
     """
-    hidden_size = context.config.model.hidden_size
+    hidden_size = context.config.model.head_input_size
     if tags := context.state.tags:
         return {"tagger": dense(hidden_size, len(tags), Execution(), rngs, Tagger)}
     size, num_types = context.config.entities.ffnn_size, len(context.state.labels)

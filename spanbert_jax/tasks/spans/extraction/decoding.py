@@ -37,7 +37,7 @@ def decode_extraction(
     prediction's loss covers only the entities.
     """
     state, threshold = context.state, context.config.extraction.threshold
-    vectors = np.empty((len(layout.tokens.ids), context.config.model.hidden_size), np.float32)
+    vectors = np.empty((len(layout.tokens.ids), context.config.model.head_input_size), np.float32)
     weights: dict[str, Any] = {}
 
     def entity_output(window: Window, output: Any) -> Any:

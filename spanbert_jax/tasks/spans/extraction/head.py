@@ -74,7 +74,7 @@ class MentionPairHead(nnx.Module):
 def pair_head(context: Context[ExtractionState], rngs: nnx.Rngs) -> MentionPairHead:
     """Build the head that scores pairs of mentions for relations and for coreference."""
     config, state = context.config, context.state
-    sizes = config.model.hidden_size, config.extraction.ffnn_size
+    sizes = config.model.head_input_size, config.extraction.ffnn_size
     return MentionPairHead(*sizes, len(state.labels), len(state.relations), rngs)
 
 

@@ -13,6 +13,7 @@ from spanbert_jax.tasks.creation import update_context
 from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.metrics import Metrics
+from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES
 from spanbert_jax.tasks.spans.relation import decoding, features, interface, metrics
 from spanbert_jax.tasks.spans.relation.features import RelationState
 from spanbert_jax.tasks.spans.relation.hub_mapping import RelationMapping
@@ -34,7 +35,9 @@ class RelationExtraction(ThresholdTask[RelationState]):
     unit = "first_token"
     file_formats = RelationFiles
     state_type = RelationState
-    default_rules = DefaultRules(freeze_embeddings=True, max_length=math.inf)
+    default_rules = DefaultRules(
+        freeze_embeddings=True, max_length=math.inf, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES
+    )
     user_interface = interface.INTERFACE
     hub_mapping = RelationMapping()
 
