@@ -27,6 +27,18 @@ LINKER_EVIDENCE: dict[int, Settings] = {
     },
 }
 
+# Keys that version 3 lacks, with the values that give its behaviour.
+_NEW_KEYS: Settings = {
+    "classification.names_as_examples": False,
+    "masking.final_rate": None,
+    "objective.anchor_weight": 0.0,
+    "objective.mlm_weight": 1.0,
+    "train.encoder_layers": None,
+    "train.folds": None,
+    "train.head_dropout": None,
+    "train.phases": None,
+}
+
 
 def upgrade(stored: Stored) -> None:
     """Upgrade a saved model's config from format version 3 to 4, in place.
@@ -46,9 +58,8 @@ def upgrade(stored: Stored) -> None:
         stored.keep("data.max_length", 128, None)
     _convert_cue_set(stored)
     stored.keep("model.head_layers", [], None)
-    for key in ("train.encoder_layers", "train.head_dropout", "train.folds"):
-        stored.settings.setdefault(key, None)
-    stored.settings.setdefault("classification.names_as_examples", False)
+    for key, value in _NEW_KEYS.items():
+        stored.settings.setdefault(key, value)
 
 
 def _convert_cue_set(stored: Stored) -> None:
