@@ -40,6 +40,12 @@ def export(model: Pretrained, folder: storage.Path) -> None:
         UserError: transformers would compute something else from the model's weights.
     """
     architecture = architecture_of(model.config.model)
+    if architecture.user_part:
+        raise UserError(
+            f"{model.name} has your own architecture {model.config.model.architecture}, which "
+            f"transformers would wrongly compute as a plain {architecture.class_prefix}. Export it "
+            "with --format=onnx, which runs without your code."
+        )
     tokenizer = model.tokenizer
     mapping = _head_mapping(model)
     head = mapping.transformers_head if mapping else None

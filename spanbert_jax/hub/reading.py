@@ -68,7 +68,8 @@ def starting_weights(
 ) -> Weights:
     """Return the initial weights that a run takes from a trained model, and log which they are.
 
-    A module is taken only if it still fits: its shapes, and any labels, must be unchanged.
+    A head is taken only if it still fits: its shapes, and any labels, must be unchanged. Of a
+    changed encoder, each weight is taken that has kept its name and its shape.
 
     Args:
         source: The model that `init_from` names.
@@ -84,7 +85,7 @@ def starting_weights(
     label_lists = mapping_of(config.task).label_lists
     resizable = (EMBEDDINGS, *(f"{module}." for module in label_lists))
     unfit_prefixes = [
-        f"{module_of(name)}."
+        name if module_of(name) == "encoder" else f"{module_of(name)}."
         for name in source.weights.keys() & shapes.keys()
         if source.weights[name].shape != shapes[name].shape and not name.startswith(resizable)
     ]
@@ -131,5 +132,16 @@ def report(source: Pretrained, loaded: Iterable[str], new: Collection[str] = ())
         return
     log.info(f"Weights from {source.name}:")
     for title, names in [("loaded", loaded), ("newly initialised", new), ("not used", unused)]:
-        if modules := sorted({".".join(name.split(".")[:-1][:2]) + ".*" for name in names}):
+        others = () if names is loaded else loaded
+        if modules := sorted({_pattern_for(name, others) for name in names}):
             log.info(f"  {title}: {', '.join(modules)}")
+
+
+def _pattern_for(name: str, others: Collection[str]) -> str:
+    """Abbreviate a weight's name, as in "encoder.layers.*", but keep it apart from the `others`."""
+    modules = name.split(".")[:-1]
+    for depth in range(2, max(len(modules), 2) + 1):
+        prefix = ".".join(modules[:depth]) + "."
+        if not any(other.startswith(prefix) for other in others):
+            return f"{prefix}*"
+    return name

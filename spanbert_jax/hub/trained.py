@@ -84,6 +84,7 @@ def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretraine
         )
     metadata = _metadata_at(workdir, step)
     weights, origin = read_weights(folder, step), workdir.origin()
+    history = workdir.provenance_history()
     return Pretrained(
         name=str(folder / str(step)),
         config=keys.with_changes(config, origin.pop("settings", {})),
@@ -91,6 +92,7 @@ def _read_checkpoint(workdir: Workdir, steps: list[int], step: int) -> Pretraine
         metadata=metadata,
         origin=origin,
         weights=weights,
+        config_files=tuple(history[-1].get("config_files", ())) if history else (),
         unfinished=None if workdir.results.exists() else (step, config.train.steps),
     )
 

@@ -13,6 +13,7 @@ from spanbert_jax.models.dropout import DropoutKeys
 from spanbert_jax.models.encoder import BaseEncoder
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.tensor_names import TensorNames
+from spanbert_jax.models.user_part import UserPart
 from spanbert_jax.models.weights import Weights
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Framing, Tokenizer
@@ -36,6 +37,8 @@ class Architecture(abc.ABC):
         class_prefix: How the names of transformers' classes for this architecture begin.
         model_types: The values of `model_type` in a config.json that mean this architecture.
         encoder_class: A subclass of `BaseEncoder`, with the arguments of `spanbert_jax.Encoder`.
+        layer_class: The subclass of `BaseLayer` that the encoder stacks.
+        user_part: In an architecture that a user has registered, the module that they wrote.
         framing: How a pair of texts is joined, unless the tokenizer says otherwise.
         default_epsilon: The epsilon of layer normalisation, unless the config sets one.
         default_dropout: The dropout rate of a model whose config.json gives none.
@@ -56,6 +59,8 @@ class Architecture(abc.ABC):
     class_prefix: str
     model_types: ClassVar[tuple[str, ...]]
     encoder_class: ClassVar[type[Any]]
+    layer_class: ClassVar[type[Any]]
+    user_part: ClassVar[UserPart | None] = None
     framing: ClassVar[Framing] = Framing(separators=1, token_types=True)
     default_epsilon: ClassVar[float] = 1e-12
     default_dropout: ClassVar[float] = 0.1

@@ -1,7 +1,7 @@
 """The base class of all encoders, which read sequences that may have several packed segments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,21 @@ Hidden = Float[Array, "batch length hidden"]
 Ids = Int[Array, "batch length"]
 
 _SAVED_FOR_BACKWARD = "kept"
+
+
+class BaseLayer(nnx.Module):
+    """A Transformer layer, either half of which a user's module can replace.
+
+    A subclass has the methods `attention` and `mlp`, which take the same arguments as the layer.
+
+    Attributes:
+        modules_of: The names of the modules that only one of those methods uses.
+    """
+
+    modules_of: ClassVar = {
+        "attention": ("query_key_value", "attention_output"),
+        "mlp": ("mlp_input", "mlp_output"),
+    }
 
 
 class BaseEncoder(nnx.Module):

@@ -63,11 +63,7 @@ class UserEncoder(BaseEncoder):
 
 @functools.cache
 def layer_with_replacement(layer_class: Any, replaces: Replaceable) -> type[nnx.Module]:
-    """Return a subclass of a built-in layer that calls a user's module for one of its methods.
-
-    A built-in layer has the methods `attention` and `mlp`, which take the same arguments as the
-    layer itself. Its attribute `modules_of` names the modules that each of them uses.
-    """
+    """Return a subclass of a built-in layer that calls a user's module for one of its methods."""
     method = "__call__" if replaces == "layer" else replaces
     built_in = getattr(layer_class, method)
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from spanbert_jax.config.registry import ARCHITECTURES
 from spanbert_jax.config.schema import Config
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tokenizers.base import Tokenizer
@@ -53,6 +54,7 @@ class Pretrained:
         origin: What it keeps of the published model that it started from.
         unused: The names of the source's tensors that belong to no model of ours.
         unfinished: If its run has not ended, the step that it is from and the run's last step.
+        config_files: The names of the Python files that defined its run's config, if known.
         precision: The floating-point type in which JAX predicts.
         graphs: The `OnnxGraphs` of an ONNX export, and otherwise None.
     """
@@ -65,6 +67,7 @@ class Pretrained:
     origin: Origin = dataclasses.field(default_factory=lambda: Origin())
     unused: tuple[str, ...] = ()
     unfinished: tuple[int, int] | None = None
+    config_files: tuple[str, ...] = ()
     precision: Literal["float32", "bfloat16"] = "float32"
     graphs: Any = None
 
@@ -88,6 +91,19 @@ class Pretrained:
         sizes = dataclasses.replace(self.config.model, num_layers=count)
         config = dataclasses.replace(self.config, model=sizes)
         return dataclasses.replace(self, config=config, weights=weights)
+
+    def check_architecture_is_defined(self) -> None:
+        """Refuse a model of a user's architecture if the file that defines it has not been run."""
+        name = self.config.model.architecture
+        if name in ARCHITECTURES.entries:
+            return
+        files = f" The run used {' and '.join(self.config_files)}." if self.config_files else ""
+        raise UserError(
+            f"{self.name} has the architecture {name}, whose code is never run unless you name the "
+            f"config file that defines it.{files} To use the model, add --config=FILE, or in "
+            "Python call load(..., config=FILE). To train from it, call "
+            "spanbert_jax.load_config(FILE) inside your config."
+        )
 
     def check_has_weights(self, purpose: str) -> None:
         """Refuse an ONNX export for a `purpose`, such as "training", that needs JAX weights."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spanbert_jax.hub.onnx.graph import Graph, Tensor
-from spanbert_jax.models.weights import LAYERS, Weights
+from spanbert_jax.models.weights import Weights, module_of
 
 _MAX_LEVEL = 127
 _ACTIVATION_ZERO_POINT = np.array(128, np.uint8)  # The fast instructions take unsigned activations.
@@ -25,7 +25,9 @@ class Int8Graph(Graph):
         """
         super().__init__()
         self._layer_shapes = {
-            stack.shape[1:] for name, stack in weights.items() if name.startswith(LAYERS)
+            weight.shape[-2:]
+            for name, weight in weights.items()
+            if module_of(name) == "encoder" and name.endswith(".kernel")
         }
 
     def multiply(self, left: Tensor, right: Tensor) -> str:

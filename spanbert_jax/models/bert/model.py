@@ -19,6 +19,7 @@ from spanbert_jax.models.attention import attend
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.encoder import (
     BaseEncoder,
+    BaseLayer,
     Hidden,
     Ids,
     positions_in_segments,
@@ -39,7 +40,7 @@ _SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
 _DEFAULT_HEAD_SIZE = 64
 
 
-class EncoderLayer(nnx.Module):
+class EncoderLayer(BaseLayer):
     """One Transformer layer: self-attention and an MLP, each with a residual and then a norm."""
 
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
@@ -54,26 +55,33 @@ class EncoderLayer(nnx.Module):
         self.mlp_output = dense(config.mlp_size, hidden, execution, rngs)
         self.mlp_norm = layer_norm(hidden, execution, rngs, epsilon)
 
-    def __call__(self, x: Hidden, _: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
+    def __call__(self, x: Hidden, index: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
         """Apply one BERT layer to the token vectors `x`: self-attention, and then an MLP.
 
-        `keys` are the dropout keys, or None for no dropout. Tokens attend only to those with the
-        same segment id. The unused argument is the layer's index.
+        `index` is the layer's number, and `keys` are the dropout keys, or None for no dropout.
+        Tokens attend only to those with the same segment id.
         """
-        config = self.config
+        rate = self.config.dropout
         x = self.execution.shard_batch(x)
+        update = self.attention(x, index, keys, segment_ids)
+        x = self.attention_norm(save_for_backward(x + dropout(update, rate, fork(keys, 1))))
+        update = self.mlp(x, index, keys, segment_ids)
+        return self.mlp_norm(save_for_backward(x + dropout(update, rate, fork(keys, 2))))
+
+    def attention(self, x: Hidden, _: Array, keys: DropoutKeys, segment_ids: Ids) -> Hidden:
+        """Return the output of self-attention, before dropout, the residual and the norm."""
+        config = self.config
         projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
         query, key, value = jnp.unstack(save_for_backward(projected.transpose(2, 0, 3, 1, 4)))
         attended = attend(
             query, key, value, segment_ids, config.attention_dropout, fork(keys, 0), self.execution
         )
-        update = self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
-        x = self.attention_norm(
-            save_for_backward(x + dropout(update, config.dropout, fork(keys, 1)))
-        )
+        return self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
+
+    def mlp(self, x: Hidden, *_: Any) -> Hidden:
+        """Return the output of the MLP, before dropout, the residual and the norm."""
         widened = save_for_backward(self.execution.shard_batch(self.mlp_input(x)))
-        update = self.mlp_output(ACTIVATIONS[config.activation](widened))
-        return self.mlp_norm(save_for_backward(x + dropout(update, config.dropout, fork(keys, 2))))
+        return self.mlp_output(ACTIVATIONS[self.config.activation](widened))
 
 
 class Encoder(BaseEncoder):
@@ -121,7 +129,7 @@ class Encoder(BaseEncoder):
             self.token_types.embedding[...] = self.token_types.embedding[...].at[1:].set(0)
         self.embedding_norm = layer_norm(hidden, execution, rngs, architecture.epsilon)
         self.layers = stack_layers(
-            functools.partial(EncoderLayer, config, execution), config.num_layers, rngs
+            functools.partial(architecture.layer_class, config, execution), config.num_layers, rngs
         )
 
     def embed(
@@ -187,6 +195,7 @@ class Bert(Architecture):
     class_prefix = "Bert"
     prefix = "bert"
     encoder_class = Encoder
+    layer_class = EncoderLayer
     pooler_class = Pooler
     model_types: ClassVar[tuple[str, ...]] = ("bert",)
     type_count = 2
@@ -235,7 +244,8 @@ class Bert(Architecture):
         initial = {}
         if "pooler.kernel" not in weights:  # The identity passes the [CLS] vector on unchanged.
             initial["pooler.kernel"] = np.eye(self.config.hidden_size, dtype=np.float32)
-        if self.type_count > 1 and not (types := weights["encoder.token_types.embedding"])[1].any():
+        types = weights.get("encoder.token_types.embedding")  # A user's encoder may have none.
+        if types is not None and len(types) > 1 and not types[1].any():
             log.info("  new: token type 1, which was never trained, as a copy of type 0")
             initial["encoder.token_types.embedding"] = types[[0, 0]]
         return initial

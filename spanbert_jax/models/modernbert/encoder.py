@@ -18,6 +18,7 @@ from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.encoder import (
     BaseEncoder,
+    BaseLayer,
     Hidden,
     Ids,
     positions_in_segments,
@@ -32,7 +33,7 @@ from spanbert_jax.runtime.errors import UserError
 Rotations = Float[Array, "2 batch 1 length half"]  # The cosines and sines of the angles.
 
 
-class ModernLayer(nnx.Module):
+class ModernLayer(BaseLayer):
     """One ModernBERT layer: self-attention and a gated MLP, each after a norm, with residuals."""
 
     def __init__(self, config: ModelConfig, execution: Execution, rngs: nnx.Rngs) -> None:
@@ -69,10 +70,23 @@ class ModernLayer(nnx.Module):
         The layer's `index` decides whether its attention is global or local. `rotations` holds the
         rotary position embeddings for these two cases, and `keys` the dropout keys.
         """
-        config, options = self.config, options_of(self.config)
+        rate, arguments = self.config.dropout, (index, keys, segment_ids, rotations)
         x = self.execution.shard_batch(x)
         normed = jnp.where(index == 0, x.astype(self.execution.dtype), self.attention_norm(x))
-        projected = self.query_key_value(normed).reshape(
+        x = save_for_backward(x + dropout(self.attention(normed, *arguments), rate, fork(keys, 1)))
+        return x + dropout(self.mlp(self.mlp_norm(x), *arguments), rate, fork(keys, 2))
+
+    def attention(
+        self,
+        x: Hidden,
+        index: Int[Array, ""],
+        keys: DropoutKeys,
+        segment_ids: Ids,
+        rotations: tuple[Rotations, Rotations],
+    ) -> Hidden:
+        """Return the output of self-attention for normalised vectors, before dropout."""
+        config, options = self.config, options_of(self.config)
+        projected = self.query_key_value(x).reshape(
             *segment_ids.shape, 3, config.num_heads, -1
         )
         query, key, value = jnp.unstack(projected.transpose(2, 0, 3, 1, 4))
@@ -88,12 +102,13 @@ class ModernLayer(nnx.Module):
             self.execution,
             Window(options.window, is_global),
         )
-        update = self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
-        x = save_for_backward(x + dropout(update, config.dropout, fork(keys, 1)))
-        widened = save_for_backward(self.execution.shard_batch(self.mlp_input(self.mlp_norm(x))))
+        return self.attention_output(save_for_backward(attended.swapaxes(1, 2).reshape(x.shape)))
+
+    def mlp(self, x: Hidden, *_: Any) -> Hidden:
+        """Return the output of the gated MLP for normalised vectors, before dropout."""
+        widened = save_for_backward(self.execution.shard_batch(self.mlp_input(x)))
         gate, values = jnp.split(widened, 2, axis=-1)
-        update = self.mlp_output(ACTIVATIONS[config.activation](gate) * values)
-        return x + dropout(update, config.dropout, fork(keys, 2))
+        return self.mlp_output(ACTIVATIONS[self.config.activation](gate) * values)
 
 
 class ModernEncoder(BaseEncoder):
@@ -120,9 +135,8 @@ class ModernEncoder(BaseEncoder):
                 "model.num_heads."
             )
         self.embedding_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
-        self.layers = stack_layers(
-            functools.partial(ModernLayer, config, execution), config.num_layers, rngs
-        )
+        build_layer = functools.partial(architecture_of(config).layer_class, config, execution)
+        self.layers = stack_layers(build_layer, config.num_layers, rngs)
         self.final_norm = layer_norm(hidden, execution, rngs, epsilon, use_bias=False)
 
     def embed(

@@ -13,7 +13,7 @@ from spanbert_jax.models.architecture import Architecture
 from spanbert_jax.models.encoder import Hidden, Ids, positions_in_segments
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, gelu, layer_norm
-from spanbert_jax.models.modernbert.encoder import ModernEncoder, options_of
+from spanbert_jax.models.modernbert.encoder import ModernEncoder, ModernLayer, options_of
 from spanbert_jax.models.tensor_names import TensorNames, dense_names, embedding_names, norm_names
 from spanbert_jax.models.weights import EMBEDDINGS, Weights
 from spanbert_jax.runtime.console import log
@@ -79,6 +79,7 @@ class ModernBert(Architecture):
     class_prefix = "ModernBert"
     model_types = ("modernbert",)
     encoder_class = ModernEncoder
+    layer_class = ModernLayer
     framing = Framing(separators=1, token_types=False)
     default_epsilon = 1e-5
     default_dropout = 0.0
