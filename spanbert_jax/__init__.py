@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spanbert_jax.masking.schemes import masking_scheme as masking_scheme
     from spanbert_jax.models.bert.model import Encoder as Encoder
     from spanbert_jax.models.frozen import Frozen as Frozen
+    from spanbert_jax.models.user_architecture import architecture as architecture
     from spanbert_jax.pretraining.loss import LogOnly as LogOnly
     from spanbert_jax.pretraining.loss import pretraining_loss as pretraining_loss
     from spanbert_jax.pretraining.loss import vectors_at as vectors_at
@@ -40,6 +41,7 @@ _MODULE_OF = {
     "SpanBoundaryHead": "pretraining.sbo",
     "Task": "tasks.task",
     "UserError": "runtime.errors",
+    "architecture": "models.user_architecture",
     "decay_mask": "training.optimizers",
     "load": "api",
     "load_config": "config.files",

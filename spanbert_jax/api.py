@@ -12,7 +12,7 @@ from jaxtyping import Float
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS, task_names
-from spanbert_jax.hub.reading import read_pretrained, report
+from spanbert_jax.hub.reading import check_can_run, read_pretrained, report
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.pretraining.inference.fill import Blank
 from spanbert_jax.pretraining.inference.pretrained_encoder import PretrainedEncoder
@@ -89,6 +89,7 @@ def open_model(
     if config:
         read_settings(os.fspath(config))
     model = read_pretrained(name, tokenizer)
+    check_can_run(model)
     if precision != "float32":
         model.check_has_weights(f"predicting in {precision}")
     report(model, model.weights)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import jax
 from ml_collections import ConfigDict
@@ -15,10 +15,12 @@ from spanbert_jax.config.files import code_behind, load_config
 from spanbert_jax.config.registry import OPTIMIZERS, SCHEDULES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.config.user_code import UserCode, code_of_registered_parts
+from spanbert_jax.hub.inheriting import check_can_start_from, inherit_sizes
 from spanbert_jax.hub.reading import read_for_loss, read_pretrained, starting_weights
 from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.user_checks import check_keeps_texts_apart
 from spanbert_jax.models.weights import Origin, Pretrained, Weights, flatten_params
 from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining import job as pretraining
@@ -124,6 +126,7 @@ def run(
             _check_starting_model_is_unchanged(config, workdir, amend)
         encoder = functools.partial(architecture_of(config.model).encoder, 1, Execution())
         check_model_fits(config, mesh, AbstractModel(encoder).shapes)
+        check_keeps_texts_apart(config.model)
 
         data_files_digest = hosts.on_leader(lambda: digest_data_files(config.data))
         job, chosen = _create_job(config, workdir, source)
@@ -207,10 +210,11 @@ def with_architecture(config: Config, source: Pretrained) -> Config:
 
     Keys that the config leaves unset, such as the dropout and the length, also follow the model.
     """
+    check_can_start_from(config, source)
     settings = keys.to_settings(source.config)
     dropout = {key: settings[key] for key in ("model.dropout", "model.attention_dropout")}
     choices = dropout | _choose_from_model(config, source)
-    config = keys.with_choices(_inherit_sizes(config, source.config, source.has_module), choices)
+    config = keys.with_choices(inherit_sizes(config, source.config, source.has_module), choices)
     if not config.is_pretraining:
         config = defaults.with_head_layers(TASKS[config.task].default_rules, config, source)
     if "data.max_length" not in config.unset:
@@ -244,7 +248,7 @@ def _create_job(
 def _as_resumed(config: Config, workdir: Workdir) -> Config:
     """Return the config with the values that a resumed run takes from its stored config."""
     config, stored = workdir.config_for_resuming(with_default_encoder(config)), workdir.config()
-    return _inherit_sizes(config, stored) if stored and config.init_from else config
+    return inherit_sizes(config, stored) if stored and config.init_from else config
 
 
 def _choose_from_model(config: Config, source: Pretrained) -> keys.Settings:
@@ -267,7 +271,7 @@ def _load_starting_model(config: Config, workdir: Workdir) -> tuple[Config, Pret
         return config, None
     stored = workdir.config()
     if stored and finished_steps(workdir.checkpoints):
-        return _inherit_sizes(config, stored), None
+        return inherit_sizes(config, stored), None
     source = read_pretrained(config.init_from, config.data.tokenizer)
     source.check_has_weights("training")
     model = source.config.model
@@ -351,22 +355,6 @@ def _describe_origin(config: Config, source: Pretrained, unset: Collection[str])
         return source.origin
     source_settings = keys.to_settings(source.config)
     return source.origin | Origin(settings={key: source_settings[key] for key in restored_keys})
-
-
-def _inherit_sizes(
-    config: Config, donor: Config, has_module: Callable[[str], bool] = lambda module: True
-) -> Config:
-    """Return the config with the donor's values for the keys that trained weights determine.
-
-    Args:
-      config: The config to change.
-      donor: The config of the model whose weights are loaded.
-      has_module: Says whether that model has a module. The keys of other modules are not taken.
-    """
-    settings = keys.to_settings(donor)
-    module_by_key = keys.keys_with_rule("fixed_by")
-    inherited = {key: settings[key] for key, module in module_by_key.items() if has_module(module)}
-    return keys.with_changes(config, inherited)
 
 
 def _convert_epochs_to_steps(config: Config, job: Job, user_set_steps: bool) -> Config:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from spanbert_jax.config.registry import ARCHITECTURES, PRETRAIN, TASKS, USER_SECTIONS
-from spanbert_jax.config.schema import Config, DataConfig
+from spanbert_jax.config.schema import Config, DataConfig, ModelConfig
 from spanbert_jax.config.values import convert_value, means_unset
 from spanbert_jax.runtime.errors import UserError
 
@@ -122,9 +122,8 @@ def to_config(settings: Settings, stored: bool = False) -> Config:
     if not stored:
         TASKS.entry(top_level["task"])
     sections = {name: section_types.get(name, dict)(**fields) for name, fields in values.items()}
-    model = sections["model"]
-    if ARCHITECTURES.entry(model.architecture).sections:
-        sections["model"] = dataclasses.replace(model, options=sections[model.architecture])
+    if not stored or sections["model"].architecture in ARCHITECTURES.entries:
+        sections["model"] = _with_architecture_options(sections["model"], sections)
     built_in = {name: sections.pop(name) for name in _BUILT_IN_SECTIONS}
     return Config(**top_level, **built_in, user_sections=sections, unset=unset)
 
@@ -220,6 +219,17 @@ def check_value(
     if value is not None and maximum is not None and value > maximum:
         raise UserError(f"{key} must be at most {maximum}, not {value}.")
     return value
+
+
+def _with_architecture_options(model: ModelConfig, sections: Mapping[str, Any]) -> ModelConfig:
+    """Copy the sections of a model's architecture into its config, from which it is built."""
+    for name in ARCHITECTURES.entry(model.architecture).sections:
+        if name in USER_SECTIONS:
+            values = dataclasses.asdict(sections.get(name) or USER_SECTIONS[name]())
+            model = dataclasses.replace(model, user_options=tuple(values.items()))
+        else:
+            model = dataclasses.replace(model, options=sections[name])
+    return model
 
 
 def _real_path(name: str) -> str:

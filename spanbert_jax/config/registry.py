@@ -61,6 +61,7 @@ class Entry(NamedTuple):
       flags: The flags that a task adds to `spanbert predict`, each with its argparse options.
       is_users: Whether a user registered the part, as opposed to this package.
       selected_by: The config key whose value selects among several implementations, if any.
+      adapter: The class that this package uses in place of a user's own, if it needs one.
     """
 
     implementation: Any
@@ -68,6 +69,7 @@ class Entry(NamedTuple):
     flags: Mapping[str, dict[str, Any]] = {}
     is_users: bool = False
     selected_by: str | None = None
+    adapter: Any = None
 
     @property
     def source(self) -> Any:
@@ -180,7 +182,7 @@ class Registry:
         If a config key selects among several classes, this is the first of them. They must have
         the same class attributes. Use `configured` to get the one that a config selects.
         """
-        implementation = self.entry(name).implementation
+        implementation = self.entry(name).adapter or self.entry(name).implementation
         if isinstance(implementation, dict):
             implementation = next(iter(implementation.values()))
         if isinstance(implementation, str):
@@ -201,7 +203,7 @@ class Registry:
 
 TASKS = Registry("task", "task", "spanbert_jax.tasks")
 TASKS.add(PRETRAIN, None, sections=["masking", "objective"], is_default=True)
-ARCHITECTURES = Registry("model.architecture", None, "spanbert_jax.models")
+ARCHITECTURES = Registry("model.architecture", "architecture", "spanbert_jax.models")
 SCHEMES = Registry("masking.scheme", "masking_scheme", "spanbert_jax.masking.schemes")
 LOSSES = Registry("objective.losses", "pretraining_loss", None)
 OPTIMIZERS = Registry("train.optimizer", "optimizer", "spanbert_jax.training.optimizers")

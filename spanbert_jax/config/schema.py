@@ -40,7 +40,10 @@ class ModelConfig:
     """
 
     architecture: str = key(lambda: ARCHITECTURES.default, fixed_by="encoder")
-    """The kind of encoder: `bert`, `roberta`, `distilbert` or `modernbert`."""
+    """The kind of encoder: `bert`, `roberta`, `distilbert` or `modernbert`.
+
+    You can register another with `spanbert_jax.architecture`.
+    """
 
     num_layers: int = key(12, minimum=1, maximum=LARGEST_SIZE, fixed_by="encoder")
     """The number of Transformer layers."""
@@ -102,6 +105,8 @@ class ModelConfig:
 
     # This is not a key. It repeats the architecture's own section, if it has one.
     options: RobertaConfig | ModernBertConfig | None = None
+    # Nor is this. It has the name and value of each key that a user's architecture declares.
+    user_options: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spanbert_jax.config.registry import TASKS
+from spanbert_jax.config.registry import ARCHITECTURES, TASKS
 from spanbert_jax.config.schema import Config
 from spanbert_jax.hub import tensor_files
 from spanbert_jax.hub.importing import import_model
@@ -60,7 +60,25 @@ def read_pretrained(name: storage.PathLike, tokenizer_name: str | None = None) -
 
 def read_for_loss(config: Config, name: str) -> Pretrained:
     """Read a trained model that one of a run's pre-training losses loads, such as a teacher."""
-    return read_pretrained(name, config.data.tokenizer if name == config.init_from else None)
+    model = read_pretrained(name, config.data.tokenizer if name == config.init_from else None)
+    if not model.graphs:
+        model.check_architecture_is_defined()
+    return model
+
+
+def check_can_run(model: Pretrained) -> None:
+    """Refuse a model of a user's architecture if its code is missing or no longer fits it.
+
+    An ONNX export needs no code.
+    """
+    if model.graphs:
+        return
+    model.check_architecture_is_defined()
+    if ARCHITECTURES[model.config.model.architecture].user_part:
+        from spanbert_jax.models import user_checks
+
+        user_checks.check_weights_match_code(model)
+        user_checks.check_keeps_texts_apart(model.config.model)
 
 
 def starting_weights(

@@ -186,7 +186,9 @@ def test_an_encoder_goes_from_pretraining_to_serving(tmp_path, capsys, nothing_r
     records = [{"text": f"{word} {n}", "label": word} for word in ("if", "for") for n in range(20)]
     texts.write_text("\n".join(map(json.dumps, records)))
     settings = {"init_from": pretrained, "data.train": texts, "train.steps": 4}
-    assert "load_config(FILE)" in refusal(capsys, *train("finetune/classification", tuned, settings))
+    assert "load_config(FILE)" in refusal(
+        capsys, *train("finetune/classification", tuned, settings)
+    )
     assert run_here(*train(f"{OWN}:finetune/classification", tuned, settings)) == 0
 
     nothing_registered()

@@ -86,9 +86,7 @@ class ModernLayer(BaseLayer):
     ) -> Hidden:
         """Return the output of self-attention for normalised vectors, before dropout."""
         config, options = self.config, options_of(self.config)
-        projected = self.query_key_value(x).reshape(
-            *segment_ids.shape, 3, config.num_heads, -1
-        )
+        projected = self.query_key_value(x).reshape(*segment_ids.shape, 3, config.num_heads, -1)
         query, key, value = jnp.unstack(projected.transpose(2, 0, 3, 1, 4))
         is_global = index % options.global_every == 0
         query, key = (_rotate(heads, jnp.where(is_global, *rotations)) for heads in (query, key))
