@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,11 @@ class StoreLayout(NamedTuple):
 
 
 class TokenStore:
-    """Reads a prepared corpus by index. One in a bucket is first copied to this host's disk."""
+    """Reads a prepared corpus by index.
+
+    A shard is fetched when a sequence in it is first needed: its checksum is verified and, if it is
+    in a bucket, it is copied to this host's disk. So a large corpus opens as fast as a small one.
+    """
 
     def __init__(self, folder: storage.Path) -> None:
         """Open the tokenised corpus in `folder` by reading its manifest, but not yet its shards."""
@@ -74,58 +78,85 @@ class TokenStore:
         self.documents = int(self._earlier_documents[-1])
         hashes = "".join(shard["sha256"] for shard in self._shards)
         self.digest = hashlib.sha256(hashes.encode()).hexdigest()
-        self._files: list[str] = []
+        self._fetched: dict[int, str] = {}  # The local path of each fetched shard, by its index.
 
     def __len__(self) -> int:
         """Return the number of packed sequences in the corpus."""
         return int(self._first_rows[-1])
 
-    def fetch(self) -> None:
-        """Verify the checksum of each of the corpus's shard files, downloading any in a bucket."""
-        with concurrent.futures.ThreadPoolExecutor(_TRANSFER_THREADS) as pool:
-            self._files = list(pool.map(self._fetch_shard, self._shards))
+    def check(self) -> None:
+        """Check that no shard is missing, and fetch the first few, to report problems early."""
+        with storage.explain_failures("read", self.folder):
+            present = {path.name for path in self.folder.iterdir()}
+        for shard in range(len(self._shards)):
+            if self._path_of(shard).name not in present:
+                raise self._damaged_shard_error(shard)
+        _call_in_threads(self._fetch, range(min(len(self._shards), _TRANSFER_THREADS)))
 
-    def read(self, rows: Indices) -> dict[str, np.ndarray]:
-        """Return the stored sequences with these indices, as one array for each stored field."""
-        if not self._files:
-            self.fetch()
-        content = np.empty((len(rows), self._dtype.itemsize), np.uint8)
+    def read(self, rows: Indices, fetch: bool = True) -> dict[str, np.ndarray]:
+        """Return the stored sequences with these indices, as one array for each stored field.
+
+        Args:
+            rows: The indices.
+            fetch: Whether to fetch the shards that hold them. If not, only the sequences' own bytes
+                are read from a shard that has not been fetched, and these are not verified.
+        """
         shards = np.searchsorted(self._first_rows, rows, side="right") - 1
-        with storage.explain_failures("read", self._files[0], RunError):
-            for buffer, row, shard in zip(content, rows, shards, strict=True):
-                # Keeping thousands of shards open or mapped would use up the file handles.
-                with open(self._files[shard], "rb", buffering=0) as file:
-                    file.seek(int(row - self._first_rows[shard]) * buffer.nbytes)
-                    file.readinto(buffer.data)
-        records = content.view(self._dtype)[:, 0]
+        offsets = (rows - self._first_rows[shards]) * self._dtype.itemsize
+        places = shards.tolist(), offsets.tolist()
+        new_shards = [shard for shard in sorted(set(places[0])) if shard not in self._fetched]
+        if new_shards and fetch:
+            _call_in_threads(self._fetch, new_shards)
+        if new_shards and not fetch:
+            chunks = _call_in_threads(self._read_sequence, *places)
+        else:
+            chunks = list(map(self._read_sequence, *places))
+        records = np.frombuffer(b"".join(chunks), self._dtype)
         columns = {name: records[name].astype(np.int32) for name in self._dtype.names or ()}
         if self.layout.for_pairs:
             columns["document"] += self._earlier_documents[shards]
         return columns
 
-    def _fetch_shard(self, shard: dict[str, Any]) -> str:
-        """Return the local path of a verified shard, copying it from the bucket if needed.
+    def _path_of(self, shard: int) -> storage.Path:
+        """Return the path of the shard with this index."""
+        return self.folder / f"{self._shards[shard]['name']}.rows"
 
-        `shard` is its entry in the manifest of the tokenised corpus, with its name and checksum.
-        """
+    def _read_sequence(self, shard: int, offset: int) -> bytes:
+        """Return the bytes of the sequence that starts at an offset in the shard with this index."""
+        path, size = self._fetched.get(shard) or self._path_of(shard), self._dtype.itemsize
+        with storage.explain_failures("read", path, RunError):
+            # Keeping thousands of shards open or mapped would use up the file handles.
+            content = storage.read_range(path, offset, size)
+        if len(content) != size:
+            raise self._damaged_shard_error(shard)
+        return content
+
+    def _fetch(self, shard: int) -> None:
+        """Verify the shard with this index, after copying it to this host if it is in a bucket."""
 
         def is_intact(path: storage.Path) -> bool:
+            """Return whether a file exists and has the shard's checksum."""
             with storage.explain_failures("read", path):
-                return path.exists() and storage.file_digest(path) == shard["sha256"]
+                return path.exists() and storage.file_digest(path) == self._shards[shard]["sha256"]
 
-        path = local = self.folder / f"{shard['name']}.rows"
+        path = local = self._path_of(shard)
         if storage.is_remote(path):
             local = folder_for("copies", storage.local_cache()) / self.digest[:24] / path.name
-            if is_intact(local):
-                return str(local)
+        is_ready = is_intact(local)
+        if not is_ready and storage.is_remote(path):
             with storage.explain_failures("read", path):
                 storage.write_bytes(local, path.read_bytes())
-        if not is_intact(local):
-            raise UserError(
-                f"{path} is missing or damaged. Delete {self.folder} and run the command again, "
-                "which prepares the corpus anew."
-            )
-        return str(local)
+            is_ready = is_intact(local)
+        if not is_ready:
+            raise self._damaged_shard_error(shard)
+        self._fetched[shard] = str(local)
+
+    def _damaged_shard_error(self, shard: int) -> UserError:
+        """Return the error for the shard with this index, which is missing or has been changed."""
+        return UserError(
+            f"{self._path_of(shard)} is missing or damaged. Delete {self.folder} and run the "
+            "command again, which prepares the corpus anew."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,12 +168,15 @@ class StoredSequences:
         tokenizer: Tells which tokens start a word.
         count: The number of sequences in the subset.
         locate: Maps indices within the subset to indices within the store.
+        is_sparse: Whether the subset has only a few sequences from each shard, as a held-out set
+            does. These are read singly, since fetching their shards would read the whole corpus.
     """
 
     store: TokenStore
     tokenizer: Tokenizer
     count: int
     locate: Callable[[Indices], Indices] = np.asarray
+    is_sparse: bool = False
 
     def __len__(self) -> int:
         return self.count
@@ -153,7 +187,7 @@ class StoredSequences:
         Beside the stored arrays, such as `tokens`, `word_starts` marks the tokens that begin a
         word.
         """
-        columns = self.store.read(self.locate(indices))
+        columns = self.store.read(self.locate(indices), fetch=not self.is_sparse)
         return {**columns, "word_starts": self.tokenizer.word_starts(columns["tokens"])}
 
 
@@ -223,3 +257,9 @@ def write_manifest(
         "piece_counts": piece_counts.tolist(),
     }
     storage.write_json(folder / _MANIFEST, manifest, indent=None)
+
+
+def _call_in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    """Return `list(map(function, *arguments))`, with several calls under way at a time."""
+    with concurrent.futures.ThreadPoolExecutor(_TRANSFER_THREADS) as pool:
+        return list(pool.map(function, *arguments))

@@ -136,7 +136,7 @@ def create_job(
         f"Unigram entropy: {corpus.unigram_entropy():.3f} (the loss of guessing a token from its "
         "frequency alone)."
     )
-    hosts.on_all_hosts(corpus.fetch)
+    hosts.on_all_hosts(corpus.check_shards)
     train, valid = corpus.datasets()
     chosen = adapting.choose_from_corpus(config, unset, len(train)) if config.train.auto else {}
     config = keys.with_changes(config, chosen)

@@ -85,6 +85,15 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def read_range(path: PathLike, start: int, size: int) -> bytes:
+    """Return `size` bytes of a file from the offset `start`, or fewer if it ends before that."""
+    if is_remote(path):  # An open file would download several megabytes ahead.
+        return fsspec.filesystem("gcs").cat_file(os.fspath(path), start=start, end=start + size)
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        return file.read(size)
+
+
 def write_bytes(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file atomically: afterwards it is either complete or as it was before.
 

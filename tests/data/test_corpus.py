@@ -108,6 +108,32 @@ def test_a_damaged_or_newer_store_is_explained(prepare):
         prepare()
 
 
+def test_a_shard_is_verified_only_when_training_first_reads_it(prepare, monkeypatch):
+    monkeypatch.setattr(preparation, "SHARD_CHARACTERS", 500)
+    intact = prepare()
+    expected = all_tokens(intact.train[0])
+    shards = sorted(intact.train[0].store.folder.glob("*.rows"))
+    assert len(shards) > 40
+    for shard in shards[20:]:
+        shard.write_bytes(b"\1\0" + shard.read_bytes()[2:])
+
+    corpus = prepare()
+    corpus.check_shards()
+    held_out = all_tokens(corpus.valid[0])
+    np.testing.assert_array_equal(held_out[:, 1:], all_tokens(intact.valid[0])[:, 1:])
+    early = np.arange(len(expected) // 4)
+    np.testing.assert_array_equal(corpus.train[0].take(early)["tokens"], expected[early])
+    with pytest.raises(UserError, match=f"{shards[-1].name} is missing or damaged"):
+        corpus.train[0].take(np.array([len(expected) - 1]))
+    sharding = batch_sharding(build_mesh(MeshConfig(), jax.devices()))
+    with pytest.raises(UserError, match="missing or damaged"):
+        list(training_batches(corpus.train[0], 0, 8, range(8), sharding))
+
+    shards[-2].unlink()
+    with pytest.raises(UserError, match=f"{shards[-2].name} is missing"):
+        prepare().check_shards()
+
+
 @pytest.mark.parametrize("named_tokenizer", [False, True])
 def test_an_empty_corpus_is_explained(tmp_path, tokenizer, named_tokenizer):
     (tmp_path / "a.txt").write_text(" \n\n")

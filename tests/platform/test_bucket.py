@@ -8,8 +8,11 @@ import time
 import types
 from pydoc_data.topics import topics
 
+import numpy as np
 import pytest
 
+from spanbert_jax.data import store
+from spanbert_jax.runtime import storage
 from tests.harness import (
     IMPATIENT,
     ROOT,
@@ -27,6 +30,23 @@ pytestmark = pytest.mark.slow
 def use_in_this_process(bucket, monkeypatch):
     for name, value in bucket.environment.items():
         monkeypatch.setenv(name, value)
+
+
+def test_only_the_shards_that_are_trained_on_are_copied(bucket, tmp_path, monkeypatch):
+    use_in_this_process(bucket, monkeypatch)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder, layout = storage.as_path("gs://bucket/corpus"), store.StoreLayout(4)
+    tokens = np.arange(40 * 3 * 4).reshape(-1, 4)
+    for number, rows in enumerate(np.split(tokens, 40)):
+        store.write_shard(folder, f"shard-{number:02d}", {"tokens": rows}, 1, layout, tokens.size)
+    store.write_manifest(folder, layout, tokens.size, {})
+
+    corpus, spread = store.TokenStore(folder), np.arange(1, 120, 3)
+    corpus.check()
+    np.testing.assert_array_equal(corpus.read(spread, fetch=False)["tokens"], tokens[spread])
+    assert len(list(tmp_path.rglob("*.rows"))) == 16
+    np.testing.assert_array_equal(corpus.read(np.array([119, 0]))["tokens"], tokens[[119, 0]])
+    assert len(list(tmp_path.rglob("*.rows"))) == 17
 
 
 def test_data_cache_runs_and_exports_can_all_be_in_a_bucket(

@@ -79,10 +79,10 @@ class Corpus:
                 digest.update(part.take(indices)["tokens"].astype("<i4").tobytes())
         return digest.hexdigest()
 
-    def fetch(self) -> None:
-        """Verify the prepared sequences, and copy them to local disk if they are in a bucket."""
+    def check_shards(self) -> None:
+        """Raise a `UserError` if a shard is missing, or if one of the first few is damaged."""
         for part in (*self.train, *self.valid):
-            part.store.fetch()
+            part.store.check()
 
     def datasets(self) -> tuple[Mixture, Mixture]:
         """Return the training and the validation set of sequences.
@@ -328,7 +328,9 @@ def _hold_out(
     train = dataclasses.replace(
         sequences, count=total - count, locate=lambda i: i + np.minimum(i // (stride - 1), count)
     )
-    valid = dataclasses.replace(sequences, count=count, locate=lambda i: (i + 1) * stride - 1)
+    valid = dataclasses.replace(
+        sequences, count=count, locate=lambda i: (i + 1) * stride - 1, is_sparse=True
+    )
     return train, valid
 
 
