@@ -20,6 +20,7 @@ from spanbert_jax.models.weights import Pretrained, Weights, module_of
 from spanbert_jax.pretraining.hub_mapping import HEAD_TENSORS
 from spanbert_jax.runtime import outputs, storage
 from spanbert_jax.runtime.console import log
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tokenizers.base import Framing
 from spanbert_jax.tokenizers.export import to_tokenizers

@@ -72,11 +72,11 @@ def adamw(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransforma
 def muon(rate: optax.Schedule, config: TrainConfig) -> optax.GradientTransformation:
     """Build an optimiser that uses Muon for the encoder layers' matrices and AdamW for the rest."""
 
-    def choose_method(path: Any, _: Array) -> str:
+    def choose_method(path: Any, weight: Array) -> str:
         """Return "muon" for the path of an encoder layer's matrix, and "adamw" for any other."""
         # Optax would choose by rank, which is wrong here because the layers are stacked.
-        is_in_layer = [part.key for part in path[:2]] == ["encoder", "layers"]
-        return "muon" if is_in_layer and path[-1].key == "kernel" else "adamw"
+        is_encoder_kernel = (path[0].key, path[-1].key) == ("encoder", "kernel")
+        return "muon" if is_encoder_kernel and weight.ndim > 1 else "adamw"
 
     matrix_axes = optax.contrib.MuonDimensionNumbers(-2, -1)
     methods = {

@@ -57,7 +57,7 @@ def build(architecture, changes=None, **options):
 
 @nnx.jit
 def encode(encoder, keys=None):
-    return encoder(TOKENS, dropout_keys=keys)
+    return encoder(jnp.asarray(TOKENS), dropout_keys=keys)
 
 
 def train(config, workdir, settings):
@@ -88,7 +88,8 @@ def test_a_replaced_layer_computes_what_numpy_does_and_has_only_its_own_weights(
 def test_a_module_can_change_one_layer_and_keep_the_others():
     spanbert_jax.load_config(OWN)
     changed = build("skip_second")
-    first_layer = nnx.jit(lambda model: model.first_layers(TOKENS, jnp.ones_like(TOKENS), 1))
+    tokens = jnp.asarray(TOKENS)
+    first_layer = nnx.jit(lambda model: model.first_layers(tokens, jnp.ones_like(tokens), 1))
     np.testing.assert_allclose(encode(changed), first_layer(build("bert"))[0], atol=1e-5)
 
 
@@ -135,8 +136,8 @@ def test_mistakes_in_a_module_are_explained():
 
     with pytest.raises(UserError, match=r"asks for layer_index.*can ask for segment_ids"):
         spanbert_jax.architecture(Narrow)
-    with pytest.raises(UserError, match="replaces must be one of encoder, layer, attention, mlp"):
-        spanbert_jax.architecture(replaces="ffn")(Narrow)
+    with pytest.raises(UserError, match=r"base must be one of .*modernbert.*, not 'gpt2'"):
+        spanbert_jax.architecture(base="gpt2")(Narrow)
     with pytest.raises(UserError, match=r"cannot be built as Linear\(config, rngs=rngs\)"):
         spanbert_jax.architecture(nnx.Linear)
     spanbert_jax.architecture(replaces="mlp")(Narrow)
@@ -176,6 +177,7 @@ def test_a_gate_added_to_a_published_model_starts_as_that_model(tmp_path, capsys
 def test_an_encoder_goes_from_pretraining_to_serving(tmp_path, capsys, nothing_registered):
     pretrained, tuned, exported = (tmp_path / name for name in ("pretrained", "tuned", "exported"))
     settings = {"model.architecture": "plain_encoder", "plain_encoder.blocks": 2, "mesh.fsdp": -1}
+    settings |= {"train.steps": 6, "train.optimizer": "muon", "train.learning_rate": 0.02}
     assert run_here(*train(OWN, pretrained, MICRO | settings)) == 0
     assert losses(pretrained)[-1][1] < losses(pretrained)[0][1]
 
