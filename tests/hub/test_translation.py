@@ -70,3 +70,13 @@ def test_a_translated_function_gives_jaxs_result(name):
 def test_the_error_names_a_primitive_without_a_translation():
     with pytest.raises(NotImplementedError, match="fft"):
         onnx_session(lambda x, i: jnp.fft.rfft(x).real)
+
+
+def test_prng_keys_may_be_held_but_not_drawn_from():
+    def hold_keys(x, i):
+        return jax.lax.scan(lambda y, _: (y + 1, None), x, jnp.zeros(2, jax.random.key(0).dtype))[0]
+
+    inputs = {"x": np.zeros((1, 1, 4), "f4"), "i": np.zeros((1, 1), "i4")}
+    np.testing.assert_array_equal(onnx_session(hold_keys).run(None, inputs)[0], inputs["x"] + 2)
+    with pytest.raises(NotImplementedError, match="random numbers"):
+        onnx_session(lambda x, i: x + jax.random.normal(jax.random.key(0), (4,)))

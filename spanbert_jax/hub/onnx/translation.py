@@ -101,6 +101,11 @@ def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> lis
         return _translate_trace(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
     if name == "scan":
         return _translate_scan(graph, equation, inputs)
+    # A layer such as nnx.Dropout holds PRNG keys, but does not draw from them when predicting.
+    if all(map(_is_prng_key, equation.outvars)):
+        return [_constant(np.zeros(shape, np.uint32)) for shape in shapes]
+    if any(map(_is_prng_key, equation.invars)):
+        raise NotImplementedError("drawing random numbers")
     if name == "broadcast_in_dim":
         return [_add_axes(graph, inputs[0], params["broadcast_dimensions"], len(shapes[0]))]
     is_constant = [isinstance(value.tensor, np.ndarray) for value in inputs]
@@ -121,6 +126,11 @@ def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> lis
         raise NotImplementedError(name)
     results = rule(graph, equation, *tensors)
     return list(map(Value, results if isinstance(results, list) else [results], shapes))
+
+
+def _is_prng_key(variable: Any) -> bool:
+    """Return whether a variable of a jaxpr holds PRNG keys."""
+    return jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)
 
 
 def _is_defined_in_models(trace: Any) -> bool:
