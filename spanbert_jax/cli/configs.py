@@ -12,6 +12,7 @@ from collections.abc import Iterable
 import jax
 
 from spanbert_jax import runs
+from spanbert_jax.cli.plan_report import format_plan
 from spanbert_jax.cli.quiet import quieten_failed_saves
 from spanbert_jax.config import keys
 from spanbert_jax.config.files import code_behind, read_config, short_name
@@ -29,9 +30,9 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.inspection import inspect_files
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
-from spanbert_jax.training import tpu_planning
-from spanbert_jax.training.hardware import GIB, choose_attention
-from spanbert_jax.training.memory import with_largest_microbatch
+from spanbert_jax.training import tpu_estimates, tpu_planning
+from spanbert_jax.training.hardware import choose_attention
+from spanbert_jax.training.memory import with_largest_microbatch, with_microbatch_within
 from spanbert_jax.training.mesh import build_mesh, check_batch_divides
 from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir
@@ -107,7 +108,7 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 
 def plan(arguments: argparse.Namespace) -> None:
-    """Run `spanbert plan`: compile the training step for a TPU slice, and print its memory use."""
+    """Run `spanbert plan`: print the memory and time that a training step needs on a TPU slice."""
     _check_is_pretraining(arguments)
     config, tokenizer = _config_and_tokenizer(arguments.settings)
     config = keys.with_defaults(config)
@@ -117,29 +118,28 @@ def plan(arguments: argparse.Namespace) -> None:
         functools.partial(read_for_loss, config),
     )
     shapes = objective.sequence_shapes()
-    mesh = build_mesh(
-        config.mesh, tpu_planning.topology_devices(arguments.topology, config.mesh.slices)
-    )
-    check_batch_divides(config.train.batch_size, mesh)
-    log.info(f"Compiling the training step for {arguments.topology}. This takes a minute or two.")
-    plan = tpu_planning.plan(
-        with_largest_microbatch(Trainer(objective, config, mesh), shapes), shapes
-    )
+    if arguments.estimate or not tpu_planning.has_tpu_compiler():
+        chip, mesh = tpu_estimates.describe_slices(arguments.topology, config.mesh)
+        check_batch_divides(config.train.batch_size, mesh)
+        trainer = Trainer(objective, config, mesh)
+        if not config.train.microbatch_size:
+            trainer = with_microbatch_within(trainer, shapes, chip.memory_bytes)
+        plan = tpu_estimates.estimate(trainer, shapes, chip)
+    else:
+        devices = tpu_planning.topology_devices(arguments.topology, config.mesh.slices)
+        mesh = build_mesh(config.mesh, devices)
+        check_batch_divides(config.train.batch_size, mesh)
+        log.info(f"Compiling the step for {arguments.topology}. This takes a minute or two.")
+        trainer = with_largest_microbatch(Trainer(objective, config, mesh), shapes)
+        plan = tpu_planning.plan(trainer, shapes)
 
     if arguments.json:
         print(json.dumps({"topology": arguments.topology, **dataclasses.asdict(plan)}))
-        return
-    peak = f"{plan.peak_bytes_per_chip / GIB:.1f}" if plan.peak_bytes_per_chip else "too much"
-    print(f"{arguments.topology}: {plan.chips} chips; {'fits' if plan.fits else 'does not fit'}")
-    print(f"Memory per chip:    {peak} of {plan.memory_bytes_per_chip / GIB:.0f} GiB")
-    microbatch_size = plan.rows_per_chip // plan.microbatches
-    print(f"Sequences per chip: {plan.microbatches} x {microbatch_size}")
-    print(f"FLOPs per step:     {plan.flops_per_step:.3g}")
-    print(f"Attention:          {choose_attention(config, mesh)[1]}")
-    if (seconds := plan.estimated_seconds) and (fraction := plan.estimated_utilisation):
-        print(f"Best-case step:     {seconds:.3g} s, which is {fraction:.0%} utilisation")
-    for suggestion in plan.advice:
-        print(f"Try {suggestion}")
+    else:
+        _, attention = choose_attention(config, mesh)
+        # A length in epochs is not known without the corpus.
+        steps = None if config.train.epochs else config.train.steps
+        print(format_plan(plan, arguments.topology, attention, steps))
 
 
 def _check_is_pretraining(arguments: argparse.Namespace) -> None:

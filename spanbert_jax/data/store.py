@@ -122,7 +122,7 @@ class TokenStore:
         return self.folder / f"{self._shards[shard]['name']}.rows"
 
     def _read_sequence(self, shard: int, offset: int) -> bytes:
-        """Return the bytes of the sequence that starts at an offset in the shard with this index."""
+        """Return the bytes of the sequence that starts at an offset in a shard."""
         path, size = self._fetched.get(shard) or self._path_of(shard), self._dtype.itemsize
         with storage.explain_failures("read", path, RunError):
             # Keeping thousands of shards open or mapped would use up the file handles.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import psutil
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.models.architecture import architecture_of
@@ -238,9 +238,12 @@ def _choose_precision(config: Config, mesh: Mesh) -> Precision:
         return config.train.precision
     if _platform(mesh) == "cpu" and config.model.hidden_size < _MIN_WIDTH_FOR_CPU_BFLOAT16:
         return "float32"
+    if isinstance(mesh, AbstractMesh):  # It stands for TPUs.
+        return "bfloat16"
     return "bfloat16" if has_native_bfloat16(mesh.devices.flat[0]) else "float32"
 
 
 def _platform(mesh: Mesh) -> str:
     """Return the kind of the mesh's devices: "cpu", "gpu" or "tpu"."""
-    return mesh.devices.flat[0].platform
+    # An abstract mesh is used only to plan a run on TPUs.
+    return "tpu" if isinstance(mesh, AbstractMesh) else mesh.devices.flat[0].platform

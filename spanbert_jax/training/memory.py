@@ -1,6 +1,7 @@
 """Choosing a microbatch size that fits in memory, and refusing runs that cannot fit at all."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from spanbert_jax.runtime import hosts
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hardware
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.sharded_step import Trainer
+from spanbert_jax.training.sharded_step import Trainer, count_microbatches
 
 _USABLE_FRACTION = 0.85
 # A microbatch needs this many times the memory of the activations kept for its backward pass.
@@ -39,18 +40,32 @@ def with_largest_microbatch(trainer: Trainer, sequence_shapes: Batch) -> Trainer
 
 def with_microbatch_within(trainer: Trainer, sequence_shapes: Batch, memory_bytes: int) -> Trainer:
     """Return a trainer with the largest microbatch that should fit in `memory_bytes` per device."""
-    config = trainer.config
     _, params, optimizer = trainer.abstract_state
     # Beside the weights, a device holds one microbatch's gradients and their running sum.
     state_bytes = _count_bytes((params, params, params, optimizer)) // trainer.mesh.shape["fsdp"]
-    activation_bytes = _activation_bytes_per_sequence(trainer, sequence_shapes)
-    if config.train.remat:  # The backward pass recomputes and keeps one layer at a time.
-        without_remat = _replace_train_settings(trainer, remat=False)
-        all_layers = _activation_bytes_per_sequence(without_remat, sequence_shapes)
-        activation_bytes += all_layers / config.model.num_layers
+    activation_bytes = _peak_activation_bytes_per_sequence(trainer, sequence_shapes)
     free_bytes = _USABLE_FRACTION * memory_bytes - state_bytes
     size = int(free_bytes / (_PEAK_TO_ACTIVATIONS * activation_bytes))
     return _replace_train_settings(trainer, microbatch_size=max(size, 1))
+
+
+def estimate_peak_bytes(trainer: Trainer, sequence_shapes: Batch) -> int:
+    """Estimate the most memory that a training step takes on one device, without compiling it.
+
+    This adds up the weights, the optimiser's state, the gradients and the activations of one
+    microbatch. It leaves out what the compiler saves by fusing operations, and its scratch space.
+    """
+    config, mesh = trainer.config, trainer.mesh
+    _, params, optimizer = trainer.abstract_state
+    microbatches = count_microbatches(config.train.batch_size, config, mesh)
+    gradients = [params] * min(microbatches, 2)  # Several microbatches need a running sum.
+    state_bytes = sum(
+        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
+        for leaf in jax.tree.leaves((params, optimizer, gradients))
+    )
+    sequences = config.train.batch_size // (mesh.size * microbatches)
+    activation_bytes = sequences * _peak_activation_bytes_per_sequence(trainer, sequence_shapes)
+    return int(state_bytes + activation_bytes)
 
 
 def check_model_fits(config: Config, mesh: Mesh, params: Params, optimizer: Any = ()) -> None:
@@ -104,6 +119,16 @@ def ways_to_save_memory(config: Config, mesh: Mesh) -> list[str]:
     if mesh.shape["fsdp"] < mesh.size // config.mesh.slices:
         suggestions.append("--config.mesh.fsdp=-1")
     return suggestions or ["more or larger chips"]
+
+
+def _peak_activation_bytes_per_sequence(trainer: Trainer, sequence_shapes: Batch) -> float:
+    """Return the memory of one sequence's activations, including any that are recomputed."""
+    activation_bytes = _activation_bytes_per_sequence(trainer, sequence_shapes)
+    if trainer.config.train.remat:  # The backward pass recomputes and keeps one layer at a time.
+        without_remat = _replace_train_settings(trainer, remat=False)
+        all_layers = _activation_bytes_per_sequence(without_remat, sequence_shapes)
+        activation_bytes += all_layers / trainer.config.model.num_layers
+    return activation_bytes
 
 
 def _activation_bytes_per_sequence(trainer: Trainer, sequence_shapes: Batch) -> float:

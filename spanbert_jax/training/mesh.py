@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.runtime.errors import UserError
@@ -20,18 +20,7 @@ _MIN_SHARDED_SIZE = 2**14
 
 def build_mesh(config: MeshConfig, devices: Sequence[jax.Device]) -> Mesh:
     """Arrange devices as a mesh with the axes `replica` and `fsdp`, as the config asks."""
-    if len(devices) % config.slices:
-        raise UserError(
-            f"{len(devices)} devices cannot be divided equally into mesh.slices={config.slices}. "
-            "Set mesh.slices to the number of TPU slices, or to 1 on other hardware."
-        )
-    per_slice = len(devices) // config.slices
-    fsdp = per_slice if config.fsdp == -1 else config.fsdp
-    if fsdp == 0 or per_slice % fsdp:
-        raise UserError(
-            f"mesh.fsdp={config.fsdp} does not divide the {per_slice} devices of a slice. Set it "
-            f"to a divisor of {per_slice}: 1 does not shard the weights, and -1 uses all devices."
-        )
+    per_slice, fsdp = _count_per_slice_and_fsdp(config, len(devices))
     if devices[0].platform != "tpu":
         return Mesh(np.array(devices).reshape(-1, fsdp), _AXES)
 
@@ -50,6 +39,15 @@ def build_mesh(config: MeshConfig, devices: Sequence[jax.Device]) -> Mesh:
             shape, (config.slices, 1), devices, allow_split_physical_axes=True
         )
     return Mesh(grid, _AXES)
+
+
+def build_abstract_mesh(config: MeshConfig, device_count: int) -> Mesh:
+    """Return a mesh that stands for TPU chips which are not present.
+
+    A step can be traced on it, which gives the shapes of its arrays, but cannot be compiled or run.
+    """
+    _, fsdp = _count_per_slice_and_fsdp(config, device_count)
+    return cast(Mesh, AbstractMesh((device_count // fsdp, fsdp), _AXES))
 
 
 def local_mesh() -> Mesh:
@@ -101,6 +99,23 @@ def weight_sharding(mesh: Mesh, shape: tuple[int, ...]) -> NamedSharding:
         return replicated_sharding(mesh)
     longest_axis = max(divisible_axes, key=lambda axis: shape[axis])
     return NamedSharding(mesh, PartitionSpec(*[None] * longest_axis, "fsdp"))
+
+
+def _count_per_slice_and_fsdp(config: MeshConfig, device_count: int) -> tuple[int, int]:
+    """Return the number of devices in a slice, and how many share one copy of the weights."""
+    if device_count % config.slices:
+        raise UserError(
+            f"{device_count} devices cannot be divided equally into mesh.slices={config.slices}. "
+            "Set mesh.slices to the number of TPU slices, or to 1 on other hardware."
+        )
+    per_slice = device_count // config.slices
+    fsdp = per_slice if config.fsdp == -1 else config.fsdp
+    if fsdp == 0 or per_slice % fsdp:
+        raise UserError(
+            f"mesh.fsdp={config.fsdp} does not divide the {per_slice} devices of a slice. Set it "
+            f"to a divisor of {per_slice}: 1 does not shard the weights, and -1 uses all devices."
+        )
+    return per_slice, fsdp
 
 
 def _identity(arrays: Any) -> Any:

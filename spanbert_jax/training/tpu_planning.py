@@ -1,9 +1,10 @@
 """Compiling the training step for a TPU slice without having one, to see whether it would fit."""
 
 import dataclasses
+import importlib.util
 import os
 import re
-from typing import Any
+from typing import Any, Literal
 
 import jax
 from jax.experimental import topologies
@@ -15,6 +16,9 @@ from spanbert_jax.training.sharded_step import Trainer, count_microbatches
 from spanbert_jax.training.tpu_cycles import estimated_cycles
 
 _TOPOLOGY = re.compile(r"(v5e|v6e):\d+x\d+|(v4|v5p):\d+x\d+x\d+")
+_TOPOLOGY_REMEDY = (
+    "Give --topology a chip and a shape, such as v5e:4x4, v6e:2x4, v4:2x2x2 or v5p:2x2x1."
+)
 _USED_MEMORY = re.compile(r"(?:Used|required for HLO temporaries) \(?([\d.]+)([KMGT])")
 _PLACEHOLDER_TPU_ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -25,8 +29,12 @@ _PLACEHOLDER_TPU_ENVIRONMENT = {
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The memory and time that a training step needs on a TPU slice, as `plan --json` prints it."""
+    """The memory and time that a training step needs on a TPU slice, as `plan --json` prints it.
 
+    `method` says whether the figures come from the TPU compiler, or from `tpu_estimates.py`.
+    """
+
+    method: Literal["compiled", "estimated"]
     chips: int
     fits: bool
     peak_bytes_per_chip: int | None
@@ -40,26 +48,33 @@ class Plan:
     estimated_utilisation: float | None
 
 
+def has_tpu_compiler() -> bool:
+    """Return whether libtpu, which holds the TPU compiler, is installed."""
+    return importlib.util.find_spec("libtpu") is not None
+
+
+def parse_topology(topology: str) -> tuple[str, list[int]]:
+    """Split a topology such as "v5e:4x4" into the generation of its chips and its shape."""
+    generation, _, sides = topology.partition(":")
+    shape = list(map(int, sides.split("x"))) if _TOPOLOGY.fullmatch(topology) else []
+    # Each side of a slice has 1 chip, 2 chips or a multiple of 4.
+    if not shape or not all(side in (1, 2) or (side and side % 4 == 0) for side in shape):
+        raise UserError(f"Unknown topology {topology!r}. {_TOPOLOGY_REMEDY}")
+    return generation, shape
+
+
 def topology_devices(topology: str, slices: int) -> list[jax.Device]:
     """Return compile-only TPU devices for `slices` slices of a topology such as "v5e:4x4"."""
-    remedy = "Give --topology a chip and a shape, such as v5e:4x4, v6e:2x4, v4:2x2x2 or v5p:2x2x1."
-    if not _TOPOLOGY.fullmatch(topology):
-        raise UserError(f"Unknown topology {topology!r}. {remedy}")
-    try:
-        import libtpu  # noqa: F401
-    except ImportError:
-        raise UserError(
-            "`spanbert plan` needs the TPU compiler. On Linux, run: pip install 'jax[tpu]'"
-        ) from None
+    generation, _ = parse_topology(topology)
     # Without these, libtpu asks the cloud's metadata server, and waits minutes if there is none.
     for name, value in _PLACEHOLDER_TPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     # On these chips, the two cores act as one device.
-    options = {"chip_config_name": "megacore"} if topology.startswith(("v4", "v5p")) else {}
+    options = {"chip_config_name": "megacore"} if generation in ("v4", "v5p") else {}
     try:
         description = topologies.get_topology_desc(topology, "tpu", num_slices=slices, **options)
     except (RuntimeError, ValueError) as error:
-        raise UserError(f"Unknown topology {topology!r} ({error}). {remedy}") from error
+        raise UserError(f"Unknown topology {topology!r} ({error}). {_TOPOLOGY_REMEDY}") from error
     return list(description.devices)
 
 
@@ -88,6 +103,7 @@ def plan(trainer: Trainer, sequence_shapes: dict[str, jax.ShapeDtypeStruct]) -> 
         peak_bytes = _parse_needed_bytes(str(error))
         fits = False
     return Plan(
+        method="compiled",
         chips=mesh.size,
         fits=fits,
         peak_bytes_per_chip=peak_bytes,
