@@ -1,9 +1,11 @@
 import inspect
+import sys
 
 import pytest
 
 import spanbert_jax
 from spanbert_jax import UserError, load_config
+from spanbert_jax.config.files import code_behind
 from spanbert_jax.config.keys import describe_differences, to_config
 from spanbert_jax.config.registry import TASKS, task_names
 from tests.harness import ROOT
@@ -102,3 +104,17 @@ def test_public_functions_document_their_arguments(pretrained):
     for function in filter(inspect.isroutine, public):
         for name in inspect.signature(function).parameters.keys() - {"self"}:
             assert f"\n  {name}: " in inspect.getdoc(function), (function, name)
+
+
+def test_a_config_can_import_the_modules_beside_it(tmp_path):
+    (tmp_path / "sizes_beside_a_config.py").write_text("STEPS = 77\n")
+    (tmp_path / "mine.py").write_text(
+        "from ml_collections import ConfigDict\n"
+        "from sizes_beside_a_config import STEPS\n"
+        "get_config = lambda: ConfigDict({'train': {'steps': STEPS}})\n"
+    )
+    config = spanbert_jax.load_config(tmp_path / "mine.py")
+    assert config.train.steps == 77
+    digested = {path.name for path in code_behind(config).digests}
+    assert digested == {"mine.py", "sizes_beside_a_config.py"}
+    assert str(tmp_path) not in sys.path

@@ -119,6 +119,11 @@ def _add_config_commands(commands: _Commands) -> None:
         required=True,
         help="the kind of chip and the shape of the slice, such as `v5e:4x4` or `v4:2x2x2`",
     )
+    plan.add_argument(
+        "--estimate",
+        action="store_true",
+        help="give quick estimates, even if the TPU compiler is installed",
+    )
     plan.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 

@@ -112,6 +112,11 @@ def plan(arguments: argparse.Namespace) -> None:
     _check_is_pretraining(arguments)
     config, tokenizer = _config_and_tokenizer(arguments.settings)
     config = keys.with_defaults(config)
+    if config.train.phases:
+        log.warning(
+            "This plan leaves out train.phases. To plan one phase, give its length and batch size "
+            "as --config.data.max_length and --config.train.batch_size."
+        )
     objective = SpanObjective.without_data(
         config,
         len(tokenizer.vocabulary) if tokenizer else config.data.vocab_size,
@@ -138,7 +143,7 @@ def plan(arguments: argparse.Namespace) -> None:
     else:
         _, attention = choose_attention(config, mesh)
         # A length in epochs is not known without the corpus.
-        steps = None if config.train.epochs else config.train.steps
+        steps = None if config.train.epochs or config.train.phases else config.train.steps
         print(format_plan(plan, arguments.topology, attention, steps))
 
 

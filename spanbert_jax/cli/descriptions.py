@@ -105,9 +105,11 @@ COMMANDS = {
     "plan": Description(
         "Check whether pre-training would fit in the memory of some TPUs.",
         [
-            "This compiles the training step for a TPU slice, which is a group of connected chips, "
-            "and prints how much memory each chip would need. It needs no TPU, only the TPU "
-            "compiler: `pip install 'jax[tpu]'`."
+            "This prints how much memory each chip of a TPU slice, which is a group of connected "
+            "chips, would need, and how long a step would take. It needs no TPU.",
+            "If the TPU compiler is installed (`pip install 'jax[tpu]'`), the training "
+            "step is compiled, which takes a minute or two. Otherwise the figures are estimated "
+            "from the sizes of the arrays.",
         ],
         {"Plan the large model on 16 chips": "spanbert plan --config=large --topology=v5e:4x4"},
     ),

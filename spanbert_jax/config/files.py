@@ -1,11 +1,14 @@
 """Finding and running config files: Python modules whose `get_config()` returns a `ConfigDict`."""
 
+import contextlib
 import hashlib
 import inspect
 import os
 import re
 import runpy
+import sys
 import traceback
+from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -65,7 +68,8 @@ def read_settings(name: str) -> keys.Settings:
     files = [path]
     token = _RUNNING_FILES.set(files)
     try:
-        config = _call_get_config(path, arguments)
+        with _importing_from_folder_of(path):
+            config = _call_get_config(path, arguments)
     finally:
         _RUNNING_FILES.reset(token)
     if (files_of_outer_config := _RUNNING_FILES.get()) is not None:
@@ -91,6 +95,25 @@ def short_name(name: str) -> str:
     """Return a folder name for a config, such as "qa-paper" for "finetune/qa:paper"."""
     path, arguments = _locate(name)
     return re.sub(r"[^\w.-]+", "-", "-".join([path.stem, *arguments]))
+
+
+@contextlib.contextmanager
+def _importing_from_folder_of(config_file: Path) -> Iterator[None]:
+    """Let a user's config file import the modules beside it, as a Python script can.
+
+    The folder is searched last, so a file in it cannot hide an installed package.
+    """
+    folder = str(config_file.resolve().parent)
+    if folder in sys.path or config_file.is_relative_to(SHIPPED):
+        yield
+        return
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        # The file may have put the folder at the front too, and that entry must stay.
+        if places := [index for index, entry in enumerate(sys.path) if entry == folder]:
+            del sys.path[places[-1]]
 
 
 def _call_get_config(path: Path, arguments: list[str]) -> ConfigDict:

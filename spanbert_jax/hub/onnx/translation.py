@@ -105,7 +105,7 @@ def _translate_equation(graph: Graph, equation: Any, inputs: list[Value]) -> lis
     if all(map(_is_prng_key, equation.outvars)):
         return [_constant(np.zeros(shape, np.uint32)) for shape in shapes]
     if any(map(_is_prng_key, equation.invars)):
-        raise NotImplementedError("drawing random numbers")
+        raise NotImplementedError(f"{name} (which draws random numbers)")
     if name == "broadcast_in_dim":
         return [_add_axes(graph, inputs[0], params["broadcast_dimensions"], len(shapes[0]))]
     is_constant = [isinstance(value.tensor, np.ndarray) for value in inputs]
