@@ -42,7 +42,8 @@ def with_microbatch_within(trainer: Trainer, sequence_shapes: Batch, memory_byte
     """Return a trainer with the largest microbatch that should fit in `memory_bytes` per device."""
     _, params, optimizer = trainer.abstract_state
     # Beside the weights, a device holds one microbatch's gradients and their running sum.
-    state_bytes = _count_bytes((params, params, params, optimizer)) // trainer.mesh.shape["fsdp"]
+    state = params, params, params, optimizer, trainer.frozen_shapes
+    state_bytes = _count_bytes(state) // trainer.mesh.shape["fsdp"]
     activation_bytes = _peak_activation_bytes_per_sequence(trainer, sequence_shapes)
     free_bytes = _USABLE_FRACTION * memory_bytes - state_bytes
     size = int(free_bytes / (_PEAK_TO_ACTIVATIONS * activation_bytes))
@@ -61,7 +62,7 @@ def estimate_peak_bytes(trainer: Trainer, sequence_shapes: Batch) -> int:
     gradients = [params] * min(microbatches, 2)  # Several microbatches need a running sum.
     state_bytes = sum(
         math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
-        for leaf in jax.tree.leaves((params, optimizer, gradients))
+        for leaf in jax.tree.leaves((params, optimizer, gradients, trainer.frozen_shapes))
     )
     sequences = config.train.batch_size // (mesh.size * microbatches)
     activation_bytes = sequences * _peak_activation_bytes_per_sequence(trainer, sequence_shapes)
