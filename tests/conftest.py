@@ -30,6 +30,13 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     FSSPEC_GCS='{"token":"anon"}',
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_BASE_URL="http://127.0.0.1:9",
+    WANDB__DISABLE_MACHINE_INFO="true",
+    WANDB__DISABLE_META="true",
+    WANDB__DISABLE_STATS="true",
+    WANDB__STATS_COREWEAVE_METADATA_BASE_URL="http://127.0.0.1:9",
 )
 
 # Downloaded models stay in the user's cache; all else goes to one that this session owns.

@@ -89,6 +89,16 @@ def test_flags_alone_describe_a_sweep_of_pretraining_runs(tmp_path, capsys):
         for name in ("tiny", "modern-tiny")
     ]
 
+    for flag, warning in [
+        ("--vary=train.phases=none|share=0.5 max_length=32", None),
+        ("--vary=masking.scheme=spans,subword", None),
+        ("--vary=data.max_length=64,128", "sequences of different lengths"),
+        ("--vary=data.vocab_size=600,800", "trains another tokenizer"),
+    ]:
+        assert run_here("sweep", "--config=tiny", "--list", flag) == 0
+        messages = capsys.readouterr().err
+        assert warning in messages if warning else "comparable" not in messages
+
     for name in ("first", "second"):
         shutil.copy(ROOT / "examples/own_scheme.py", tmp_path / f"{name}.py")
     for flags, message in [
@@ -115,6 +125,7 @@ def get_config():
     sweep = ConfigDict({{"seeds": [0, 1], "variants": ConfigDict(sort_keys=False)}})
     sweep.variants.paper = {{"masking": {{"rate": 0.15}}}}
     sweep.variants.words = {{"masking": {{"rate": 0.4, "scheme": "whole_word"}}}}
+    sweep.variants.words.train = {{"phases": [{{"steps": 2, "max_length": 32, "batch_size": 8}}]}}
     sweep.variants.other = {{"data": {{"valid": "{tmp_path}/other.txt"}}}}
     return sweep
 """)

@@ -9,7 +9,7 @@ from spanbert_jax.runtime.errors import RunError, UserError
 from spanbert_jax.sweep.cells import group_into_cells
 from spanbert_jax.sweep.flags import read_sweep
 from spanbert_jax.sweep.grid import Run, find_control, plan_runs
-from spanbert_jax.sweep.pretraining import summarize_pretraining
+from spanbert_jax.sweep.pretraining import summarize_pretraining, warn_of_incomparable_variants
 from spanbert_jax.sweep.report import REPORT_FILES, write_report
 from spanbert_jax.sweep.running import do_runs
 from spanbert_jax.sweep.staleness import StalenessChecker
@@ -24,6 +24,8 @@ def sweep(arguments: argparse.Namespace) -> None:
     folder = storage.as_path(arguments.workdir or f"runs/{wanted.name}")
     jobs = plan_runs(wanted.settings, wanted.flags, folder, wanted.variants)
     control = find_control(wanted.settings | wanted.flags, jobs)
+    all_runs = [run for job in jobs for run in job]
+    warn_of_incomparable_variants(all_runs, control)
     if arguments.list:
         for index, job in enumerate(jobs):
             print(index, *(escape_control_characters(run.name) for run in job))
@@ -39,7 +41,6 @@ def sweep(arguments: argparse.Namespace) -> None:
     failures = do_runs(jobs if arguments.index is None else [jobs[arguments.index]], checker)
     done = _find_reportable_runs(jobs, checker)
     if hosts.is_leader():
-        all_runs = [run for job in jobs for run in job]
         pretrained = summarize_pretraining(all_runs, done, control)
         table = write_report(group_into_cells(all_runs, done), control, folder, pretrained)
         print(escape_control_characters(table), end="", flush=True)

@@ -5,6 +5,9 @@ import statistics
 from collections.abc import Collection
 from typing import NamedTuple
 
+from spanbert_jax.config import keys
+from spanbert_jax.config.keys import Settings
+from spanbert_jax.runtime.console import log
 from spanbert_jax.sweep.cells import Cell
 from spanbert_jax.sweep.grid import PRETRAINING_FOLDER, Run
 from spanbert_jax.sweep.scores import FinishedRun, have_same_examples, read_run
@@ -89,32 +92,67 @@ def all_losses(variants: list[PretrainedVariant]) -> list[str]:
     return sorted(names, key=lambda loss: loss != MAIN_LOSS)
 
 
+def warn_of_incomparable_variants(all_runs: list[Run], control: str | None) -> None:
+    """Warn, before anything is trained, of variants whose losses will not be comparable.
+
+    This goes by the configs alone. The table later checks what the runs were really scored on.
+    """
+    settings = {
+        run.variant: keys.to_settings(keys.with_defaults(run.config))
+        for run in all_runs
+        if run.task is None
+    }
+    if not settings:
+        return
+    baseline = control if control in settings else next(iter(settings))
+    for name, variant in settings.items():
+        pair = variant, settings[baseline]
+        reason = _why_settings_conflict(*pair)
+        train_tokenizers = not any(side["data.tokenizer"] or side["init_from"] for side in pair)
+        if train_tokenizers and _differ(*pair, "data.vocab_size", "data.train"):
+            reason = (
+                "each run trains another tokenizer. Give both the same data.tokenizer, or the same "
+                "data.train and data.vocab_size."
+            )
+        if reason:
+            log.warning(
+                f"The losses of {name} and {baseline} will not be comparable, because {reason}"
+            )
+
+
 def _why_incomparable(run: FinishedRun, baseline: FinishedRun) -> str | None:
     """Say why two runs were not scored on the same masked tokens, or return None if they were."""
-
-    def differ(*names: str) -> bool:
-        """Return whether the two runs have different values for any of these config keys."""
-        return any(run.settings.get(name) != baseline.settings.get(name) for name in names)
-
-    pair = run, baseline
-    tokenizers = [side.workdir.tokenizer() for side in pair]
+    tokenizers = [side.workdir.tokenizer() for side in (run, baseline)]
     if len({tokenizer.digest for tokenizer in tokenizers if tokenizer}) > 1:
         return "the runs have different tokenizers. Give both the same data.tokenizer."
-    if differ("data.max_length"):
+    if reason := _why_settings_conflict(run.settings, baseline.settings):
+        return reason
+    if not have_same_examples((run, baseline)):
+        return "the runs are validated on different text. Give both the same data.valid."
+    return None
+
+
+def _why_settings_conflict(first: Settings, second: Settings) -> str | None:
+    """Say why two configs would score the same text differently, or return None if they do not."""
+    if _differ(first, second, "data.max_length"):
         return (
             "the runs are validated on sequences of different lengths. Give both the same "
             "data.max_length, and train on shorter sequences with train.phases."
         )
-    if differ("objective.nsp"):
+    if _differ(first, second, "objective.nsp"):
         return "only one run is validated on pairs of texts (objective.nsp)."
-    if not have_same_examples(pair):
-        return "the runs are validated on different text. Give both the same data.valid."
-    if len({bool(side.settings["objective.selection_weight"]) for side in pair}) > 1:
+    if bool(first["objective.selection_weight"]) != bool(second["objective.selection_weight"]):
         return "only one run has span selection's questions in its validation sequences."
-    if differ("objective.negatives"):
+    if _differ(first, second, "objective.negatives"):
         return "the runs estimate the loss from different numbers of tokens (objective.negatives)."
-    if any(side.settings["objective.validation"] == "as_trained" for side in pair):
-        masking_keys = [name for name in run.settings if name.startswith("masking.")]
-        if differ("objective.validation", *masking_keys):
+    if "as_trained" in (first["objective.validation"], second["objective.validation"]):
+        sections = "masking.", f"{first['masking.scheme']}."  # A scheme may have keys of its own.
+        masking_keys = [name for name in first if name.startswith(sections)]
+        if _differ(first, second, "objective.validation", *masking_keys):
             return "the runs are validated on different masks. Set objective.validation=paper."
     return None
+
+
+def _differ(first: Settings, second: Settings, *names: str) -> bool:
+    """Return whether two configs have different values for any of these keys."""
+    return any(first.get(name) != second.get(name) for name in names)

@@ -22,6 +22,11 @@ REPORT_FILES = (
     "pretraining.csv",
     "curves.png",
 )
+_PRETRAINING_CAPTION = (
+    "Losses are those of the final model on the validation text, as the mean ± standard deviation "
+    "over the seeds. Lower is better. Tokens, seconds and FLOPs are for one pre-training run, and "
+    "the seconds leave out compiling, validating and saving."
+)
 
 
 def write_report(
@@ -114,8 +119,8 @@ def _format_costs(costs: Costs | None) -> list[str]:
 
 
 def _notes_on_pretraining(pretrained: list[PretrainedVariant]) -> str:
-    """Return a paragraph for each variant whose validation losses cannot be compared."""
-    notes = []
+    """Return paragraphs that explain the columns, and why any losses cannot be compared."""
+    notes = [_PRETRAINING_CAPTION] if pretrained else []
     for variant in pretrained:
         if variant.incomparable_because:
             notes.append(variant.incomparable_because)

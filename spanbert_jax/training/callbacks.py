@@ -1,5 +1,6 @@
 """Calling the user's functions with the metrics that a run logs."""
 
+import inspect
 from collections.abc import Callable, Sequence
 
 from spanbert_jax.runtime import hosts
@@ -12,12 +13,22 @@ Callback = Callable[[int, str, dict[str, float]], object]
 
 
 def check_callbacks(callbacks: Sequence[Callback]) -> None:
-    """Raise a `UserError` unless `callbacks` is a list of functions."""
+    """Raise a `UserError` unless `callbacks` is a list of functions that take three arguments."""
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UserError(
             f"callbacks must be a list of functions, not {callbacks!r}. Write callbacks=[f], where "
             "f takes the arguments step, split and metrics."
         )
+    for callback in callbacks:
+        try:
+            inspect.signature(callback).bind(0, "train", {})
+        except ValueError:
+            continue  # Some built-in functions do not reveal their arguments.
+        except TypeError as error:
+            raise UserError(
+                f"The callback {getattr(callback, '__name__', callback)} cannot be called as "
+                f"callback(step, split, metrics): {error}. Give it these three arguments."
+            ) from None
 
 
 class Callbacks:

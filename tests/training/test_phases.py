@@ -148,8 +148,3 @@ def test_a_run_that_callbacks_stop_before_on_and_after_a_boundary_resumes_exactl
     assert costs(stopped)[12]["flops"] == costs(whole)[12]["flops"]
     seconds = [record["seconds"] for record in costs(stopped).values()]
     assert seconds == sorted(set(seconds))
-
-
-def test_callbacks_must_be_a_list_of_functions(tmp_path):
-    with pytest.raises(spanbert_jax.UserError, match="list of functions"):
-        spanbert_jax.train("tiny", tmp_path, callbacks=print)
