@@ -37,7 +37,7 @@ def _usual_flags(command, config, words):
     has_start = any(x.startswith("--config.init_from=") for x in words)
     if re.fullmatch(r"(configs/)?base(\.py)?", config) and not has_start:
         return _SHORT + _SMALL_MODEL
-    if config in ("finetune/coref", "finetune/extraction"):
+    if config in ("finetune/coref", "finetune/extraction") or (":fast" in config and not has_start):
         return [*_SHORT, f"--config.init_from={BERT_TINY}"]
     return _SHORT
 
