@@ -115,6 +115,8 @@ def build_phases(config: Config, corpus: Corpus, objective: SpanObjective) -> li
             )
         )
         log.info(f"Phase {number}: {_describe(plan)}.")
+        if parts > 1:
+            log.info("  A few words are skipped, to make room for each sequence's [CLS] and [SEP].")
         sequences = len(plan.updates) * plan.config.train.batch_size
         already_read, first_position = mixture.groups_read(sequences), first_position + sequences
     for label, source, count in zip(

@@ -17,6 +17,7 @@ from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.intervals import summarize_intervals
 from spanbert_jax.training.job import Job, Metrics, without_tables
 from spanbert_jax.training.monitor import Monitor, Profiler
+from spanbert_jax.training.optimizers import count_trained
 from spanbert_jax.training.phases import TrainingPhase, try_later_phases
 from spanbert_jax.training.sharded_step import Trainer, TrainState
 from spanbert_jax.training.stopping import StopRequests, exit_for_signal
@@ -210,14 +211,19 @@ def _initialize(trainer: Trainer, weights: Weights) -> TrainState:
 def _log_setup(trainer: Trainer, phase_count: int) -> None:
     """Log the model's size, the run's length, the devices and the attention kernel."""
     config, mesh, device = trainer.config, trainer.mesh, trainer.mesh.devices.flat[0]
-    weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.abstract_state.params))
+    params = trainer.abstract_state.params
+    trained = count_trained(params, config.train)
+    total = sum(x.size for x in jax.tree.leaves(params))
+    weights = f"{total / 1e6:,.1f}M"
+    if trained < total:
+        weights = f"{trained / 1e6:,.2f}M of {weights}"
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     precision = trainer.execution.cpu_products or trainer.execution.dtype
     batches = (
         f"batches of {config.train.batch_size}, with sequences of {config.data.max_length} tokens"
     )
     log.info(
-        f"Training {weights / 1e6:,.1f}M parameters for {format_count(config.train.steps, 'step')},"
+        f"Training {weights} parameters for {format_count(config.train.steps, 'step')},"
         f" in {format_count(phase_count, 'phase') if config.train.phases else batches}."
     )
     log.info(

@@ -175,6 +175,19 @@ def is_frozen(path: Any, config: TrainConfig) -> bool:
     return config.freeze_embeddings and names[1] == "tokens"
 
 
+def count_trained(params: Params, config: TrainConfig) -> int:
+    """Return the number of weights that training changes."""
+    count = 0
+    for path, weight in jax.tree.leaves_with_path(params):
+        if is_frozen(path, config):
+            continue
+        if config.encoder_layers and path[0].key == "encoder":  # These are the stacked layers.
+            count += config.encoder_layers * math.prod(weight.shape[1:])
+        else:
+            count += weight.size
+    return count
+
+
 def _for_top_layers(
     inner: optax.GradientTransformationExtraArgs, count: int
 ) -> optax.GradientTransformationExtraArgs:

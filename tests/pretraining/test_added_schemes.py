@@ -147,7 +147,7 @@ def test_statistics_are_not_cached_if_a_variable_outside_the_class_can_change(to
 
 def test_pmi_masking_masks_a_collocation_as_a_whole(tmp_path, capsys):
     rng = np.random.default_rng(0)
-    units = [*"the of a name class value is in".split(), "global variable"]
+    units = ["the", "of", "a", "name", "class", "value", "is", "in", "global variable"]
     (tmp_path / "text.txt").write_text(" ".join(rng.choice(units, 3000)))
     settings = {"data.train": tmp_path / "text.txt", "data.vocab_size": 300, "pmi.keep": 0.02}
     words = [f"--config.{key}={value}" for key, value in settings.items()]

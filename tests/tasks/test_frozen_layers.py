@@ -75,7 +75,7 @@ def test_cached_vectors_give_the_whole_encoders_outputs_in_any_packing(
 
 @pytest.mark.slow
 def test_top_layers_train_alike_with_and_without_the_cache_and_resume_exactly(
-    pretrained, tmp_path, monkeypatch
+    pretrained, tmp_path, monkeypatch, capsys
 ):
     data = toy_tasks.write_entities(tmp_path / "a.jsonl", 40, 0)
     changes = {"train.encoder_layers": 1, "train.steps": 8, "checkpoint.every": 4, "mesh.fsdp": 2}
@@ -92,6 +92,9 @@ def test_top_layers_train_alike_with_and_without_the_cache_and_resume_exactly(
         # Fine-tuning starts the second token type as a copy of the first.
         frozen = slice(1) if ".layers." in name or "token_types" in name else slice(None)
         np.testing.assert_array_equal(after[name][frozen], before[name][frozen], name)
+    top_layer = sum(x[1].size for name, x in after.items() if name.startswith("encoder.layers."))
+    head = sum(x.size for name, x in after.items() if not name.startswith("encoder."))
+    assert f"Training {(top_layer + head) / 1e6:.2f}M of " in capsys.readouterr().err
     kernel = "encoder.layers.mlp_input.kernel"
     assert (after[kernel][1] != before[kernel][1]).all()
     stacks = [x for x in jax.tree.leaves(cached["optimizer"]) if x.ndim == 3]
