@@ -19,6 +19,7 @@ from tests.harness import (
 EXAMPLES = {
     "pmi_masking": ["mlm_loss", "sbo_loss"],
     "electra": ["electra_generator_loss", "electra_discriminator_loss"],
+    "gated_layer": ["mlm_loss", "sbo_loss"],
     "distillation": ["mlm_loss", "distillation_cosine_loss"],
 }
 STEPS = 60

@@ -204,7 +204,8 @@ def test_a_loaded_model_has_the_vectors_and_predictions_of_the_original(pretrain
     assert_trees_close(vectors[0], encoded.vectors, 1e-5)
     transformed = np.asarray(loaded.mlm.transform(vectors))
     expected = transformed @ source.weights["encoder.tokens.embedding"].T
-    assert_trees_close(loaded.mlm_logits(vectors), expected + source.weights["mlm.bias"], 1e-4)
+    logits = nnx.jit(lambda model, x: model.mlm_logits(x))(loaded, vectors)
+    assert_trees_close(logits, expected + source.weights["mlm.bias"], 1e-4)
 
 
 @pytest.mark.slow

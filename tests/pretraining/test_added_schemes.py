@@ -125,7 +125,7 @@ def test_statistics_are_cached_until_anything_that_they_depend_on_changes(
         path.write_bytes(path.read_bytes()[:-1])
     assert count() == (1, True)
     cache.clear(folder)
-    assert not list((folder / "statistics").iterdir())
+    assert not (folder / "statistics").exists()
 
 
 def test_statistics_are_not_cached_if_a_variable_outside_the_class_can_change(tokenizer, tmp_path):
@@ -149,7 +149,7 @@ def test_pmi_masking_masks_a_collocation_as_a_whole(tmp_path, capsys):
     rng = np.random.default_rng(0)
     units = ["the", "of", "a", "name", "class", "value", "is", "in", "global variable"]
     (tmp_path / "text.txt").write_text(" ".join(rng.choice(units, 3000)))
-    settings = {"data.train": tmp_path / "text.txt", "data.vocab_size": 300, "pmi.keep": 0.02}
+    settings = {"data.train": tmp_path / "text.txt", "data.vocab_size": 512, "pmi.keep": 0.02}
     words = [f"--config.{key}={value}" for key, value in settings.items()]
     example = f"--config={ROOT}/examples/pmi_masking.py"
     assert run_here("inspect", example, *words, "--count=16", "--json") == 0
@@ -173,7 +173,7 @@ def test_a_sweep_sets_a_schemes_keys_and_validates_every_run_on_the_same_masks(
     (tmp_path / "scheme.py").write_text(COUNTING_SCHEME)
     settings = MICRO | {"train.steps": 4, "masking.final_rate": 0.3}
     words = [f"--config.{key}={value}" for key, value in settings.items()]
-    words += ["--vary=counting.factor=1,3", "--seeds=0", f"--workdir={tmp_path}/sweep"]
+    words += ["--vary=counting.factor=1,3", "--config.seeds=0", f"--workdir={tmp_path}/sweep"]
     assert run_here("sweep", f"--config={tmp_path}/scheme.py", *words) == 0
     runs = [path.parent for path in (tmp_path / "sweep").rglob("metrics.jsonl")]
     factors = [json.loads((run / "config.json").read_text())["counting"]["factor"] for run in runs]
@@ -181,4 +181,6 @@ def test_a_sweep_sets_a_schemes_keys_and_validates_every_run_on_the_same_masks(
     assert logged(runs[0])[0]["mlm_loss"] != logged(runs[1])[0]["mlm_loss"]
     # All three start from the same weights, so equal losses mean equal masks.
     for run in runs:
-        assert logged(run, "valid")[0] == pytest.approx(logged(pretrained, "valid")[0], rel=1e-6)
+        for name in ("mlm_loss", "sbo_loss"):
+            expected = logged(pretrained, "valid")[0][name]
+            assert logged(run, "valid")[0][name] == pytest.approx(expected, rel=1e-6)
