@@ -41,7 +41,11 @@ class MaskingConfig:
     """
 
     max_span_words: int = key(10, minimum=1, maximum=512, may_change_after_training=True)
-    """The longest masked span, in words. The geometric distribution is truncated at this length."""
+    """The longest span that is drawn, in words. The geometric distribution is truncated there.
+
+    Spans that touch are merged, so a masked span can be longer. This key and `masking.geometric_p`
+    affect a scheme of your own only if that scheme reads them.
+    """
 
     mask_probability: float = key(0.8, minimum=0, maximum=1, may_change_after_training=True)
     """The probability that all the tokens of a span are replaced by `[MASK]`."""

@@ -66,7 +66,7 @@ class Validation:
         except Interrupted:
             progress.must_stop = True
             return
-        check_finite(step, without_tables(metrics), train)
+        check_finite(step, without_tables(metrics), train, is_trained=step > 0)
         best, is_last = self.checkpoints.best, step == train.steps
         if step and is_best(metrics, best, self.job.best_metric, is_last):  # Step 0 is never saved.
             self.checkpoints.mark_best(BestCheckpoint(step, metrics))

@@ -113,7 +113,7 @@ class Monitor:
         self._finished_step = step
         self._costs.count_step(float(report.measures.tokens), self._flops_per_step)
         metrics = {**report.measures.metrics(), "gradient_norm": float(report.gradient_norm)}
-        check_finite(step, metrics, self._config)
+        check_finite(step, metrics, self._config, is_trained=step > 1)
         metrics["learning_rate"] = float(report.learning_rate)
         seconds_before = self._seconds
         metrics |= self._measure_speed(float(report.measures.tokens))
@@ -242,16 +242,28 @@ def seconds_left(config: TrainConfig, step: int, step_seconds: float, input_wait
     return round(waiting_seconds * steps_that_wait + computing_seconds * (config.steps - step))
 
 
-def check_finite(step: int, metrics: Metrics, config: TrainConfig) -> None:
-    """Raise a `RunError` that suggests a lower learning rate if a metric is NaN or infinite."""
-    for name, value in metrics.items():
-        if not math.isfinite(value):
-            raise RunError(
-                f"The {name} is non-finite ({value}) at step {step}, so the run has stopped. Its "
-                "last good checkpoint is intact. To continue from it with a lower learning rate, "
-                "add this to the command: "
-                f"--amend --config.train.learning_rate={config.learning_rate / 3:.2g}"
-            )
+def check_finite(step: int, metrics: Metrics, config: TrainConfig, *, is_trained: bool) -> None:
+    """Raise a `RunError` if a metric is NaN or infinite.
+
+    Args:
+      step: The step at which the metrics were measured.
+      metrics: The metrics.
+      config: The run's `train` settings.
+      is_trained: Whether the weights had been updated by then, so that training may have diverged.
+    """
+    names = [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]
+    if not names:
+        return
+    problem = f"Non-finite values have stopped the run at step {step}: {', '.join(names)}."
+    if not is_trained:
+        raise RunError(
+            f"{problem} No weight had been trained yet, so the learning rate is not the cause. "
+            "Check the starting model, and any loss, task or architecture of your own."
+        )
+    raise RunError(
+        f"{problem} Any checkpoints are intact. To continue with a lower learning rate, add this "
+        f"to the command: --amend --config.train.learning_rate={config.learning_rate / 3:.2g}"
+    )
 
 
 def _format_metrics(metrics: Metrics, names: Iterable[str]) -> str:

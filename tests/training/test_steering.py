@@ -7,6 +7,7 @@ import shlex
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import spanbert_jax
 from spanbert_jax.training.optimizers import build_optimizer, build_schedule
@@ -53,7 +54,7 @@ def test_a_diverged_run_stops_before_saving_and_suggests_flags_that_resume_it(tm
     )
     assert run_here(*command) == 1
     messages = capsys.readouterr().err
-    assert "non-finite" in messages
+    assert "Non-finite" in messages
     newest = max(map(int, os.listdir(tmp_path / "checkpoints")))
     assert newest == logged(tmp_path)[-1]["step"] < 40
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(saved_state(tmp_path, newest)))
@@ -62,6 +63,21 @@ def test_a_diverged_run_stops_before_saving_and_suggests_flags_that_resume_it(tm
     assert flags == ["--amend", "--config.train.learning_rate=3.3e+03"]
     run_here(*command, *flags)
     assert "learning_rate (was 10000.0, now 3300.0)" in (tmp_path / "config.json").read_text()
+
+
+def test_a_loss_that_is_nan_from_the_start_is_named_and_not_blamed_on_the_rate(tmp_path, capsys):
+    @spanbert_jax.pretraining_loss
+    class Undefined(nnx.Module):
+        def __init__(self, config, vocab_size, *, rngs):
+            pass
+
+        def __call__(self, batch):
+            return batch.vectors[..., 0] * np.nan, batch.is_text
+
+    assert run_here(*train_command(tmp_path, {"objective.losses": "undefined"})) == 1
+    messages = capsys.readouterr().err
+    assert "undefined_loss is nan" in messages and "mlm_loss is" not in messages
+    assert "--amend" not in messages
 
 
 def test_starting_from_a_run_with_the_same_data_and_seed_gives_a_warning(
