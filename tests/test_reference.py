@@ -1,15 +1,15 @@
 """Checks the generated pages of the manual, and the paths of its pages that the code names."""
 
+import json
 import re
 import shlex
 
 import pytest
 
-from manual.reference import command_parsers, generated_pages
+from manual.reference import command_parsers
 from spanbert_jax.cli.arguments import parse_arguments
 from spanbert_jax.cli.descriptions import COMMANDS
-from spanbert_jax.config import keys
-from tests.harness import ROOT
+from tests.harness import ROOT, run_apart
 
 # MkDocs checks the links within the manual, in `make docs`.
 FOLDERS = ("benchmarks", "configs", "examples", "launch", "notebooks", "spanbert_jax", "tests")
@@ -23,15 +23,19 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_generated_pages_are_up_to_date():
-    stale = [path.name for path, text in generated_pages().items() if path.read_text() != text]
+def test_the_generated_pages_are_up_to_date_and_have_a_heading_for_every_key():
+    # This needs a new process, because other tests register losses and tasks of their own.
+    program = """
+import json
+from manual.reference import generated_pages
+from spanbert_jax.config import keys
+stale = [path.name for path, text in generated_pages().items() if path.read_text() != text]
+print(json.dumps([stale, list(keys.to_settings(keys.to_config({})))]))"""
+    printed = run_apart([], program=("-c", program), environment={"PYTHONPATH": str(ROOT)})
+    stale, all_keys = json.loads(printed.splitlines()[-1])
     assert not stale, "Run `make reference`."
-
-
-def test_the_reference_has_a_heading_for_every_built_in_key():
     page = (ROOT / "docs/reference/config.md").read_text()
-    described = set(re.findall(r"(?m)^### `(.*)`$", page))
-    assert described == set(keys.to_settings(keys.to_config({})))
+    assert set(re.findall(r"(?m)^### `(.*)`$", page)) == set(all_keys)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

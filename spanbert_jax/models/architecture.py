@@ -59,7 +59,7 @@ class Architecture(abc.ABC):
     class_prefix: str
     model_types: ClassVar[tuple[str, ...]]
     encoder_class: ClassVar[type[Any]]
-    layer_class: ClassVar[type[Any]]
+    layer_class: ClassVar[Any]
     user_part: ClassVar[UserPart | None] = None
     framing: ClassVar[Framing] = Framing(separators=1, token_types=True)
     default_epsilon: ClassVar[float] = 1e-12

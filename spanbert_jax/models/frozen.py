@@ -34,7 +34,8 @@ class Frozen(nnx.Module):
         """Take the module apart into its structure and its weights."""
         module = nnx.clone(module)
         module.eval()
-        structure, random, state = nnx.split(module, nnx.RngState, ...)
+        structure, *states = nnx.split(module, nnx.RngState, ...)
+        random, state = states
         weights = leaves_by_name(state)
         self.weights = nnx.Dict({name: FrozenWeight(array) for name, array in weights.items()})
         names, tree = tuple(weights), jax.tree.structure(state)

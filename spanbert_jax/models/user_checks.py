@@ -39,14 +39,14 @@ def check_keeps_texts_apart(config: ModelConfig) -> None:
     def encode(tokens: Ids, segment_ids: Ids) -> Hidden:
         """Build the encoder with random weights, and run it."""
         rngs = nnx.Rngs(0)
-        structure, weights, rest = nnx.split(
+        structure, weights, *rest = nnx.split(
             architecture.encoder(_VOCAB_SIZE, execution, rngs), nnx.Param, ...
         )
         # A branch that starts at zero would hide a leak until it has been trained.
         noise = jax.random.normal(rngs.params(), (_VOCAB_SIZE - 3,))
         weights = jax.tree.map(functools.partial(_replace_zeros, noise), weights)
         with execution.precision():
-            return nnx.merge(structure, weights, rest)(tokens, segment_ids)
+            return nnx.merge(structure, weights, *rest)(tokens, segment_ids)
 
     length = min(_LENGTH, config.max_positions)
     start, end = length // 4, 3 * length // 4

@@ -266,12 +266,12 @@ def loss_weights(config: Config) -> dict[str, float]:
     }
     weights = {}
     for name in objective.losses:
-        LOSSES.entry(name)  # This raises if the name is unknown.
         if built_in.get(name):
             raise UserError(
                 f"objective.losses has a loss named {name}, which is also the name of a built-in "
                 f"loss that is on. Rename your class, or set objective.{name}_weight=0."
             )
+        LOSSES.entry(name)  # This raises if the name is unknown.
         weight = config.section(name).weight
         if weight < 0:
             raise UserError(f"{name}.weight must be at least 0, not {weight}.")

@@ -208,7 +208,7 @@ def _for_top_layers(
         """Return the updates of all the weights, and the inner optimiser's new state."""
         updates, state = inner.update(top(gradients), state, top(params), **extra)
         padded = jax.tree.map(pad, updates["encoder"], gradients["encoder"])
-        return updates | {"encoder": padded}, state  # type: ignore[operator]
+        return updates | {"encoder": padded}, state
 
     return optax.GradientTransformationExtraArgs(lambda params: inner.init(top(params)), update)
 

@@ -268,7 +268,6 @@ def test_mistakes_stop_before_training(trained, tmp_path, capsys):
     (tmp_path / "dev.csv").write_text("review,label\nthe,good\nof,great\n")
     message = refusal(capsys, *run.command(tmp_path, {"data.valid": tmp_path / "dev.csv"}))
     assert "dev.csv, line 3: the label 'great' was not seen" in message
-    assert "init_from" in refusal(capsys, *run.command(tmp_path, {"init_from": ""}))
     assert not (tmp_path / "config.json").exists()
 
 

@@ -19,7 +19,7 @@ from spanbert_jax.tokenizers.words import Style, join_tokens
 from spanbert_jax.training.mesh import build_mesh
 from spanbert_jax.training.sharded_step import Trainer
 
-# For each kind of span: its ANSI background colour, and its brackets where there is no colour.
+# For each kind of span: its ANSI background colour, and its brackets.
 _HIGHLIGHTS = {
     "masked": (41, "[[", "]]"),
     "random": (45, "{{", "}}"),
@@ -115,9 +115,10 @@ def _printable_text(tokens: list[str], style: Style) -> str:
 
 
 def _highlight(text: str, kind: str, colour: bool) -> str:
-    """Mark a span's text for the terminal: with an ANSI colour if `colour`, or else with brackets.
+    """Put a span's text in brackets, and give it an ANSI colour too if `colour` is true.
 
-    `kind` selects the colour or the brackets. It is "masked", "random", "unchanged" or "answer".
+    `kind` selects the colour and the brackets. It is "masked", "random", "unchanged" or "answer".
     """
     code, opening, closing = _HIGHLIGHTS[kind]
-    return f"\x1b[97;{code}m{text}\x1b[0m" if colour else f"{opening}{text}{closing}"
+    marked = f"{opening}{text}{closing}"
+    return f"\x1b[97;{code}m{marked}\x1b[0m" if colour else marked
