@@ -70,8 +70,13 @@ def test_the_experiment_on_spans_runs_each_task(public_data, tmp_path, capsys):
     words += ["--config.seeds=0", f"--workdir={tmp_path}", "--index=6"]
     words += [f"--config.{kind}.train.steps=2" for kind in ("pretrain", "finetune")]
     assert run_here(*words) == 0
-    (row,) = re.findall(r"^\| spans_sbo .*", capsys.readouterr().out, re.MULTILINE)
-    assert len(re.findall(r"\d\.\d", row)) == 4
+    printed = capsys.readouterr().out
+    (row,) = re.findall(r"^\| spans_sbo .*", printed, re.MULTILINE)
+    header = re.search(r"^\| Variant .*", printed, re.MULTILINE)[0]
+    cells = zip(header.split("|"), row.split("|"), strict=True)
+    scores = {name.split()[0]: cell for name, cell in cells if name.strip()}
+    for task in ("probe_entities", "probe_coref", "entities", "squad"):
+        assert 0 <= float(scores[task]) <= 100
 
 
 def test_a_sixth_masking_scheme_from_a_config_file(monkeypatch, capsys):
