@@ -59,7 +59,11 @@ def test_every_format_has_an_entry():
     assert documented == {(candidate.kind, candidate.name) for candidate in FORMATS}
 
 
-@pytest.mark.parametrize(("section", "name"), ENTRIES)
+# Writing a .spacy file needs spaCy, which only the slow suite installs.
+@pytest.mark.parametrize(
+    ("section", "name"),
+    [pytest.param(*key, marks=pytest.mark.slow if key[1] == "docbin" else ()) for key in ENTRIES],
+)
 def test_a_sample_is_detected_and_read_as_the_page_says(section, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kind, labelled = KIND_OF_SECTION[section] or Kind.ENTITIES, name != "text"
