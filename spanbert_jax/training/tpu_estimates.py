@@ -7,9 +7,9 @@ from jax.sharding import Mesh
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.training.hardware import CHIPS, Chip
 from spanbert_jax.training.job import Batch
-from spanbert_jax.training.memory import estimate_peak_bytes, ways_to_save_memory
+from spanbert_jax.training.memory import estimate_peak_bytes
 from spanbert_jax.training.mesh import build_abstract_mesh
-from spanbert_jax.training.sharded_step import Trainer, count_microbatches
+from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.tpu_planning import Plan, parse_topology
 
 # The fraction of a chip's peak speed that a step is taken to reach. It has not been measured.
@@ -33,21 +33,15 @@ def estimate(trainer: Trainer, sequence_shapes: Batch, chip: Chip) -> Plan:
       sequence_shapes: The shapes of the arrays of one training sequence.
       chip: The specifications of each device in the mesh.
     """
-    mesh, config, batch_size = trainer.mesh, trainer.config, trainer.config.train.batch_size
-    flops = trainer.objective.flops_per_sequence() * batch_size
+    flops = trainer.objective.flops_per_sequence() * trainer.config.train.batch_size
     peak_bytes = estimate_peak_bytes(trainer, sequence_shapes)
-    fits = peak_bytes <= chip.memory_bytes
-    return Plan(
+    return Plan.of_step(
+        trainer,
+        chip,
         method="estimated",
-        chips=mesh.size,
-        fits=fits,
-        peak_bytes_per_chip=peak_bytes,
-        memory_bytes_per_chip=chip.memory_bytes,
-        flops_per_step=flops,
-        rows_per_chip=batch_size // mesh.size,
-        microbatches=count_microbatches(batch_size, config, mesh),
-        attention=trainer.execution.attention,
-        advice=[] if fits else ways_to_save_memory(config, mesh),
-        estimated_seconds=flops / (ASSUMED_UTILISATION * chip.peak_flops * mesh.size),
-        estimated_utilisation=ASSUMED_UTILISATION,
+        fits=peak_bytes <= chip.memory_bytes,
+        peak_bytes=peak_bytes,
+        flops=flops,
+        seconds=flops / (ASSUMED_UTILISATION * chip.peak_flops * trainer.mesh.size),
+        utilisation=ASSUMED_UTILISATION,
     )

@@ -4,13 +4,13 @@ import dataclasses
 import importlib.util
 import os
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 from jax.experimental import topologies
 
 from spanbert_jax.runtime.errors import UserError, status_code_of
-from spanbert_jax.training.hardware import chip_of
+from spanbert_jax.training.hardware import Chip, chip_of
 from spanbert_jax.training.memory import ways_to_save_memory
 from spanbert_jax.training.sharded_step import Trainer, count_microbatches
 from spanbert_jax.training.tpu_cycles import estimated_cycles
@@ -46,6 +46,36 @@ class Plan:
     advice: list[str]
     estimated_seconds: float | None
     estimated_utilisation: float | None
+
+    @classmethod
+    def of_step(
+        cls,
+        trainer: Trainer,
+        chip: Chip,
+        *,
+        method: Literal["compiled", "estimated"],
+        fits: bool,
+        peak_bytes: int | None,
+        flops: int,
+        seconds: float | None,
+        utilisation: float | None,
+    ) -> Self:
+        """Return a plan with these figures, and with the trainer's batch layout and any advice."""
+        config, mesh = trainer.config, trainer.mesh
+        return cls(
+            method=method,
+            chips=mesh.size,
+            fits=fits,
+            peak_bytes_per_chip=peak_bytes,
+            memory_bytes_per_chip=chip.memory_bytes,
+            flops_per_step=flops,
+            rows_per_chip=config.train.batch_size // mesh.size,
+            microbatches=count_microbatches(config.train.batch_size, config, mesh),
+            attention=trainer.execution.attention,
+            advice=[] if fits else ways_to_save_memory(config, mesh),
+            estimated_seconds=seconds,
+            estimated_utilisation=utilisation,
+        )
 
 
 def has_tpu_compiler() -> bool:
@@ -102,19 +132,16 @@ def plan(trainer: Trainer, sequence_shapes: dict[str, jax.ShapeDtypeStruct]) -> 
             raise
         peak_bytes = _parse_needed_bytes(str(error))
         fits = False
-    return Plan(
+    utilisation = seconds and flops / (seconds * chip.peak_flops * mesh.size)
+    return Plan.of_step(
+        trainer,
+        chip,
         method="compiled",
-        chips=mesh.size,
         fits=fits,
-        peak_bytes_per_chip=peak_bytes,
-        memory_bytes_per_chip=chip.memory_bytes,
-        flops_per_step=flops,
-        rows_per_chip=batch_size // mesh.size,
-        microbatches=count_microbatches(batch_size, trainer.config, mesh),
-        attention=trainer.execution.attention,
-        advice=[] if fits else ways_to_save_memory(trainer.config, mesh),
-        estimated_seconds=seconds,
-        estimated_utilisation=seconds and flops / (seconds * chip.peak_flops * mesh.size),
+        peak_bytes=peak_bytes,
+        flops=flops,
+        seconds=seconds,
+        utilisation=utilisation,
     )
 
 
