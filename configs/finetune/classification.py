@@ -14,7 +14,6 @@ def get_config(recipe: str = "auto") -> ConfigDict:
     """Return the config for the recipe "auto", "fast" or "paper"."""
     config = load_config(f"finetune/common:{recipe}")
     config.task = "classification"
-    config.classification.names_as_examples = recipe == "fast"
     if recipe == "paper":
         config.train.epochs = 5
         config.train.learning_rate = 3e-5

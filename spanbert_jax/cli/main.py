@@ -15,6 +15,7 @@ from spanbert_jax.runtime.errors import RunError, UserError
 
 # These commands stay on the CPU, because a training run may be using the accelerator.
 _CPU_COMMANDS = ("prepare", "inspect", "plan", "score", "export")
+_TRAINING_COMMANDS = ("train", "distil", "sweep", "compare")
 _COMMANDS_WITHOUT_JAX = ("convert", "score", "cache")
 
 
@@ -56,6 +57,8 @@ def _run_command(arguments: argparse.Namespace) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
     if arguments.command not in _COMMANDS_WITHOUT_JAX:
         processor.limit_xla_threads()
+    if arguments.command in _TRAINING_COMMANDS:
+        processor.reuse_freed_memory()
     if arguments.module == "configs":  # A mistyped key is reported before JAX's slow import.
         arguments.settings = read_config(arguments.config, arguments.overrides)
     module = importlib.import_module(f"spanbert_jax.cli.{arguments.module}")

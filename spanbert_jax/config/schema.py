@@ -89,8 +89,8 @@ class ModelConfig:
 
     Their vectors are concatenated and standardised, and the layers above them are dropped from the
     model. If this is unset, the head reads the top layer, with two exceptions. A model of the same
-    task from `init_from` keeps its own layers. And with `train.auto` and `train.encoder_layers=0`,
-    the task chooses them.
+    task from `init_from` keeps its own layers. And with `train.auto`, the task chooses them if
+    its head is trained alone, through `train.encoder_layers=0` or `train.head_steps`.
     """
 
     sbo_positions: int = key(32, minimum=1, maximum=LARGEST_SIZE, fixed_by="sbo")
@@ -373,7 +373,17 @@ class TrainConfig:
     The layers below them and the embeddings are frozen. In fine-tuning they read each example once,
     without dropout, and their output is cached until the run ends: in memory up to 1 GiB, and
     beyond that in a temporary file in `cache_dir`. Pre-training and coreference freeze them without
-    this cache. If this key is unset, the whole encoder is trained.
+    this cache. If this key is unset, the whole encoder is trained, unless `train.auto` chooses
+    fewer layers together with `train.head_steps`.
+    """
+
+    head_steps: int = key(0, minimum=0, automatic=True)
+    """The number of steps for which a fine-tuning task's head is trained alone, before the run.
+
+    These steps are cheap, because they use cached vectors, and they do not count towards
+    `train.steps`. A head that starts from there lets the encoder learn in far fewer steps.
+    `train.auto` uses them for some tasks and encoders if there are fewer than 1,000 inputs, and
+    then also chooses the layers. Set this to 0 to train the whole encoder with a new head instead.
     """
 
     head_dropout: float | None = key(None, minimum=0, maximum=0.99)
@@ -401,11 +411,26 @@ class TrainConfig:
     this on.
     """
 
+    sequence_length: int | None = key(None, minimum=4)
+    """The length of the sequences into which fine-tuning packs the inputs of a training batch.
+
+    If it is set, the batches are also made up so that all have about the same number of tokens. On
+    a CPU, `train.auto` chooses the length that needs the least padding, unless you have set
+    `data.max_length`. If it is unset, the sequences have `data.max_length` tokens.
+    """
+
     tune_threshold: bool = key(False, automatic=True)
     """Whether to choose the task's probability threshold on the validation data.
 
     This needs at least 100 validation examples. `train.auto` turns it on. In question answering,
     the threshold for giving no answer is always tuned.
+    """
+
+    soft_labels: bool = key(False)
+    """Whether to learn the probabilities that come with classes or entities in `data.train`.
+
+    `spanbert distil` turns this on to learn from a teacher model. A label without a probability
+    counts as certain, and so does every label if this is off.
     """
 
     best_metric: str | None = key(None)
@@ -490,6 +515,11 @@ class TrainConfig:
     def trains_only_heads(self) -> bool:
         """Whether the whole encoder is frozen."""
         return self.freeze_encoder or self.encoder_layers == 0
+
+    @property
+    def trains_head_on_cache(self) -> bool:
+        """Whether the head is trained alone on cached vectors, at first or for the whole run."""
+        return self.head_steps > 0 or self.encoder_layers == 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -599,6 +629,11 @@ class Config:
         """Whether a fine-tuning run is scored by cross-validation on its training data."""
         return bool(self.train.folds) and not self.data.valid
 
+    @property
+    def training_length(self) -> int:
+        """The number of tokens in each sequence of a training batch."""
+        return self.train.sequence_length or self.data.max_length
+
     def section(self, name: str) -> Any:
         """Return the section with this name, whether it is built in or declared by a user."""
         if name in USER_SECTIONS:
@@ -607,8 +642,15 @@ class Config:
 
     def __post_init__(self) -> None:
         """Refuse values that contradict each other or cannot be used."""
-        if self.is_pretraining and self.model.head_layers:
-            raise UserError("model.head_layers only applies to fine-tuning. Unset it.")
+        finetuning_values = {
+            "model.head_layers": self.model.head_layers,
+            "train.head_steps": self.train.head_steps,
+            "train.sequence_length": self.train.sequence_length,
+            "train.soft_labels": self.train.soft_labels,
+        }
+        for name, value in finetuning_values.items():
+            if self.is_pretraining and value:
+                raise UserError(f"{name} only applies to fine-tuning. Unset it.")
         if not self.init_from:  # Otherwise the starting model will set model.max_positions.
             self.check_length()
 

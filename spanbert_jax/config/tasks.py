@@ -53,11 +53,12 @@ class ClassificationConfig(LabelOptions):
     If it is unset, it is the value that `train.tune_threshold` found, or else 0.5.
     """
 
-    names_as_examples: bool = key(False)
+    names_as_examples: bool | None = key(None)
     """Whether to train on each class's name as one more example of that class.
 
-    This helps when a class has only a few examples, and `finetune/classification:fast` turns it on.
-    It does nothing for pairs of texts, or if a name is a mere code such as `3` or `LABEL_0`.
+    This helps when a class has only a few examples. If it is unset, the names are used whenever the
+    head is trained alone, through `train.encoder_layers=0` or `train.head_steps`. They are never
+    used for pairs of texts, or if a name is a mere code such as `3` or `LABEL_0`.
     """
 
     long_texts: Literal["windows", "cut"] = key("windows", may_change_after_training=True)

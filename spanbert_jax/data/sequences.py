@@ -10,6 +10,8 @@ import numpy as np
 from spanbert_jax.data.packing import Pool
 from spanbert_jax.tokenizers.template import Input
 
+_MAX_BATCHES_PER_BLOCK = 256
+
 
 def pack_inputs(inputs: Sequence[Input], length: int) -> list[list[int]]:
     """Pack tokenised examples into sequences of `length` tokens, without cutting any.
@@ -57,6 +59,40 @@ def balanced_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable
         return bands.T[bands.T >= 0]
 
     return lambda position: int(order_of_epoch(position // len(sizes))[position % len(sizes)])
+
+
+def equal_totals_order(sizes: Sequence[int], batch_size: int, seed: int) -> Callable[[int], int]:
+    """Return a function like that of `balanced_order`, whose batches have nearly equal totals.
+
+    The shuffled epochs are cut into blocks of whole batches. A block's inputs are dealt out one
+    round at a time, roughly from the longest to the shortest. In each round, the batch with the
+    fewest tokens so far gets the longest input. The arguments are those of `balanced_order`.
+    """
+    lengths, count = np.array(sizes), len(sizes)
+    batches = min(math.ceil(count / batch_size), _MAX_BATCHES_PER_BLOCK)
+    block_size = batches * batch_size
+
+    @functools.lru_cache(4)
+    def order_of_epoch(number: int) -> np.ndarray:
+        """Return the indices of all inputs in the shuffled order of epoch `number`."""
+        return np.random.default_rng([seed, 0, number]).permutation(count)
+
+    @functools.lru_cache(4)
+    def order_of_block(number: int) -> np.ndarray:
+        """Return the indices of a block's inputs, one batch after another."""
+        rng = np.random.default_rng([seed, 1, number])
+        positions = range(number * block_size, (number + 1) * block_size)
+        members = np.array([order_of_epoch(at // count)[at % count] for at in positions])
+        # The noise keeps a small data set from forming the same batches in every epoch.
+        ranked = members[np.argsort(-lengths[members] * rng.lognormal(0, 0.1, block_size))]
+        rounds, totals = ranked.reshape(batch_size, batches), np.zeros(batches)
+        for dealt in rounds:
+            longest_first = dealt[np.argsort(-lengths[dealt], kind="stable")]
+            dealt[np.argsort(totals, kind="stable")] = longest_first
+            totals += lengths[dealt]
+        return rng.permutation(rounds.T).ravel()
+
+    return lambda position: int(order_of_block(position // block_size)[position % block_size])
 
 
 def packed_arrays(

@@ -29,7 +29,7 @@ LINKER_EVIDENCE: dict[int, Settings] = {
 
 # Keys that version 3 lacks, with the values that give its behaviour.
 _NEW_KEYS: Settings = {
-    "classification.names_as_examples": False,
+    "classification.names_as_examples": None,
     "masking.final_rate": None,
     "objective.anchor_weight": 0.0,
     "objective.mlm_weight": 1.0,
@@ -37,6 +37,8 @@ _NEW_KEYS: Settings = {
     "train.folds": None,
     "train.head_dropout": None,
     "train.phases": None,
+    "train.sequence_length": None,
+    "train.soft_labels": False,
 }
 
 
@@ -58,6 +60,7 @@ def upgrade(stored: Stored) -> None:
         stored.keep("data.max_length", 128, None)
     _convert_cue_set(stored)
     stored.keep("model.head_layers", [], None)
+    stored.keep("train.head_steps", 0, None)
     for key, value in _NEW_KEYS.items():
         stored.settings.setdefault(key, value)
 

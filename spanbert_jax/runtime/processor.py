@@ -1,11 +1,16 @@
 """Describes this host's CPU: its instruction sets, and how many threads are worth starting."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 _CPU_INFO = Path("/proc/cpuinfo")
+# Many threads would wait for each other if they all allocated from one heap.
+_MAX_CORES_FOR_ONE_HEAP = 16
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # The options' numbers in <malloc.h>.
 
 
 def has_any_feature(*names: str) -> bool:
@@ -39,3 +44,18 @@ def limit_xla_threads() -> None:
     """
     if "NPROC" not in os.environ:  # XLA reads both variables, and prefers PJRT_NPROC.
         os.environ.setdefault("PJRT_NPROC", str(usable_cores()))
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep the memory that this process frees, instead of returning it to the system.
+
+    XLA allocates a step's buffers anew at every step. glibc would map fresh pages for them each
+    time, and on a CPU the page faults take a sixth of a small model's step. This must be called
+    before any thread starts, and it changes the whole process, so only the command line calls it.
+    """
+    if platform.libc_ver()[0] != "glibc" or usable_cores() > _MAX_CORES_FOR_ONE_HEAP:
+        return
+    set_option = ctypes.CDLL(None).mallopt
+    set_option(_M_ARENA_MAX, 1)  # The heap of any other thread would map its large blocks anyway.
+    set_option(_M_MMAP_MAX, 0)
+    set_option(_M_TRIM_THRESHOLD, -1)

@@ -11,9 +11,16 @@ import numpy as np
 
 from spanbert_jax.config.schema import Config
 from spanbert_jax.data.batches import local_batch_indices, prefetch_batches, shuffled_order
-from spanbert_jax.data.sequences import balanced_order, pack_inputs, packed_arrays
+from spanbert_jax.data.sequences import (
+    balanced_order,
+    equal_totals_order,
+    pack_inputs,
+    packed_arrays,
+)
 from spanbert_jax.document import Documents
 from spanbert_jax.inference.runner import Arrays
+from spanbert_jax.models.architecture import architecture_of
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.custom import ExtraExamples, TrainingSet
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tokenizers.template import Input
@@ -27,6 +34,11 @@ _MAX_SURVEYED_STEPS = 1000
 _MAX_SURVEYED_INPUTS = 2**17
 # The smaller of two batch shapes is large enough for this fraction of the steps.
 _FRACTION_IN_SMALL_SHAPE = 0.7
+# Sequence lengths are tried in these steps, from that of the longest input to this much more. Each
+# is tried on this many of the fullest batches, and on as many others.
+_LENGTH_STEP = 8
+_MAX_EXTRA_LENGTH = 160
+_BATCHES_TRIED = 50
 
 
 def training_inputs(task: Task[Any], documents: Documents) -> list[Any]:
@@ -77,13 +89,10 @@ def packed_batches(
       shaped_like: Other inputs whose batch shapes are to be used, since they are already compiled.
     """
     config, sharding = trainer.config, batch_sharding(trainer.mesh)
-    batch_size, length = config.train.batch_size, config.data.max_length
+    length = config.training_length
     pack = _packer(inputs, config)
     survey = pack if shaped_like is None else _packer(shaped_like, config)
-    surveyed_steps = min(
-        config.train.steps, _MAX_SURVEYED_STEPS, math.ceil(_MAX_SURVEYED_INPUTS / batch_size)
-    )
-    sizes = _choose_batch_sizes([len(survey(step)[1]) for step in range(surveyed_steps)], trainer)
+    sizes = _choose_batch_sizes([len(survey(step)[1]) for step in _surveyed_steps(config)], trainer)
 
     def read(step: int) -> dict[str, np.ndarray]:
         """Return this host's part of a step's batch, padded to one of the compiled shapes."""
@@ -100,15 +109,56 @@ def packed_batches(
     return prefetch_batches(read, steps, sharding)
 
 
+def choose_sequence_length(inputs: Sequence[Input], config: Config) -> int:
+    """Return the `train.sequence_length` at which a batch takes the least computation.
+
+    A length that lets a batch just fill its sequences saves padding, but the cost of attention
+    grows with the length. Both are weighed on the batches of the run's first steps.
+    """
+    sizes, batch_size = [len(model_input.ids) for model_input in inputs], config.train.batch_size
+    input_at = equal_totals_order(sizes, batch_size, config.seed)
+    batches = [
+        [inputs[input_at(step * batch_size + place)] for place in range(batch_size)]
+        for step in _surveyed_steps(config)
+    ]
+    batches.sort(key=lambda batch: -sum(len(model_input.ids) for model_input in batch))
+    tight_batches = [
+        *batches[:_BATCHES_TRIED],
+        *batches[:: math.ceil(len(batches) / _BATCHES_TRIED)],
+    ]
+
+    def flops(length: int) -> float:
+        """Return the cost of a step whose shape has room for all the batches that are tried."""
+        sequences = max(len(pack_inputs(batch, length)) for batch in tight_batches)
+        return sequences * architecture_of(config.model).flops(length)
+
+    longest = min(max(sizes) + _MAX_EXTRA_LENGTH, config.model.max_positions)
+    shortest = math.ceil(max(sizes) / _LENGTH_STEP) * _LENGTH_STEP
+    return min([*range(shortest, longest, _LENGTH_STEP), longest], key=flops)
+
+
+def _surveyed_steps(config: Config) -> range:
+    """Return the steps, at the start of a run, from whose batches the shapes are chosen."""
+    most = math.ceil(_MAX_SURVEYED_INPUTS / config.train.batch_size)
+    return range(min(config.train.steps, _MAX_SURVEYED_STEPS, most))
+
+
 def _packer(
     inputs: Sequence[Input], config: Config
 ) -> Callable[[int], tuple[list[Input], list[list[int]]]]:
     """Return a function that chooses a step's inputs and packs them into sequences."""
-    batch_size = config.train.batch_size
+    batch_size, length = config.train.batch_size, config.training_length
+    sizes = [len(model_input.ids) for model_input in inputs]
+    if not max(sizes) <= length <= config.model.max_positions:
+        raise UserError(
+            f"train.sequence_length is {length}, but it must hold the longest input, of "
+            f"{max(sizes)} tokens, and be at most {config.model.max_positions}. Change or unset it."
+        )
     input_at: Callable[[int], Any]
-    if config.train.balance_lengths:
-        lengths = [len(model_input.ids) for model_input in inputs]
-        input_at = balanced_order(lengths, batch_size, config.seed)
+    if config.train.sequence_length:
+        input_at = equal_totals_order(sizes, batch_size, config.seed)
+    elif config.train.balance_lengths:
+        input_at = balanced_order(sizes, batch_size, config.seed)
     else:
         input_at = shuffled_order(len(inputs), config.seed).__getitem__
 
@@ -116,7 +166,7 @@ def _packer(
         """Return a step's inputs, and for each packed sequence the indices of those in it."""
         positions = range(step * batch_size, (step + 1) * batch_size)
         chosen = [inputs[input_at(position)] for position in positions]
-        return chosen, pack_inputs(chosen, config.data.max_length)
+        return chosen, pack_inputs(chosen, length)
 
     return pack
 

@@ -10,21 +10,19 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from spanbert_jax.document import Document, Documents
-from spanbert_jax.models.weights import Params, flatten_params
+from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import storage
-from spanbert_jax.runtime.console import log, progress_bar
+from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.batches import packed_batches, training_inputs
+from spanbert_jax.tasks.batches import training_inputs
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.frozen import FrozenLayers
+from spanbert_jax.tasks.head_training import train_new_head
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.validation import Validator
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.sharded_step import Trainer
-from spanbert_jax.training.stopping import interruptible
 
 
 def assign_folds(documents: Documents, count: int) -> list[int]:
@@ -69,7 +67,6 @@ class CrossValidator(Validator):
     ) -> None:
         """Divide the documents into folds."""
         super().__init__(task, {"data.train": documents}, cache, len(inputs), frozen)
-        self._inputs = inputs
         self._folds = assign_folds(documents, task.context.config.train.folds or 2)
         self._held_out_predictions: dict[int, Prediction] = {}
 
@@ -81,7 +78,6 @@ class CrossValidator(Validator):
         count = max(self._folds) + 1
         if len(self._held_out_predictions) < len(self._gold):
             log.info(f"Cross-validating: training {count} more heads, each without one fold.")
-            self._frozen.encode_training_inputs(trainer, params)
             for fold in range(count):
                 self._held_out_predictions |= self._predict_fold(fold, trainer, params)
         return [self._held_out_predictions[index] for index in range(len(self._gold))]
@@ -95,22 +91,6 @@ class CrossValidator(Validator):
                 "Too few examples of data.train can be trained on to cross-validate. Add more, or "
                 "name validation examples in data.valid."
             )
-        trained = self._train_head(inputs, trainer, params, f"Fold {fold + 1}")
+        trained = train_new_head(self._frozen, inputs, trainer, params, f"Fold {fold + 1}")
         predictions = self._predictor(trainer, trained)(list(held_out.values()), with_loss=True)
         return dict(zip(held_out, predictions, strict=True))
-
-    def _train_head(
-        self, inputs: Sequence[Input], trainer: Trainer, params: Params, title: str
-    ) -> Params:
-        """Train a new head on some inputs and on the encoder in `params`, as the run itself did."""
-        seed, steps = trainer.config.seed, range(trainer.config.train.steps)
-        encoder = flatten_params({"encoder": params["encoder"]})
-        # The weights are copied, because the training step reuses the memory of its state.
-        state = trainer.initial_state(seed, {name: jnp.copy(x) for name, x in encoder.items()})
-        state = state._replace(params=self._frozen.with_standardizer(trainer, state.params, inputs))
-        batches = packed_batches(inputs, self._frozen.add_vectors, trainer, steps, self._inputs)
-        with progress_bar(total=len(steps), desc=title, leave=False, delay=2) as bar:
-            for step, batch in enumerate(interruptible(batches)):
-                state, _ = trainer.update(state, *trainer.augment(seed, step, batch))
-                bar.update()
-        return state.params

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ _BASE_LEARNING_RATE = 3.5e-5
 _BASE_MIN_STEPS = 250
 # A training set with at least this many inputs counts as large.
 _LARGE_TRAINING_SET = 4000
+# With fewer inputs than this, a task may train its head alone before it trains the encoder.
+_MAX_INPUTS_FOR_HEAD_FIRST = 1000
 _MAX_VALIDATIONS = 10
 _SEQUENCE_LENGTH_STEP = 128
 _BASE_HIDDEN_SIZE = 768
@@ -37,7 +39,7 @@ _BASE_HIDDEN_SIZE = 768
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrozenRules:
-    """The default settings for training a task's head alone, with `train.encoder_layers=0`.
+    """The default settings for training a task's head alone, on a frozen encoder.
 
     Attributes:
       depths: The layers that the head reads, as fractions of the encoder's depth. With none, it
@@ -64,6 +66,52 @@ class FrozenRules:
         depths = self.depths_if_narrow if is_narrow and self.depths_if_narrow else self.depths
         return tuple(sorted({max(round(depth * model.num_layers), 1) for depth in depths}))
 
+    def settings(self, model: ModelConfig, input_count: int) -> Settings:
+        """Return the learning rate, dropout, batch size and number of steps, by their keys."""
+        layers_read = len(model.head_layers) or 1
+        return {
+            "train.learning_rate": round_rate(self.learning_rate / math.sqrt(layers_read)),
+            "train.head_dropout": self.dropout,
+            "train.batch_size": self.batch_size,
+            "train.steps": self.steps(input_count, self.batch_size),
+        }
+
+    def steps(self, input_count: int, batch_size: int) -> int:
+        """Return the number of training steps."""
+        return max(steps_for_epochs(self.epochs, input_count, batch_size), self.min_steps)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeadFirstRules:
+    """The default settings for training the encoder after its head has been trained alone.
+
+    The trained head gives useful gradients from the first step. So the encoder needs far fewer
+    steps than it does under a new head, and tolerates a higher learning rate.
+
+    Attributes:
+      suits: Says whether an encoder's frozen vectors are good enough to start in this way.
+      epochs: The number of epochs, if that makes more steps than `min_steps`.
+      min_steps: The fewest steps.
+      rate_factor: Scales the encoder's usual learning rate.
+      head_learning_rate: The peak learning rate of the head.
+    """
+
+    suits: Callable[[Pretrained], bool]
+    epochs: float
+    min_steps: int = 100
+    rate_factor: float = 1
+    head_learning_rate: float
+
+
+def is_base_size_or_larger(encoder: Pretrained) -> bool:
+    """Return whether an encoder is at least as wide as BERT-base."""
+    return encoder.config.model.hidden_size >= _BASE_HIDDEN_SIZE
+
+
+def is_sentence_encoder(encoder: Pretrained) -> bool:
+    """Return whether an encoder was published as a model of sentence-transformers."""
+    return "modules.json" in encoder.origin.get("files", {})
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DefaultRules:
@@ -82,6 +130,8 @@ class DefaultRules:
         task is a good start. They count as already trained if `init_from` has them.
       encoder: The hub name of the encoder to start from if `init_from` is not set.
       frozen: The settings for training the head alone.
+      head_first: The settings for going on to train the encoder, if the task does that by default
+        when it has few inputs.
     """
 
     epochs: float = 5
@@ -92,6 +142,7 @@ class DefaultRules:
     reusable_heads: tuple[str, ...] = ()
     encoder: str | None = None
     frozen: FrozenRules = FrozenRules()
+    head_first: HeadFirstRules | None = None
 
     def learning_rate(self, model: ModelConfig, input_count: int) -> float:
         """Return the peak learning rate, which is lower for a wider or deeper encoder."""
@@ -105,8 +156,10 @@ class DefaultRules:
         spend them overfitting.
         """
         if config.train.encoder_layers == 0:
-            steps = steps_for_epochs(self.frozen.epochs, input_count, batch_size)
-            return max(steps, self.frozen.min_steps)
+            return self.frozen.steps(input_count, batch_size)
+        if config.train.head_steps and self.head_first:
+            steps = steps_for_epochs(self.head_first.epochs, input_count, batch_size)
+            return max(steps, self.head_first.min_steps)
         epochs = self.epochs * self._data_factor(input_count)
         steps = steps_for_epochs(epochs, input_count, batch_size)
         return steps if config.train.trained_heads else steps + minimum_steps(config.model)
@@ -160,15 +213,58 @@ def with_head_layers(rules: DefaultRules, config: Config, source: Pretrained) ->
             f"model.head_layers is {keys.format_value(layers)}, but {source.name} has {depth} "
             f"layers. Choose layers from 1 to {depth}."
         )
+    return keys.with_changes(config, _settings_to_read(layers, depth))
+
+
+def _settings_to_read(layers: tuple[int, ...], depth: int) -> Settings:
+    """Log which of an encoder's `depth` layers the head reads, and return the settings for that."""
     dropped = f", so layers above {layers[-1]} are dropped" if layers[-1] < depth else ""
     log.info(f"The head reads model.head_layers={keys.format_value(layers)} of {depth}{dropped}.")
-    return keys.with_changes(config, {"model.head_layers": layers, "model.num_layers": layers[-1]})
+    return {"model.head_layers": layers, "model.num_layers": layers[-1]}
 
 
 def choose_from_model(rules: DefaultRules, config: Config, source: Pretrained) -> Settings:
-    """Return `train.trained_heads` if the starting model has a head that the task can reuse."""
-    trained_heads = tuple(head for head in rules.reusable_heads if source.has_module(head))
-    return {"train.trained_heads": trained_heads} if config.train.auto and trained_heads else {}
+    """Return the values for unset keys that follow from the model that a run starts from.
+
+    A head that the task can reuse counts as trained. And a head is not trained alone first if the
+    model may already have one, or if its frozen vectors would not serve.
+    """
+    if not config.train.auto:
+        return {}
+    chosen = Settings()
+    if trained_heads := tuple(head for head in rules.reusable_heads if source.has_module(head)):
+        chosen["train.trained_heads"] = trained_heads
+    if source.config.task == config.task or not (
+        rules.head_first and rules.head_first.suits(source)
+    ):
+        chosen["train.head_steps"] = 0
+    return chosen
+
+
+def choose_head_first(
+    rules: DefaultRules, config: Config, unset: Collection[str], input_count: int
+) -> Settings:
+    """Return the settings with which the head is trained alone first, or none if it is not to be.
+
+    A user who sets the length or the learning rate has tuned them for a new head, and gets one.
+    The arguments are the same as for `choose_from_data`.
+    """
+    train, model = config.train, config.model
+    is_open = {"train.head_steps", "train.steps", "train.learning_rate"} <= set(unset)
+    if not (rules.head_first and config.init_from and is_open and train.epochs is None):
+        return {}
+    if input_count >= _MAX_INPUTS_FOR_HEAD_FIRST or train.trains_only_heads:
+        return {}
+    chosen: Settings = {
+        "train.head_steps": rules.frozen.steps(input_count, rules.frozen.batch_size)
+    }
+    # The layers that the user wants trained are counted from the top, so then none is dropped.
+    layers = rules.frozen.layers(model) if train.encoder_layers is None else (model.num_layers,)
+    if not model.head_layers:
+        chosen |= _settings_to_read(layers, model.num_layers)
+    if train.encoder_layers is None:  # Too few words occur in so little data to train embeddings.
+        chosen["train.encoder_layers"] = chosen.get("model.num_layers", model.num_layers)
+    return chosen
 
 
 def choose_from_data(
@@ -194,14 +290,18 @@ def choose_from_data(
 
     is_small = input_count < _LARGE_TRAINING_SET
     if train.encoder_layers == 0:
-        frozen, layers_read = rules.frozen, len(config.model.head_layers) or 1
-        choose("learning_rate", round_rate(frozen.learning_rate / math.sqrt(layers_read)))
-        choose("head_dropout", frozen.dropout)
-        usual_batch_size = frozen.batch_size
+        frozen = rules.frozen.settings(config.model, input_count)
+        choose("learning_rate", frozen["train.learning_rate"])
+        choose("head_dropout", frozen["train.head_dropout"])
+        usual_batch_size = frozen["train.batch_size"]
     else:
         rate = rules.learning_rate(config.model, input_count)
+        head_rate = round_rate(head_learning_rate(rate), digits=1)
+        if train.head_steps and rules.head_first:
+            rate = round_rate(rate * rules.head_first.rate_factor)
+            head_rate = rules.head_first.head_learning_rate
         choose("learning_rate", rate)
-        choose("head_learning_rate", round_rate(head_learning_rate(rate), digits=1))
+        choose("head_learning_rate", head_rate)
         choose("freeze_embeddings", rules.freeze_embeddings and is_small)
         # With few inputs, more steps are worth more than larger ones.
         usual_batch_size = 8 if input_count < 500 else 16 if is_small else 32

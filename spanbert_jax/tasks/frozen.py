@@ -40,7 +40,7 @@ class FrozenLayers:
 
     def __init__(self, task: Task[Any], inputs: Sequence[Input], folder: storage.Path) -> None:
         """Set up an empty cache. Nothing is computed until it is needed."""
-        self._task, self._inputs = task, inputs
+        self._task, self.inputs = task, inputs
         self._config = task.context.config
         self._cache: EncoderCache | None = None
         self._compiled: dict[Callable[..., Any], JaxRunner] = {}
@@ -51,7 +51,7 @@ class FrozenLayers:
     def prepare(self, trainer: Trainer, params: Params, step: int) -> Params:
         """Fill the cache, and return the parameters that training goes on from at this step."""
         self.encode_training_inputs(trainer, params)
-        return params if step else self.with_standardizer(trainer, params, self._inputs)
+        return params if step else self.with_standardizer(trainer, params, self.inputs)
 
     def encode_training_inputs(self, trainer: Trainer, params: Params) -> None:
         """Run the frozen layers on all the training inputs, unless that has been done.
@@ -60,13 +60,13 @@ class FrozenLayers:
         """
         if self._cache is None or self._cache.holds_training_data:
             return
-        size = self._cache.bytes_for(sum(len(model_input.ids) for model_input in self._inputs))
+        size = self._cache.bytes_for(sum(len(model_input.ids) for model_input in self.inputs))
         place = "in memory" if size <= MAX_BYTES_IN_MEMORY else f"in {self._cache.folder}"
         log.info(
             f"The frozen layers read each example once. Their vectors for data.train take "
             f"{math.ceil(size / 1e6):,} MB, and are kept {place} until the run ends."
         )
-        self._forward(self.on_cache(None, trainer, params))(self._inputs)
+        self._forward(self.on_cache(None, trainer, params))(self.inputs)
         self._cache.holds_training_data = True
 
     def add_vectors(self, batch: Arrays) -> Arrays:

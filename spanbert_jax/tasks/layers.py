@@ -76,16 +76,25 @@ class Standardizer(nnx.Module):
     The outputs of inner layers have a few components that are far larger than the rest, and a head
     learns poorly from them as they are. The two weights are measured on the training data before
     the first step, and are not trained.
+
+    Args:
+      size: The size of the vectors.
+      equalizes_lengths: Whether all the results are scaled to the same length. This suits the mean
+        of a text's vectors, whose length says more about the text's size than about its meaning.
     """
 
-    def __init__(self, size: int) -> None:
-        """Create a standardiser that leaves vectors of this size unchanged until it is measured."""
+    def __init__(self, size: int, equalizes_lengths: bool) -> None:
+        """Create a standardiser that shifts and scales no component until it is measured."""
         self.mean = nnx.Param(jnp.zeros(size))
         self.scale = nnx.Param(jnp.ones(size))
+        self.equalizes_lengths = equalizes_lengths
 
     def __call__(self, vectors: Hidden) -> Hidden:
         """Return the standardised vectors, in float32."""
-        return (vectors.astype(jnp.float32) - self.mean[...]) * self.scale[...]
+        result = (vectors.astype(jnp.float32) - self.mean[...]) * self.scale[...]
+        if not self.equalizes_lengths:
+            return result
+        return result / jnp.sqrt(jnp.square(result).mean(axis=-1, keepdims=True) + 1e-6)
 
 
 def check_runs_in_parts(encoder: BaseEncoder) -> None:

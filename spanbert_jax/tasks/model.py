@@ -39,7 +39,9 @@ class EncoderWithHeads(EncoderModel):
         chooses_layers, pooler = bool(config.model.head_layers), task.head_input.pooler
         has_pooler = pooler and not chooses_layers
         self.pooler = architecture.pooler(str(pooler), execution, rngs) if has_pooler else None
-        self.standardizer = Standardizer(config.model.head_input_size) if chooses_layers else None
+        self._averages_texts = task.unit == "text"
+        size = config.model.head_input_size
+        self.standardizer = Standardizer(size, self._averages_texts) if chooses_layers else None
         heads = build_heads(task, execution, rngs)
         for name, head in heads.items():
             setattr(self, name, head)
@@ -48,7 +50,6 @@ class EncoderWithHeads(EncoderModel):
         rate = config.train.head_dropout
         self._head_dropout = usual_rate if rate is None else rate
         self._forks_keys = task.head_input.dropout or rate is not None
-        self._averages_texts = task.unit == "text"
         # A head that is not told the execution's precision may assume float32.
         self._casts_to_float32 = "execution" not in inspect.signature(task.head).parameters
 

@@ -45,7 +45,7 @@ class TaskObjective:
     def flops_per_sequence(self) -> int:
         """Return the operations of the encoder's forward and backward pass on one sequence."""
         config = self.task.context.config
-        flops = architecture_of(config.model).flops(config.data.max_length)
+        flops = architecture_of(config.model).flops(config.training_length)
         trained, total = config.train.encoder_layers, config.model.num_layers
         if trained is None or isinstance(self.task, CustomBatches):
             return flops

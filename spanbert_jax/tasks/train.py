@@ -13,12 +13,12 @@ from spanbert_jax.config.schema import LAST_STEP, Config
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.datasets import digest_of
 from spanbert_jax.formats.reading import all_documents, read_files
-from spanbert_jax.models.weights import Metadata
+from spanbert_jax.models.weights import Metadata, Params
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import defaults
-from spanbert_jax.tasks.batches import packed_training_set, training_inputs
+from spanbert_jax.tasks.batches import choose_sequence_length, packed_training_set, training_inputs
 from spanbert_jax.tasks.creation import (
     create_task,
     files_of,
@@ -29,13 +29,17 @@ from spanbert_jax.tasks.creation import (
 from spanbert_jax.tasks.cross_validation import CrossValidator
 from spanbert_jax.tasks.custom import CustomBatches
 from spanbert_jax.tasks.frozen import FrozenLayers
+from spanbert_jax.tasks.head_training import train_head_first
 from spanbert_jax.tasks.objective import TaskObjective
 from spanbert_jax.tasks.splits import split_data
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.validation import Validator, score_baselines
 from spanbert_jax.tokenizers.base import Tokenizer
 from spanbert_jax.tokenizers.files import load_tokenizer
+from spanbert_jax.tokenizers.template import Input
+from spanbert_jax.training.hardware import takes_any_length
 from spanbert_jax.training.job import Job
+from spanbert_jax.training.sharded_step import Trainer
 
 _MAX_SURVEYED_DOCUMENTS = 10_000
 
@@ -48,9 +52,12 @@ def check_config(config: Config) -> None:
     metric_of(task)
     if config.train.best_metric not in (None, LAST_STEP):
         metric_of(task, config.train.best_metric)
-    if isinstance(task, CustomBatches) and (config.model.head_layers or config.train.folds):
+    train = config.train
+    needs_packing = config.model.head_layers, train.folds, train.head_steps, train.sequence_length
+    if isinstance(task, CustomBatches) and any(needs_packing):
         raise UserError(
-            f"model.head_layers and train.folds do not apply to the task {config.task}. Unset them."
+            "model.head_layers, train.folds, train.head_steps and train.sequence_length do not "
+            f"apply to the task {config.task}. Unset them."
         )
     if config.cross_validates and config.train.encoder_layers != 0:
         raise UserError(
@@ -101,10 +108,16 @@ def create_job(
     inputs = training_inputs(task, train)
     _check_validation_data(task, valid_by_file)
     if config.train.auto:
-        chosen |= defaults.choose_from_data(
-            task.default_rules, task.context.config, config.unset, len(inputs), len(valid)
+        rules, unset = task.default_rules, config.unset
+        if head_first := defaults.choose_head_first(rules, task.context.config, unset, len(inputs)):
+            chosen |= _apply(task, head_first)
+            inputs = training_inputs(task, train)  # The task may now add examples of its own.
+        chosen |= _apply(
+            task,
+            defaults.choose_from_data(rules, task.context.config, unset, len(inputs), len(valid)),
         )
-        update_context(task, config=keys.with_changes(task.context.config, chosen))
+        if "data.max_length" in chosen and config.train.sequence_length is None:
+            chosen |= _apply(task, _choose_packing(task, inputs))
 
     if config.cross_validates:
         chosen |= _validate_only_at_end(task.context.config, len(inputs))
@@ -132,6 +145,12 @@ def create_job(
         shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
         log.info(f"Settings chosen for this encoder and data: {shown}.")
 
+    def prepare(trainer: Trainer, params: Params, step: int) -> Params:
+        """Train the head alone if the run begins with that, and fill the cache."""
+        if not step and trainer.config.train.head_steps:
+            params = train_head_first(task, inputs, cache, trainer, params)
+        return frozen.prepare(trainer, params, step)
+
     best_metric = task.context.config.train.best_metric
     data_description = "".join([training_set.digest, *(document.group for document in valid)])
     job = Job(
@@ -143,7 +162,7 @@ def create_job(
         epoch_size=training_set.size,
         batches=training_set.batches,
         begin=validator.begin,
-        prepare=frozen.prepare,
+        prepare=prepare,
         validate=validator.validate,
         check_progress=validator.check_progress,
         review=validator.review,
@@ -164,11 +183,21 @@ def fit_to_data(task: Task[Any], documents: Documents, config: Config) -> Settin
     if rules.max_length is None or "data.max_length" not in unset:
         return {}
     limit = int(min(config.data.max_length, config.model.max_positions, rules.max_length))
-    chosen = {
-        "data.max_length": rules.sequence_length(_survey_lengths(task, documents, limit), limit)
-    }
-    update_context(task, config=keys.with_changes(task.context.config, chosen))
-    return chosen
+    length = rules.sequence_length(_survey_lengths(task, documents, limit), limit)
+    return _apply(task, {"data.max_length": length})
+
+
+def _apply(task: Task[Any], settings: Settings) -> Settings:
+    """Change some settings in the task's config, and return them."""
+    update_context(task, config=keys.with_changes(task.context.config, settings))
+    return settings
+
+
+def _choose_packing(task: Task[Any], inputs: list[Input]) -> Settings:
+    """Return `train.sequence_length`, unless the device or the task needs its usual length."""
+    if not inputs or isinstance(task, CustomBatches) or not takes_any_length():
+        return {}
+    return {"train.sequence_length": choose_sequence_length(inputs, task.context.config)}
 
 
 def _check_layers(config: Config) -> None:

@@ -81,7 +81,7 @@ class Validator:
 
     def check_progress(self, trainer: Trainer, params: Params, step: int, workdir: str) -> None:
         """Score a sample of the validation data early in the run, and warn if it is stalled."""
-        if trainer.config.train.encoder_layers == 0:
+        if trainer.config.train.trains_head_on_cache:
             return  # The rest of such a run takes hardly longer than this check would.
         task = self._task
         characters = 1 + sum(len(document.text) for document in self._gold)

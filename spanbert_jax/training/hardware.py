@@ -149,8 +149,13 @@ def max_microbatch_size(config: Config, mesh: Mesh) -> int:
     configured = config.train.microbatch_size
     if _platform(mesh) != "cpu":
         return configured or _DEFAULT_MICROBATCH_SIZE
-    fits_in_cache = max(1, _CPU_TOKENS_PER_MICROBATCH // config.data.max_length)
+    fits_in_cache = max(1, _CPU_TOKENS_PER_MICROBATCH // config.training_length)
     return min(configured or fits_in_cache, fits_in_cache)
+
+
+def takes_any_length() -> bool:
+    """Return whether the devices are as efficient at any sequence length as at multiples of 128."""
+    return jax.default_backend() == "cpu"
 
 
 def flops_of_compiling(mesh: Mesh) -> float:
@@ -171,7 +176,7 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
         kernel = "splash" if platform == "tpu" else "cuDNN"
         return "xla", f"XLA ({kernel} needs model.attention_dropout=0)"
     if platform == "tpu":
-        if config.data.max_length % SPLASH_LENGTH_MULTIPLE:
+        if config.training_length % SPLASH_LENGTH_MULTIPLE:
             requirement = f"data.max_length to be a multiple of {SPLASH_LENGTH_MULTIPLE}"
             return "xla", f"XLA (splash needs {requirement})"
         return "splash", "Pallas splash"
@@ -180,7 +185,7 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
         return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
-    if fault := find_kernel_fault("cudnn", config.data.max_length, head_size, reach):
+    if fault := find_kernel_fault("cudnn", config.training_length, head_size, reach):
         return "xla", f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 

@@ -220,7 +220,7 @@ def _log_setup(trainer: Trainer, phase_count: int) -> None:
     sharding = f", weights sharded over {mesh.shape['fsdp']}" if mesh.shape["fsdp"] > 1 else ""
     precision = trainer.execution.cpu_products or trainer.execution.dtype
     batches = (
-        f"batches of {config.train.batch_size}, with sequences of {config.data.max_length} tokens"
+        f"batches of {config.train.batch_size}, with sequences of {config.training_length} tokens"
     )
     log.info(
         f"Training {weights} parameters for {format_count(config.train.steps, 'step')},"

@@ -1,5 +1,7 @@
 """The head of a text classifier, and its losses."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -10,13 +12,19 @@ from spanbert_jax.models.layers import cross_entropy, dense
 from spanbert_jax.tasks.classification.labels import ClassifierState
 
 
-def classifier_head(hidden_size: int, labels: list[str] | None, rngs: nnx.Rngs) -> nnx.Module:
+def classifier_head(
+    hidden_size: int, labels: list[str] | None, rngs: nnx.Rngs, *, starts_at_zero: bool
+) -> nnx.Module:
     """Build a linear layer with an output for each label, or a single output for a score.
 
     It is applied to every token, since any token of a packed sequence may be a [CLS]. That costs at
     most a twelfth of one encoder layer.
+
+    `starts_at_zero` suits a layer that is trained alone, as a logistic regression. A few examples
+    would never correct random weights in the directions that those examples do not span.
     """
-    return dense(hidden_size, len(labels) if labels else 1, Execution(), rngs)
+    options: dict[str, Any] = {"kernel_init": nnx.initializers.zeros} if starts_at_zero else {}
+    return dense(hidden_size, len(labels) if labels else 1, Execution(), rngs, **options)
 
 
 def classification_losses(

@@ -15,7 +15,12 @@ from spanbert_jax.tasks.classification import decoding, features, interface, lab
 from spanbert_jax.tasks.classification.hub_mapping import ClassifierMapping
 from spanbert_jax.tasks.classification.labels import ClassifierState
 from spanbert_jax.tasks.custom import ExtraExamples
-from spanbert_jax.tasks.defaults import DefaultRules, FrozenRules
+from spanbert_jax.tasks.defaults import (
+    DefaultRules,
+    FrozenRules,
+    HeadFirstRules,
+    is_sentence_encoder,
+)
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.thresholds import ThresholdTask
@@ -39,7 +44,9 @@ class TextClassification(ThresholdTask[ClassifierState], ExtraExamples):
         large_data_factor=0.6,
         max_length=math.inf,
         encoder="sentence-transformers/all-MiniLM-L6-v2",
-        frozen=FrozenRules(depths=(1,), learning_rate=3e-3, batch_size=32, min_steps=300),
+        frozen=FrozenRules(depths=(1,), learning_rate=2e-3, batch_size=64, min_steps=300),
+        # Only a sentence encoder has learnt to gather a text's meaning in the mean of its vectors.
+        head_first=HeadFirstRules(suits=is_sentence_encoder, epochs=4, head_learning_rate=1e-3),
     )
     user_interface = interface.INTERFACE
     hub_mapping = ClassifierMapping()
@@ -63,7 +70,9 @@ class TextClassification(ThresholdTask[ClassifierState], ExtraExamples):
 
     def extra_examples(self) -> Documents:
         """Return each class's name as an example of it, if `names_as_examples` asks for that."""
-        is_wanted = self.context.config.classification.names_as_examples
+        config = self.context.config
+        if (is_wanted := config.classification.names_as_examples) is None:
+            is_wanted = config.train.trains_head_on_cache and bool(config.model.head_layers)
         return labels.names_as_examples(self.context.state) if is_wanted else []
 
     def encode_documents(self, documents: Documents, with_targets: bool) -> list[Features]:
@@ -76,8 +85,9 @@ class TextClassification(ThresholdTask[ClassifierState], ExtraExamples):
         from spanbert_jax.tasks.classification.head import classifier_head
 
         # The weights have different names, so that neither head is ever taken for the other.
-        name = "mean_classifier" if self.unit == "text" else "classifier"
-        return {name: classifier_head(config.hidden_size, self.context.state.labels, rngs)}
+        reads_mean, labels = self.unit == "text", self.context.state.labels
+        name = "mean_classifier" if reads_mean else "classifier"
+        return {name: classifier_head(config.hidden_size, labels, rngs, starts_at_zero=reads_mean)}
 
     def loss(self, outputs: Any, targets: dict[str, Any]) -> Any:
         """Return the cross-entropy, or for scores the squared error."""

@@ -13,7 +13,7 @@ from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tasks.metrics import Metrics
-from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES
+from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES, HEAD_FIRST_RULES
 from spanbert_jax.tasks.spans.entities import decoding, features, interface, metrics
 from spanbert_jax.tasks.spans.entities.features import EntityLayout, EntityState
 from spanbert_jax.tasks.thresholds import ThresholdTask
@@ -55,7 +55,9 @@ class EntityRecognition(ThresholdTask[EntityState]):
     higher_is_better = True
     file_formats = EntityFiles
     state_type = EntityState
-    default_rules = DefaultRules(max_length=128, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES)
+    default_rules = DefaultRules(
+        max_length=128, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES, head_first=HEAD_FIRST_RULES
+    )
     user_interface = interface.INTERFACE
     hub_mapping = EntityMapping()
 
