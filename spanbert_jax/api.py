@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -14,11 +14,12 @@ from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.registry import TASKS, task_names
 from spanbert_jax.hub.reading import check_can_run, read_pretrained, report
 from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.prediction import rows
 from spanbert_jax.pretraining.inference.fill import Blank
 from spanbert_jax.pretraining.inference.pretrained_encoder import PretrainedEncoder
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.arguments import Text, as_text_list, unwrap_if_single
+from spanbert_jax.tasks.arguments import Text, as_text_list, refuse_table, unwrap_if_single
 from spanbert_jax.tasks.classification.decoding import Classification
 from spanbert_jax.tasks.coref.resolution import Resolution
 from spanbert_jax.tasks.loading import load_predictor, template_of
@@ -50,6 +51,11 @@ class Encoded:
     ids: list[int]
     offsets: list[tuple[int, int]]
     vectors: Float[np.ndarray, "tokens hidden"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data, with lists in place of the array."""
+        lists = {"offsets": list(map(list, self.offsets)), "vectors": self.vectors.tolist()}
+        return {"tokens": list(self.tokens), "ids": list(self.ids)} | lists
 
 
 def load(
@@ -201,42 +207,53 @@ class Model:
         return self._encoder.embed(texts, spans, pooling=pooling)
 
     @overload
-    def tag(self, texts: str) -> Entities: ...
+    def tag(self, texts: str, *, threshold: float | None = None) -> Entities: ...
     @overload
-    def tag(self, texts: Strings) -> list[Entities]: ...
-    def tag(self, texts: Text) -> Any:
+    def tag(self, texts: Strings, *, threshold: float | None = None) -> list[Entities]: ...
+    def tag(self, texts: Text, *, threshold: float | None = None) -> Any:
         """Find the entities in a text of any length.
 
         Args:
           texts: A string or a list of strings.
+          threshold: The probability that an entity must exceed, in place of the model's own.
 
         Returns:
           A list of `Entity` for a string, and a list of those for a list.
         """
-        return self._method("tag")(texts)
+        return self._method("tag")(texts, _checked(threshold))
 
     @overload
-    def extract(self, texts: str) -> Extraction: ...
+    def extract(self, texts: str, *, threshold: float | None = None) -> Extraction: ...
     @overload
-    def extract(self, texts: Strings) -> list[Extraction]: ...
-    def extract(self, texts: Text) -> Any:
+    def extract(self, texts: Strings, *, threshold: float | None = None) -> list[Extraction]: ...
+    def extract(self, texts: Text, *, threshold: float | None = None) -> Any:
         """Find the entities, relations and clusters in a text of any length.
 
         Args:
           texts: A string or a list of strings.
+          threshold: The probability that an entity, a relation or a link within a cluster must
+            exceed, in place of the model's own thresholds.
 
         Returns:
           An `Extraction` for a string, and a list of them for a list.
         """
-        return self._method("extract")(texts)
+        return self._method("extract")(texts, _checked(threshold))
 
     @overload
-    def classify(self, texts: str, pairs: str | None = None) -> Classification: ...
+    def classify(
+        self, texts: str, pairs: str | None = None, *, threshold: float | None = None
+    ) -> Classification: ...
     @overload
-    def classify(self, texts: Strings, pairs: Text | None = None) -> list[Classification]: ...
+    def classify(
+        self, texts: Strings, pairs: Text | None = None, *, threshold: float | None = None
+    ) -> list[Classification]: ...
     @overload
-    def classify(self, texts: str, pairs: Strings) -> list[Classification]: ...
-    def classify(self, texts: Text, pairs: Text | None = None) -> Any:
+    def classify(
+        self, texts: str, pairs: Strings, *, threshold: float | None = None
+    ) -> list[Classification]: ...
+    def classify(
+        self, texts: Text, pairs: Text | None = None, *, threshold: float | None = None
+    ) -> Any:
         """Predict the label or the score of a text, or of a pair of texts.
 
         Args:
@@ -244,40 +261,63 @@ class Model:
             `<e1>Ann</e1> runs <e2>Acme</e2>`.
           pairs: For a model that reads pairs of texts, the second text of each pair. A single
             string is paired with every text.
+          threshold: The probability that a relation, or each of a text's several labels, must
+            exceed, in place of the model's own. Any other classifier has no threshold.
 
         Returns:
           A `Classification` for a string, and a list of them for a list.
         """
-        return self._method("classify")(texts, pairs)
+        return self._method("classify")(texts, pairs, _checked(threshold))
 
     @overload
-    def answer(self, questions: str, contexts: str) -> Answer: ...
+    def answer(
+        self, questions: str, contexts: str, *, threshold: float | None = None
+    ) -> Answer: ...
     @overload
-    def answer(self, questions: Strings, contexts: Text) -> list[Answer]: ...
+    def answer(
+        self, questions: Strings, contexts: Text, *, threshold: float | None = None
+    ) -> list[Answer]: ...
     @overload
-    def answer(self, questions: str, contexts: Strings) -> list[Answer]: ...
+    def answer(
+        self, questions: str, contexts: Strings, *, threshold: float | None = None
+    ) -> list[Answer]: ...
     @overload
-    def answer(self, questions: Text, contexts: Text, *, top_k: int | None) -> list[Any]: ...
-    def answer(self, questions: Text, contexts: Text, *, top_k: int | None = None) -> Any:
+    def answer(
+        self, questions: Text, contexts: Text, *, top_k: int | None, threshold: float | None = None
+    ) -> list[Any]: ...
+    def answer(
+        self,
+        questions: Text,
+        contexts: Text,
+        *,
+        top_k: int | None = None,
+        threshold: float | None = None,
+    ) -> Any:
         """Find the answer to each question in a passage of any length.
 
         Args:
           questions: A string or a list of strings. A single question is asked of every passage.
           contexts: The passage for each question. A single string is used for every question.
           top_k: If given, return a list of up to this many answers, best first, for each question.
+          threshold: If given, an answer with a lower probability is left out. If none remains, the
+            answer is empty.
 
         Returns:
           An `Answer` for two strings, and otherwise a list of them.
         """
-        return self._method("answer")(questions, contexts, top_k=top_k)
+        return self._method("answer")(
+            questions, contexts, top_k=top_k, threshold=_checked(threshold)
+        )
 
     @overload
-    def resolve(self, texts: str) -> Resolution: ...
+    def resolve(self, texts: str, *, threshold: float | None = None) -> Resolution: ...
     @overload
-    def resolve(self, texts: Strings) -> list[Resolution]: ...
+    def resolve(self, texts: Strings, *, threshold: float | None = None) -> list[Resolution]: ...
     @overload
-    def resolve(self, texts: Any, speakers: Any = None) -> Any: ...
-    def resolve(self, texts: Any, speakers: Any = None) -> Any:
+    def resolve(
+        self, texts: Any, speakers: Any = None, *, threshold: float | None = None
+    ) -> Any: ...
+    def resolve(self, texts: Any, speakers: Any = None, *, threshold: float | None = None) -> Any:
         """Find the mentions that refer to the same thing, in a text of any length.
 
         Args:
@@ -285,11 +325,12 @@ class Model:
             of words, or a spaCy `Doc`.
           speakers: Who says each sentence of a dialogue. Give a list with one entry per sentence:
             a name, or a list with a name for each word. For a list of texts, give a list for each.
+          threshold: If given, mentions with a lower confidence are left out.
 
         Returns:
           A `Resolution` for a text, and a list of them for a list.
         """
-        return self._method("resolve")(texts, speakers)
+        return self._method("resolve")(texts, speakers, _checked(threshold))
 
     def predict(self, texts: Text, pairs: Text | None = None) -> Any:
         """Run a model of your own task, and return what the task's `decode` gives.
@@ -303,6 +344,28 @@ class Model:
           One prediction for a string, and a list of them for a list.
         """
         return self._method("predict")(texts, pairs)
+
+    def predict_records(self, records: Iterable[Mapping[str, Any] | str]) -> list[dict[str, Any]]:
+        """Return the row that `spanbert predict` would write for each record, whatever the task.
+
+        A bad record does not raise an error. Its row has the field `error` in place of a result.
+
+        Args:
+          records: Strings, or dicts with a `text` and any other fields, such as an `id`. For
+            question answering, each dict has a `question` and a `context` instead.
+
+        Returns:
+          A dict for each record, with its id, its fields and those of its result's `to_dict()`.
+        """
+        _check_not_forked()
+        refuse_table(records)
+        if isinstance(records, str | Mapping):
+            raise UserError("predict_records takes a list of records. Put a single one in a list.")
+        if self._predictor is None:
+            raise UserError(
+                f"{self._model.name} is only pre-trained. Fine-tune it for a task first."
+            )
+        return rows.predict_records(self._predictor, records)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make the model picklable, so that it can be sent to another process."""
@@ -334,6 +397,15 @@ class Model:
             f"{self._model.name} has no head for {name}(). Fine-tune it first: spanbert train "
             f"--config={config} --config.init_from={self._model.name} ..."
         )
+
+
+def _checked(threshold: Any) -> float | None:
+    """Return a threshold as a float, or None, after checking that it is a probability."""
+    if threshold is None:
+        return None
+    if not isinstance(threshold, int | float | np.floating) or not 0.001 <= threshold <= 1:
+        raise UserError(f"threshold must be a number from 0.001 to 1, not {threshold!r}.")
+    return float(threshold)
 
 
 def _methods_of(task_class: Any) -> Mapping[str, Callable[..., Any]]:

@@ -21,7 +21,7 @@ from spanbert_jax.models.abstract import AbstractModel
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.user_checks import check_keeps_texts_apart
-from spanbert_jax.models.weights import Origin, Pretrained, Weights, flatten_params
+from spanbert_jax.models.weights import Origin, Pretrained, Weights, digest_model, flatten_params
 from spanbert_jax.pretraining import adapting
 from spanbert_jax.pretraining import job as pretraining
 from spanbert_jax.pretraining.phases import check_run_allows_phases
@@ -47,7 +47,6 @@ from spanbert_jax.training.provenance import (
     InputDigests,
     describe_provenance,
     digest_data_files,
-    digest_model,
 )
 from spanbert_jax.training.sharded_step import Trainer
 from spanbert_jax.training.workdir import Workdir

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from spanbert_jax.data.record_stream import STANDARD_STREAM
 from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.pretraining.inference.pretrained_encoder import PretrainedEncoder
 from spanbert_jax.runtime import storage
@@ -28,6 +29,8 @@ def open_for_input(model: Pretrained, source: str) -> ReadyModel:
     if not model.config.is_pretraining:
         return load_predictor(model)
     encoder = PretrainedEncoder(model)
+    if source == STANDARD_STREAM:  # It cannot be read twice, to find out whether it has questions.
+        return encoder.question_answerer or encoder
     return encoder.question_answerer_for(source) or encoder
 
 

@@ -13,11 +13,11 @@ from tests.harness import ROOT, run_apart
 PACKAGE = ROOT / "spanbert_jax"
 LAYERS = [
     {"__main__"},
-    {"cli", "__init__", "spacy_component"},
-    {"sweep"},
+    {"cli", "__init__", "spacy_component", "spacy_worker", "beam"},
+    {"sweep", "labelling"},
     {"runs", "api"},
     {"hub"},
-    {"trained"},
+    {"trained", "prediction"},
     {"pretraining"},
     {"tasks"},
     {"training", "formats"},

@@ -63,6 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_config_commands(commands)
     _add_model_commands(commands)
+    _add_labelling_commands(commands)
     _add_conversion_commands(commands)
     _add_experiment_commands(commands)
 
@@ -140,14 +141,18 @@ def _add_model_commands(commands: _Commands) -> None:
     predict = _add_command(commands, "predict", "models")
     _add_model_flags(predict)
     predict.add_argument(
-        "--input", required=True, metavar="PATH", help="the file, folder or glob to read"
+        "--input",
+        required=True,
+        metavar="PATH",
+        help="the file, folder or glob to read, or `-` for standard input",
     )
     predict.add_argument(
         "--output",
         required=True,
         metavar="PATH",
-        help="the file or folder to write; end it in `.jsonl` for JSON Lines or in `.csv` or "
-        "`.tsv` for a table, and add `.gz`, `.bz2`, `.xz` or `.zst` to compress it",
+        help="the file or folder to write, or `-` for standard output; end it in `.jsonl` for JSON "
+        "Lines, in `.parquet`, or in `.csv` or `.tsv` for a table, and add `.gz`, `.bz2`, `.xz` or "
+        "`.zst` to compress a text format",
     )
     _add_overwrite_flag(predict)
     predict.add_argument(
@@ -163,6 +168,7 @@ def _add_model_commands(commands: _Commands) -> None:
         help_text = f"{options['help']} (only for {', '.join(tasks_with_flag(flag))})"
         flag_options: dict[str, Any] = options | {"dest": flag, "help": help_text}
         predict.add_argument(f"--{flag}", **flag_options)
+    _add_host_flags(predict, "not needed on Cloud TPU")
 
     for parser in (evaluate, predict):
         parser.add_argument(
@@ -193,6 +199,80 @@ def _add_model_commands(commands: _Commands) -> None:
         parser.add_argument(
             "--intervals", action="store_true", help="add 95%% confidence intervals to the JSON"
         )
+
+
+def _add_labelling_commands(commands: _Commands) -> None:
+    """Add the subcommands `suggest` and `distil`, and their flags."""
+    suggest = _add_command(commands, "suggest", "labelling")
+    _add_model_flags(suggest)
+    _add_pile_flags(suggest)
+    suggest.add_argument(
+        "--count", required=True, type=_positive_integer, metavar="N", help="how many texts to pick"
+    )
+    suggest.add_argument(
+        "--output", required=True, metavar="PATH", help="the file to write, or a folder for brat"
+    )
+    _add_overwrite_flag(suggest)
+    suggest.add_argument(
+        "--format",
+        choices=["label_studio", "doccano", "prodigy", "brat", "jsonl"],
+        help="the annotation tool that will import the texts (default: `label_studio` if the "
+        "output ends in `.json`, and otherwise `jsonl`, which is for your own scripts)",
+    )
+    suggest.add_argument(
+        "--exclude",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="PATH",
+        help="files whose texts are not to be picked, such as those that are already labelled",
+    )
+    first_round = suggest.add_mutually_exclusive_group()
+    first_round.add_argument(
+        "--terms",
+        metavar="FILE",
+        help="for a plain encoder: a table of known names and their entity types, which are marked "
+        "in the texts",
+    )
+    first_round.add_argument(
+        "--labels",
+        metavar="NAMES",
+        help="for a plain encoder: the names of the classes, with commas between them, or a file "
+        "with one on each line",
+    )
+
+    distil = _add_command(commands, "distil", "labelling")
+    distil.add_argument(
+        "--teacher", required=True, metavar="MODEL", help="the fine-tuned model to learn from"
+    )
+    distil.add_argument(
+        "--student",
+        required=True,
+        metavar="ENCODER",
+        help="the pre-trained encoder to train, such as `sentence-transformers/all-MiniLM-L6-v2`",
+    )
+    _add_pile_flags(distil)
+    distil.add_argument(
+        "--workdir",
+        required=True,
+        metavar="FOLDER",
+        help="the folder for the student and the teacher's labels, on a disk or at `gs://`",
+    )
+
+
+def _add_pile_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags `--input` and `--lines`, which name a pile of unlabelled texts."""
+    parser.add_argument(
+        "--input",
+        required=True,
+        metavar="PILE",
+        help="the unlabelled texts: a file of records or of lines, a folder or a glob",
+    )
+    parser.add_argument(
+        "--lines",
+        action="store_true",
+        help="treat each line as a separate text even if there are several text files",
+    )
 
 
 def _add_conversion_commands(commands: _Commands) -> None:
@@ -365,9 +445,11 @@ def _add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_host_flags(parser: argparse.ArgumentParser) -> None:
+def _add_host_flags(
+    parser: argparse.ArgumentParser, note: str = "not needed on Cloud TPU or Slurm"
+) -> None:
     """Add the flags that join several hosts into one job."""
-    group = parser.add_argument_group("running on several hosts (not needed on Cloud TPU or Slurm)")
+    group = parser.add_argument_group(f"running on several hosts ({note})")
     group.add_argument(
         "--coordinator_address",
         metavar="HOST:PORT",

@@ -154,6 +154,41 @@ COMMANDS = {
             "--predictions=predicted.jsonl"
         },
     ),
+    "suggest": Description(
+        "Pick the texts that are most worth labelling next, and pre-annotate them.",
+        [
+            "With a model that finds entities, relations or classes, this picks texts that the "
+            "model is unsure about, and that differ from each other. For the first round, give a "
+            "plain encoder as `--model`, and the texts are picked for their variety alone.",
+            "The model's predictions are written as suggestions, which `train` does not accept as "
+            "labels until you have reviewed them. For Label Studio, the labelling config is "
+            "written beside the output, with the suffix `.xml`.",
+        ],
+        {
+            "Pick the first texts, and mark some known names in them": "spanbert suggest "
+            "--model=sentence-transformers/all-MiniLM-L6-v2 --input=pile.txt --count=50 "
+            "--terms=names.csv --output=round1.json",
+            "Pick more with the model that was trained on those": "spanbert suggest "
+            "--model=runs/tagger --input=pile.txt --count=50 --exclude=labelled.json "
+            "--output=round2.json",
+        },
+    ),
+    "distil": Description(
+        "Train a small model to predict as a large one does.",
+        [
+            "The teacher labels a pile of texts, and the student is trained on those labels and "
+            "their probabilities. Add your own labels with `--config.data.train`, and validation "
+            "examples with `--config.data.valid`. Any other `--config.KEY` changes the student's "
+            "training.",
+            "At the end, the score, speed and size of both models are printed. If the command is "
+            "interrupted, repeat it to resume.",
+        ],
+        {
+            "Shrink a tagger": "spanbert distil --teacher=runs/tagger "
+            "--student=sentence-transformers/all-MiniLM-L6-v2 --input=pile.txt "
+            "--config.data.train=labelled.json --workdir=runs/small",
+        },
+    ),
     "convert": Description(
         "Convert labelled data to another file format.",
         [

@@ -41,8 +41,14 @@ def guard_outputs(arguments: argparse.Namespace) -> contextlib.AbstractContextMa
 def _input_paths(arguments: argparse.Namespace) -> list[storage.Path]:
     """Return the files and folders that a command line names for reading."""
     paths = []
-    for flag in ("input", "data"):
-        if source := getattr(arguments, flag, None):
+    sources = [
+        (flag, getattr(arguments, flag, None)) for flag in ("input", "data", "terms", "labels")
+    ]
+    for flag, source in [
+        *sources,
+        *(("exclude", name) for name in getattr(arguments, "exclude", ())),
+    ]:
+        if source:
             with contextlib.suppress(UserError):  # The command reports a missing input itself.
                 paths += [file.path for file in files_of(source, key=f"--{flag}")]
     overrides = arguments.overrides.items()

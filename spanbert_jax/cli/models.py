@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib.util
 import json
 from typing import Any
 
@@ -12,10 +13,14 @@ from spanbert_jax.config import keys
 from spanbert_jax.config.files import read_settings
 from spanbert_jax.config.keys import Settings
 from spanbert_jax.config.registry import TASKS, task_flags, task_names
+from spanbert_jax.data.record_stream import STANDARD_STREAM
 from spanbert_jax.formats.plain_text import files_of
 from spanbert_jax.models.weights import Pretrained
+from spanbert_jax.prediction import job
+from spanbert_jax.prediction.inputs import can_stream, read_items
+from spanbert_jax.prediction.parts import fingerprint
 from spanbert_jax.pretraining.inference.pretrained_encoder import EVALUATION_SETTINGS
-from spanbert_jax.runtime import outputs, storage
+from spanbert_jax.runtime import outputs, storage, suffixes
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import commands
@@ -33,16 +38,81 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def predict(arguments: argparse.Namespace) -> None:
     """Run `spanbert predict`: write a model's predictions for the input files."""
-    files_of(arguments.input)  # Opening a model can be slow, so wrong paths are reported first.
-    output = storage.as_path(arguments.output)
+    source, output = arguments.input, storage.as_path(arguments.output)
+    is_printed = arguments.output == STANDARD_STREAM
+    # Opening a model can be slow, so wrong paths are reported first.
+    if source != STANDARD_STREAM:
+        files_of(source)
+    is_folder = not is_printed and _check_output(output)
+    share = _join_hosts(arguments, output)
+    opened = open_model_from_flags(arguments)
+    model = trained.open_for_input(opened, source)
+
+    has_other_layout = arguments.side_by_side or any(
+        getattr(arguments, flag) is not None for flag in task_flags()
+    )
+    needs_rows = is_printed or source == STANDARD_STREAM or suffixes.is_parquet(output)
+    may_be_rows = not has_other_layout and (
+        is_printed or (job.holds_rows(output) and not is_folder)
+    )
+    if (
+        isinstance(model, Predictor)
+        and may_be_rows
+        and (needs_rows or can_stream(model.files, source))
+    ):
+        items = read_items(model.files, source)
+        if is_printed:
+            job.print_rows(model, items)
+        else:
+            job.write_rows(model, fingerprint(opened), items, output, share)
+    elif needs_rows:
+        raise UserError(
+            "Standard input, standard output and Parquet output need a fine-tuned model, an output "
+            "of JSON Lines or Parquet, and no flag such as --side-by-side or --html. Name ordinary "
+            "files, with a suffix such as .jsonl for the output."
+        )
+    else:
+        share.together(
+            lambda: None if share.number else _predict_whole(model, arguments, output, is_folder)
+        )
+
+
+def _check_output(output: storage.Path) -> bool:
+    """Refuse an output of `predict` that may not be written, and return whether it is a folder."""
     with storage.explain_failures("open", output):
         is_folder = output.is_dir()
     if is_folder:
         outputs.check_folder(output)
     else:
-        outputs.check_file(output)
+        outputs.check_file(output, "parquet" if suffixes.is_parquet(output) else None)
+    return is_folder
 
-    model = trained.open_for_input(open_model_from_flags(arguments), arguments.input)
+
+def _join_hosts(arguments: argparse.Namespace, output: storage.Path) -> job.Share:
+    """Join any other hosts that run this command, and return this host's share of the work."""
+    flags = arguments.coordinator_address, arguments.num_processes, arguments.process_id
+    # An ONNX export is served without JAX, which is therefore imported only if it may be needed.
+    if flags == (None, None, None) and not importlib.util.find_spec("libtpu"):
+        return job.Share()
+    from spanbert_jax.runtime import hosts
+
+    hosts.connect(*flags)
+    if hosts.count() == 1:
+        return job.Share()
+    commands_given = hosts.on_all_hosts(lambda: (arguments.input, arguments.output))
+    if any(STANDARD_STREAM in paths or paths != commands_given[0] for paths in commands_given):
+        raise UserError(
+            "The hosts of a job must all name the same files as --input and --output, and cannot "
+            "use standard input or output. Give them the same command."
+        )
+    hosts.check_shared(output.parent, "Put --output in")
+    return job.Share(hosts.index(), hosts.count(), hosts.on_all_hosts)
+
+
+def _predict_whole(
+    model: trained.ReadyModel, arguments: argparse.Namespace, output: storage.Path, is_folder: bool
+) -> None:
+    """Write predictions in a layout that depends on the task, the input's format or a flag."""
     task = model.task if isinstance(model, Predictor) else None
     may_be_folder = task and task.user_interface.writes_folders and not arguments.side_by_side
     if is_folder and not may_be_folder:
@@ -114,6 +184,13 @@ def open_model_from_flags(arguments: argparse.Namespace) -> Pretrained:
             raise UserError(
                 f"{min(fixed)} is fixed in an ONNX export. Set it when you export the model."
             )
+    return with_input_settings(model, arguments, overrides)
+
+
+def with_input_settings(
+    model: Pretrained, arguments: argparse.Namespace, overrides: Settings
+) -> Pretrained:
+    """Return a model whose config reads this command's input, and has the `overrides`."""
     # How the training data was laid out, and where it was cached, says nothing about this input.
     settings: Settings = dict.fromkeys(["data.format", "data.encoding", "cache_dir"])
     settings["data.document_break"] = "line" if getattr(arguments, "lines", False) else "auto"

@@ -90,6 +90,17 @@ def read_records(
         yield from ((f"{name}, line {line}", record) for line, record in read_json_lines(file))
 
 
+def count_parquet_rows(file: InputFile) -> int:
+    """Return the number of rows that a Parquet file's footer states, or 0 if it is damaged."""
+    import pyarrow.parquet
+
+    with storage.explain_failures("read", file.path), file.path.open("rb") as raw:
+        try:
+            return pyarrow.parquet.read_metadata(raw).num_rows
+        except pyarrow.ArrowException:
+            return 0  # Reading the rows reports the damage.
+
+
 def rows_as_records(
     file: InputFile, header: list[str], rows: Iterable[tables.Row]
 ) -> Iterator[Record]:

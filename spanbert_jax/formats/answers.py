@@ -62,7 +62,7 @@ def write_answers(path: storage.Path, answers: Iterable[tuple[str, str]]) -> Non
 
 def has_answer_records(path: storage.Path) -> bool:
     """Return whether a file is JSON Lines with the fields `index` and `prediction`."""
-    return bool(re.match(r'\s*\{"index": .*"prediction": ', text_files.read_beginning(path)))
+    return bool(re.match(r'\s*\{.*"index": .*"prediction": ', text_files.read_beginning(path)))
 
 
 def read_answers(path: storage.Path) -> list[tuple[int, str, str]]:

@@ -168,6 +168,8 @@ class Source:
         parsed = self._parse_records()
         if ignored:
             parsed = ((location, _without_fields(record, ignored)) for location, record in parsed)
+        if self.needs_labels and not self.is_predictions:
+            return ((at, suggestions.check_reviewed(record, at)) for at, record in parsed)
         if not self.is_predictions:
             return parsed
         held = list(limit_examples(parsed, self.file))

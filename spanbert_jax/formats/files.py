@@ -2,7 +2,7 @@
 
 import abc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from spanbert_jax.config.schema import Config, DataConfig
@@ -110,6 +110,8 @@ class Files(abc.ABC):
     kind: ClassVar[Kind | None] = None  # None for a user's own task.
     # Whether an unlabelled document is left out with a warning. Otherwise it is an error.
     skips_unlabelled: ClassVar[bool] = True
+    # Whether a text is usually one line, so that a whole file is unlikely to be meant as one.
+    has_short_texts: ClassVar[bool] = False
 
     def __init__(self, config: Config, state: Any = None) -> None:
         """Prepare to read files.
@@ -135,6 +137,21 @@ class Files(abc.ABC):
 
         The result is None if the files are in one of the task's structured formats instead.
         """
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file is only texts, or records that can each be read by themselves.
+
+        Such a file can be streamed. Any other needs the reader of its format, which reads it whole.
+        """
+        return False
+
+    def text_fields(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the fields that hold the model's input, in records whose fields have `names`."""
+        return (self.config.data.text_field,)
+
+    def from_text(self, texts: tuple[str, ...], location: str) -> Document:
+        """Return the unlabelled document for the values of a record's `text_fields`."""
+        return Document(id=location, location=location, text=texts[0])
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
         """Raise an error if predictions for `documents` could not be written to `path`.

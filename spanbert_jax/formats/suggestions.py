@@ -3,6 +3,12 @@
 import re
 from typing import Any
 
+from spanbert_jax.runtime.errors import UserError
+
+# `spanbert suggest` gives this field to the records for a tool that has no field for suggestions.
+SUGGESTED_BY = "suggested_by"
+# Prodigy adds the first of these to a record that it exports, and doccano adds the second.
+_SIGNS_OF_REVIEW = ("answer", "Comments")
 _SUGGESTION_NAME = re.compile(r"(?i)predict|suggest|^preds?(_|$)")
 _PREFIX = "predicted_"
 # The layer of annotation that each field holds, by the field's name.
@@ -18,6 +24,19 @@ _LAYERS = {
 def is_named_as_suggestion(name: str) -> bool:
     """Return whether a field's name hints at a model's output, as `pred` or `suggested_x` does."""
     return bool(_SUGGESTION_NAME.search(name))
+
+
+def check_reviewed(record: Any, location: str) -> Any:
+    """Refuse a record of `spanbert suggest` that no tool has exported, and else drop its mark."""
+    if not isinstance(record, dict) or SUGGESTED_BY not in record:
+        return record
+    if record.keys().isdisjoint(_SIGNS_OF_REVIEW):
+        raise UserError(
+            f"{location} holds a model's suggestions, which are no labels. Review them in the "
+            "annotation tool, and use its export. If you have reviewed them in another way, add "
+            f"--config.data.ignored_fields={SUGGESTED_BY}."
+        )
+    return {name: value for name, value in record.items() if name != SUGGESTED_BY}
 
 
 def predicted_fields(record: Any) -> list[str]:

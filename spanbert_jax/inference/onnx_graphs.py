@@ -46,12 +46,22 @@ class OnnxGraphs:
         """Return the template that puts special tokens around this model's inputs."""
         return Template(tokenizer.special, **self._manifest["framing"])
 
+    def digest(self) -> str:
+        """Return a digest of all the export's graphs and of their weights."""
+        names = [*(f"{program}.onnx" for program in self._manifest["programs"]), WEIGHTS_FILE]
+        return "".join(storage.file_digest(self._find(name)) for name in names)
+
     def runner(self, program: str) -> Runner:
         """Open the export's graph `<program>.onnx` in ONNX Runtime, as a callable."""
         if self._manifest["precision"] == "int8":
             self._check_runtime_supports_int8()
         graph, weights = self._find(f"{program}.onnx"), self._find(WEIGHTS_FILE)
-        return OnnxRunner(graph, weights, self._manifest["programs"][program])
+        # Before format 4, the weights of an int8 export used all eight bits.
+        may_overflow = (
+            self._manifest["precision"] == "int8" and "weight_level" not in self._manifest
+        )
+        session = _open_session(graph, weights, may_overflow)
+        return OnnxRunner(session, self._manifest["programs"][program])
 
     def _check_runtime_supports_int8(self) -> None:
         """Refuse an ONNX Runtime that would abort the process while it opens an int8 graph.
@@ -77,23 +87,24 @@ class OnnxGraphs:
 class OnnxRunner(Runner):
     """A runner that evaluates one graph in ONNX Runtime, on the CPU."""
 
-    def __init__(
-        self, graph: storage.Path, weights: storage.Path, options: Mapping[str, Any]
-    ) -> None:
-        """Open an ONNX graph and its weights file in ONNX Runtime.
+    def __init__(self, session: Any, options: Mapping[str, Any]) -> None:
+        """Wrap a session of ONNX Runtime.
 
         `options` are settings that the export stored to tell callers how to use the graph.
         """
-        self.options = options
-        self._session = _open_session(graph, weights)
+        self.options, self._session = options, session
         self._input_types = {arg.name: _numpy_type(arg.type) for arg in self._session.get_inputs()}
         self._output_names = [arg.name for arg in self._session.get_outputs()]
 
     def __call__(self, inputs: Arrays) -> Any:
         """Run the ONNX graph on a batch of named arrays, and return an array or a dict of them."""
+        return self.all_outputs(inputs)[OUTPUTS]
+
+    def all_outputs(self, inputs: Arrays) -> dict[str, Any]:
+        """Run the graph on a batch, and return its outputs in dicts that follow their names."""
         typed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._input_types.items()}
         outputs = dict(zip(self._output_names, self._session.run(None, typed), strict=True))
-        return nest_params(outputs)[OUTPUTS]
+        return nest_params(outputs)
 
 
 def import_from_onnx_extra(module: str) -> Any:
@@ -106,14 +117,17 @@ def import_from_onnx_extra(module: str) -> Any:
         ) from None
 
 
-def _open_session(graph: storage.Path, weights: storage.Path) -> Any:
-    """Create an ONNX Runtime session from a graph's file and the file of its weights."""
+def _open_session(graph: storage.Path, weights: storage.Path, may_overflow: bool) -> Any:
+    """Create an ONNX Runtime session from a graph's file and the file of its weights.
+
+    `may_overflow` says that its int8 weights are so large that two products may exceed 16 bits.
+    """
     runtime = import_from_onnx_extra("onnxruntime")
     settings = runtime.SessionOptions()
     settings.log_severity_level = _LOG_ERRORS_ONLY
     # By default it starts a thread for every core of the machine, even those that we may not use.
     settings.intra_op_num_threads = processor.usable_cores(physical=True)
-    if not _has_vnni():
+    if may_overflow and not _has_vnni():
         # Without these instructions, the fastest way to add up int8 products would overflow.
         settings.add_session_config_entry("session.x64quantprecision", "1")
     source: str | bytes = os.fspath(graph)

@@ -1,6 +1,8 @@
 """A model's weights as plain dicts, and a trained model with everything that belongs to it."""
 
 import dataclasses
+import hashlib
+import json
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -112,6 +114,15 @@ class Pretrained:
                 f"{self.name} is an ONNX export, and {purpose} needs the weights themselves. Use "
                 "the model that it was exported from."
             )
+
+
+def digest_model(tokenizer: Tokenizer, weights: Weights) -> str:
+    """Return a digest of a model's vocabulary and weights, wherever and however it is stored."""
+    digest = hashlib.sha256(json.dumps(list(tokenizer.vocabulary)).encode())
+    for name, array in sorted(weights.items()):
+        digest.update(f"{name} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array, np.float32).data)
+    return digest.hexdigest()
 
 
 def flatten_params(params: Params) -> dict[str, Any]:

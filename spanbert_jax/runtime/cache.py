@@ -32,7 +32,7 @@ _KINDS = {
     ),
     "tokenizers": _Kind("Trained tokenizers", _KEY),
     "statistics": _Kind("Corpus statistics of masking schemes", _LONG_KEY),
-    "word_vectors": _Kind("Vectors of a frozen encoder", rf"{_LONG_KEY}\.npy"),
+    "word_vectors": _Kind("Vectors of a frozen encoder", rf"{_LONG_KEY}\.(npy|sqlite(-journal)?)"),
     "compiled": _Kind(
         "Compiled programs",
         rf"[^/]+-{_LONG_KEY}-(cache|atime)|xla_gpu_per_fusion_autotune_cache_dir/.+",

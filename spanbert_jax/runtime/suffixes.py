@@ -13,7 +13,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 
 # "text" is any other plain-text format, such as CoNLL or brat.
-ContentType = Literal["csv", "tsv", "json", "jsonl", "html", "text"]
+ContentType = Literal["csv", "tsv", "json", "jsonl", "html", "text", "parquet", "xml"]
 
 _COMPRESSORS: dict[str, Callable[[], Any]] = {
     ".gz": lambda: zlib.compressobj(wbits=16 + zlib.MAX_WBITS),  # 16 selects gzip's header.
@@ -22,6 +22,7 @@ _COMPRESSORS: dict[str, Callable[[], Any]] = {
     ".zst": zstd.ZstdCompressor,
     ".zstd": zstd.ZstdCompressor,
 }
+_PARQUET_SUFFIXES = (".parquet", ".pq")
 # A suffix that is in neither of the next two tables, such as .txt, promises no particular format.
 _ALLOWED_CONTENT: dict[str, tuple[ContentType, ...]] = {
     ".csv": ("csv",),
@@ -31,10 +32,12 @@ _ALLOWED_CONTENT: dict[str, tuple[ContentType, ...]] = {
     **dict.fromkeys((".html", ".htm"), ("html",)),
     **dict.fromkeys((".conll", ".conllu"), ("text", "tsv")),
     ".ann": ("text",),
+    ".xml": ("xml",),
+    **dict.fromkeys(_PARQUET_SUFFIXES, ("parquet",)),
 }
 _NEVER_WRITTEN = {
-    *(".parquet", ".pq", ".arrow", ".feather", ".avro", ".orc", ".tfrecord", ".db", ".sqlite"),
-    *(".xls", ".xlsx", ".ods", ".doc", ".docx", ".pdf", ".xml", ".yaml", ".yml"),
+    *(".arrow", ".feather", ".avro", ".orc", ".tfrecord", ".db", ".sqlite"),
+    *(".xls", ".xlsx", ".ods", ".doc", ".docx", ".pdf", ".yaml", ".yml"),
     *(".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".lzma", ".br", ".gzip"),
     *(".npy", ".npz", ".pkl", ".pickle", ".h5", ".spacy", ".onnx", ".safetensors", ".pt", ".bin"),
     *(".png", ".jpg", ".jpeg", ".svg"),
@@ -46,6 +49,8 @@ _DESCRIPTIONS: dict[ContentType, tuple[str, str]] = {
     "jsonl": ("JSON Lines", ".jsonl"),
     "html": ("a web page", ".html"),
     "text": ("plain text", ".txt"),
+    "parquet": ("a Parquet table", ".parquet"),
+    "xml": ("XML", ".xml"),
 }
 
 
@@ -60,18 +65,23 @@ def format_suffix(name: str) -> str:
     return os.path.splitext(without_compression_suffix(name))[1].lower()
 
 
+def is_parquet(path: storage.Path) -> bool:
+    """Return whether a file's name ends in .parquet or .pq."""
+    return path.suffix.lower() in _PARQUET_SUFFIXES
+
+
 def check_suffix(path: storage.Path, content_type: ContentType | None = None) -> None:
     """Refuse an output file whose suffix promises another format than the one it would hold.
 
     Args:
         path: The output file.
         content_type: What it would hold. If that is not known yet, only the suffixes of formats
-            that are never written, such as `.parquet`, are refused.
+            that are not text, such as `.xlsx`, are refused.
     """
     suffix = format_suffix(path.name)
     is_never_written = suffix in _NEVER_WRITTEN or suffix in _COMPRESSORS
     if content_type is None:
-        if is_never_written:
+        if is_never_written or suffix in (".xml", *_PARQUET_SUFFIXES):
             raise UserError(
                 f"{path} would not hold what its name says, because this command cannot write "
                 f"{suffix} files. Choose a text format's suffix, such as .jsonl or .csv. You may "

@@ -1,6 +1,5 @@
 """Comparing two models, each represented by one finished run or by several with different seeds."""
 
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.runtime.plots import escape_for_plot, render_png
 from spanbert_jax.sweep.scores import (
     Difference,
     FinishedRun,
@@ -118,18 +118,6 @@ def plot_curves(first: Side, second: Side) -> bytes:
         panel.grid(color="0.9")
     figure.axes[0].legend()
     return render_png(figure)
-
-
-def escape_for_plot(text: str) -> str:
-    """Escape dollar signs, between which Matplotlib would read a name as a formula."""
-    return text.replace("$", r"\$")
-
-
-def render_png(figure: Figure) -> bytes:
-    """Return a Matplotlib figure as the contents of a PNG file."""
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=120)
-    return picture.getvalue()
 
 
 def logged_values(workdir: Workdir, split: str, metric: str) -> Iterator[tuple[int, float]]:

@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from spanbert_jax.sweep.comparison import escape_for_plot, logged_values, render_png
+from spanbert_jax.runtime.plots import escape_for_plot, render_png
+from spanbert_jax.sweep.comparison import logged_values
 from spanbert_jax.sweep.pretraining import PretrainedVariant, all_losses
 from spanbert_jax.sweep.scores import FinishedRun
 from spanbert_jax.training.costs import read_costs

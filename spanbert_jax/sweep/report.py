@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from spanbert_jax.data import tables
 from spanbert_jax.runtime import outputs, storage
+from spanbert_jax.runtime.plots import escape_for_plot, render_png
 from spanbert_jax.sweep.cells import Cell, difference_from_control
-from spanbert_jax.sweep.comparison import escape_for_plot, render_png
 from spanbert_jax.sweep.curves import plot_validation_curves
 from spanbert_jax.sweep.pretraining import MAIN_LOSS, PretrainedVariant, all_losses
 from spanbert_jax.sweep.scores import Difference, decimals_for

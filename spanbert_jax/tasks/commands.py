@@ -151,12 +151,14 @@ def measure_agreement(original: Predictor[Any], other: Predictor[Any], source: s
     return Agreement([bool(row.correct) for row in rows], "decision")
 
 
-def take_sample(items: Iterable[Item], text_of: Callable[[Item], str]) -> list[Item]:
-    """Return as many of the first items as hold enough text to compare two models on."""
+def take_sample(
+    items: Iterable[Item], text_of: Callable[[Item], str], size: int = _CHARACTERS_TO_COMPARE
+) -> list[Item]:
+    """Return as many of the first items as it takes to hold `size` characters of text."""
     sample, characters = [], 0
     for item in items:
         sample.append(item)
         characters += len(text_of(item))
-        if characters >= _CHARACTERS_TO_COMPARE:
+        if characters >= size:
             break
     return sample

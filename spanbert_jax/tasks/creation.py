@@ -66,7 +66,7 @@ def update_context(task: Task[Any], **changes: Any) -> None:
 def files_of(task: Task[Any]) -> Files:
     """Return the object that reads and writes the task's files."""
     if task.file_formats is None:
-        return RecordFiles(task.context.config, task.read)
+        return RecordFiles(task.context.config, task.read, type(task).read is Task.read)
     return task.file_formats(task.context.config, task.context.state)
 
 

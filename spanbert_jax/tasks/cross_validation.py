@@ -5,9 +5,10 @@ the run's own settings, and predicts that fold. The predictions of all folds are
 The folds share the run's cached vectors and its compiled training step.
 """
 
+import copy
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from spanbert_jax.document import Document, Documents
@@ -16,10 +17,14 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.batches import training_inputs
+from spanbert_jax.tasks.creation import compute_metrics, update_context
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.frozen import FrozenLayers
 from spanbert_jax.tasks.head_training import train_new_head
+from spanbert_jax.tasks.metrics import Metrics
+from spanbert_jax.tasks.report import LearningCurve
 from spanbert_jax.tasks.task import Task
+from spanbert_jax.tasks.thresholds import tune_threshold
 from spanbert_jax.tasks.validation import Validator
 from spanbert_jax.tokenizers.template import Input
 from spanbert_jax.training.sharded_step import Trainer
@@ -52,7 +57,7 @@ class CrossValidator(Validator):
     Args:
       task: The task.
       documents: All the labelled documents.
-      inputs: The run's training inputs, which decide the shapes of the batches.
+      inputs: The run's training inputs.
       frozen: The cached outputs of the encoder.
       cache: The run's cache folder.
     """
@@ -66,6 +71,10 @@ class CrossValidator(Validator):
         cache: storage.Path,
     ) -> None:
         """Divide the documents into folds."""
+        task = copy.copy(task)
+        update_context(
+            task, warn=lambda message: None
+        )  # Each fold would repeat the run's warnings.
         super().__init__(task, {"data.train": documents}, cache, len(inputs), frozen)
         self._folds = assign_folds(documents, task.context.config.train.folds or 2)
         self._held_out_predictions: dict[int, Prediction] = {}
@@ -79,18 +88,53 @@ class CrossValidator(Validator):
         if len(self._held_out_predictions) < len(self._gold):
             log.info(f"Cross-validating: training {count} more heads, each without one fold.")
             for fold in range(count):
-                self._held_out_predictions |= self._predict_fold(fold, trainer, params)
+                is_held_out = [other == fold for other in self._folds]
+                others = [not held_out for held_out in is_held_out]
+                self._held_out_predictions |= self._train_and_predict(
+                    others, is_held_out, trainer, params, f"Fold {fold + 1}"
+                )
         return [self._held_out_predictions[index] for index in range(len(self._gold))]
 
-    def _predict_fold(self, fold: int, trainer: Trainer, params: Params) -> dict[int, Prediction]:
-        """Train a new head on the other folds, and return its predictions by document index."""
-        held_out = {i: doc for i, doc in enumerate(self._gold) if self._folds[i] == fold}
-        others = [doc for i, doc in enumerate(self._gold) if i not in held_out]
-        if not (inputs := training_inputs(self._task, others)):
+    def _learning_curve(
+        self, trainer: Trainer, params: Callable[[], Params], metrics: Metrics
+    ) -> LearningCurve | None:
+        """Return the scores from a fifth and two fifths of the labels, and from the run's folds.
+
+        For each of the smaller sizes, a head is trained on a part of each half of the documents,
+        and predicts the other half. So every score is on all the documents.
+        """
+        tenths, name = assign_folds(self._gold, 10), self._task.best_metric
+        if len(set(tenths)) < 10:
+            return None
+        log.info("Training 4 more heads on fewer examples, for the learning curve.")
+        encoder, scores = params(), {}
+        for size in (2, 4):
+            by_index: dict[int, Prediction] = {}
+            for half in (0, 1):
+                trains = [tenth % 2 == half and tenth // 2 < size for tenth in tenths]
+                is_held_out = [tenth % 2 != half for tenth in tenths]
+                by_index |= self._train_and_predict(trains, is_held_out, trainer, encoder, "Curve")
+            in_order = [by_index[index] for index in range(len(self._gold))]
+            predicted = [x.document for x in tune_threshold(self._task, self._gold, in_order)[0]]
+            count = round(sum(tenth // 2 < size for tenth in tenths) / 2)
+            scores[count] = compute_metrics(self._task, self._gold, predicted)[name]
+        scores[round(len(self._gold) * (1 - 1 / len(set(self._folds))))] = metrics[name]
+        return LearningCurve(name, scores)
+
+    def _train_and_predict(
+        self, trains: list[bool], predicts: list[bool], trainer: Trainer, params: Params, title: str
+    ) -> dict[int, Prediction]:
+        """Train a new head on some documents, and return its predictions for others, by index.
+
+        `trains` and `predicts` mark those documents, and `title` names the progress bar.
+        """
+        inputs = training_inputs(self._task, list(itertools.compress(self._gold, trains)))
+        if not inputs:
             raise UserError(
                 "Too few examples of data.train can be trained on to cross-validate. Add more, or "
                 "name validation examples in data.valid."
             )
-        trained = train_new_head(self._frozen, inputs, trainer, params, f"Fold {fold + 1}")
+        trained = train_new_head(self._frozen, inputs, trainer, params, title)
+        held_out = dict(itertools.compress(enumerate(self._gold), predicts))
         predictions = self._predictor(trainer, trained)(list(held_out.values()), with_loss=True)
         return dict(zip(held_out, predictions, strict=True))

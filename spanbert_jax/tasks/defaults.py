@@ -32,6 +32,10 @@ _BASE_MIN_STEPS = 250
 _LARGE_TRAINING_SET = 4000
 # With fewer inputs than this, a task may train its head alone before it trains the encoder.
 _MAX_INPUTS_FOR_HEAD_FIRST = 1000
+# A student trains for longer if it is smaller than this, but on at most this many inputs in all,
+# or for one epoch if that is more.
+_SIZE_FACTOR_OF_SMALL_STUDENT = 6
+_MAX_INPUTS_FOR_STUDENT = 500_000
 _MAX_VALIDATIONS = 10
 _SEQUENCE_LENGTH_STEP = 128
 _BASE_HIDDEN_SIZE = 768
@@ -161,6 +165,9 @@ class DefaultRules:
             steps = steps_for_epochs(self.head_first.epochs, input_count, batch_size)
             return max(steps, self.head_first.min_steps)
         epochs = self.epochs * self._data_factor(input_count)
+        if config.train.soft_labels:  # A very small student needs longer to match its teacher.
+            epochs *= max(size_factor(config.model) / _SIZE_FACTOR_OF_SMALL_STUDENT, 1)
+            epochs = min(epochs, max(_MAX_INPUTS_FOR_STUDENT / input_count, 1))
         steps = steps_for_epochs(epochs, input_count, batch_size)
         return steps if config.train.trained_heads else steps + minimum_steps(config.model)
 

@@ -1,6 +1,7 @@
 """Runs a task's model on documents: encode them, run the encoder and heads, and decode."""
 
 import collections
+import copy
 import functools
 import itertools
 import json
@@ -9,6 +10,7 @@ from typing import Any, Generic
 
 import numpy as np
 
+from spanbert_jax.config import keys
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.files import Files
 from spanbert_jax.formats.plain_text import in_groups, in_parts
@@ -16,7 +18,7 @@ from spanbert_jax.inference.packed import PackedForward
 from spanbert_jax.inference.runner import Forward, Runners
 from spanbert_jax.tasks.arguments import Text, pair_texts, unwrap_if_single
 from spanbert_jax.tasks.context import Context, State
-from spanbert_jax.tasks.creation import example_of, files_of
+from spanbert_jax.tasks.creation import example_of, files_of, update_context
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomPrograms
 from spanbert_jax.tasks.features import Features, Prediction
 from spanbert_jax.tasks.records import document_of
@@ -67,7 +69,12 @@ class Predictor(Generic[State]):
           with_loss: Whether the documents are labelled and their loss is wanted too.
           decode: Replaces the task's `decode`.
         """
-        all_features = self.task.encode_documents(documents, with_loss)
+        yield from self.run(documents, self.task.encode_documents(documents, with_loss), decode)
+
+    def run(
+        self, documents: Documents, all_features: list[Features], decode: Decode | None = None
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each of some documents that the task has already encoded."""
         inputs = itertools.chain.from_iterable(features.input_list for features in all_features)
         groups = in_groups(inputs, self.forward.inputs_at_a_time)
         outputs = map(
@@ -78,6 +85,20 @@ class Predictor(Generic[State]):
             yield self._decode(decode or self.task.decode, document, features, document_outputs)
             # `decode` may not have read them all, and the rest must not go to the next document.
             collections.deque(document_outputs, maxlen=0)
+
+    def with_threshold(self, threshold: float | None, *threshold_keys: str) -> "Predictor[State]":
+        """Return a predictor in whose config some keys have this value, unless that is None.
+
+        It shares the compiled model with this one, so it costs almost nothing.
+        """
+        if threshold is None:
+            return self
+        task = copy.copy(self.task)
+        changes = dict.fromkeys(threshold_keys, threshold)
+        update_context(task, config=keys.with_changes(self.context.config, changes))
+        other = Predictor(task, self._runners)
+        other.forward = self.forward
+        return other
 
     def stream(
         self, documents: Iterable[Document], total: int, decode: Decode | None = None

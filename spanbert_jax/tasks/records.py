@@ -1,6 +1,6 @@
 """Reads and writes the files of a task whose examples are plain dicts."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from spanbert_jax.config.schema import Config
@@ -8,6 +8,7 @@ from spanbert_jax.data import records, tables
 from spanbert_jax.data.json_files import read_json_lines, required_field
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.answers import with_labels
+from spanbert_jax.formats.base import Source
 from spanbert_jax.formats.files import DataFile, Files, examples_in
 from spanbert_jax.formats.outputs import write_records
 from spanbert_jax.runtime import storage, text_files
@@ -49,15 +50,32 @@ class RecordFiles(Files):
 
     skips_unlabelled = False
 
-    def __init__(self, config: Config, read: Callable[[InputFile], Iterable[Record]]) -> None:
-        """Create the reader and writer of files whose examples the function `read` yields."""
+    def __init__(
+        self, config: Config, read: Callable[[InputFile], Iterable[Record]], is_usual: bool
+    ) -> None:
+        """Create the reader and writer of files whose examples the function `read` yields.
+
+        `is_usual` says that this function is the default one, and not the task's own.
+        """
         super().__init__(config, state=None)
-        self._read = read
+        self._read, self._has_usual_reader = read, is_usual
 
     def parse(self, file: DataFile) -> Iterator[Document]:
         """Yield a document for each example that the task reads from the file."""
         for number, record in enumerate(self._read(file.path)):
             yield document_of(record, number, f"{file.name}, example {number + 1}")
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file holds records, and the task has no reader of its own for them."""
+        return self._has_usual_reader and records.container_of(source.file) is not None
+
+    def text_fields(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return `text`, and also `text_pair` if the records have it."""
+        return ("text", "text_pair") if "text_pair" in names else ("text",)
+
+    def from_text(self, texts: tuple[str, ...], location: str) -> Document:
+        """Return the unlabelled document of one text or of a pair of texts."""
+        return document_of(dict(zip(("text", "text_pair"), texts, strict=False)), 0, location)
 
     def write(self, path: storage.Path, predicted: Documents) -> None:
         """Write each document's id, text and predicted label."""

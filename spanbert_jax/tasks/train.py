@@ -165,6 +165,7 @@ def create_job(
         prepare=prepare,
         validate=validator.validate,
         check_progress=validator.check_progress,
+        write_report=validator.write_report,
         review=validator.review,
         main_metric=metric_of(task),
         best_metric=None if best_metric == LAST_STEP else metric_of(task, best_metric),

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from jax.sharding import Mesh
@@ -11,16 +12,18 @@ from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.reading import all_documents
 from spanbert_jax.inference.runner import Runner
 from spanbert_jax.models.weights import Params
-from spanbert_jax.runtime import storage
+from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.advice import warn_if_stalled
-from spanbert_jax.tasks.creation import compute_metrics
+from spanbert_jax.tasks.creation import compute_metrics, metric_of
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomBatches
 from spanbert_jax.tasks.features import Prediction
+from spanbert_jax.tasks.findings import examine
 from spanbert_jax.tasks.frozen import FrozenLayers
 from spanbert_jax.tasks.metrics import Metrics
 from spanbert_jax.tasks.model import programs_of
 from spanbert_jax.tasks.predict import Predictor
+from spanbert_jax.tasks.report import LearningCurve, report
 from spanbert_jax.tasks.scoring import resample_scores, score_files
 from spanbert_jax.tasks.task import Task
 from spanbert_jax.tasks.thresholds import tune_threshold
@@ -64,6 +67,8 @@ class Validator:
         self._training_input_count = training_input_count
         self._compiled: dict[tuple[str, Mesh], JaxRunner] = {}
         self._caching_runners: dict[str, Runner] = {}
+        # The metrics and the predicted documents of the best validation and of the latest.
+        self._kept: list[tuple[Metrics, list[Document]]] = []
 
     def begin(self, trainer: Trainer, params: Params) -> None:
         """Let the task set up a cache of its frozen encoder's outputs, when a run starts."""
@@ -77,7 +82,39 @@ class Validator:
         predictions, tuned = tune_threshold(task, gold, self._predict(trainer, params))
         metrics = without_tables(score_files(task, self._gold_by_file, predictions))
         predicted = [prediction.document for prediction in predictions]
-        return metrics | tuned | resample_scores(task, gold, predicted)
+        metrics |= tuned | resample_scores(task, gold, predicted)
+        self._keep(metrics, predicted)
+        return metrics
+
+    def write_report(
+        self, trainer: Trainer, metrics: Metrics, params: Callable[[], Params], folder: storage.Path
+    ) -> None:
+        """Say what the run's model, whose validation gave `metrics`, still gets wrong.
+
+        `params` returns that model's parameters. It is called only if they are needed.
+        """
+        if self._task.user_interface.mistakes is None:
+            return
+        predicted = next((docs for kept, docs in self._kept if kept == metrics), None)
+        if predicted is None:  # The run has been resumed since that validation.
+            self.validate(trainer, params())
+            predicted = self._kept[-1][1]
+        findings = examine(self._task, self._gold, predicted)
+        curve = self._learning_curve(trainer, params, metrics)
+        hosts.on_leader(lambda: report(findings, curve, folder))
+
+    def _learning_curve(
+        self, trainer: Trainer, params: Callable[[], Params], metrics: Metrics
+    ) -> LearningCurve | None:
+        """Return the scores from fewer labels, or None if they would be costly to measure."""
+        return None
+
+    def _keep(self, metrics: Metrics, predicted: list[Document]) -> None:
+        """Keep a validation's predictions for the report, and those of the best one before it."""
+        metric = metric_of(self._task)
+        choose = max if metric.higher_is_better else min
+        earlier = [choose(self._kept, key=lambda kept: kept[0][metric.name])] if self._kept else []
+        self._kept = [*earlier, (metrics, predicted)]
 
     def check_progress(self, trainer: Trainer, params: Params, step: int, workdir: str) -> None:
         """Score a sample of the validation data early in the run, and warn if it is stalled."""

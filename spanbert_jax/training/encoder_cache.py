@@ -56,7 +56,7 @@ class EncoderCache:
 
     def fill(self, batch: Arrays, encoder: Runner) -> None:
         """Run `encoder` on a batch of packed sequences if it has new inputs, and store those."""
-        missing = {key: place for key, place in _inputs_in(batch) if key not in self._offsets}
+        missing = {key: place for key, place in inputs_in(batch) if key not in self._offsets}
         if not missing:
             return
         vectors = encoder(batch)
@@ -71,7 +71,7 @@ class EncoderCache:
         """Return a batch with its inputs' vectors as `FROZEN_VECTORS`. Padding gets zeros."""
         vectors = np.zeros((*batch["tokens"].shape, self._size), np.float32)
         with self._lock:
-            for key, place in _inputs_in(batch):
+            for key, place in inputs_in(batch):
                 self._file.seek(self._offsets[key])
                 self._file.readinto(vectors[place].data)
         return batch | {FROZEN_VECTORS: vectors}
@@ -141,7 +141,7 @@ class CachedRunner(Runner):
         return vectors
 
 
-def _inputs_in(batch: Arrays) -> Iterator[tuple[bytes, tuple[int, slice]]]:
+def inputs_in(batch: Arrays) -> Iterator[tuple[bytes, tuple[int, slice]]]:
     """Yield a digest of each input in a batch of packed sequences, and its row and positions."""
     for row, segment_ids in enumerate(batch["segment_ids"]):
         numbers, starts, sizes = np.unique(segment_ids, return_index=True, return_counts=True)

@@ -116,6 +116,8 @@ class Job:
         step. It may do costly work, and returns the parameters that training goes on from.
       check_progress: Called once early in the run, with the `Trainer`, the parameters, the step and
         the work directory. It may warn that the run is not learning.
+      write_report: Called once when a run has finished, with the `Trainer`, the validation metrics
+        of the model that is kept, a function that returns its parameters, and the work directory.
       review: Called with a finished run's results, config and work directory. It may give advice.
       new_weights: Initial values for weights that `init_from` lacks, to use instead of random ones.
       best_metric: The metric that chooses the checkpoint to keep. With None, the last one is kept.
@@ -138,6 +140,9 @@ class Job:
     prepare: Callable[[Any, Params, int], Params] = lambda trainer, params, step: params
     check_progress: Callable[[Any, Params, int, str], None] = (
         lambda trainer, params, step, workdir: None
+    )
+    write_report: Callable[[Any, Metrics, Callable[[], Params], Any], None] = (
+        lambda trainer, metrics, params, folder: None
     )
     review: Callable[[Metrics, Config, str], None] = lambda results, config, workdir: None
     new_weights: Weights = dataclasses.field(default_factory=dict)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import jax
 
 from spanbert_jax.config.schema import LAST_STEP
-from spanbert_jax.models.weights import Weights, flatten_params
+from spanbert_jax.models.weights import Params, Weights, flatten_params, nest_params
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.training import hooks
 from spanbert_jax.training.callbacks import Callback, Callbacks
-from spanbert_jax.training.checkpoint_files import BestCheckpoint
+from spanbert_jax.training.checkpoint_files import BestCheckpoint, read_weights
 from spanbert_jax.training.checkpoints import Checkpoints
 from spanbert_jax.training.hardware import choose_attention
 from spanbert_jax.training.intervals import summarize_intervals
@@ -99,6 +99,15 @@ def fit(
             f"The run's model is the checkpoint of step {best.step:,}, which was the first to "
             f"reach the best {job.best_metric.name}."
         )
+
+    def best_params() -> Params:
+        """Return the parameters of the checkpoint that is the run's model."""
+        if best.step == step:
+            return progress.state.params
+        return nest_params(read_weights(workdir.checkpoints, best.step))
+
+    if not hosts.on_leader(workdir.results.exists):
+        job.write_report(trainer, best.metrics, best_params, workdir.path)
     return _write_results(best, workdir)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from spanbert_jax import __version__
 from spanbert_jax.config.schema import DataConfig
@@ -18,10 +17,8 @@ from spanbert_jax.config.user_code import UserCode
 from spanbert_jax.data import tfds
 from spanbert_jax.data.listing import ListedFile, list_files, split_half, split_names
 from spanbert_jax.data.sources import BUILTIN_CORPUS
-from spanbert_jax.models.weights import Weights
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tokenizers.base import Tokenizer
 
 Provenance = dict[str, Any]
 
@@ -78,15 +75,6 @@ def changed_config_files(earlier: Provenance, current: Provenance) -> list[str]:
     if set(old.values()) <= set(new.values()):
         return []
     return [name for name, digest in new.items() if digest not in old.values()]
-
-
-def digest_model(tokenizer: Tokenizer, weights: Weights) -> str:
-    """Return a digest of a model's vocabulary and weights, wherever and however it is stored."""
-    digest = hashlib.sha256(json.dumps(list(tokenizer.vocabulary)).encode())
-    for name, array in sorted(weights.items()):
-        digest.update(f"{name} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array, np.float32).data)
-    return digest.hexdigest()
 
 
 def digest_data_files(data: DataConfig) -> str | None:

@@ -89,6 +89,14 @@ class ClusterFiles(CorpusFiles):
             for location, text, other_fields in read_plain_records(source, self.config.data)
         )
 
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file holds texts, and is not a corpus with words or clusters."""
+        return not _is_corpus(source)
+
+    def from_text(self, texts: tuple[str, ...], location: str) -> Document:
+        """Return the unlabelled document of a text, divided into words and sentences."""
+        return document_of_text(texts[0], location)
+
     def check_output(self, path: storage.Path, documents: Documents) -> None:
         """Refuse inputs of several formats, and a suffix that does not fit the input's format."""
         first = self.origin_of(documents[0])

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from spanbert_jax.document import Document, Documents, Edges, Span
@@ -12,6 +13,9 @@ from spanbert_jax.formats.entities.spans import checked_span, outer_first, resol
 from spanbert_jax.runtime import storage, text_files
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.text_files import InputFile
+
+# `spanbert suggest` puts this file into its folder, and the user deletes it after the review.
+UNREVIEWED = "UNREVIEWED"
 
 _ENTITY = re.compile(r"(T\S*)\s+(\S+) +(\d{1,12} \d{1,12}(?:; ?\d{1,12} \d{1,12})*)(?:\s(.*))?")
 _RELATION = re.compile(r"R\S*\s+(\S+) +[^\s:]+:(T\S*) +[^\s:]+:(T\S*)\s*")
@@ -86,6 +90,16 @@ def read(source: Source) -> Parsed:
         return to_standoff(predicted[0])
 
     return Parsed([document], rewrite, rewrite)
+
+
+def check_reviewed(folders: Iterable[storage.Path]) -> None:
+    """Refuse to take the labels of a folder in which `spanbert suggest` has left its note."""
+    for folder in folders:
+        if (folder / UNREVIEWED).exists():
+            raise UserError(
+                f"{folder} holds a model's suggestions, which are no labels. Review them in brat, "
+                f"and then delete the file {UNREVIEWED} in that folder."
+            )
 
 
 def write(documents: Documents) -> dict[str, str]:

@@ -35,7 +35,7 @@ def read(source: Source) -> Parsed:
 
 def write(documents: Documents) -> list[Any]:
     """Return records as doccano imports them into a project with relations."""
-    return [new_record(document, _fields(document)) for document in documents]
+    return [new_record(document, fields_of(document)) for document in documents]
 
 
 def _of_one_user(spans: list[Any], location: str, source: Source) -> list[Any]:
@@ -48,7 +48,7 @@ def _of_one_user(spans: list[Any], location: str, source: Source) -> list[Any]:
     return chosen["spans"] if chosen else []
 
 
-def _fields(document: Document) -> dict[str, Any]:
+def fields_of(document: Document) -> dict[str, Any]:
     """Return a document's text, entities, relations and clusters as doccano's JSON fields."""
     fields = {"text": document.text} | cluster_fields(document)
     if document.spans is None:

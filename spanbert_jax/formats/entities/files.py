@@ -13,7 +13,15 @@ from spanbert_jax.document import Document, Documents, Relation, Span
 from spanbert_jax.formats import writing
 from spanbert_jax.formats.base import Content, Format, Kind, Source
 from spanbert_jax.formats.detection import detect_format, find_format
-from spanbert_jax.formats.entities import brat, character_spans, conll, prediction_table, text
+from spanbert_jax.formats.entities import (
+    brat,
+    character_spans,
+    conll,
+    coverage,
+    doccano,
+    prediction_table,
+    text,
+)
 from spanbert_jax.formats.entities.coverage import annotated_types_by_batch, with_types
 from spanbert_jax.formats.entities.spans import without_edge_spaces
 from spanbert_jax.formats.files import CorpusFiles, DataFile, Origin, relative_names
@@ -23,6 +31,7 @@ from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.runtime.suffixes import ContentType
 from spanbert_jax.runtime.text_files import InputFile
 
+_ANNOTATION_FIELDS = ("relations", "clusters", "tokens", *coverage.FIELDS)
 _NOTES = re.compile(r"(?i)(readme|licen[cs]e|copying|notice|changelog|changes)([-_.].*)?")
 
 
@@ -38,6 +47,8 @@ class EntityFiles(CorpusFiles):
         """
         listed = {file.path for file in paths}
         has_brat = any(text_files.uncompressed_suffix(file) == ".ann" for file in paths)
+        if has_brat and key not in ("--input", "--exclude", "--predictions"):
+            brat.check_reviewed({file.path.parent for file in paths})
         selected = {}
         for file in paths:
             suffix, annotations = (
@@ -81,6 +92,15 @@ class EntityFiles(CorpusFiles):
         if file.needs_labels and file.key != "--predictions":
             return self._with_annotated_types(documents, is_training=file.key == "data.train")
         return documents
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file is plain text, or records that have a text and no annotations."""
+        found = find_format(source, Kind.ENTITIES)
+        if found is not doccano.FORMAT:
+            return found is text.FORMAT
+        fields = source.sample_fields
+        has_spans = any(isinstance(fields.get(name), list) for name in character_spans.SPAN_FIELDS)
+        return not has_spans and fields.keys().isdisjoint(_ANNOTATION_FIELDS)
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
         """Refuse an output that could not hold the predictions for these documents."""

@@ -64,7 +64,7 @@ def write(documents: Documents) -> list[Any]:
         data = new_record(document, {"text": document.text} | cluster_fields(document))
         task = {"id": data.pop("id"), "data": data}
         if document.spans is not None:
-            task["annotations"] = [{"result": _results(document, {})}]
+            task["annotations"] = [{"result": results_for(document, {})}]
         tasks.append(task)
     return tasks
 
@@ -214,10 +214,10 @@ def _with_predictions(task: dict[str, Any], document: Document) -> dict[str, Any
     stale = {"clusters", *coverage.FIELDS}
     kept["data"] = {name: v for name, v in task["data"].items() if name not in stale}
     kept["data"] |= cluster_fields(document)
-    return kept | {"predictions": [{"result": _results(document, example)}]}
+    return kept | {"predictions": [{"result": results_for(document, example)}]}
 
 
-def _results(document: Document, example: dict[str, str]) -> list[dict[str, Any]]:
+def results_for(document: Document, example: dict[str, str]) -> list[dict[str, Any]]:
     """Return a document's entities and relations as the `result` list of Label Studio.
 
     `from_name` and `to_name` are copied from `example`, a result of the input, which may be empty.

@@ -72,7 +72,7 @@ def read(source: Source) -> Parsed:
     def with_extraction(record: dict[str, Any], document: Document) -> dict[str, Any]:
         """Return a Prodigy record with predicted entities, relations and clusters."""
         stale = {*_ANNOTATION_FIELDS, "answer"}
-        return {name: v for name, v in record.items() if name not in stale} | _fields(document)
+        return {name: v for name, v in record.items() if name not in stale} | fields_of(document)
 
     parsed = reader.finish(raw_documents)
     return parsed._replace(rewrite_extraction=rewrite_records(source, with_extraction))
@@ -82,7 +82,7 @@ def write(documents: Documents) -> list[Any]:
     """Return each document as a Prodigy record, which is marked as accepted if it has labels."""
     return [
         new_record(
-            document, _fields(document) | ({} if document.spans is None else {"answer": "accept"})
+            document, fields_of(document) | ({} if document.spans is None else {"answer": "accept"})
         )
         for document in documents
     ]
@@ -150,7 +150,7 @@ def _with_decisions(
     return RawDocument(unlabelled.document.replace(coverage=Coverage(ranges=())), [*spans.values()])
 
 
-def _fields(document: Document) -> dict[str, Any]:
+def fields_of(document: Document) -> dict[str, Any]:
     """Return a document's text, spans, relations and clusters as Prodigy's JSON fields."""
     if document.spans is None:
         return {"text": document.text} | cluster_fields(document)

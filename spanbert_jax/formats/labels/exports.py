@@ -14,6 +14,12 @@ from spanbert_jax.formats.entities import argilla, label_studio, prodigy
 from spanbert_jax.formats.report import Report
 
 
+def is_export(fields: dict[str, Any]) -> bool:
+    """Return whether a record with these fields comes from Label Studio, Argilla or Prodigy."""
+    is_label_studio = label_studio.is_task(fields) or "annotation_id" in fields
+    return is_label_studio or argilla.is_record(fields) or fields.get("answer") in prodigy.ANSWERS
+
+
 def flatten_export(records: Iterator[Record], report: Report) -> Iterable[Record]:
     """Turn a classification export of Label Studio, Argilla or Prodigy into a flat row per text.
 

@@ -1,8 +1,9 @@
 """Reads the files of text classification and of GLUE, and writes and reads their predictions."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
+from spanbert_jax.config.schema import DataConfig
 from spanbert_jax.data import records, tables
 from spanbert_jax.document import CorpusInfo, Document, Documents
 from spanbert_jax.formats import native, writing
@@ -13,6 +14,7 @@ from spanbert_jax.formats.files import DataFile
 from spanbert_jax.formats.labels import columns
 from spanbert_jax.formats.labels.cells import LabelReader, LabelScheme, join_label_columns
 from spanbert_jax.formats.labels.columns import Survey
+from spanbert_jax.formats.labels.exports import is_export
 from spanbert_jax.formats.labels.glue import BENCHMARKS, official_label
 from spanbert_jax.formats.labels.lines import LabelledFiles, predicted_labels
 from spanbert_jax.formats.labels.rows import Rows, read_rows
@@ -39,6 +41,28 @@ class TextFiles(LabelledFiles):
     def is_header(self, line: str) -> bool:
         """Return whether a file that starts with this line is a table, rather than plain text."""
         return super().is_header(line) or columns.is_header(line, self.config.classification)
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file is plain text, or a table that is no export and no part of GLUE."""
+        if self._is_plain_text(source):
+            return True
+        if not source.container or self.state.benchmark not in (None, "custom"):
+            return False
+        fields = source.sample_fields
+        if is_export(fields) or native.FORMAT.matches(source):
+            return False
+        return self.state.benchmark == "custom" or not columns.identify_benchmark(
+            _survey_of(fields)
+        )
+
+    def text_fields(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the columns of the text and of any second text, as training would choose them."""
+        spelling = {name.strip().lower(): name for name in names}
+        if self.config.data.text_field != DataConfig.text_field:
+            return (self.config.data.text_field,)
+        options, count = self.config.classification, self.state.texts
+        texts, _ = columns.custom_columns(_survey_of(names), options, count)
+        return tuple(spelling[name] for name in texts)
 
     def parse(self, file: DataFile) -> list[Document]:
         """Read a text classification file or TFDS split, and return a document for each row."""
@@ -109,6 +133,12 @@ class GlueFiles(TextFiles):
                 "finetune/classification; or else name the task, as in finetune/glue:rte."
             )
         return table.benchmark_documents(survey, name)
+
+
+def _survey_of(names: Iterable[str]) -> Survey:
+    """Return the survey of unlabelled records whose fields have these names."""
+    row = {name.strip().lower(): "" for name in names}
+    return Survey("--input", False, list(row), row, {})
 
 
 class _Table:

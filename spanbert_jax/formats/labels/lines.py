@@ -18,6 +18,8 @@ from spanbert_jax.runtime.errors import UserError
 class LabelledFiles(Files):
     """The files of a task that gives each example a label."""
 
+    has_short_texts = True
+
     @abc.abstractmethod
     def from_text(self, texts: tuple[str, ...], location: str) -> Document:
         """Return the unlabelled document of one text or of a pair of texts."""
@@ -38,6 +40,10 @@ class LabelledFiles(Files):
             self.from_text((text,), location).replace(metadata={"text": text})
             for location, text in short_texts(source, self.config.data)
         )
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file is plain text."""
+        return self._is_plain_text(source)
 
     def with_only_labels(self, documents: Documents) -> list[Document]:
         """Return the documents with their class labels as strings, and no other annotation."""

@@ -96,3 +96,8 @@ def marks_of_no_label(labels: Collection[str]) -> set[str]:
         marks |= words
     dash_is_a_class = "+" in labels or len(labels) - len(marks) == 1
     return marks - {"-"} if dash_is_a_class else marks
+
+
+def name_as_words(label: str) -> str:
+    """Return a label such as "card_arrival" or "CardArrival" with spaces between its words."""
+    return re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", label).strip()

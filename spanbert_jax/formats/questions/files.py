@@ -1,7 +1,7 @@
 """Reads the files of question answering, and writes and reads its predictions."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from spanbert_jax.data import tables
 from spanbert_jax.data.json_files import read_json, required_field
@@ -13,7 +13,8 @@ from spanbert_jax.formats.answers import (
     read_answers,
     write_answers,
 )
-from spanbert_jax.formats.base import Kind
+from spanbert_jax.formats.base import Kind, Source
+from spanbert_jax.formats.detection import find_format
 from spanbert_jax.formats.files import DataFile, Files
 from spanbert_jax.formats.questions import flat
 from spanbert_jax.runtime import outputs, storage
@@ -40,6 +41,18 @@ class QuestionFiles(Files):
                 for doc in documents
             ]
         return documents
+
+    def holds_plain_texts(self, source: Source) -> bool:
+        """Return whether a file has a record for each question, with its passage."""
+        return find_format(source, Kind.QUESTIONS) is flat.FORMAT
+
+    def text_fields(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the fields of the question and of its passage."""
+        return "question", "context"
+
+    def from_text(self, texts: tuple[str, ...], location: str) -> Document:
+        """Return the unlabelled document of a question and its passage."""
+        return Document(id=location, location=location, question=texts[0], text=texts[1])
 
     def check_output(self, path: storage.Path, documents: Documents) -> None:
         """Raise an error if predicted answers cannot be written to `path` as JSON or a table."""

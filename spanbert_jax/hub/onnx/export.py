@@ -10,6 +10,8 @@ from spanbert_jax.config.registry import TASKS
 from spanbert_jax.hub.card import model_card
 from spanbert_jax.hub.export import write_export
 from spanbert_jax.hub.mapping import ONNX_KEY
+from spanbert_jax.hub.onnx.calibration import calibrate
+from spanbert_jax.hub.onnx.quantization import MAX_WEIGHT_LEVEL, Int8Graph, Trial
 from spanbert_jax.hub.onnx.writing import write_graphs
 from spanbert_jax.inference.onnx_graphs import OnnxGraphs
 from spanbert_jax.models.weights import Pretrained
@@ -26,6 +28,8 @@ _MIN_RESULTS = 20
 _MAX_POINTS_LOST = 1.0  # The metrics of our tasks are percentages.
 _MAX_FRACTION_LOST = 0.01  # For the metric of a user's task, whose scale is unknown.
 _CHUNK_BYTES = 2**24
+# The relative error up to which a product is quantised. It is lowered until the export passes.
+_TOLERANCES = (0.05, 0.035, 0.025)
 
 
 class _Finding(NamedTuple):
@@ -41,19 +45,24 @@ def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: st
     Args:
         model: The model.
         folder: Where to write it.
-        in_int8: Whether to quantise the matrices of the encoder's layers.
+        in_int8: Whether to quantise the matrices of the encoder's layers, which needs `data`.
         data: A file on which to compare the export with the model. Nothing is written unless they
             agree on 98% of their predictions, or the export's main metric on the file's labels is
             at most one point worse. Default predictions, such as "no relation", are not counted.
     """
+    trials = calibrate(model, data) if in_int8 and data else {}
     with temporary.scratch_folder() as scratch:
-        with storage.explain_failures("write to", scratch):
-            manifest = write_graphs(model, scratch, in_int8)
-        note = f"It runs in ONNX Runtime, in {manifest['precision']}, and needs no JAX."
-        if data:
+        for tolerance in _TOLERANCES if trials else (None,):
+            manifest = _write_graphs(model, scratch, trials, tolerance)
+            note = f"It runs in ONNX Runtime, in {manifest['precision']}, and needs no JAX."
+            if not data:
+                break
             graphs = OnnxGraphs(ModelFolder(scratch), manifest)
             exported = dataclasses.replace(model, weights={}, graphs=graphs)
-            note += " " + _check_quality(model, exported, data, in_int8)
+            is_last = tolerance in (None, _TOLERANCES[-1])
+            if report := _check_quality(model, exported, data, in_int8, is_last):
+                note += f" {report}"
+                break
         files: dict[str, Any] = {
             path.name: _read_chunks(path) for path in sorted(scratch.iterdir())
         }
@@ -62,11 +71,30 @@ def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: st
         write_export(model, folder, files, {}, {ONNX_KEY: manifest})
 
 
-def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: bool) -> str:
+def _write_graphs(
+    model: Pretrained, folder: Path, trials: dict[str, Trial], tolerance: float | None
+) -> dict[str, Any]:
+    """Write the graphs, in int8 if there is a `tolerance`, and return their description."""
+    with storage.explain_failures("write to", folder):
+        if tolerance is None:
+            return write_graphs(model, folder)
+        count = sum(min(x.plain_error, x.smoothed_error) <= tolerance for x in trials.values())
+        log.info(
+            f"Quantising the {count} of {len(trials)} matrix products whose error in int8 is at "
+            f"most {tolerance:.1%}."
+        )
+        manifest = write_graphs(model, folder, lambda: Int8Graph(model.weights, trials, tolerance))
+    return manifest | {"precision": "int8", "weight_level": MAX_WEIGHT_LEVEL}
+
+
+def _check_quality(
+    model: Pretrained, exported: Pretrained, data: str, in_int8: bool, is_last: bool
+) -> str | None:
     """Compare an ONNX export with its original model on the file `data`, and return a text report.
 
-    Raises a `UserError` unless they make nearly the same predictions, or score nearly the same on
-    the file's labels. `in_int8` says whether the export is quantised, for the advice in that error.
+    They must make nearly the same predictions, or score nearly the same on the file's labels.
+    Otherwise the result is None or, if this `is_last` attempt, a `UserError` is raised. `in_int8`
+    says whether the export is quantised, for the advice in that error.
     """
     original, copy = open_for_input(model, data), open_for_input(exported, data)
     findings = [_compare_predictions(original, copy, data)]
@@ -76,6 +104,9 @@ def _check_quality(model: Pretrained, exported: Pretrained, data: str, in_int8: 
     if any(finding.is_acceptable for finding in findings):
         log.info(report)
         return report
+    if not is_last:
+        log.info(f"{report} Trying again with more products in floating point.")
+        return None
     remedy = "Leave out --quantize." if in_int8 else "Leave out --format=onnx, and serve it in JAX."
     if len(findings) == 1 and isinstance(original, Predictor):
         remedy += (

@@ -1,6 +1,7 @@
 """Writes a graph for each of a model's programs, and one file with the weights that they share."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from spanbert_jax.hub.onnx.graph import Graph
-from spanbert_jax.hub.onnx.quantization import Int8Graph
 from spanbert_jax.hub.onnx.translation import translate
 from spanbert_jax.inference.onnx_graphs import WEIGHTS_FILE
 from spanbert_jax.models.weights import Pretrained, module_of
@@ -23,17 +23,19 @@ _MAX_INLINE_BYTES = 1024  # A larger constant is stored in the shared file, and 
 _ALIGNMENT_BYTES = 64
 
 
-def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, Any]:
+def write_graphs(
+    model: Pretrained, folder: Path, new_graph: Callable[[], Graph] = Graph
+) -> dict[str, Any]:
     """Write an .onnx file for each of a model's computations, and one file of shared weights.
 
-    With `in_int8`, the matrices of the encoder's layers are quantised. Returns a JSON-compatible
-    description of the graphs, which is needed to load them.
+    `new_graph` returns an empty graph, whose class decides how matrices are multiplied. Returns a
+    JSON-compatible description of the graphs, which is needed to load them.
     """
     programs = all_programs(model)
     offsets: dict[str, int] = {}
     with open(folder / WEIGHTS_FILE, "wb") as weights:
         for name, program in programs.items():
-            graph = Int8Graph(model.weights) if in_int8 else Graph()
+            graph = new_graph()
             try:
                 finished = translate(program, model.weights, graph)
             except NotImplementedError as error:
@@ -53,7 +55,7 @@ def write_graphs(model: Pretrained, folder: Path, in_int8: bool) -> dict[str, An
         "programs": {name: program.options for name, program in programs.items()},
         "modules": sorted(set(map(module_of, model.weights))),
         "framing": {"separators": template.separators, "token_types": template.token_types},
-        "precision": "int8" if in_int8 else "float32",
+        "precision": "float32",
     }
 
 

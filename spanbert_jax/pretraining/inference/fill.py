@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -25,6 +26,10 @@ class Candidate:
     text: str
     probability: float
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data."""
+        return dataclasses.asdict(self)
+
 
 @dataclasses.dataclass(frozen=True)
 class Blank:
@@ -41,6 +46,10 @@ class Blank:
     end: int
     mlm: list[Candidate] | None
     sbo: list[Candidate] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data, like one of the `blanks` of `predict`."""
+        return dataclasses.asdict(self)
 
 
 def pretraining_heads(model: Pretrained) -> list[str]:

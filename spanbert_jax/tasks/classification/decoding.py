@@ -1,5 +1,6 @@
 """Turns a classifier's logits into a label, a set of labels or a score."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -34,6 +35,10 @@ class Classification:
     label: str | None
     score: float
     probabilities: dict[str, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data, as in a row of `predict`."""
+        return {name: copy.copy(value) for name, value in vars(self).items()}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.runtime.console import format_count
 from spanbert_jax.runtime.errors import UserError
-from spanbert_jax.tasks.classification.labels import ClassifierState, targets_of
+from spanbert_jax.tasks.classification.labels import ClassifierState, soft_targets_of, targets_of
 from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.features import Features
 from spanbert_jax.tokenizers.base import Ids
@@ -39,8 +39,10 @@ def encode_texts(
             cut_count += 1
             texts = _truncate_longest_first(texts, capacity)
         targets = targets_of(document, context.state) if with_targets else ()
+        is_soft = with_targets and context.config.train.soft_labels and context.state.labels
+        learnt = soft_targets_of(document, context.state) if is_soft else targets
         inputs = [
-            template.frame(*window)._replace(targets=targets)
+            template.frame(*window)._replace(targets=learnt)
             for window in split_into_windows(texts, capacity)
         ]
         all_features.append(Features(inputs, targets))

@@ -13,7 +13,7 @@ from spanbert_jax.tasks.classification.labels import ClassifierState
 
 
 def classifier_head(
-    hidden_size: int, labels: list[str] | None, rngs: nnx.Rngs, *, starts_at_zero: bool
+    hidden_size: int, labels: list[str] | None, rngs: nnx.Rngs, *, starts_at_zero: bool = False
 ) -> nnx.Module:
     """Build a linear layer with an output for each label, or a single output for a score.
 
@@ -36,7 +36,8 @@ def classification_losses(
 
     Args:
       logits: The head's outputs.
-      targets: The score, the index of the class, or with several labels a 0 or 1 for each label.
+      targets: The score, the index of the class, or with several or soft labels the probability of
+        each label.
       state: Says which of those it is, and has any class weights.
     """
     if state.labels is None:
@@ -45,6 +46,8 @@ def classification_losses(
     if state.multi_label:
         # A label's weight applies to the texts that have it, and not to those that lack it.
         if_present, if_absent = -jax.nn.log_sigmoid(logits), -jax.nn.log_sigmoid(-logits)
-        return jnp.where(targets > 0, weights * if_present, if_absent).mean(-1)
+        return (targets * weights * if_present + (1 - targets) * if_absent).mean(-1)
+    if targets.shape[-1] > 1:
+        return -(targets * weights * jax.nn.log_softmax(logits)).sum(-1)
     classes = targets[..., 0].astype(jnp.int32)
     return weights[classes] * cross_entropy(logits, classes)

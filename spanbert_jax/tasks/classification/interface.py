@@ -2,30 +2,48 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.labels.cells import members
 from spanbert_jax.formats.labels.glue import BENCHMARKS
-from spanbert_jax.formats.labels.lines import LabelledFiles
 from spanbert_jax.formats.labels.spelling import number_in
 from spanbert_jax.formats.plain_text import note_whole_files, write_predictions
 from spanbert_jax.runtime import storage
+from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.arguments import Text, pair_texts, unwrap_if_single
 from spanbert_jax.tasks.classification.decoding import to_classification
+from spanbert_jax.tasks.classification.labelling import LABELLING
 from spanbert_jax.tasks.classification.metrics import gold_label, gold_label_set
 from spanbert_jax.tasks.commands import predict_in_input_format, read_input
 from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.interface import Interface
 from spanbert_jax.tasks.metrics import Comparison
 from spanbert_jax.tasks.predict import Predictor
 
 
-def classify(predictor: Predictor[Any], texts: Text, pairs: Text | None = None) -> Any:
+def classify(
+    predictor: Predictor[Any],
+    texts: Text,
+    pairs: Text | None = None,
+    threshold: float | None = None,
+) -> Any:
     """Return the `Classification` of a text or a pair of texts, or a list of those."""
-    files = cast(LabelledFiles, predictor.files)
+    if threshold is not None and not predictor.context.state.multi_label:
+        raise UserError(
+            "This model gives each text exactly one label or score, so it has no threshold. Leave "
+            "it out, and compare the result's score with it yourself."
+        )
+    return classify_texts(
+        predictor.with_threshold(threshold, "classification.threshold"), texts, pairs
+    )
+
+
+def classify_texts(predictor: Predictor[Any], texts: Text, pairs: Text | None) -> Any:
+    """Return the `Classification` of a text or a pair of texts, under the predictor's settings."""
     documents = [
-        files.from_text(pair, f"Text {number}")
+        predictor.files.from_text(pair, f"Text {number}")
         for number, pair in enumerate(pair_texts(texts, pairs))
     ]
     results = [to_classification(p, predictor.context) for p in predictor(documents)]
@@ -47,6 +65,12 @@ def predict_files(
         for p in predictions
     )
     write_predictions(output, records, count)
+
+
+def to_row(prediction: Prediction, context: Context[Any]) -> dict[str, Any]:
+    """Return a text's result as the fields of a row, after the two that `score` reads."""
+    answer = {"index": prediction.document.id, "prediction": prediction.document.label}
+    return answer | to_classification(prediction, context).to_dict()
 
 
 def compare_labels(
@@ -96,8 +120,11 @@ def constant_predictions(gold: Documents) -> dict[str, list[Document]]:
 INTERFACE = Interface(
     methods={"classify": classify},
     predict_files=predict_files,
+    to_row=to_row,
     compare=compare_labels,
     decisions=compare_given_labels,
     baselines=constant_predictions,
+    mistakes=compare_labels,
+    labelling=LABELLING,
     benchmarks={name: {"task": "glue", "glue.name": name} for name in BENCHMARKS},
 )

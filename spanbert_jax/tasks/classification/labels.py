@@ -12,7 +12,13 @@ from spanbert_jax.config.tasks import ClassificationConfig
 from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.labels.cells import LabelScheme, LabelSet, members
 from spanbert_jax.formats.labels.glue import BENCHMARKS, official_names
-from spanbert_jax.formats.labels.spelling import as_number, distinct_labels, known_label, number_in
+from spanbert_jax.formats.labels.spelling import (
+    as_number,
+    distinct_labels,
+    known_label,
+    name_as_words,
+    number_in,
+)
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 
@@ -32,8 +38,13 @@ class ClassifierState(LabelScheme):
     threshold: float = 0.5
 
 
-def learn_state(documents: Documents, options: ClassificationConfig) -> ClassifierState:
-    """Return the labels and class weights that follow from the training documents."""
+def learn_state(
+    documents: Documents, options: ClassificationConfig, is_soft: bool = False
+) -> ClassifierState:
+    """Return the labels and class weights that follow from the training documents.
+
+    With `is_soft`, a class also counts if documents only give it a probability.
+    """
     first = documents[0]
     for document in documents:
         if document.corpus.benchmark != first.corpus.benchmark:
@@ -50,7 +61,7 @@ def learn_state(documents: Documents, options: ClassificationConfig) -> Classifi
     elif not multi_label and is_regression([document.label for document in documents], options):
         labels = None
     else:
-        labels = _collect_classes(documents, options)
+        labels = _collect_classes(documents, options, is_soft)
     title = benchmark.title if benchmark else "your own task"
     log.info(f"Fine-tuning for {title}: {', '.join(labels or ['a score'])[:300]}.")
     if multi_label:
@@ -87,6 +98,15 @@ def targets_of(document: Document, state: ClassifierState) -> tuple[float, ...]:
     return (class_index(label, state.labels, document.location),)
 
 
+def soft_targets_of(document: Document, state: ClassifierState) -> tuple[float, ...]:
+    """Return the probability of each class: the document's scores if it has any, or else 0 or 1."""
+    labels = state.labels or []
+    if not document.scores:
+        return tuple(_label_indicators(document, labels).tolist())
+    by_label = {known_label(str(label), labels): p for label, p in document.scores.items()}
+    return tuple(by_label.get(label, 0.0) for label in labels)
+
+
 def names_as_examples(state: ClassifierState) -> list[Document]:
     """Return each class's name, such as "card_arrival" or "CardArrival", as an example of it.
 
@@ -94,7 +114,7 @@ def names_as_examples(state: ClassifierState) -> list[Document]:
     "B" or "LABEL_0".
     """
     labels = state.labels or []
-    texts = [re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", label).strip() for label in labels]
+    texts = list(map(name_as_words, labels))
     is_code = re.compile(r"[\W\d]*|[a-z]|[a-z]* ?\d+", re.IGNORECASE).fullmatch
     if state.texts == 2 or any(map(is_code, texts)):
         return []
@@ -138,7 +158,7 @@ def _has_fractional_number(numbers: Iterable[float | None]) -> bool:
     return any(number % 1 for number in numbers if number)
 
 
-def _collect_classes(documents: Documents, options: LabelOptions) -> list[str]:
+def _collect_classes(documents: Documents, options: LabelOptions, is_soft: bool) -> list[str]:
     """Return the distinct labels of the documents, and check that there is a sensible number."""
     numbers = [number_in(document.label) for document in documents]
     if options.regression is None and None in numbers and _has_fractional_number(numbers):
@@ -147,7 +167,9 @@ def _collect_classes(documents: Documents, options: LabelOptions) -> list[str]:
             f"{document.location}: {document.label!r} is not a number, so all the labels are taken "
             "as classes. If they are meant to be scores, correct that row."
         )
-    labels = distinct_labels(label for document in documents for label in members(document.label))
+    scored = {str(label) for document in documents if is_soft for label in document.scores}
+    given = (label for document in documents for label in members(document.label))
+    labels = distinct_labels([*given, *sorted(scored)])
     if not 2 <= len(labels) <= _MAX_LABELS:
         raise UserError(
             f"data.train has {format_count(len(labels), 'label')}, but a classifier needs from 2 "

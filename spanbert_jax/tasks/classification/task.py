@@ -66,7 +66,9 @@ class TextClassification(ThresholdTask[ClassifierState], ExtraExamples):
 
     def learn(self, examples: list[Document]) -> None:
         """Collect the labels, and find out whether they are classes, sets of classes or scores."""
-        self.metadata = vars(labels.learn_state(examples, self.context.config.classification))
+        config = self.context.config
+        state = labels.learn_state(examples, config.classification, config.train.soft_labels)
+        self.metadata = vars(state)
 
     def extra_examples(self) -> Documents:
         """Return each class's name as an example of it, if `names_as_examples` asks for that."""

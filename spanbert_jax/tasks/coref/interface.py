@@ -7,15 +7,20 @@ from spanbert_jax.formats.clusters.conventions import is_partial
 from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.commands import predict_in_input_format, read_input
+from spanbert_jax.tasks.context import Context
 from spanbert_jax.tasks.coref.passages import to_documents
 from spanbert_jax.tasks.coref.resolution import Resolution, write_resolutions
 from spanbert_jax.tasks.coref.state import CorefState
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
 
 
 def resolve(
-    predictor: Predictor[CorefState], texts: Any, speakers: Any = None
+    predictor: Predictor[CorefState],
+    texts: Any,
+    speakers: Any = None,
+    threshold: float | None = None,
 ) -> Resolution | list[Resolution]:
     """Find the coreference clusters of one text, or of each of several.
 
@@ -27,10 +32,27 @@ def resolve(
         texts: A string, a list of sentences that are lists of words, or a spaCy `Doc`. It may also
             be a list of those.
         speakers: The speaker of each sentence or of each word, with one such list for each text.
+        threshold: If given, mentions with a lower confidence are left out.
     """
     documents, is_single = to_documents(texts, speakers)
     resolutions = [Resolution.from_document(result.document) for result in predictor(documents)]
+    if threshold is not None:
+        resolutions = [_above(threshold, resolution) for resolution in resolutions]
     return resolutions[0] if is_single else resolutions
+
+
+def _above(threshold: float, resolution: Resolution) -> Resolution:
+    """Return a resolution with only the mentions whose confidence reaches a threshold."""
+    clusters = (
+        [x for x in cluster if x.confidence >= threshold] for cluster in resolution.clusters
+    )
+    return Resolution(resolution.text, list(filter(None, clusters)))
+
+
+def to_row(prediction: Prediction, _: Context[CorefState]) -> dict[str, Any]:
+    """Return a text's place in the input and its clusters, as the fields of a row."""
+    document = prediction.document
+    return {"source": document.location} | Resolution.from_document(document).to_dict()
 
 
 def predict_files(

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from spanbert_jax.document import Edges
 
@@ -62,6 +63,10 @@ class Mention:
     end: int
     confidence: float = dataclasses.field(default=1.0, compare=False)
     words: Edges | None = dataclasses.field(default=None, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data."""
+        return vars(self) | {"words": list(self.words) if self.words else None}
 
 
 def replace_mentions(text: str, clusters: Sequence[Sequence[Mention]]) -> str:

@@ -49,6 +49,11 @@ class Resolution:
 
         return cls(text, [list(map(to_mention, cluster)) for cluster in predicted.clusters or []])
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the `text` and its `clusters` as plain JSON data, as in a row of `predict`."""
+        clusters = [[mention.to_dict() for mention in cluster] for cluster in self.clusters]
+        return {"text": self.text, "clusters": clusters}
+
     def word_clusters(self) -> Clusters:
         """Return the clusters with each mention as a `[start, end)` span of words."""
         return [
@@ -116,7 +121,7 @@ def write_resolutions(
     for source, resolution in resolutions.items():
         # A Parquet file's fields may be dates or other values that JSON lacks.
         fields = json.loads(json.dumps(metadata[source], default=str))
-        record = {"source": source, **fields, **dataclasses.asdict(resolution)}
+        record = {"source": source, **fields, **resolution.to_dict()}
         if replace:
             record["replaced"] = resolution.replaced()
         records.append(record)

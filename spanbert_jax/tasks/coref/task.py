@@ -10,7 +10,7 @@ from spanbert_jax.formats.clusters.files import ClusterFiles
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.coref.clustering import Clustering
-from spanbert_jax.tasks.coref.interface import predict_files, resolve
+from spanbert_jax.tasks.coref.interface import predict_files, resolve, to_row
 from spanbert_jax.tasks.coref.metrics import (
     baseline_predictions,
     compare_mentions,
@@ -53,6 +53,7 @@ class Coreference(Task[CorefState], CustomBatches, CustomPrograms):
     user_interface = Interface(
         methods={"resolve": resolve},
         predict_files=predict_files,
+        to_row=to_row,
         keys_in_programs=("coref.max_antecedents", "linking.margin", "linking.name_weight"),
         compare=compare_mentions,
         baselines=baseline_predictions,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -31,6 +31,10 @@ class Answer:
     start: int
     end: int
     score: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data, as in a row of `predict`."""
+        return dict(vars(self))
 
 
 class Candidates(NamedTuple):

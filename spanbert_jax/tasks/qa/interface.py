@@ -22,17 +22,23 @@ from spanbert_jax.tasks.qa.metrics import match_scores
 
 
 def answer(
-    predictor: Predictor[QaState], questions: Text, contexts: Text, *, top_k: int | None = None
+    predictor: Predictor[QaState],
+    questions: Text,
+    contexts: Text,
+    *,
+    top_k: int | None = None,
+    threshold: float | None = None,
 ) -> Any:
     """Return the answer to each question in its passage, or with `top_k` a list of answers."""
     documents = [
         Document(id=str(number), location=f"Question {number}", question=question, text=passage)
         for number, (question, passage) in enumerate(pair_texts(questions, contexts))
     ]
-    if top_k is None:
-        results: list[Any] = [answers[0] for answers in _best_answers(predictor, documents, 1)]
-    else:
-        results = list(_best_answers(predictor, documents, top_k))
+    results: list[Any] = []
+    for answers in _best_answers(predictor, documents, 1 if top_k is None else top_k):
+        likely = [found for found in answers if found.score >= (threshold or 0)]
+        likely = likely or [Answer("", 0, 0, 1 - answers[0].score)]
+        results.append(likely[0] if top_k is None else likely)
     return unwrap_if_single(results, questions, contexts)
 
 
@@ -50,6 +56,12 @@ def predict_files(
         for question, answers in zip(questions, all_answers, strict=True)
     )
     write_predictions(output, records, len(questions))
+
+
+def to_row(prediction: Prediction, context: Context[QaState]) -> dict[str, Any]:
+    """Return a question's best answer as the fields of a row, after the two that `score` reads."""
+    best = ranked_answers(prediction, context.state.null_threshold)[0]
+    return {"index": prediction.document.id, "prediction": best.text} | best.to_dict()
 
 
 def compare_answers(gold: Document, predicted: Document, _: Context[Any]) -> Iterator[Comparison]:
@@ -96,6 +108,7 @@ def _best_answers(
 INTERFACE = Interface(
     methods={"answer": answer},
     predict_files=predict_files,
+    to_row=to_row,
     compare=compare_answers,
     decisions=compare_given_answers,
     baselines=trivial_answers,

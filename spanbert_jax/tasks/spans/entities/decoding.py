@@ -58,7 +58,9 @@ def decode_entities(
     if state.tags:
         cores = [output[window.core_positions] for window, output in window_outputs]
         log_probs = np.concatenate([np.zeros((0, len(state.tags))), *cores])
-        return _decode_tags(document, tokens, log_probs, state.tags)
+        return _decode_tags(
+            document, tokens, log_probs, state.tags, context.config.entities.threshold
+        )
 
     threshold = context.config.entities.threshold or state.threshold
     candidates: list[Candidate] = []
@@ -159,12 +161,13 @@ def _decode_tags(
     tokens: DocumentTokens,
     log_probs: Float[np.ndarray, "tokens tags"],
     tag_names: Sequence[str],
+    threshold: float | None,
 ) -> Prediction:
     """Turn a token classifier's BIO-style tags into entities, and compute the loss.
 
     A word has the tag of its first token, and an entity's score is the mean probability of its
     words' tags. A bare type such as PER, without a prefix or suffix as in B-PER or PER-B, is read
-    as I-PER.
+    as I-PER. If there is a `threshold`, entities with a lower score are left out.
     """
     tags = [name if is_tag(name) else f"I-{name}" for name in tag_names]
     starts, ends = tokens.starts, tokens.ends
@@ -175,8 +178,9 @@ def _decode_tags(
     scores = {}
     for first, stop, label, _ in chunks_of(predicted_tags):
         span = Span(words[first][0], words[stop - 1][1], label)
-        if document.text[span.start : span.end].strip():
-            scores[span] = float(probabilities[first:stop].mean())
+        score = float(probabilities[first:stop].mean())
+        if document.text[span.start : span.end].strip() and score >= (threshold or 0):
+            scores[span] = score
 
     gold_spans = document.spans or ()
     on_word_edges = list(itertools.compress(gold_spans, tokens.locate(gold_spans)))

@@ -5,9 +5,10 @@ import statistics
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from spanbert_jax.data.windows import Window
-from spanbert_jax.document import Documents
+from spanbert_jax.document import Document, Documents
 from spanbert_jax.formats.entities.spans import has_nesting
 from spanbert_jax.formats.labels.spelling import distinct_labels
 from spanbert_jax.runtime.console import format_count, log
@@ -112,8 +113,8 @@ def encode_entities(
 
     With `with_targets`, each input has the target `classes`: the gold class of each of its spans.
     If any document is only partly annotated, all inputs also have the target `open_classes`: the
-    entity types that were not annotated. Gold entities that the model cannot predict cause a
-    warning.
+    entity types that were not annotated. With `train.soft_labels`, they have `certainties`: the
+    probability of each span's class. Gold entities that the model cannot predict cause a warning.
     """
     state, tokenizer, template = context.state, context.tokenizer, context.template
     if state.tags:
@@ -132,8 +133,14 @@ def encode_entities(
         classes = None if state.tags else labeller.gold_classes(document, tokens)
         open_classes = labeller.open_classes(document)
         if with_targets and classes is not None:
+            is_soft = context.config.train.soft_labels
+            certainties = _certainties(document, tokens, num_widths) if is_soft else None
             for index, window in enumerate(windows):
-                targets: dict[str, np.ndarray] = {"classes": _window_classes(classes, window)}
+                targets: dict[str, np.ndarray] = {
+                    "classes": _window_targets(classes, window, NO_CANDIDATE)
+                }
+                if certainties is not None:
+                    targets["certainties"] = _window_targets(certainties, window, 1)
                 if has_partial_labels:
                     targets["open_classes"] = np.tile(open_classes, (len(targets["classes"]), 1))
                 inputs[index] = inputs[index]._replace(token_targets=targets)
@@ -158,13 +165,25 @@ def max_span_length(context: Context[EntityState]) -> int:
     return min(requested, max((context.config.data.max_length - 2) // 2, 1))
 
 
-def _window_classes(classes: Classes, window: Window) -> Classes:
+def _certainties(
+    document: Document, tokens: DocumentTokens, num_widths: int
+) -> Float[np.ndarray, "tokens widths"]:
+    """Return each span's score in a document, or 1 for a span that has none."""
+    certainties = np.ones((len(tokens.ids), num_widths), np.float16)
+    scored = [span for span in document.spans or () if span in document.scores]
+    for span, place in zip(scored, tokens.locate(scored), strict=True):
+        if place and (width := place[1] - place[0]) < num_widths:
+            certainties[place[0], width] = np.clip(document.scores[span], 0, 1)
+    return certainties
+
+
+def _window_targets(targets: np.ndarray, window: Window, elsewhere: int) -> np.ndarray:
     """Cut a document's span targets down to one window, with rows for its two special tokens.
 
     Windows overlap, and each token belongs to the core of only one. Spans that start outside this
-    window's core get NO_CANDIDATE, so the loss counts no span twice.
+    window's core get the value `elsewhere`, so that the loss can count each span only once.
     """
     length = window.tokens.stop - window.tokens.start + 2  # With the two special tokens.
-    in_window = np.full((length, classes.shape[1]), NO_CANDIDATE, classes.dtype)
-    in_window[window.core_positions] = classes[window.core]
+    in_window = np.full((length, targets.shape[1]), elsewhere, targets.dtype)
+    in_window[window.core_positions] = targets[window.core]
     return in_window

@@ -12,7 +12,12 @@ from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
 from spanbert_jax.models.layers import dense, embedding
 from spanbert_jax.tasks.context import Context
-from spanbert_jax.tasks.spans.entities.candidates import NO_CANDIDATE, UNKNOWN, possible_classes
+from spanbert_jax.tasks.spans.entities.candidates import (
+    NO_CANDIDATE,
+    NO_ENTITY,
+    UNKNOWN,
+    possible_classes,
+)
 from spanbert_jax.tasks.spans.entities.features import EntityState, max_span_length
 from spanbert_jax.tasks.spans.scan import scan_span_widths
 
@@ -117,13 +122,18 @@ def entity_losses(
     Args:
       log_probs: The span head's outputs.
       targets: The spans' gold `classes`. With partial labels it also has `open_classes`, a mask of
-        the entity types that were not annotated.
+        the entity types that were not annotated. With soft labels it has `certainties`, and the
+        rest of each span's probability belongs to "no entity".
     """
     classes = targets["classes"]
-    if "open_classes" not in targets:
+    if "open_classes" in targets:
+        is_possible = possible_classes(classes, targets["open_classes"][:, :, None].astype(bool))
+        losses = -jax.nn.logsumexp(jnp.where(is_possible, log_probs, -jnp.inf), axis=-1)
+    else:
         is_gold = classes[..., None] == jnp.arange(log_probs.shape[-1])
-        return -log_probs.sum(axis=(2, 3), where=is_gold), (classes != NO_CANDIDATE).any(axis=-1)
-    is_possible = possible_classes(classes, targets["open_classes"][:, :, None].astype(bool))
-    losses = -jax.nn.logsumexp(jnp.where(is_possible, log_probs, -jnp.inf), axis=-1)
+        losses = -log_probs.sum(axis=-1, where=is_gold)
+    if "certainties" in targets:
+        certainties = targets["certainties"].astype(jnp.float32)
+        losses = certainties * losses - (1 - certainties) * log_probs[..., NO_ENTITY]
     is_counted = (classes != NO_CANDIDATE) & (classes != UNKNOWN)
     return losses.sum(axis=-1, where=is_counted), is_counted.any(axis=-1)

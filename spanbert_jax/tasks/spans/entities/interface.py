@@ -9,7 +9,12 @@ from spanbert_jax.tasks.commands import predict_in_input_format, read_input
 from spanbert_jax.tasks.interface import Interface
 from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
-from spanbert_jax.tasks.spans.entities.metrics import compare_entities, empty_predictions
+from spanbert_jax.tasks.spans.entities.labelling import LABELLING
+from spanbert_jax.tasks.spans.entities.metrics import (
+    compare_entities,
+    count_error_kinds,
+    empty_predictions,
+)
 from spanbert_jax.tasks.spans.entities.results import Entities
 
 
@@ -22,8 +27,9 @@ def predict_texts(predictor: Predictor[Any], texts: Text) -> list[Document]:
     return [prediction.document for prediction in predictor.stream(documents, len(documents))]
 
 
-def tag(predictor: Predictor[Any], texts: Text) -> Any:
+def tag(predictor: Predictor[Any], texts: Text, threshold: float | None = None) -> Any:
     """Find the named entities in a text. A list of texts gives a list of results."""
+    predictor = predictor.with_threshold(threshold, "entities.threshold")
     results = [Entities(document) for document in predict_texts(predictor, texts)]
     return unwrap_if_single(results, texts)
 
@@ -46,8 +52,12 @@ def predict_files(
 INTERFACE = Interface(
     methods={"tag": tag},
     predict_files=predict_files,
+    to_row=lambda prediction, _: Entities(prediction.document).to_dict(),
     writes_folders=True,
     keys_in_programs=("entities.max_span_length",),
     compare=compare_entities,
     baselines=empty_predictions,
+    mistakes=compare_entities,
+    error_kinds=count_error_kinds,
+    labelling=LABELLING,
 )

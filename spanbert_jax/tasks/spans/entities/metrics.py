@@ -1,9 +1,9 @@
 """Compares predicted entities with gold ones. A match has the same offsets and the same type."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from spanbert_jax.document import Document, Documents, Span
+from spanbert_jax.document import Document, Documents, Edges, Span
 from spanbert_jax.formats.entities.coverage import judged_part
 from spanbert_jax.formats.entities.spans import inner_spans
 from spanbert_jax.formats.labels.spelling import same_label
@@ -67,3 +67,30 @@ def compare_entities(gold: Document, predicted: Document, _: Context[Any]) -> It
         is_known = gold.spans is not None and (gold_type or predicted_at[place] in judged)
         is_correct = is_same if is_known else None
         yield Comparison(texts, gold_type, predicted_type, score, is_correct)
+
+
+def count_error_kinds(gold: Documents, predicted: Documents) -> dict[str, int]:
+    """Count the entities that have the wrong type or boundaries, were missed or were invented."""
+    counts = dict.fromkeys(("wrong type", "wrong boundaries", "missed", "invented"), 0)
+    for gold_document, document in zip(gold, predicted, strict=True):
+        gold_types, types = (
+            {span[:2]: same_label(span.label) for span in each.spans or ()}
+            for each in (gold_document, judged_part(gold_document, document))
+        )
+        shared = gold_types.keys() & types.keys()
+        counts["wrong type"] += sum(gold_types[edges] != types[edges] for edges in shared)
+        unmatched_gold, unmatched = (
+            sorted(gold_types.keys() - shared),
+            sorted(types.keys() - shared),
+        )
+        overlapping = _count_overlapping(unmatched_gold, unmatched)
+        counts["wrong boundaries"] += overlapping
+        counts["missed"] += len(unmatched_gold) - overlapping
+        counts["invented"] += len(unmatched) - _count_overlapping(unmatched, unmatched_gold)
+    return counts
+
+
+def _count_overlapping(spans: Sequence[Edges], others: Sequence[Edges]) -> int:
+    """Return how many of some spans share a character with one of the `others`."""
+    covered = {position for start, end in others for position in range(start, end)}
+    return sum(not covered.isdisjoint(range(start, end)) for start, end in spans)

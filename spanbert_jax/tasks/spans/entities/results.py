@@ -2,6 +2,7 @@
 
 import dataclasses
 import zlib
+from typing import Any
 
 from spanbert_jax.document import Document
 from spanbert_jax.formats.entities.spans import outer_first
@@ -26,6 +27,10 @@ class Entity:
     label: str
     score: float
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as plain JSON data."""
+        return dict(vars(self))
+
 
 class Entities(list[Entity]):
     """A text's entities from left to right. An entity comes before those that lie within it."""
@@ -43,6 +48,10 @@ class Entities(list[Entity]):
             )
             for span in outer_first(predicted.spans or ())
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the `text` and its `entities` as plain JSON data, as in a row of `predict`."""
+        return {"text": self.text, "entities": [entity.to_dict() for entity in self]}
 
     def html(self) -> str:
         """Return a self-contained HTML page with the entities coloured by type."""

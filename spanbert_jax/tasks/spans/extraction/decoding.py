@@ -65,7 +65,7 @@ def decode_extraction(
         clusters=clusters,
         scores={**found.document.scores, **relations},
     )
-    return found._replace(document=predicted, details=None)
+    return found._replace(document=predicted)
 
 
 def _score_pairs(

@@ -9,21 +9,31 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import format_count, log
 from spanbert_jax.tasks.arguments import Text, unwrap_if_single
 from spanbert_jax.tasks.commands import predict_in_input_format, read_input
+from spanbert_jax.tasks.context import Context
+from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.page import check_page_flag, write_page
 from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.tasks.spans.entities import interface as entities
 from spanbert_jax.tasks.spans.extraction.features import ExtractionState
-from spanbert_jax.tasks.spans.extraction.metrics import compare_extractions, compare_relations
+from spanbert_jax.tasks.spans.extraction.labelling import LABELLING
+from spanbert_jax.tasks.spans.extraction.metrics import (
+    compare_entities_and_relations,
+    compare_extractions,
+    compare_relations,
+)
 from spanbert_jax.tasks.spans.extraction.results import Extraction
 
 _TRIPLE_COLUMNS = ("document", "subject", "relation", "object", "score")
 
 
-def extract(predictor: Predictor[ExtractionState], texts: Text) -> Any:
+def extract(
+    predictor: Predictor[ExtractionState], texts: Text, threshold: float | None = None
+) -> Any:
     """Find a text's entities, relations and coreference clusters, as an `Extraction`.
 
     A list of texts gives a list of results.
     """
+    predictor = predictor.with_threshold(threshold, "entities.threshold", "extraction.threshold")
     predicted = entities.predict_texts(predictor, texts)
     return unwrap_if_single([_to_result(predictor, document) for document in predicted], texts)
 
@@ -67,6 +77,11 @@ def _write_triples(
     return predicted
 
 
+def to_row(prediction: Prediction, context: Context[ExtractionState]) -> dict[str, Any]:
+    """Return a text's entities, relations and clusters as the fields of a row."""
+    return Extraction.from_document(prediction.document, context.state.symmetric).to_dict()
+
+
 def _to_result(predictor: Predictor[ExtractionState], predicted: Document) -> Extraction:
     """Turn a predicted document into the `Extraction` that users receive."""
     return Extraction.from_document(predicted, predictor.context.state.symmetric)
@@ -77,5 +92,8 @@ INTERFACE = dataclasses.replace(
     methods={"extract": extract, "tag": entities.tag},
     predict_files=predict_files,
     compare=compare_relations,
+    to_row=to_row,
     decisions=compare_extractions,
+    mistakes=compare_entities_and_relations,
+    labelling=LABELLING,
 )

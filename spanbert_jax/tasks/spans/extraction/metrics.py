@@ -92,6 +92,14 @@ def compare_relations(
         )
 
 
+def compare_entities_and_relations(
+    gold: Document, predicted: Document, context: Context[Any]
+) -> Iterator[Comparison]:
+    """Yield a table row for each entity and each relation that either document has."""
+    yield from compare_entities(gold, predicted, context)
+    yield from compare_relations(gold, predicted, context)
+
+
 def compare_extractions(
     first: Document, second: Document, context: Context[Any]
 ) -> Iterator[Comparison]:
@@ -101,8 +109,7 @@ def compare_extractions(
 
     There is a row for each entity, relation and coreference link that either model found.
     """
-    yield from compare_entities(first, second, context)
-    yield from compare_relations(first, second, context)
+    yield from compare_entities_and_relations(first, second, context)
     first_links, second_links = (
         {
             mention: previous

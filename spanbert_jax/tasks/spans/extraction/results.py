@@ -1,7 +1,7 @@
 """The results of a loaded model's `extract` method."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from spanbert_jax.document import Document, Span
 from spanbert_jax.tasks import page
@@ -18,6 +18,10 @@ class Relation:
     label: str
     object: Entity
     score: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes, with the two entities, as plain JSON data."""
+        return dataclasses.asdict(self)
 
 
 class Triple(NamedTuple):
@@ -74,6 +78,25 @@ class Extraction:
             [mention_at[edges] for edges in cluster] for cluster in predicted.clusters or ()
         ]
         return cls(Entities(predicted), relations, clusters, frozenset(symmetric))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything as plain JSON data, as in a row of `predict`.
+
+        Each of the `relations` names its two `entities` by their `id`. Each of the `clusters` is a
+        list of `[start, end]` offsets.
+        """
+        ids = {entity: number for number, entity in enumerate(self.entities)}
+        relations = [
+            {"from_id": ids[link.subject], "to_id": ids[link.object]}
+            | {"type": link.label, "score": link.score}
+            for link in self.relations
+        ]
+        return {
+            "text": self.entities.text,
+            "entities": [{"id": number} | entity.to_dict() for entity, number in ids.items()],
+            "relations": relations,
+            "clusters": [[[x.start, x.end] for x in cluster] for cluster in self.clusters],
+        }
 
     def triples(self) -> list[Triple]:
         """Return the distinct (subject, relation, object) triples, as strings.
