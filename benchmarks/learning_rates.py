@@ -24,6 +24,7 @@ def validation_loss(width: int, rate: float, arguments: argparse.Namespace) -> f
     config.model.hidden_size, config.model.num_heads = width, width // HEAD_SIZE
     config.model.mlp_size = MLP_RATIO * width
     config.train.learning_rate, config.train.batch_size = rate, BATCH_SIZE
+    config.masking.geometric_p = 0.2  # The paper's span lengths, as the larger configs have.
     config.train.steps = config.train.valid_every = config.checkpoint.every = STEPS
     return spanbert_jax.train(config, arguments.workdir / f"width{width}-rate{rate}")["mlm_loss"]
 

@@ -1,4 +1,4 @@
-"""A sweep that compares six pre-training recipes on a tiny model, at equal compute.
+"""A sweep that compares seven pre-training recipes on a tiny model, at equal compute.
 
     spanbert sweep --config=benchmarks/recipes.py --workdir=runs/recipes \
       --config.pretrain.data.train=books/train --config.pretrain.data.valid=books/valid \
@@ -16,8 +16,8 @@ from ml_collections import ConfigDict
 from spanbert_jax import load_config
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# These are set for every recipe, so that the table does not depend on later changes to modern:tiny.
-MODERN = {"masking.rate": 0.3, "train.phases": None}
+# The recipe that the others vary: modern:tiny, with the paper's span lengths.
+MODERN = {"masking.geometric_p": 0.2, "masking.rate": 0.3, "train.phases": None}
 
 # For each recipe: the config that it starts from, its number of steps, and what it changes.
 RECIPES = {
@@ -34,6 +34,7 @@ RECIPES = {
         MODERN | {"train.phases": "share=0.5 max_length=32; share=0.25 max_length=64"},
     ),
     "pmi": (f"{EXAMPLES}/pmi_masking.py:modern:tiny", 250, MODERN),
+    "short_spans": ("modern:tiny", 250, MODERN | {"masking.geometric_p": 0.6}),
     "electra": (f"{EXAMPLES}/electra.py:modern:tiny", 381, MODERN | {"masking.rate": 0.15}),
 }
 

@@ -97,6 +97,8 @@ def export_from_pytorch(model: str, graph: str) -> None:
 
 def compare(model: str, text: str, rounds: int, folder: str) -> None:
     """Export the model, measure all contenders in turn, and print their medians over the rounds."""
+    from onnxruntime.quantization import quantize_dynamic
+
     sample = Path(folder, "sample.txt")
     sample.write_text(Path(text).read_text()[:10_000])
     export = [sys.executable, "-m", "spanbert_jax", "export", f"--model={model}", "--format=onnx"]
@@ -105,12 +107,14 @@ def compare(model: str, text: str, rounds: int, folder: str) -> None:
         [*export, f"--output={folder}/int8", "--quantize=int8", f"--data={sample}"], check=True
     )
     export_from_pytorch(model, f"{folder}/bare.onnx")
+    quantize_dynamic(f"{folder}/bare.onnx", f"{folder}/bare_int8.onnx")
     runs = {
         "transformers, float32": ["transformers", model, "float32"],
         "transformers, bfloat16": ["transformers", model, "bfloat16"],
         "JAX, float32": ["ours", model],
         "JAX, bfloat16": ["ours", model, "bfloat16"],
         "bare ONNX Runtime": ["bare", f"{folder}/float32", f"{folder}/bare.onnx"],
+        "bare ONNX Runtime, int8": ["bare", f"{folder}/float32", f"{folder}/bare_int8.onnx"],
         "ONNX, float32": ["ours", f"{folder}/float32"],
         "ONNX, int8": ["ours", f"{folder}/int8"],
     }

@@ -36,6 +36,8 @@ Curve = list[tuple[int, float]]
 
 # A run that only has to reach the target does better with a shorter decay.
 SHORT = {"train.steps": 165, "train.valid_every": 165, "train.decay_share": 0.25}
+# Every run here masks the paper's spans, so that only the model and the optimiser differ.
+PAPERS_SPANS = {"masking.geometric_p": 0.2}
 PUBLISHED_ATTENTION = {
     "modernbert.window": 64,
     "modernbert.local_theta": 10_000.0,
@@ -44,7 +46,7 @@ PUBLISHED_ATTENTION = {
 PAPER = {"data.vocab_size": 8000, "train.batch_size": 32, "train.warmup_steps": 300}
 OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "paper": ("tiny", PAPER | {"train.steps": 5000, "train.valid_every": 500}),
-    "modern": ("modern:tiny", {}),
+    "modern": ("modern:tiny", {"train.steps": 1500, "train.valid_every": 150}),
     "short": ("modern:tiny", SHORT | {"train.valid_every": 33}),
     # Each of these takes one ingredient out of the short run.
     "adamw": ("modern:tiny", SHORT | {"train.optimizer": "adamw", "train.learning_rate": 4e-3}),
@@ -70,7 +72,7 @@ _ROUNDS, _STEPS_A_ROUND = 3, 5
 def config_of(name: str, books: str) -> Config:
     """Return the config of the named run on the corpus in the folder `books`."""
     data = {"data.train": f"{books}/train", "data.valid": f"{books}/valid"}
-    return read_config(RUNS[name][0], data | RUNS[name][1])
+    return read_config(RUNS[name][0], data | PAPERS_SPANS | RUNS[name][1])
 
 
 class Ours:

@@ -18,7 +18,7 @@ SIZES = {
 }
 # For each size: the number of steps and the peak learning rate.
 RUNS = {
-    "tiny": (1_500, 0.02),
+    "tiny": (1_000, 0.02),
     "small": (30_000, 0.005),
     "base": (100_000, 0.002),
     "large": (200_000, 0.0015),
@@ -49,4 +49,6 @@ def get_config(size: str = "base") -> ConfigDict:
         # A short run learns little of a distant word, so it gains by looking only nearby.
         options = config.modernbert
         options.window, options.local_theta, options.global_theta = 4, 30.0, 200.0
+        # It also learns faster from spans of 1.7 words on average, where the paper's have 3.8.
+        config.masking.geometric_p = 0.6
     return config

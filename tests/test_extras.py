@@ -15,6 +15,12 @@ pytestmark = pytest.mark.slow
 
 CONLLU = "1\tAnn\t_\t_\t_\t_\t_\t_\t_\tname=B-PER\n2\tleft\t_\t_\t_\t_\t_\t_\t_\tname=O\n\n"
 PROGRAMS = {
+    "beam": f"""
+from spanbert_jax.beam import ModelHandler
+handler = ModelHandler("{STORED}/v2/entities/export")
+(result,) = handler.run_inference(["the name not 2 of"], handler.load_model())
+assert result.inference["entities"]
+""",
     "conllu": f"""
 open("a.conllu", "w").write({CONLLU!r})
 main(["convert", "--input=a.conllu", "--output=a.jsonl", "--format=doccano"])

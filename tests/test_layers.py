@@ -13,8 +13,8 @@ from tests.harness import ROOT, run_apart
 PACKAGE = ROOT / "spanbert_jax"
 LAYERS = [
     {"__main__"},
-    {"cli", "__init__", "spacy_component", "spacy_worker", "beam"},
-    {"sweep", "labelling"},
+    {"cli", "__init__", "spacy_component", "beam"},
+    {"sweep", "labelling", "spacy_worker"},
     {"runs", "api"},
     {"hub"},
     {"trained", "prediction"},
@@ -42,10 +42,13 @@ ALLOWED = {
     "hub/origin.py": {"bert"},  # In the name of a file.
     # The classes of their results.
     "api.py": {"classification", "coref", "entities", "extraction", "glue", "qa", "relation"},
-    "spacy_component.py": {"classification", "coref", "entities", "extraction", "glue"},
+    "spacy_component.py": {"coref", "entities"},
+    "spacy_worker.py": {"classification", "coref", "entities", "extraction", "glue"},
     "cli/arguments.py": {"entities", "qa"},  # In the help.
     "cli/descriptions.py": {"bert", "roberta"}
     | {"classification", "coref", "entities", "extraction", "qa", "relation"},
+    "labelling/distilling.py": {"classification", "glue"},  # GLUE has no recipe for a student.
+    "labelling/suggesting.py": {"entities"},  # The kind of file that a first round reads.
     "cli/convert.py": {"entities"},
     # Kinds of annotation.
     "document.py": {"relation"},
@@ -143,9 +146,9 @@ def state():
     ])
 before = state()
 import spanbert_jax
-skipped = {"spanbert_jax.__main__"}
-if not importlib.util.find_spec("spacy"):  # Only this module needs the spacy extra to be imported.
-    skipped.add("spanbert_jax.spacy_component")
+skipped = {"spanbert_jax.__main__", "spanbert_jax.beam"}  # Beam itself sets up logging.
+if not importlib.util.find_spec("spacy"):  # Only these modules need the spacy extra.
+    skipped |= {"spanbert_jax.spacy_component", "spanbert_jax.spacy_worker"}
 for module in pkgutil.walk_packages(spanbert_jax.__path__, "spanbert_jax."):
     if module.name not in skipped:
         importlib.import_module(module.name)

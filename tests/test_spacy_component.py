@@ -2,10 +2,12 @@
 
 import functools
 import json
+import shutil
 
 import pytest
 
 import spanbert_jax
+from tests.stored.samples import STORED
 from tests.stored.test_stored import V2
 
 pytestmark = pytest.mark.slow
@@ -68,4 +70,22 @@ def test_each_cluster_is_a_span_group():
 @pytest.mark.parametrize("sample", ["qa", "bert", "relation"])
 def test_a_model_with_nothing_to_fill_is_refused(sample):
     with pytest.raises(spanbert_jax.UserError, match="nothing to put into a Doc"):
-        pipeline(sample)
+        pipeline(sample)[0]("the name")
+
+
+@pytest.mark.parametrize("kind", ["export", "onnx"])
+def test_a_saved_pipeline_needs_no_other_folder_and_runs_in_several_processes(kind, tmp_path):
+    import spacy
+
+    original = shutil.copytree(STORED / "v3_final/entities" / kind, tmp_path / "original")
+    nlp, texts = spacy.blank("en"), texts_of("entities.jsonl")
+    nlp.add_pipe("spanbert", config={"model": str(original)})
+    expected = [[(x.text, x.label_) for x in doc.ents] for doc in nlp.pipe(texts)]
+    nlp.to_disk(tmp_path / "saved")
+    shutil.rmtree(original)
+    moved = spacy.load((tmp_path / "saved").rename(tmp_path / "moved"))
+    moved.to_disk(tmp_path / "moved")  # Saving a pipeline over itself must keep its model.
+    assert any(expected)
+    for processes in (1, 2):
+        docs = moved.pipe(texts, n_process=processes, batch_size=2)
+        assert [[(x.text, x.label_) for x in doc.ents] for doc in docs] == expected

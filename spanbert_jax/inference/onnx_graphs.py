@@ -19,6 +19,13 @@ WEIGHTS_FILE = "weights.onnx_data"  # All the graphs of an export share this fil
 # The name of a graph's output is this prefix, followed by its path in the program's nested dict.
 OUTPUTS = "outputs"
 
+_OTHER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "README.md",
+    "config.json",
+)
 _LOG_ERRORS_ONLY = 3
 _MIN_VERSION_WITHOUT_VNNI = (1, 32)
 _SLOWER_FUSIONS = {"SkipLayerNormFusion"}
@@ -45,6 +52,14 @@ class OnnxGraphs:
     def template(self, tokenizer: Tokenizer) -> Template:
         """Return the template that puts special tokens around this model's inputs."""
         return Template(tokenizer.special, **self._manifest["framing"])
+
+    def copy_to(self, folder: storage.Path) -> None:
+        """Copy the export's graphs, weights, tokenizer and config into a new local folder."""
+        folder.mkdir(parents=True)
+        graphs = (f"{program}.onnx" for program in self._manifest["programs"])
+        for name in (*graphs, WEIGHTS_FILE, *_OTHER_FILES):
+            if path := self._folder.find(name):
+                path.copy(folder / name)
 
     def digest(self) -> str:
         """Return a digest of all the export's graphs and of their weights."""

@@ -16,6 +16,7 @@ from spanbert_jax.document import Document
 from spanbert_jax.formats.reading import all_documents, read_files
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.labelling.pile import read_pile, with_pile_layout
+from spanbert_jax.labelling.stored_vectors import predictor_on_stored_vectors
 from spanbert_jax.labelling.suggesting import labelling_of
 from spanbert_jax.labelling.teacher_labels import TeacherLabels
 from spanbert_jax.models.weights import Pretrained
@@ -64,8 +65,8 @@ def distil(teacher: Pretrained, config: Config, pile: str, workdir: Workdir) -> 
     }
     if not workdir.has_progress():  # A wrong name should not wait for the teacher to finish.
         read_pretrained(str(config.init_from), config.data.tokenizer).check_has_weights("training")
-    predictor = load_predictor(teacher)
     with workdir.locked():
+        predictor = predictor_on_stored_vectors(teacher, may_create=False)
         labels = TeacherLabels(workdir, teacher, predictor, labelled)
         labels.write(lambda: read_pile(files, pile))
     changes = {"data.train": (*config.data.train, str(labels.train_path))}
@@ -81,7 +82,7 @@ def distil(teacher: Pretrained, config: Config, pile: str, workdir: Workdir) -> 
     return {
         "metric": metric,
         "scored_on": "data.valid" if labelled["data.valid"] else "the teacher's labels",
-        "teacher": _measure(teacher, predictor, valid, metric)._asdict(),
+        "teacher": _measure(teacher, load_predictor(teacher), valid, metric)._asdict(),
         "student": _measure(student, student_predictor, valid, metric)._asdict(),
     }
 

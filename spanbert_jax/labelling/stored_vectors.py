@@ -29,10 +29,16 @@ from spanbert_jax.training.programs import Program
 MAX_BYTES = 2**32  # Once a file has this size, further texts are encoded each time.
 
 
-def predictor_on_stored_vectors(model: Pretrained) -> Predictor[Any]:
-    """Return a model's predictor, which stores and reuses the outputs of any frozen layers."""
+def predictor_on_stored_vectors(model: Pretrained, may_create: bool = True) -> Predictor[Any]:
+    """Return a model's predictor, which stores and reuses the outputs of any frozen layers.
+
+    If `may_create` is false, it does so only if an earlier command has begun to store them.
+    """
     predictor, plan = load_predictor(model), LayerPlan.of(model.config)
     if model.graphs or plan is None or not plan.last_frozen:
+        return predictor
+    path = _path_for(model, plan)
+    if not (may_create or path.exists()):
         return predictor
     build = functools.partial(EncoderWithHeads, predictor.task)
     frozen_program = Program(build, PACKED_INPUTS, EncoderWithHeads.frozen_vectors)
@@ -43,7 +49,7 @@ def predictor_on_stored_vectors(model: Pretrained) -> Predictor[Any]:
         """Return the named computation. The main one takes its vectors from the file."""
         if name != MAIN_PROGRAM:
             return runners(name)
-        return _RunnerOnFile(runners(name), runners("frozen"), _path_for(model, plan), size)
+        return _RunnerOnFile(runners(name), runners("frozen"), path, size)
 
     return Predictor(predictor.task, runner)
 

@@ -58,6 +58,11 @@ def upgrade(stored: Stored) -> None:
         stored.keep("qa.max_answer_length", 30, None)
     if task == "glue":
         stored.keep("data.max_length", 128, None)
+    if task == "pretrain" and stored.settings.get("modernbert.window") == 4:  # It is modern:tiny.
+        stored.keep("masking.geometric_p", 0.2, 0.6)
+        if stored.has_training_settings:
+            stored.keep("train.steps", 1500, 1000)
+            stored.keep("train.valid_every", 150, 100)
     _convert_cue_set(stored)
     stored.keep("model.head_layers", [], None)
     stored.keep("train.head_steps", 0, None)

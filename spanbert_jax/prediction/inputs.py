@@ -132,7 +132,10 @@ def _field_names(sample: Sequence[InputRecord]) -> list[str]:
 def _text_fields(files: Files, sample: Sequence[InputRecord]) -> tuple[str, ...]:
     """Return the fields that hold the model's input in a stream that begins with `sample`."""
     names = _field_names(sample)
-    return files.text_fields(names) if names else (files.config.data.text_field,)
+    try:
+        return files.text_fields(names)
+    except UserError:  # Each record will get an error that names the missing field.
+        return (files.config.data.text_field,)
 
 
 def _to_item(files: Files, record: InputRecord, item_id: Any, text_fields: Sequence[str]) -> Item:

@@ -1,5 +1,6 @@
 """Runs a model on chunks of records, and gives one row for each record, whether good or bad."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -54,7 +55,9 @@ def predict_records(predictor: Predictor[Any], records: Iterable[Any]) -> list[R
         InputRecord(f"Record {n}", dict(x) if isinstance(x, Mapping) else {text_field: x})
         for n, x in enumerate(records)
     )
-    chunks = in_chunks(to_items(predictor.files, [stream]))
+    # Records may come from different callers, so only neighbours with the same fields are alike.
+    alike = itertools.groupby(stream, lambda record: tuple(record.fields))
+    chunks = in_chunks(to_items(predictor.files, (group for _, group in alike)))
     return [
         to_row(predictor, *outcome)
         for _, outcomes in predict_chunks(predictor, enumerate(chunks))

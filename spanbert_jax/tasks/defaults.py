@@ -94,6 +94,7 @@ class HeadFirstRules:
 
     Attributes:
       suits: Says whether an encoder's frozen vectors are good enough to start in this way.
+      head_steps: The steps for the head alone. If this is None, they are those of `FrozenRules`.
       epochs: The number of epochs, if that makes more steps than `min_steps`.
       min_steps: The fewest steps.
       rate_factor: Scales the encoder's usual learning rate.
@@ -101,6 +102,7 @@ class HeadFirstRules:
     """
 
     suits: Callable[[Pretrained], bool]
+    head_steps: int | None = None
     epochs: float
     min_steps: int = 100
     rate_factor: float = 1
@@ -220,14 +222,9 @@ def with_head_layers(rules: DefaultRules, config: Config, source: Pretrained) ->
             f"model.head_layers is {keys.format_value(layers)}, but {source.name} has {depth} "
             f"layers. Choose layers from 1 to {depth}."
         )
-    return keys.with_changes(config, _settings_to_read(layers, depth))
-
-
-def _settings_to_read(layers: tuple[int, ...], depth: int) -> Settings:
-    """Log which of an encoder's `depth` layers the head reads, and return the settings for that."""
     dropped = f", so layers above {layers[-1]} are dropped" if layers[-1] < depth else ""
     log.info(f"The head reads model.head_layers={keys.format_value(layers)} of {depth}{dropped}.")
-    return {"model.head_layers": layers, "model.num_layers": layers[-1]}
+    return keys.with_changes(config, {"model.head_layers": layers, "model.num_layers": layers[-1]})
 
 
 def choose_from_model(rules: DefaultRules, config: Config, source: Pretrained) -> Settings:
@@ -262,15 +259,12 @@ def choose_head_first(
         return {}
     if input_count >= _MAX_INPUTS_FOR_HEAD_FIRST or train.trains_only_heads:
         return {}
-    chosen: Settings = {
-        "train.head_steps": rules.frozen.steps(input_count, rules.frozen.batch_size)
-    }
-    # The layers that the user wants trained are counted from the top, so then none is dropped.
-    layers = rules.frozen.layers(model) if train.encoder_layers is None else (model.num_layers,)
-    if not model.head_layers:
-        chosen |= _settings_to_read(layers, model.num_layers)
+    steps = rules.head_first.head_steps or rules.frozen.steps(input_count, rules.frozen.batch_size)
+    chosen: Settings = {"train.head_steps": steps}
+    if not model.head_layers:  # Once the encoder is trained, its top layer serves best.
+        chosen["model.head_layers"] = (model.num_layers,)
     if train.encoder_layers is None:  # Too few words occur in so little data to train embeddings.
-        chosen["train.encoder_layers"] = chosen.get("model.num_layers", model.num_layers)
+        chosen["train.encoder_layers"] = model.num_layers
     return chosen
 
 

@@ -142,7 +142,7 @@ def create_job(
         validator = Validator(task, valid_by_file, cache, len(inputs), frozen)
         log.info(f"Training on {size}, and validating on {len(valid):,}.")
     if chosen:
-        shown = ", ".join(f"{key}={value}" for key, value in chosen.items())
+        shown = ", ".join(f"{key}={keys.format_value(value)}" for key, value in chosen.items())
         log.info(f"Settings chosen for this encoder and data: {shown}.")
 
     def prepare(trainer: Trainer, params: Params, step: int) -> Params:

@@ -23,6 +23,7 @@ ONNX_MODEL = STORED / "v3/extraction/onnx"
 USER_CONTENT = b'{"note": "The user wrote this."}\n'
 
 PREDICT = ["predict", f"--model={ONNX_MODEL}", f"--input={DATA}/story.txt"]
+SUGGEST = ["suggest", f"--model={ONNX_MODEL}", f"--input={ABSTRACTS}", "--count=2"]
 CONVERT = ["convert", f"--input={ABSTRACTS}"]
 EXPORT = ["export", f"--model={STORED}/v3/relation/export"]
 SWEEP_SETTINGS = {
@@ -44,6 +45,14 @@ COMMAND_LINES = {
     "evaluate": [["evaluate", f"--model={ONNX_MODEL}", f"--data={ABSTRACTS}"]],
     "predict": [[*PREDICT, "--output=out"]],
     "score": [["score", "--task=extraction", f"--gold={ABSTRACTS}", f"--predictions={ABSTRACTS}"]],
+    "suggest": [[*SUGGEST, f"--format={name}", "--output=out"] for name in ("doccano", "brat")],
+    "distil": [
+        [
+            *("distil", f"--teacher={ONNX_MODEL}", f"--student={STORED}/v3/extraction/export"),
+            *(f"--input={DATA}/story.txt", f"--config.data.valid={ABSTRACTS}"),
+            *("--config.train.steps=1", "--workdir=run"),
+        ]
+    ],
     "convert": [[*CONVERT, f"--format={name}", "--output=out"] for name in ("doccano", "brat")],
     "export": [[*EXPORT, "--output=out"]],
     "sweep": [
@@ -61,7 +70,7 @@ COMMAND_LINES = {
 KNOWN_OUTPUTS = {
     *[("predict", "--output"), ("predict", "--html"), ("convert", "--output")],
     *[("export", "--output"), ("train", "--workdir"), ("sweep", "--workdir")],
-    ("compare", "--workdir"),
+    *[("compare", "--workdir"), ("suggest", "--output"), ("distil", "--workdir")],
 }
 
 
@@ -73,7 +82,7 @@ def flags_that_can_name_a_path():
         names = [a.option_strings[0] for a in free_text if a.option_strings and a.type is not int]
         for number, words in enumerate(COMMAND_LINES[command]):
             for flag in [*names, *(["--config.cache_dir"] if command == "cache" else [])]:
-                trains = command in ("train", "sweep") and flag == "--workdir"
+                trains = command in ("train", "sweep", "distil") and flag == "--workdir"
                 marks = [pytest.mark.slow] if trains else []
                 yield pytest.param(words, flag, id=f"{command}{number}{flag}", marks=marks)
 
@@ -114,6 +123,8 @@ def test_no_flag_of_any_command_changes_a_users_file(words, flag, tmp_path, caps
     assert written or (words[0], flag) not in KNOWN_OUTPUTS, capsys.readouterr().err
     if words[0] == "sweep":  # The folders of its runs are covered by `train`.
         written = [path for path in written if len(path.parts) == 1]
+    if words[0] == "distil":  # So is the student's run.
+        written = [path for path in written if path.parts[0] == "teacher"]
 
     # One refusal may hide another file that is at risk, so go on without the file that it names.
     for attempt in range(len(written)):
@@ -132,7 +143,7 @@ def test_no_flag_of_any_command_changes_a_users_file(words, flag, tmp_path, caps
     others = [tmp_path / "file", tmp_path / "folder/notes.txt", tmp_path / "folder/configs/a.py"]
     plant(others)
     run_here(*words, f"{flag}={tmp_path}/file")
-    if words[0] not in ("train", "sweep") or flag != "--workdir":
+    if words[0] not in ("train", "sweep", "distil") or flag != "--workdir":
         run_here(*words, f"{flag}={tmp_path}/folder")
     assert all(map(is_intact, others))
     assert not list(tmp_path.rglob("*.partial"))

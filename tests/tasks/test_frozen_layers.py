@@ -12,7 +12,7 @@ import pytest
 import spanbert_jax
 from spanbert_jax import runs
 from spanbert_jax.config.files import read_config
-from spanbert_jax.data.sequences import packed_arrays
+from spanbert_jax.data.sequences import equal_totals_order, packed_arrays
 from spanbert_jax.document import CorpusInfo, Document
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.models.architecture import architecture_of
@@ -232,3 +232,36 @@ def test_impossible_settings_are_refused(changes, message, pretrained, tmp_path,
     data = toy_tasks.write_entities(tmp_path / "a.jsonl", 10, 0)
     command = fast_command("entities", pretrained, data, tmp_path / "run", changes)
     assert message in refusal(capsys, *command)
+
+
+@pytest.mark.slow
+def test_a_head_that_is_trained_first_starts_the_run_well_and_resumes_exactly(pretrained, tmp_path):
+    data = toy_tasks.write_entities(tmp_path / "a.jsonl", 40, 0)
+    changes = {"train.steps": 8, "checkpoint.every": 4, "train.log_every": 1, "mesh.fsdp": 2}
+    changes |= {"model.head_layers": 2, "train.encoder_layers": 2, "train.sequence_length": 40}
+
+    def train(name, head_steps):
+        settings = changes | {"train.head_steps": head_steps}
+        assert (
+            run_here(*finetune_command("entities", pretrained, data, tmp_path / name, settings))
+            == 0
+        )
+        return losses(tmp_path / name)[0][1], saved_state(tmp_path / name, 8)
+
+    first_loss, state = train("head_first", 300)
+    assert first_loss < train("plain", 0)[0] / 2
+    shutil.rmtree(tmp_path / "head_first/checkpoints/8")
+    (tmp_path / "head_first/results.json").unlink()
+    assert_trees_close(train("head_first", 300)[1], state)
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(3, 8), (100, 8), (5000, 16)])
+def test_batches_of_equal_totals_still_use_every_input_equally_often(count, batch_size):
+    sizes = np.random.default_rng(0).integers(10, 90, count)
+    input_at = equal_totals_order(sizes.tolist(), batch_size, seed=1)
+    block = min(-(-count // batch_size), 256) * batch_size
+    order = np.array([input_at(position) for position in range(6 * block)])
+    assert np.ptp(np.bincount(order, minlength=count)) <= 1
+    totals = sizes[order].reshape(-1, batch_size).sum(axis=1)
+    # Random batches would vary by about 15%.
+    assert count < batch_size or totals.std() < 0.03 * totals.mean()

@@ -14,7 +14,7 @@ from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tasks.metrics import Metrics
-from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES, HEAD_FIRST_RULES
+from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES
 from spanbert_jax.tasks.spans.entities.features import EntityLayout
 from spanbert_jax.tasks.spans.extraction import decoding, features, interface, metrics
 from spanbert_jax.tasks.spans.extraction.features import ExtractionState
@@ -48,9 +48,7 @@ class InformationExtraction(Task[ExtractionState], CustomPrograms):
     file_formats = ExtractionFiles
     state_type = ExtractionState
     head_input = HeadInput(dropout=True)
-    default_rules = DefaultRules(
-        max_length=384, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES, head_first=HEAD_FIRST_RULES
-    )
+    default_rules = DefaultRules(max_length=384, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES)
     user_interface = interface.INTERFACE
     hub_mapping = ExtractionMapping()
 
