@@ -373,8 +373,8 @@ class TrainConfig:
     The layers below them and the embeddings are frozen. In fine-tuning they read each example once,
     without dropout, and their output is cached until the run ends: in memory up to 1 GiB, and
     beyond that in a temporary file in `cache_dir`. Pre-training and coreference freeze them without
-    this cache. If this key is unset, the whole encoder is trained, unless `train.auto` chooses
-    fewer layers together with `train.head_steps`.
+    this cache. If this key is unset, the whole encoder is trained, except that `train.auto` freezes
+    the embeddings when it chooses `train.head_steps`.
     """
 
     head_steps: int = key(0, minimum=0, automatic=True)
@@ -382,8 +382,9 @@ class TrainConfig:
 
     These steps are cheap, because they use cached vectors, and they do not count towards
     `train.steps`. A head that starts from there lets the encoder learn in far fewer steps.
-    `train.auto` uses them for some tasks and encoders if there are fewer than 1,000 inputs, and
-    then also chooses the layers. Set this to 0 to train the whole encoder with a new head instead.
+    `train.auto` uses them to classify with a sentence-transformers model from fewer than 1,000
+    inputs, and then also chooses the layers. Set this to 0 to train the whole encoder with a new
+    head instead.
     """
 
     head_dropout: float | None = key(None, minimum=0, maximum=0.99)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from spanbert_jax.config.schema import TRIAL_STEPS, Config
 from spanbert_jax.runtime.console import log
-from spanbert_jax.tasks.defaults import minimum_steps
 
 # How far a run must have come, as a fraction of the way from the baseline to a perfect score.
 _MIN_FINAL_GAIN = 0.1
@@ -23,6 +22,7 @@ def warn_if_stalled(
     baselines: Mapping[str, float],
     training_losses: Sequence[float],
     default_learning_rate: float,
+    minimum_steps: int,
     config: Config,
     step: int,
 ) -> None:
@@ -34,6 +34,7 @@ def warn_if_stalled(
       baselines: The score of each trivial way to answer, by a description of it.
       training_losses: The training losses that the run has logged so far.
       default_learning_rate: The rate that `train.auto` would choose for this run.
+      minimum_steps: The fewest steps that `train.auto` would choose.
       config: The run's config.
       step: The step that the score belongs to.
     """
@@ -48,12 +49,14 @@ def warn_if_stalled(
     log.warning(
         f"The model has learnt little{when}: its validation {metric} is {score:.1f}, and "
         f"{description} gives {baseline:.1f}. "
-        f"{_advice(training_losses, default_learning_rate, config)} You can also check how the "
-        "labels were read with `spanbert inspect`."
+        f"{_advice(training_losses, default_learning_rate, minimum_steps, config)} You can also "
+        "check how the labels were read with `spanbert inspect`."
     )
 
 
-def _advice(losses: Sequence[float], default_learning_rate: float, config: Config) -> str:
+def _advice(
+    losses: Sequence[float], default_learning_rate: float, minimum_steps: int, config: Config
+) -> str:
     """Return the remedy that follows from the training loss curve and the run's settings."""
     train = config.train
     if train.encoder_layers == 0 and train.auto:
@@ -76,8 +79,8 @@ def _advice(losses: Sequence[float], default_learning_rate: float, config: Confi
         changes.append(
             f"train.learning_rate={default_learning_rate:.2g} in place of {train.learning_rate:.2g}"
         )
-    if train.steps < minimum_steps(config.model):
-        changes.append(f"train.steps={minimum_steps(config.model)} in place of {train.steps}")
+    if train.steps < minimum_steps:
+        changes.append(f"train.steps={minimum_steps} in place of {train.steps}")
     if changes:
         return f"Try {' and '.join(changes)}."
 

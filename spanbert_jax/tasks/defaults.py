@@ -28,8 +28,10 @@ MIN_EXAMPLES_TO_SELECT_CHECKPOINT = 500
 # The learning rate and the minimum number of steps for a base-size encoder.
 _BASE_LEARNING_RATE = 3.5e-5
 _BASE_MIN_STEPS = 250
-# A training set with at least this many inputs counts as large.
+# A training set with at least this many inputs counts as large, and one with fewer than the
+# second number as tiny.
 _LARGE_TRAINING_SET = 4000
+_TINY_TRAINING_SET = 500
 # With fewer inputs than this, a task may train its head alone before it trains the encoder.
 _MAX_INPUTS_FOR_HEAD_FIRST = 1000
 # A student trains for longer if it is smaller than this, but on at most this many inputs in all,
@@ -90,28 +92,19 @@ class HeadFirstRules:
     """The default settings for training the encoder after its head has been trained alone.
 
     The trained head gives useful gradients from the first step. So the encoder needs far fewer
-    steps than it does under a new head, and tolerates a higher learning rate.
+    steps than it does under a new head. That has proved true of classes, but not of entities.
 
     Attributes:
       suits: Says whether an encoder's frozen vectors are good enough to start in this way.
-      head_steps: The steps for the head alone. If this is None, they are those of `FrozenRules`.
       epochs: The number of epochs, if that makes more steps than `min_steps`.
       min_steps: The fewest steps.
-      rate_factor: Scales the encoder's usual learning rate.
       head_learning_rate: The peak learning rate of the head.
     """
 
     suits: Callable[[Pretrained], bool]
-    head_steps: int | None = None
     epochs: float
     min_steps: int = 100
-    rate_factor: float = 1
     head_learning_rate: float
-
-
-def is_base_size_or_larger(encoder: Pretrained) -> bool:
-    """Return whether an encoder is at least as wide as BERT-base."""
-    return encoder.config.model.hidden_size >= _BASE_HIDDEN_SIZE
 
 
 def is_sentence_encoder(encoder: Pretrained) -> bool:
@@ -125,6 +118,8 @@ class DefaultRules:
 
     Attributes:
       epochs: The number of epochs, on top of the minimum number of steps.
+      short_min_steps: Replaces that minimum if the encoder is at least of base size and the
+        training set is tiny, for a task that such an encoder learns quickly.
       large_data_factor: Scales the learning rate and the epochs on a large training set. It is
         below 1 for a task that soon overfits.
       freeze_embeddings: Whether to freeze the token embeddings on a small training set. This helps
@@ -141,6 +136,7 @@ class DefaultRules:
     """
 
     epochs: float = 5
+    short_min_steps: int | None = None
     large_data_factor: float = 1
     freeze_embeddings: bool = False
     max_length: float | None = None
@@ -171,7 +167,17 @@ class DefaultRules:
             epochs *= max(size_factor(config.model) / _SIZE_FACTOR_OF_SMALL_STUDENT, 1)
             epochs = min(epochs, max(_MAX_INPUTS_FOR_STUDENT / input_count, 1))
         steps = steps_for_epochs(epochs, input_count, batch_size)
-        return steps if config.train.trained_heads else steps + minimum_steps(config.model)
+        return (
+            steps
+            if config.train.trained_heads
+            else steps + self.minimum_steps(config.model, input_count)
+        )
+
+    def minimum_steps(self, model: ModelConfig, input_count: int) -> int:
+        """Return the fewest steps in which a new head learns. A smaller encoder needs more."""
+        if self.short_min_steps and size_factor(model) <= 1 and input_count < _TINY_TRAINING_SET:
+            return self.short_min_steps
+        return round(_BASE_MIN_STEPS * size_factor(model) ** 0.25)
 
     def sequence_length(self, input_lengths: Sequence[int], limit: int) -> int:
         """Return the shortest round length, up to `limit`, that holds nearly all the inputs."""
@@ -181,11 +187,6 @@ class DefaultRules:
     def _data_factor(self, input_count: int) -> float:
         """Return the factor on the learning rate and epochs: 1 unless the training set is large."""
         return 1 if input_count < _LARGE_TRAINING_SET else self.large_data_factor
-
-
-def minimum_steps(model: ModelConfig) -> int:
-    """Return the fewest steps in which a new head learns. A smaller encoder needs more of them."""
-    return round(_BASE_MIN_STEPS * size_factor(model) ** 0.25)
 
 
 def with_default_encoder(rules: DefaultRules, config: Config) -> Config:
@@ -259,9 +260,9 @@ def choose_head_first(
         return {}
     if input_count >= _MAX_INPUTS_FOR_HEAD_FIRST or train.trains_only_heads:
         return {}
-    steps = rules.head_first.head_steps or rules.frozen.steps(input_count, rules.frozen.batch_size)
+    steps = rules.frozen.steps(input_count, rules.frozen.batch_size)
     chosen: Settings = {"train.head_steps": steps}
-    if not model.head_layers:  # Once the encoder is trained, its top layer serves best.
+    if not model.head_layers:
         chosen["model.head_layers"] = (model.num_layers,)
     if train.encoder_layers is None:  # Too few words occur in so little data to train embeddings.
         chosen["train.encoder_layers"] = model.num_layers
@@ -299,13 +300,12 @@ def choose_from_data(
         rate = rules.learning_rate(config.model, input_count)
         head_rate = round_rate(head_learning_rate(rate), digits=1)
         if train.head_steps and rules.head_first:
-            rate = round_rate(rate * rules.head_first.rate_factor)
             head_rate = rules.head_first.head_learning_rate
         choose("learning_rate", rate)
         choose("head_learning_rate", head_rate)
         choose("freeze_embeddings", rules.freeze_embeddings and is_small)
         # With few inputs, more steps are worth more than larger ones.
-        usual_batch_size = 8 if input_count < 500 else 16 if is_small else 32
+        usual_batch_size = 8 if input_count < _TINY_TRAINING_SET else 16 if is_small else 32
     choose("balance_lengths", True)
     choose("tune_threshold", True)
     batch_size = choose("batch_size", usual_batch_size)

@@ -158,6 +158,7 @@ class Validator:
             baselines=baselines,
             training_losses=[record["loss"] for record in records if record["split"] == "train"],
             default_learning_rate=rules.learning_rate(config.model, self._training_input_count),
+            minimum_steps=rules.minimum_steps(config.model, self._training_input_count),
             config=config,
             step=step,
         )

@@ -17,6 +17,7 @@ def warning(capsys, losses=FALLING, f1=7.3, steps=1000, rate=3e-3):
         baselines={"answering with the whole passage": 7.3},
         training_losses=list(losses),
         default_learning_rate=3e-3,
+        minimum_steps=250,
         config=micro_config({"train.steps": steps, "train.learning_rate": rate}),
         step=steps,
     )

@@ -29,7 +29,7 @@ _MAX_POINTS_LOST = 1.0  # The metrics of our tasks are percentages.
 _MAX_FRACTION_LOST = 0.01  # For the metric of a user's task, whose scale is unknown.
 _CHUNK_BYTES = 2**24
 # The relative error up to which a product is quantised. It is lowered until the export passes.
-_TOLERANCES = (0.05, 0.035, 0.025)
+_TOLERANCES = (0.08, 0.04, 0.025)
 
 
 class _Finding(NamedTuple):

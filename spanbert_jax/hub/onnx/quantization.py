@@ -120,9 +120,12 @@ class Int8Graph(Graph):
             return self._multiply_in_int8(left, right)
         shifts, scales = trial.smoothing
         smoothed = self.op("Mul", self.op("Sub", left, shifts), 1 / scales)
-        return self._multiply_in_int8(smoothed, scales[:, None] * right, shifts @ right)
+        # The product has an input for a bias, but would multiply that by the tokens' scales too.
+        return self.op(
+            "Add", self._multiply_in_int8(smoothed, scales[:, None] * right), shifts @ right
+        )
 
-    def _multiply_in_int8(self, left: Tensor, right: Matrix, bias: np.ndarray | None = None) -> str:
+    def _multiply_in_int8(self, left: Tensor, right: Matrix) -> str:
         """Add the nodes that quantise each token's vector in `left`, and multiply it by `right`."""
         levels, column_scales = _round_weights(right)
         largest = self.op("ReduceMax", self.op("Abs", left), np.array([-1]))
@@ -133,8 +136,7 @@ class Int8Graph(Graph):
         # The weights are signed and have no zero point. Unsigned ones take twice as long on a CPU
         # with VNNI, and with a zero point that nodes share, the graph does not open on one without.
         inputs = activations, levels, token_scales, step * column_scales, _ACTIVATION_ZERO_POINT
-        optional = () if bias is None else ("", bias)
-        return self.op("MatMulIntegerToFloat", *inputs, *optional, domain="com.microsoft")
+        return self.op("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
 
 
 def _round_weights(matrix: Matrix) -> tuple[Int8[np.ndarray, "inputs outputs"], np.ndarray]:

@@ -13,7 +13,7 @@ from spanbert_jax.tasks.defaults import DefaultRules
 from spanbert_jax.tasks.features import Features, HeadInput, Prediction
 from spanbert_jax.tasks.hub_mapping import HubMapping
 from spanbert_jax.tasks.metrics import Metrics
-from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES, HEAD_FIRST_RULES
+from spanbert_jax.tasks.spans.defaults import DEFAULT_ENCODER, FROZEN_RULES
 from spanbert_jax.tasks.spans.entities import decoding, features, interface, metrics
 from spanbert_jax.tasks.spans.entities.features import EntityLayout, EntityState
 from spanbert_jax.tasks.thresholds import ThresholdTask
@@ -56,7 +56,7 @@ class EntityRecognition(ThresholdTask[EntityState]):
     file_formats = EntityFiles
     state_type = EntityState
     default_rules = DefaultRules(
-        max_length=128, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES, head_first=HEAD_FIRST_RULES
+        max_length=128, encoder=DEFAULT_ENCODER, frozen=FROZEN_RULES, short_min_steps=95
     )
     user_interface = interface.INTERFACE
     hub_mapping = EntityMapping()
