@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from spanbert_jax.training.optimizers import optimizer as optimizer
     from spanbert_jax.training.optimizers import schedule as schedule
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 # Each name is imported on first use, so that `spanbert --help` does not wait for JAX.
 _MODULE_OF = {

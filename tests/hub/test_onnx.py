@@ -17,6 +17,8 @@ from packaging.requirements import Requirement
 
 import spanbert_jax
 from spanbert_jax import UserError
+from spanbert_jax.api import Model
+from spanbert_jax.hub.onnx.calibration import calibrate
 from spanbert_jax.hub.onnx.export import export_onnx
 from spanbert_jax.hub.reading import read_pretrained
 from spanbert_jax.runtime import storage
@@ -101,7 +103,7 @@ def test_an_int8_export_is_close_and_no_text_affects_another(int8_export):
     assert_trees_close(served.embed(TEXTS[0]), vectors[0], 1e-5)
 
 
-def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
+def test_a_huge_activation_does_not_ruin_an_int8_export(tmp_path):
     """Each MLP gets one huge activation that nothing reads, beside which the others round to 0."""
     folder = shutil.copytree(V2 / "bert/export", tmp_path / "model")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
@@ -112,53 +114,63 @@ def test_a_model_that_int8_ruins_is_not_written(tmp_path, capsys):
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     words = ["export", f"--model={folder}", f"--output={tmp_path / 'out'}", "--format=onnx"]
     words.append(f"--data={V2 / 'data/corpus.txt'}")
-    assert "Leave out --quantize" in refusal(capsys, *words, "--quantize=int8")
-    assert not (tmp_path / "out").exists()
-    assert run_here(*words) == 0
+    assert run_here(*words, "--quantize=int8") == 0
+    vectors, exact = (spanbert_jax.load(x).embed(TEXTS) for x in (tmp_path / "out", folder))
+    assert 1e-5 < np.linalg.norm(vectors - exact) / np.linalg.norm(exact) < 0.03
 
 
-@pytest.fixture(scope="module")
-def fragile_tagger(tmp_path_factory):
-    """Return a tagger that int8 changes on about a tenth of its entities, and an unchecked export.
-
-    One input of each MLP is made a thousand times larger, and its weights as much smaller.
-    """
+def test_an_outlying_channel_is_moved_into_the_weights(tmp_path, capsys):
+    """One input of each MLP is made a thousand times larger, and its weights as much smaller."""
     model = read_pretrained(V2 / "entities/export")
     weights = {name: weight.copy() for name, weight in model.weights.items()}
     weights["encoder.layers.mlp_norm.scale"][:, 0] *= 1000
     weights["encoder.layers.mlp_input.kernel"][:, 0] /= 1000
     model = dataclasses.replace(model, weights=weights)
-    folder = tmp_path_factory.mktemp("fragile")
-    export_onnx(model, storage.as_path(folder), in_int8=True, data=None)
-    return model, folder
+    trials = calibrate(model, str(LABELLED)).values()
+    assert max(x.plain_error for x in trials) > 0.3 > 0.08 > max(x.smoothed_error for x in trials)
+    export_onnx(model, storage.as_path(tmp_path), True, str(LABELLED))
+    assert "Quantising the 8 of 8 matrix products" in capsys.readouterr().err
+    before, after = (
+        printed(capsys, "evaluate", f"--model={x}", f"--data={LABELLED}")["f1"]
+        for x in (V2 / "entities/export", tmp_path)
+    )
+    assert after >= before - 0.7
 
 
-def test_int8_needs_98_percent_agreement_on_unlabelled_text(fragile_tagger, tmp_path):
+@pytest.fixture(scope="module")
+def fragile_tagger():
+    """Return a tagger with a random head, whose close decisions any rounding tips, and texts."""
+    model = read_pretrained(V2 / "entities/export")
     texts = [json.loads(line)["text"] for line in LABELLED.read_text().splitlines()]
-    data = tmp_path / "texts.jsonl"
+    weights = {name: weight.copy() for name, weight in model.weights.items()}
+    noise = np.random.default_rng(0).normal(0, 1, weights["entities.parts.kernel"].shape)
+    weights["entities.parts.kernel"] = (30 * noise).astype(np.float32)
+    weights["entities.output.bias"][:] = 0
+    return dataclasses.replace(model, weights=weights), texts
+
+
+def test_int8_needs_98_percent_agreement_on_unlabelled_text(fragile_tagger, tmp_path, capsys):
+    (model, texts), data = fragile_tagger, tmp_path / "texts.jsonl"
     data.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    with pytest.raises(UserError, match=r"on (8\d|9[0-7])\.\d% of .* Or give labelled examples"):
-        export_onnx(fragile_tagger[0], storage.as_path(tmp_path / "out"), True, str(data))
+    with pytest.raises(UserError, match=r"less than 98%.* Or give labelled examples"):
+        export_onnx(model, storage.as_path(tmp_path / "out"), True, str(data))
     assert not (tmp_path / "out").exists()
+    assert capsys.readouterr().err.count("Trying again with more products") == 2
 
 
 def test_int8_that_disagrees_is_accepted_only_if_it_loses_no_more_than_a_point(
     fragile_tagger, tmp_path
 ):
-    model, unchecked = fragile_tagger
-    folder = storage.as_path(tmp_path / "out")
+    (model, texts), folder = fragile_tagger, storage.as_path(tmp_path / "out")
+    labels, rows = tmp_path / "labels.jsonl", Model(model).predict_records(texts)
+    labels.write_text("".join(json.dumps(row) + "\n" for row in rows))
     with pytest.raises(UserError, match="loses more than the permitted 1"):
-        export_onnx(model, folder, True, str(LABELLED))
+        export_onnx(model, folder, True, str(labels))
     assert not folder.exists()
 
-    # On labels that are its own predictions, the export is better than the original.
-    labels = tmp_path / "labels.jsonl"
-    assert (
-        run_here("predict", f"--model={unchecked}", f"--input={LABELLED}", f"--output={labels}")
-        == 0
-    )
-    export_onnx(model, folder, True, str(labels))
-    assert "less than 98%. On the labels, its f1 is 100" in (folder / "README.md").read_text()
+    # On the true labels, both are about equally bad.
+    export_onnx(model, folder, True, str(LABELLED))
+    assert "less than 98%. On the labels, its f1 is" in (folder / "README.md").read_text()
 
 
 def test_an_export_in_an_archive_is_refused(exported, tmp_path):

@@ -18,6 +18,7 @@ ENCODERS = {
     "distilbert": {"model.architecture": "distilbert", "data.tokenizer": "data/vocab.txt"},
     "bert": {"data.tokenizer": "data/vocab.txt", "objective.nsp": True},
     "user_loss": {"data.tokenizer": "data/vocab.txt"},
+    "phases": {"data.tokenizer": "data/vocab.txt", "train.phases": "steps=50 max_length=16"},
 }
 
 _LINKER = {
@@ -38,6 +39,8 @@ _CORPORA = _LINKER | {
 }
 _DIALOGUE_LINKER = _LINKER | {"coref.dropout": 0.2}
 _RANKER = {"train.batch_size": 1, "coref.ffnn_size": 16, "coref.max_span_length": 6}
+_HEAD_FIRST = {"train.head_steps": 20, "train.encoder_layers": 1, "model.head_layers": 2}
+_HEAD_FIRST |= {"train.sequence_length": 56, "train.soft_labels": True}
 _EXTRACTOR = {"entities.ffnn_size": 16, "extraction.ffnn_size": 16}
 # For each fine-tuning run: its recipe, the sample in v2 that it starts from, its data file and
 # its other settings. A run without a recipe uses a user's config file.
@@ -55,6 +58,8 @@ TASKS = {
     "dialogue_linker": ("coref:fast", "roberta", "dialogue.jsonl", _DIALOGUE_LINKER),
     # A linker of release 0.2.0 that is trained further keeps the features of that release.
     "continued_linker": ("coref:fast", "linker", "dialogue.jsonl", _DIALOGUE_LINKER),
+    "fast_entities": ("entities:fast", "modernbert", "entities.jsonl", {"entities.ffnn_size": 16}),
+    "head_first": ("classification", "roberta", "label_sets.jsonl", _HEAD_FIRST),
 }
 USER_CONFIGS = {
     "punctuation": f"--config={ROOT}/examples/own_task.py",

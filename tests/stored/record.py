@@ -26,52 +26,7 @@ from tests.harness import logged, run_here
 from tests.stored import commands
 from tests.stored.samples import STORED
 
-NEW_SAMPLES = (
-    *("bert", "entities", "classification", "qa", "ranker", "punctuation"),
-    "continued_linker",
-)
-FIRST_LOSSES = (
-    *("roberta", "bert", "adapted", "user_loss"),
-    *("qa", "classification", "entities", "extraction", "relation", "relation_cls"),
-    *("ranker", "dialogue_linker", "continued_linker", "punctuation"),
-)
-# Each line is a sentence, and a mention is written as [CLUSTER words ]. The text has what the
-# linker's rules look for: titles, acronyms, speech, nested mentions and two people of one name.
-DIALOGUE = """\
-[0 Mr. Tom Reed ] joined [1 the River Board ] with [2 [0 his ] sister ] .
-[2 Miss Reed ] did not trust [1 the RB ] , and [2 she ] told [0 him ] so .
-" [2 I ] know [1 them ] , [0 Tom ] , " said [2 Ann ] to [0 [2 her ] brother ] .
-" [2 You ] know [3 [1 their ] clerk ] , " [0 he ] replied .
-[3 The clerk ] came from [4 the United States ] , and [3 he ] missed [4 the US ] .
-[5 Dr. Hale ] and [6 [5 his ] wife ] met [0 Tom ] at [7 the mill ] .
-[6 Mrs. Hale ] asked , " Is [7 it ] [0 your ] mill , [0 Mr. Reed ] ? "
-" [7 It ] is [0 mine ] , " said [0 Tom ] , " but [1 the RB ] wants [7 it ] . "
-[5 Hale ] laughed , and [2 Ann ] took [6 the doctor 's wife ] to [8 the ferry ] .
-[0 Tom ] wrote to [1 the River Board ] , and [3 its clerk ] answered [0 Tom ] .
-"""
-
-
-def write_data(folder):
-    """Write the data files of the earlier samples, and the dialogue with and without labels."""
-    for earlier in ("v2", "v3"):
-        shutil.copytree(STORED / earlier / "data", folder, dirs_exist_ok=True)
-    sentences, clusters, open_mentions, word_count = [], {}, [], 0
-    for line in DIALOGUE.splitlines():
-        sentences.append([])
-        for item in line.split():
-            if item.startswith("["):
-                open_mentions.append((item, word_count))
-            elif item == "]":
-                cluster, first = open_mentions.pop()
-                clusters.setdefault(cluster, []).append([first, word_count - 1])
-            else:
-                sentences[-1].append(item)
-                word_count += 1
-    record = {"sentences": sentences, "clusters": list(clusters.values())}
-    (folder / "dialogue.jsonl").write_text(json.dumps(record) + "\n")
-    text = " ".join(word for sentence in sentences for word in sentence)
-    text = re.sub(r'" (.*?) "', r'"\1"', re.sub(r" ([,.?]|'s)", r"\1", text))
-    (folder / "dialogue.txt").write_text(text + "\n")
+NEW_SAMPLES = ("phases", "fast_entities", "head_first")
 
 
 def spanbert(*words):
@@ -113,11 +68,11 @@ def record_run(name, data):
     Path(name, "expected.json").write_text(json.dumps(expected, indent=1))
 
 
-def record_old_linker():
-    """Export the linker of release 0.2.0 to ONNX, and record how it resolves the dialogue."""
-    export = STORED / "v2/linker/export"
-    spanbert("export", f"--model={export}", "--output=v2_linker/onnx", "--format=onnx")
-    record_predictions(export, "data/dialogue.txt", Path("v2_linker/predictions"))
+def record_int8(name, data):
+    """Export a sample's model in int8, and record that export's own predictions."""
+    flags = "--format=onnx", "--quantize=int8", f"--data={data}"
+    spanbert("export", f"--model={name}/export", f"--output={name}/int8", *flags)
+    record_predictions(f"{name}/int8", data, Path(name, "int8_predictions"))
 
 
 def first_losses(name, workdir):
@@ -131,20 +86,15 @@ def first_losses(name, workdir):
 
 def main(folder):
     print("Recording with", Path(spanbert_jax.__file__).parent)
-    write_data(folder / "data")
+    shutil.copytree(STORED / "v3_final/data", folder / "data")
     os.chdir(folder)
-    with tempfile.TemporaryDirectory() as runs:
-        losses = {name: first_losses(name, Path(runs, name)) for name in FIRST_LOSSES}
-    Path("first_losses.json").write_text(json.dumps(losses, indent=1))
-    record_old_linker()
     for name in NEW_SAMPLES:
         data = commands.TASKS[name][2] if name in commands.TASKS else "blanks.txt"
-        if name == "continued_linker":
-            data = "dialogue.txt"  # Predictions for plain text show the mentions' confidences.
         if start := commands.starting_sample(name):
             shutil.copytree(STORED / "v2" / start / "export", "start")
         record_run(name, f"data/{data}")
         shutil.rmtree("start", ignore_errors=True)
+    record_int8("fast_entities", "data/entities.jsonl")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ LATER_SAMPLES = [
     *(f"v3/{name}" for name in ("adapted", "corpora", "extraction", "relation")),
     *(f"v3_final/{name}" for name in ("bert", "classification", "entities", "punctuation", "qa")),
     *(f"v3_final/{name}" for name in ("ranker", "continued_linker")),
+    *(f"v4/{name}" for name in ("phases", "fast_entities", "head_first")),
 ]
 V1_SAMPLES = [
     f"{task}_{vocabulary}"
@@ -147,6 +148,25 @@ def test_a_version_2_linker_resolves_names_and_dialogue_as_before(
     flags = ["--input=data/dialogue.txt", f"--output={tmp_path}/predictions"]
     printed(capsys, "predict", f"--model={STORED / model}", *flags)
     assert_same_predictions(tmp_path / "predictions", V3_FINAL / "v2_linker/predictions")
+
+
+def test_a_version_4_int8_export_finds_the_same_entities(tmp_path, capsys):
+    """Another processor may round an activation the other way, so the scores are not compared."""
+    folder, output = STORED / "v4/fast_entities", tmp_path / "predictions"
+    flags = [f"--input={STORED}/v4/data/entities.jsonl", f"--output={output}"]
+    printed(capsys, "predict", f"--model={folder}/int8", *flags)
+    assert text_and_fractions(output)[0] == text_and_fractions(folder / "int8_predictions")[0]
+
+
+def test_a_run_of_modern_tiny_keeps_its_old_spans_and_length(tmp_path):
+    shutil.copytree(V2 / "modernbert/run", tmp_path, dirs_exist_ok=True)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    stored["train"]["steps"] = 1500
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    todays = keys.to_config(keys.flatten(spanbert_jax.load_config("modern:tiny").to_dict()))
+    resumed = Workdir(tmp_path).config_for_resuming(todays)
+    assert (todays.masking.geometric_p, todays.train.steps) == (0.6, 1000)
+    assert (resumed.masking.geometric_p, resumed.train.steps) == (0.2, 1500)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,13 @@ def export_onnx(model: Pretrained, folder: storage.Path, in_int8: bool, data: st
             agree on 98% of their predictions, or the export's main metric on the file's labels is
             at most one point worse. Default predictions, such as "no relation", are not counted.
     """
+    assert data or not in_int8, "Quantising needs text to calibrate on."
     trials = calibrate(model, data) if in_int8 and data else {}
+    if in_int8 and not trials:
+        raise UserError(
+            f"No matrix product of {model.name} could be tried in int8 on {data}. Check that the "
+            "file has text, or leave out --quantize."
+        )
     with temporary.scratch_folder() as scratch:
         for tolerance in _TOLERANCES if trials else (None,):
             manifest = _write_graphs(model, scratch, trials, tolerance)
