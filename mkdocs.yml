@@ -79,6 +79,7 @@ nav:
       - Fine-tune:
           - guides/finetuning.md
           - guides/few-labels.md
+          - guides/labelling.md
           - guides/entities.md
           - guides/extraction.md
           - guides/relations.md
@@ -88,6 +89,8 @@ nav:
           - guides/converting.md
       - Use a model:
           - guides/embeddings.md
+          - guides/predicting.md
+          - guides/distilling.md
           - guides/serving.md
       - Run experiments:
           - guides/comparing.md
@@ -113,6 +116,7 @@ nav:
       - benchmarks/ablations.md
       - benchmarks/adapting.md
       - benchmarks/finetuning.md
+      - benchmarks/labelling.md
       - benchmarks/serving.md
   - Development: development.md
   - Changelog: changelog.md

@@ -28,7 +28,7 @@ ARCHIVE = "spanbert-jax.tar.gz"
 STARTUP_CHECK_SECONDS = 45  # A mistake in the config or in a path ends a run within this time.
 
 # These commands join all the workers into one job. Any other runs on worker 0 alone.
-MULTI_HOST_COMMANDS = ("train", "sweep")
+MULTI_HOST_COMMANDS = ("train", "sweep", "predict")
 # These may take hours, so they outlive the SSH connection. Any other prints to the terminal.
 BACKGROUND_COMMANDS = (*MULTI_HOST_COMMANDS, "prepare", "distil")
 CONFIG_FLAGS = ("--config", "--against")
@@ -159,6 +159,8 @@ def check_results_are_kept(words: list[str]) -> None:
     flags = [flag for flag in ("--workdir", "--output") if flag in values]
     if command == "prepare":
         flags.append("--config.cache_dir")
+    elif command == "predict":
+        flags.append("--output")
     elif command in BACKGROUND_COMMANDS or (command == "compare" and "--config" in values):
         flags.append("--workdir")
     for flag in flags:

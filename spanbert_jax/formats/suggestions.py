@@ -6,7 +6,7 @@ from typing import Any
 from spanbert_jax.runtime.errors import UserError
 
 # `spanbert suggest` gives this field to the records for a tool that has no field for suggestions.
-SUGGESTED_BY = "suggested_by"
+SUGGESTED_BY = "suggested_by_spanbert"
 # Prodigy adds the first of these to a record that it exports, and doccano adds the second.
 _SIGNS_OF_REVIEW = ("answer", "Comments")
 _SUGGESTION_NAME = re.compile(r"(?i)predict|suggest|^preds?(_|$)")

@@ -60,9 +60,9 @@ def upgrade(stored: Stored) -> None:
         stored.keep("data.max_length", 128, None)
     if task == "pretrain" and stored.settings.get("modernbert.window") == 4:  # It is modern:tiny.
         stored.keep("masking.geometric_p", 0.2, 0.6)
-        if stored.has_training_settings:
-            stored.keep("train.steps", 1500, 1000)
-            stored.keep("train.valid_every", 150, 100)
+        for key, earlier, today in ("train.steps", 1500, 1000), ("train.valid_every", 150, 100):
+            if stored.settings.get(key) == earlier and stored.settings["train.epochs"] is None:
+                stored.placeholders[key] = today
     _convert_cue_set(stored)
     stored.keep("model.head_layers", [], None)
     stored.keep("train.head_steps", 0, None)

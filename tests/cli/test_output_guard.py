@@ -8,6 +8,7 @@ import json
 import lzma
 import shutil
 
+import pyarrow.parquet
 import pytest
 from backports import zstd
 
@@ -325,7 +326,9 @@ def test_a_suffix_is_honoured_or_refused(name, tmp_path, capsys):
     for suffix, compression in [*((suffix, "") for suffix in HOLDS_FORMAT), *compressed]:
         path = tmp_path / f"output{suffix}{compression}"
         status = run_here(*(word.format(path) for word in WRITING_COMMANDS[name]))
-        if status == 0:
+        if status == 0 and suffix == ".parquet":
+            assert pyarrow.parquet.read_table(path).num_rows
+        elif status == 0:
             assert HOLDS_FORMAT[suffix](DECOMPRESS[compression](path.read_bytes()).decode()), path
         else:
             assert "would not hold what its name says" in capsys.readouterr().err

@@ -146,6 +146,7 @@ def fragile_tagger():
     noise = np.random.default_rng(0).normal(0, 1, weights["entities.parts.kernel"].shape)
     weights["entities.parts.kernel"] = (30 * noise).astype(np.float32)
     weights["entities.output.bias"][:] = 0
+    weights["encoder.layers.query_key_value.kernel"] *= 30  # Attention becomes an abrupt choice.
     return dataclasses.replace(model, weights=weights), texts
 
 

@@ -41,7 +41,7 @@ def code_cells(form):
 
 @pytest.mark.parametrize(
     ("form", "steps"),
-    [({}, None), ({"FROM_SCRATCH": True}, 1500), ({"FROM_SCRATCH": True, "STEPS": 7}, 7)],
+    [({}, None), ({"FROM_SCRATCH": True}, 1000), ({"FROM_SCRATCH": True, "STEPS": 7}, 7)],
 )
 def test_the_form_gives_a_run_of_the_length_that_the_notebook_states(form, steps):
     settings, *others = code_cells(form)

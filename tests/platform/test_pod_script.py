@@ -129,6 +129,12 @@ def test_a_command_for_one_host_runs_on_the_first_workers_cpu():
     assert "JAX_PLATFORMS" not in launch("--dry-run", "--single-host", *evaluate)
 
 
+def test_predict_runs_on_the_chips_of_all_workers():
+    paths = ["--model=gs://b/run", "--input=gs://b/pile", "--output=gs://b/rows.jsonl"]
+    output = launch("--dry-run", "--", "predict", *paths)
+    assert output.count("--worker=all") == 3 and "JAX_PLATFORMS" not in output
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

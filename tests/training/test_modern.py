@@ -107,7 +107,7 @@ def test_the_tiny_modern_config_has_the_documented_size_and_length():
     objective = SpanObjective.without_data(config, 8000)
     shapes = AbstractModel(lambda rngs: objective.build_model(Execution(), rngs)).shapes
     assert sum(x.size for x in shapes.values()) <= 1_800_000
-    assert (config.train.steps, config.train.batch_size, config.data.max_length) == (1500, 32, 128)
+    assert (config.train.steps, config.train.batch_size, config.data.max_length) == (1000, 32, 128)
 
 
 def test_padding_the_vocabulary_changes_no_loss():
