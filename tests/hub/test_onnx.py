@@ -169,8 +169,10 @@ def test_int8_that_disagrees_is_accepted_only_if_it_loses_no_more_than_a_point(
         export_onnx(model, folder, True, str(labels))
     assert not folder.exists()
 
-    # On the true labels, both are about equally bad.
-    export_onnx(model, folder, True, str(LABELLED))
+    # Beside a few of the model's own labels, both models' other entities count as mistakes.
+    rows = [row | {"entities": row["entities"][:2]} for row in rows]
+    labels.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    export_onnx(model, folder, True, str(labels))
     assert "less than 98%. On the labels, its f1 is" in (folder / "README.md").read_text()
 
 

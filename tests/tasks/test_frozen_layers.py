@@ -238,7 +238,7 @@ def test_impossible_settings_are_refused(changes, message, pretrained, tmp_path,
 def test_a_head_that_is_trained_first_starts_the_run_well_and_resumes_exactly(pretrained, tmp_path):
     data = toy_tasks.write_entities(tmp_path / "a.jsonl", 40, 0)
     changes = {"train.steps": 8, "checkpoint.every": 4, "train.log_every": 1, "mesh.fsdp": 2}
-    changes |= {"model.head_layers": 2, "train.encoder_layers": 2, "train.sequence_length": 40}
+    changes |= {"model.head_layers": 2, "train.encoder_layers": 2, "train.sequence_length": 56}
 
     def train(name, head_steps):
         settings = changes | {"train.head_steps": head_steps}
