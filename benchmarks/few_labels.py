@@ -110,7 +110,9 @@ def run_setfit(options: argparse.Namespace) -> float:
         for path in (options.train, options.dev)
     )
     model = setfit.SetFitModel.from_pretrained(options.model)
-    arguments = setfit.TrainingArguments(options.scratch, save_strategy="no", report_to="none")
+    arguments = setfit.TrainingArguments(
+        options.scratch, num_iterations=options.setfit_pairs, save_strategy="no", report_to="none"
+    )
     setfit.Trainer(model, arguments, datasets.Dataset.from_list(train)).train()
     predicted = model.predict([x["text"] for x in dev])
     return 100 * f1_score([x["label"] for x in dev], predicted, average="macro")
@@ -140,6 +142,11 @@ def main() -> None:
     parser.add_argument("--task", required=True, choices=["entities", "classification"])
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--per-class", type=int, help="train on so many rows of each label")
+    parser.add_argument(
+        "--setfit-pairs",
+        type=int,
+        help="how many similar and dissimilar pairs SetFit makes for each text (default: all)",
+    )
     for name in ("--peer", "--settings", "--scratch"):
         parser.add_argument(name, help=argparse.SUPPRESS)
     options = parser.parse_args()

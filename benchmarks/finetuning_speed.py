@@ -18,24 +18,24 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.entities import peer_inputs, sentences_in
-from benchmarks.processes import seconds_for
+from benchmarks.processes import has_bfloat16, seconds_for
 
 _BATCHES_SORTED_TOGETHER = 50  # As with `group_by_length` in transformers' Trainer.
 Inputs = list[dict[str, Any]]
 
 
-def peer_data(options: argparse.Namespace, tokenizer: Any) -> tuple[list[Inputs], int]:
-    """Return the encoded training and dev examples, and the number of labels."""
+def peer_data(options: argparse.Namespace, tokenizer: Any) -> tuple[list[Inputs], list[str]]:
+    """Return the encoded training and dev examples, and the names of the labels."""
     paths = options.train, options.dev
     if options.task == "entities":
         tags = sorted({row[-1] for path in paths for rows in sentences_in(path) for row in rows})
-        return [peer_inputs(path, tokenizer, tags) for path in paths], len(tags)
+        return [peer_inputs(path, tokenizer, tags) for path in paths], tags
     tables = [list(csv.reader(Path(path).read_text().splitlines(True)))[1:] for path in paths]
     labels = sorted({label for rows in tables for _, label in rows})
     return [
         [{"input_ids": tokenizer(text)["input_ids"], "labels": labels.index(x)} for text, x in rows]
         for rows in tables
-    ], len(labels)
+    ], labels
 
 
 def in_sorted_batches(inputs: Inputs, size: int) -> list[Inputs]:
@@ -63,7 +63,7 @@ def run_peer(options: argparse.Namespace) -> None:
 
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
-    (train, dev), label_count = peer_data(options, tokenizer)
+    (train, dev), labels = peer_data(options, tokenizer)
     kind, collator = (
         transformers.AutoModelForSequenceClassification,
         transformers.DataCollatorWithPadding,
@@ -72,24 +72,25 @@ def run_peer(options: argparse.Namespace) -> None:
         kind = transformers.AutoModelForTokenClassification
         collator = transformers.DataCollatorForTokenClassification
     model, collate = (
-        kind.from_pretrained(options.model, num_labels=label_count),
+        kind.from_pretrained(options.model, id2label=dict(enumerate(labels))),
         collator(tokenizer),
     )
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.01, fused=True)
-    has_bfloat16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    in_bfloat16 = has_bfloat16()
     model.train()
     for batch in itertools.islice(training_batches(train, options.batch_size), options.steps):
-        with torch.autocast("cpu", enabled=has_bfloat16):
+        with torch.autocast("cpu", enabled=in_bfloat16):
             loss = model(**collate(batch)).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
     model.eval()
-    with torch.inference_mode(), torch.autocast("cpu", enabled=has_bfloat16):
+    with torch.inference_mode(), torch.autocast("cpu", enabled=in_bfloat16):
         for batch in in_sorted_batches(dev, 32):
             model(**collate(batch)).logits.argmax(-1)
     model.save_pretrained(options.peer_folder)
+    tokenizer.save_pretrained(options.peer_folder)
 
 
 def main() -> None:
@@ -101,7 +102,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--peer-folder", help=argparse.SUPPRESS)
+    parser.add_argument("--peer-folder", help="train only the peer, and save it in this folder")
     options = parser.parse_args()
     if options.peer_folder:
         run_peer(options)

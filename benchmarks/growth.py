@@ -92,6 +92,27 @@ def predict_table(rows: int, folder: Path) -> Work:
     return predict_lines(rows, folder, "text\n", "in.csv")
 
 
+def _write_pile(count: int, folder: Path) -> Path:
+    """Write this many short records of random words, and return the path."""
+    words, rng = (STORED / "v4/data/corpus.txt").read_text().split(), random.Random(0)
+    with open(folder / "pile.jsonl", "w") as file:
+        for number in range(count):
+            print(json.dumps({"id": number, "text": " ".join(rng.choices(words, k=8))}), file=file)
+    return folder / "pile.jsonl"
+
+
+def predict_rows(records: int, folder: Path) -> Work:
+    """Return the work of classifying this many records as a stream."""
+    paths = f"--input={_write_pile(records, folder)}", f"--output={folder}/rows.jsonl"
+    return _command("predict", f"--model={STORED}/v4/head_first/export", *paths)
+
+
+def suggest(texts: int, folder: Path) -> Work:
+    """Return the work of choosing 50 texts to label from a pile of this many."""
+    paths = f"--input={_write_pile(texts, folder)}", f"--output={folder}/chosen.jsonl"
+    return _command("suggest", f"--model={STORED}/v4/fast_entities/export", *paths, "--count=50")
+
+
 def archive_bomb(megabytes: int, folder: Path) -> Work:
     """Return the work of refusing a compressed file that unpacks to more than the size limit."""
     megabyte = gzip.compress(b"some text,label\n" * 2**16)
@@ -131,6 +152,8 @@ CASES = {
     "top_k": (top_k, 100, 5),
     "predict_lines": (predict_lines, 100_000, 1),
     "predict_table": (predict_table, 100_000, 1),
+    "predict_rows": (predict_rows, 100_000, 1),
+    "suggest": (suggest, 5_000, 1),
     "archive_bomb": (archive_bomb, 4_000, 1),
     "parquet_corpus": (parquet_corpus, 100_000, 2),
 }

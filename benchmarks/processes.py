@@ -39,3 +39,8 @@ def seconds_for(*words: str) -> float:
         if done.returncode:
             sys.exit(done.stderr)
         return time.perf_counter() - started
+
+
+def has_bfloat16() -> bool:
+    """Return whether this machine's processor has instructions for bfloat16."""
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

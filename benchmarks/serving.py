@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import measure_apart, peak_memory
+from benchmarks.processes import has_bfloat16, measure_apart, peak_memory
 
 WORDS, BATCH = (8, 25, 110), 128
 Tag = Callable[[list[str]], Any]
@@ -118,6 +118,8 @@ def compare(model: str, text: str, rounds: int, folder: str) -> None:
         "ONNX, float32": ["ours", f"{folder}/float32"],
         "ONNX, int8": ["ours", f"{folder}/int8"],
     }
+    if not has_bfloat16():  # Emulating it is much slower than float32.
+        runs = {name: words for name, words in runs.items() if "bfloat16" not in words}
     results = [
         {
             name: measure_apart("benchmarks.serving", f"--text={text}", "--only", *x)

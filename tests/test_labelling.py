@@ -14,6 +14,7 @@ from spanbert_jax.document import Document, Span
 from spanbert_jax.labelling import selection
 from spanbert_jax.labelling.known_names import Terms
 from spanbert_jax.runtime.errors import UserError
+from spanbert_jax.tasks.metrics import span_in_context
 from spanbert_jax.tasks.spans.entities.head import entity_losses
 from spanbert_jax.tasks.spans.entities.metrics import count_error_kinds
 from tests import toy_tasks
@@ -240,3 +241,10 @@ def test_a_student_learns_a_classifiers_probabilities(pretrained, tmp_path, caps
         for model in (teacher, tmp_path / "run")
     )
     assert np.abs(taught - learnt).mean() < np.abs(taught - taught.round()).mean() / 3
+
+
+def test_a_quoted_span_has_only_whole_words_around_it():
+    text = "epithelial " * 20 + "aspirin, " + "syndrome " * 20
+    quoted = span_in_context(text, 220, 227)
+    assert quoted == "... " + "epithelial " * 7 + "[aspirin], " + "syndrome " * 8 + "..."
+    assert span_in_context("Take aspirin.", 5, 12) == "Take [aspirin]."

@@ -34,6 +34,11 @@ def span_in_context(text: str, start: int, end: int) -> str:
     """Return a span of a text in square brackets, on one line with some text on each side."""
     before = text[max(start - _CONTEXT_CHARACTERS, 0) : start]
     after = text[end : end + _CONTEXT_CHARACTERS]
+    # The outermost word of a side that was cut may be incomplete, so dots take its place.
+    if start > _CONTEXT_CHARACTERS:
+        before = f"... {before.split(' ', 1)[-1]}"
+    if end + _CONTEXT_CHARACTERS < len(text):
+        after = f"{after.rsplit(' ', 1)[0]} ..."
     return " ".join(f"{before}[{text[start:end]}]{after}".split())
 
 
