@@ -23,7 +23,7 @@ from spanbert_jax.models.weights import Pretrained
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks import train as finetuning
 from spanbert_jax.tasks.commands import take_sample
-from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of
+from spanbert_jax.tasks.creation import compute_metrics, create_task, files_of, without_warnings
 from spanbert_jax.tasks.loading import load_predictor, task_of
 from spanbert_jax.tasks.predict import Predictor
 from spanbert_jax.training.workdir import Workdir
@@ -91,6 +91,7 @@ def _measure(
     model: Pretrained, predictor: Predictor[Any], valid: list[Document], metric: str
 ) -> Standing:
     """Score a model on the validation documents, and then time it on the first of them."""
+    predictor.task = without_warnings(predictor.task)  # The student's run has already given them.
     predicted = [prediction.document for prediction in predictor.stream(valid, len(valid))]
     score = compute_metrics(predictor.task, valid, predicted)[metric]
     sample = take_sample(valid, lambda document: document.text, _CHARACTERS_TO_TIME)

@@ -4,6 +4,7 @@ Everything else in this package passes documents around. A task that has no `fil
 with dicts and JSON labels instead, and the functions here translate between the two.
 """
 
+import copy
 import dataclasses
 import inspect
 import json
@@ -61,6 +62,13 @@ def create_task(
 def update_context(task: Task[Any], **changes: Any) -> None:
     """Replace some fields, such as the config or the tokenizer, in a task's `context`."""
     task.context = dataclasses.replace(task.context, **changes)
+
+
+def without_warnings(task: Task[Any]) -> Task[Any]:
+    """Return a copy of a task that is silent, for going over documents that it has already seen."""
+    silent = copy.copy(task)
+    update_context(silent, warn=lambda message: None)
+    return silent
 
 
 def files_of(task: Task[Any]) -> Files:

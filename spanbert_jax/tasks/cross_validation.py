@@ -5,7 +5,6 @@ the run's own settings, and predicts that fold. The predictions of all folds are
 The folds share the run's cached vectors and its compiled training step.
 """
 
-import copy
 import itertools
 import random
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from spanbert_jax.runtime import storage
 from spanbert_jax.runtime.console import log
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.batches import training_inputs
-from spanbert_jax.tasks.creation import compute_metrics, update_context
+from spanbert_jax.tasks.creation import compute_metrics, without_warnings
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.frozen import FrozenLayers
 from spanbert_jax.tasks.head_training import train_new_head
@@ -71,10 +70,7 @@ class CrossValidator(Validator):
         cache: storage.Path,
     ) -> None:
         """Divide the documents into folds."""
-        task = copy.copy(task)
-        update_context(
-            task, warn=lambda message: None
-        )  # Each fold would repeat the run's warnings.
+        task = without_warnings(task)  # Each fold would repeat the run's warnings.
         super().__init__(task, {"data.train": documents}, cache, len(inputs), frozen)
         self._folds = assign_folds(documents, task.context.config.train.folds or 2)
         self._held_out_predictions: dict[int, Prediction] = {}

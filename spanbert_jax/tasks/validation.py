@@ -15,7 +15,7 @@ from spanbert_jax.models.weights import Params
 from spanbert_jax.runtime import hosts, storage
 from spanbert_jax.runtime.errors import UserError
 from spanbert_jax.tasks.advice import warn_if_stalled
-from spanbert_jax.tasks.creation import compute_metrics, metric_of
+from spanbert_jax.tasks.creation import compute_metrics, metric_of, without_warnings
 from spanbert_jax.tasks.custom import MAIN_PROGRAM, CustomBatches
 from spanbert_jax.tasks.features import Prediction
 from spanbert_jax.tasks.findings import examine
@@ -120,7 +120,7 @@ class Validator:
         """Score a sample of the validation data early in the run, and warn if it is stalled."""
         if trainer.config.train.trains_head_on_cache:
             return  # The rest of such a run takes hardly longer than this check would.
-        task = self._task
+        task = without_warnings(self._task)
         characters = 1 + sum(len(document.text) for document in self._gold)
         sample = self._gold[:: math.ceil(characters / _EARLY_CHECK_CHARACTERS)]
         if baselines := self._baseline_scores(sample):
