@@ -225,7 +225,8 @@ def _add_labelling_commands(commands: _Commands) -> None:
         nargs="+",
         default=[],
         metavar="PATH",
-        help="files whose texts are not to be picked, such as those that are already labelled",
+        help="one or more files whose texts are not to be picked, such as "
+        "those that are already labelled",
     )
     first_round = suggest.add_mutually_exclusive_group()
     first_round.add_argument(

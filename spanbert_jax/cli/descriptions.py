@@ -157,7 +157,7 @@ COMMANDS = {
     "suggest": Description(
         "Pick the texts that are most worth labelling next, and pre-annotate them.",
         [
-            "With a model that finds entities, relations or classes, this picks texts that the "
+            "With a model for entities, extraction or classes, this picks texts that the "
             "model is unsure about, and that differ from each other. For the first round, give a "
             "plain encoder as `--model`, and the texts are picked for their variety alone.",
             "The model's predictions are written as suggestions, which `train` does not accept as "
@@ -178,7 +178,7 @@ COMMANDS = {
         [
             "The teacher labels a pile of texts, and the student is trained on those labels and "
             "their probabilities. Add your own labels with `--config.data.train`, and validation "
-            "examples with `--config.data.valid`. Any other `--config.KEY` changes the student's "
+            "examples with `--config.data.valid`. Other `--config.KEY` flags change the student's "
             "training.",
             "At the end, the score, speed and size of both models are printed. If the command is "
             "interrupted, repeat it to resume.",
