@@ -95,7 +95,7 @@ def export_from_pytorch(model: str, graph: str) -> None:
     torch.onnx.export(peer, inputs, graph, input_names=names, dynamic_axes=axes, dynamo=False)
 
 
-def compare(model: str, text: str, rounds: int, folder: str) -> None:
+def compare(model: str, text: str, calibration: str | None, rounds: int, folder: str) -> None:
     """Export the model, measure all contenders in turn, and print their medians over the rounds."""
     from onnxruntime.quantization import quantize_dynamic
 
@@ -104,7 +104,8 @@ def compare(model: str, text: str, rounds: int, folder: str) -> None:
     export = [sys.executable, "-m", "spanbert_jax", "export", f"--model={model}", "--format=onnx"]
     subprocess.run([*export, f"--output={folder}/float32"], check=True)
     subprocess.run(
-        [*export, f"--output={folder}/int8", "--quantize=int8", f"--data={sample}"], check=True
+        [*export, f"--output={folder}/int8", "--quantize=int8", f"--data={calibration or sample}"],
+        check=True,
     )
     export_from_pytorch(model, f"{folder}/bare.onnx")
     quantize_dynamic(f"{folder}/bare.onnx", f"{folder}/bare_int8.onnx")
@@ -139,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", required=True, help="at least 7,000 words")
     parser.add_argument("--model", default="dslim/bert-base-NER")
+    parser.add_argument("--calibration", help="the int8 export's --data (default: some of --text)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -146,7 +148,7 @@ def main() -> None:
         print(json.dumps(measure(options.text, *options.only)))
         return
     with tempfile.TemporaryDirectory() as folder:
-        compare(options.model, options.text, options.rounds, folder)
+        compare(options.model, options.text, options.calibration, options.rounds, folder)
 
 
 if __name__ == "__main__":
