@@ -50,10 +50,15 @@ def detect_format(source: Source, kind: Kind) -> Format:
             raise UserError(f"{source.name} is empty. Name a file with examples.")
     readable = {candidate.name: candidate.title for candidate in formats_of(kind)}
     listing = ", ".join(f"{name} ({title})" for name, title in readable.items())
+    has_fields = source.container in (*records.TABLES, *records.JSON, *records.COLUMNAR)
+    text_hint = ""
+    if has_fields and not description and kind is Kind.ENTITIES:
+        text_hint = " If only its texts are needed, name their field with --config.data.text_field."
     raise UserError(
         f"{source.name} seems to be {description or _describe(source)}, which the task "
         f"{kind.value} does not read. The formats that it reads are {listing}. Convert the file to "
         "one of them or, if it already is one, name that with --config.data.format=NAME."
+        + text_hint
     )
 
 

@@ -189,3 +189,11 @@ def test_two_hosts_write_what_one_does(tmp_path):
     with Process(predict(source, tmp_path / "one.jsonl", model), devices=2) as alone:
         alone.finish()
     assert (tmp_path / "pod.jsonl").read_bytes() == (tmp_path / "one.jsonl").read_bytes()
+
+
+def test_a_text_column_of_another_name_is_refused_with_the_key_that_reads_it(tmp_path, capsys):
+    (tmp_path / "notes.csv").write_text("id,body\n7,The class.\n")
+    command = predict(tmp_path / "notes.csv", tmp_path / "rows.jsonl")
+    assert "--config.data.text_field" in refusal(capsys, *command)
+    assert run_here(*command, "--config.data.text_field=body") == 0
+    assert rows_in(tmp_path / "rows.jsonl")[0]["text"] == "The class."
