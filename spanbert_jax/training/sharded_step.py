@@ -157,7 +157,13 @@ class Trainer:
             state.step + 1, optax.apply_updates(state.params, updates), optimizer
         )
         rate = build_schedule(self.config, self.config.train.learning_rate)(state.step)
-        return new_state, StepReport(measures, optax.tree.norm(gradients), rate)
+        # A frozen weight's gradient is zeros, which the compiler could spend minutes adding up.
+        trained = [
+            gradient
+            for path, gradient in jax.tree.leaves_with_path(gradients)
+            if not is_frozen(path, self.config.train)
+        ]
+        return new_state, StepReport(measures, optax.tree.norm(trained), rate)
 
     def gradients(
         self,

@@ -128,6 +128,17 @@ def test_heads_with_their_own_rate_are_clipped_apart():
     assert_trees_close(jax.tree.leaves(updates), [-0.25 / 1.25, -10 * 1 / 2], 1e-4)
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_gradient_norm_never_sums_a_frozen_weights_zeros(is_frozen):
+    """With microbatches, XLA would evaluate that sum while compiling, one number at a time."""
+    trainer = build(1, {"train.freeze_embeddings": is_frozen, "train.microbatch_size": 2})
+    inputs = trainer.augment(0, 0, random_rows(8, 64, 0))
+    program = trainer.update.lower(trainer.abstract_state, *inputs).as_text()
+    rows, size = trainer.abstract_state.params["encoder"]["tokens"]["embedding"].shape
+    sum_of_embeddings = f"dimensions = [0, 1] : (tensor<{rows}x{size}xf32>, tensor<f32>)"
+    assert (sum_of_embeddings in program) is not is_frozen
+
+
 def test_masks_and_dropout_are_fresh_for_each_step_seed_and_row():
     row = make_row([[1] * 62], 64, np.random.default_rng(0))
     rows = jax.tree.map(
