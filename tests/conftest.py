@@ -117,3 +117,8 @@ def repository(tmp_path_factory):
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
         subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
     return folder
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test ids. gzip's hold the time, so the workers' ids could differ."""
+    return argname if isinstance(val, bytes) else None
