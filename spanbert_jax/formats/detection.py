@@ -50,9 +50,9 @@ def detect_format(source: Source, kind: Kind) -> Format:
             raise UserError(f"{source.name} is empty. Name a file with examples.")
     readable = {candidate.name: candidate.title for candidate in formats_of(kind)}
     listing = ", ".join(f"{name} ({title})" for name, title in readable.items())
-    has_fields = source.container in (*records.TABLES, *records.JSON, *records.COLUMNAR)
+    with_fields = *records.TABLES, *records.JSON, *records.COLUMNAR
     text_hint = ""
-    if has_fields and not description and kind is Kind.ENTITIES:
+    if not description and kind is Kind.ENTITIES and source.container in with_fields:
         text_hint = " If only its texts are needed, name their field with --config.data.text_field."
     raise UserError(
         f"{source.name} seems to be {description or _describe(source)}, which the task "
