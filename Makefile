@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: tiny serving test test-slow test-tpu test-learning lint docs reference benchmark
+.PHONY: tiny serving test test-slow test-gpu test-tpu test-learning lint docs reference benchmark
 
 tiny: $(VENV)/installed-test
 	$(BIN)/python launch/train.py --config=configs/tiny.py
@@ -17,6 +17,10 @@ test: $(VENV)/installed-test
 
 test-slow: $(VENV)/spacy-model
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'slow and not published'
+
+# The tests start several processes, so none of them may take all of the GPU's memory.
+test-gpu: $(VENV)/installed-test $(VENV)/installed-cuda
+	SPANBERT_TEST_PLATFORM=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n 4 -m gpu
 
 test-tpu: $(VENV)/installed-test $(VENV)/installed-tpu
 	$(BIN)/pytest -m tpu

@@ -1,18 +1,21 @@
-"""Measures the tokens per second of modern:base on one GPU or TPU chip, and of transformers.
+"""Measures the tokens per second of pre-training on one GPU or TPU chip, and of transformers.
 
     python -m benchmarks.accelerator [--config=modern:base] [--rows=96]
 
-"ours" is the real training step with MLM, SBO and Muon, fed by the real input pipeline from the
-built-in corpus. "peer" is `ModernBertForMaskedLM` in bfloat16 with `torch.compile` and fused AdamW,
-on a ready-made batch, and runs only where PyTorch has a GPU. Each runs in a separate process, which
-is stopped after --limit seconds. Nothing is downloaded. --rows is the batch size.
+"ours" is the real training step with MLM and SBO, fed by the real input pipeline from the built-in
+corpus. "peer" is transformers' model of the same architecture, with MLM alone, in bfloat16 with
+`torch.compile` and fused AdamW. It trains on a ready-made batch, predicts only the masked tokens,
+and runs only where PyTorch has a GPU. Each runs in a separate process, which is stopped after
+--limit seconds. Nothing is downloaded. --rows is the batch size.
 """
 
 import argparse
 import json
 import subprocess
+import sys
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from benchmarks.processes import measure_apart
@@ -56,42 +59,67 @@ def measure_ours(config: Config) -> dict[str, Any]:
     return {
         "device": mesh.devices.flat[0].device_kind,
         "attention": hardware.choose_attention(config, mesh)[1],
+        "unrolled": not trainer.execution.scan_layers,
         "rows_per_pass": rows // count_microbatches(rows, trainer.config, mesh),
         "tokens_per_second": rows * config.data.max_length / seconds,
         "utilisation": chip and objective.flops_per_sequence() * rows / seconds / chip.peak_flops,
     }
 
 
-def measure_peer(config: Config) -> dict[str, Any]:
+def build_peer(config: Config, attention: str) -> tuple[Any, Callable[[Any, Any], Any]]:
+    """Return transformers' compiled model on the GPU, and a function that computes its MLM loss."""
+    import torch
+    import transformers
+
+    model_config = config.model
+    settings = {
+        "vocab_size": config.data.vocab_size,
+        "num_hidden_layers": model_config.num_layers,
+        "hidden_size": model_config.hidden_size,
+        "num_attention_heads": model_config.num_heads,
+        "intermediate_size": model_config.mlp_size,
+        "attn_implementation": attention,
+    }
+    if model_config.architecture == "modernbert":
+        special = ("pad", "bos", "eos", "cls", "sep")
+        settings |= {f"{name}_token_id": index for index, name in enumerate(special)}
+        model = transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**settings))
+        head = torch.nn.Sequential(model.head, model.decoder)
+    else:
+        settings["attention_probs_dropout_prob"] = model_config.attention_dropout
+        model = transformers.BertForMaskedLM(transformers.BertConfig(**settings))
+        head = model.cls
+    model.cuda().train().base_model.compile()
+
+    @torch.compile(dynamic=True)
+    def head_loss(vectors: Any, labels: Any) -> Any:
+        return torch.nn.functional.cross_entropy(head(vectors), labels)
+
+    def loss(ids: Any, labels: Any) -> Any:
+        is_target = labels >= 0
+        return head_loss(model.base_model(ids)[0][is_target], labels[is_target])
+
+    return model, loss
+
+
+def measure_peer(config: Config, attention: str) -> dict[str, Any]:
     """Time transformers' training step on a GPU, or return why it could not be run."""
-    try:
-        import torch
-        import transformers
-    except ImportError as error:
-        return {"not_run": f"{error.name} is not installed"}
+    if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
+        return {"not_run": f"{missing[0]} is not installed"}
+    import torch
+
     if not torch.cuda.is_available():
         return {"not_run": "PyTorch has no GPU"}
-    sizes, special = config.model, ("pad", "bos", "eos", "cls", "sep")
-    peer_config = transformers.ModernBertConfig(
-        vocab_size=config.data.vocab_size,
-        num_hidden_layers=sizes.num_layers,
-        hidden_size=sizes.hidden_size,
-        num_attention_heads=sizes.num_heads,
-        intermediate_size=sizes.mlp_size,
-        sparse_prediction=True,
-        **{f"{name}_token_id": index for index, name in enumerate(special)},
-    )
-    model = transformers.ModernBertForMaskedLM(peer_config).cuda().train()
+    model, compute_loss = build_peer(config, attention)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    model.model.compile()
     rows = config.train.batch_size
-    tokens = torch.randint(5, peer_config.vocab_size, (rows, config.data.max_length)).cuda()
+    tokens = torch.randint(5, config.data.vocab_size, (rows, config.data.max_length)).cuda()
     labels = torch.where(torch.rand(tokens.shape).cuda() < config.masking.rate, tokens, -100)
 
     def step() -> None:
         for ids, targets in zip(tokens.split(rows), labels.split(rows), strict=True):
             with torch.autocast("cuda", torch.bfloat16):
-                loss = model(ids, labels=targets).loss
+                loss = compute_loss(ids, targets)
             loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -124,17 +152,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="modern:base")
     parser.add_argument("--rows", type=int, default=96)
-    parser.add_argument("--limit", type=int, default=230)
+    parser.add_argument("--limit", type=int, default=300)
+    parser.add_argument("--peer-attention", default="sdpa", help="transformers' attention kernel")
     parser.add_argument("--only", choices=["ours", "peer"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
         flags = {"data.train": "builtin:pydoc", "train.batch_size": options.rows}
-        measure = measure_ours if options.only == "ours" else measure_peer
-        print(json.dumps(measure(read_config(options.config, flags))))
+        config = read_config(options.config, flags)
+        is_ours = options.only == "ours"
+        result = measure_ours(config) if is_ours else measure_peer(config, options.peer_attention)
+        print(json.dumps(result))
         return
     rates = []
     for name in ("ours", "peer"):
-        flags = f"--only={name}", f"--config={options.config}", f"--rows={options.rows}"
+        flags = *sys.argv[1:], f"--only={name}"
         try:
             result = measure_apart("benchmarks.accelerator", *flags, seconds=options.limit)
         except subprocess.TimeoutExpired:

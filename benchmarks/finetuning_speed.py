@@ -4,7 +4,8 @@
 
 Each time is a whole process: imports, compiling (with an empty cache), training, predicting for the
 dev file, and saving. The peer has a bare loop with a fused optimiser, batches of similar lengths,
-and bfloat16 if the processor has it. Classes are read from a CSV file of texts and labels.
+and bfloat16 on a GPU or if the processor has it. Classes are read from a CSV file of texts and
+labels.
 """
 
 import argparse
@@ -75,20 +76,22 @@ def run_peer(options: argparse.Namespace) -> None:
         kind.from_pretrained(options.model, id2label=dict(enumerate(labels))),
         collator(tokenizer),
     )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.01, fused=True)
-    in_bfloat16 = has_bfloat16()
+    in_bfloat16 = device == "cuda" or has_bfloat16()
     model.train()
     for batch in itertools.islice(training_batches(train, options.batch_size), options.steps):
-        with torch.autocast("cpu", enabled=in_bfloat16):
-            loss = model(**collate(batch)).loss
+        with torch.autocast(device, torch.bfloat16, enabled=in_bfloat16):
+            loss = model(**collate(batch).to(device)).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
     model.eval()
-    with torch.inference_mode(), torch.autocast("cpu", enabled=in_bfloat16):
+    with torch.inference_mode(), torch.autocast(device, torch.bfloat16, enabled=in_bfloat16):
         for batch in in_sorted_batches(dev, 32):
-            model(**collate(batch)).logits.argmax(-1)
+            model(**collate(batch).to(device)).logits.argmax(-1)
     model.save_pretrained(options.peer_folder)
     tokenizer.save_pretrained(options.peer_folder)
 

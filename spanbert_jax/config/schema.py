@@ -469,10 +469,12 @@ class TrainConfig:
     This is also known as gradient checkpointing.
     """
 
-    scan_layers: bool = key(True, may_change_on_resume=True)
+    scan_layers: bool | None = key(None, may_change_on_resume=True)
     """Whether to compile the layers as one loop, with `jax.lax.scan`.
 
-    `false` unrolls them, which takes longer to compile. Checkpoints are the same either way.
+    `false` unrolls them, which takes longer to compile and runs much faster on a GPU. If this is
+    unset, they are unrolled only on a GPU, in a run that is long enough to gain from it.
+    Checkpoints have the same layout either way.
     """
 
     log_every: int = key(100, minimum=1, may_change_on_resume=True, automatic=True)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
+from spanbert_jax.models.gpu.stored_attention import stored_attention
 from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
 
 OneHead = Float[Array, "batch length head_size"]
@@ -25,6 +26,8 @@ Kernel = Callable[..., Array]
 # the processor's cache.
 _MAX_UNCHUNKED_LENGTH = 1024
 _QUERIES_PER_CHUNK = 256
+# cuDNN works on tiles of this many queries, so smaller blocks of local attention gain nothing.
+_CUDNN_QUERIES_PER_BLOCK = 128
 
 
 class Window(NamedTuple):
@@ -86,19 +89,22 @@ def attend(
             fused = functools.partial(cudnn_attention, execution=execution)
             q, k, v = (array.swapaxes(1, 2) for array in inputs)
             if is_banded:
-                return _attend_in_bands(fused, q, k, v, segment_ids, reach).swapaxes(1, 2)
+                block = max(reach, _CUDNN_QUERIES_PER_BLOCK)
+                return _attend_in_bands(fused, reach, block, q, k, v, segment_ids).swapaxes(1, 2)
             return fused(q, k, v, _attention_mask(segment_ids, reach)).swapaxes(1, 2)
 
         def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
             """Compute the attention of one head, whose index `head` selects its dropout mask."""
+            keys = fork(dropout_keys, head)
+            if execution.attention == "xla_stored":
+                mask = _attention_mask(segment_ids, reach)
+                return stored_attention(query, key, value, mask, dropout_rate, keys)
             kernel = functools.partial(
-                _xla_kernel,
-                dropout_rate=dropout_rate,
-                dropout_keys=fork(dropout_keys, head),
-                execution=execution,
+                _xla_kernel, dropout_rate=dropout_rate, dropout_keys=keys, execution=execution
             )
             if is_banded:
-                return _attend_in_bands(kernel, query, key, value, segment_ids, reach)
+                in_bands = functools.partial(_attend_in_bands, kernel, reach, reach)
+                return jax.checkpoint(in_bands)(query, key, value, segment_ids)
             is_long = execution.attention == "xla_by_head" and length > _MAX_UNCHUNKED_LENGTH
             if is_long and dropout_keys is None:
                 return _attend_in_chunks(kernel, query, key, value, segment_ids)
@@ -109,7 +115,8 @@ def attend(
     if window is None or length <= window.reach + 1:
         return attend_within(None, False, *inputs)
     # In a sequence this short, bands would be no smaller than the whole matrix of scores.
-    if length <= min(3 * window.reach, _MAX_UNCHUNKED_LENGTH) and not uses_splash:
+    is_short = length <= min(3 * window.reach, _MAX_UNCHUNKED_LENGTH) and not uses_splash
+    if is_short or execution.attention == "xla_stored":
         return attend_within(jnp.where(window.is_global, length, window.reach), False, *inputs)
     attend_globally = functools.partial(attend_within, None, False)
     attend_locally = functools.partial(attend_within, window.reach, True)
@@ -132,7 +139,7 @@ def _map_over_heads(
 ) -> AllHeads:
     """Call `attend_head(index, query, key, value)` for each head, and stack the results."""
     heads = jnp.arange(inputs[0].shape[1])
-    if execution.attention == "xla":
+    if execution.attention != "xla_by_head":
         return jax.vmap(attend_head, (0, 1, 1, 1), 1)(heads, *inputs)
     # Taking one head at a time keeps the attention weights in a CPU's cache.
     by_head = (heads, *(array.swapaxes(0, 1) for array in inputs))
@@ -164,8 +171,8 @@ def _attention_mask(segment_ids: Segments, reach: Any) -> Bool[Array, "batch len
     return mask if reach is None else mask & (abs(positions[:, None] - positions) <= reach)
 
 
-# The attention weights are far larger than all other activations. So each of the next three
-# functions recomputes them in the backward pass instead of storing them.
+# The attention weights are far larger than all other activations. So they are recomputed in the
+# backward pass instead of being stored. A fused kernel does that by itself.
 
 
 def _attend_at_once(
@@ -203,33 +210,33 @@ def _attend_in_chunks(
 
 
 def _attend_in_bands(
-    kernel: Kernel, query: ByToken, key: ByToken, value: ByToken, segment_ids: Segments, reach: int
+    kernel: Kernel,
+    reach: int,
+    block: int,
+    query: ByToken,
+    key: ByToken,
+    value: ByToken,
+    segment_ids: Segments,
 ) -> ByToken:
     """Compute local attention in memory that grows linearly with the length.
 
-    Each block of `reach` queries is scored against the keys of that block and of its neighbours.
+    Each `block` of queries is scored against the keys of that block, and the `reach` keys on either
+    side of it. A block must be at least as long as `reach`.
     """
 
-    def with_neighbours(array: Array) -> Array:
-        """Split the token axis into blocks, and extend each with the blocks before and after it."""
-        blocks = _split_blocks(array, reach)
+    def with_margins(array: Array) -> Array:
+        """Split the token axis into blocks, and extend each by `reach` tokens at both ends."""
+        blocks = _split_blocks(array, block)
         padded = jnp.pad(
             blocks, [(0, 0), (1, 1), *[(0, 0)] * (blocks.ndim - 2)], constant_values=-1
         )
-        return jnp.concatenate([padded[:, :-2], blocks, padded[:, 2:]], axis=2)
+        return jnp.concatenate([padded[:, :-2, -reach:], blocks, padded[:, 2:, :reach]], axis=2)
 
-    @jax.checkpoint
-    def run(query: Array, key: Array, value: Array) -> Array:
-        """Compute local attention for each block of queries, over it and the adjacent blocks."""
-        is_near = abs(np.arange(reach)[:, None] + reach - np.arange(3 * reach)) <= reach
-        query_segments = _split_blocks(segment_ids, reach)
-        key_segments = with_neighbours(segment_ids)
-        mask = is_near & (query_segments[..., None] == key_segments[..., None, :])
-        return kernel(
-            _split_blocks(query, reach), with_neighbours(key), with_neighbours(value), mask
-        )
-
-    return _join_blocks(run(query, key, value), query.shape[1])
+    is_near = abs(np.arange(block)[:, None] + reach - np.arange(block + 2 * reach)) <= reach
+    query_segments, key_segments = _split_blocks(segment_ids, block), with_margins(segment_ids)
+    mask = is_near & (query_segments[..., None] == key_segments[..., None, :])
+    attended = kernel(_split_blocks(query, block), with_margins(key), with_margins(value), mask)
+    return _join_blocks(attended, query.shape[1])
 
 
 def _split_blocks(array: Array, size: int) -> Array:

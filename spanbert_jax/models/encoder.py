@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
@@ -53,7 +54,7 @@ class BaseEncoder(nnx.Module):
         """Build the token embeddings that every encoder has. A subclass adds the other layers."""
         self.config = config
         self.execution = execution
-        self.tokens = embedding(vocab_size, config.hidden_size, rngs)
+        self.tokens = embedding(vocab_size, config.hidden_size, rngs, execution)
 
     def __call__(
         self,
@@ -111,7 +112,7 @@ class BaseEncoder(nnx.Module):
 
         def run_layer(x: Hidden, index: Array) -> tuple[Hidden, Hidden]:
             """Apply the layer with this index, and return its output as scan carry and result."""
-            x, _ = step(x, jax.tree.map(lambda stack: stack[index], layers))
+            x, _ = step(x, jax.tree.map(lambda stack: jnp.asarray(stack)[index], layers))
             return x, x
 
         return jax.lax.scan(run_layer, x, jnp.arange(count))[1]
@@ -123,7 +124,8 @@ class BaseEncoder(nnx.Module):
         that derive from `keys`, and the arguments in `context`.
         """
         structure, weights = nnx.split(self.layers)
-        indices = jnp.arange(len(jax.tree.leaves(weights)[0]))
+        # These are constants, so that XLA can drop what an unrolled layer's index rules out.
+        indices = np.arange(len(jax.tree.leaves(weights)[0]), dtype=np.int32)
 
         def run_layer(x: Hidden, layer: tuple[Array, nnx.State]) -> tuple[Hidden, None]:
             """Apply one layer, given as its index and weights, as a step of `jax.lax.scan`."""
@@ -154,11 +156,12 @@ class BaseEncoder(nnx.Module):
 
 def _run_unrolled(step: Any, x: Hidden, layers: Any, part: slice) -> list[Hidden]:
     """Run a scan's body on a `part` of the layers in a Python loop, and return each output."""
-    leaves, tree = jax.tree.flatten(layers)
+    indices, weights = layers
+    leaves, tree = jax.tree.flatten(weights)
     step = jax.jit(step)  # So it is traced only once for all the layers.
     outputs = []
-    for layer in list(zip(*map(jnp.unstack, leaves), strict=True))[part]:
-        x, _ = step(x, jax.tree.unflatten(tree, layer))
+    for index, *layer in list(zip(indices, *map(jnp.unstack, leaves), strict=True))[part]:
+        x, _ = step(x, (index, jax.tree.unflatten(tree, layer)))
         outputs.append(x)
     return outputs
 

@@ -17,9 +17,11 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float, Shaped
 
+from spanbert_jax.models.gpu import gradients
+
 Precision = Literal["float32", "bfloat16"]
 AttentionPath = Literal[
-    "xla", "xla_by_head", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
+    "xla", "xla_by_head", "xla_stored", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
 ]
 
 
@@ -35,6 +37,9 @@ class Execution:
         scan_layers: Whether the layers run in a `jax.lax.scan`, and not unrolled.
         cpu_products: If set, matrix products use this module's fast versions for a CPU, with
             operands of this type. These support only reverse-mode autodiff.
+        gpu_gradients: Whether layers use the gradients in the `gpu` folder, which are fast on a
+            GPU. These too support only reverse-mode autodiff.
+        is_deterministic: Whether the program is compiled with deterministic operations for a GPU.
         vocab_multiple: The vocabulary is padded to a multiple of this in matrix products.
         batch_sharding: How the sequences of a batch are divided among the devices.
     """
@@ -45,6 +50,8 @@ class Execution:
     remat_cheap_parts: bool = False
     scan_layers: bool = True
     cpu_products: Precision | None = None
+    gpu_gradients: bool = False
+    is_deterministic: bool = False
     vocab_multiple: int = 1
     batch_sharding: jax.sharding.NamedSharding | None = None
 
@@ -92,6 +99,8 @@ def similarities(
     """Return the dot product of each row of `left` with each row of `right`, in float32."""
     if execution.cpu_products:
         return _multiply(execution.cpu_products, True, left, right)
+    if execution.gpu_gradients:
+        return gradients.similarities(left, right)
     # Written with a transpose, this would cost a TPU a sixth more in a layer's backward pass.
     return jnp.einsum("...ri,...ci->...rc", left, right, preferred_element_type=jnp.float32)
 

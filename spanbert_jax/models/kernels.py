@@ -11,6 +11,7 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu.cudnn_determinism import deterministic_scale
 
 AllHeads = Float[Array, "batch heads length head_size"]
 Segments = Int[Array, "batch length"]
@@ -76,13 +77,14 @@ def cudnn_attention(
     the left.
     """
     backend: Literal["cudnn", "xla"] = "cudnn" if execution.attention == "cudnn" else "xla"
+    scale = deterministic_scale() if backend == "cudnn" and execution.is_deterministic else 1.0
 
     def attend_sequences(query: Array, key: Array, value: Array, allowed: Array) -> Array:
         """Run fused attention on one device's sequences, between the tokens `allowed` marks."""
         q, k, v = (array.reshape(-1, *array.shape[-3:]) for array in (query, key, value))
         mask = allowed.reshape(-1, 1, *allowed.shape[-2:])
         attended = jax.nn.dot_product_attention(
-            q, k, v, mask=mask, scale=1.0, implementation=backend
+            q, k, v, mask=mask, scale=scale, implementation=backend
         )
         return attended.reshape(query.shape)
 

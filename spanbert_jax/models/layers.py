@@ -11,6 +11,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from spanbert_jax.models.execution import Execution, Precision, cpu_dot_general
+from spanbert_jax.models.gpu import gradients
+from spanbert_jax.models.gpu.lookup import SortingEmbed
 
 _INIT = nnx.initializers.normal(stddev=0.02)
 # Flax compares a layer's functions by identity, so each function is created only once.
@@ -42,11 +44,15 @@ def dense(
     return kind(inputs, outputs, dtype=execution.dtype, dot_general=product, rngs=rngs, **options)
 
 
-def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
+def embedding(
+    rows: int, size: int, rngs: nnx.Rngs, execution: Execution = Execution()
+) -> nnx.Embed:
     """Build a table of `rows` embeddings with `size` features, initialised as in BERT.
 
     It is always read in float32, so that the gradients of a frequent token add up in float32 too.
     """
+    if execution.gpu_gradients:
+        return SortingEmbed(rows, size, execution=execution, embedding_init=_INIT, rngs=rngs)
     return nnx.Embed(rows, size, embedding_init=_INIT, rngs=rngs)
 
 
@@ -54,7 +60,8 @@ def layer_norm(
     size: int, execution: Execution, rngs: nnx.Rngs, epsilon: float = 1e-12, use_bias: bool = True
 ) -> nnx.LayerNorm:
     """Build a layer normalisation over `size` features, whose output has the execution's dtype."""
-    return LayerNorm(size, epsilon=epsilon, use_bias=use_bias, dtype=execution.dtype, rngs=rngs)
+    kind = _GpuLayerNorm if execution.gpu_gradients else LayerNorm
+    return kind(size, epsilon=epsilon, use_bias=use_bias, dtype=execution.dtype, rngs=rngs)
 
 
 class LayerNorm(nnx.LayerNorm):
@@ -64,6 +71,16 @@ class LayerNorm(nnx.LayerNorm):
         """Normalise the last axis in float32, and return the result in the layer's dtype."""
         scale, bias = (None if param is None else param[...] for param in (self.scale, self.bias))
         return normalize(x.astype(jnp.float32), self.epsilon, scale, bias).astype(self.dtype)
+
+
+class _GpuLayerNorm(LayerNorm):
+    """The same layer normalisation, with a gradient that is faster on a GPU."""
+
+    def __call__(self, x: Array, *, mask: Any = None) -> Array:
+        """Normalise the last axis in float32, and return the result in the layer's dtype."""
+        assert self.scale is not None
+        scaled = gradients.normalize(self.epsilon, x, self.scale[...])
+        return (scaled if self.bias is None else scaled + self.bias[...]).astype(self.dtype)
 
 
 # The next two functions are jitted to keep their names in a trace, so that an ONNX export can use

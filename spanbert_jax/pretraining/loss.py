@@ -25,6 +25,8 @@ from spanbert_jax.config.schema import Config
 from spanbert_jax.masking.masker import MaskedSpans
 from spanbert_jax.models.dropout import DropoutKeys, fork
 from spanbert_jax.models.encoder import Hidden, Ids
+from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu.lookup import select_vectors
 from spanbert_jax.pretraining.inputs.queries import Question
 from spanbert_jax.runtime.errors import UserError
 
@@ -288,4 +290,4 @@ def vectors_at(hidden: Hidden, positions: Positions) -> TargetVectors:
       hidden: A vector for each token, such as `batch.vectors`.
       positions: Some positions in each sequence, such as `batch.spans.positions`.
     """
-    return jnp.take_along_axis(hidden, positions[..., None], axis=1, mode="clip")
+    return select_vectors(hidden, positions, Execution())

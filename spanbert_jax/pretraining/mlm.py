@@ -15,8 +15,9 @@ from jaxtyping import Array, Float
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.architecture import architecture_of
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu.lookup import select_vectors
 from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
-from spanbert_jax.pretraining.loss import EncodedBatch, TargetVectors, TokenPredictions, vectors_at
+from spanbert_jax.pretraining.loss import EncodedBatch, TargetVectors, TokenPredictions
 from spanbert_jax.pretraining.tied_softmax import TiedSoftmax
 
 
@@ -57,5 +58,5 @@ class MaskedLanguageLoss(nnx.Module):
 
         The vectors are later scored against the input embeddings to predict the tokens.
         """
-        y = self.transform(vectors_at(batch.hidden, batch.spans.positions))
+        y = self.transform(select_vectors(batch.hidden, batch.spans.positions, self.execution))
         return TokenPredictions(y, is_counted=batch.spans.valid)

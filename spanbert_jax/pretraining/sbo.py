@@ -20,13 +20,13 @@ from flax import nnx
 from spanbert_jax.config.schema import ModelConfig
 from spanbert_jax.models.encoder import Hidden
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu.lookup import select_vectors
 from spanbert_jax.models.layers import dense, embedding, gelu, layer_norm
 from spanbert_jax.pretraining.loss import (
     EncodedBatch,
     Positions,
     TargetVectors,
     TokenPredictions,
-    vectors_at,
 )
 
 
@@ -53,7 +53,8 @@ class SpanBoundaryHead(nnx.Module):
         It has embeddings of positions within a span, a two-layer MLP and a vocabulary bias.
         """
         width = config.hidden_size
-        self.positions = embedding(config.sbo_positions, config.sbo_position_size, rngs)
+        self.execution = execution
+        self.positions = embedding(config.sbo_positions, config.sbo_position_size, rngs, execution)
         self.first_dense = dense(2 * width + config.sbo_position_size, width, execution, rngs)
         self.first_norm = layer_norm(width, execution, rngs)
         self.second_dense = dense(width, width, execution, rngs)
@@ -74,8 +75,8 @@ class SpanBoundaryHead(nnx.Module):
           span_starts: The position s of the first token of each masked token's span.
           span_ends: The position just after that span's last token, which is e + 1.
         """
-        x_before = vectors_at(encoded, span_starts - 1)
-        x_after = vectors_at(encoded, span_ends)
+        x_before = select_vectors(encoded, span_starts - 1, self.execution)
+        x_after = select_vectors(encoded, span_ends, self.execution)
         offsets = jnp.clip(positions - span_starts, 0, self.positions.num_embeddings - 1)
         p = self.positions(offsets).astype(encoded.dtype)
 

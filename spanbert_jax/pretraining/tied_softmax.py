@@ -52,7 +52,12 @@ class TiedSoftmax(NamedTuple):
 
     def cross_entropy(self, labels: Int[Array, "batch targets"]) -> TokenLosses:
         """Return each head's cross-entropy for each masked token, over the whole vocabulary."""
-        return cross_entropy(self.logits(), labels[:, None])
+        logits = self.logits()
+        if not self.execution.gpu_gradients:
+            return cross_entropy(logits, labels[:, None])
+        # The gradient of this sum needs no scatter, which is slow on a GPU.
+        is_label = labels[:, None, :, None] == jnp.arange(logits.shape[-1])
+        return jax.nn.logsumexp(logits, axis=-1) - logits.sum(axis=-1, where=is_label)
 
     def sampled_cross_entropy(
         self,

@@ -30,6 +30,9 @@ _MIN_JAX_FOR_CUDNN = (0, 11, 2)
 _MIN_WIDTH_FOR_CPU_BFLOAT16 = 256  # A narrower model gains less, and is fast anyway.
 _AMPERE_COMPUTE_CAPABILITY = 8
 _DETERMINISTIC_OPS = "xla_gpu_deterministic_ops"
+_MAX_STORED_LENGTH = 512  # Longer sequences have too many attention weights to keep them all.
+# On a GPU, unrolling the layers pays off in a run that costs this many times as much as compiling.
+_COMPILATIONS_TO_UNROLL = 5
 
 
 class Chip(NamedTuple):
@@ -117,15 +120,17 @@ def enable_compilation_cache(cache: storage.Path) -> None:
 
 def choose_execution(config: Config, mesh: Mesh) -> Execution:
     """Choose the precision, attention kernel and other options for training on these devices."""
-    is_cpu = _platform(mesh) == "cpu"
+    is_cpu, is_gpu = _platform(mesh) == "cpu", _platform(mesh) == "gpu"
     precision = _choose_precision(config, mesh)
     return Execution(
         dtype="float32" if is_cpu else precision,
         attention=choose_attention(config, mesh)[0],
         remat=config.train.remat,
         remat_cheap_parts=is_cpu,  # On a TPU this would save memory, but cost time.
-        scan_layers=config.train.scan_layers,
+        scan_layers=_scans_layers(config, mesh),
         cpu_products=precision if is_cpu else None,
+        gpu_gradients=is_gpu,
+        is_deterministic=is_gpu and _wants_determinism(),
         vocab_multiple=1 if is_cpu else _VOCAB_MULTIPLE,
         batch_sharding=batch_sharding(mesh),
     )
@@ -172,21 +177,26 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     platform, model = _platform(mesh), config.model
     if platform == "cpu":
         return "xla_by_head", "XLA, one head at a time"
+    in_bfloat16 = _choose_precision(config, mesh) == "bfloat16"
+    stores_weights = (
+        platform == "gpu" and in_bfloat16 and config.training_length <= _MAX_STORED_LENGTH
+    )
+    plain: AttentionPath = "xla_stored" if stores_weights else "xla"
     if model.attention_dropout:
         kernel = "splash" if platform == "tpu" else "cuDNN"
-        return "xla", f"XLA ({kernel} needs model.attention_dropout=0)"
+        return plain, f"XLA ({kernel} needs model.attention_dropout=0)"
     if platform == "tpu":
         if config.training_length % SPLASH_LENGTH_MULTIPLE:
             requirement = f"data.max_length to be a multiple of {SPLASH_LENGTH_MULTIPLE}"
             return "xla", f"XLA (splash needs {requirement})"
         return "splash", "Pallas splash"
-    if _choose_precision(config, mesh) != "bfloat16":
+    if not in_bfloat16:
         return "xla", "XLA (cuDNN needs bfloat16)"
     if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
-        return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
+        return plain, "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
     if fault := find_kernel_fault("cudnn", config.training_length, head_size, reach):
-        return "xla", f"XLA (cuDNN {fault})"
+        return plain, f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 
@@ -216,9 +226,10 @@ def find_kernel_fault(
         """Return attention's output and its gradients for query, key and value, stacked."""
 
         def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-            """Apply the attention kernel under test to packed sequences, without dropout."""
-            execution = Execution(attention=kernel)
+            """Apply the kernel under test twice, as two layers would, without dropout."""
+            execution = Execution(attention=kernel, is_deterministic=_wants_determinism())
             window = None if reach is None else Window(reach, is_global)
+            value += attend(query, key, value, segment_ids, 0.0, None, execution, window)
             return attend(query, key, value, segment_ids, 0.0, None, execution, window)
 
         output, backward = jax.vjp(attention, *inputs)
@@ -229,12 +240,32 @@ def find_kernel_fault(
     for is_global in jnp.array([True] if reach is None else [False, True]):
         try:
             actual = jax.block_until_ready(candidate(is_global, inputs))
-        except (RuntimeError, ValueError) as error:
+        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
             return f"refused: {str(error).splitlines()[0][:200]}"
         expected = reference(is_global, inputs)
         if not jnp.abs(actual - expected).sum() < 0.05 * jnp.abs(expected).sum():
             return "gave other results"
     return None
+
+
+def _wants_determinism() -> bool:
+    """Return whether the user has left XLA's deterministic operations for a GPU switched on."""
+    return not re.search(rf"--{_DETERMINISTIC_OPS}=(?i:false|0)", os.environ.get("XLA_FLAGS", ""))
+
+
+def _scans_layers(config: Config, mesh: Mesh) -> bool:
+    """Return `train.scan_layers`, or if it is unset, the choice that finishes the run sooner.
+
+    On a GPU a scan is slow, since it copies every activation into a stack and out of it again.
+    """
+    model, train = config.model, config.train
+    if train.scan_layers is not None:
+        return train.scan_layers
+    if _platform(mesh) != "gpu" or train.trains_only_heads:
+        return True
+    weights = model.num_layers * model.hidden_size * (4 * model.hidden_size + 2 * model.mlp_size)
+    flops = 6 * weights * config.training_length * train.batch_size * train.steps
+    return flops < _COMPILATIONS_TO_UNROLL * flops_of_compiling(mesh)
 
 
 def _choose_precision(config: Config, mesh: Mesh) -> Precision:

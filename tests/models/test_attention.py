@@ -4,11 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
+from jax.interpreters import mlir
 from scipy.special import softmax
 
 from spanbert_jax.config.schema import MeshConfig
 from spanbert_jax.models.attention import Window, attend
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu.cudnn_determinism import deterministic_scale
 from spanbert_jax.training.hardware import find_kernel_fault
 from spanbert_jax.training.mesh import batch_sharding, build_mesh
 from tests.harness import assert_trees_close
@@ -56,6 +59,9 @@ def test_one_head_at_a_time_equals_all_at_once_with_dropout():
     assert_trees_close(
         output_and_gradients(Execution(attention="xla_by_head"), rate=0.1), together, 1e-5
     )
+    assert_trees_close(
+        output_and_gradients(Execution(attention="xla_stored"), rate=0.1), together, 1e-4
+    )
     assert not np.allclose(together[0], xla_output_and_gradients()[0], atol=0.01)
 
 
@@ -72,12 +78,27 @@ def test_cudnn_is_used_only_where_a_trial_agrees_with_xla():
     assert fault is None if jax.default_backend() == "gpu" else "cuDNN is not detected" in fault
 
 
+def test_only_our_calls_to_cudnn_are_marked_as_deterministic():
+    scale = deterministic_scale()
+    assert np.float32(scale) == 1
+
+    def settings(scale, is_bwd):
+        sizes, mask = (2, 2, 64, 64), cudnn.MaskType.NO_MASK
+        with mlir.make_ir_context():
+            arguments = *sizes, mlir.dtype_to_ir_type(np.dtype("bfloat16")), scale, 0, 0.0, mask
+            write = cudnn.create_dot_product_attention_backend_config
+            return write(*arguments, 0, None, 1, False, is_bwd=is_bwd)
+
+    assert '"force_deterministic": true' in settings(scale, True)
+    assert "force_deterministic" not in settings(1.0, True) + settings(scale, False)
+
+
 def test_splash_never_drops_dropout_silently():
     with pytest.raises(ValueError, match="no dropout"):
         output_and_gradients(Execution(attention="splash_interpreted"), rate=0.1)
 
 
-@pytest.mark.parametrize("path", ["xla", "splash_interpreted"])
+@pytest.mark.parametrize("path", ["xla", "xla_stored", "splash_interpreted"])
 def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
     query, key, value = (x.astype(jnp.bfloat16) for x in QKV)
     assert jnp.einsum("bhqd,bhkd->bhqk", 40 * QKV[0], 40 * QKV[1]).max() / 8 > 3000
@@ -90,9 +111,12 @@ def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
     [
         ("xla", 50, 20),
         ("xla", 100, 7),
+        ("xla_stored", 100, 7),
         ("xla_by_head", 1100, 64),
         ("splash_interpreted", 256, 64),
         ("cudnn_emulated", 100, 7),
+        ("cudnn_emulated", 300, 64),
+        ("cudnn_emulated", 500, 150),
     ],
 )
 def test_local_and_global_layers_equal_the_formula(path, length, reach):

@@ -11,6 +11,7 @@ import pytest
 from flax import nnx
 
 from spanbert_jax import UserError
+from spanbert_jax.config.keys import to_config
 from spanbert_jax.config.schema import Config, MeshConfig, TrainConfig
 from spanbert_jax.pretraining.objective import SpanObjective
 from spanbert_jax.training import hardware
@@ -53,9 +54,15 @@ def plain_trainer():
         ),
     ],
 )
-def test_every_device_layout_takes_the_same_steps_as_one_device(devices, changes):
-    state, losses = run_steps(build(devices, changes))
+@pytest.mark.parametrize("as_on", ["cpu", "gpu"])
+def test_every_device_layout_takes_the_same_steps_as_one_device(
+    devices, changes, as_on, monkeypatch
+):
     expected_state, expected_losses = run_steps(plain_trainer())
+    if as_on == "gpu":  # There the embeddings and the losses have other gradient formulas.
+        monkeypatch.setattr(hardware, "_platform", lambda _: as_on)
+        changes = changes | {"train.precision": "float32"}
+    state, losses = run_steps(build(devices, changes))
     assert losses == pytest.approx(expected_losses, abs=1e-5)
     assert_trees_close(*(optax.tree.get(x.optimizer, "mu") for x in (state, expected_state)), 1e-6)
     assert_trees_close(state.params, expected_state.params, 1e-4)
@@ -151,7 +158,7 @@ def test_masks_and_dropout_are_fresh_for_each_step_seed_and_row():
 
 @pytest.mark.parametrize("as_on", ["this platform", "gpu"])
 def test_bfloat16_follows_float32_and_keeps_float32_weights(as_on, monkeypatch):
-    expected = run_steps(plain_trainer(), steps=12)[1]
+    expected = run_steps(build(1, {"train.precision": "float32"}), steps=12)[1]
     if as_on == "gpu":  # There the activations are in bfloat16 too.
         monkeypatch.setattr(hardware, "_platform", lambda _: as_on)
     state, losses = run_steps(build(1, {"train.precision": "bfloat16"}), steps=12)
@@ -210,6 +217,7 @@ def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
 
     without, long = {"model.attention_dropout": 0}, {"data.max_length": 128}
     assert chosen("tpu", without | long) == "splash"
+    assert chosen("gpu", {"train.precision": "bfloat16"}) == "xla_stored"
     assert chosen("gpu", without | long) == chosen("tpu", long) == chosen("tpu", without) == "xla"
 
 
@@ -243,6 +251,22 @@ def test_on_a_gpu_every_program_is_compiled_with_deterministic_operations(
     assert hardware.jit_for(trainer.mesh, lambda value: value + 1)(1) == 2
 
 
+@pytest.mark.parametrize(
+    ("platform", "changes", "scans"),
+    [
+        ("gpu", {}, False),
+        ("gpu", {"train.steps": 10}, True),
+        ("gpu", {"train.scan_layers": True}, True),
+        ("tpu", {}, True),
+        ("cpu", {}, True),
+    ],
+)
+def test_only_a_long_run_on_a_gpu_unrolls_its_layers(platform, changes, scans, monkeypatch):
+    monkeypatch.setattr(hardware, "_platform", lambda _: platform)
+    config, mesh = to_config(changes), build_mesh(MeshConfig(), jax.devices()[:1])
+    assert hardware.choose_execution(config, mesh).scan_layers == scans
+
+
 def test_gpus_before_ampere_compute_in_float32():
     gpus = {"7.0": False, "7.5": False, "8.0": True, "12.0": True, "gfx90a": True}
     for capability, is_native in gpus.items():
@@ -255,7 +279,7 @@ def test_cudnn_needs_a_recent_jax_and_is_tried_with_the_runs_attention_window(mo
     changes = {"model.architecture": "modernbert", "modernbert.window": 4}
     config, tried = micro_config(changes | {"model.attention_dropout": 0}), []
     monkeypatch.setattr(hardware, "find_kernel_fault", lambda *arguments: tried.append(arguments))
-    for version, path in [((0, 10, 2), "xla"), ((0, 11, 2), "cudnn")]:
+    for version, path in [((0, 10, 2), "xla_stored"), ((0, 11, 2), "cudnn")]:
         monkeypatch.setattr(jax, "__version_info__", version)
         assert choose_attention(config, mesh)[0] == path
     assert tried == [("cudnn", 64, 16, 4)]

@@ -122,9 +122,11 @@ class Encoder(BaseEncoder):
         hidden = config.hidden_size
         self.first_position = architecture.first_position
         self.type_count = architecture.type_count
-        self.positions = embedding(self.first_position + config.max_positions, hidden, rngs)
+        self.positions = embedding(
+            self.first_position + config.max_positions, hidden, rngs, execution
+        )
         if self.type_count:
-            self.token_types = embedding(self.type_count, hidden, rngs)
+            self.token_types = embedding(self.type_count, hidden, rngs, execution)
             # The second type starts at zero, so that fine-tuning can tell if it was ever trained.
             self.token_types.embedding[...] = self.token_types.embedding[...].at[1:].set(0)
         self.embedding_norm = layer_norm(hidden, execution, rngs, architecture.epsilon)

@@ -26,6 +26,7 @@ from spanbert_jax.models.encoder import (
     stack_layers,
 )
 from spanbert_jax.models.execution import Execution
+from spanbert_jax.models.gpu import gradients
 from spanbert_jax.models.kernels import AllHeads
 from spanbert_jax.models.layers import ACTIVATIONS, dense, layer_norm
 from spanbert_jax.runtime.errors import UserError
@@ -105,8 +106,11 @@ class ModernLayer(BaseLayer):
     def mlp(self, x: Hidden, *_: Any) -> Hidden:
         """Return the output of the gated MLP for normalised vectors, before dropout."""
         widened = save_for_backward(self.execution.shard_batch(self.mlp_input(x)))
+        activation = ACTIVATIONS[self.config.activation]
+        if self.execution.gpu_gradients:
+            return self.mlp_output(gradients.gate(activation, widened))
         gate, values = jnp.split(widened, 2, axis=-1)
-        return self.mlp_output(ACTIVATIONS[self.config.activation](gate) * values)
+        return self.mlp_output(activation(gate) * values)
 
 
 class ModernEncoder(BaseEncoder):
