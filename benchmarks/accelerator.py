@@ -102,7 +102,7 @@ def build_peer(config: Config, attention: str) -> tuple[Any, Callable[[Any, Any]
     return model, loss
 
 
-def measure_peer(config: Config, attention: str) -> dict[str, Any]:
+def measure_peer(config: Config, attention: str | None) -> dict[str, Any]:
     """Time transformers' training step on a GPU, or return why it could not be run."""
     if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
         return {"not_run": f"{missing[0]} is not installed"}
@@ -110,6 +110,7 @@ def measure_peer(config: Config, attention: str) -> dict[str, Any]:
 
     if not torch.cuda.is_available():
         return {"not_run": "PyTorch has no GPU"}
+    attention = attention or ("sdpa" if config.model.attention_dropout else "flex_attention")
     model, compute_loss = build_peer(config, attention)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     rows = config.train.batch_size
@@ -153,7 +154,9 @@ def main() -> None:
     parser.add_argument("--config", default="modern:base")
     parser.add_argument("--rows", type=int, default=96)
     parser.add_argument("--limit", type=int, default=300)
-    parser.add_argument("--peer-attention", default="sdpa", help="transformers' attention kernel")
+    parser.add_argument(
+        "--peer-attention", help="by default, flex_attention or, with dropout, sdpa"
+    )
     parser.add_argument("--only", choices=["ours", "peer"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:

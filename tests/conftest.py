@@ -15,6 +15,9 @@ from spanbert_jax.runtime import storage
 os.environ.update(
     JAX_PLATFORMS=os.environ.get("SPANBERT_TEST_PLATFORM", "cpu"),
     JAX_NUM_CPU_DEVICES="4",
+    # An emulated device blocks a thread while it waits for the others. With only one thread for
+    # each, they can wait in different collective operations for ever.
+    PJRT_NPROC="16",
     TPU_SKIP_MDS_QUERY="1",
     TPU_ACCELERATOR_TYPE="v5litepod-4",
     TPU_WORKER_HOSTNAMES="localhost",

@@ -84,7 +84,9 @@ class Process(contextlib.AbstractContextManager):
         self, words, devices=1, environment=None, program=("-m", "spanbert_jax"), cwd=ROOT
     ):
         self._output = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
-        variables = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (environment or {})
+        threads = str(4 * devices) if devices > 1 else None  # conftest.py gives the reason.
+        variables = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PJRT_NPROC": threads}
+        variables |= environment or {}
         self.popen = subprocess.Popen(
             [sys.executable, *program, *map(str, words)],
             env={name: value for name, value in variables.items() if value is not None},
