@@ -59,7 +59,8 @@ class TeacherLabels:
     def write(self, open_pile: Callable[[], Items]) -> None:
         """Write the files, unless they were already written for the same teacher and texts."""
         record, digest = self._folder / "source.json", self._digest_of(open_pile())
-        stored = storage.read_json(record)["digest"] if record.exists() else None
+        content = storage.read_json(record) if record.exists() else None
+        stored = content.get("digest") if isinstance(content, dict) else None
         if stored == digest and self.train_path.exists():
             return
         if self._workdir.has_progress():
@@ -67,7 +68,7 @@ class TeacherLabels:
                 f"{self._workdir.path} holds a run with another teacher, pile or labelled texts. "
                 "Restore them to resume it, or choose another --workdir."
             )
-        if stored is None and (self.train_path.exists() or self.valid_path.exists()):
+        if stored is None and any(x.exists() for x in (record, self.train_path, self.valid_path)):
             raise UserError(f"{self._folder} holds other files. Choose another --workdir.")
         log.info("The teacher labels the pile.")
         parts = Parts(self._folder / "unfinished", digest)
