@@ -59,8 +59,7 @@ class TeacherLabels:
     def write(self, open_pile: Callable[[], Items]) -> None:
         """Write the files, unless they were already written for the same teacher and texts."""
         record, digest = self._folder / "source.json", self._digest_of(open_pile())
-        content = storage.read_json(record) if record.exists() else None
-        stored = content.get("digest") if isinstance(content, dict) else None
+        stored = storage.read_json(record).get("digest") if record.exists() else None
         if stored == digest and self.train_path.exists():
             return
         if self._workdir.has_progress():
