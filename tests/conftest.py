@@ -54,7 +54,8 @@ _flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes
 # This version's older emitters take half as long.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     _flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-os.environ.setdefault("XLA_FLAGS", _flags)
+# A GPU's unoptimised code can crash with an illegal memory access.
+os.environ.setdefault("XLA_FLAGS", _flags if os.environ["JAX_PLATFORMS"] == "cpu" else "")
 
 # The array shapes in these modules' signatures are checked on every call.
 install_import_hook(

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout, fork
 from spanbert_jax.models.execution import Execution, multiply, similarities
+from spanbert_jax.models.gpu.stored_attention import stored_attention
 from spanbert_jax.models.kernels import AllHeads, Segments, cudnn_attention, splash_attention
 
 OneHead = Float[Array, "batch length head_size"]
@@ -94,11 +95,12 @@ def attend(
 
         def attend_head(head: Array, query: OneHead, key: OneHead, value: OneHead) -> OneHead:
             """Compute the attention of one head, whose index `head` selects its dropout mask."""
+            keys = fork(dropout_keys, head)
+            if execution.attention == "xla_stored":
+                mask = _attention_mask(segment_ids, reach)
+                return stored_attention(query, key, value, mask, dropout_rate, keys)
             kernel = functools.partial(
-                _xla_kernel,
-                dropout_rate=dropout_rate,
-                dropout_keys=fork(dropout_keys, head),
-                execution=execution,
+                _xla_kernel, dropout_rate=dropout_rate, dropout_keys=keys, execution=execution
             )
             if is_banded:
                 in_bands = functools.partial(_attend_in_bands, kernel, reach, reach)
@@ -113,7 +115,8 @@ def attend(
     if window is None or length <= window.reach + 1:
         return attend_within(None, False, *inputs)
     # In a sequence this short, bands would be no smaller than the whole matrix of scores.
-    if length <= min(3 * window.reach, _MAX_UNCHUNKED_LENGTH) and not uses_splash:
+    is_short = length <= min(3 * window.reach, _MAX_UNCHUNKED_LENGTH) and not uses_splash
+    if is_short or execution.attention == "xla_stored":
         return attend_within(jnp.where(window.is_global, length, window.reach), False, *inputs)
     attend_globally = functools.partial(attend_within, None, False)
     attend_locally = functools.partial(attend_within, window.reach, True)
@@ -136,7 +139,7 @@ def _map_over_heads(
 ) -> AllHeads:
     """Call `attend_head(index, query, key, value)` for each head, and stack the results."""
     heads = jnp.arange(inputs[0].shape[1])
-    if execution.attention == "xla":
+    if execution.attention != "xla_by_head":
         return jax.vmap(attend_head, (0, 1, 1, 1), 1)(heads, *inputs)
     # Taking one head at a time keeps the attention weights in a CPU's cache.
     by_head = (heads, *(array.swapaxes(0, 1) for array in inputs))

@@ -21,7 +21,7 @@ from spanbert_jax.models.gpu import gradients
 
 Precision = Literal["float32", "bfloat16"]
 AttentionPath = Literal[
-    "xla", "xla_by_head", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
+    "xla", "xla_by_head", "xla_stored", "splash", "splash_interpreted", "cudnn", "cudnn_emulated"
 ]
 
 

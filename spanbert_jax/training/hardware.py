@@ -30,6 +30,7 @@ _MIN_JAX_FOR_CUDNN = (0, 11, 2)
 _MIN_WIDTH_FOR_CPU_BFLOAT16 = 256  # A narrower model gains less, and is fast anyway.
 _AMPERE_COMPUTE_CAPABILITY = 8
 _DETERMINISTIC_OPS = "xla_gpu_deterministic_ops"
+_MAX_STORED_LENGTH = 512  # Longer sequences have too many attention weights to keep them all.
 # On a GPU, unrolling the layers pays off in a run that costs this many times as much as compiling.
 _COMPILATIONS_TO_UNROLL = 5
 
@@ -176,21 +177,26 @@ def choose_attention(config: Config, mesh: Mesh) -> tuple[AttentionPath, str]:
     platform, model = _platform(mesh), config.model
     if platform == "cpu":
         return "xla_by_head", "XLA, one head at a time"
+    in_bfloat16 = _choose_precision(config, mesh) == "bfloat16"
+    stores_weights = (
+        platform == "gpu" and in_bfloat16 and config.training_length <= _MAX_STORED_LENGTH
+    )
+    plain: AttentionPath = "xla_stored" if stores_weights else "xla"
     if model.attention_dropout:
         kernel = "splash" if platform == "tpu" else "cuDNN"
-        return "xla", f"XLA ({kernel} needs model.attention_dropout=0)"
+        return plain, f"XLA ({kernel} needs model.attention_dropout=0)"
     if platform == "tpu":
         if config.training_length % SPLASH_LENGTH_MULTIPLE:
             requirement = f"data.max_length to be a multiple of {SPLASH_LENGTH_MULTIPLE}"
             return "xla", f"XLA (splash needs {requirement})"
         return "splash", "Pallas splash"
-    if _choose_precision(config, mesh) != "bfloat16":
+    if not in_bfloat16:
         return "xla", "XLA (cuDNN needs bfloat16)"
     if jax.__version_info__ < _MIN_JAX_FOR_CUDNN:
-        return "xla", "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
+        return plain, "XLA (cuDNN needs jax 0.11.2, and so Python 3.12)"
     head_size, reach = model.hidden_size // model.num_heads, architecture_of(model).local_reach()
     if fault := find_kernel_fault("cudnn", config.training_length, head_size, reach):
-        return "xla", f"XLA (cuDNN {fault})"
+        return plain, f"XLA (cuDNN {fault})"
     return "cudnn", "cuDNN"
 
 

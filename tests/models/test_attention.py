@@ -59,6 +59,9 @@ def test_one_head_at_a_time_equals_all_at_once_with_dropout():
     assert_trees_close(
         output_and_gradients(Execution(attention="xla_by_head"), rate=0.1), together, 1e-5
     )
+    assert_trees_close(
+        output_and_gradients(Execution(attention="xla_stored"), rate=0.1), together, 1e-4
+    )
     assert not np.allclose(together[0], xla_output_and_gradients()[0], atol=0.01)
 
 
@@ -95,7 +98,7 @@ def test_splash_never_drops_dropout_silently():
         output_and_gradients(Execution(attention="splash_interpreted"), rate=0.1)
 
 
-@pytest.mark.parametrize("path", ["xla", "splash_interpreted"])
+@pytest.mark.parametrize("path", ["xla", "xla_stored", "splash_interpreted"])
 def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
     query, key, value = (x.astype(jnp.bfloat16) for x in QKV)
     assert jnp.einsum("bhqd,bhkd->bhqk", 40 * QKV[0], 40 * QKV[1]).max() / 8 > 3000
@@ -108,6 +111,7 @@ def test_scores_in_the_thousands_stay_finite_in_bfloat16(path):
     [
         ("xla", 50, 20),
         ("xla", 100, 7),
+        ("xla_stored", 100, 7),
         ("xla_by_head", 1100, 64),
         ("splash_interpreted", 256, 64),
         ("cudnn_emulated", 100, 7),

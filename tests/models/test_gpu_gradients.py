@@ -27,7 +27,7 @@ def test_a_whole_model_has_the_same_loss_and_gradients(architecture):
 
         return jax.tree.leaves(nnx.jit(nnx.value_and_grad(loss))(model))
 
-    on_gpu = Execution(gpu_gradients=True, scan_layers=False)
+    on_gpu = Execution(attention="xla_stored", gpu_gradients=True, scan_layers=False)
     assert_trees_close(loss_and_gradients(on_gpu), loss_and_gradients(Execution()), 1e-4)
 
 

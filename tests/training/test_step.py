@@ -217,6 +217,7 @@ def test_splash_is_chosen_only_on_a_tpu_without_attention_dropout():
 
     without, long = {"model.attention_dropout": 0}, {"data.max_length": 128}
     assert chosen("tpu", without | long) == "splash"
+    assert chosen("gpu", {"train.precision": "bfloat16"}) == "xla_stored"
     assert chosen("gpu", without | long) == chosen("tpu", long) == chosen("tpu", without) == "xla"
 
 
@@ -278,7 +279,7 @@ def test_cudnn_needs_a_recent_jax_and_is_tried_with_the_runs_attention_window(mo
     changes = {"model.architecture": "modernbert", "modernbert.window": 4}
     config, tried = micro_config(changes | {"model.attention_dropout": 0}), []
     monkeypatch.setattr(hardware, "find_kernel_fault", lambda *arguments: tried.append(arguments))
-    for version, path in [((0, 10, 2), "xla"), ((0, 11, 2), "cudnn")]:
+    for version, path in [((0, 10, 2), "xla_stored"), ((0, 11, 2), "cudnn")]:
         monkeypatch.setattr(jax, "__version_info__", version)
         assert choose_attention(config, mesh)[0] == path
     assert tried == [("cudnn", 64, 16, 4)]
