@@ -26,7 +26,7 @@ Kernel = Callable[..., Array]
 # the processor's cache.
 _MAX_UNCHUNKED_LENGTH = 1024
 _QUERIES_PER_CHUNK = 256
-# cuDNN works on tiles of this many queries, so smaller blocks of local attention gain nothing.
+# On an H100, local attention was no faster with larger blocks than these.
 _CUDNN_QUERIES_PER_BLOCK = 128
 
 
@@ -172,7 +172,8 @@ def _attention_mask(segment_ids: Segments, reach: Any) -> Bool[Array, "batch len
 
 
 # The attention weights are far larger than all other activations. So they are recomputed in the
-# backward pass instead of being stored. A fused kernel does that by itself.
+# backward pass instead of being stored. A fused kernel does that by itself. The one exception is
+# `stored_attention`, which spends memory to save time on a GPU.
 
 
 def _attend_at_once(

@@ -74,7 +74,7 @@ class LayerNorm(nnx.LayerNorm):
 
 
 class _GpuLayerNorm(LayerNorm):
-    """The same layer normalisation, with a gradient that is faster on a GPU."""
+    """Layer normalisation with a written-out gradient, which is faster on a GPU than autodiff's."""
 
     def __call__(self, x: Array, *, mask: Any = None) -> Array:
         """Normalise the last axis in float32, and return the result in the layer's dtype."""

@@ -254,17 +254,19 @@ def _wants_determinism() -> bool:
 
 
 def _scans_layers(config: Config, mesh: Mesh) -> bool:
-    """Return `train.scan_layers`, or if it is unset, the choice that finishes the run sooner.
+    """Return whether to compile the encoder's layers as one loop, instead of unrolling them.
 
-    On a GPU a scan is slow, since it copies every activation into a stack and out of it again.
+    `train.scan_layers` decides, if it is set. Otherwise only a long run on a GPU is unrolled. There
+    a loop compiles sooner but runs slower, since it copies every activation into a stack and back.
     """
-    model, train = config.model, config.train
+    train = config.train
     if train.scan_layers is not None:
         return train.scan_layers
     if _platform(mesh) != "gpu" or train.trains_only_heads:
         return True
-    weights = model.num_layers * model.hidden_size * (4 * model.hidden_size + 2 * model.mlp_size)
-    flops = 6 * weights * config.training_length * train.batch_size * train.steps
+    flops = (
+        architecture_of(config.model).flops(config.training_length) * train.batch_size * train.steps
+    )
     return flops < _COMPILATIONS_TO_UNROLL * flops_of_compiling(mesh)
 
 

@@ -19,7 +19,10 @@ _MARKED_SCALE = 1 + 2**-40  # cuDNN rounds this to float32, in which it is exact
 
 @functools.cache
 def deterministic_scale() -> float:
-    """Return a `scale` for `jax.nn.dot_product_attention` that is 1, and asks for determinism."""
+    """Install the workaround, and return the `scale` that marks an attention call for it.
+
+    Pass the result to `jax.nn.dot_product_attention`. It is so near 1 that it changes no output.
+    """
     from jax._src.cudnn import fused_attention_stablehlo as lowering
 
     write_settings = lowering.create_dot_product_attention_backend_config

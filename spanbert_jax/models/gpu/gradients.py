@@ -42,13 +42,13 @@ def _normalize_backward(_: float, stored: Any, gradient: Vectors) -> tuple[Vecto
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def gate(activation: Activation, x: Vectors) -> Float[Array, "*batch half"]:
-    """Multiply the second half of each vector by the activation of its first half."""
+    """Apply a gated MLP's gate: the activation of a vector's first half, times its second half."""
     gates, values = jnp.split(x.astype(jnp.float32), 2, axis=-1)
     return (activation(gates) * values).astype(x.dtype)
 
 
 def _gate_backward(activation: Activation, x: Vectors, gradient: Array) -> tuple[Vectors]:
-    """Return the gradient of both halves, as one array that need not be concatenated."""
+    """Return the gradient of `gate`'s input, with both halves computed in one pass over memory."""
     halves = x.reshape(*x.shape[:-1], 2, -1).astype(jnp.float32)
     gates, values = jnp.split(halves, 2, axis=-2)
     activated, slope_times_values = jax.jvp(activation, (gates,), (values,))

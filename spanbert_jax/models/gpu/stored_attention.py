@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from spanbert_jax.models.dropout import DropoutKeys, dropout
+from spanbert_jax.models.gpu.gradients import similarities
 
 Queries = Float[Array, "*batch queries head_size"]
 Keys = Float[Array, "*batch keys head_size"]
@@ -30,7 +31,7 @@ def _forward(
     query: Queries, key: Keys, value: Keys, mask: Mask, rate: float, dropout_keys: DropoutKeys
 ) -> tuple[Queries, tuple[Array, ...]]:
     """Return attention's output, and the arrays that its gradient needs."""
-    scores = jnp.einsum("...qh,...kh->...qk", query, key, preferred_element_type=jnp.float32)
+    scores = similarities(query, key)
     weights = jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(jnp.float32).min))
     # Without the barrier, XLA would keep the larger scores and compute the weights again.
     weights = jax.lax.optimization_barrier(weights.astype(value.dtype))
